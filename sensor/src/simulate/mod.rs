@@ -1,0 +1,1 @@
+//! Sources, receivers and a lossy network that follow UM timers.

@@ -1,1 +1,15 @@
+//! The classifier that the XDP program and the file reader share, and the records it yields.
+//!
+//! Nothing here allocates or panics: every read goes through [`Frame::read`], which checks its
+//! bounds in the form that the kernel's verifier wants.
 #![no_std]
+
+mod classify;
+mod frame;
+mod lbtrm;
+mod network;
+mod record;
+
+pub use classify::{Classified, classify};
+pub use frame::Frame;
+pub use record::{Kind, Record, SessionKey, flag};

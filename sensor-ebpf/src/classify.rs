@@ -1,0 +1,62 @@
+//! From a frame to a record.
+
+use crate::frame::Frame;
+use crate::lbtrm;
+use crate::network::{self, Ipv4, PROTOCOL_ICMP, UDP_HEADER_LEN, Udp};
+use crate::record::{Kind, Record, SessionKey, flag};
+
+const ICMP_HEADER_LEN: usize = 8;
+const PORT_UNREACHABLE: [u8; 2] = [3, 3];
+
+/// A frame's record, and where its body lies: the messages of DATA, the list of a NAK or an NCF.
+/// The body may reach beyond the bytes that were captured.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Classified {
+    pub record: Record,
+    pub body_at: usize,
+    pub body_len: usize,
+}
+
+/// Classifies an Ethernet frame. `None` is [`Kind::Other`].
+#[inline(always)]
+pub fn classify(frame: &impl Frame) -> Option<Classified> {
+    let (ip_at, vlan) = network::ethernet(frame, 0)?;
+    let ip = Ipv4::parse(frame, ip_at)?;
+    let mut out = Classified::default();
+    out.record.vlan = vlan;
+    out.record.ip_id = ip.id;
+    let kind = if ip.protocol == PROTOCOL_ICMP {
+        unreachable(frame, &ip, &mut out.record)?
+    } else {
+        let udp = Udp::parse(frame, &ip)?;
+        out.record.payload_len = udp.payload_len as u16;
+        if ip.has_more_fragments() {
+            out.record.flags |= flag::FRAGMENTED;
+        }
+        lbtrm::classify(frame, &ip, &udp, &mut out)?
+    };
+    out.record.set_kind(kind);
+    Some(out)
+}
+
+/// A quote is sure to hold only the IP and UDP headers, so the session id may stay 0.
+#[inline(always)]
+fn unreachable(frame: &impl Frame, ip: &Ipv4, record: &mut Record) -> Option<Kind> {
+    if ip.is_later_fragment() || *frame.read(ip.payload_at)? != PORT_UNREACHABLE {
+        return None;
+    }
+    let quoted_ip = Ipv4::parse(frame, ip.payload_at + ICMP_HEADER_LEN)?;
+    let quoted = Udp::parse(frame, &quoted_ip)?;
+    let quotes_header = quoted.payload_at + UDP_HEADER_LEN <= ip.payload_at + ip.payload_len;
+    let id = if quotes_header {
+        lbtrm::Common::parse(frame, &quoted).filter(|common| common.is_nak_to(&quoted))?.session_id
+    } else if quoted.payload_len >= 16 && quoted.payload_len % 4 == 0 {
+        0
+    } else {
+        return None;
+    };
+    record.session = SessionKey::new(quoted_ip.destination, quoted.destination_port, id);
+    record.peer_address = quoted_ip.source;
+    record.peer_port = quoted.source_port;
+    Some(Kind::Unreachable)
+}

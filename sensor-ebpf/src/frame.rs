@@ -1,0 +1,37 @@
+//! Bounds-checked access to a frame, wherever its bytes are.
+
+/// The bytes of one frame. Fewer may be readable than were on the wire.
+pub trait Frame {
+    /// The `N` bytes at `offset`, if all of them are readable.
+    fn read<const N: usize>(&self, offset: usize) -> Option<&[u8; N]>;
+
+    /// The frame's length on the wire.
+    fn wire_len(&self) -> usize;
+}
+
+/// Captured bytes, and the length on the wire.
+impl Frame for (&[u8], usize) {
+    #[inline(always)]
+    fn read<const N: usize>(&self, offset: usize) -> Option<&[u8; N]> {
+        self.0.get(offset..)?.first_chunk()
+    }
+
+    #[inline(always)]
+    fn wire_len(&self) -> usize {
+        self.1
+    }
+}
+
+/// The big-endian 16-bit field at `AT`. A field outside the header does not compile.
+#[inline(always)]
+pub(crate) fn be16<const AT: usize, const N: usize>(header: &[u8; N]) -> u16 {
+    const { assert!(AT + 2 <= N) };
+    u16::from_be_bytes([header[AT], header[AT + 1]])
+}
+
+/// The big-endian 32-bit field at `AT`.
+#[inline(always)]
+pub(crate) fn be32<const AT: usize, const N: usize>(header: &[u8; N]) -> u32 {
+    const { assert!(AT + 4 <= N) };
+    u32::from_be_bytes([header[AT], header[AT + 1], header[AT + 2], header[AT + 3]])
+}

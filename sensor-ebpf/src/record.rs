@@ -1,0 +1,109 @@
+//! What the classifier says about a packet. Integers are in host order.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The identity of a transport session.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+pub struct SessionKey {
+    /// The source's IPv4 address.
+    pub address: u32,
+    /// Never 0 on the wire; 0 in an ICMP error that quotes too little to tell.
+    pub id: u32,
+    /// Where the source listens for NAKs.
+    pub port: u16,
+    padding: u16,
+}
+
+impl SessionKey {
+    #[inline(always)]
+    pub const fn new(address: u32, port: u16, id: u32) -> Self {
+        Self { address, id, port, padding: 0 }
+    }
+}
+
+impl core::hash::Hash for SessionKey {
+    #[inline]
+    fn hash<H: core::hash::Hasher>(&self, state: &mut H) {
+        state.write_u64(u64::from(self.address) << 32 | u64::from(self.id));
+        state.write_u16(self.port);
+    }
+}
+
+/// The classes of frame. The first five are LBT-RM packets.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Original,
+    Retransmission,
+    SessionMessage,
+    Nak,
+    Ncf,
+    /// An ICMP port-unreachable that may quote a NAK.
+    Unreachable,
+    /// A datagram that fails the structural test. It is malformed LBT-RM if its session is
+    /// known, and other traffic if not.
+    Suspect,
+    Other,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 8] = [
+        Kind::Original,
+        Kind::Retransmission,
+        Kind::SessionMessage,
+        Kind::Nak,
+        Kind::Ncf,
+        Kind::Unreachable,
+        Kind::Suspect,
+        Kind::Other,
+    ];
+
+    /// How many kinds, from the first, are LBT-RM packets.
+    pub const LBTRM: usize = 5;
+}
+
+/// Bits of [`Record::flags`].
+pub mod flag {
+    /// The datagram was split into IP fragments.
+    pub const FRAGMENTED: u8 = 1;
+}
+
+/// The fixed-size facts of one packet.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Record {
+    pub session: SessionKey,
+    /// The multicast group; for a NAK or the error that quotes one, the receiver.
+    pub peer_address: u32,
+    /// DATA: its sequence number. SM: the lead.
+    pub sqn: u32,
+    /// The oldest datagram that the source can resend. Not in a NAK.
+    pub trail: u32,
+    pub peer_port: u16,
+    /// The UDP payload's length by its header, whatever was captured.
+    pub payload_len: u16,
+    /// Tells a mirror's copy from a packet that was sent again.
+    pub ip_id: u16,
+    /// The innermost VLAN id, or 0.
+    pub vlan: u16,
+    /// NAK and NCF: the number of list entries.
+    pub entries: u16,
+    kind: u8,
+    pub flags: u8,
+    /// NCF: the reason code.
+    pub reason: u8,
+    padding: [u8; 3],
+}
+
+impl Record {
+    #[inline(always)]
+    pub fn kind(&self) -> Kind {
+        *Kind::ALL.get(usize::from(self.kind)).unwrap_or(&Kind::Other)
+    }
+
+    #[inline(always)]
+    pub fn set_kind(&mut self, kind: Kind) {
+        self.kind = kind as u8;
+    }
+}

@@ -1,0 +1,99 @@
+//! What a capture hands on, and the trait that takes it.
+
+use sensor_ebpf::{Record, SessionKey};
+use serde::Serialize;
+
+use crate::report::{Traffic, Warning};
+use crate::time::{Time, WallOffset};
+
+/// One classified packet.
+#[derive(Clone, Copy, Debug)]
+pub struct Observation<'a> {
+    pub at: Time,
+    /// The frame's number in its file, from 1, as Wireshark counts. 0 when live.
+    pub frame: u64,
+    pub record: Record,
+    /// As much as was captured of the messages of DATA, or of the list of a NAK or an NCF.
+    pub body: &'a [u8],
+    /// The length of the whole body.
+    pub body_len: usize,
+}
+
+impl Observation<'_> {
+    /// The sequence numbers that a NAK or an NCF lists, as far as they were captured.
+    pub fn listed(&self) -> impl Iterator<Item = u32> + '_ {
+        self.body.as_chunks().0.iter().copied().map(u32::from_be_bytes)
+    }
+}
+
+/// Where the sensor itself lost something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DropStage {
+    /// The network card, before the XDP program.
+    Nic,
+    /// A ring between the kernel and the daemon.
+    Ring,
+    /// A full table in the engine.
+    Limits,
+}
+
+impl DropStage {
+    pub const ALL: [DropStage; 3] = [DropStage::Nic, DropStage::Ring, DropStage::Limits];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            DropStage::Nic => "nic",
+            DropStage::Ring => "ring",
+            DropStage::Limits => "limits",
+        }
+    }
+}
+
+/// What a capture knows besides its packets.
+#[derive(Clone, Debug)]
+pub enum Note {
+    /// The sensor lost this many frames, shortly before the note's time.
+    Dropped {
+        stage: DropStage,
+        frames: u64,
+    },
+    /// Packets of a session that the kernel counted but could not hand up, since the last such note.
+    Missed {
+        session: SessionKey,
+        traffic: Traffic,
+    },
+    /// An interface's carrier came or went.
+    Link {
+        interface: String,
+        up: bool,
+    },
+    /// The wall clock stepped.
+    WallClock(WallOffset),
+    Warning(Warning),
+}
+
+/// Takes a capture's stream. Times may run backwards by a little, as queues are merged.
+pub trait Sink {
+    /// One frame that the classifier made a record of.
+    fn observe(&mut self, observation: &Observation<'_>);
+
+    /// Frames that gave no observation, dropped ones included.
+    fn other_frames(&mut self, at: Time, count: u64);
+
+    fn note(&mut self, at: Time, note: Note);
+
+    /// Nothing older than `now` is still to come. A live capture calls this even when idle.
+    fn advance(&mut self, now: Time);
+}
+
+/// Classifies one Ethernet frame into `sink`, as the XDP program does in the kernel.
+#[inline]
+pub fn observe_frame(sink: &mut impl Sink, at: Time, frame: u64, bytes: &[u8], wire_len: usize) {
+    let Some(found) = sensor_ebpf::classify(&(bytes, wire_len)) else {
+        return sink.other_frames(at, 1);
+    };
+    let rest = bytes.get(found.body_at..).unwrap_or_default();
+    let body = &rest[..found.body_len.min(rest.len())];
+    sink.observe(&Observation { at, frame, record: found.record, body, body_len: found.body_len });
+}

@@ -1,0 +1,1 @@
+//! Live capture through the XDP program.

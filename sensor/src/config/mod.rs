@@ -1,0 +1,58 @@
+//! The TOML configuration: every threshold and bound, one file per section.
+
+mod alerts;
+mod capture;
+mod engine;
+mod limits;
+mod server;
+mod timers;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+
+pub use alerts::AlertConfig;
+pub use capture::*;
+pub use engine::EngineConfig;
+pub use limits::Limits;
+pub use server::ServerConfig;
+pub use timers::Timers;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub server: ServerConfig,
+    pub capture: CaptureConfig,
+    pub timers: Timers,
+    pub engine: EngineConfig,
+    pub alerts: AlertConfig,
+    pub limits: Limits,
+}
+
+impl Config {
+    /// The file at `path`, or the defaults without one.
+    pub fn load(path: Option<&Path>) -> Result<Config> {
+        let Some(path) = path else { return Ok(Config::default()) };
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read the config file {}", path.display()))?;
+        Config::parse(&text).with_context(|| path.display().to_string())
+    }
+
+    pub fn parse(text: &str) -> Result<Config> {
+        let config: Config = toml::from_str(text).map_err(|error| one_line(text, &error))?;
+        config.capture.check()?;
+        config.timers.check()?;
+        config.engine.check()?;
+        config.alerts.check()?;
+        config.limits.check()?;
+        Ok(config)
+    }
+}
+
+/// The parser's own message spans several lines, and quotes the file.
+fn one_line(text: &str, error: &toml::de::Error) -> anyhow::Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let line = before.matches('\n').count() + 1;
+    anyhow!("line {line}: {}", error.message().trim().replace('\n', "; "))
+}

@@ -1,0 +1,3 @@
+//! What a snapshot means for an operator.
+
+pub mod alerts;

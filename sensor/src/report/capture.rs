@@ -1,0 +1,71 @@
+//! What the sensor saw, and what it could not.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::capture::DropStage;
+use crate::time::{Time, WallTime};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Capture {
+    pub frames: u64,
+    pub lbtrm_frames: u64,
+    /// Copies made by the mirror, left out of every other count.
+    pub duplicates: u64,
+    pub malformed: u64,
+    pub first_frame: Option<WallTime>,
+    pub last_frame: Option<WallTime>,
+    pub dropped: Dropped,
+    /// Whether each live interface has a carrier.
+    pub links: BTreeMap<String, bool>,
+    pub warnings: Vec<Warning>,
+    /// The last frame, or the start of the watch if none has come.
+    #[serde(skip)]
+    pub quiet_since: Time,
+    #[serde(skip)]
+    pub last_drop: Option<Time>,
+}
+
+/// The sensor's own losses.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Dropped {
+    pub nic: u64,
+    pub ring: u64,
+    pub limits: u64,
+}
+
+impl Dropped {
+    pub fn get(&self, stage: DropStage) -> u64 {
+        match stage {
+            DropStage::Nic => self.nic,
+            DropStage::Ring => self.ring,
+            DropStage::Limits => self.limits,
+        }
+    }
+
+    pub fn add(&mut self, stage: DropStage, count: u64) {
+        match stage {
+            DropStage::Nic => self.nic += count,
+            DropStage::Ring => self.ring += count,
+            DropStage::Limits => self.limits += count,
+        }
+    }
+}
+
+/// A reason to read the report with care.
+#[derive(Clone, Debug, Serialize)]
+pub struct Warning {
+    pub code: WarningCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningCode {
+    TruncatedFile,
+    NoLbtrm,
+    SensorDropped,
+    LimitReached,
+    Duplicates,
+}

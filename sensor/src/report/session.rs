@@ -1,0 +1,183 @@
+//! One transport session.
+
+use std::fmt;
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+
+use super::{LatencySummary, LossCounts, Receiver, Tally};
+use crate::time::{Time, WallTime};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Session {
+    pub source: SourceName,
+    pub state: SourceState,
+    pub exit: Option<Exit>,
+    pub first_packet: WallTime,
+    /// The last packet from the source; none if only NAKs were seen.
+    pub last_packet: Option<WallTime>,
+    pub data: DataCounts,
+    pub session_messages: u64,
+    pub naks: NakCounts,
+    pub ncfs: NcfCounts,
+    pub ncf_ratio: Option<f64>,
+    /// Over all receivers.
+    #[serde(flatten)]
+    pub losses: LossCounts,
+    pub recovery_seconds: LatencySummary,
+    /// The worst first.
+    pub receivers: Vec<Arc<Receiver>>,
+    /// Receivers that have aged out of `receivers`.
+    pub receivers_omitted: u64,
+    pub recent: Recent,
+    #[serde(skip)]
+    pub tally: Tally,
+    /// When the state last changed.
+    #[serde(skip)]
+    pub state_since: Time,
+}
+
+/// UM's name for a session: `LBTRM:address:port:id:group:port`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceName {
+    /// The source's address, and the port where it takes NAKs.
+    pub endpoint: SocketAddrV4,
+    pub id: u32,
+    /// `0.0.0.0:0` until a multicast packet shows it.
+    pub group: SocketAddrV4,
+}
+
+impl fmt::Display for SourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LBTRM:{}:{:08x}:{}", self.endpoint, self.id, self.group)
+    }
+}
+
+impl Serialize for SourceName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceState {
+    Active,
+    Idle,
+    Silent,
+    Exited,
+}
+
+impl SourceState {
+    pub const ALL: [SourceState; 4] = [Self::Active, Self::Idle, Self::Silent, Self::Exited];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Idle => "idle",
+            Self::Silent => "silent",
+            Self::Exited => "exited",
+        }
+    }
+}
+
+/// The source ended between `after` and `before`.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Exit {
+    pub evidence: ExitEvidence,
+    pub after: WallTime,
+    pub before: WallTime,
+    /// The frame that proves it, in a file.
+    pub frame: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExitEvidence {
+    Icmp,
+    Restart,
+    Silence,
+}
+
+impl ExitEvidence {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Icmp => "its host refused a NAK with ICMP port-unreachable",
+            Self::Restart => "a new session began on its address and port",
+            Self::Silence => "it was silent for the activity timeout",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct DataCounts {
+    pub originals: u64,
+    pub retransmissions: u64,
+    /// Originals that the sensor itself never saw.
+    pub unseen: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct NakCounts {
+    pub packets: u64,
+    pub sequence_numbers: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NcfCounts {
+    pub packets: u64,
+    pub sequence_numbers: u64,
+    /// Sequence numbers, by [`NcfReason`].
+    #[serde(serialize_with = "by_ncf_reason")]
+    pub by_reason: [u64; NcfReason::ALL.len()],
+}
+
+fn by_ncf_reason<S: Serializer>(counts: &[u64; 4], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(NcfReason::ALL.map(NcfReason::name).into_iter().zip(counts))
+}
+
+/// In the order of the codes on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NcfReason {
+    NoRetry,
+    Ignored,
+    RxDelay,
+    Shed,
+}
+
+impl NcfReason {
+    pub const ALL: [NcfReason; 4] = [Self::NoRetry, Self::Ignored, Self::RxDelay, Self::Shed];
+
+    /// An unknown code promises no retransmission, like `NoRetry`.
+    pub fn from_code(code: u8) -> Self {
+        *Self::ALL.get(usize::from(code)).unwrap_or(&Self::NoRetry)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoRetry => "no_retry",
+            Self::Ignored => "ignored",
+            Self::RxDelay => "rx_delay",
+            Self::Shed => "shed",
+        }
+    }
+}
+
+/// Figures of the sliding window that alerts look at.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Recent {
+    /// Sequence numbers in NAKs.
+    pub naks: u64,
+    /// Sequence numbers in NCFs.
+    pub ncfs: u64,
+    pub recoveries: u64,
+    /// Recoveries slower than `alerts.slow_recovery`.
+    pub slow_recoveries: u64,
+}
+
+impl Recent {
+    pub fn ncf_ratio(&self) -> Option<f64> {
+        (self.naks > 0).then(|| self.ncfs as f64 / self.naks as f64)
+    }
+}

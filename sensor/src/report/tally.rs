@@ -1,0 +1,89 @@
+//! Counters that add up across sessions, and never shrink when one ages out.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use sensor_ebpf::Kind;
+
+use super::{LossCounts, NcfReason};
+
+/// Upper bounds in seconds. Fixed, so that the histograms of all sensors can be added.
+pub const RECOVERY_BUCKETS: [f64; 16] = [
+    0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0, 10.0,
+];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Histogram {
+    /// Not cumulative. The last holds what is above every bound.
+    pub counts: [u64; RECOVERY_BUCKETS.len() + 1],
+    pub sum: Duration,
+}
+
+impl Histogram {
+    pub fn record(&mut self, latency: Duration) {
+        let seconds = latency.as_secs_f64();
+        self.counts[RECOVERY_BUCKETS.partition_point(|&bound| bound < seconds)] += 1;
+        self.sum = self.sum.saturating_add(latency);
+    }
+}
+
+impl AddAssign<&Histogram> for Histogram {
+    fn add_assign(&mut self, other: &Histogram) {
+        add_each(&mut self.counts, &other.counts);
+        self.sum = self.sum.saturating_add(other.sum);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// By [`Kind`].
+    pub packets: [u64; Kind::LBTRM],
+    /// UDP payload, by [`Kind`].
+    pub bytes: [u64; Kind::LBTRM],
+    pub nak_entries: u64,
+    /// By [`NcfReason`].
+    pub ncf_entries: [u64; NcfReason::ALL.len()],
+}
+
+impl AddAssign<&Traffic> for Traffic {
+    fn add_assign(&mut self, other: &Traffic) {
+        add_each(&mut self.packets, &other.packets);
+        add_each(&mut self.bytes, &other.bytes);
+        add_each(&mut self.ncf_entries, &other.ncf_entries);
+        self.nak_entries += other.nak_entries;
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub traffic: Traffic,
+    pub recovery: Histogram,
+    /// By the receiver's host, receivers that have aged out included.
+    pub hosts: BTreeMap<Ipv4Addr, LossCounts>,
+}
+
+impl AddAssign<&Tally> for Tally {
+    fn add_assign(&mut self, other: &Tally) {
+        self.traffic += &other.traffic;
+        self.recovery += &other.recovery;
+        for (&host, &losses) in &other.hosts {
+            *self.hosts.entry(host).or_default() += losses;
+        }
+    }
+}
+
+/// What sessions that have aged out had counted.
+#[derive(Clone, Debug, Default)]
+pub struct Retired {
+    pub all: Tally,
+    /// By source and group, for as long as another session has the same.
+    pub by_labels: BTreeMap<(SocketAddrV4, SocketAddrV4), Tally>,
+}
+
+pub(super) fn add_each<const N: usize>(sums: &mut [u64; N], terms: &[u64; N]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
+    }
+}

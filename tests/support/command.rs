@@ -1,0 +1,41 @@
+//! Running the binary to its end.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_lbt-sensor");
+
+pub fn sensor() -> Command {
+    Command::new(BINARY)
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+pub fn json(command: &mut Command) -> Value {
+    serde_json::from_str(&stdout(command)).unwrap()
+}
+
+/// The report of `analyze --json`.
+#[track_caller]
+pub fn analyze(capture: impl AsRef<OsStr>) -> Value {
+    json(sensor().args(["analyze", "--json"]).arg(capture))
+}
+
+/// The one line with which a command must refuse, with status 2.
+#[track_caller]
+pub fn refusal(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(2), "{command:?}: {message}");
+    assert_eq!(message.lines().count(), 1, "{message}");
+    message
+}

@@ -1,0 +1,105 @@
+//! A running daemon, ended when it is dropped.
+
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+/// Polls until `probe` gives something. The limit is only there to end a test that has failed.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+pub struct Daemon {
+    pub child: Child,
+    /// Scheme, address and port.
+    pub url: String,
+    log: NamedTempFile,
+}
+
+impl Daemon {
+    /// Starts `command` on a free port of loopback, which its log names.
+    pub fn start(command: &mut Command) -> Daemon {
+        let log = NamedTempFile::new().unwrap();
+        command
+            .args(["--listen", "127.0.0.1:0"])
+            .stdout(Stdio::null())
+            .stderr(log.reopen().unwrap());
+        let mut daemon = Daemon { child: command.spawn().unwrap(), url: String::new(), log };
+        daemon.url = eventually("the daemon's URL", || {
+            let ended = daemon.child.try_wait().unwrap();
+            let log = daemon.log();
+            assert!(ended.is_none(), "the daemon ended: {log}");
+            let (_, rest) = log.split_once("listening on ")?;
+            Some(rest.split_once([' ', '\n', '"'])?.0.trim_end_matches('/').to_owned())
+        });
+        daemon
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    /// The status and the body.
+    pub fn request(&self, path: &str) -> (u16, String) {
+        let request = ureq::get(format!("{}{path}", self.url));
+        let mut response = request.config().http_status_as_error(false).build().call().unwrap();
+        let body = response.body_mut().with_config().limit(u64::MAX).read_to_string().unwrap();
+        (response.status().as_u16(), body)
+    }
+
+    #[track_caller]
+    pub fn text(&self, path: &str) -> String {
+        let (status, body) = self.request(path);
+        assert_eq!(status, 200, "{path}: {body}");
+        body
+    }
+
+    #[track_caller]
+    pub fn json(&self, path: &str) -> Value {
+        serde_json::from_str(&self.text(path)).unwrap()
+    }
+
+    pub fn ready(self) -> Daemon {
+        eventually("/readyz", || (self.request("/readyz").0 == 200).then_some(()));
+        self
+    }
+
+    /// The firing alerts of that name.
+    pub fn firing(&self, name: &str) -> Vec<Value> {
+        let alerts = self.json("/api/v1/alerts")["alerts"].as_array().unwrap().clone();
+        alerts
+            .into_iter()
+            .filter(|a| a["labels"]["alertname"] == name && a["status"] == "firing")
+            .collect()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The sum of the samples of `name` that have every one of `labels`, each written `name="value"`.
+#[track_caller]
+pub fn metric(exposition: &str, name: &str, labels: &[&str]) -> f64 {
+    let samples: Vec<f64> = exposition
+        .lines()
+        .filter(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with(['{', ' '])))
+        .filter(|line| labels.iter().all(|label| line.contains(label)))
+        .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+        .collect();
+    assert!(!samples.is_empty(), "no sample of {name} with {labels:?}");
+    samples.iter().sum()
+}

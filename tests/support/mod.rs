@@ -1,0 +1,8 @@
+//! What the tests share.
+
+pub mod command;
+pub mod daemon;
+pub mod needs;
+pub mod network;
+pub mod pcap;
+pub mod reference;

@@ -1,0 +1,1 @@
+//! Network namespaces with no way out.

@@ -1,0 +1,1 @@
+//! The right answers for the reference capture.

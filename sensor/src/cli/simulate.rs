@@ -1,6 +1,198 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `lbt-sensor simulate`: a capture and its ground truth.
 
-pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("the simulator is not written yet")
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use humantime::parse_duration;
+
+use crate::simulate::catalog::SCENARIOS;
+use crate::simulate::scenario::{Loss, Scenario};
+use crate::simulate::{Recording, record};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A named scenario; see --list
+    #[arg(long, value_name = "NAME", default_value = "lossy")]
+    scenario: String,
+    /// A scenario of your own, in the form that --print-scenario shows
+    #[arg(long, value_name = "FILE", conflicts_with = "scenario")]
+    scenario_file: Option<PathBuf>,
+    /// The same seed and scenario always give the same bytes
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The pcap to write; - is standard output
+    #[arg(short, long, value_name = "FILE", required_unless_present_any = ["list", "print_scenario"])]
+    out: Option<PathBuf>,
+    /// The ground truth to write [default: FILE.truth.json, or none if the pcap is no regular file]
+    #[arg(long, value_name = "FILE")]
+    truth: Option<PathBuf>,
+    /// Leave the list of single losses out of the ground truth, so that memory stays flat
+    #[arg(long)]
+    no_loss_list: bool,
+    /// List the named scenarios
+    #[arg(long, conflicts_with_all = ["out", "print_scenario"])]
+    list: bool,
+    /// Print the scenario as TOML, with the overrides applied
+    #[arg(long, conflicts_with = "out")]
+    print_scenario: bool,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Overrides, for every group of sources or receivers")]
+struct Overrides {
+    /// The length of the capture, such as 90s or 10m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// How many sources
+    #[arg(long, value_name = "N")]
+    sources: Option<u32>,
+    /// How many receivers
+    #[arg(long, value_name = "N")]
+    receivers: Option<u32>,
+    /// Datagrams a second from each source
+    #[arg(long, value_name = "N")]
+    rate: Option<f64>,
+    /// The size of a message
+    #[arg(long, value_name = "N")]
+    message_bytes: Option<u32>,
+    /// Topics on each session
+    #[arg(long, value_name = "N")]
+    topics: Option<u16>,
+    /// The share of packets that each receiver loses, from 0 to 1
+    #[arg(long, value_name = "SHARE")]
+    loss: Option<f64>,
+    /// How long a source sends
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    send_for: Option<Duration>,
+    /// How long it then stays before it exits
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    linger: Option<Duration>,
+    /// How long a source refuses NAKs for what it has just resent
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    ignore_interval: Option<Duration>,
+    /// The time between a receiver's NAKs for one loss
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    nak_backoff_interval: Option<Duration>,
+    /// How long a receiver tries before it gives up on a loss
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    nak_generation_interval: Option<Duration>,
+}
+
+impl Overrides {
+    fn apply(&self, scenario: &mut Scenario) {
+        fn set<T>(setting: &mut T, value: Option<T>) {
+            if let Some(value) = value {
+                *setting = value;
+            }
+        }
+        set(&mut scenario.duration, self.duration);
+        for sources in &mut scenario.sources {
+            set(&mut sources.count, self.sources);
+            set(&mut sources.rate, self.rate);
+            set(&mut sources.message_bytes, self.message_bytes);
+            set(&mut sources.topics, self.topics);
+            set(&mut sources.send_for, self.send_for.map(Some));
+            set(&mut sources.linger, self.linger.map(Some));
+            set(&mut sources.ignore_interval, self.ignore_interval);
+        }
+        for receivers in &mut scenario.receivers {
+            set(&mut receivers.count, self.receivers);
+            set(&mut receivers.nak_backoff_interval, self.nak_backoff_interval);
+            set(&mut receivers.nak_generation_interval, self.nak_generation_interval);
+            if let Some(rate) = self.loss {
+                // Keeps the scenario's own pattern of loss, if it has one.
+                let pattern = receivers.loss.first().cloned().unwrap_or_default();
+                receivers.loss = vec![Loss { rate, ..pattern }];
+            }
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    match execute(&args) {
+        Err(error) if !is_closed_pipe(&error) => Err(error),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn execute(args: &Args) -> Result<()> {
+    if args.list {
+        for named in SCENARIOS {
+            writeln!(io::stdout(), "{:<15}{}", named.name, named.summary)?;
+        }
+        return Ok(());
+    }
+    let mut scenario = match &args.scenario_file {
+        Some(path) => load(path)?,
+        None => by_name(&args.scenario)?,
+    };
+    args.overrides.apply(&mut scenario);
+    scenario.validate().context("the scenario cannot run")?;
+    match &args.out {
+        Some(out) => write_files(scenario, out, args),
+        None => Ok(write!(io::stdout(), "{}", toml::to_string(&scenario)?)?),
+    }
+}
+
+fn by_name(name: &str) -> Result<Scenario> {
+    let named = SCENARIOS.iter().find(|named| named.name == name);
+    named.map(|named| (named.build)()).with_context(|| {
+        format!("there is no scenario {name:?}; `lbt-sensor simulate --list` shows them")
+    })
+}
+
+fn load(path: &Path) -> Result<Scenario> {
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    toml::from_str(&text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        anyhow!("{}, line {line}: {}", path.display(), error.message())
+    })
+}
+
+fn write_files(scenario: Scenario, out: &Path, args: &Args) -> Result<()> {
+    let to_stdout = out == Path::new("-");
+    ensure!(
+        !(to_stdout && io::stdout().is_terminal()),
+        "a pcap is binary; pipe it into a program, or give --out a file name"
+    );
+    ensure!(args.truth.as_deref() != Some(out), "--out and --truth must be different files");
+    let capture = create(out)?;
+    let beside = (!to_stdout && out.is_file()).then(|| out.with_added_extension("truth.json"));
+    let truth_path = args.truth.clone().or(beside);
+    let truth = truth_path.as_deref().map_or_else(|| Ok(Box::new(io::sink()) as _), create)?;
+
+    let list_losses = truth_path.is_some() && !args.no_loss_list;
+    let buffered = |file| BufWriter::with_capacity(1 << 16, file);
+    let Recording { frames, sessions } =
+        record(scenario, args.seed, list_losses, buffered(capture), buffered(truth))
+            .context("cannot write the capture or its ground truth")?;
+
+    let plural = if sessions == 1 { "" } else { "s" };
+    let place = if to_stdout { "standard output".into() } else { out.to_string_lossy() };
+    let truth = truth_path.map(|path| format!(", and the ground truth to {}", path.display()));
+    eprintln!(
+        "Wrote {frames} frames of {sessions} session{plural} to {place}{}",
+        truth.unwrap_or_default()
+    );
+    Ok(())
+}
+
+fn create(path: &Path) -> Result<Box<dyn Write>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdout().lock()));
+    }
+    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+    Ok(Box::new(file))
 }

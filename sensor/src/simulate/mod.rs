@@ -1,1 +1,34 @@
-//! Sources, receivers and a lossy network that follow UM timers.
+//! Sources, receivers and a lossy network that follow UM's timers.
+//!
+//! This is a second opinion on the engine, so it shares no logic and no types with it. The model
+//! counts datagrams from 0 in 64 bits and meets wrapping sequence numbers only where it writes them.
+//!
+//! ```text
+//! source ── upstream loss ── mirror ── delay, loss, capacity ── receivers
+//! ```
+
+pub mod catalog;
+mod clock;
+mod frame;
+mod layout;
+mod loss;
+mod mirror;
+mod output;
+mod packet;
+mod receiver;
+mod repair;
+pub mod scenario;
+mod source;
+mod truth;
+mod validate;
+mod world;
+
+use std::time::Duration;
+
+pub use output::{Recording, record};
+
+/// The `demo` scenario's Ethernet frames, each with its offset from the start.
+pub fn demo_frames(seed: u64) -> impl Iterator<Item = (Duration, Vec<u8>)> + Send {
+    world::World::new(catalog::demo(), seed, false)
+        .map(|frame| (Duration::from_micros(frame.stamp), frame.bytes))
+}

@@ -1,0 +1,330 @@
+//! The named scenarios.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use super::scenario::{Bursts, Capacity, Loss, Period, Receivers, Restart, Scenario, Sources};
+
+pub struct Named {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub build: fn() -> Scenario,
+}
+
+const fn named(name: &'static str, summary: &'static str, build: fn() -> Scenario) -> Named {
+    Named { name, summary, build }
+}
+
+#[rustfmt::skip]
+pub const SCENARIOS: &[Named] = &[
+    named("healthy", "Two sources, three receivers, no loss", healthy),
+    named("lossy", "Three receivers that each lose 5% at random", lossy),
+    named("burst", "Receivers lose 50 packets in a row", burst),
+    named("tail-loss", "The last 20 packets are lost, and only a session message shows it", tail_loss),
+    named("lost-naks", "A fifth of NAKs are lost before the mirror, and a fifth after it", lost_naks),
+    named("late-naks", "The mirror stamps NAKs 200 µs late, after their retransmissions", late_naks),
+    named("wrap", "Sequence numbers wrap around during loss", wrap),
+    named("restart", "A source exits and is back at once with a new session id", restart),
+    named("exit", "A source exits with losses unanswered, and its host sends ICMP errors", exit),
+    named("exit-silent", "The same exit with no ICMP", exit_silent),
+    named("small-window", "The transmission window holds 0.3 s, so it passes losses by", small_window),
+    named("rate-limited", "A loss too large for the retransmit rate limit and its queue", rate_limited),
+    named("slow-receiver", "One receiver in six cannot keep up with bursts", slow_receiver),
+    named("nak-storm", "After one burst, retransmissions keep receivers overloaded", nak_storm),
+    named("host-loss", "All receivers on one host lose the same packets of many sessions", host_loss),
+    named("upstream-loss", "Packets are lost between the source and the mirror", upstream_loss),
+    named("mirror-loss", "The mirror drops 2% of frames, and receivers lose nothing", mirror_loss),
+    named("cut-off", "The sources of one subnet are cut off together", cut_off),
+    named("fragments", "Batched messages, UM fragments and IP fragments, with loss", fragments),
+    named("churn", "Twenty sources whose sessions come and go for ten minutes", churn),
+    named("scale", "Five million 99-byte frames over 10,000 sessions", scale),
+    named("demo", "A small plant for ten minutes, with a lossy receiver and a source that exits", demo),
+];
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+const fn millis(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+fn once(from: Duration, lasts: Duration) -> Period {
+    Period { from, lasts: Some(lasts), every: None }
+}
+
+fn repeating(from: Duration, lasts: Duration, every: Duration) -> Period {
+    Period { every: Some(every), ..once(from, lasts) }
+}
+
+fn loss_during(rate: f64, period: Period) -> Vec<Loss> {
+    vec![Loss { during: Some(period), ..Loss::random(rate) }]
+}
+
+/// One source that sends for 5 s to three receivers that lose 5%, with time to settle, as changed.
+fn lossy_with(change: impl FnOnce(&mut Sources, &mut Receivers)) -> Scenario {
+    let mut sources = Sources { topics: 2, send_for: Some(secs(5)), ..Sources::default() };
+    let mut receivers =
+        Receivers { count: 3, loss: vec![Loss::random(0.05)], ..Receivers::default() };
+    change(&mut sources, &mut receivers);
+    Scenario { sources: vec![sources], receivers: vec![receivers], ..Scenario::default() }
+}
+
+fn lossless_with(change: impl FnOnce(&mut Sources, &mut Receivers)) -> Scenario {
+    lossy_with(|sources, receivers| {
+        receivers.loss.clear();
+        change(sources, receivers);
+    })
+}
+
+fn healthy() -> Scenario {
+    lossless_with(|sources, _| {
+        sources.count = 2;
+        sources.send_for = None;
+    })
+}
+
+fn lossy() -> Scenario {
+    lossy_with(|_, _| {})
+}
+
+fn burst() -> Scenario {
+    lossy_with(|_, receivers| receivers.loss[0].burst = 50)
+}
+
+fn tail_loss() -> Scenario {
+    lossless_with(|_, receivers| receivers.tail_loss = 20)
+}
+
+fn lost_naks() -> Scenario {
+    lossy_with(|_, receivers| {
+        receivers.nak_loss_before_mirror = 0.2;
+        receivers.nak_loss_after_mirror = 0.2;
+    })
+}
+
+fn late_naks() -> Scenario {
+    let mut scenario = lossy();
+    scenario.mirror.nak_stamp_delay = Duration::from_micros(200);
+    scenario
+}
+
+fn wrap() -> Scenario {
+    lossy_with(|sources, _| sources.first_sqn = u32::MAX - 999)
+}
+
+fn restart() -> Scenario {
+    lossy_with(|sources, receivers| {
+        sources.linger = Some(Duration::ZERO);
+        sources.restart = Some(Restart { after: Duration::ZERO, times: Some(1), new_port: false });
+        receivers.loss[0].rate = 0.1;
+    })
+}
+
+fn exit() -> Scenario {
+    lossy_with(|sources, receivers| {
+        sources.linger = Some(Duration::ZERO);
+        receivers.loss[0].rate = 0.1;
+    })
+}
+
+fn exit_silent() -> Scenario {
+    let mut scenario = exit();
+    scenario.sources[0].icmp = false;
+    // Past the activity timeout, which is then the only evidence.
+    scenario.duration = secs(70);
+    scenario
+}
+
+fn small_window() -> Scenario {
+    lossy_with(|sources, receivers| {
+        sources.window_bytes = 300 * 57;
+        receivers.loss[0].rate = 0.1;
+    })
+}
+
+fn rate_limited() -> Scenario {
+    lossless_with(|sources, receivers| {
+        sources.retransmit_rate_limit = 100_000;
+        sources.retransmit_queue = 200;
+        receivers.shared_loss = loss_during(1.0, once(secs(2), millis(500)));
+    })
+}
+
+fn slow_receiver() -> Scenario {
+    let mut scenario = lossless_with(|sources, receivers| {
+        sources.send_for = None;
+        sources.bursts =
+            Some(Bursts { rate: 5000.0, during: repeating(secs(2), millis(500), secs(2)) });
+        receivers.count = 5;
+    });
+    scenario.receivers.push(Receivers {
+        first_host: Ipv4Addr::new(10, 2, 2, 10),
+        capacity: Some(Capacity { rate: 2200.0, buffer: 100 }),
+        ..Receivers::default()
+    });
+    scenario.duration = secs(40);
+    scenario
+}
+
+fn nak_storm() -> Scenario {
+    let mut scenario = lossless_with(|sources, receivers| {
+        sources.send_for = None;
+        sources.ignore_interval = millis(50);
+        sources.bursts = Some(Bursts { rate: 5000.0, during: once(secs(10), millis(500)) });
+        receivers.count = 10;
+        receivers.loss = vec![Loss::random(0.001)];
+        receivers.capacity = Some(Capacity { rate: 1200.0, buffer: 20 });
+    });
+    scenario.duration = secs(60);
+    scenario
+}
+
+fn host_loss() -> Scenario {
+    lossless_with(|sources, receivers| {
+        sources.count = 8;
+        sources.rate = 200.0;
+        sources.send_for = None;
+        receivers.per_host = 3;
+        receivers.shared_loss = vec![Loss { burst: 10, ..Loss::random(0.05) }];
+    })
+}
+
+fn upstream_loss() -> Scenario {
+    lossless_with(|sources, _| sources.upstream_loss = vec![Loss::random(0.02)])
+}
+
+fn mirror_loss() -> Scenario {
+    let mut scenario = healthy();
+    scenario.mirror.loss = vec![Loss::random(0.02)];
+    scenario
+}
+
+fn cut_off() -> Scenario {
+    let mut scenario = healthy();
+    scenario.sources.push(Sources {
+        name: "orders".into(),
+        count: 4,
+        first_host: Ipv4Addr::new(10, 1, 2, 10),
+        rate: 200.0,
+        cut_off: Some(Period { from: secs(10), ..Period::default() }),
+        ..Sources::default()
+    });
+    scenario
+}
+
+fn fragments() -> Scenario {
+    let mut scenario = lossy_with(|sources, receivers| {
+        sources.batch = 5;
+        sources.topics = 3;
+        sources.rate = 200.0;
+        receivers.loss[0].rate = 0.01;
+    });
+    scenario.sources.push(Sources {
+        name: "snapshots".into(),
+        first_host: Ipv4Addr::new(10, 1, 2, 10),
+        rate: 60.0,
+        message_bytes: 20_000,
+        send_for: Some(secs(5)),
+        ..Sources::default()
+    });
+    scenario
+}
+
+fn churn() -> Scenario {
+    let mut scenario = lossy_with(|sources, receivers| {
+        sources.count = 20;
+        sources.rate = 50.0;
+        sources.stagger = secs(1);
+        sources.send_for = Some(secs(15));
+        sources.linger = Some(secs(2));
+        sources.restart = Some(Restart { after: secs(3), times: None, new_port: true });
+        receivers.loss[0].rate = 0.01;
+    });
+    scenario.duration = secs(600);
+    scenario
+}
+
+fn scale() -> Scenario {
+    let mut scenario = lossy_with(|sources, receivers| {
+        *sources = Sources {
+            count: 10_000,
+            per_host: 10,
+            groups: 200,
+            rate: 50.0,
+            advertise: false,
+            ..Sources::default()
+        };
+        receivers.count = 1;
+        receivers.loss[0].rate = 0.001;
+    });
+    scenario.duration = secs(10);
+    scenario
+}
+
+pub fn demo() -> Scenario {
+    let sources = |name: &str, subnet, count, rate| Sources {
+        name: name.into(),
+        count,
+        first_host: Ipv4Addr::new(10, 1, subnet, 10),
+        first_group: Ipv4Addr::new(239, 10, subnet, 1),
+        rate,
+        message_bytes: 80,
+        ..Sources::default()
+    };
+    let receivers = |subnet, count, names: &[&str], loss| Receivers {
+        count,
+        first_host: Ipv4Addr::new(10, 2, subnet, 10),
+        sources: names.iter().map(|&name| name.into()).collect(),
+        loss,
+        ..Receivers::default()
+    };
+    let equities = Sources {
+        per_host: 2,
+        topics: 4,
+        batch: 3,
+        bursts: Some(Bursts { rate: 2000.0, during: repeating(secs(20), millis(300), secs(30)) }),
+        ..sources("equities", 1, 4, 400.0)
+    };
+    let futures = Sources { topics: 2, ..sources("futures", 2, 2, 500.0) };
+    // A job that publishes for a while, and exits without waiting for its receivers.
+    let risk = Sources {
+        topics: 2,
+        start: secs(1),
+        send_for: Some(secs(9)),
+        linger: Some(Duration::ZERO),
+        restart: Some(Restart { after: secs(171), times: None, new_port: false }),
+        ..sources("risk", 3, 1, 500.0)
+    };
+    let reference = Sources { message_bytes: 900, ..sources("reference", 4, 1, 0.2) };
+    Scenario {
+        duration: secs(600),
+        sources: vec![equities, futures, risk, reference],
+        receivers: vec![
+            Receivers { per_host: 2, ..receivers(1, 6, &[], vec![Loss::random(0.00005)]) },
+            receivers(
+                2,
+                1,
+                &["futures"],
+                loss_during(0.12, repeating(secs(2), secs(40), secs(120))),
+            ),
+            receivers(3, 1, &["risk"], vec![Loss::random(0.1)]),
+        ],
+        ..Scenario::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_scenario_is_valid_and_survives_toml() {
+        for named in SCENARIOS {
+            let scenario = (named.build)();
+            scenario.validate().expect(named.name);
+            let printed = toml::to_string(&scenario).unwrap();
+            assert_eq!(toml::from_str::<Scenario>(&printed).unwrap(), scenario, "{}", named.name);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The mirror port: which frames reach the capture, and in what order.
+
+use fastrand::Rng;
+
+use super::clock::{Agenda, Micros, micros};
+use super::loss::LossyLink;
+use super::scenario::Scenario;
+
+pub struct Frame {
+    pub stamp: Micros,
+    pub bytes: Vec<u8>,
+}
+
+pub struct MirrorPort {
+    /// NAKs are copied as they are sent, ahead of their stamps, so frames wait here for their turn.
+    waiting: Agenda<Vec<u8>>,
+    link: LossyLink,
+    /// Its own, so that loss at the mirror changes nothing in the plant.
+    rng: Rng,
+    end: Micros,
+}
+
+impl MirrorPort {
+    pub fn new(scenario: &Scenario, rng: Rng) -> Self {
+        Self {
+            waiting: Agenda::new(),
+            link: LossyLink::new(&scenario.mirror.loss),
+            rng,
+            end: micros(scenario.duration),
+        }
+    }
+
+    /// Whether the frame is in the capture.
+    pub fn copy(&mut self, stamp: Micros, frame: Vec<u8>) -> bool {
+        let captured = stamp <= self.end && !self.link.loses(1, stamp, &mut self.rng);
+        if captured {
+            self.waiting.add(stamp, frame);
+        }
+        captured
+    }
+
+    /// Whether the first of a datagram's frames, which has its headers, is in the capture.
+    pub fn copy_datagram(&mut self, stamp: Micros, frames: Vec<Vec<u8>>) -> bool {
+        let mut captured = false;
+        for (nth, frame) in frames.into_iter().enumerate() {
+            captured |= self.copy(stamp, frame) && nth == 0;
+        }
+        captured
+    }
+
+    pub fn next_frame(&mut self, now: Micros) -> Option<Frame> {
+        self.waiting.take_due(now).map(|(stamp, bytes)| Frame { stamp, bytes })
+    }
+}

@@ -1,0 +1,66 @@
+//! Runs a scenario into a pcap and a ground-truth document, both written as it goes.
+
+use std::io::{self, Write};
+
+use super::clock::SECOND;
+use super::mirror::Frame;
+use super::scenario::Scenario;
+use super::world::World;
+
+/// Every capture starts at this fixed moment, so that a seed always gives the same bytes.
+const START: &str = "2026-01-05T14:30:00.000000Z";
+const START_UNIX_SECONDS: u64 = 1_767_623_400;
+
+#[derive(Default)]
+pub struct Recording {
+    pub frames: u64,
+    pub sessions: u64,
+}
+
+/// The scenario must be valid. `list_losses` is the one thing that takes memory for each loss.
+pub fn record(
+    scenario: Scenario,
+    seed: u64,
+    list_losses: bool,
+    mut capture: impl Write,
+    mut truth: impl Write,
+) -> io::Result<Recording> {
+    write_pcap_header(&mut capture)?;
+    write!(truth, r#"{{"seed":{seed},"start":"{START}","scenario":"#)?;
+    serde_json::to_writer(&mut truth, &scenario)?;
+    write!(truth, r#","sessions":["#)?;
+
+    let mut world = World::new(scenario, seed, list_losses);
+    let mut recording = Recording::default();
+    loop {
+        let frame = world.next();
+        for session in world.take_finished() {
+            writeln!(truth, "{}", if recording.sessions == 0 { "" } else { "," })?;
+            serde_json::to_writer(&mut truth, &session)?;
+            recording.sessions += 1;
+        }
+        let Some(frame) = frame else { break };
+        write_pcap_record(&mut capture, &frame)?;
+        recording.frames += 1;
+    }
+    writeln!(truth, "\n],\"frames\":{}}}", recording.frames)?;
+    capture.flush()?;
+    truth.flush()?;
+    Ok(recording)
+}
+
+fn write_pcap_header(out: &mut impl Write) -> io::Result<()> {
+    const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
+    const VERSION_2_4: u32 = 2 | 4 << 16;
+    const SNAP_LENGTH: u32 = 262_144;
+    const ETHERNET: u32 = 1;
+    let fields = [MICROSECOND_MAGIC, VERSION_2_4, 0, 0, SNAP_LENGTH, ETHERNET];
+    out.write_all(fields.map(u32::to_le_bytes).as_flattened())
+}
+
+fn write_pcap_record(out: &mut impl Write, frame: &Frame) -> io::Result<()> {
+    let length = frame.bytes.len() as u64;
+    let fields = [START_UNIX_SECONDS + frame.stamp / SECOND, frame.stamp % SECOND, length, length];
+    out.write_all(fields.map(|field| (field as u32).to_le_bytes()).as_flattened())?;
+    out.write_all(&frame.bytes)
+}

@@ -1,0 +1,236 @@
+//! One receiver on one session: noticing gaps, NAKing them and giving up.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::clock::{Alarm, MILLISECOND, Micros, NEVER, micros};
+use super::packet::LONGEST_LIST;
+use super::scenario::Receivers;
+use super::source::{Content, Multicast, Source};
+use super::truth::{End, History, Ledger, Reason};
+use super::world::{Event, Nak, Surroundings};
+
+/// A NAK takes along the losses that are due this soon. Real first NAKs come up to some 3 ms before
+/// the shortest initial backoff.
+const SHARING_WINDOW: Micros = 3 * MILLISECOND;
+
+struct Gap {
+    nak_due: Micros,
+    /// An NCF has pushed `nak_due` back.
+    suppressed: bool,
+    history: History,
+}
+
+pub struct Subscription {
+    pub address: SocketAddrV4,
+    pub ledger: Ledger,
+    /// The receiver's number in the whole plant, and its place among the session's subscriptions.
+    pub receiver: usize,
+    place: usize,
+    config: Arc<Receivers>,
+    /// The next original that it expects, once it has joined. It never asks for what came before.
+    expected: Option<u64>,
+    last_heard: Micros,
+    gaps: BTreeMap<u64, Gap>,
+    /// When packets passed the mirror that tell of all datagrams below a number, while it has yet
+    /// to learn of them. The receiver does not know this: it is kept for the ground truth.
+    revelations: VecDeque<(u64, Micros)>,
+    alarm: Alarm,
+}
+
+impl Subscription {
+    pub fn new(
+        config: Arc<Receivers>,
+        address: SocketAddrV4,
+        receiver: usize,
+        place: usize,
+        ledger: Ledger,
+    ) -> Self {
+        Self {
+            address,
+            ledger,
+            receiver,
+            place,
+            config,
+            expected: None,
+            last_heard: 0,
+            gaps: BTreeMap::new(),
+            revelations: VecDeque::new(),
+            alarm: Alarm::default(),
+        }
+    }
+
+    /// Takes every packet that is on its way here, whether or not it `arrives`.
+    pub fn offer(
+        &mut self,
+        packet: &Multicast,
+        arrives: bool,
+        source: &Source,
+        around: &mut Surroundings,
+    ) {
+        let now = around.now;
+        self.end_session_if_inactive(source, now);
+        // All datagrams below `known` exist, and the one after those that it holds is `next`.
+        let (known, next) = match packet.content {
+            Content::Original { datagram, .. } => (datagram, datagram + 1),
+            Content::Retransmission(request) => (request.datagram, request.datagram + 1),
+            Content::SessionMessage { lead } => (lead + 1, lead + 1),
+            Content::Ncf(..) => (0, 0),
+        };
+        let revealed = self.revelations.back().map(|&(below, _)| below).or(self.expected);
+        if revealed.is_some_and(|revealed| known > revealed) {
+            self.revelations.push_back((known, packet.stamp));
+        }
+        if !arrives {
+            return;
+        }
+        let Some(expected) = self.expected else {
+            if matches!(packet.content, Content::Original { .. } | Content::SessionMessage { .. }) {
+                self.expected = Some(next);
+                self.last_heard = now;
+            }
+            return;
+        };
+        if expected < known {
+            self.open_gaps(expected..known, around);
+        }
+        self.expected = Some(expected.max(next));
+        while self.revelations.pop_front_if(|(below, _)| *below <= next).is_some() {}
+
+        match &packet.content {
+            Content::Ncf(_, datagrams) => self.suppress(datagrams, now),
+            Content::Retransmission(request) => {
+                self.last_heard = now;
+                if let Some(gap) = self.gaps.remove(&request.datagram) {
+                    let asked = request.receiver == self.receiver;
+                    self.ledger.close(gap.history, End::Repaired { stamp: packet.stamp, asked });
+                } else if request.datagram >= expected {
+                    self.ledger.repaired_before_nak += 1;
+                }
+            }
+            _ => self.last_heard = now,
+        }
+        while let Some(gap) = self.gaps.first_entry().filter(|gap| *gap.key() < packet.trail) {
+            self.ledger.close(gap.remove().history, End::GaveUp(now, Reason::WindowAdvance));
+        }
+    }
+
+    fn open_gaps(&mut self, datagrams: std::ops::Range<u64>, around: &mut Surroundings) {
+        // In UM, new losses have been seen to join a timer that an NCF has pushed back.
+        let held = self.gaps.values().next_back().filter(|newest| newest.suppressed);
+        let suppressed = held.is_some();
+        let backoff = randomised(self.config.nak_initial_backoff_interval, &mut around.rng);
+        let nak_due = held.map_or(0, |newest| newest.nak_due).max(around.now + backoff);
+        for datagram in datagrams {
+            while self.revelations.pop_front_if(|(below, _)| *below <= datagram).is_some() {}
+            let revealed = self.revelations.front().map_or(around.now, |&(_, stamp)| stamp);
+            let history = History::new(datagram, revealed, around.now);
+            self.gaps.insert(datagram, Gap { nak_due, suppressed, history });
+        }
+        let wake = nak_due.min(around.now + micros(self.config.nak_generation_interval));
+        around.set_alarm(&mut self.alarm, wake, Event::NakTimer(self.place));
+    }
+
+    fn suppress(&mut self, datagrams: &[u64], now: Micros) {
+        for datagram in datagrams {
+            if let Some(gap) = self.gaps.get_mut(datagram) {
+                gap.nak_due = gap.nak_due.max(now + micros(self.config.nak_suppress_interval));
+                gap.suppressed = true;
+            }
+        }
+    }
+
+    pub fn on_timer(&mut self, source: &mut Source, around: &mut Surroundings) {
+        let now = around.now;
+        if !self.alarm.rings(now) {
+            return;
+        }
+        self.end_session_if_inactive(source, now);
+        let generation = micros(self.config.nak_generation_interval);
+        let expired = |gap: &Gap| gap.history.noticed + generation <= now;
+        while let Some(gap) = self.gaps.first_entry().filter(|gap| expired(gap.get())) {
+            self.ledger.close(gap.remove().history, giving_up(source, now));
+        }
+
+        if self.gaps.values().any(|gap| gap.nak_due <= now) {
+            let due = self.gaps.iter().filter(|(_, gap)| gap.nak_due <= now + SHARING_WINDOW);
+            let due: Vec<u64> = due.map(|(&datagram, _)| datagram).collect();
+            for datagrams in due.chunks(LONGEST_LIST) {
+                self.send_nak(datagrams, source, around);
+            }
+        }
+        let deadlines =
+            self.gaps.values().map(|gap| gap.nak_due.min(gap.history.noticed + generation));
+        around.set_alarm(
+            &mut self.alarm,
+            deadlines.min().unwrap_or(NEVER),
+            Event::NakTimer(self.place),
+        );
+    }
+
+    fn send_nak(&mut self, datagrams: &[u64], source: &mut Source, around: &mut Surroundings) {
+        let payload = source.identity.nak(datagrams);
+        let frame =
+            around.hosts.udp(self.address, source.identity.address, &payload, u16::MAX).remove(0);
+        let at_mirror = around.now + micros(self.config.delay);
+        let stamp = at_mirror + around.nak_stamp_delay;
+        let reaches_mirror = around.rng.f64() >= self.config.nak_loss_before_mirror;
+        let captured = reaches_mirror && around.mirror.copy(stamp, frame.clone());
+        if captured {
+            source.tally.nak(datagrams.len());
+        }
+        if reaches_mirror && around.rng.f64() >= self.config.nak_loss_after_mirror {
+            let nak = Nak { receiver: self.receiver, datagrams: datagrams.to_vec(), frame };
+            around.schedule(
+                at_mirror + micros(source.config.response_time),
+                Event::Nak(Box::new(nak)),
+            );
+        }
+        for datagram in datagrams {
+            let gap = self.gaps.get_mut(datagram).expect("only gaps are NAKed");
+            gap.nak_due =
+                around.now + randomised(self.config.nak_backoff_interval, &mut around.rng);
+            gap.suppressed = false;
+            gap.history.naked(captured.then_some(stamp));
+        }
+    }
+
+    /// After the activity timeout a receiver forgets the session, and joins afresh if it goes on.
+    fn end_session_if_inactive(&mut self, source: &Source, now: Micros) {
+        let timeout = self.last_heard + micros(self.config.activity_timeout);
+        if self.expected.is_some() && timeout <= now {
+            self.expected = None;
+            self.revelations.clear();
+            self.close_gaps(giving_up(source, timeout));
+        }
+    }
+
+    /// Closes the books when the capture or the session is over.
+    pub fn finish(&mut self, source: &Source, now: Micros) {
+        self.end_session_if_inactive(source, now);
+        self.close_gaps(if source.exited.is_some() {
+            giving_up(source, now)
+        } else {
+            End::Pending
+        });
+    }
+
+    fn close_gaps(&mut self, end: End) {
+        for gap in std::mem::take(&mut self.gaps).into_values() {
+            self.ledger.close(gap.history, end);
+        }
+    }
+}
+
+fn giving_up(source: &Source, at: Micros) -> End {
+    let exited = source.exited.is_some_and(|exit| exit <= at);
+    End::GaveUp(at, if exited { Reason::SourceExit } else { Reason::NakExpired })
+}
+
+/// From half to one and a half times the interval.
+fn randomised(interval: std::time::Duration, rng: &mut Rng) -> Micros {
+    micros(interval) / 2 + rng.u64(..=micros(interval))
+}

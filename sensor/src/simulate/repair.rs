@@ -1,0 +1,106 @@
+//! How a source decides on a NAK: the ignore interval and the retransmit rate limit.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use super::clock::{Micros, SECOND, micros};
+use super::packet::Refusal;
+use super::scenario::Sources;
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub datagram: u64,
+    pub bytes: u64,
+    /// The receiver that asked.
+    pub receiver: usize,
+}
+
+pub enum Verdict {
+    Resend,
+    Refuse(Refusal),
+    /// Only the first refusal of a datagram draws an NCF.
+    Silence,
+}
+
+pub struct Repairs {
+    ignore_interval: Micros,
+    rate_interval: Micros,
+    bytes_per_interval: f64,
+    queue_limit: usize,
+    /// Datagrams that are queued or were resent lately, and whether an NCF has said so.
+    refused: HashMap<u64, bool>,
+    /// When each resent datagram leaves `refused`, oldest first.
+    ignored_until: VecDeque<(Micros, u64)>,
+    queue: VecDeque<Request>,
+    /// Bytes left in the rate interval numbered `interval`. An overdraft is carried over.
+    budget: f64,
+    interval: u64,
+}
+
+impl Repairs {
+    pub fn new(sources: &Sources) -> Self {
+        let rate_interval = micros(sources.rate_interval);
+        let bytes_per_interval =
+            sources.retransmit_rate_limit as f64 / 8.0 * rate_interval as f64 / SECOND as f64;
+        Self {
+            ignore_interval: micros(sources.ignore_interval),
+            rate_interval,
+            bytes_per_interval,
+            queue_limit: sources.retransmit_queue as usize,
+            refused: HashMap::default(),
+            ignored_until: VecDeque::new(),
+            queue: VecDeque::new(),
+            budget: bytes_per_interval,
+            interval: 0,
+        }
+    }
+
+    pub fn judge(&mut self, request: Request, now: Micros) -> Verdict {
+        self.advance(now);
+        if let Some(told) = self.refused.get_mut(&request.datagram) {
+            let told = std::mem::replace(told, true);
+            return if told { Verdict::Silence } else { Verdict::Refuse(Refusal::Ignored) };
+        }
+        if self.queue.is_empty() && self.budget > 0.0 {
+            self.spend(request, now);
+            Verdict::Resend
+        } else if self.queue.len() < self.queue_limit {
+            self.queue.push_back(request);
+            self.refused.insert(request.datagram, true);
+            Verdict::Refuse(Refusal::RxDelay)
+        } else {
+            Verdict::Refuse(Refusal::Shed)
+        }
+    }
+
+    /// The next queued request that the rate limit lets through.
+    pub fn release(&mut self, now: Micros) -> Option<Request> {
+        self.advance(now);
+        let request = self.queue.pop_front_if(|_| self.budget > 0.0)?;
+        self.spend(request, now);
+        Some(request)
+    }
+
+    /// When to call [`Self::release`] again.
+    pub fn next_release(&self) -> Option<Micros> {
+        (!self.queue.is_empty()).then_some((self.interval + 1) * self.rate_interval)
+    }
+
+    fn spend(&mut self, request: Request, now: Micros) {
+        self.budget -= request.bytes as f64;
+        self.refused.insert(request.datagram, false);
+        self.ignored_until.push_back((now + self.ignore_interval, request.datagram));
+    }
+
+    fn advance(&mut self, now: Micros) {
+        while let Some((_, datagram)) = self.ignored_until.pop_front_if(|(until, _)| *until <= now)
+        {
+            self.refused.remove(&datagram);
+        }
+        let interval = now / self.rate_interval;
+        let earned = (interval - self.interval) as f64 * self.bytes_per_interval;
+        self.budget = self.bytes_per_interval.min(self.budget + earned);
+        self.interval = interval;
+    }
+}

@@ -1,0 +1,313 @@
+//! What to simulate, as plain data. Timers default to UM's own defaults.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::clock::{Micros, NEVER, micros};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// The length of the capture.
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    pub mirror: Mirror,
+    pub sources: Vec<Sources>,
+    pub receivers: Vec<Receivers>,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            duration: Duration::from_secs(20),
+            mirror: Mirror::default(),
+            sources: vec![Sources::default()],
+            receivers: vec![Receivers::default()],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mirror {
+    /// How late NAKs are stamped, as when they wait in another queue than DATA.
+    #[serde(with = "humantime_serde")]
+    pub nak_stamp_delay: Duration,
+    /// The spacing of spanning-tree frames, which show that time goes on. Zero sends none.
+    #[serde(with = "humantime_serde")]
+    pub stp_interval: Duration,
+    /// Frames that reach their destination but not the capture.
+    pub loss: Vec<Loss>,
+}
+
+impl Default for Mirror {
+    fn default() -> Self {
+        Self {
+            nak_stamp_delay: Duration::ZERO,
+            stp_interval: Duration::from_secs(2),
+            loss: Vec::new(),
+        }
+    }
+}
+
+/// A group of alike sources, each with one transport session at a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sources {
+    /// What receivers ask for, and the start of each topic's name.
+    pub name: String,
+    pub count: u32,
+    pub first_host: Ipv4Addr,
+    pub per_host: u16,
+    /// After this many hosts, addresses go on in the next /24.
+    pub hosts_per_subnet: u8,
+    pub first_port: u16,
+    pub first_group: Ipv4Addr,
+    /// Sources take turns through this many multicast groups.
+    pub groups: u16,
+    pub destination_port: u16,
+
+    /// Original datagrams a second, from each source.
+    pub rate: f64,
+    pub message_bytes: u32,
+    /// Messages in each datagram.
+    pub batch: u16,
+    /// Messages take turns through this many topics.
+    pub topics: u16,
+    /// UM splits a message that does not fit this into fragments.
+    pub datagram_max_size: u16,
+    /// IP splits a datagram that does not fit this into fragments.
+    pub mtu: u16,
+    pub first_sqn: u32,
+    pub advertise: bool,
+
+    pub window_bytes: u64,
+    /// From a NAK passing the mirror to its answer doing so.
+    #[serde(with = "humantime_serde")]
+    pub response_time: Duration,
+    #[serde(with = "humantime_serde")]
+    pub ignore_interval: Duration,
+    /// Bits a second.
+    pub retransmit_rate_limit: u64,
+    /// Retransmissions that may wait for the rate limit. Further NAKs are shed.
+    pub retransmit_queue: u32,
+    #[serde(with = "humantime_serde")]
+    pub rate_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub sm_minimum_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub sm_maximum_interval: Duration,
+
+    #[serde(with = "humantime_serde")]
+    pub start: Duration,
+    /// Each source starts this long after the one before.
+    #[serde(with = "humantime_serde")]
+    pub stagger: Duration,
+    /// How long a session sends originals. Without it, to the end.
+    #[serde(with = "humantime_serde")]
+    pub send_for: Option<Duration>,
+    /// How long it then stays before it exits. Without it, to the end.
+    #[serde(with = "humantime_serde")]
+    pub linger: Option<Duration>,
+    /// Whether the host answers NAKs to a closed port with ICMP errors.
+    pub icmp: bool,
+
+    pub restart: Option<Restart>,
+    pub bursts: Option<Bursts>,
+    /// While cut off, a source runs on, but nothing gets from it or to it.
+    pub cut_off: Option<Period>,
+    /// Packets that reach neither the mirror nor any receiver.
+    pub upstream_loss: Vec<Loss>,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self {
+            name: "prices".into(),
+            count: 1,
+            first_host: Ipv4Addr::new(10, 1, 1, 10),
+            per_host: 1,
+            hosts_per_subnet: 200,
+            first_port: 14390,
+            first_group: Ipv4Addr::new(224, 10, 10, 10),
+            groups: 5,
+            destination_port: 14400,
+            rate: 1000.0,
+            message_bytes: 25,
+            batch: 1,
+            topics: 1,
+            datagram_max_size: 8192,
+            mtu: 1500,
+            first_sqn: 0,
+            advertise: true,
+            window_bytes: 24 << 20,
+            response_time: Duration::from_micros(120),
+            ignore_interval: Duration::from_millis(500),
+            retransmit_rate_limit: 5_000_000,
+            retransmit_queue: 1000,
+            rate_interval: Duration::from_millis(10),
+            sm_minimum_interval: Duration::from_millis(200),
+            sm_maximum_interval: Duration::from_secs(10),
+            start: Duration::ZERO,
+            stagger: Duration::ZERO,
+            send_for: None,
+            linger: None,
+            icmp: true,
+            restart: None,
+            bursts: None,
+            cut_off: None,
+            upstream_loss: Vec::new(),
+        }
+    }
+}
+
+/// A source that exits comes back with a new session id, and lives the same life again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Restart {
+    #[serde(with = "humantime_serde")]
+    pub after: Duration,
+    /// Without it, for as long as the capture lasts.
+    pub times: Option<u32>,
+    pub new_port: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bursts {
+    pub rate: f64,
+    pub during: Period,
+}
+
+/// A group of alike receivers, each with its own address and port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Receivers {
+    pub count: u32,
+    pub first_host: Ipv4Addr,
+    pub per_host: u16,
+    pub hosts_per_subnet: u8,
+    pub first_port: u16,
+    /// The names of the sources that they take. Empty means all.
+    pub sources: Vec<String>,
+
+    #[serde(with = "humantime_serde")]
+    pub nak_initial_backoff_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub nak_backoff_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub nak_suppress_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub nak_generation_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub activity_timeout: Duration,
+
+    /// Between the mirror and a receiver, each way.
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
+    /// They miss this many originals before a source stops sending.
+    pub tail_loss: u32,
+    pub nak_loss_before_mirror: f64,
+    pub nak_loss_after_mirror: f64,
+    pub capacity: Option<Capacity>,
+    /// Drawn for each receiver by itself.
+    pub loss: Vec<Loss>,
+    /// Drawn once for the group, as behind one switch port.
+    pub shared_loss: Vec<Loss>,
+}
+
+impl Default for Receivers {
+    fn default() -> Self {
+        Self {
+            count: 1,
+            first_host: Ipv4Addr::new(10, 2, 1, 10),
+            per_host: 1,
+            hosts_per_subnet: 200,
+            first_port: 45000,
+            sources: Vec::new(),
+            nak_initial_backoff_interval: Duration::from_millis(50),
+            nak_backoff_interval: Duration::from_millis(200),
+            nak_suppress_interval: Duration::from_secs(1),
+            nak_generation_interval: Duration::from_secs(10),
+            activity_timeout: Duration::from_secs(60),
+            delay: Duration::from_micros(50),
+            tail_loss: 0,
+            nak_loss_before_mirror: 0.0,
+            nak_loss_after_mirror: 0.0,
+            capacity: None,
+            loss: Vec::new(),
+            shared_loss: Vec::new(),
+        }
+    }
+}
+
+impl Receivers {
+    pub fn take(&self, sources: &Sources) -> bool {
+        self.sources.is_empty() || self.sources.contains(&sources.name)
+    }
+}
+
+/// What one receiver can absorb from all its sessions, retransmissions included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Capacity {
+    /// Datagrams a second.
+    pub rate: f64,
+    /// Datagrams that may wait.
+    pub buffer: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Loss {
+    /// The share of frames lost, from 0 to 1.
+    pub rate: f64,
+    /// They are lost in runs of this many.
+    pub burst: u32,
+    /// Without it, always.
+    pub during: Option<Period>,
+}
+
+impl Default for Loss {
+    fn default() -> Self {
+        Self::random(0.0)
+    }
+}
+
+impl Loss {
+    pub fn random(rate: f64) -> Self {
+        Self { rate, burst: 1, during: None }
+    }
+}
+
+/// A stretch of the capture, which may repeat.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Period {
+    #[serde(with = "humantime_serde")]
+    pub from: Duration,
+    /// Without it, to the end.
+    #[serde(with = "humantime_serde")]
+    pub lasts: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub every: Option<Duration>,
+}
+
+impl Period {
+    pub(super) fn contains(&self, now: Micros) -> bool {
+        now.checked_sub(micros(self.from)).is_some_and(|since| {
+            since % self.every.map_or(NEVER, micros) < self.lasts.map_or(NEVER, micros)
+        })
+    }
+
+    pub(super) fn next_start_after(&self, now: Micros) -> Micros {
+        let from = micros(self.from);
+        match (now.checked_sub(from), self.every.map(micros)) {
+            (None, _) => from,
+            (Some(since), Some(every)) => now + every - since % every,
+            (Some(_), None) => NEVER,
+        }
+    }
+}

@@ -1,1 +1,113 @@
-//! The right answers for the reference capture.
+//! The right answers for the reference capture. They come from tshark's decoding of it, and from
+//! the counters that Ultra Messaging itself logged during the run.
+
+use serde_json::{Value, json};
+
+/// The session whose losses were all repaired, and whose source then fell silent.
+pub const SILENT_SOURCE: &str = "LBTRM:10.29.4.121:12090:f9d74f3e:239.101.3.10:14400";
+/// The session whose source exited with losses unanswered.
+pub const EXITED_SOURCE: &str = "LBTRM:10.29.4.121:12091:a7f10561:239.101.3.10:14400";
+pub const RECEIVER: &str = "10.29.4.101:45241";
+pub const UNRECOVERED: [u32; 6] = [4689, 4731, 4781, 4855, 4894, 4997];
+/// The median recovery latency of each session, in seconds.
+pub const MEDIANS: [(&str, f64); 2] = [(SILENT_SOURCE, 0.064672), (EXITED_SOURCE, 0.072025)];
+
+#[track_caller]
+pub fn session<'a>(report: &'a Value, source: &str) -> &'a Value {
+    let mut sessions = report["sessions"].as_array().unwrap().iter();
+    sessions.find(|session| session["source"] == source).unwrap_or_else(|| panic!("no {source}"))
+}
+
+/// Everything that does not depend on the clock, and so holds for a live replay too.
+pub fn assert_counts_and_losses(report: &Value) {
+    let losses = UNRECOVERED.map(|sqn| json!({ "sqn": sqn, "reason": "source_exit" }));
+    let expected = json!({
+        "capture": { "lbtrm_frames": 11846, "duplicates": 0, "malformed": 0 },
+        "sessions": [{
+            "source": SILENT_SOURCE,
+            "data": { "originals": 5000, "retransmissions": 541, "unseen": 0 },
+            "session_messages": 4,
+            "naks": { "packets": 295, "sequence_numbers": 598 },
+            "ncfs": { "packets": 45, "sequence_numbers": 54, "by_reason": { "ignored": 54 } },
+            "receivers": [{
+                "address": RECEIVER,
+                "lost": 487, "recovered": 487, "unrecovered": 0, "pending": 0,
+                "unrecovered_losses": [],
+            }],
+        }, {
+            "source": EXITED_SOURCE,
+            "data": { "originals": 5000, "retransmissions": 571, "unseen": 0 },
+            "session_messages": 2,
+            "naks": { "packets": 344, "sequence_numbers": 722 },
+            "ncfs": { "packets": 44, "sequence_numbers": 58, "by_reason": { "ignored": 58 } },
+            "receivers": [{
+                "address": RECEIVER,
+                "lost": 514, "recovered": 508, "unrecovered": 6, "pending": 0,
+                "unrecovered_losses": losses,
+            }],
+        }],
+    });
+    assert_includes(report, &expected, "");
+    for (source, ratio) in [(SILENT_SOURCE, 0.0903), (EXITED_SOURCE, 0.0803)] {
+        let found = session(report, source)["ncf_ratio"].as_f64().unwrap();
+        assert!((found - ratio).abs() < 0.00005, "NCF ratio of {source}: {found}, not {ratio}");
+    }
+}
+
+/// To 1%, which only the capture's own timestamps can give.
+pub fn assert_latencies(report: &Value) {
+    let names = ["min", "mean", "p50", "p90", "p99", "max"];
+    for (source, count, milliseconds) in [
+        (SILENT_SOURCE, 487, [21.351, 269.971, 64.672, 756.385, 2577.732, 3228.074]),
+        (EXITED_SOURCE, 508, [22.380, 300.684, 72.025, 996.455, 2039.337, 2735.875]),
+    ] {
+        let latency = &session(report, source)["receivers"][0]["recovery_seconds"];
+        assert_eq!(latency["count"], count, "latency samples of {source}");
+        for (name, expected) in names.into_iter().zip(milliseconds) {
+            let found = latency[name].as_f64().unwrap() * 1000.0;
+            let error = (found / expected - 1.0).abs();
+            assert!(error <= 0.01, "{name} of {source}: {found} ms, not {expected}");
+        }
+    }
+}
+
+/// At the end of the file, with the default timers.
+pub fn assert_exits(report: &Value) {
+    let expected = json!({ "sessions": [{
+        "state": "silent",
+        "last_packet": "2022-05-23T20:11:29.355086Z",
+        "exit": null,
+    }, {
+        "state": "exited",
+        "exit": {
+            "evidence": "icmp",
+            "after": "2022-05-23T20:11:27.324380Z",
+            "before": "2022-05-23T20:11:27.433689Z",
+            "frame": 11926,
+        },
+    }]});
+    assert_includes(report, &expected, "");
+}
+
+/// `found` may have more fields than `expected`, but no more elements in a list.
+fn assert_includes(found: &Value, expected: &Value, path: &str) {
+    match expected {
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                let path = format!("{path}.{name}");
+                assert_includes(
+                    found.get(name).unwrap_or_else(|| panic!("no {path}")),
+                    field,
+                    &path,
+                );
+            }
+        }
+        Value::Array(elements) => {
+            assert_eq!(found.as_array().map(Vec::len), Some(elements.len()), "{path}: {found}");
+            for (index, element) in elements.iter().enumerate() {
+                assert_includes(&found[index], element, &format!("{path}[{index}]"));
+            }
+        }
+        _ => assert_eq!(found, expected, "{path}"),
+    }
+}

@@ -14,6 +14,8 @@ pub struct Capture {
     /// Copies made by the mirror, left out of every other count.
     pub duplicates: u64,
     pub malformed: u64,
+    /// Frames that looked like LBT-RM, but whose session never proved real.
+    pub unconfirmed_frames: u64,
     pub first_frame: Option<WallTime>,
     pub last_frame: Option<WallTime>,
     pub dropped: Dropped,
@@ -23,8 +25,6 @@ pub struct Capture {
     /// The last frame, or the start of the watch if none has come.
     #[serde(skip)]
     pub quiet_since: Time,
-    #[serde(skip)]
-    pub last_drop: Option<Time>,
 }
 
 /// The sensor's own losses.

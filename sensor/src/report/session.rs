@@ -33,9 +33,9 @@ pub struct Session {
     pub recent: Recent,
     #[serde(skip)]
     pub tally: Tally,
-    /// When the state last changed.
+    /// When the source was found silent or exited.
     #[serde(skip)]
-    pub state_since: Time,
+    pub absent_since: Option<Time>,
 }
 
 /// UM's name for a session: `LBTRM:address:port:id:group:port`.
@@ -118,7 +118,7 @@ pub struct DataCounts {
     pub unseen: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct NakCounts {
     pub packets: u64,
     pub sequence_numbers: u64,
@@ -177,6 +177,14 @@ pub struct Recent {
 }
 
 impl Recent {
+    /// Replaces each figure by `operation` of it and the same figure of `other`.
+    pub fn combine(&mut self, other: Recent, operation: fn(u64, u64) -> u64) {
+        self.naks = operation(self.naks, other.naks);
+        self.ncfs = operation(self.ncfs, other.ncfs);
+        self.recoveries = operation(self.recoveries, other.recoveries);
+        self.slow_recoveries = operation(self.slow_recoveries, other.slow_recoveries);
+    }
+
     pub fn ncf_ratio(&self) -> Option<f64> {
         (self.naks > 0).then(|| self.ncfs as f64 / self.naks as f64)
     }

@@ -1,0 +1,170 @@
+//! Packets that look like LBT-RM, held until their session proves real.
+//!
+//! The table evicts its oldest entries, so other traffic can neither make a session nor crowd a
+//! confirmed one out.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use sensor_ebpf::{Kind, Record, SessionKey};
+
+use crate::capture::Observation;
+use crate::time::Time;
+
+const MOST_PACKETS: usize = 16;
+/// The bytes held, on average for each place in the table.
+const BYTES_PER_CANDIDATE: usize = 512;
+/// Packets that must agree with each other, where there is no SM.
+const AGREEING_PACKETS: usize = 3;
+const NEAR_ORIGINALS: u32 = 64;
+const NEAR_OTHERS: u32 = 1 << 20;
+
+pub struct Held {
+    at: Time,
+    frame: u64,
+    record: Record,
+    body: Box<[u8]>,
+    body_len: usize,
+}
+
+impl Held {
+    pub fn at(&self) -> Time {
+        self.at
+    }
+
+    pub fn observation(&self) -> Observation<'_> {
+        let Self { at, frame, record, ref body, body_len } = *self;
+        Observation { at, frame, record, body, body_len }
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.body.len()
+    }
+
+    /// The sequence number that the packet is about.
+    fn subject(&self) -> Option<u32> {
+        match self.record.kind() {
+            Kind::Nak | Kind::Ncf => self.observation().listed().next(),
+            _ => Some(self.record.sqn),
+        }
+    }
+
+    fn agrees_with(&self, other: &Held) -> bool {
+        let near = |a: u32, b: u32, most| (a.wrapping_sub(b) as i32).unsigned_abs() <= most;
+        let (Some(subject), Some(others)) = (self.subject(), other.subject()) else { return false };
+        let (a, b) = (&self.record, &other.record);
+        let both_multicast = a.kind() != Kind::Nak && b.kind() != Kind::Nak;
+        let both_originals = a.kind() == Kind::Original && b.kind() == Kind::Original;
+        let same_stream = (a.peer_address, a.peer_port) == (b.peer_address, b.peer_port)
+            && near(a.trail, b.trail, NEAR_OTHERS);
+        (!both_multicast || same_stream)
+            && near(subject, others, if both_originals { NEAR_ORIGINALS } else { NEAR_OTHERS })
+    }
+
+    /// Whether a message header follows whose length fits, which other protocols rarely match.
+    fn has_message(&self) -> bool {
+        let [version_and_type, _, high, low, ..] = *self.body else { return false };
+        let len = usize::from(u16::from_be_bytes([high, low]));
+        self.record.kind() == Kind::Original
+            && version_and_type == 0
+            && (12..=self.body_len).contains(&len)
+    }
+}
+
+/// Whether the latest packet proves the session.
+fn confirms(packets: &[Held]) -> bool {
+    let Some(latest) = packets.last() else { return false };
+    if latest.record.kind() == Kind::SessionMessage {
+        return true;
+    }
+    let agreeing = || packets.iter().filter(|packet| packet.agrees_with(latest));
+    let consecutive = latest.has_message()
+        && agreeing().any(|packet| packet.has_message() && packet.subject() != latest.subject());
+    // A repeated original shows no run of sequence numbers, but a NAK is repeated by nature.
+    let mut distinct: Vec<_> = agreeing()
+        .map(|packet| {
+            let kind = packet.record.kind();
+            let repeat = (kind == Kind::Nak).then_some(packet.at.0 / 10_000_000);
+            (kind as u8, packet.subject(), repeat)
+        })
+        .collect();
+    distinct.sort_unstable();
+    distinct.dedup();
+    consecutive || distinct.len() >= AGREEING_PACKETS
+}
+
+pub struct Candidates {
+    limit: usize,
+    held: HashMap<SessionKey, Vec<Held>>,
+    /// In order of arrival. A key may have been confirmed since.
+    arrivals: VecDeque<(Time, SessionKey)>,
+    bytes: usize,
+    unconfirmed_frames: u64,
+}
+
+impl Candidates {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            held: HashMap::default(),
+            arrivals: VecDeque::new(),
+            bytes: 0,
+            unconfirmed_frames: 0,
+        }
+    }
+
+    /// Frames that were held or evicted without a session coming of them.
+    pub fn unconfirmed_frames(&self) -> u64 {
+        self.unconfirmed_frames
+    }
+
+    /// Holds the packet. If it confirms its session, gives all that were held of it.
+    pub fn offer(&mut self, observation: &Observation<'_>) -> Option<Vec<Held>> {
+        let Observation { at, frame, record, body, body_len } = *observation;
+        let key = record.session;
+        let packets = self.held.entry(key).or_insert_with(|| {
+            self.arrivals.push_back((at, key));
+            Vec::with_capacity(1)
+        });
+        if packets.len() == MOST_PACKETS {
+            self.bytes -= packets.remove(0).size();
+        }
+        let packet = Held { at, frame, record, body: body.into(), body_len };
+        self.bytes += packet.size();
+        self.unconfirmed_frames += 1;
+        packets.push(packet);
+        if confirms(packets) {
+            return Some(self.claim(key));
+        }
+        let most_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
+        while self.arrivals.len() > self.limit || self.bytes > most_bytes {
+            self.evict_oldest();
+        }
+        None
+    }
+
+    /// The packets held of a session that is now confirmed.
+    pub fn claim(&mut self, key: SessionKey) -> Vec<Held> {
+        let packets = self.remove(key);
+        self.unconfirmed_frames -= packets.len() as u64;
+        packets
+    }
+
+    pub fn expire(&mut self, before: Time) {
+        while self.arrivals.front().is_some_and(|&(at, _)| at < before) {
+            self.evict_oldest();
+        }
+    }
+
+    fn evict_oldest(&mut self) {
+        if let Some((_, key)) = self.arrivals.pop_front() {
+            self.remove(key);
+        }
+    }
+
+    fn remove(&mut self, key: SessionKey) -> Vec<Held> {
+        let packets = self.held.remove(&key).unwrap_or_default();
+        self.bytes -= packets.iter().map(Held::size).sum::<usize>();
+        packets
+    }
+}

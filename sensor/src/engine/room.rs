@@ -1,0 +1,95 @@
+//! How full each bounded table is, and what it has turned away.
+
+use crate::config::Limits;
+use crate::report::{Warning, WarningCode};
+
+pub struct Bound {
+    /// The key under `[limits]`.
+    key: &'static str,
+    /// What it counts as turned away.
+    unit: &'static str,
+    limit: usize,
+    used: usize,
+    turned_away: u64,
+}
+
+impl Bound {
+    fn new(key: &'static str, unit: &'static str, limit: usize) -> Self {
+        Self { key, unit, limit, used: 0, turned_away: 0 }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.used >= self.limit
+    }
+
+    /// Takes one place if there is one.
+    pub fn take(&mut self) -> bool {
+        let free = !self.is_full();
+        self.used += usize::from(free);
+        free
+    }
+
+    /// Takes a place past the limit too, for what its owner drops at the next chance.
+    pub fn force(&mut self) {
+        self.used += 1;
+    }
+
+    pub fn release(&mut self, places: usize) {
+        self.used -= places;
+    }
+
+    pub fn turn_away(&mut self, count: u64) {
+        self.turned_away += count;
+    }
+}
+
+pub struct Room {
+    pub sessions: Bound,
+    pub receivers: Bound,
+    /// Its places are counted by each session.
+    pub receivers_per_session: Bound,
+    pub pending_losses: Bound,
+    /// Settled losses and retransmission times. When it is full they are forgotten early.
+    pub memories: Bound,
+}
+
+impl Room {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            sessions: Bound::new("sessions", "packets", limits.sessions),
+            receivers: Bound::new("receivers", "NAKs", limits.receivers),
+            receivers_per_session: Bound::new(
+                "receivers_per_session",
+                "NAKs",
+                limits.receivers_per_session,
+            ),
+            pending_losses: Bound::new(
+                "pending_losses",
+                "NAKed sequence numbers",
+                limits.pending_losses,
+            ),
+            memories: Bound::new("pending_losses", "", limits.pending_losses.saturating_mul(2)),
+        }
+    }
+
+    fn reached(&self) -> impl Iterator<Item = &Bound> {
+        [&self.sessions, &self.receivers, &self.receivers_per_session, &self.pending_losses]
+            .into_iter()
+            .filter(|bound| bound.turned_away > 0)
+    }
+
+    pub fn turned_away(&self) -> u64 {
+        self.reached().map(|bound| bound.turned_away).sum()
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.reached().map(|Bound { key, unit, limit, turned_away, .. }| Warning {
+            code: WarningCode::LimitReached,
+            message: format!("limits.{key} ({limit}) was reached, and {turned_away} {unit} were not followed: raise it"),
+        })
+    }
+}

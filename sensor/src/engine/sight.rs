@@ -1,0 +1,186 @@
+//! What the sensor has seen as a whole, and when it could not see.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::room::Room;
+use crate::capture::DropStage;
+use crate::report::{Capture, Dropped, Warning, WarningCode};
+use crate::time::{Time, WallOffset};
+
+const MOST_WARNINGS: usize = 64;
+
+pub struct Sight {
+    frames: u64,
+    pub lbtrm_frames: u64,
+    pub duplicates: u64,
+    pub malformed: u64,
+    pub clock: WallOffset,
+    quiet_after: Duration,
+    watching_since: Option<Time>,
+    first_frame: Time,
+    last_frame: Time,
+    dropped: Dropped,
+    last_drop: Option<Time>,
+    links: BTreeMap<String, bool>,
+    last_link_down: Time,
+    /// The latest moment at which no frame had come for `quiet_after`.
+    last_quiet: Time,
+    lbtrm_frames_when_quiet: u64,
+    warnings: Vec<Warning>,
+    finished: bool,
+}
+
+impl Sight {
+    pub fn new(quiet_after: Duration) -> Self {
+        Self {
+            frames: 0,
+            lbtrm_frames: 0,
+            duplicates: 0,
+            malformed: 0,
+            clock: WallOffset::default(),
+            quiet_after,
+            watching_since: None,
+            first_frame: Time::NEVER,
+            last_frame: Time::default(),
+            dropped: Dropped::default(),
+            last_drop: None,
+            links: BTreeMap::new(),
+            last_link_down: Time::default(),
+            last_quiet: Time::default(),
+            lbtrm_frames_when_quiet: 0,
+            warnings: Vec::new(),
+            finished: false,
+        }
+    }
+
+    pub fn begin(&mut self, now: Time) {
+        self.watching_since.get_or_insert(now);
+    }
+
+    #[inline]
+    pub fn count_frames(&mut self, now: Time, count: u64) {
+        if count > 0 {
+            self.frames += count;
+            self.first_frame = self.first_frame.min(now);
+            self.last_frame = now;
+        }
+    }
+
+    pub fn dropped(&mut self, at: Time, stage: DropStage, frames: u64) {
+        if frames > 0 {
+            self.dropped.add(stage, frames);
+            self.last_drop = Some(at);
+        }
+    }
+
+    pub fn link(&mut self, at: Time, interface: String, up: bool) {
+        if self.links.insert(interface, up) == Some(false) || !up {
+            self.last_link_down = at;
+        }
+    }
+
+    pub fn warn(&mut self, warning: Warning) {
+        if self.warnings.len() < MOST_WARNINGS {
+            self.warnings.push(warning);
+        }
+    }
+
+    fn quiet_since(&self) -> Time {
+        self.last_frame.max(self.watching_since.unwrap_or_default())
+    }
+
+    pub fn quiet_from(&self) -> Time {
+        self.quiet_since() + self.quiet_after
+    }
+
+    pub fn sweep(&mut self, now: Time) {
+        if now >= self.quiet_from() {
+            self.last_quiet = now;
+            self.lbtrm_frames_when_quiet = self.lbtrm_frames;
+        }
+        if self.links.values().any(|up| !up) {
+            self.last_link_down = now;
+        }
+    }
+
+    pub fn finish(&mut self) {
+        self.finished = true;
+        // Frames came again and no session did: it was the sources that had gone, not the mirror.
+        if self.last_frame >= self.last_quiet && self.lbtrm_frames == self.lbtrm_frames_when_quiet {
+            self.last_quiet = Time::default();
+        }
+    }
+
+    /// From when a silence since `last_heard` is the source's own. Drops excuse it for
+    /// `patience` at most, or a sensor that always drops a little would never see an exit.
+    pub fn silence_start(&self, last_heard: Time, patience: Duration) -> Time {
+        let excused = self.last_drop.unwrap_or_default().min(last_heard + patience);
+        last_heard.max(excused).max(self.last_link_down)
+    }
+
+    pub fn last_quiet(&self) -> Time {
+        self.last_quiet
+    }
+
+    /// The latest moment at which a packet may have gone unseen.
+    pub fn last_blind(&self) -> Time {
+        self.last_drop.unwrap_or_default().max(self.last_link_down).max(self.last_quiet)
+    }
+
+    pub fn report(&self, room: &Room, unconfirmed_frames: u64) -> Capture {
+        let seen = |time| (self.frames > 0).then(|| self.clock.wall(time));
+        Capture {
+            frames: self.frames.saturating_sub(self.duplicates),
+            lbtrm_frames: self.lbtrm_frames,
+            duplicates: self.duplicates,
+            malformed: self.malformed,
+            unconfirmed_frames,
+            first_frame: seen(self.first_frame),
+            last_frame: seen(self.last_frame),
+            dropped: Dropped { limits: self.dropped.limits + room.turned_away(), ..self.dropped },
+            links: self.links.clone(),
+            warnings: self
+                .warnings
+                .iter()
+                .cloned()
+                .chain(self.own_warnings())
+                .chain(room.warnings())
+                .collect(),
+            quiet_since: self.quiet_since(),
+        }
+    }
+
+    fn own_warnings(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let mut warn = |code, message| warnings.push(Warning { code, message });
+        if self.lbtrm_frames == 0 && (self.frames > 0 || self.finished) {
+            let frames = self.frames;
+            warn(
+                WarningCode::NoLbtrm,
+                format!(
+                    "none of the {frames} frames belongs to an LBT-RM session: check that the mirror carries the UM network's multicast"
+                ),
+            );
+        }
+        if self.duplicates > 0 {
+            let copies = self.duplicates;
+            warn(
+                WarningCode::Duplicates,
+                format!(
+                    "{copies} frames were the mirror's copies of others, and are left out: mirror each packet once, on ingress or on egress"
+                ),
+            );
+        }
+        let Dropped { nic, ring, .. } = self.dropped;
+        if nic + ring > 0 {
+            warn(
+                WarningCode::SensorDropped,
+                format!(
+                    "the sensor itself lost frames ({nic} in the network card, {ring} in its rings), so losses from that time may be missing or uncertain"
+                ),
+            );
+        }
+        warnings
+    }
+}

@@ -7,6 +7,7 @@
 mod classify;
 mod frame;
 mod lbtrm;
+pub mod maps;
 mod network;
 mod record;
 

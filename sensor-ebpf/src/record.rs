@@ -99,7 +99,17 @@ pub struct Record {
 impl Record {
     #[inline(always)]
     pub fn kind(&self) -> Kind {
-        *Kind::ALL.get(usize::from(self.kind)).unwrap_or(&Kind::Other)
+        // The verifier cannot bound what comes out of a table.
+        match self.kind {
+            0 => Kind::Original,
+            1 => Kind::Retransmission,
+            2 => Kind::SessionMessage,
+            3 => Kind::Nak,
+            4 => Kind::Ncf,
+            5 => Kind::Unreachable,
+            6 => Kind::Suspect,
+            _ => Kind::Other,
+        }
     }
 
     #[inline(always)]

@@ -1,0 +1,130 @@
+//! The memory that the XDP program and the daemon share.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::{Kind, Record};
+
+/// The names in the built object.
+pub mod name {
+    pub const PROGRAM: &str = "lbt_sensor";
+    /// The global [`Settings`](super::Settings).
+    pub const SETTINGS: &str = "SETTINGS";
+    /// A per-CPU array of one [`Cpu`](super::Cpu).
+    pub const CPUS: &str = "CPUS";
+    /// A mappable array with the [`Cursors`](super::Cursors) of each ring.
+    pub const CURSORS: &str = "CURSORS";
+    /// A mappable array with the [`Slot`](super::Slot)s of all rings, one ring after another.
+    pub const SLOTS: &str = "SLOTS";
+    /// A per-CPU hash from each confirmed session to its [`Missed`](super::Missed).
+    pub const SESSIONS: &str = "SESSIONS";
+}
+
+/// Fixed at load time, so the verifier removes the branches that they rule out.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    /// The slots in one ring: a power of two.
+    pub ring_slots: u32,
+    /// The XDP action for every frame.
+    pub verdict: u32,
+}
+
+/// What one CPU keeps to itself.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Cpu {
+    /// The ring that it writes, or [`Cpu::NO_RING`].
+    pub ring: u64,
+    /// Every frame, by [`Kind`].
+    pub frames: [u64; Kind::ALL.len()],
+    /// Frames of [`Kind::Suspect`] that belong to no confirmed session, and so stayed down.
+    pub strangers: u64,
+    /// Records that the ring had no room for.
+    pub dropped: u64,
+}
+
+impl Cpu {
+    /// For a CPU that was offline when the rings were made.
+    pub const NO_RING: u64 = u32::MAX as u64;
+}
+
+/// How many slots of a ring have ever been written and read. Each has one writer, and cache
+/// lines of its own.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Cursors {
+    pub written: u64,
+    gap: [u64; 15],
+    pub read: u64,
+    padding: [u64; 15],
+}
+
+/// One packet, in one cache line. A body longer than [`Slot::BODY`] goes on in the next slots,
+/// which hold nothing else.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Slot {
+    /// Nanoseconds of `CLOCK_MONOTONIC`.
+    pub at: u64,
+    pub record: Record,
+    /// The length of the whole body.
+    pub body_len: u16,
+    /// How much of it was copied.
+    pub captured: u16,
+    pub body: [u8; Slot::BODY],
+}
+
+impl Slot {
+    pub const SIZE: usize = 64;
+    /// Enough for the header of the first message in DATA.
+    pub const BODY: usize = 12;
+    /// The most slots that follow a packet's first: more than any Ethernet frame holds.
+    pub const MOST_FOLLOWING: usize = 256;
+    pub const MOST_CAPTURED: usize = Slot::BODY + Slot::MOST_FOLLOWING * Slot::SIZE;
+
+    /// The slots that a packet takes when `captured` bytes of its body go with it.
+    #[inline(always)]
+    pub const fn span(captured: usize) -> usize {
+        (captured + 2 * Slot::SIZE - Slot::BODY - 1) / Slot::SIZE
+    }
+}
+
+const _: () = assert!(size_of::<Slot>() == Slot::SIZE);
+
+/// A session's packets that found no room in the ring. There is one of these for each session
+/// and possible CPU, so the counts that grow slowly are narrow. All of them wrap.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Missed {
+    /// UDP payload, by [`Kind`].
+    pub bytes: [u64; Kind::LBTRM],
+    /// By [`Kind`].
+    pub packets: [u32; Kind::LBTRM],
+    /// By reason code. One with no published meaning counts as 0, "no retry".
+    pub ncf_entries: [u32; Missed::NCF_REASONS],
+    pub nak_entries: u32,
+}
+
+impl Missed {
+    pub const NCF_REASONS: usize = 4;
+
+    #[inline(always)]
+    pub fn count(&mut self, record: &Record) {
+        let kind = record.kind();
+        let index = kind as usize;
+        if index >= Kind::LBTRM {
+            return;
+        }
+        self.packets[index] = self.packets[index].wrapping_add(1);
+        self.bytes[index] = self.bytes[index].wrapping_add(record.payload_len.into());
+        let entries = match kind {
+            Kind::Nak => &mut self.nak_entries,
+            Kind::Ncf => {
+                let reason = usize::from(record.reason);
+                &mut self.ncf_entries[if reason < Self::NCF_REASONS { reason } else { 0 }]
+            }
+            _ => return,
+        };
+        *entries = entries.wrapping_add(record.entries.into());
+    }
+}

@@ -1,0 +1,122 @@
+//! The writing end of the rings. Each has one writer, its CPU, so there is no lock.
+
+use core::arch::asm;
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+use sensor_ebpf::maps::{Cursors, Slot};
+use sensor_ebpf::{Classified, Frame, Kind};
+
+use crate::SETTINGS;
+use crate::packet::{Packet, opaque};
+
+// The loader sets both sizes.
+#[map]
+static CURSORS: Array<Cursors> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Hands a packet up through ring `number`. `None` if there is no room for all of it.
+#[inline(always)]
+pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
+    let ring = Ring::open(number as u32)?;
+    let is_list = matches!(found.record.kind(), Kind::Nak | Kind::Ncf);
+    if !is_list
+        && found.body_len >= Slot::BODY
+        && let Some(body) = packet.read(found.body_at)
+    {
+        let body = *body;
+        ring.begin(found, Slot::BODY)?.body = body;
+        ring.publish(1);
+        return Some(());
+    }
+    let wanted = found.body_len.min(if is_list { Slot::MOST_CAPTURED } else { Slot::BODY });
+    // A first IP fragment ends before its body does.
+    let captured = wanted.min(packet.wire_len().saturating_sub(found.body_at));
+    let slot = ring.begin(found, captured)?;
+    ring.copy_body(slot, packet, found.body_at)
+}
+
+struct Ring {
+    cursors: *mut Cursors,
+    first_slot: u32,
+    slots: u32,
+    written: u64,
+}
+
+impl Ring {
+    #[inline(always)]
+    fn open(number: u32) -> Option<Ring> {
+        let cursors = CURSORS.get_ptr_mut(number)?;
+        let slots = SETTINGS.load().ring_slots;
+        // SAFETY: the pointer is to a map value, and only this CPU writes the field.
+        let written = unsafe { (*cursors).written };
+        Some(Ring { cursors, first_slot: number * slots, slots, written })
+    }
+
+    /// The slot that lies `ahead` of the last one published.
+    #[inline(always)]
+    fn slot(&self, ahead: usize) -> Option<*mut Slot> {
+        let position = (self.written + ahead as u64) as u32;
+        SLOTS.get_ptr_mut(self.first_slot + (position & (self.slots - 1)))
+    }
+
+    /// Checks for room, and fills in the packet's first slot but for its body.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the slot is in a map, not in `self`")]
+    fn begin(&self, found: &Classified, captured: usize) -> Option<&mut Slot> {
+        // SAFETY: an aligned word of a map value. The stores below depend on a branch on it,
+        // which keeps them after this load on arm64 too.
+        let read = unsafe { (&raw const (*self.cursors).read).read_volatile() };
+        if self.written - read + Slot::span(captured) as u64 > u64::from(self.slots) {
+            return None;
+        }
+        // SAFETY: the reader is done with this slot, and will not look again until `publish`.
+        let slot = unsafe { &mut *self.slot(0)? };
+        slot.record = found.record;
+        slot.body_len = found.body_len as u16;
+        slot.captured = captured as u16;
+        // SAFETY: the helper takes no arguments.
+        slot.at = unsafe { bpf_ktime_get_ns() };
+        Some(slot)
+    }
+
+    /// Copies a body of any length, and publishes the packet.
+    #[inline(always)]
+    fn copy_body(&self, first: &mut Slot, packet: &Packet, body_at: usize) -> Option<()> {
+        // SAFETY: a plain read of a reference. Read back from the map, the length has no history
+        // for the verifier, which then walks the loop once and not once for each way here.
+        let captured = usize::from(unsafe { (&raw const first.captured).read_volatile() });
+        if opaque(captured) > 0 {
+            packet.copy(body_at, captured, &mut first.body)?;
+        }
+        for following in 0..Slot::MOST_FOLLOWING {
+            let done = Slot::BODY + following * Slot::SIZE;
+            if done >= opaque(captured) {
+                break;
+            }
+            // SAFETY: as in `begin`, which found room for every slot of the packet.
+            let bytes = unsafe { &mut *self.slot(1 + following)?.cast::<[u8; Slot::SIZE]>() };
+            packet.copy(body_at + done, captured - done, bytes)?;
+        }
+        self.publish(Slot::span(captured));
+        Some(())
+    }
+
+    /// BPF has no fence, nor a store-release before Linux 6.15. An exchange is fully ordered on
+    /// every architecture, and as assembly it cannot be weakened for its unused result.
+    #[inline(always)]
+    fn publish(&self, slots: usize) {
+        // SAFETY: an aligned word of a map value.
+        unsafe {
+            asm!(
+                "{value} = xchg_64({cursor} + 0, {value})",
+                cursor = in(reg) &raw mut (*self.cursors).written,
+                value = inout(reg) self.written + slots as u64 => _,
+                options(nostack),
+            );
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Asks the kernel about one interface. Unlike `/sys`, netlink follows the network namespace of
+//! the thread that opened it.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket,
+};
+
+/// `nlmsghdr` and `ifinfomsg`, which the attributes follow.
+const HEADERS_LEN: usize = 32;
+
+// Indexes into `rtnl_link_stats64`.
+const RX_LENGTH_ERRORS: usize = 10;
+const RX_OVER_ERRORS: usize = 11;
+const RX_CRC_ERRORS: usize = 12;
+const RX_FIFO_ERRORS: usize = 14;
+const RX_MISSED_ERRORS: usize = 15;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LinkStatus {
+    pub is_ethernet: bool,
+    pub has_carrier: bool,
+    pub mtu: u32,
+    /// Frames that the card lost before the XDP program could see them.
+    pub dropped: u64,
+}
+
+pub struct Netlink {
+    socket: OwnedFd,
+    reply: Vec<u8>,
+}
+
+impl Netlink {
+    pub fn open() -> nix::Result<Netlink> {
+        let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
+        let socket = socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
+        Ok(Netlink { socket, reply: vec![0; 32 << 10] })
+    }
+
+    /// Fails with `ENODEV` once the interface is gone.
+    pub fn link(&mut self, index: u32) -> nix::Result<LinkStatus> {
+        let mut request = [0; HEADERS_LEN];
+        request[0..4].copy_from_slice(&(HEADERS_LEN as u32).to_ne_bytes());
+        request[4..6].copy_from_slice(&libc::RTM_GETLINK.to_ne_bytes());
+        request[6..8].copy_from_slice(&(libc::NLM_F_REQUEST as u16).to_ne_bytes());
+        request[20..24].copy_from_slice(&index.to_ne_bytes());
+        send(self.socket.as_raw_fd(), &request, MsgFlags::empty())?;
+        // The kernel has answered by the time that `send` returns.
+        let len = recv(self.socket.as_raw_fd(), &mut self.reply, MsgFlags::MSG_DONTWAIT)?;
+        parse(&self.reply[..len])
+    }
+}
+
+fn parse(reply: &[u8]) -> nix::Result<LinkStatus> {
+    if u16::from_ne_bytes(field(reply, 4)?) != libc::RTM_NEWLINK {
+        return Err(Errno::from_raw(-i32::from_ne_bytes(field(reply, 16)?)));
+    }
+    let hardware = u16::from_ne_bytes(field(reply, 18)?);
+    let mut status = LinkStatus {
+        is_ethernet: [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&hardware),
+        has_carrier: i32::from_ne_bytes(field(reply, 24)?) & libc::IFF_LOWER_UP != 0,
+        ..LinkStatus::default()
+    };
+    let mut at = HEADERS_LEN;
+    while at < reply.len() {
+        match u16::from_ne_bytes(field(reply, at + 2)?) {
+            libc::IFLA_MTU => status.mtu = u32::from_ne_bytes(field(reply, at + 4)?),
+            libc::IFLA_STATS64 => status.dropped = dropped(&reply[at + 4..])?,
+            _ => {}
+        }
+        at += usize::from(u16::from_ne_bytes(field(reply, at)?)).max(4).next_multiple_of(4);
+    }
+    Ok(status)
+}
+
+/// `rx_dropped` is left out: it also counts frames that the program saw and the host then had no
+/// use for, which on a mirror port is most of them.
+fn dropped(statistics: &[u8]) -> nix::Result<u64> {
+    let counter = |index: usize| field(statistics, index * 8).map(u64::from_ne_bytes);
+    // Some drivers put one overrun under several of these names.
+    let overruns =
+        counter(RX_MISSED_ERRORS)?.max(counter(RX_FIFO_ERRORS)?).max(counter(RX_OVER_ERRORS)?);
+    Ok(overruns + counter(RX_LENGTH_ERRORS)? + counter(RX_CRC_ERRORS)?)
+}
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> nix::Result<[u8; N]> {
+    bytes.get(at..).and_then(<[u8]>::first_chunk).copied().ok_or(Errno::EBADMSG)
+}

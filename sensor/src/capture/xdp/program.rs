@@ -1,0 +1,172 @@
+//! Loads the XDP program, and reads its counters and its log.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Error, Result, anyhow};
+use aya::maps::{Map, MapData, PerCpuArray, PerCpuValues};
+use aya::programs::{ProgramError, Xdp};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use bytemuck::{Pod, Zeroable};
+use sensor_ebpf::Kind;
+use sensor_ebpf::maps::{Cpu, Settings, Slot, name};
+
+use super::ring::Ring;
+use super::sessions::Sessions;
+use crate::config::{Config, Verdict};
+
+/// Built from `sensor-ebpf` by `cargo xtask ebpf`.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
+
+const XDP_DROP: u32 = 1;
+const XDP_PASS: u32 = 2;
+
+/// A ring must hold the longest list.
+const FEWEST_SLOTS: usize = Slot::span(Slot::MOST_CAPTURED).next_power_of_two();
+
+/// Lets aya copy a type in and out of maps.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(pub T);
+
+#[allow(unsafe_code)]
+// SAFETY: bytemuck's `Pod` promises all that aya's does: no padding, and no invalid bits.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+pub struct Program {
+    object: Ebpf,
+    cpus: PerCpuArray<MapData, Plain<Cpu>>,
+    logger: EbpfLogger<ToTracing>,
+}
+
+/// The frames that gave no record, on all CPUs since the load.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub other: u64,
+    pub dropped: u64,
+}
+
+pub fn load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
+    try_load(config).map_err(explain)
+}
+
+fn try_load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
+    let unreadable = |(path, error)| anyhow!("cannot read {path}: {error}");
+    let online = aya::util::online_cpus().map_err(unreadable)?;
+    let possible = aya::util::nr_cpus().map_err(unreadable)?;
+    let slots = ring_slots(config.capture.ring_bytes, online.len());
+    let verdict = match config.capture.verdict {
+        Verdict::Pass => XDP_PASS,
+        Verdict::Drop => XDP_DROP,
+    };
+    let settings = Plain(Settings { ring_slots: slots as u32, verdict });
+    let mut object = EbpfLoader::new()
+        // The program reads no kernel structure, so the kernel's types need not be parsed.
+        .btf(None)
+        .override_global(name::SETTINGS, &settings, true)
+        .map_max_entries(name::CURSORS, online.len() as u32)
+        .map_max_entries(name::SLOTS, (online.len() * slots) as u32)
+        .map_max_entries(name::SESSIONS, config.limits.sessions as u32)
+        .load(OBJECT)?;
+    let program: &mut Xdp = object.program_mut(name::PROGRAM).context("no program")?.try_into()?;
+    program.load()?;
+
+    let logger = EbpfLogger::init_with_logger(&mut object, ToTracing)?;
+    let mut take = |name| object.take_map(name).with_context(|| format!("no map {name}"));
+    let mut cpus = PerCpuArray::try_from(take(name::CPUS)?)?;
+    cpus.set(0, assign_rings(&online, possible)?, 0)?;
+    let (Map::Array(cursors), Map::Array(all_slots)) = (take(name::CURSORS)?, take(name::SLOTS)?)
+    else {
+        return Err(anyhow!("the rings are not arrays"));
+    };
+    let rings = Ring::map(cursors.fd().as_fd(), all_slots.fd().as_fd(), online.len(), slots)?;
+    let sessions = Sessions::new(take(name::SESSIONS)?.try_into()?, possible);
+    tracing::debug!("{} rings of {slots} records", rings.len());
+    Ok((Program { object, cpus, logger }, rings, sessions))
+}
+
+/// The largest power of two that keeps `rings` rings within the budget.
+fn ring_slots(budget: usize, rings: usize) -> usize {
+    1 << (budget / rings / Slot::SIZE).max(FEWEST_SLOTS).ilog2()
+}
+
+fn assign_rings(online: &[u32], possible: usize) -> io::Result<PerCpuValues<Plain<Cpu>>> {
+    let cpus = (0..possible as u32).map(|cpu| {
+        let ring = online.iter().position(|&id| id == cpu).map_or(Cpu::NO_RING, |ring| ring as u64);
+        Plain(Cpu { ring, ..Cpu::zeroed() })
+    });
+    cpus.collect::<Vec<_>>().try_into()
+}
+
+/// One line with the cause and the cure. The verifier's log runs to thousands.
+fn explain(error: Error) -> Error {
+    if let Some(ProgramError::LoadError { io_error, verifier_log }) = error.downcast_ref()
+        && io_error.raw_os_error() != Some(libc::EPERM)
+    {
+        tracing::debug!("{verifier_log}");
+        return anyhow!(
+            "the kernel refused the XDP program ({io_error}): it needs Linux 5.18 or later; \
+             RUST_LOG=debug shows the verifier's log"
+        );
+    }
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
+    match cause.and_then(io::Error::raw_os_error) {
+        Some(libc::EPERM | libc::EACCES) => anyhow!(
+            "not permitted to load the XDP program: run with the host's own privileges, outside \
+             any user namespace, and allow the bpf system call"
+        ),
+        Some(libc::ENOMEM | libc::E2BIG) => anyhow!(
+            "no memory for the XDP program's maps: lower capture.ring_bytes or limits.sessions"
+        ),
+        _ => error.context("cannot load the XDP program"),
+    }
+}
+
+impl Program {
+    pub fn fd(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.object.program(name::PROGRAM).context("no program")?.fd()?.as_fd())
+    }
+
+    pub fn totals(&self) -> Result<Totals> {
+        let mut totals = Totals::default();
+        for Plain(cpu) in self.cpus.get(&0, 0)?.iter() {
+            totals.other += cpu.frames[Kind::Other as usize] + cpu.strangers;
+            totals.dropped += cpu.dropped;
+        }
+        Ok(totals)
+    }
+
+    pub fn forward_logs(&mut self) {
+        self.logger.flush();
+    }
+}
+
+struct ToTracing;
+
+impl log::Log for ToTracing {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        match record.level() {
+            log::Level::Error | log::Level::Warn => tracing::warn!("XDP: {}", record.args()),
+            _ => tracing::debug!("XDP: {}", record.args()),
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_share_the_budget_but_always_hold_the_longest_list() {
+        assert_eq!(ring_slots(8 << 20, 2), 65_536);
+        assert_eq!(ring_slots(8 << 20, 6), 16_384);
+        assert_eq!(ring_slots(64 << 10, 128), 512);
+    }
+}

@@ -1,0 +1,133 @@
+//! The reading end of a ring that one CPU's XDP program writes.
+#![allow(unsafe_code, reason = "the memory is shared with the kernel")]
+
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::num::NonZeroUsize;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nix::errno::Errno;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use sensor_ebpf::maps::{Cursors, Slot};
+
+struct Mapping {
+    start: NonNull<c_void>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to no thread, and each `Ring` keeps to its own part of it.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn new(map: BorrowedFd<'_>, len: usize, access: ProtFlags) -> nix::Result<Arc<Mapping>> {
+        let length = NonZeroUsize::new(len).ok_or(Errno::EINVAL)?;
+        // SAFETY: the kernel picks an unused address, and refuses a length beyond the map.
+        let start = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, map, 0) }?;
+        Ok(Arc::new(Mapping { start, len }))
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the last ring that pointed into it is gone.
+        let _ = unsafe { munmap(self.start, self.len) };
+    }
+}
+
+pub struct Ring {
+    cursors: Arc<Mapping>,
+    slots: Arc<Mapping>,
+    number: usize,
+    /// A power of two.
+    len: usize,
+    /// The slots from `read` up to `written` are the reader's.
+    read: u64,
+    written: u64,
+    /// Room to put a body together that spans slots.
+    joined: Vec<u8>,
+}
+
+impl Ring {
+    /// Maps `count` rings of `len` slots each.
+    pub fn map(
+        cursors: BorrowedFd<'_>,
+        slots: BorrowedFd<'_>,
+        count: usize,
+        len: usize,
+    ) -> nix::Result<Vec<Ring>> {
+        let writable = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let cursors = Mapping::new(cursors, count * size_of::<Cursors>(), writable)?;
+        let slots = Mapping::new(slots, count * len * Slot::SIZE, ProtFlags::PROT_READ)?;
+        let ring = |number| Ring {
+            cursors: cursors.clone(),
+            slots: slots.clone(),
+            number,
+            len,
+            read: 0,
+            written: 0,
+            joined: Vec::new(),
+        };
+        Ok((0..count).map(ring).collect())
+    }
+
+    /// Takes in what has been published, and gives the share of the ring that is in use.
+    pub fn refresh(&mut self) -> f64 {
+        self.written = self.cursor(offset_of!(Cursors, written)).load(Ordering::Acquire);
+        (self.written - self.read) as f64 / self.len as f64
+    }
+
+    /// Gives the slots that have been taken back to the kernel.
+    pub fn release(&mut self) {
+        self.cursor(offset_of!(Cursors, read)).store(self.read, Ordering::Release);
+    }
+
+    /// The kernel's stamp on the next packet.
+    #[inline]
+    pub fn next_stamp(&self) -> Option<u64> {
+        (self.read < self.written).then(|| self.slot(self.read).at)
+    }
+
+    /// The next packet and its body, if it is stamped `latest` or earlier.
+    #[inline]
+    pub fn take(&mut self, latest: u64) -> Option<(&Slot, &[u8])> {
+        self.next_stamp().filter(|&stamp| stamp <= latest)?;
+        let position = self.read;
+        let captured = usize::from(self.slot(position).captured);
+        self.read += Slot::span(captured) as u64;
+        if captured <= Slot::BODY {
+            let slot = self.slot(position);
+            return Some((slot, &slot.body[..captured]));
+        }
+        self.join(position);
+        Some((self.slot(position), &self.joined[..captured]))
+    }
+
+    fn join(&mut self, first: u64) {
+        let mut joined = std::mem::take(&mut self.joined);
+        joined.clear();
+        joined.extend_from_slice(&self.slot(first).body);
+        for position in first + 1..self.read {
+            joined.extend_from_slice(bytemuck::bytes_of(self.slot(position)));
+        }
+        self.joined = joined;
+    }
+
+    #[inline]
+    fn slot(&self, position: u64) -> &Slot {
+        let index = self.number * self.len + (position as usize & (self.len - 1));
+        // SAFETY: the index is inside the mapping and any bits are a `Slot`. Callers ask only for
+        // published slots, which the kernel leaves alone until `release`, and that ends the borrow.
+        unsafe { self.slots.start.cast::<Slot>().add(index).as_ref() }
+    }
+
+    fn cursor(&self, field: usize) -> &AtomicU64 {
+        let offset = self.number * size_of::<Cursors>() + field;
+        // SAFETY: an aligned word inside the mapping, which the kernel reads and writes whole.
+        unsafe { self.cursors.start.byte_add(offset).cast().as_ref() }
+    }
+}

@@ -66,5 +66,5 @@ pub struct Finding {
 
 /// Durations are seconds, to the microsecond.
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64(duration.as_micros() as f64 / 1e6)
+    serializer.serialize_f64((duration.as_secs_f64() * 1e6).round() / 1e6)
 }

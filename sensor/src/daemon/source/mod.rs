@@ -1,0 +1,29 @@
+//! What a daemon can sense, cut into the intervals between its snapshots.
+
+mod live;
+mod replay;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use replay::{Replay, Speed};
+
+use crate::engine::Engine;
+
+/// Capture time from one snapshot, and one evaluation of the alerts, to the next.
+const INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Up with the present, and there is no end to wait for.
+    Watching,
+    /// Part of the way through a file.
+    Reading,
+    Ended,
+}
+
+pub trait Source: Send {
+    /// Feeds the engine until the next snapshot is due.
+    fn feed_interval(&mut self, engine: &mut Engine) -> Result<Progress>;
+}

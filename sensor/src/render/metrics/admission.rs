@@ -1,0 +1,80 @@
+//! The cap on series. A scrape over Prometheus's sample limit fails whole, and a series that comes
+//! and goes breaks rates and alerts: so places go to the first comers, who keep them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use super::families::{SERIES_PER_RECEIVER, SERIES_PER_SOURCE};
+use super::sums::{SourceLabels, SourceSum};
+
+/// Of those with a `source` label.
+#[derive(Clone, Copy)]
+pub struct SeriesCount {
+    pub exported: usize,
+    pub omitted: usize,
+}
+
+pub struct Admission {
+    most_series: usize,
+    /// Sources that have a place, each with its receiver hosts that have one.
+    admitted: BTreeMap<SourceLabels, BTreeSet<Ipv4Addr>>,
+}
+
+type Sources<'a> = BTreeMap<SourceLabels, SourceSum<'a>>;
+
+impl Admission {
+    pub fn new(most_series: usize) -> Self {
+        Self { most_series, admitted: BTreeMap::new() }
+    }
+
+    /// Takes out of `sources` whatever has no place.
+    pub fn restrict(&mut self, sources: &mut Sources<'_>) -> SeriesCount {
+        self.release_departed(sources);
+        self.admit(sources);
+
+        let wanted = series(sources.values().map(|source| source.sum.hosts.len()));
+        sources.retain(|labels, source| {
+            let Some(hosts) = self.admitted.get(labels) else { return false };
+            source.sum.hosts.retain(|host, _| hosts.contains(host));
+            true
+        });
+        let exported = self.exported();
+        SeriesCount { exported, omitted: wanted - exported }
+    }
+
+    fn exported(&self) -> usize {
+        series(self.admitted.values().map(BTreeSet::len))
+    }
+
+    fn release_departed(&mut self, sources: &Sources<'_>) {
+        self.admitted.retain(|labels, hosts| {
+            let Some(source) = sources.get(labels) else { return false };
+            hosts.retain(|host| source.sum.hosts.contains_key(host));
+            true
+        });
+    }
+
+    /// The oldest source first, and its receivers with it.
+    fn admit(&mut self, sources: &Sources<'_>) {
+        let mut room = self.most_series - self.exported();
+        let mut take = |series: usize| room.checked_sub(series).map(|left| room = left).is_some();
+
+        let mut by_age: Vec<_> = sources.iter().collect();
+        by_age.sort_by_key(|(_, source)| source.first_packet);
+        for (labels, source) in by_age {
+            if !self.admitted.contains_key(labels) && !take(SERIES_PER_SOURCE) {
+                continue;
+            }
+            let hosts = self.admitted.entry(*labels).or_default();
+            for host in source.sum.hosts.keys() {
+                if !hosts.contains(host) && take(SERIES_PER_RECEIVER) {
+                    hosts.insert(*host);
+                }
+            }
+        }
+    }
+}
+
+fn series(hosts_of_each_source: impl Iterator<Item = usize>) -> usize {
+    hosts_of_each_source.map(|hosts| SERIES_PER_SOURCE + hosts * SERIES_PER_RECEIVER).sum()
+}

@@ -1,0 +1,115 @@
+//! Prometheus's text format, one family at a time: the encoder's model of a sample is many times
+//! the size of its text.
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::{Encoder, TextEncoder};
+
+use crate::report::{Histogram, RECOVERY_BUCKETS};
+
+#[derive(Clone, Default)]
+pub struct Labels(Vec<LabelPair>);
+
+impl Labels {
+    pub fn of(name: &str, value: impl Display) -> Labels {
+        Labels::default().and(name, value)
+    }
+
+    pub fn and(&self, name: &str, value: impl Display) -> Labels {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.to_owned());
+        pair.set_value(value.to_string());
+        Labels(self.0.iter().cloned().chain([pair]).collect())
+    }
+}
+
+#[derive(Default)]
+pub struct Exposition(Vec<u8>);
+
+impl Exposition {
+    pub fn counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, u64)>,
+    ) -> Result<()> {
+        self.family(name, help, MetricType::COUNTER, samples, |metric, count| {
+            let mut counter = proto::Counter::default();
+            counter.set_value(count as f64);
+            metric.set_counter(counter);
+        })
+    }
+
+    pub fn gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, f64)>,
+    ) -> Result<()> {
+        self.family(name, help, MetricType::GAUGE, samples, |metric, value| {
+            let mut gauge = proto::Gauge::default();
+            gauge.set_value(value);
+            metric.set_gauge(gauge);
+        })
+    }
+
+    pub fn histogram<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, &'a Histogram)>,
+    ) -> Result<()> {
+        self.family(name, help, MetricType::HISTOGRAM, samples, |metric, histogram| {
+            metric.set_histogram(cumulative(histogram));
+        })
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
+    fn family<V>(
+        &mut self,
+        name: &str,
+        help: &str,
+        kind: MetricType,
+        samples: impl IntoIterator<Item = (Labels, V)>,
+        set_value: impl Fn(&mut Metric, V),
+    ) -> Result<()> {
+        let to_metric = |(labels, value): (Labels, V)| {
+            let mut metric = Metric::from_label(labels.0);
+            set_value(&mut metric, value);
+            metric
+        };
+        let metrics: Vec<Metric> = samples.into_iter().map(to_metric).collect();
+        // The encoder refuses a family without samples.
+        if metrics.is_empty() {
+            return Ok(());
+        }
+        let mut family = MetricFamily::default();
+        family.set_name(name.to_owned());
+        family.set_help(help.to_owned());
+        family.set_field_type(kind);
+        family.set_metric(metrics);
+        Ok(TextEncoder::new().encode(&[family], &mut self.0)?)
+    }
+}
+
+/// The encoder adds the `+Inf` bucket.
+fn cumulative(histogram: &Histogram) -> proto::Histogram {
+    let mut so_far = 0;
+    let buckets = RECOVERY_BUCKETS.into_iter().zip(histogram.counts).map(|(bound, count)| {
+        so_far += count;
+        let mut bucket = proto::Bucket::default();
+        bucket.set_upper_bound(bound);
+        bucket.set_cumulative_count(so_far);
+        bucket
+    });
+    let mut result = proto::Histogram::default();
+    result.set_bucket(buckets.collect());
+    result.set_sample_count(histogram.counts.iter().sum());
+    result.set_sample_sum(histogram.sum.as_secs_f64());
+    result
+}

@@ -1,0 +1,92 @@
+//! The metrics of the sensor itself.
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::admission::SeriesCount;
+use super::exposition::{Exposition, Labels};
+use crate::capture::DropStage;
+use crate::diagnosis::alerts::{Alert, AlertName};
+use crate::report::{Capture, Report, Severity, SourceState};
+
+pub fn write(
+    out: &mut Exposition,
+    report: &Report,
+    alerts: &[Alert],
+    series: SeriesCount,
+) -> Result<()> {
+    out.gauge(
+        "lbt_sensor_build_info",
+        "Always 1; the label gives the sensor's version.",
+        [(Labels::of("version", env!("CARGO_PKG_VERSION")), 1.0)],
+    )?;
+    capture(out, &report.capture)?;
+    out.gauge(
+        "lbt_sensor_sessions",
+        "Transport sessions that the sensor holds.",
+        SourceState::ALL.map(|state| {
+            let sessions = report.sessions.iter().filter(|session| session.state == state);
+            (Labels::of("state", state.name()), sessions.count() as f64)
+        }),
+    )?;
+    out.gauge(
+        "lbt_sensor_series_exported",
+        "Series with a source label in this scrape.",
+        [(Labels::default(), series.exported as f64)],
+    )?;
+    out.gauge(
+        "lbt_sensor_series_omitted",
+        "Series with a source label that limits.metric_series leaves out of this scrape.",
+        [(Labels::default(), series.omitted as f64)],
+    )?;
+    firing(out, alerts)
+}
+
+fn capture(out: &mut Exposition, capture: &Capture) -> Result<()> {
+    for (name, help, count) in [
+        ("lbt_sensor_frames_total", "Frames of any kind.", capture.frames),
+        (
+            "lbt_sensor_duplicates_total",
+            "Copies of packets made by the mirror.",
+            capture.duplicates,
+        ),
+        ("lbt_sensor_malformed_total", "Malformed packets of known sessions.", capture.malformed),
+    ] {
+        out.counter(name, help, [(Labels::default(), count)])?;
+    }
+    out.counter(
+        "lbt_sensor_dropped_total",
+        "What the sensor itself lost or turned away.",
+        DropStage::ALL.map(|stage| (Labels::of("stage", stage.name()), capture.dropped.get(stage))),
+    )?;
+    out.gauge(
+        "lbt_sensor_last_frame_timestamp_seconds",
+        "Unix time of the last frame; 0 before the first.",
+        [(Labels::default(), capture.last_frame.map_or(0.0, |time| (time.0 / 1_000) as f64 / 1e6))],
+    )?;
+    out.gauge(
+        "lbt_sensor_link_up",
+        "Whether the capture interface has a carrier.",
+        capture
+            .links
+            .iter()
+            .map(|(interface, &up)| (Labels::of("interface", interface), f64::from(up))),
+    )
+}
+
+fn firing(out: &mut Exposition, alerts: &[Alert]) -> Result<()> {
+    let count = |name, severity| {
+        let firing = alerts.iter().filter(|alert| alert.ends_at.is_none());
+        firing
+            .filter(|alert| (alert.labels.name, alert.labels.severity) == (name, severity))
+            .count()
+    };
+    // Not `alertname`: a Prometheus rule over this metric would overwrite that label.
+    let samples = AlertName::ALL.into_iter().flat_map(|name| {
+        Severity::value_variants().iter().map(move |&severity| {
+            let labels = Labels::of("alert", name.name()).and("severity", severity.name());
+            (labels, count(name, severity) as f64)
+        })
+    });
+    out.gauge("lbt_alerts_firing", "The sensor's own alerts that are firing.", samples)
+}

@@ -12,6 +12,7 @@ use crate::capture::Sink;
 use crate::capture::file::Files;
 use crate::config::Config;
 use crate::engine::Engine;
+use crate::render::text;
 use crate::report::Report;
 
 /// Work that is over sooner shows no progress bar.
@@ -38,7 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut engine = Engine::keeping_ended(&config);
     read_all(Files::open(&args.files)?, &mut engine)?;
     engine.finish();
-    match print(&engine.snapshot(), args.json) {
+    match print(&engine.snapshot(), &config, args.json) {
         // Whoever closed the pipe has read all they wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         printed => printed.context("cannot write the report")?,
@@ -67,10 +68,13 @@ fn progress_bar(total_bytes: Option<u64>) -> Result<ProgressBar> {
         .with_finish(ProgressFinish::AndClear))
 }
 
-fn print(report: &Report, json: bool) -> io::Result<()> {
+fn print(report: &Report, config: &Config, json: bool) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    let _ = json;
-    serde_json::to_writer_pretty(&mut out, report)?;
-    writeln!(out)?;
+    if json {
+        serde_json::to_writer_pretty(&mut out, report)?;
+        writeln!(out)?;
+    } else {
+        out.write_all(text::render(report, &config.alerts).as_bytes())?;
+    }
     out.flush()
 }

@@ -5,6 +5,8 @@ mod input;
 mod pcap;
 mod pcapng;
 mod reader;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

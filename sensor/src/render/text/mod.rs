@@ -1,1 +1,75 @@
-//! The report as text.
+//! The report as one screen of text: a verdict, what went wrong, then the figures.
+
+mod layout;
+mod problems;
+mod symptoms;
+mod tables;
+mod words;
+
+use self::layout::wrap;
+use self::problems::Problem;
+use self::words::{count, counted, duration};
+use crate::config::AlertConfig;
+use crate::report::{Capture, LossCounts, Report, Severity};
+
+const SCREEN_LINES: usize = 40;
+/// Problems leave this much of the screen to the sessions.
+const LEAST_SESSION_LINES: usize = 5;
+const MOST_RECEIVER_LINES: usize = 5;
+
+/// What counts as wrong follows the alerts' thresholds, applied to the whole capture.
+pub fn render(report: &Report, thresholds: &AlertConfig) -> String {
+    let hosts = tables::losses_by_host(report);
+    let mut losses = LossCounts::default();
+    hosts.iter().for_each(|&(_, of_host)| losses += of_host);
+    let problems = problems::gather(report, thresholds);
+
+    let mut head = wrap("", &verdict(report, &losses, &problems));
+    head.extend(wrap("", &extent(&report.capture)));
+    let receivers = tables::receivers(&hosts, MOST_RECEIVER_LINES);
+    let blank_lines = 3;
+    let room = SCREEN_LINES - blank_lines - head.len() - receivers.len();
+    let problems = problems::lines(&problems, room - LEAST_SESSION_LINES);
+    let sessions = tables::sessions(report, room - problems.len());
+
+    let parts = [head, problems, sessions, receivers].into_iter().filter(|part| !part.is_empty());
+    parts.map(|part| part.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn verdict(report: &Report, losses: &LossCounts, problems: &[Problem]) -> String {
+    if report.sessions.is_empty() {
+        return "No LBT-RM session was found, so there is nothing to judge.".to_owned();
+    }
+    let (lost, unrecovered) = (losses.lost, losses.unrecovered());
+    let all_lost = counted(lost, "lost packet");
+    let outcome = if unrecovered > 0 {
+        let certain = unrecovered > losses.uncertain();
+        let verb = if certain { "never recovered" } else { "were not seen to recover" };
+        return format!("Receivers {verb} {} of {all_lost}.", count(unrecovered));
+    } else if lost == 0 {
+        "no NAK was seen (NAKs are unicast: the capture must include them for loss to show)".into()
+    } else {
+        format!("receivers recovered {} of {all_lost}", count(losses.recovered))
+    };
+    let judgement = if problems.iter().any(|problem| problem.severity > Severity::Info) {
+        "Needs a look"
+    } else if losses.pending() > 0 {
+        "Not settled yet"
+    } else {
+        "No problem found"
+    };
+    format!("{judgement}: {outcome}.")
+}
+
+fn extent(capture: &Capture) -> String {
+    let frames = counted(capture.frames, "frame");
+    let (Some(first), Some(last)) = (capture.first_frame, capture.last_frame) else {
+        return format!("{frames}.");
+    };
+    format!(
+        "{frames} ({} LBT-RM) over {}, from {} UTC.",
+        count(capture.lbtrm_frames),
+        duration(last.since(first)),
+        first.timestamp().strftime("%F %T"),
+    )
+}

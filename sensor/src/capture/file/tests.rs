@@ -1,0 +1,143 @@
+use std::io::Write;
+use std::os::fd::AsRawFd;
+
+use super::*;
+use crate::capture::Observation;
+
+const SECOND: u64 = 1_000_000_000;
+
+#[derive(Default)]
+struct Seen {
+    times: Vec<u64>,
+    warnings: Vec<String>,
+}
+
+impl Sink for Seen {
+    fn observe(&mut self, observation: &Observation<'_>) {
+        self.times.push(observation.at.0);
+    }
+    fn other_frames(&mut self, at: Time, _count: u64) {
+        self.times.push(at.0);
+    }
+    fn note(&mut self, _at: Time, note: Note) {
+        let Note::Warning(warning) = note else { panic!("{note:?}") };
+        self.warnings.push(warning.message);
+    }
+    fn advance(&mut self, _now: Time) {}
+}
+
+fn read(captures: &[&[u8]]) -> Result<Seen> {
+    let folder = tempfile::tempdir()?;
+    let paths: Vec<_> = (0..captures.len()).map(|n| folder.path().join(n.to_string())).collect();
+    paths.iter().zip(captures).try_for_each(|(path, bytes)| std::fs::write(path, bytes))?;
+    let (mut files, mut seen) = (Files::open(&paths)?, Seen::default());
+    while files.feed(&mut seen, 2)? {}
+    Ok(seen)
+}
+
+/// Big-endian, like everything here: the tests of the binary cover the usual order.
+fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
+
+fn packet(second: u32, len: u32) -> Vec<u8> {
+    [words(&[second, 0, len, len]), vec![0; len as usize]].concat()
+}
+
+fn pcap(seconds: &[u32]) -> Vec<u8> {
+    let header = words(&[0xa1b2_c3d4, 0x0002_0004, 0, 0, 65535, 1]);
+    header.into_iter().chain(seconds.iter().flat_map(|&second| packet(second, 60))).collect()
+}
+
+fn block(kind: u32, body: &[u32]) -> Vec<u8> {
+    let len = 12 + 4 * body.len() as u32;
+    words(&[&[kind, len], body, &[len]].concat())
+}
+
+/// One Ethernet interface with these options, and one packet.
+fn section(options: &[u32], ticks: u32) -> Vec<u8> {
+    let header = block(0x0a0d_0d0a, &[0x1a2b_3c4d, 0x0001_0000, u32::MAX, u32::MAX]);
+    let interface = block(1, &[&[0x0001_0000, 65535], options].concat());
+    [header, interface, block(0x777, &[0]), block(6, &[0, 0, ticks, 4, 4, 0])].concat()
+}
+
+/// In 2^-10 s with 100 s added, then in the default microseconds.
+fn two_sections() -> Vec<u8> {
+    let clock = [0x0009_0001, 0x8a00_0000, 0x000e_0008, 0, 100, 0];
+    [section(&clock, 1536), section(&[], 200_000_001)].concat()
+}
+
+#[test]
+fn files_merge_by_time() {
+    let seen = read(&[&pcap(&[2, 3, 4, 9]), &pcap(&[]), &pcap(&[1, 4, 5, 6, 7])]).unwrap();
+    assert_eq!(seen.times, [1, 2, 3, 4, 4, 5, 6, 7, 9].map(|second| second * SECOND));
+    assert!(seen.warnings.is_empty());
+}
+
+#[test]
+fn each_section_has_its_own_clock() {
+    let seen = read(&[&two_sections()]).unwrap();
+    assert_eq!(seen.times, [101 * SECOND + SECOND / 2, 200 * SECOND + 1000]);
+}
+
+#[test]
+fn a_frame_may_be_larger_than_the_buffer() {
+    let seen = read(&[&[pcap(&[1]), packet(2, 300_000), packet(3, 60)].concat()]).unwrap();
+    assert_eq!(seen.times, [SECOND, 2 * SECOND, 3 * SECOND]);
+}
+
+#[test]
+fn a_cut_anywhere_keeps_the_whole_frames_before_it() {
+    let (whole, header, record) = (pcap(&[1, 2, 3]), pcap(&[]).len(), packet(0, 60).len());
+    for kept in 0..=3 * record {
+        let seen = read(&[&whole[..header + kept]]).unwrap();
+        assert_eq!(seen.times.len(), kept / record);
+        assert_eq!(seen.warnings.len(), usize::from(kept % record != 0));
+    }
+}
+
+#[test]
+fn damage_ends_only_the_damaged_file() {
+    let huge_packet = [pcap(&[1]), words(&[2, 0, u32::MAX, 60])].concat();
+    let zeros = [pcap(&[1]), vec![0; 4096]].concat();
+    let huge_block = [section(&[], 1_000_000), words(&[6, 0xffff_fff0, 0])].concat();
+    for damaged in [huge_packet, zeros, huge_block] {
+        let seen = read(&[&damaged, &pcap(&[5])]).unwrap();
+        assert_eq!(seen.times, [SECOND, 5 * SECOND]);
+        assert!(matches!(&seen.warnings[..], [only] if only.contains("is damaged")));
+    }
+}
+
+#[test]
+fn no_corruption_panics() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let mut bytes = if random.bool() { pcap(&[1, 2]) } else { two_sections() };
+        for _ in 0..3 {
+            let at = random.usize(..bytes.len());
+            bytes[at] = random.u8(..);
+        }
+        if let Err(error) = read(&[&bytes]) {
+            assert_eq!(format!("{error:#}").lines().count(), 1);
+        }
+    }
+}
+
+#[test]
+fn frames_on_a_pipe_do_not_wait_for_later_ones() {
+    let (outlet, mut inlet) = std::io::pipe().unwrap();
+    let bytes = pcap(&[1, 2, 3]);
+    let (early, late) = bytes.split_at(bytes.len() - 10);
+    inlet.write_all(early).unwrap();
+    let mut files = Files::open(&[format!("/dev/fd/{}", outlet.as_raw_fd()).into()]).unwrap();
+    let mut seen = Seen::default();
+    assert!(files.feed(&mut seen, 100).unwrap());
+    assert_eq!(seen.times, [SECOND, 2 * SECOND]);
+
+    inlet.write_all(late).unwrap();
+    drop(inlet);
+    assert_eq!(files.next_time().unwrap(), Some(Time(3 * SECOND)));
+    while files.feed(&mut seen, 100).unwrap() {}
+    assert_eq!(seen.times.len(), 3);
+    assert_eq!(files.progress().read, bytes.len() as u64);
+}

@@ -10,14 +10,16 @@ pub fn wrap(label: &str, text: &str) -> Vec<String> {
     for word in text.split(|c: char| c.is_whitespace() || c.is_control()) {
         for piece in word.chars().collect::<Vec<_>>().chunks(width) {
             match lines.last_mut() {
-                Some(line) if line.len() + piece.len() < width => line.extend([' '].iter().chain(piece)),
+                Some(line) if line.len() + piece.len() < width => {
+                    line.extend([' '].iter().chain(piece))
+                }
                 _ => lines.push(piece.to_vec()),
             }
         }
     }
-    let margins = std::iter::once(label).chain(std::iter::repeat(""));
-    let with_margin = |(margin, line)| format!("{margin:0$}{1}", label.len(), String::from_iter::<Vec<char>>(line));
-    margins.zip(lines).map(with_margin).collect()
+    let indent = " ".repeat(label.len());
+    let margins = std::iter::once(label).chain(std::iter::repeat(indent.as_str()));
+    margins.zip(lines).map(|(margin, line)| margin.chars().chain(line).collect()).collect()
 }
 
 pub struct Column {

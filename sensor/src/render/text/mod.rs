@@ -10,12 +10,13 @@ use self::layout::wrap;
 use self::problems::Problem;
 use self::words::{count, counted, duration};
 use crate::config::AlertConfig;
-use crate::report::{Capture, LossCounts, Report, Severity};
+use crate::report::{Capture, LossCounts, Report, Severity, SourceState};
 
 const SCREEN_LINES: usize = 40;
 /// Problems leave this much of the screen to the sessions.
 const LEAST_SESSION_LINES: usize = 5;
-const MOST_RECEIVER_LINES: usize = 5;
+const MOST_SESSION_LINES: usize = 17;
+const MOST_RECEIVER_LINES: usize = 6;
 
 /// What counts as wrong follows the alerts' thresholds, applied to the whole capture.
 pub fn render(report: &Report, thresholds: &AlertConfig) -> String {
@@ -30,7 +31,7 @@ pub fn render(report: &Report, thresholds: &AlertConfig) -> String {
     let blank_lines = 3;
     let room = SCREEN_LINES - blank_lines - head.len() - receivers.len();
     let problems = problems::lines(&problems, room - LEAST_SESSION_LINES);
-    let sessions = tables::sessions(report, room - problems.len());
+    let sessions = tables::sessions(report, MOST_SESSION_LINES.min(room - problems.len()));
 
     let parts = [head, problems, sessions, receivers].into_iter().filter(|part| !part.is_empty());
     parts.map(|part| part.join("\n") + "\n").collect::<Vec<_>>().join("\n")
@@ -47,14 +48,18 @@ fn verdict(report: &Report, losses: &LossCounts, problems: &[Problem]) -> String
         let verb = if certain { "never recovered" } else { "were not seen to recover" };
         return format!("Receivers {verb} {} of {all_lost}.", count(unrecovered));
     } else if lost == 0 {
-        "no NAK was seen (NAKs are unicast: the capture must include them for loss to show)".into()
+        "no NAK was seen (loss shows only if unicast is captured too)".into()
     } else {
         format!("receivers recovered {} of {all_lost}", count(losses.recovered))
     };
-    let judgement = if problems.iter().any(|problem| problem.severity > Severity::Info) {
+    // Unlike an exit, silence is unexplained: the source may be cut off from its receivers.
+    let silent = report.sessions.iter().any(|session| session.state == SourceState::Silent);
+    let judgement = if silent || problems.iter().any(|problem| problem.severity > Severity::Info) {
         "Needs a look"
     } else if losses.pending() > 0 {
         "Not settled yet"
+    } else if !problems.is_empty() {
+        "No lasting harm seen"
     } else {
         "No problem found"
     };

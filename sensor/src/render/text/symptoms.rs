@@ -68,7 +68,8 @@ fn unrecovered(report: &Report, reason: LossReason) -> Option<Problem> {
         LossReason::WindowAdvance => format!("the window of {sources} moved on before recovery"),
         LossReason::NakExpired => format!("receivers gave up asking {sources}"),
     };
-    let mut problem = Problem::new(Severity::Critical, format!("{packets} lost for good: {cause}."));
+    let mut problem =
+        Problem::new(Severity::Critical, format!("{packets} lost for good: {cause}."));
     problem.details.extend(worst_receiver(&affected, reason));
     if let (LossReason::SourceExit, Some(exit)) = (reason, &affected.worst.exit) {
         problem = problem.detail(format!("That source {}", exit_story(exit)));
@@ -129,17 +130,17 @@ fn refused_naks(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
     })?;
     let Session { naks, ncfs, ncf_ratio, .. } = affected.worst;
     let why = match NcfReason::ALL.into_iter().max_by_key(|&r| ncfs.by_reason[r as usize])? {
-        NcfReason::NoRetry => "it would not send the packet again",
-        NcfReason::Ignored => "it had only just retransmitted the packet",
-        NcfReason::RxDelay | NcfReason::Shed => "it was at its retransmission rate limit",
+        NcfReason::NoRetry => "for good",
+        NcfReason::Ignored => "for packets it had just resent",
+        NcfReason::RxDelay | NcfReason::Shed => "at its retransmission rate limit",
     };
     let headline = format!(
-        "High NCF ratio: {} turned down more than {} of retransmission requests.",
+        "High NCF ratio: {} turned down over {} of requests to resend.",
         affected.sources(),
         percent(thresholds.ncf_ratio),
     );
     Some(Problem::new(Severity::Warning, headline).detail(format!(
-        "{} turned down {} of {} ({}), most often because {why}.",
+        "{} turned down {} of {} ({}), mostly {why}.",
         affected.example(),
         count(ncfs.sequence_numbers),
         count(naks.sequence_numbers),
@@ -151,19 +152,22 @@ fn slow_recovery(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
     // Over a whole capture only the histogram counts slow recoveries, so its next bound serves.
     let slow = thresholds.slow_recovery.as_secs_f64();
     let bucket = RECOVERY_BUCKETS.iter().position(|&bound| bound >= slow)?;
-    let affected = Affected::by(report, |session| {
+    let slow_ones = |session: &Session| {
         let slow: u64 = session.tally.recovery.counts[bucket + 1..].iter().sum();
         let tolerated = thresholds.slow_recovery_ratio * session.recovery_seconds.count as f64;
         if slow >= thresholds.slow_recovery_min_count && slow as f64 > tolerated { slow } else { 0 }
-    })?;
+    };
+    let affected = Affected::by(report, slow_ones)?;
     let headline = format!(
-        "Slow recovery: {} from {} took more than {} s to arrive.",
+        "Slow recovery: {} from {} took over {} s to arrive.",
         counted(affected.total, "lost packet"),
         affected.sources(),
         RECOVERY_BUCKETS[bucket],
     );
-    let longest = duration(affected.worst.recovery_seconds.max?);
-    let detail = format!("{} kept a receiver waiting for up to {longest}.", affected.example());
+    let slowest = report.sessions.iter().filter(|session| slow_ones(session) > 0);
+    let slowest = slowest.max_by_key(|session| session.recovery_seconds.max)?;
+    let longest = duration(slowest.recovery_seconds.max?);
+    let detail = format!("The longest wait was {longest}, for {}.", source(report, slowest));
     Some(Problem::new(Severity::Warning, headline).detail(detail))
 }
 

@@ -16,7 +16,7 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
     }
     sessions.sort_by_key(|session| {
         let gone = matches!(session.state, SourceState::Silent | SourceState::Exited);
-        Reverse((harm(&session.losses), gone, session.data.originals))
+        Reverse((harm(&session.losses), gone, session.data.unseen, session.data.originals))
     });
     let total = sessions.len() as u64 + report.sessions_omitted;
     sessions.truncate(rows_that_fit(total, room));
@@ -30,7 +30,7 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
         Column::text("Source", each().map(|s| source(report, s))),
         Column::text("Group", each().map(|s| or_dash(group(s)))),
         Column::text("State", each().map(|s| s.state.name().to_owned())),
-        Column::figures("Sent", each().map(|s| count(s.data.originals))),
+        Column::figures("Packets", each().map(|s| count(s.data.originals))),
         Column::figures("Lost", each().map(|s| count(s.losses.lost))),
         Column::figures("Unrecovered", each().map(|s| count(s.losses.unrecovered()))),
         Column::figures("NCFs", each().map(|s| or_dash(s.ncf_ratio.map(percent)))),

@@ -169,7 +169,8 @@ fn malformed_packets_change_no_other_figure() {
     let mut expected = analyze(&scratch.capture);
     expected["capture"]["frames"] = frames.len().into();
     expected["capture"]["malformed"] = 3.into();
-    assert_eq!(analyze(scratch.write("malformed.pcap", pcap::encode(&frames))), expected);
+    pcap::write(&scratch.capture, &frames);
+    assert_eq!(analyze(&scratch.capture), expected);
 }
 
 fn what_is_no_capture_is_refused() {

@@ -23,11 +23,11 @@ pub fn percent(ratio: f64) -> String {
 pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs_f64();
     match duration.as_micros() {
-        micros @ ..1000 => format!("{micros} us"),
-        ..10_000 => format!("{:.1} ms", seconds * 1e3),
-        ..999_500 => format!("{:.0} ms", seconds * 1e3),
-        ..120_000_000 => format!("{seconds:.1} s"),
-        ..7_200_000_000 => format!("{:.0} min", seconds / 60.0),
+        micros @ 0..1000 => format!("{micros} us"),
+        1000..10_000 => format!("{:.1} ms", seconds * 1e3),
+        10_000..999_500 => format!("{:.0} ms", seconds * 1e3),
+        999_500..120_000_000 => format!("{seconds:.1} s"),
+        120_000_000..7_200_000_000 => format!("{:.0} min", seconds / 60.0),
         _ => format!("{:.1} h", seconds / 3600.0),
     }
 }

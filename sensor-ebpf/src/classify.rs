@@ -1,5 +1,7 @@
 //! From a frame to a record.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::frame::Frame;
 use crate::lbtrm;
 use crate::network::{self, Ipv4, PROTOCOL_ICMP, UDP_HEADER_LEN, Udp};
@@ -10,7 +12,8 @@ const PORT_UNREACHABLE: [u8; 2] = [3, 3];
 
 /// A frame's record, and where its body lies: the messages of DATA, the list of a NAK or an NCF.
 /// The body may reach beyond the bytes that were captured.
-#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Classified {
     pub record: Record,
     pub body_at: usize,
@@ -20,10 +23,17 @@ pub struct Classified {
 /// Classifies an Ethernet frame. `None` is [`Kind::Other`].
 #[inline(always)]
 pub fn classify(frame: &impl Frame) -> Option<Classified> {
-    let (ip_at, vlan) = network::ethernet(frame, 0)?;
-    let ip = Ipv4::parse(frame, ip_at)?;
     let mut out = Classified::default();
+    classify_into(frame, &mut out).map(|()| out)
+}
+
+/// As [`classify`], into an `out` that is all zeros. BPF has too few registers to carry a record
+/// through the parser.
+#[inline(always)]
+pub fn classify_into(frame: &impl Frame, out: &mut Classified) -> Option<()> {
+    let (ip_at, vlan) = network::ethernet(frame, 0)?;
     out.record.vlan = vlan;
+    let ip = Ipv4::parse(frame, ip_at)?;
     out.record.ip_id = ip.id;
     let kind = if ip.protocol == PROTOCOL_ICMP {
         unreachable(frame, &ip, &mut out.record)?
@@ -33,10 +43,10 @@ pub fn classify(frame: &impl Frame) -> Option<Classified> {
         if ip.has_more_fragments() {
             out.record.flags |= flag::FRAGMENTED;
         }
-        lbtrm::classify(frame, &ip, &udp, &mut out)?
+        lbtrm::classify(frame, &ip, &udp, out)?
     };
     out.record.set_kind(kind);
-    Some(out)
+    Some(())
 }
 
 /// A quote is sure to hold only the IP and UDP headers, so the session id may stay 0.

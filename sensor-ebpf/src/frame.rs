@@ -7,6 +7,12 @@ pub trait Frame {
 
     /// The frame's length on the wire.
     fn wire_len(&self) -> usize;
+
+    /// Whether the frame was at least `len` bytes long. The kernel can often tell more cheaply.
+    #[inline(always)]
+    fn reaches(&self, len: usize) -> bool {
+        len <= self.wire_len()
+    }
 }
 
 /// Captured bytes, and the length on the wire.

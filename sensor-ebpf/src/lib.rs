@@ -11,6 +11,6 @@ pub mod maps;
 mod network;
 mod record;
 
-pub use classify::{Classified, classify};
+pub use classify::{Classified, classify, classify_into};
 pub use frame::Frame;
 pub use record::{Kind, Record, SessionKey, flag};

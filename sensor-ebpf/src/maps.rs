@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::classify::Classified;
 use crate::record::{Kind, Record};
 
 /// The names in the built object.
@@ -41,6 +42,8 @@ pub struct Cpu {
     pub strangers: u64,
     /// Records that the ring had no room for.
     pub dropped: u64,
+    /// The classifier's room to work in.
+    pub scratch: Classified,
 }
 
 impl Cpu {

@@ -17,7 +17,7 @@ pub const UDP_HEADER_LEN: usize = 8;
 pub fn ethernet(frame: &impl Frame, start: usize) -> Option<(usize, u16)> {
     let mut at = start + 12;
     let mut vlan = 0;
-    for _ in 0..=MOST_VLAN_TAGS {
+    for _ in 0..MOST_VLAN_TAGS + 1 {
         let tag = frame.read::<4>(at)?;
         let ethertype = be16::<0, _>(tag);
         if ethertype == ETHERTYPE_IPV4 {
@@ -103,7 +103,7 @@ impl Udp {
     /// Whether the UDP length, the IP length and the frame agree.
     #[inline(always)]
     pub fn fits(&self, frame: &impl Frame, ip: &Ipv4) -> bool {
-        ip.payload_at + ip.payload_len <= frame.wire_len()
+        frame.reaches(ip.payload_at + ip.payload_len)
             && (ip.has_more_fragments() || self.payload_len + UDP_HEADER_LEN <= ip.payload_len)
     }
 }

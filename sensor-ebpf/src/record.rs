@@ -100,7 +100,7 @@ impl Record {
     #[inline(always)]
     pub fn kind(&self) -> Kind {
         // The verifier cannot bound what comes out of a table.
-        match self.kind {
+        match self.kind & 7 {
             0 => Kind::Original,
             1 => Kind::Retransmission,
             2 => Kind::SessionMessage,

@@ -4,8 +4,10 @@
 #![feature(asm_experimental_arch)]
 #![allow(unsafe_code, reason = "this is the kernel boundary")]
 
+mod barrier;
 mod packet;
 mod ring;
+mod words;
 
 use aya_ebpf::Global;
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, xdp_action};
@@ -14,8 +16,9 @@ use aya_ebpf::maps::{PerCpuArray, PerCpuHashMap};
 use aya_ebpf::programs::XdpContext;
 use aya_log_ebpf::warn;
 use sensor_ebpf::maps::{Cpu, Missed, Settings};
-use sensor_ebpf::{Kind, Record, SessionKey, classify};
+use sensor_ebpf::{Kind, SessionKey, classify_into};
 
+use barrier::afresh;
 use packet::Packet;
 
 #[unsafe(no_mangle)]
@@ -42,30 +45,28 @@ fn lbt_sensor(context: XdpContext) -> u32 {
 #[inline(always)]
 fn watch(context: &XdpContext, cpu: &mut Cpu) {
     let packet = Packet::new(context);
-    let Some(found) = classify(&packet) else {
+    words::clear(&mut cpu.scratch);
+    if classify_into(&packet, &mut cpu.scratch).is_none() {
         cpu.frames[Kind::Other as usize] += 1;
         return;
-    };
-    let kind = found.record.kind();
+    }
+    let cpu = afresh(cpu);
+    let record = &cpu.scratch.record;
+    let kind = record.kind();
     cpu.frames[kind as usize] += 1;
-    if kind == Kind::Suspect && session(found.record.session).is_none() {
+    if kind == Kind::Suspect && SESSIONS.get_ptr(record.session).is_none() {
         cpu.strangers += 1;
-    } else if ring::push(cpu.ring, &packet, &found).is_none() {
-        count_missed(context, cpu, found.record);
+    } else if ring::push(cpu.ring, &packet, &cpu.scratch).is_none() {
+        count_missed(context, afresh(cpu));
     }
 }
 
-/// Takes the key by value, so that only the paths that look it up put it on the stack.
 #[inline(always)]
-fn session(key: SessionKey) -> Option<*mut Missed> {
-    SESSIONS.get_ptr_mut(key)
-}
-
-#[inline(always)]
-fn count_missed(context: &XdpContext, cpu: &mut Cpu, record: Record) {
-    if let Some(missed) = session(record.session) {
+fn count_missed(context: &XdpContext, cpu: &mut Cpu) {
+    let record = &cpu.scratch.record;
+    if let Some(missed) = SESSIONS.get_ptr_mut(record.session) {
         // SAFETY: as for `CPUS`. A removed entry stays valid until the program returns.
-        unsafe { &mut *missed }.count(&record);
+        unsafe { &mut *missed }.count(record);
     }
     cpu.dropped += 1;
     if cpu.dropped == 1 {

@@ -1,20 +1,11 @@
 //! A frame in the kernel, read in the ways that the verifier can follow.
 
-use core::arch::asm;
-
 use aya_ebpf::bindings::xdp_md;
 use aya_ebpf::helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
 use aya_ebpf::programs::XdpContext;
 use sensor_ebpf::Frame;
 
-/// Hides a value's origin from the optimiser. Otherwise it drops a bounds check that it can
-/// prove and the verifier cannot, or checks one register and then uses another.
-#[inline(always)]
-pub fn opaque(mut value: usize) -> usize {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {0} */", inout(reg) value, options(nomem, nostack, preserves_flags)) };
-    value
-}
+use crate::barrier::opaque;
 
 pub struct Packet {
     context: *mut xdp_md,
@@ -53,13 +44,22 @@ impl Frame for Packet {
         if opaque(at + N) > self.end {
             return None;
         }
-        // SAFETY: the bytes lie in the first buffer, which nothing changes while the program runs.
-        Some(unsafe { &*(at as *const [u8; N]) })
+        // SAFETY: the bytes lie in the first buffer, which is never at address 0, and which
+        // nothing changes while the program runs.
+        unsafe {
+            core::hint::assert_unchecked(at != 0);
+            Some(&*(at as *const [u8; N]))
+        }
     }
 
     #[inline(always)]
     fn wire_len(&self) -> usize {
         // SAFETY: the context is the one that the program was called with.
         unsafe { bpf_xdp_get_buff_len(self.context) as usize }
+    }
+
+    #[inline(always)]
+    fn reaches(&self, len: usize) -> bool {
+        len <= self.end - self.start || len <= self.wire_len()
     }
 }

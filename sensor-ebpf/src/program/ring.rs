@@ -9,8 +9,9 @@ use aya_ebpf::maps::Array;
 use sensor_ebpf::maps::{Cursors, Slot};
 use sensor_ebpf::{Classified, Frame, Kind};
 
-use crate::SETTINGS;
-use crate::packet::{Packet, opaque};
+use crate::barrier::{afresh, opaque};
+use crate::packet::Packet;
+use crate::{SETTINGS, words};
 
 // The loader sets both sizes.
 #[map]
@@ -23,12 +24,14 @@ static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
     let ring = Ring::open(number as u32)?;
     let is_list = matches!(found.record.kind(), Kind::Nak | Kind::Ncf);
+    // The usual packet needs no helper. Its offset is a `u8` to give the verifier a bound.
     if !is_list
         && found.body_len >= Slot::BODY
-        && let Some(body) = packet.read(found.body_at)
+        && let Ok(body_at) = u8::try_from(found.body_at)
+        && let Some(body) = packet.read(opaque(body_at.into()) & 0xff)
     {
-        let body = *body;
-        ring.begin(found, Slot::BODY)?.body = body;
+        let slot = ring.begin(found, Slot::BODY)?;
+        words::copy(body, &mut slot.body);
         ring.publish(1);
         return Some(());
     }
@@ -75,20 +78,19 @@ impl Ring {
         }
         // SAFETY: the reader is done with this slot, and will not look again until `publish`.
         let slot = unsafe { &mut *self.slot(0)? };
+        // SAFETY: the helper takes no arguments.
+        slot.at = unsafe { bpf_ktime_get_ns() };
         slot.record = found.record;
         slot.body_len = found.body_len as u16;
         slot.captured = captured as u16;
-        // SAFETY: the helper takes no arguments.
-        slot.at = unsafe { bpf_ktime_get_ns() };
         Some(slot)
     }
 
     /// Copies a body of any length, and publishes the packet.
     #[inline(always)]
     fn copy_body(&self, first: &mut Slot, packet: &Packet, body_at: usize) -> Option<()> {
-        // SAFETY: a plain read of a reference. Read back from the map, the length has no history
-        // for the verifier, which then walks the loop once and not once for each way here.
-        let captured = usize::from(unsafe { (&raw const first.captured).read_volatile() });
+        let first = afresh(first);
+        let captured = usize::from(first.captured);
         if opaque(captured) > 0 {
             packet.copy(body_at, captured, &mut first.body)?;
         }

@@ -56,3 +56,44 @@ fn one_line(text: &str, error: &toml::de::Error) -> anyhow::Error {
     let line = before.matches('\n').count() + 1;
     anyhow!("line {line}: {}", error.message().trim().replace('\n', "; "))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXAMPLE: &str = include_str!("../../../deploy/lbt-sensor.toml");
+
+    /// The example with its keys, which stand right after a `#`, switched on.
+    fn example_in_force() -> String {
+        let is_key = |rest: &&str| rest.starts_with(|first: char| first.is_ascii_lowercase());
+        let lines =
+            EXAMPLE.lines().map(|line| line.strip_prefix('#').filter(is_key).unwrap_or(line));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    #[test]
+    fn the_example_gives_the_defaults() {
+        assert_eq!(Config::parse(&example_in_force()).unwrap(), Config::default());
+    }
+
+    /// The refusal of an unknown key lists the known ones.
+    fn known_keys(section: &str) -> Vec<String> {
+        let refusal = Config::parse(&format!("{section}\nunknown = 0")).unwrap_err().to_string();
+        refusal.split('`').skip(3).step_by(2).map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn the_example_has_every_key() {
+        let sections = known_keys("");
+        assert!(sections.len() >= 6);
+        for section in sections {
+            let (_, rest) = EXAMPLE.split_once(&format!("\n[{section}]\n")).expect(&section);
+            let text = rest.split("\n[").next().unwrap();
+            for key in known_keys(&format!("[{section}]")) {
+                let shown = text.contains(&format!("{key} = "))
+                    || EXAMPLE.contains(&format!("[{section}.{key}]"));
+                assert!(shown, "{section}.{key} is missing");
+            }
+        }
+    }
+}

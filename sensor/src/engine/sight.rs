@@ -159,7 +159,7 @@ impl Sight {
             warn(
                 WarningCode::NoLbtrm,
                 format!(
-                    "none of the {frames} frames belongs to an LBT-RM session: check that the mirror carries the UM network's multicast"
+                    "no LBT-RM session was found in {frames} frames: check that the mirror carries the UM network's multicast"
                 ),
             );
         }

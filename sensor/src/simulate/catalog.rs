@@ -116,7 +116,7 @@ fn wrap() -> Scenario {
 fn restart() -> Scenario {
     lossy_with(|sources, receivers| {
         sources.linger = Some(Duration::ZERO);
-        sources.restart = Some(Restart { after: Duration::ZERO, times: Some(1), new_port: false });
+        sources.restart = Some(Restart { times: Some(1), then_stay: true, ..Restart::default() });
         receivers.loss[0].rate = 0.1;
     })
 }
@@ -160,7 +160,7 @@ fn slow_receiver() -> Scenario {
     });
     scenario.receivers.push(Receivers {
         first_host: Ipv4Addr::new(10, 2, 2, 10),
-        capacity: Some(Capacity { rate: 2200.0, buffer: 100 }),
+        capacity: Some(Capacity { rate: 2500.0, buffer: 300 }),
         ..Receivers::default()
     });
     scenario.duration = secs(40);
@@ -172,11 +172,11 @@ fn nak_storm() -> Scenario {
         sources.send_for = None;
         sources.ignore_interval = millis(50);
         sources.bursts = Some(Bursts { rate: 5000.0, during: once(secs(10), millis(500)) });
-        receivers.count = 10;
+        receivers.count = 5;
         receivers.loss = vec![Loss::random(0.001)];
         receivers.capacity = Some(Capacity { rate: 1200.0, buffer: 20 });
     });
-    scenario.duration = secs(60);
+    scenario.duration = secs(30);
     scenario
 }
 
@@ -238,7 +238,7 @@ fn churn() -> Scenario {
         sources.stagger = secs(1);
         sources.send_for = Some(secs(15));
         sources.linger = Some(secs(2));
-        sources.restart = Some(Restart { after: secs(3), times: None, new_port: true });
+        sources.restart = Some(Restart { after: secs(3), new_port: true, ..Restart::default() });
         receivers.loss[0].rate = 0.01;
     });
     scenario.duration = secs(600);
@@ -293,9 +293,10 @@ pub fn demo() -> Scenario {
         start: secs(1),
         send_for: Some(secs(9)),
         linger: Some(Duration::ZERO),
-        restart: Some(Restart { after: secs(171), times: None, new_port: false }),
+        restart: Some(Restart { after: secs(171), ..Restart::default() }),
         ..sources("risk", 3, 1, 500.0)
     };
+    let just_before_exit = loss_during(1.0, repeating(millis(9980), millis(8), secs(180)));
     let reference = Sources { message_bytes: 900, ..sources("reference", 4, 1, 0.2) };
     Scenario {
         duration: secs(600),
@@ -308,7 +309,7 @@ pub fn demo() -> Scenario {
                 &["futures"],
                 loss_during(0.12, repeating(secs(2), secs(40), secs(120))),
             ),
-            receivers(3, 1, &["risk"], vec![Loss::random(0.1)]),
+            receivers(3, 1, &["risk"], [vec![Loss::random(0.1)], just_before_exit].concat()),
         ],
         ..Scenario::default()
     }

@@ -7,6 +7,7 @@
 //! source ── upstream loss ── mirror ── delay, loss, capacity ── receivers
 //! ```
 
+mod books;
 pub mod catalog;
 mod clock;
 mod frame;

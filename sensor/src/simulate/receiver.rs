@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::books::{End, History, Ledger, Reason};
 use super::clock::{Alarm, MILLISECOND, Micros, NEVER, micros};
 use super::packet::LONGEST_LIST;
 use super::scenario::Receivers;
 use super::source::{Content, Multicast, Source};
-use super::truth::{End, History, Ledger, Reason};
 use super::world::{Event, Nak, Surroundings};
 
 /// A NAK takes along the losses that are due this soon. Real first NAKs come up to some 3 ms before

@@ -172,6 +172,8 @@ pub struct Restart {
     /// Without it, for as long as the capture lasts.
     pub times: Option<u32>,
     pub new_port: bool,
+    /// The last of its lives does not exit.
+    pub then_stay: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::books::Tally;
 use super::clock::{Alarm, MILLISECOND, Micros, NEVER, SECOND, micros};
 use super::layout::Packing;
 use super::loss::LossyLink;
 use super::packet::{Identity, LONGEST_LIST, RESOLVER, Refusal};
 use super::repair::{Repairs, Request, Verdict};
 use super::scenario::Sources;
-use super::truth::Tally;
 use super::world::{Event, Surroundings};
 
 /// A packet to the session's group, as the model sees it.
@@ -104,7 +104,9 @@ impl Source {
             around.schedule(now, Event::Advertise);
         }
         source.schedule_original(around);
-        if let Some(linger) = source.config.linger {
+        let restart = source.config.restart.as_ref();
+        let stays = restart.is_some_and(|it| it.then_stay && it.times == Some(life.restarts));
+        if let Some(linger) = source.config.linger.filter(|_| !stays) {
             around.schedule(source.stops.saturating_add(micros(linger)), Event::Exit);
         }
         source
@@ -116,6 +118,13 @@ impl Source {
 
     pub fn is_cut_off(&self, now: Micros) -> bool {
         self.config.cut_off.as_ref().is_some_and(|period| period.contains(now))
+    }
+
+    /// When the next session starts, if this one has exited and has a successor.
+    pub fn restarts_at(&self) -> Option<Micros> {
+        let restart = self.config.restart.as_ref()?;
+        let has_lives_left = restart.times.is_none_or(|times| self.life.restarts < times);
+        self.exited.filter(|_| has_lives_left).map(|exit| exit + micros(restart.after))
     }
 
     fn trail(&self) -> u64 {

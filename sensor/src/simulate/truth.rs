@@ -1,157 +1,14 @@
-//! What really happened: kept while a session runs, and written out when it is over.
+//! The ground truth of one session, as it is written out.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 
-use foldhash::HashMap;
 use serde::{Serialize, Serializer};
 
+use super::books::{End, History, Lists, Ncfs, Reason};
 use super::clock::{Micros, SECOND};
-use super::layout::Packing;
-use super::packet::Refusal;
 use super::receiver::Subscription;
-use super::source::{Content, Multicast, Source};
-
-/// What the capture holds of one session.
-#[derive(Default)]
-pub struct Tally {
-    originals: u64,
-    retransmissions: u64,
-    session_messages: u64,
-    naks: Lists,
-    ncfs: Ncfs,
-    pub icmp_errors: u64,
-    /// The first and last datagram that the capture shows to have been sent while it ran.
-    shown: Option<(u64, u64)>,
-    messages_by_topic: Vec<u64>,
-    last_packet: Option<Micros>,
-    /// Kept only along with the list of losses.
-    retransmitted: Option<HashMap<u64, Vec<Micros>>>,
-}
-
-impl Tally {
-    pub fn new(topics: u16, list_losses: bool) -> Self {
-        Self {
-            messages_by_topic: vec![0; topics.into()],
-            retransmitted: list_losses.then(HashMap::default),
-            ..Self::default()
-        }
-    }
-
-    pub fn multicast(&mut self, packet: &Multicast, packing: Packing) {
-        self.last_packet = Some(packet.stamp);
-        match &packet.content {
-            &Content::Original { datagram, .. } => {
-                self.originals += 1;
-                self.shown.get_or_insert((datagram, datagram)).1 = datagram;
-                for piece in packing.pieces(datagram).filter(|piece| piece.fragment == 0) {
-                    self.messages_by_topic[piece.topic] += 1;
-                }
-            }
-            Content::Retransmission(request) => {
-                self.retransmissions += 1;
-                if let Some(stamps) = &mut self.retransmitted {
-                    stamps.entry(request.datagram).or_default().push(packet.stamp);
-                }
-            }
-            &Content::SessionMessage { lead } => {
-                self.session_messages += 1;
-                self.shown.get_or_insert((lead + 1, lead)).1 = lead;
-            }
-            Content::Ncf(refusal, datagrams) => {
-                self.ncfs.all.count(datagrams.len());
-                *match refusal {
-                    Refusal::Ignored => &mut self.ncfs.ignored,
-                    Refusal::RxDelay => &mut self.ncfs.rx_delay,
-                    Refusal::Shed => &mut self.ncfs.shed,
-                } += datagrams.len() as u64;
-            }
-        }
-    }
-
-    pub fn nak(&mut self, entries: usize) {
-        self.naks.count(entries);
-    }
-}
-
-/// The life of one gap at one receiver.
-pub struct History {
-    datagram: u64,
-    revealed: Micros,
-    pub noticed: Micros,
-    /// The stamps of its NAKs that are in the capture.
-    naks: Vec<Micros>,
-    last_nak_lost: bool,
-}
-
-impl History {
-    pub fn new(datagram: u64, revealed: Micros, noticed: Micros) -> Self {
-        Self { datagram, revealed, noticed, naks: Vec::new(), last_nak_lost: false }
-    }
-
-    pub fn naked(&mut self, stamp: Option<Micros>) {
-        self.naks.extend(stamp);
-        self.last_nak_lost = stamp.is_none();
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum End {
-    /// By the retransmission with this stamp, which it `asked` for or another receiver did.
-    Repaired {
-        stamp: Micros,
-        asked: bool,
-    },
-    GaveUp(Micros, Reason),
-    Pending,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    SourceExit,
-    WindowAdvance,
-    NakExpired,
-}
-
-/// One receiver's closed gaps on one session.
-#[derive(Default)]
-pub struct Ledger {
-    recovered: u64,
-    unrecovered: u64,
-    pending: u64,
-    pub repaired_before_nak: u64,
-    never_shown: u64,
-    left_by_exit: Vec<u64>,
-    losses: Option<Vec<(History, End)>>,
-}
-
-impl Ledger {
-    pub fn new(list_losses: bool) -> Self {
-        Self { losses: list_losses.then(Vec::new), ..Self::default() }
-    }
-
-    pub fn close(&mut self, history: History, end: End) {
-        if history.naks.is_empty() {
-            match end {
-                End::Repaired { .. } if !history.last_nak_lost => self.repaired_before_nak += 1,
-                _ => self.never_shown += 1,
-            }
-            return;
-        }
-        match end {
-            End::Repaired { .. } => self.recovered += 1,
-            End::GaveUp(..) => self.unrecovered += 1,
-            End::Pending => self.pending += 1,
-        }
-        if let End::GaveUp(_, Reason::SourceExit) = end {
-            self.left_by_exit.push(history.datagram);
-        }
-        if let Some(losses) = &mut self.losses {
-            losses.push((history, end));
-        }
-    }
-}
+use super::source::Source;
 
 /// Written as seconds.
 #[derive(Clone, Copy)]
@@ -161,28 +18,6 @@ impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_f64(self.0 as f64 / SECOND as f64)
     }
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-struct Lists {
-    packets: u64,
-    sequence_numbers: u64,
-}
-
-impl Lists {
-    fn count(&mut self, entries: usize) {
-        self.packets += 1;
-        self.sequence_numbers += entries as u64;
-    }
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-struct Ncfs {
-    #[serde(flatten)]
-    all: Lists,
-    ignored: u64,
-    rx_delay: u64,
-    shed: u64,
 }
 
 #[derive(Serialize)]
@@ -256,6 +91,8 @@ struct LossTruth {
     noticed: Time,
     /// When the repair passed the mirror, or the receiver gave up.
     ended: Option<Time>,
+    /// When a packet first showed the source's trail past it.
+    left_window: Option<Time>,
     /// The stamps of this receiver's NAKs and of all retransmissions, as far as they were captured.
     naks: Vec<Time>,
     retransmissions: Vec<Time>,
@@ -266,13 +103,14 @@ struct LossTruth {
 }
 
 impl SessionTruth {
-    /// `replaced` says that a new session has started on the same address and port.
-    pub fn new(source: &Source, subscriptions: Vec<Subscription>, replaced: bool) -> Self {
+    pub fn new(source: &Source, subscriptions: Vec<Subscription>, end: Micros) -> Self {
         let tally = &source.tally;
-        let kind = match (tally.icmp_errors, replaced) {
-            (1.., _) => "icmp",
-            (0, true) => "restart",
-            (0, false) => "silence",
+        let keeps_port = source.config.restart.as_ref().is_some_and(|restart| !restart.new_port);
+        let replaced = source.restarts_at().filter(|&at| keeps_port && at <= end);
+        let kind = match (tally.first_icmp_error, replaced) {
+            (Some(error), _) if replaced.is_none_or(|restart| error < restart) => "icmp",
+            (_, Some(_)) => "restart",
+            _ => "silence",
         };
         let topic = |(topic, &messages)| Topic {
             name: source.topic_name(topic),
@@ -351,9 +189,8 @@ impl LossTruth {
             End::GaveUp(at, reason) => ("unrecovered", Some(reason), Some(at), None),
             End::Pending => ("pending", None, None, None),
         };
-        let all = source.tally.retransmitted.as_ref();
-        let retransmissions =
-            all.and_then(|all| all.get(&history.datagram)).map_or(&[][..], Vec::as_slice);
+        let details = source.tally.details.as_ref();
+        let retransmissions = details.map_or(&[][..], |it| it.retransmissions_of(history.datagram));
         let answer = retransmissions.iter().find(|&stamp| Some(stamp) >= history.naks.last());
         let times = |stamps: &[Micros]| stamps.iter().copied().map(Time).collect();
         Self {
@@ -364,6 +201,7 @@ impl LossTruth {
             revealed: Time(history.revealed),
             noticed: Time(history.noticed),
             ended: ended.map(Time),
+            left_window: details.and_then(|it| it.trail_passed(history.datagram)).map(Time),
             naks: times(&history.naks),
             retransmissions: times(retransmissions),
             last_nak_lost: history.last_nak_lost,

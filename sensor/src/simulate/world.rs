@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use foldhash::HashMap;
 
+use super::books::{Ledger, Tally};
 use super::clock::{Agenda, Alarm, Micros, SECOND, micros};
 use super::frame::{self, Hosts};
 use super::loss::{Buffer, LossyLink};
@@ -14,7 +15,7 @@ use super::mirror::{Frame, MirrorPort};
 use super::receiver::Subscription;
 use super::scenario::{Receivers, Scenario, Sources};
 use super::source::{Content, Life, Multicast, Source};
-use super::truth::{Ledger, SessionTruth, Tally};
+use super::truth::SessionTruth;
 
 /// Sessions are numbered from 1 in the order in which they start.
 type SessionNumber = u64;
@@ -203,12 +204,9 @@ impl World {
                     groups.map(|group| micros(group.activity_timeout) + 2 * micros(group.delay));
                 let forgotten = memory.max().unwrap_or(0) + micros(source.config.response_time);
                 around.schedule(around.now + forgotten, Event::Retire);
-                if let Some(restart) = &source.config.restart
-                    && restart.times.is_none_or(|times| source.life.restarts < times)
-                {
+                if let Some(at) = source.restarts_at() {
                     let life = Life { restarts: source.life.restarts + 1, ..source.life };
-                    around
-                        .schedule(around.now + micros(restart.after), Event::Start(Box::new(life)));
+                    around.schedule(at, Event::Start(Box::new(life)));
                 }
             }
         }
@@ -256,7 +254,9 @@ impl World {
         if *rested <= around.now + (ICMP_BURST - 1) * SECOND {
             *rested = around.now.max(*rested) + SECOND;
             let error = around.hosts.port_unreachable(from, to, &nak.frame);
-            source.tally.icmp_errors += u64::from(around.mirror.copy(around.now, error));
+            if around.mirror.copy(around.now, error) {
+                source.tally.icmp_error(around.now);
+            }
         }
     }
 
@@ -268,13 +268,7 @@ impl World {
         for subscription in &mut session.subscriptions {
             subscription.finish(source, self.around.now);
         }
-        let replaced =
-            source.exited.zip(source.config.restart.as_ref()).is_some_and(|(exit, restart)| {
-                !restart.new_port
-                    && restart.times.is_none_or(|times| source.life.restarts < times)
-                    && exit + micros(restart.after) <= self.end
-            });
-        self.finished.push(SessionTruth::new(source, session.subscriptions, replaced));
+        self.finished.push(SessionTruth::new(source, session.subscriptions, self.end));
     }
 }
 

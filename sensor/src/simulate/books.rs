@@ -1,0 +1,201 @@
+//! The books that are kept while a session runs, from which its ground truth is written.
+
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::clock::Micros;
+use super::layout::Packing;
+use super::packet::Refusal;
+use super::source::{Content, Multicast};
+
+/// What the capture holds of one session.
+#[derive(Default)]
+pub struct Tally {
+    pub originals: u64,
+    pub retransmissions: u64,
+    pub session_messages: u64,
+    pub naks: Lists,
+    pub ncfs: Ncfs,
+    pub icmp_errors: u64,
+    pub first_icmp_error: Option<Micros>,
+    /// The first and last datagram that the capture shows to have been sent while it ran.
+    pub shown: Option<(u64, u64)>,
+    pub messages_by_topic: Vec<u64>,
+    pub last_packet: Option<Micros>,
+    pub details: Option<Details>,
+}
+
+/// Kept only for the list of losses.
+#[derive(Default)]
+pub struct Details {
+    retransmitted: HashMap<u64, Vec<Micros>>,
+    /// Each new trail, and when it was first shown.
+    trails: Vec<(u64, Micros)>,
+}
+
+impl Details {
+    pub fn retransmissions_of(&self, datagram: u64) -> &[Micros] {
+        self.retransmitted.get(&datagram).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn trail_passed(&self, datagram: u64) -> Option<Micros> {
+        let first_past = self.trails.partition_point(|&(trail, _)| trail <= datagram);
+        self.trails.get(first_past).map(|&(_, stamp)| stamp)
+    }
+}
+
+impl Tally {
+    pub fn new(topics: u16, list_losses: bool) -> Self {
+        Self {
+            messages_by_topic: vec![0; topics.into()],
+            details: list_losses.then(Details::default),
+            ..Self::default()
+        }
+    }
+
+    pub fn multicast(&mut self, packet: &Multicast, packing: Packing) {
+        self.last_packet = Some(packet.stamp);
+        if let Some(Details { trails, .. }) = &mut self.details
+            && packet.trail > trails.last().map_or(0, |&(trail, _)| trail)
+        {
+            trails.push((packet.trail, packet.stamp));
+        }
+        match &packet.content {
+            &Content::Original { datagram, .. } => {
+                self.originals += 1;
+                self.shown.get_or_insert((datagram, datagram)).1 = datagram;
+                for piece in packing.pieces(datagram).filter(|piece| piece.fragment == 0) {
+                    self.messages_by_topic[piece.topic] += 1;
+                }
+            }
+            Content::Retransmission(request) => {
+                self.retransmissions += 1;
+                if let Some(details) = &mut self.details {
+                    details.retransmitted.entry(request.datagram).or_default().push(packet.stamp);
+                }
+            }
+            &Content::SessionMessage { lead } => {
+                self.session_messages += 1;
+                self.shown.get_or_insert((lead + 1, lead)).1 = lead;
+            }
+            Content::Ncf(refusal, datagrams) => {
+                self.ncfs.all.count(datagrams.len());
+                *match refusal {
+                    Refusal::Ignored => &mut self.ncfs.ignored,
+                    Refusal::RxDelay => &mut self.ncfs.rx_delay,
+                    Refusal::Shed => &mut self.ncfs.shed,
+                } += datagrams.len() as u64;
+            }
+        }
+    }
+
+    pub fn nak(&mut self, entries: usize) {
+        self.naks.count(entries);
+    }
+
+    pub fn icmp_error(&mut self, stamp: Micros) {
+        self.icmp_errors += 1;
+        self.first_icmp_error.get_or_insert(stamp);
+    }
+}
+
+/// The life of one gap at one receiver.
+pub struct History {
+    pub datagram: u64,
+    pub revealed: Micros,
+    pub noticed: Micros,
+    /// The stamps of its NAKs that are in the capture.
+    pub naks: Vec<Micros>,
+    pub last_nak_lost: bool,
+}
+
+impl History {
+    pub fn new(datagram: u64, revealed: Micros, noticed: Micros) -> Self {
+        Self { datagram, revealed, noticed, naks: Vec::new(), last_nak_lost: false }
+    }
+
+    pub fn naked(&mut self, stamp: Option<Micros>) {
+        self.naks.extend(stamp);
+        self.last_nak_lost = stamp.is_none();
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum End {
+    /// By the retransmission with this stamp, which it `asked` for or another receiver did.
+    Repaired {
+        stamp: Micros,
+        asked: bool,
+    },
+    GaveUp(Micros, Reason),
+    Pending,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    SourceExit,
+    WindowAdvance,
+    NakExpired,
+}
+
+/// One receiver's closed gaps on one session.
+#[derive(Default)]
+pub struct Ledger {
+    pub recovered: u64,
+    pub unrecovered: u64,
+    pub pending: u64,
+    pub repaired_before_nak: u64,
+    pub never_shown: u64,
+    pub left_by_exit: Vec<u64>,
+    pub losses: Option<Vec<(History, End)>>,
+}
+
+impl Ledger {
+    pub fn new(list_losses: bool) -> Self {
+        Self { losses: list_losses.then(Vec::new), ..Self::default() }
+    }
+
+    pub fn close(&mut self, history: History, end: End) {
+        if history.naks.is_empty() {
+            match end {
+                End::Repaired { .. } if !history.last_nak_lost => self.repaired_before_nak += 1,
+                _ => self.never_shown += 1,
+            }
+            return;
+        }
+        match end {
+            End::Repaired { .. } => self.recovered += 1,
+            End::GaveUp(..) => self.unrecovered += 1,
+            End::Pending => self.pending += 1,
+        }
+        if let End::GaveUp(_, Reason::SourceExit) = end {
+            self.left_by_exit.push(history.datagram);
+        }
+        if let Some(losses) = &mut self.losses {
+            losses.push((history, end));
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Lists {
+    packets: u64,
+    sequence_numbers: u64,
+}
+
+impl Lists {
+    fn count(&mut self, entries: usize) {
+        self.packets += 1;
+        self.sequence_numbers += entries as u64;
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Ncfs {
+    #[serde(flatten)]
+    all: Lists,
+    ignored: u64,
+    rx_delay: u64,
+    shed: u64,
+}

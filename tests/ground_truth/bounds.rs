@@ -1,0 +1,70 @@
+//! What a sensor may say of one loss: the truth, and beside it only what would have put the same
+//! packets on the wire. Each such case is listed in docs/simulator.md.
+
+use super::truth::{Loss, Micros, Reason, Session, micros};
+
+/// A retransmission up to this long before a NAK may have crossed it.
+const CROSSING: Micros = 1_000;
+/// The suppress interval plus 2 s.
+const SETTLE_TIME: Micros = 3_000_000;
+
+#[derive(Debug)]
+pub struct Allowed {
+    /// The least and the greatest latency, if it may be called recovered.
+    pub recovered: Option<(Micros, Micros)>,
+    pub unrecovered: Vec<Reason>,
+    pub pending: bool,
+}
+
+impl Allowed {
+    pub fn new(loss: &Loss, session: &Session, generation: Micros) -> Self {
+        let revealed = micros(loss.revealed);
+        let naks: Vec<_> = loss.naks.iter().copied().map(micros).collect();
+        let last_nak = *naks.last().expect("the truth lists losses whose NAK was captured");
+        let ended = loss.ended.map_or(Micros::MAX, micros);
+        let last_packet = micros(session.last_packet);
+
+        // A retransmission looks like the repair if no NAK follows it for the settle time, even
+        // when the receiver missed it and then took another's, gave up, or had its NAKs lost.
+        let seeming_repairs = naks.iter().enumerate().filter_map(|(nth, &nak)| {
+            let mut resent = loss.retransmissions.iter().copied().map(micros);
+            let answer = resent.find(|&at| at >= nak - CROSSING)?;
+            let quiet = naks.get(nth + 1).is_none_or(|&next| next >= answer.max(nak) + SETTLE_TIME);
+            quiet.then_some(answer - revealed)
+        });
+        let latencies: Vec<_> =
+            loss.latency.map(micros).into_iter().chain(seeming_repairs).collect();
+
+        let mut unrecovered = Vec::from_iter(loss.reason);
+        let mut allow = |reason, possible| {
+            if possible && !unrecovered.contains(&reason) {
+                unrecovered.push(reason);
+            }
+        };
+        // A receiver that also missed what revealed the gap tries for longer than the wire suggests.
+        let expiry = revealed + generation;
+        let nak_before_expiry = naks.iter().rfind(|&&nak| nak <= expiry).unwrap_or(&naks[0]);
+        allow(
+            Reason::NakExpired,
+            expiry <= ended && loss.ended.is_some() && last_packet > *nak_before_expiry,
+        );
+        // It may have missed the packets that showed the trail, too.
+        let left_window = loss.left_window.is_some_and(|at| micros(at) <= ended);
+        allow(Reason::WindowAdvance, left_window && loss.latency.is_none());
+        // A source that sends nothing after the last NAK may have been gone by then.
+        let never_heard_again = session.exit.is_some() && last_packet <= last_nak;
+        allow(Reason::SourceExit, never_heard_again && loss.reason.is_some());
+
+        Self {
+            recovered: latencies.iter().copied().min().zip(latencies.iter().copied().max()),
+            unrecovered,
+            pending: loss.ended.is_none(),
+        }
+    }
+
+    /// Whether this leaves one answer only.
+    pub fn is_exact(&self) -> bool {
+        let latencies = self.recovered.map_or(0, |(least, most)| if least == most { 1 } else { 2 });
+        latencies + self.unrecovered.len() + usize::from(self.pending) == 1
+    }
+}

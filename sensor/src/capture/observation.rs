@@ -53,7 +53,8 @@ impl DropStage {
 /// What a capture knows besides its packets.
 #[derive(Clone, Debug)]
 pub enum Note {
-    /// The sensor lost this many frames, shortly before the note's time.
+    /// The sensor lost this many frames, shortly before the note's time. With no frames, it says
+    /// that a hole which was noted earlier has not ended.
     Dropped {
         stage: DropStage,
         frames: u64,

@@ -68,10 +68,8 @@ impl Sight {
     }
 
     pub fn dropped(&mut self, at: Time, stage: DropStage, frames: u64) {
-        if frames > 0 {
-            self.dropped.add(stage, frames);
-            self.last_drop = Some(at);
-        }
+        self.dropped.add(stage, frames);
+        self.last_drop = Some(at);
     }
 
     pub fn link(&mut self, at: Time, interface: String, up: bool) {

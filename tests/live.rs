@@ -1,3 +1,44 @@
+//! The XDP program in the kernel, and the daemon on an interface.
+
+mod attach;
+#[path = "../sensor-ebpf/tests/frames/mod.rs"]
+mod frames;
+mod program;
+mod replay;
+mod traffic;
+
+use serde_json::Value;
+
+use crate::support::command::sensor;
+use crate::support::daemon::{Daemon, eventually};
+use crate::support::needs::Need;
+
+const IP: Need = Need::Tool("ip");
+
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    Vec::new()
+    [program::trials(), attach::trials(), traffic::trials(), replay::trials()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// The daemon on `interface`, once it is attached.
+fn watch(interface: &str, config: &str) -> Daemon {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, config).unwrap();
+    Daemon::start(sensor().args(["run", "-i", interface, "--config"]).arg(file.path())).ready()
+}
+
+#[track_caller]
+fn report_when(daemon: &Daemon, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(what, || Some(daemon.json("/api/v1/report")).filter(&holds))
+}
+
+/// The report, once it has all the frames that were sent. It must have no more.
+#[track_caller]
+fn report_of(daemon: &Daemon, frames: u64) -> Value {
+    let counted = |report: &Value| report["capture"]["frames"].as_u64().unwrap();
+    let report = report_when(daemon, "every frame", |report| counted(report) >= frames);
+    assert_eq!(counted(&report), frames);
+    report
 }

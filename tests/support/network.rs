@@ -1,1 +1,81 @@
 //! Network namespaces with no way out.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, bind, recv, send, socket,
+};
+use serde_json::Value;
+
+use super::command::{json, stdout};
+
+/// The end of the veth pair that the sensor watches.
+pub const MIRROR: &str = "mirror";
+/// The end that plays the switch.
+pub const SWITCH: &str = "switch";
+
+/// Runs `test` on a thread in a new network namespace, which has only loopback and a veth pair.
+/// The processes and threads that it starts are in there too. Needs root and `ip`.
+pub fn with_mirror(test: impl FnOnce(&Port) + Send) {
+    let inside = || {
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        // With IPv6 the kernel would send frames of its own. It may have been built without.
+        let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+        ip("link set lo up");
+        ip(&format!("link add {MIRROR} mtu 9000 up type veth peer name {SWITCH} mtu 9000"));
+        ip(&format!("link set {SWITCH} up"));
+        test(&Port::open(SWITCH, None));
+    };
+    let outcome = std::thread::scope(|scope| scope.spawn(inside).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+#[track_caller]
+pub fn ip(arguments: &str) {
+    stdout(Command::new("ip").args(arguments.split(' ')));
+}
+
+/// What `ip` knows about an interface.
+pub fn details(interface: &str) -> Value {
+    json(Command::new("ip").args(["-json", "-details", "link", "show", interface]))[0].take()
+}
+
+/// A packet socket on one interface.
+pub struct Port(OwnedFd);
+
+impl Port {
+    /// Receives the frames that reach the host on `interface`.
+    pub fn listen(interface: &str) -> Port {
+        Port::open(interface, Some(SockProtocol::EthAll))
+    }
+
+    fn open(interface: &str, protocol: Option<SockProtocol>) -> Port {
+        let address = nix::ifaddrs::getifaddrs()
+            .unwrap()
+            .filter(|entry| entry.interface_name == interface)
+            .find_map(|entry| entry.address?.as_link_addr().copied())
+            .unwrap();
+        let socket =
+            socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol).unwrap();
+        bind(socket.as_raw_fd(), &address).unwrap();
+        Port(socket)
+    }
+
+    pub fn send(&self, frame: &[u8]) {
+        let attempt = || match send(self.0.as_raw_fd(), frame, MsgFlags::empty()) {
+            // The veth's own short queue is full, and the frame was not taken.
+            Err(Errno::ENOBUFS) => None,
+            sent => Some(sent.unwrap()),
+        };
+        assert_eq!(super::daemon::eventually("room in the veth", attempt), frame.len());
+    }
+
+    /// How many frames have come since the last call.
+    pub fn received(&self) -> usize {
+        std::iter::from_fn(|| recv(self.0.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT).ok())
+            .count()
+    }
+}

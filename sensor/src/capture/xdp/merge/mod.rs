@@ -136,3 +136,6 @@ impl Holes {
         self.due = if self.open.is_empty() { Time::NEVER } else { at + REMINDER };
     }
 }
+
+#[cfg(test)]
+mod tests;

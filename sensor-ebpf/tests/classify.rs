@@ -1,0 +1,180 @@
+//! The classifier on the host. The system tests hold the loaded program to the same answers.
+
+mod frames;
+
+use frames::*;
+use sensor_ebpf::{Classified, Kind, SessionKey, classify, flag};
+
+const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_PORT, SESSION_ID);
+
+#[track_caller]
+fn found(frame: &[u8]) -> Classified {
+    classify(&(frame, frame.len())).expect("a record")
+}
+
+fn kind(frame: &[u8]) -> Kind {
+    classify(&(frame, frame.len())).map_or(Kind::Other, |found| found.record.kind())
+}
+
+fn body(frame: &[u8]) -> &[u8] {
+    &frame[found(frame).body_at..][..found(frame).body_len]
+}
+
+fn peer(frame: &[u8]) -> ([u8; 4], u16) {
+    let record = found(frame).record;
+    (record.peer_address.to_be_bytes(), record.peer_port)
+}
+
+#[test]
+fn every_field_of_a_literal_packet_is_read() {
+    #[rustfmt::skip]
+    let frame = [
+        0x01, 0x00, 0x5e, 0x01, 0x02, 0x03, 0x02, 0, 0, 0, 0, 0x01, 0x81, 0x00, 0xa0, 0x64, 0x08, 0x00,
+        0x45, 0, 0, 51, 0xbe, 0xef, 0x40, 0, 16, 17, 0, 0, 10, 0, 0, 1, 239, 1, 2, 3,
+        0xc3, 0x50, 0x38, 0x40, 0, 31, 0, 0,
+        0x00, 0, 0x38, 0x2c, 0x12, 0x34, 0xab, 0xcd, 0, 0, 1, 2, 0, 0, 0, 9, 0x80, 3, 0, 2,
+        b'a', b'b', b'c',
+        0, 0, 0, 0, // a trailer
+    ];
+    let record = found(&frame).record;
+    assert_eq!((record.kind(), record.session), (Kind::Original, SESSION));
+    assert_eq!((record.sqn, record.trail, record.payload_len), (258, 9, 23));
+    assert_eq!((record.ip_id, record.vlan, record.flags), (0xbeef, 100, 0));
+    assert_eq!(peer(&frame), (GROUP, GROUP_PORT));
+    assert_eq!(body(&frame), b"abc");
+}
+
+#[test]
+fn every_kind_survives_its_trip_through_a_record() {
+    let mut record = sensor_ebpf::Record::default();
+    for kind in Kind::ALL {
+        record.set_kind(kind);
+        assert_eq!(record.kind(), kind);
+    }
+}
+
+#[test]
+fn both_directions_name_one_session() {
+    for (frame, expected, far_end) in [
+        (retransmission(4, b"x"), Kind::Retransmission, (GROUP, GROUP_PORT)),
+        (session_message(4, 0), Kind::SessionMessage, (GROUP, GROUP_PORT)),
+        (ncf(1, &[4]), Kind::Ncf, (GROUP, GROUP_PORT)),
+        (nak(&[4]), Kind::Nak, (RECEIVER, RECEIVER_PORT)),
+        (unreachable(&nak(&[4]), 44), Kind::Unreachable, (RECEIVER, RECEIVER_PORT)),
+    ] {
+        assert_eq!((kind(&frame), peer(&frame)), (expected, far_end));
+        assert_eq!(found(&frame).record.session, SESSION);
+    }
+}
+
+#[test]
+fn lists_are_the_body() {
+    assert_eq!(body(&nak(&[4, 0x0102_0304])), [0, 0, 0, 4, 1, 2, 3, 4]);
+    let refusal = ncf(3, &[9]);
+    assert_eq!(body(&refusal), [0, 0, 0, 9]);
+    assert_eq!((found(&refusal).record.entries, found(&refusal).record.reason), (1, 3));
+
+    let parity = changed(&nak(&[4]), PAYLOAD_AT + 11, &[1]);
+    assert_eq!((kind(&parity), found(&parity).record.entries), (Kind::Nak, 0));
+    assert!(body(&parity).is_empty());
+}
+
+#[test]
+fn a_window_may_be_empty_and_may_wrap() {
+    for (lead, trail) in [(u32::MAX, 0), (4, 5), (3, u32::MAX - 3)] {
+        let record = found(&session_message(lead, trail)).record;
+        assert_eq!((record.kind(), record.sqn, record.trail), (Kind::SessionMessage, lead, trail));
+    }
+    assert_eq!(kind(&session_message(4, 6)), Kind::Suspect);
+}
+
+#[test]
+fn tags_and_options_are_stepped_over() {
+    let plain = original(7, b"body");
+    let stacked = tagged(&tagged(&plain, 0x8100, 5), 0x88a8, 6);
+    assert_eq!(found(&stacked).record.vlan, 5);
+    for frame in [stacked, with_ip_options(&plain), original_with_options(7, b"body")] {
+        assert_eq!((found(&frame).record.sqn, body(&frame)), (7, &b"body"[..]));
+    }
+}
+
+#[test]
+fn a_first_fragment_counts_with_its_whole_length_and_later_ones_not_at_all() {
+    let first = first_fragment(&original(7, &[0; 4000]), 1472);
+    let record = found(&first).record;
+    assert_eq!((record.kind(), record.payload_len), (Kind::Original, 4020));
+    assert_eq!(record.flags, flag::FRAGMENTED);
+    assert_eq!(kind(&changed(&first, 20, &[0, 185])), Kind::Other);
+}
+
+#[test]
+fn a_short_snap_length_is_no_damage_but_a_short_frame_is() {
+    let frame = original(7, &[0; 100]);
+    let snapped = classify(&(&frame[..64], frame.len())).unwrap();
+    assert_eq!((snapped.record.kind(), snapped.body_len), (Kind::Original, 100));
+    assert_eq!(kind(&frame[..64]), Kind::Suspect);
+}
+
+#[test]
+fn a_short_quote_leaves_the_session_id_open() {
+    let record = found(&unreachable(&nak(&[4]), 28)).record;
+    assert_eq!(record.kind(), Kind::Unreachable);
+    assert_eq!(record.session, SessionKey::new(SESSION.address, SESSION.port, 0));
+}
+
+#[test]
+fn a_broken_packet_is_suspect_and_keeps_its_session() {
+    let data = original(7, b"body");
+    for (fault, frame) in [
+        ("version", changed(&data, PAYLOAD_AT, &[0x10])),
+        ("type", changed(&data, PAYLOAD_AT, &[0x01])),
+        ("flags", changed(&data, PAYLOAD_AT + 16, &[0])),
+        ("UDP length", changed(&data, 38, &[1, 0])),
+        ("option length", changed(&original_with_options(7, b""), PAYLOAD_AT + 21, &[0])),
+        ("list too long", changed(&nak(&[4]), PAYLOAD_AT + 8, &[0xff, 0xff])),
+        ("list too short", changed(&ncf(1, &[4, 5]), PAYLOAD_AT + 12, &[0, 1])),
+        ("empty list", nak(&[])),
+        ("list format", changed(&nak(&[4]), PAYLOAD_AT + 11, &[2])),
+    ] {
+        assert_eq!(
+            (kind(&frame), found(&frame).record.session),
+            (Kind::Suspect, SESSION),
+            "{fault}"
+        );
+    }
+}
+
+#[test]
+fn other_traffic_gives_no_record() {
+    let data = original(7, b"body");
+    for (what, frame) in [
+        ("ARP", changed(&data, 12, &[0x08, 0x06])),
+        ("TCP", changed(&data, 23, &[6])),
+        ("zeros", udp((SOURCE, 1), (GROUP, 2), &[0; 64])),
+        ("a NAK to another port", changed(&nak(&[4]), 36, &[0, 53])),
+        ("host unreachable", changed(&unreachable(&nak(&[4]), 44), 35, &[1])),
+        ("a quote of DATA", unreachable(&data, 44)),
+    ] {
+        assert_eq!(kind(&frame), Kind::Other, "{what}");
+    }
+}
+
+#[test]
+fn no_bytes_panic_it_or_put_a_body_outside_its_datagram() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let frames = assortment();
+    let mut seen = [0; Kind::ALL.len()];
+    for round in 0..200_000 {
+        let frame = match round % 4 {
+            0 => (0..random.usize(..128)).map(|_| random.u8(..)).collect(),
+            _ => mutation(&frames, &mut random),
+        };
+        seen[kind(&frame) as usize] += 1;
+        let Some(found) = classify(&(&frame[..], frame.len())) else { continue };
+        assert!(found.body_len <= found.record.payload_len.into(), "{frame:02x?}");
+        if found.record.flags & flag::FRAGMENTED == 0 {
+            assert!(found.body_at + found.body_len <= frame.len(), "{frame:02x?}");
+        }
+    }
+    assert!(seen.iter().all(|&count| count > 1000), "the mutations miss a kind: {seen:?}");
+}

@@ -1,0 +1,130 @@
+//! Frames for the classifier's tests, on the host and in the kernel.
+
+pub const SOURCE: [u8; 4] = [10, 0, 0, 1];
+pub const RECEIVER: [u8; 4] = [10, 0, 0, 2];
+pub const GROUP: [u8; 4] = [239, 1, 2, 3];
+pub const SOURCE_PORT: u16 = 14380;
+pub const RECEIVER_PORT: u16 = 40000;
+pub const GROUP_PORT: u16 = 14400;
+pub const SESSION_ID: u32 = 0x1234_abcd;
+
+/// Where the UDP payload starts in an untagged frame.
+pub const PAYLOAD_AT: usize = 42;
+
+pub fn ipv4(from: [u8; 4], to: [u8; 4], protocol: u8, payload: &[u8]) -> Vec<u8> {
+    let ethernet = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x08, 0x00];
+    let [high, low] = (20 + payload.len() as u16).to_be_bytes();
+    let header = [0x45, 0, high, low, 0, 0, 0, 0, 16, protocol, 0, 0];
+    [&ethernet[..], &header, &from, &to, payload].concat()
+}
+
+pub fn udp(from: ([u8; 4], u16), to: ([u8; 4], u16), payload: &[u8]) -> Vec<u8> {
+    let header = [from.1, to.1, 8 + payload.len() as u16, 0].map(u16::to_be_bytes);
+    ipv4(from.0, to.0, 17, &[header.as_flattened(), payload].concat())
+}
+
+/// The common header, then `words`, then `rest`.
+fn lbtrm(packet_type: u8, words: &[u32], rest: &[u8]) -> Vec<u8> {
+    let first = u32::from(packet_type) << 24 | u32::from(SOURCE_PORT);
+    let words = [&[first, SESSION_ID], words].concat().into_iter().flat_map(u32::to_be_bytes);
+    words.chain(rest.iter().copied()).collect()
+}
+
+fn multicast(payload: &[u8]) -> Vec<u8> {
+    udp((SOURCE, 50000), (GROUP, GROUP_PORT), payload)
+}
+
+pub fn original(sqn: u32, body: &[u8]) -> Vec<u8> {
+    multicast(&lbtrm(0, &[sqn, 0, 0x8003_0000], body))
+}
+
+pub fn retransmission(sqn: u32, body: &[u8]) -> Vec<u8> {
+    multicast(&lbtrm(0, &[sqn, 0, 0xa003_0000], body))
+}
+
+pub fn session_message(lead: u32, trail: u32) -> Vec<u8> {
+    multicast(&lbtrm(2, &[0, lead, trail, 0x8003_0000], &[]))
+}
+
+pub fn nak(list: &[u32]) -> Vec<u8> {
+    let words = [&[(list.len() as u32) << 16], list].concat();
+    udp((RECEIVER, RECEIVER_PORT), (SOURCE, SOURCE_PORT), &lbtrm(3, &words, &[]))
+}
+
+pub fn ncf(reason: u8, list: &[u32]) -> Vec<u8> {
+    let words = [&[0, (list.len() as u32) << 16 | u32::from(reason) << 4], list].concat();
+    multicast(&lbtrm(4, &words, &[]))
+}
+
+/// A port-unreachable that quotes `len` bytes of the IP packet in `frame`.
+pub fn unreachable(frame: &[u8], len: usize) -> Vec<u8> {
+    ipv4(SOURCE, RECEIVER, 1, &[&[3, 3, 0, 0, 0, 0, 0, 0], &frame[14..14 + len]].concat())
+}
+
+pub fn tagged(frame: &[u8], ethertype: u16, vlan: u16) -> Vec<u8> {
+    [&frame[..12], &ethertype.to_be_bytes(), &vlan.to_be_bytes(), &frame[12..]].concat()
+}
+
+pub fn with_ip_options(frame: &[u8]) -> Vec<u8> {
+    let mut frame = [&frame[..34], &[1; 40], &frame[34..]].concat();
+    frame[14] = 0x4f;
+    let len = frame.len() as u16 - 14;
+    changed(&frame, 16, &len.to_be_bytes())
+}
+
+/// The first IP fragment, with `len` bytes of the UDP payload.
+pub fn first_fragment(frame: &[u8], len: usize) -> Vec<u8> {
+    let cut = changed(&frame[..PAYLOAD_AT + len], 16, &(28 + len as u16).to_be_bytes());
+    changed(&cut, 20, &[0x20, 0])
+}
+
+pub fn changed(frame: &[u8], at: usize, bytes: &[u8]) -> Vec<u8> {
+    let mut frame = frame.to_vec();
+    frame[at..at + bytes.len()].copy_from_slice(bytes);
+    frame
+}
+
+/// DATA with two option headers, of 12 bytes together, before the body.
+pub fn original_with_options(sqn: u32, body: &[u8]) -> Vec<u8> {
+    let options = [9, 4, 0, 0, 0, 8, 0, 0, 1, 2, 3, 4];
+    changed(&original(sqn, &[&options, body].concat()), PAYLOAD_AT + 1, &[7])
+}
+
+/// Every kind of frame, in every wrapping.
+pub fn assortment() -> Vec<Vec<u8>> {
+    let body: Vec<u8> = (1..=200).collect();
+    let list: Vec<u32> = (1000..1100).collect();
+    let plain = [
+        original(7, &body),
+        original(7, &body[..5]),
+        original(7, &[]),
+        original_with_options(7, &body),
+        first_fragment(&original(7, &body), 24),
+        retransmission(7, &body[..12]),
+        session_message(7, 2),
+        nak(&list[..1]),
+        nak(&list),
+        first_fragment(&nak(&list), 200),
+        ncf(1, &list[..19]),
+        unreachable(&nak(&list), 28),
+        unreachable(&nak(&list), 64),
+    ];
+    let wrap = |frame: &Vec<u8>| {
+        let twice_tagged = tagged(&tagged(frame, 0x8100, 5), 0x88a8, 6);
+        [frame.clone(), tagged(frame, 0x8100, 5), twice_tagged, with_ip_options(frame)]
+    };
+    plain.iter().flat_map(wrap).collect()
+}
+
+/// One of `frames`, with a few bytes of its headers changed, and sometimes cut short.
+pub fn mutation(frames: &[Vec<u8>], random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut frame = frames[random.usize(..frames.len())].clone();
+    for _ in 0..random.usize(1..4) {
+        let at = random.usize(12..frame.len().min(120));
+        frame[at] = [0, 0xff, frame[at] ^ 1 << random.u8(..8), random.u8(..)][random.usize(..4)];
+    }
+    if random.u8(..4) == 0 {
+        frame.truncate(random.usize(14..frame.len()));
+    }
+    frame
+}

@@ -1,0 +1,166 @@
+//! The committed object on `BPF_PROG_TEST_RUN`. The rings are read through system calls here,
+//! with none of the daemon's code.
+
+use aya::maps::{Array, PerCpuArray, PerCpuHashMap};
+use aya::programs::{TestRun, TestRunOptions, Xdp};
+use aya::{Ebpf, EbpfLoader};
+use bytemuck::{cast, pod_read_unaligned};
+use sensor_ebpf::maps::{Cpu, Cursors, Missed, Slot, name};
+use sensor_ebpf::{Kind, SessionKey, classify};
+
+use super::frames::{self, SESSION_ID, SOURCE, SOURCE_PORT};
+use crate::support::needs::{Need::Root, trials};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../sensor/src/capture/xdp/program.o");
+const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_PORT, SESSION_ID);
+const RING_SLOTS: u32 = 512;
+const XDP_PASS: u32 = 2;
+
+type CpuBytes = [u8; size_of::<Cpu>()];
+type CursorBytes = [u8; size_of::<Cursors>()];
+type MissedBytes = [u8; size_of::<Missed>()];
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        the_kernel_and_the_host_classify_alike: [Root],
+        lists_of_every_length_go_up_whole: [Root],
+        a_full_ring_accounts_for_every_packet: [Root],
+    ]
+}
+
+/// The program with one ring, which every CPU writes, and with `SESSION` confirmed.
+struct Loaded(Ebpf);
+
+impl Loaded {
+    fn new() -> Loaded {
+        let mut object = EbpfLoader::new()
+            .btf(None)
+            .override_global(name::SETTINGS, &[RING_SLOTS, XDP_PASS], true)
+            .map_max_entries(name::SLOTS, RING_SLOTS)
+            .load(OBJECT)
+            .unwrap();
+        let program: &mut Xdp = object.program_mut(name::PROGRAM).unwrap().try_into().unwrap();
+        program.load().unwrap();
+        let zeros = vec![[0; size_of::<Missed>()]; aya::util::nr_cpus().unwrap()];
+        PerCpuHashMap::<_, [u32; 3], MissedBytes>::try_from(
+            object.map_mut(name::SESSIONS).unwrap(),
+        )
+        .unwrap()
+        .insert(cast::<_, [u32; 3]>(SESSION), zeros.try_into().unwrap(), 0)
+        .unwrap();
+        Loaded(object)
+    }
+
+    fn run(&self, frame: &[u8]) {
+        let program: &Xdp = self.0.program(name::PROGRAM).unwrap().try_into().unwrap();
+        let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::default() };
+        assert_eq!(program.test_run(options).unwrap().return_value, XDP_PASS);
+    }
+
+    /// Empties the ring, and gives each packet with its body.
+    fn take(&mut self) -> Vec<(Slot, Vec<u8>)> {
+        let mut cursors: Cursors = pod_read_unaligned(&self.cursors().get(&0, 0).unwrap());
+        let slots = Array::<_, [u8; 64]>::try_from(self.0.map(name::SLOTS).unwrap()).unwrap();
+        let mut unread = (cursors.read..cursors.written)
+            .map(|position| slots.get(&(position as u32 % RING_SLOTS), 0).unwrap());
+        let mut packets = Vec::new();
+        while let Some(first) = unread.next() {
+            let slot: Slot = pod_read_unaligned(&first);
+            let mut body = slot.body.to_vec();
+            while body.len() < slot.captured.into() {
+                body.extend(unread.next().expect("the rest of the body"));
+            }
+            body.truncate(slot.captured.into());
+            packets.push((slot, body));
+        }
+        cursors.read = cursors.written;
+        self.cursors().set(0, cast::<_, CursorBytes>(cursors), 0).unwrap();
+        packets
+    }
+
+    fn cursors(&mut self) -> Array<&mut aya::maps::MapData, CursorBytes> {
+        self.0.map_mut(name::CURSORS).unwrap().try_into().unwrap()
+    }
+
+    fn total(&self, counter: impl Fn(Cpu) -> u64) -> u64 {
+        let cpus = PerCpuArray::<_, CpuBytes>::try_from(self.0.map(name::CPUS).unwrap()).unwrap();
+        cpus.get(&0, 0).unwrap().iter().map(|bytes| counter(pod_read_unaligned(bytes))).sum()
+    }
+
+    fn missed(&self, counter: impl Fn(Missed) -> u64) -> u64 {
+        let map = self.0.map(name::SESSIONS).unwrap();
+        let sessions = PerCpuHashMap::<_, [u32; 3], MissedBytes>::try_from(map).unwrap();
+        let cpus = sessions.get(&cast(SESSION), 0).unwrap();
+        cpus.iter().map(|bytes| counter(pod_read_unaligned(bytes))).sum()
+    }
+}
+
+fn the_kernel_and_the_host_classify_alike() {
+    let mut program = Loaded::new();
+    let mut random = fastrand::Rng::with_seed(2);
+    let assortment = frames::assortment();
+    let mutations = (0..20_000).map(|_| frames::mutation(&assortment, &mut random));
+    let (mut kinds, mut strangers) = ([0; Kind::ALL.len()], 0);
+    for frame in assortment.iter().cloned().chain(mutations) {
+        program.run(&frame);
+        let found = classify(&(&frame[..], frame.len()));
+        let kind = found.map_or(Kind::Other, |found| found.record.kind());
+        kinds[kind as usize] += 1;
+        let goes_up =
+            found.filter(|found| kind != Kind::Suspect || found.record.session == SESSION);
+        strangers += u64::from(found.is_some() && goes_up.is_none());
+        let expected = goes_up.map(|found| {
+            let most = if matches!(kind, Kind::Nak | Kind::Ncf) { usize::MAX } else { 12 };
+            let body = frame.iter().skip(found.body_at).take(found.body_len.min(most));
+            (found.record, found.body_len, body.copied().collect::<Vec<u8>>())
+        });
+        let packets = program.take().into_iter();
+        let got: Vec<_> =
+            packets.map(|(slot, body)| (slot.record, slot.body_len.into(), body)).collect();
+        assert_eq!(got, expected.as_slice(), "{frame:02x?}");
+    }
+    assert!(kinds.iter().all(|&count| count > 100) && strangers > 100, "{kinds:?}, {strangers}");
+    assert_eq!(Kind::ALL.map(|kind| program.total(|cpu| cpu.frames[kind as usize])), kinds);
+    assert_eq!(program.total(|cpu| cpu.strangers), strangers);
+    assert_eq!(program.total(|cpu| cpu.dropped), 0);
+}
+
+fn lists_of_every_length_go_up_whole() {
+    let mut program = Loaded::new();
+    // Past a page the frame is in several buffers. 4,021 entries fill an MTU of 16,124.
+    for entries in (1..60).chain([365, 900, 2240, 4021]) {
+        let list: Vec<u32> = (0..entries).map(|index| 0x0101_0101 + index).collect();
+        program.run(&frames::nak(&list));
+        let bodies: Vec<_> = program.take().into_iter().map(|(_, body)| body).collect();
+        assert_eq!(bodies, [list.iter().flat_map(|sqn| sqn.to_be_bytes()).collect::<Vec<u8>>()]);
+    }
+}
+
+fn a_full_ring_accounts_for_every_packet() {
+    let mut program = Loaded::new();
+    for sqn in 0..RING_SLOTS - 1 {
+        program.run(&frames::original(sqn, &[0; 30]));
+    }
+    // These need two slots each, and one is left.
+    program.run(&frames::nak(&[1, 2, 3, 4]));
+    program.run(&frames::ncf(2, &[1, 2, 3, 4, 5]));
+    program.run(&frames::ncf(9, &[1, 2, 3, 4, 5, 6]));
+    for sqn in RING_SLOTS - 1..RING_SLOTS + 100 {
+        program.run(&frames::original(sqn, &[0; 30]));
+    }
+    let another_session = frames::changed(&frames::original(0, &[]), frames::PAYLOAD_AT + 4, &[9]);
+    program.run(&another_session);
+
+    let kept = program.take();
+    assert!(kept.iter().map(|(slot, _)| slot.record.sqn).eq(0..RING_SLOTS));
+    assert!(kept.is_sorted_by_key(|(slot, _)| slot.at) && kept[0].0.at > 0);
+    assert_eq!(program.total(|cpu| cpu.dropped), 104);
+    let by_kind = [0, 1, 2, 3, 4];
+    assert_eq!(by_kind.map(|i| program.missed(|m| m.packets[i].into())), [100, 0, 0, 1, 2]);
+    assert_eq!(by_kind.map(|i| program.missed(|m| m.bytes[i])), [5000, 0, 0, 28, 76]);
+    assert_eq!(program.missed(|m| m.nak_entries.into()), 4);
+    assert_eq!([0, 1, 2, 3].map(|i| program.missed(|m| m.ncf_entries[i].into())), [6, 0, 5, 0]);
+
+    program.run(&frames::session_message(700, 0));
+    assert_eq!(program.take()[0].0.record.sqn, 700);
+}

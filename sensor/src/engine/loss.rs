@@ -33,6 +33,8 @@ pub struct Loss {
     /// The last NAK was refused, or repeated one that got no answer. Either shows that the
     /// receiver went without, which a retransmission missing from the mirror does not.
     pub shown_unanswered: bool,
+    /// A retransmission came so shortly before the last NAK that a far receiver may have got it after.
+    pub may_have_crossed: bool,
 }
 
 impl Loss {
@@ -43,6 +45,7 @@ impl Loss {
             first_nak: at,
             last_nak: at,
             shown_unanswered: false,
+            may_have_crossed: false,
         }
     }
 
@@ -65,7 +68,7 @@ impl Loss {
         patience: Duration,
         config: &Config,
     ) -> bool {
-        !self.shown_unanswered
+        (!self.shown_unanswered || self.may_have_crossed)
             && last_heard > self.last_nak
             && self.last_nak + patience < now.min(self.expiry(config))
     }

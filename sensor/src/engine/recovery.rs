@@ -126,6 +126,8 @@ impl Recovery {
         let repair = self.repairs.get(sqn);
         let crossed = |at: &Time| *at + config.engine.crossing_window >= now;
         loss.shown_unanswered |= repair.refused.filter(crossed).is_some();
+        loss.may_have_crossed =
+            repair.resent.is_some_and(|at| at + config.engine.answer_grace >= now);
         if let Some(resent) = repair.resent.filter(crossed) {
             return self.answer(scene, key, resent);
         }
@@ -188,6 +190,12 @@ impl Recovery {
     /// Gives up on the unanswered losses below `sqn`.
     pub fn abandon_below(&mut self, scene: &mut Scene<'_>, sqn: u64, reason: LossReason) {
         while let Some(&key) = self.unanswered.first().filter(|(oldest, _)| *oldest < sqn) {
+            // The sweep may not have come to a loss that expired first.
+            let (now, heard) = (scene.now, scene.liveness.last_heard());
+            let expired = self.loss_mut(key).is_some_and(|loss| {
+                loss.expiry(&scene.shared.config) <= now && heard > Some(loss.last_nak)
+            });
+            let reason = if expired { LossReason::NakExpired } else { reason };
             self.settle(scene, key, Outcome::Unrecovered(reason));
         }
     }

@@ -121,6 +121,22 @@ fn a_receiver_that_stops_asking_casts_doubt() {
 }
 
 #[test]
+fn a_far_receivers_nak_that_crossed_a_retransmission_pages_nobody() {
+    for (nak_at, uncertain) in [(60.0, true), (250.0, false)] {
+        let mut wire = wire();
+        wire.until(50.0)
+            .resend(4)
+            .until(nak_at)
+            .nak([4])
+            .ncf([4])
+            .until(300.0)
+            .sm(9)
+            .until(11_000.0);
+        assert_eq!(unrecovered(&mut wire), [(4, LossReason::NakExpired, uncertain)]);
+    }
+}
+
+#[test]
 fn the_sensors_own_drops_cast_doubt_and_excuse_silence() {
     let mut wire = wire();
     wire.until(50.0).nak([4]).until(250.0).nak([4]);

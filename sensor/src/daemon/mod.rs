@@ -2,6 +2,7 @@
 //! board, so nothing that a client does can hold up the sensing.
 
 mod board;
+pub mod demo;
 mod http;
 pub mod logging;
 mod sensing;

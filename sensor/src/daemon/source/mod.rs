@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use replay::{Replay, Speed};
+pub use replay::{Frames, Replay, Speed};
 
 use crate::engine::Engine;
 

@@ -1,0 +1,56 @@
+//! Simulated traffic, in real time and without end.
+
+mod veth;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+
+pub use veth::through_xdp;
+
+use super::source::{Frames, Progress, Replay, Source, Speed};
+use crate::capture::observe_frame;
+use crate::engine::Engine;
+use crate::simulate::demo_frames;
+use crate::time::Time;
+
+/// An Ethernet frame, and its offset from the start.
+type Frame = (Duration, Vec<u8>);
+
+/// The demo scenario over and over, each time with another seed.
+fn traffic() -> impl Iterator<Item = Frame> + Send {
+    let (mut round_start, mut latest) = (Duration::ZERO, Duration::ZERO);
+    let rounds = (1..).flat_map(|seed| demo_frames(seed).enumerate());
+    rounds.map(move |(index, (offset, bytes))| {
+        if index == 0 {
+            round_start = latest;
+        }
+        latest = round_start + offset;
+        (latest, bytes)
+    })
+}
+
+pub fn in_process() -> Box<dyn Source> {
+    let start = Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Box::new(Replay::new(InProcess { start, frames: traffic().peekable() }, Speed::RealTime))
+}
+
+struct InProcess<I: Iterator> {
+    start: Time,
+    frames: std::iter::Peekable<I>,
+}
+
+impl<I: Iterator<Item = Frame> + Send> Frames for InProcess<I> {
+    const PROGRESS: Progress = Progress::Watching;
+
+    fn next_time(&mut self) -> Result<Option<Time>> {
+        Ok(self.frames.peek().map(|(offset, _)| self.start + *offset))
+    }
+
+    fn feed_one(&mut self, engine: &mut Engine) -> Result<()> {
+        if let Some((offset, bytes)) = self.frames.next() {
+            observe_frame(engine, self.start + offset, 0, &bytes, bytes.len());
+        }
+        Ok(())
+    }
+}

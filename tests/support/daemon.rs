@@ -1,8 +1,10 @@
 //! A running daemon, ended when it is dropped.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -24,17 +26,20 @@ pub struct Daemon {
     /// Scheme, address and port.
     pub url: String,
     log: NamedTempFile,
+    stdout: NamedTempFile,
 }
 
 impl Daemon {
     /// Starts `command` on a free port of loopback, which its log names.
     pub fn start(command: &mut Command) -> Daemon {
-        let log = NamedTempFile::new().unwrap();
+        let [log, stdout] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         command
             .args(["--listen", "127.0.0.1:0"])
-            .stdout(Stdio::null())
+            .env_remove("RUST_LOG")
+            .stdout(stdout.reopen().unwrap())
             .stderr(log.reopen().unwrap());
-        let mut daemon = Daemon { child: command.spawn().unwrap(), url: String::new(), log };
+        let mut daemon =
+            Daemon { child: command.spawn().unwrap(), url: String::new(), log, stdout };
         daemon.url = eventually("the daemon's URL", || {
             let ended = daemon.child.try_wait().unwrap();
             let log = daemon.log();
@@ -47,6 +52,16 @@ impl Daemon {
 
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap()
+    }
+
+    pub fn stdout(&self) -> String {
+        std::fs::read_to_string(self.stdout.path()).unwrap()
+    }
+
+    /// Sends `signal`, and gives the exit status.
+    pub fn end_with(&mut self, signal: Signal) -> Option<i32> {
+        kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+        eventually("the daemon to end", || self.child.try_wait().unwrap()).code()
     }
 
     /// The status and the body.
@@ -102,4 +117,15 @@ pub fn metric(exposition: &str, name: &str, labels: &[&str]) -> f64 {
         .collect();
     assert!(!samples.is_empty(), "no sample of {name} with {labels:?}");
     samples.iter().sum()
+}
+
+/// Fails on any error or lint that Prometheus's own checker finds.
+#[track_caller]
+pub fn assert_promtool_accepts(exposition: &str) {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, exposition).unwrap();
+    let mut promtool = Command::new("promtool");
+    let output =
+        promtool.args(["check", "metrics"]).stdin(file.reopen().unwrap()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

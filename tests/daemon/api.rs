@@ -1,0 +1,131 @@
+//! The routes under `/api/v1`.
+
+use serde_json::{Value, json};
+
+use super::on_reference;
+use crate::support::command::analyze;
+use crate::support::needs::Need::Reference;
+use crate::support::needs::{reference_file, trials};
+use crate::support::reference::{self, EXITED_SOURCE, RECEIVER, SILENT_SOURCE};
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        the_report_is_that_of_analyze: [Reference],
+        alerts_are_listed_and_logged: [Reference],
+        lists_are_filtered_and_paged: [Reference],
+        errors_are_json_and_name_the_cause: [Reference],
+        the_index_links_to_routes_that_answer: [Reference],
+        the_manual_names_every_field: [Reference],
+    ]
+}
+
+fn the_report_is_that_of_analyze() {
+    let report = on_reference().json("/api/v1/report");
+    reference::assert_counts_and_losses(&report);
+    reference::assert_latencies(&report);
+    reference::assert_exits(&report);
+    assert_eq!(report, analyze(reference_file("test.pcap")));
+}
+
+fn alerts_are_listed_and_logged() {
+    let daemon = on_reference();
+    for name in ["LbtSourceExited", "LbtHighNcfRatio", "LbtUnrecoveredLoss"] {
+        let firing = daemon.firing(name);
+        assert!(
+            firing.iter().any(|a| a["labels"]["source"] == "10.29.4.121:12091"),
+            "{name}: {firing:?}"
+        );
+        assert!(daemon.log().contains(&format!("{name} firing")), "{}", daemon.log());
+    }
+    let exited = daemon.firing("LbtSourceExited");
+    let exit = exited.iter().find(|alert| alert["labels"]["severity"] == "critical").unwrap();
+    // Within a second of the first ICMP error.
+    let within = "2022-05-23T20:11:27.433689Z"..="2022-05-23T20:11:28.433689Z";
+    assert!(within.contains(&exit["startsAt"].as_str().unwrap()), "{exit}");
+
+    let all = daemon.json("/api/v1/alerts");
+    for status in ["firing", "resolved"] {
+        let expected: Vec<_> =
+            all["alerts"].as_array().unwrap().iter().filter(|a| a["status"] == status).collect();
+        assert_eq!(
+            daemon.json(&format!("/api/v1/alerts?status={status}")),
+            json!({ "alerts": expected })
+        );
+    }
+}
+
+fn lists_are_filtered_and_paged() {
+    let daemon = on_reference();
+    let (silent, exited) = (SILENT_SOURCE, EXITED_SOURCE);
+    for (list, query, sources, total) in [
+        ("sessions", "", &[silent, exited][..], 2),
+        ("sessions", "limit=1", &[silent], 2),
+        ("sessions", "limit=1&offset=1", &[exited], 2),
+        ("sessions", "limit=0", &[], 2),
+        ("sessions", "offset=18446744073709551615", &[], 2),
+        ("sessions", "state=exited", &[exited], 1),
+        ("sessions", "source=f9d74f3e", &[silent], 1),
+        ("sessions", "source=f9d74f3e&state=exited", &[], 0),
+        ("sessions", "receiver=10.29.4.101", &[silent, exited], 2),
+        ("sessions", "receiver=10.29.4.10", &[], 0),
+        ("receivers", "", &[exited, silent], 2),
+        ("receivers", "offset=1", &[silent], 2),
+        ("receivers", "source=10.29.4.121:12090", &[silent], 1),
+        ("receivers", "receiver=10.29.4.101:45241", &[exited, silent], 2),
+        ("receivers", "receiver=10.29.4.101:45242", &[], 0),
+    ] {
+        let page = daemon.json(&format!("/api/v1/{list}?{query}"));
+        let found: Vec<_> =
+            page[list].as_array().unwrap().iter().map(|row| &row["source"]).collect();
+        assert_eq!(json!([found, page["total"]]), json!([sources, total]), "{list}?{query}");
+    }
+    let worst = &daemon.json("/api/v1/receivers")["receivers"][0];
+    assert_eq!(
+        json!([worst["address"], worst["lost"], worst["unrecovered"]]),
+        json!([RECEIVER, 514, 6])
+    );
+}
+
+fn errors_are_json_and_name_the_cause() {
+    let daemon = on_reference();
+    for (path, expected_status, cause) in [
+        ("/api/v1/session", 404, "no such route"),
+        ("/api/v1/sessions?state=dead", 400, "active, idle, silent, exited"),
+        ("/api/v1/sessions?sorce=10", 400, "sorce"),
+        ("/api/v1/sessions?limit=-1", 400, "limit"),
+        ("/api/v1/receivers?limit=10001", 400, "at most 10000"),
+        ("/api/v1/receivers?receiver=host", 400, "IPv4"),
+        ("/api/v1/alerts?status=on", 400, "firing"),
+        ("/api/v1/report?limit=1", 400, "limit"),
+    ] {
+        let (status, body) = daemon.request(path);
+        let error: Value = serde_json::from_str(&body).unwrap();
+        assert_eq!(status, expected_status, "{path}");
+        assert!(error["error"].as_str().unwrap().contains(cause), "{path}: {body}");
+    }
+}
+
+fn the_index_links_to_routes_that_answer() {
+    let daemon = on_reference();
+    let index = daemon.text("/");
+    let links: Vec<_> =
+        index.split("href=\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+    assert!(links.contains(&"metrics"), "{index}");
+    for link in links {
+        daemon.text(&format!("/{link}"));
+    }
+}
+
+fn the_manual_names_every_field() {
+    fn check(value: &Value) {
+        value.as_array().into_iter().flatten().for_each(check);
+        for (name, field) in value.as_object().into_iter().flatten() {
+            let manual = include_str!("../../docs/api.md");
+            let named =
+                ["`", "."].iter().any(|before| manual.contains(&format!("{before}{name}`")));
+            assert!(named, "docs/api.md lacks `{name}`");
+            check(field);
+        }
+    }
+    check(&on_reference().json("/api/v1/report"));
+}

@@ -1,0 +1,115 @@
+//! Starting, reading and stopping.
+
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use super::{Piped, Simulated, reading};
+use crate::support::command::{analyze, refusal, sensor};
+use crate::support::daemon::Daemon;
+use crate::support::needs::trials;
+use crate::support::pcap::{self, Frame};
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        standard_input_is_served_as_it_comes: [],
+        pace_changes_the_speed_and_nothing_else: [],
+        alerts_resolve_in_a_gap_of_years: [],
+        a_cut_off_capture_is_served_with_a_warning: [],
+        signals_end_it_with_status_0: [],
+        a_start_that_cannot_work_gets_one_line: [],
+    ]
+}
+
+/// A source that exits after two seconds, and leaves losses behind.
+const EARLY_EXIT: &str = r#"
+    duration = "3s"
+    sources = [{ rate = 200, send_for = "2s", linger = "0s" }]
+    receivers = [{ loss = [{ rate = 0.3 }] }]
+"#;
+
+fn standard_input_is_served_as_it_comes() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let mut piped = Piped::start(&simulated, "");
+    piped.send_until(2);
+    assert_eq!(piped.daemon.json("/api/v1/sessions")["sessions"][0]["state"], "active");
+    assert_eq!(piped.daemon.request("/healthz").0, 200);
+    assert_eq!(piped.daemon.request("/readyz").0, 503);
+    assert_eq!(piped.finish().json("/api/v1/report"), analyze(&simulated.capture));
+}
+
+fn pace_changes_the_speed_and_nothing_else() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let frames = pcap::read(&simulated.capture);
+    let start = Instant::now();
+    let paced = Daemon::start(reading(&simulated.capture).arg("--pace")).ready();
+    assert!(start.elapsed() >= frames.last().unwrap().time - frames[0].time);
+
+    let fast = Daemon::start(&mut reading(&simulated.capture)).ready();
+    assert!(!fast.firing("LbtSourceExited").is_empty());
+    for route in ["/api/v1/report", "/api/v1/alerts", "/metrics"] {
+        assert_eq!(paced.text(route), fast.text(route), "{route}");
+    }
+}
+
+fn alerts_resolve_in_a_gap_of_years() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let mut frames = pcap::read(&simulated.capture);
+    let time = frames[0].time + Duration::from_hours(20 * 365 * 24);
+    frames.push(Frame { time, bytes: vec![0; 60] });
+    let daemon =
+        Daemon::start(&mut reading(simulated.file("gap.pcap", pcap::encode(&frames)))).ready();
+    assert!(daemon.log().contains("LbtSourceExited resolved"), "{}", daemon.log());
+    assert!(daemon.firing("LbtSourceExited").is_empty());
+}
+
+fn a_cut_off_capture_is_served_with_a_warning() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let whole = std::fs::read(&simulated.capture).unwrap();
+    let daemon =
+        Daemon::start(&mut reading(simulated.file("cut.pcap", &whole[..whole.len() - 5]))).ready();
+    let capture = &daemon.json("/api/v1/report")["capture"];
+    assert_eq!(capture["frames"], pcap::read(&simulated.capture).len() - 1);
+    assert_eq!(capture["warnings"][0]["code"], "truncated_file");
+    assert!(daemon.log().contains(capture["warnings"][0]["message"].as_str().unwrap()));
+}
+
+fn signals_end_it_with_status_0() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let mut at_the_end = Daemon::start(&mut reading(&simulated.capture)).ready();
+        assert_eq!(at_the_end.end_with(signal), Some(0));
+        assert!(!at_the_end.log().contains('\x1b'), "colour in a file");
+
+        let mut waiting_for_input = Piped::start(&simulated, "");
+        assert_eq!(waiting_for_input.daemon.end_with(signal), Some(0));
+    }
+}
+
+fn a_start_that_cannot_work_gets_one_line() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = holder.local_addr().unwrap().to_string();
+    let [capture, text, wrong_key, taken_in_config] = [
+        simulated.capture.clone(),
+        simulated.file("notes.txt", "These are notes, and no capture at all.\n"),
+        simulated.file("wrong.toml", "[server]\nport = 1\n"),
+        simulated.file("taken.toml", format!("server.listen = '{taken}'")),
+    ]
+    .map(|path| path.display().to_string());
+    let free = "127.0.0.1:0";
+    for (arguments, cause) in [
+        (&["run", "--read", &capture, "--listen", &taken][..], "in use"),
+        (&["run", "--read", &capture, "--config", &taken_in_config], "in use"),
+        (&["demo", "--listen", &taken], "in use"),
+        (&["run", "--read", &capture, "--config", &wrong_key], "`port`"),
+        (&["run", "--read", &text, "--listen", free], "notes.txt"),
+        (&["run", "--read", "absent.pcap", "--listen", free], "absent.pcap"),
+        (&["run", "-i", "absent0", "--listen", free], "absent0"),
+        (&["run"], "--read"),
+    ] {
+        let line = refusal(sensor().args(arguments));
+        assert!(line.contains(cause), "{arguments:?}: {line}");
+    }
+}

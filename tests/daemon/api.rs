@@ -39,9 +39,7 @@ fn alerts_are_listed_and_logged() {
     }
     let exited = daemon.firing("LbtSourceExited");
     let exit = exited.iter().find(|alert| alert["labels"]["severity"] == "critical").unwrap();
-    // Within a second of the first ICMP error.
-    let within = "2022-05-23T20:11:27.433689Z"..="2022-05-23T20:11:28.433689Z";
-    assert!(within.contains(&exit["startsAt"].as_str().unwrap()), "{exit}");
+    assert_eq!(exit["startsAt"], "2022-05-23T20:11:27.433689Z", "the first ICMP error");
 
     let all = daemon.json("/api/v1/alerts");
     for status in ["firing", "resolved"] {
@@ -49,7 +47,7 @@ fn alerts_are_listed_and_logged() {
             all["alerts"].as_array().unwrap().iter().filter(|a| a["status"] == status).collect();
         assert_eq!(
             daemon.json(&format!("/api/v1/alerts?status={status}")),
-            json!({ "alerts": expected })
+            json!({ "alerts": expected, "alerts_omitted": 0 })
         );
     }
 }
@@ -121,8 +119,8 @@ fn the_manual_names_every_field() {
         value.as_array().into_iter().flatten().for_each(check);
         for (name, field) in value.as_object().into_iter().flatten() {
             let manual = include_str!("../../docs/api.md");
-            let named =
-                ["`", "."].iter().any(|before| manual.contains(&format!("{before}{name}`")));
+            let mut quoted = manual.split('`').skip(1).step_by(2);
+            let named = quoted.any(|path| path.split('.').any(|part| part == name));
             assert!(named, "docs/api.md lacks `{name}`");
             check(field);
         }

@@ -1,5 +1,6 @@
 //! Starting, reading and stopping.
 
+use std::io::Write;
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         alerts_resolve_in_a_gap_of_years: [],
         a_cut_off_capture_is_served_with_a_warning: [],
         signals_end_it_with_status_0: [],
+        a_source_that_fails_ends_it_with_status_2: [],
         a_start_that_cannot_work_gets_one_line: [],
     ]
 }
@@ -85,6 +87,20 @@ fn signals_end_it_with_status_0() {
         let mut waiting_for_input = Piped::start(&simulated, "");
         assert_eq!(waiting_for_input.daemon.end_with(signal), Some(0));
     }
+}
+
+fn a_source_that_fails_ends_it_with_status_2() {
+    // Pcapng blocks. That the link type is one it cannot read shows only after the start.
+    let section = [0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, u32::MAX, u32::MAX, 28];
+    let bluetooth_interface_and_packet = [1, 20, 187, 0, 20, 6, 32, 0, 0, 0, 0, 0, 32];
+    let (output, mut input) = std::io::pipe().unwrap();
+    input.write_all(section.map(u32::to_le_bytes).as_flattened()).unwrap();
+    let mut daemon = Daemon::start(reading("-").stdin(output));
+    input.write_all(bluetooth_interface_and_packet.map(u32::to_le_bytes).as_flattened()).unwrap();
+    assert_eq!(daemon.exit_status(), Some(2));
+    let log = daemon.log();
+    let last = log.lines().last().unwrap();
+    assert!(last.starts_with("error: ") && last.contains("standard input"), "{log}");
 }
 
 fn a_start_that_cannot_work_gets_one_line() {

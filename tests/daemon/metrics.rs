@@ -15,6 +15,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         totals_are_there_before_the_first_frame: [],
         counters_never_shrink_as_sessions_age_out: [],
         the_cap_keeps_the_first_comers_and_counts_the_rest: [],
+        alerts_without_room_are_counted: [],
     ]
 }
 
@@ -130,7 +131,8 @@ fn counters_never_shrink_as_sessions_age_out() {
         receivers = [{ count = 2, loss = [{ rate = 0.1 }] }]
         "#,
     );
-    let mut piped = Piped::start(&simulated, "engine.session_retention = '3s'");
+    let mut piped =
+        Piped::start(&simulated, "engine = { session_retention = '3s', window = '2s' }");
     let mut previous = String::new();
     for seconds in 2..40 {
         piped.send_until(seconds);
@@ -183,4 +185,19 @@ fn the_cap_keeps_the_first_comers_and_counts_the_rest() {
     for name in ["lbt_host_lost_total", "lbt_all_lost_total"] {
         assert_eq!(metric(&late, name, &[]), true_total(&simulated, "lost"), "{name}");
     }
+}
+
+fn alerts_without_room_are_counted() {
+    let simulated = Simulated::new(
+        r#"
+        duration = "7s"
+        sources = [{ count = 5, rate = 100, send_for = "1s", linger = "0s" }]
+        receivers = [{}]
+        "#,
+    );
+    let daemon = Piped::start(&simulated, "limits.alerts = 2").finish();
+    let text = daemon.text("/metrics");
+    assert_eq!(metric(&text, "lbt_alerts_firing", &[r#"alert="LbtSourceSilent""#]), 2.0);
+    assert_eq!(metric(&text, "lbt_alerts_omitted", &[]), 3.0);
+    assert_eq!(daemon.json("/api/v1/alerts")["alerts_omitted"], 3);
 }

@@ -61,6 +61,10 @@ impl Daemon {
     /// Sends `signal`, and gives the exit status.
     pub fn end_with(&mut self, signal: Signal) -> Option<i32> {
         kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+        self.exit_status()
+    }
+
+    pub fn exit_status(&mut self) -> Option<i32> {
         eventually("the daemon to end", || self.child.try_wait().unwrap()).code()
     }
 

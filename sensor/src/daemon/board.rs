@@ -10,6 +10,8 @@ use crate::report::Report;
 pub struct Snapshot {
     pub report: Report,
     pub alerts: Vec<Alert>,
+    /// Those that would be firing if `limits.alerts` left room.
+    pub alerts_omitted: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

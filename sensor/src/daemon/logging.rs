@@ -1,5 +1,6 @@
 //! The daemon's log, on standard error.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use tracing::level_filters::LevelFilter;
@@ -7,7 +8,7 @@ use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
 use crate::diagnosis::alerts::Alert;
-use crate::report::Severity;
+use crate::report::{Severity, Warning, WarningCode};
 
 /// Also takes in the `log` crate's records, which is how the XDP program's diagnostics arrive.
 pub fn init() {
@@ -34,5 +35,21 @@ pub(super) fn alert_change(alert: &Alert) {
         warn!(severity = %severity.name(), %at, summary, "{name} {status}");
     } else {
         info!(severity = %severity.name(), %at, summary, "{name} {status}");
+    }
+}
+
+/// Logs the first warning of each code. Later ones differ mostly in their counts.
+#[derive(Default)]
+pub(super) struct WarningLog(BTreeSet<WarningCode>);
+
+impl WarningLog {
+    pub fn log_new(&mut self, warnings: &[Warning], capture_ended: bool) {
+        for warning in warnings {
+            // Any capture may begin with other traffic.
+            let premature = warning.code == WarningCode::NoLbtrm && !capture_ended;
+            if !premature && self.0.insert(warning.code) {
+                warn!("{}", warning.message);
+            }
+        }
     }
 }

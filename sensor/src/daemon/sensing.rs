@@ -6,15 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Error, Result, anyhow};
 use tokio::sync::mpsc;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::board::{Board, Snapshot, Status};
-use super::logging;
+use super::logging::{self, WarningLog};
 use super::source::{Progress, Source};
 use crate::config::Config;
 use crate::diagnosis::alerts::Alerts;
 use crate::engine::Engine;
-use crate::report::Capture;
 
 /// A handle on the sensing thread.
 pub struct Sensing {
@@ -67,33 +66,28 @@ fn sense(
 ) -> Result<()> {
     let mut engine = Engine::new(config);
     let mut alerts = Alerts::new(config);
+    let mut warnings = WarningLog::default();
     while !stopping.load(Ordering::Relaxed) {
         let progress = source.feed_interval(&mut engine)?;
-        if progress == Progress::Ended {
+        let ended = progress == Progress::Ended;
+        if ended {
             engine.finish();
         }
         let report = engine.snapshot();
         alerts.evaluate(&report).iter().for_each(logging::alert_change);
-        if progress == Progress::Ended {
-            log_end(&report.capture);
+        warnings.log_new(&report.capture.warnings, ended);
+        if ended {
+            let frames = report.capture.frames;
+            info!("read {frames} frames; the clock has stopped, and the daemon goes on serving");
         }
         let status = if progress == Progress::Reading { Status::Starting } else { Status::Ready };
-        board.post(Snapshot { report, alerts: alerts.list() }, status);
-        if progress == Progress::Ended {
+        let alerts_omitted = alerts.turned_away();
+        board.post(Snapshot { report, alerts: alerts.list(), alerts_omitted }, status);
+        if ended {
             break;
         }
     }
     Ok(())
-}
-
-fn log_end(capture: &Capture) {
-    for warning in &capture.warnings {
-        warn!("{}", warning.message);
-    }
-    info!(
-        "read all {} frames; the clock has stopped, and the daemon goes on serving",
-        capture.frames
-    );
 }
 
 #[cfg(test)]

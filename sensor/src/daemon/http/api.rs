@@ -93,6 +93,7 @@ enum AlertStatus {
 #[derive(Serialize)]
 struct AlertList<'a> {
     alerts: Vec<&'a Alert>,
+    alerts_omitted: usize,
 }
 
 async fn alerts(
@@ -105,7 +106,8 @@ async fn alerts(
             .is_none_or(|status| (status == AlertStatus::Resolved) == alert.ends_at.is_some())
     };
     app.json(move |snapshot| {
-        serde_json::to_vec(&AlertList { alerts: snapshot.alerts.iter().filter(selected).collect() })
+        let alerts = snapshot.alerts.iter().filter(selected).collect();
+        serde_json::to_vec(&AlertList { alerts, alerts_omitted: snapshot.alerts_omitted })
     })
     .await
 }

@@ -78,7 +78,7 @@ async fn scrape(State(app): State<App>) -> Result<Response, ApiError> {
         // The lock comes first, so that the exporter sees snapshots in their order.
         let mut exporter = exporter.lock().unwrap_or_else(PoisonError::into_inner);
         let snapshot = board.snapshot();
-        exporter.render(&snapshot.report, &snapshot.alerts)
+        exporter.render(&snapshot.report, &snapshot.alerts, snapshot.alerts_omitted)
     })
     .await
 }

@@ -9,12 +9,7 @@ use crate::capture::DropStage;
 use crate::diagnosis::alerts::{Alert, AlertName};
 use crate::report::{Capture, Report, Severity, SourceState};
 
-pub fn write(
-    out: &mut Exposition,
-    report: &Report,
-    alerts: &[Alert],
-    series: SeriesCount,
-) -> Result<()> {
+pub fn write(out: &mut Exposition, report: &Report, series: SeriesCount) -> Result<()> {
     out.gauge(
         "lbt_sensor_build_info",
         "Always 1; the label gives the sensor's version.",
@@ -38,8 +33,7 @@ pub fn write(
         "lbt_sensor_series_omitted",
         "Series with a source label that limits.metric_series leaves out of this scrape.",
         [(Labels::default(), series.omitted as f64)],
-    )?;
-    firing(out, alerts)
+    )
 }
 
 fn capture(out: &mut Exposition, capture: &Capture) -> Result<()> {
@@ -74,7 +68,7 @@ fn capture(out: &mut Exposition, capture: &Capture) -> Result<()> {
     )
 }
 
-fn firing(out: &mut Exposition, alerts: &[Alert]) -> Result<()> {
+pub fn write_alerts(out: &mut Exposition, alerts: &[Alert], omitted: usize) -> Result<()> {
     let count = |name, severity| {
         let firing = alerts.iter().filter(|alert| alert.ends_at.is_none());
         firing
@@ -88,5 +82,10 @@ fn firing(out: &mut Exposition, alerts: &[Alert]) -> Result<()> {
             (labels, count(name, severity) as f64)
         })
     });
-    out.gauge("lbt_alerts_firing", "The sensor's own alerts that are firing.", samples)
+    out.gauge("lbt_alerts_firing", "The sensor's own alerts that are firing.", samples)?;
+    out.gauge(
+        "lbt_alerts_omitted",
+        "Alerts that would be firing if limits.alerts left room.",
+        [(Labels::default(), omitted as f64)],
+    )
 }

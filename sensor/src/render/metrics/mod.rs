@@ -28,11 +28,17 @@ impl Exporter {
         Self { admission: Admission::new(most_series) }
     }
 
-    pub fn render(&mut self, report: &Report, alerts: &[Alert]) -> Result<Vec<u8>> {
+    pub fn render(
+        &mut self,
+        report: &Report,
+        alerts: &[Alert],
+        alerts_omitted: usize,
+    ) -> Result<Vec<u8>> {
         let mut sums = Sums::of(report);
         let series = self.admission.restrict(&mut sums.sources);
         let mut out = Exposition::default();
-        health::write(&mut out, report, alerts, series)?;
+        health::write(&mut out, report, series)?;
+        health::write_alerts(&mut out, alerts, alerts_omitted)?;
         families::write(&mut out, &sums)?;
         Ok(out.into_bytes())
     }

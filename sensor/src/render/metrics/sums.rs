@@ -78,8 +78,7 @@ impl Sum {
 
     fn add_session(&mut self, session: &Session) {
         self.add_tally(&session.tally);
-        self.recent.naks += session.recent.naks;
-        self.recent.ncfs += session.recent.ncfs;
+        self.recent.combine(session.recent, u64::saturating_add);
         for receiver in &session.receivers {
             let host = self.hosts.entry(*receiver.address.ip()).or_default();
             host.pending += receiver.losses.pending();

@@ -19,9 +19,13 @@ type Frame = (Duration, Vec<u8>);
 
 /// The demo scenario over and over, each time with another seed.
 fn traffic() -> impl Iterator<Item = Frame> + Send {
+    end_to_end((1..).map(demo_frames))
+}
+
+/// Each round's offsets count from the last frame of the round before.
+fn end_to_end(rounds: impl Iterator<Item: Iterator<Item = Frame>>) -> impl Iterator<Item = Frame> {
     let (mut round_start, mut latest) = (Duration::ZERO, Duration::ZERO);
-    let rounds = (1..).flat_map(|seed| demo_frames(seed).enumerate());
-    rounds.map(move |(index, (offset, bytes))| {
+    rounds.flat_map(Iterator::enumerate).map(move |(index, (offset, bytes))| {
         if index == 0 {
             round_start = latest;
         }
@@ -52,5 +56,18 @@ impl<I: Iterator<Item = Frame> + Send> Frames for InProcess<I> {
             observe_frame(engine, self.start + offset, 0, &bytes, bytes.len());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_runs_on_from_round_to_round() {
+        let round = [1, 5].map(|seconds| (Duration::from_secs(seconds), Vec::new()));
+        let frames = end_to_end(std::iter::repeat_n(round.into_iter(), 3));
+        let offsets: Vec<_> = frames.map(|(offset, _)| offset.as_secs()).collect();
+        assert_eq!(offsets, [1, 5, 6, 10, 11, 15]);
     }
 }

@@ -25,7 +25,7 @@ use program::{Program, Totals};
 use sessions::Sessions;
 
 /// Each wake-up costs CPU time, and each sleep needs room in the rings.
-const LONGEST_SLEEP: Duration = Duration::from_millis(5);
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 /// The XDP program on an interface, until this is dropped or the process ends.
 pub struct Live {
@@ -62,7 +62,7 @@ impl Live {
     }
 
     /// Hands a bounded batch to `sink` and advances its clock. Unless the last call left a
-    /// backlog, it first sleeps for a few milliseconds.
+    /// backlog, it first sleeps for up to 10 ms.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<()> {
         std::thread::sleep(self.sleep);
         // In this order, every drop before the horizon is in the totals, and all those in the

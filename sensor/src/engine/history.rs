@@ -66,8 +66,9 @@ impl History {
     }
 }
 
+#[derive(Debug, PartialEq, Eq)]
 pub enum Recall {
-    Seen(Original),
+    Seen,
     Unseen,
     Forgotten,
 }
@@ -94,13 +95,21 @@ impl Track {
         block.originals[(sqn % BLOCK_LEN) as usize] = original;
     }
 
+    /// Lets go of the oldest blocks, if they have been overwritten.
+    pub fn trim(&mut self, history: &History) {
+        while let Some(oldest) = self.leases.pop_front_if(|lease| !history.holds(lease)) {
+            self.forgotten_below = self.forgotten_below.max((oldest.number + 1) * BLOCK_LEN);
+        }
+        if self.leases.capacity() > 4 * (self.leases.len() + 4) {
+            self.leases.shrink_to(2 * self.leases.len());
+        }
+    }
+
     fn lease_for(&mut self, history: &mut History, sqn: u64) -> Lease {
         let number = sqn / BLOCK_LEN;
-        while let Some(oldest) = self.leases.pop_front_if(|lease| !history.holds(lease)) {
-            // A block that is leased again is known from its next original on, which the caller brings.
-            self.forgotten_below =
-                self.forgotten_below.max(((oldest.number + 1) * BLOCK_LEN).min(sqn));
-        }
+        self.trim(history);
+        // A block that is leased again is known from this original on.
+        self.forgotten_below = self.forgotten_below.min(sqn);
         let position = self.position(number);
         match self.leases.get_mut(position).filter(|lease| lease.number == number) {
             Some(lease) if history.holds(lease) => {}
@@ -124,9 +133,7 @@ impl Track {
         let (number, index) = (sqn / BLOCK_LEN, sqn % BLOCK_LEN);
         let lease = self.leases.get(self.position(number)).filter(|lease| lease.number == number);
         match lease.map(|lease| history.block(lease)) {
-            Some(Some(block)) if block.seen >> index & 1 == 1 => {
-                Recall::Seen(block.originals[index as usize])
-            }
+            Some(Some(block)) if block.seen >> index & 1 == 1 => Recall::Seen,
             Some(None) => Recall::Forgotten,
             _ if sqn < self.forgotten_below => Recall::Forgotten,
             _ => Recall::Unseen,
@@ -164,16 +171,12 @@ mod tests {
         let mut plain = BTreeMap::new();
         for at in 0..2_000 {
             let sqn = random.u64(1_000..30_000);
-            track.record(&mut history, sqn, Original { at: Time(at), ..Original::default() });
+            track.record(&mut history, sqn, Original { at: Time(at) });
             plain.insert(sqn, Time(at));
         }
         for sqn in 900..30_100 {
-            let recalled = match track.recall(&history, sqn) {
-                Recall::Seen(original) => Some(original.at),
-                Recall::Unseen => None,
-                Recall::Forgotten => panic!("{sqn} was forgotten"),
-            };
-            assert_eq!(recalled, plain.get(&sqn).copied());
+            let seen = if plain.contains_key(&sqn) { Recall::Seen } else { Recall::Unseen };
+            assert_eq!(track.recall(&history, sqn), seen);
             let next = plain.range(sqn + 1..).next().map(|(_, &at)| at);
             assert_eq!(track.next_after(&history, sqn).map(|original| original.at), next);
         }
@@ -191,9 +194,9 @@ mod tests {
         assert!(matches!(slow.recall(&history, 1_000), Recall::Forgotten));
         assert!(slow.next_after(&history, 999).is_none());
         assert!(matches!(busy.recall(&history, 100), Recall::Forgotten));
-        assert!(matches!(busy.recall(&history, 9_999), Recall::Seen(_)));
+        assert!(matches!(busy.recall(&history, 9_999), Recall::Seen));
         slow.record(&mut history, 1_001, Original::default());
         assert!(matches!(slow.recall(&history, 1_000), Recall::Forgotten));
-        assert!(matches!(slow.recall(&history, 1_001), Recall::Seen(_)));
+        assert!(matches!(slow.recall(&history, 1_001), Recall::Seen));
     }
 }

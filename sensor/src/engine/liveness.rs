@@ -18,7 +18,7 @@ pub struct Proof {
 
 #[derive(Clone, Copy)]
 enum Absence {
-    Silent(Time),
+    Silent,
     Exited { after: Time, proof: Proof },
 }
 
@@ -86,7 +86,9 @@ impl Liveness {
                 self.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
             // A source that outwaits the maximum has another one than we were told.
-            self.next_sm_interval = if interval > timers.sm_maximum_interval.mul_f32(1.1) {
+            self.next_sm_interval = if interval
+                > timers.sm_maximum_interval.saturating_add(timers.sm_maximum_interval / 10)
+            {
                 interval.saturating_mul(2)
             } else {
                 interval.saturating_mul(2).min(timers.sm_maximum_interval)
@@ -138,17 +140,22 @@ impl Liveness {
         }
         let timeout = config.timers.activity_timeout;
         let start = sight.silence_start(last_heard, timeout);
-        let at = start.max(sight.last_quiet()) + timeout;
+        let patience = |interval: Duration| {
+            let seconds = interval.min(timeout).as_secs_f64() * config.engine.silence_factor;
+            Duration::try_from_secs_f64(seconds)
+                .unwrap_or(Duration::MAX)
+                .saturating_add(config.engine.silence_margin)
+        };
+        // Once a quiet mirror delivers frames again, a source has the time for one SM.
+        let at =
+            (start + timeout).max(sight.last_quiet() + patience(config.timers.sm_maximum_interval));
         if at <= now {
             return self.exit_by(Proof { evidence: ExitEvidence::Silence, at, frame: 0 });
         }
-        let patience = self.sm_due_within(&config.timers).min(timeout).as_secs_f64()
-            * config.engine.silence_factor;
-        let patience = Duration::try_from_secs_f64(patience).unwrap_or(Duration::MAX);
-        let silent_at = start + patience + config.engine.silence_margin;
+        let silent_at = start + patience(self.sm_due_within(&config.timers));
         let falls_silent = self.absence.is_none() && silent_at <= now;
         if falls_silent {
-            self.absence = Some(Absence::Silent(silent_at));
+            self.absence = Some(Absence::Silent);
         }
         falls_silent
     }
@@ -170,28 +177,21 @@ impl Liveness {
     pub fn state(&self) -> SourceState {
         match self.absence {
             Some(Absence::Exited { .. }) => SourceState::Exited,
-            Some(Absence::Silent(_)) => SourceState::Silent,
+            Some(Absence::Silent) => SourceState::Silent,
             None if self.last_heard().is_none() => SourceState::Silent,
             None if self.last_sm > self.last_original => SourceState::Idle,
             None => SourceState::Active,
         }
     }
 
-    /// When the source was found silent or exited.
-    pub fn absent_since(&self) -> Option<Time> {
-        self.absence.map(|absence| match absence {
-            Absence::Silent(at) => at,
-            Absence::Exited { proof, .. } => proof.at,
-        })
-    }
-
-    pub fn exit(&self, clock: WallOffset) -> Option<Exit> {
+    pub fn exit(&self, losses_left: u64, clock: WallOffset) -> Option<Exit> {
         let Some(Absence::Exited { after, proof }) = self.absence else { return None };
         Some(Exit {
             evidence: proof.evidence,
             after: clock.wall(after),
             before: clock.wall(proof.at),
             frame: (proof.frame != 0).then_some(proof.frame),
+            losses_left,
         })
     }
 }

@@ -94,10 +94,6 @@ impl Engine {
         Self { membership: None, ..Self::new(&config) }
     }
 
-    pub fn now(&self) -> Time {
-        self.now
-    }
-
     /// The capture has ended: answered losses are recovered.
     pub fn finish(&mut self) {
         self.shared.sight.finish();

@@ -114,8 +114,8 @@ impl Recovery {
                 loss
             }
             Entry::Vacant(entry) if sqn > receiver.forgotten_through => {
-                if !room.pending_losses.take() {
-                    return room.pending_losses.turn_away(1);
+                if !room.take_loss() {
+                    return;
                 }
                 receiver.counts.lost += 1;
                 self.checks.push(Reverse((first_check, key)));
@@ -125,7 +125,6 @@ impl Recovery {
         };
         let repair = self.repairs.get(sqn);
         let crossed = |at: &Time| *at + config.engine.crossing_window >= now;
-        loss.shown_unanswered |= repair.refused.filter(crossed).is_some();
         loss.may_have_crossed =
             repair.resent.is_some_and(|at| at + config.engine.answer_grace >= now);
         if let Some(resent) = repair.resent.filter(crossed) {
@@ -175,16 +174,21 @@ impl Recovery {
             {
                 repair.refused = Some(scene.now);
             }
-            for key in self.waiting_for(sqn).collect::<Vec<_>>() {
-                if let Some(loss) = self.loss_mut(key) {
-                    loss.shown_unanswered = true;
-                }
-            }
         }
     }
 
     fn loss_mut(&mut self, (sqn, address): LossKey) -> Option<&mut Loss> {
         self.receivers.get_mut(&address)?.losses.get_mut(&sqn)
+    }
+
+    /// The loss, once it knows of an NCF for its last NAK. An NCF itself touches no loss, or it
+    /// would cost as much as there are receivers waiting.
+    fn note_refusal(&mut self, key: LossKey, config: &Config) -> Option<&mut Loss> {
+        let refused = self.repairs.get(key.0).refused;
+        let loss = self.loss_mut(key)?;
+        loss.shown_unanswered |=
+            refused.is_some_and(|at| at + config.engine.crossing_window >= loss.last_nak);
+        Some(loss)
     }
 
     /// Gives up on the unanswered losses below `sqn`.
@@ -202,12 +206,8 @@ impl Recovery {
 
     fn settle(&mut self, scene: &mut Scene<'_>, key @ (sqn, address): LossKey, outcome: Outcome) {
         self.unanswered.remove(&key);
-        let Some(loss) = self
-            .loss_mut(key)
-            .map(|loss| std::mem::replace(loss, Loss { stage: Stage::Settled, ..*loss }))
-        else {
-            return;
-        };
+        let Some(open) = self.note_refusal(key, &scene.shared.config) else { return };
+        let loss = std::mem::replace(open, Loss { stage: Stage::Settled, ..*open });
         let uncertain = self.is_in_doubt(scene, &loss);
         let Shared { config, room, .. } = &mut *scene.shared;
         let Some(receiver) = self.receivers.get_mut(&address) else { return };
@@ -274,7 +274,7 @@ impl Recovery {
 
     /// Settles or forgets the loss if its time has come, and says when to look at it again.
     fn check(&mut self, scene: &mut Scene<'_>, key: LossKey) -> Option<Time> {
-        let loss = *self.loss_mut(key)?;
+        let loss = *self.note_refusal(key, &scene.shared.config)?;
         let (now, config) = (scene.now, &scene.shared.config);
         let settle_time = self.settle_time(config);
         let remember = config.timers.nak_generation_interval;

@@ -76,6 +76,14 @@ impl Room {
         }
     }
 
+    /// A loss that settles at once frees its place, but is remembered until the next sweeps.
+    pub fn take_loss(&mut self) -> bool {
+        let swamped = self.memories.used >= self.memories.limit + self.pending_losses.limit;
+        let taken = !swamped && self.pending_losses.take();
+        self.pending_losses.turn_away(u64::from(!taken));
+        taken
+    }
+
     fn reached(&self) -> impl Iterator<Item = &Bound> {
         [&self.sessions, &self.receivers, &self.receivers_per_session, &self.pending_losses]
             .into_iter()

@@ -35,6 +35,10 @@ pub struct Session {
     /// Originals that the kernel counted but could not hand up.
     missed_originals: u64,
     last_nak: Time,
+    /// When the source was last found silent or exited.
+    found_absent: Time,
+    /// Losses left by earlier exits, which a packet then took back.
+    left_earlier: u64,
     changed: bool,
     report: Option<Arc<report::Session>>,
 }
@@ -52,6 +56,8 @@ impl Session {
             recovery: Box::default(),
             missed_originals: 0,
             last_nak: began,
+            found_absent: began,
+            left_earlier: 0,
             changed: true,
             report: None,
         }
@@ -97,7 +103,7 @@ impl Session {
             }
             Kind::SessionMessage => {
                 self.liveness.session_message(at, &shared.config.timers);
-                if self.stream.session_message(self.stream.widen(record.sqn), at) {
+                if self.stream.session_message(&mut shared.history, record.sqn, at) {
                     self.move_trail(at, record.trail, shared);
                 }
             }
@@ -189,6 +195,9 @@ impl Session {
 
     fn state_changed(&mut self, now: Time, shared: &mut Shared) {
         self.changed = true;
+        self.found_absent = now;
+        self.left_earlier =
+            self.recovery.by_host().values().map(|it| it.certain(LossReason::SourceExit)).sum();
         // Where the source cannot be heard, neither can its answers.
         if self.liveness.has_exited() && self.liveness.last_heard().is_some() {
             self.recover(now, shared, |recovery, scene| {
@@ -201,12 +210,15 @@ impl Session {
         if self.liveness.sweep(now, shared.config.engine.answer_grace, shared) {
             self.state_changed(now, shared);
         }
+        self.stream.trim(&shared.history);
         self.changed |= self.recover(now, shared, Recovery::sweep);
     }
 
     pub fn finish(&mut self, now: Time, shared: &mut Shared) {
-        self.liveness.sweep(now, Duration::ZERO, shared);
-        self.state_changed(now, shared);
+        self.changed = true;
+        if self.liveness.sweep(now, Duration::ZERO, shared) {
+            self.state_changed(now, shared);
+        }
         self.recover(now, shared, Recovery::finish);
     }
 
@@ -254,7 +266,9 @@ impl Session {
         let report = report::Session {
             source: self.name,
             state: self.liveness.state(),
-            exit: self.liveness.exit(clock),
+            exit: self
+                .liveness
+                .exit(losses.certain(LossReason::SourceExit) - self.left_earlier, clock),
             first_packet: clock.wall(self.liveness.began()),
             last_packet: self.liveness.last_heard().map(|at| clock.wall(at)),
             data: DataCounts {
@@ -276,7 +290,7 @@ impl Session {
             receivers_omitted: self.recovery.receivers_omitted,
             recent: self.recovery.window.sum(),
             tally,
-            absent_since: self.liveness.absent_since(),
+            found_absent: self.found_absent,
         };
         Arc::clone(self.report.insert(Arc::new(report)))
     }

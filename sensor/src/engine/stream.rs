@@ -9,8 +9,10 @@ use crate::time::Time;
 
 /// Far enough from both ends of 64 bits that no run of jumps reaches one.
 const ORIGIN: u64 = 1 << 62;
-/// A longer jump moves the lead only once a second packet bears it out.
-const BELIEVABLE_JUMP: u64 = 1 << 16;
+/// A longer jump moves the lead only once the next packet bears it out.
+const BELIEVABLE_JUMP: u64 = 1 << 10;
+/// An original this far behind is no mere copy or straggler.
+const LONGEST_DELAY: u64 = 1 << 16;
 const MOST_REVEALS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,6 +21,16 @@ pub enum Arrival {
     /// Far from the rest, and not believed yet.
     Stray,
     Copy,
+}
+
+/// A far sequence number that awaits a second one.
+#[derive(Clone, Copy)]
+struct Stray {
+    sqn: u64,
+    /// None for the lead of an SM.
+    original: Option<Original>,
+    /// It is void once the lead moves on from here.
+    lead: u64,
 }
 
 pub struct Stream {
@@ -30,7 +42,7 @@ pub struct Stream {
     /// The first sequence number that the sensor was there for.
     first: u64,
     unseen: u64,
-    stray: Option<u64>,
+    stray: Option<Stray>,
     /// The first SM for each lead.
     reveals: VecDeque<(u64, Time)>,
 }
@@ -77,74 +89,89 @@ impl Stream {
 
     #[inline]
     pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> Arrival {
-        if self.started && sqn == self.lead + 1 {
-            self.lead = sqn;
-        } else {
-            let arrival = self.out_of_turn(history, sqn);
-            if arrival != Arrival::New {
-                return arrival;
-            }
+        if !self.started || sqn != self.lead + 1 {
+            return self.out_of_turn(history, sqn, original);
         }
+        self.lead = sqn;
         self.track.record(history, sqn, original);
         Arrival::New
     }
 
     #[cold]
-    fn out_of_turn(&mut self, history: &History, sqn: u64) -> Arrival {
+    fn out_of_turn(&mut self, history: &mut History, sqn: u64, original: Original) -> Arrival {
         if !self.started {
-            self.start(sqn, sqn);
-        } else if sqn.abs_diff(self.lead) > BELIEVABLE_JUMP {
-            return self.jump(sqn, true);
-        } else if sqn > self.lead {
-            self.unseen += sqn - self.lead - 1;
-            self.lead = sqn;
-        } else if sqn < self.first {
-            self.unseen += self.first - sqn - 1;
+            self.start(sqn);
+        } else if self.is_far(sqn) {
+            return self.jump(history, Stray { sqn, original: Some(original), lead: self.lead });
+        }
+        self.place(history, sqn, original)
+    }
+
+    fn is_far(&self, sqn: u64) -> bool {
+        sqn > self.lead + BELIEVABLE_JUMP || sqn + LONGEST_DELAY < self.lead
+    }
+
+    fn place(&mut self, history: &mut History, sqn: u64, original: Original) -> Arrival {
+        let is_ahead = sqn > self.lead;
+        self.move_lead(sqn);
+        if sqn < self.first {
+            self.unseen += self.first - sqn;
             self.first = sqn;
-        } else if matches!(self.track.recall(history, sqn), Recall::Unseen) {
-            self.unseen = self.unseen.saturating_sub(1);
-        } else {
+        }
+        if !is_ahead && !matches!(self.track.recall(history, sqn), Recall::Unseen) {
             return Arrival::Copy;
         }
+        self.unseen = self.unseen.saturating_sub(1);
+        self.track.record(history, sqn, original);
         Arrival::New
     }
 
-    fn start(&mut self, lead: u64, first: u64) {
-        *self = Self { lead, first, started: true, unseen: self.unseen, ..Self::new() };
+    /// Everything passed over is unseen, until an original is placed there.
+    fn move_lead(&mut self, lead: u64) {
+        self.unseen += lead.saturating_sub(self.lead);
+        self.lead = self.lead.max(lead);
     }
 
-    /// A far number, in an original or as the lead of an SM.
-    fn jump(&mut self, sqn: u64, is_original: bool) -> Arrival {
-        let earlier = self.stray.replace(sqn);
-        if is_original && earlier == Some(sqn) {
+    fn start(&mut self, first: u64) {
+        *self = Self { lead: first - 1, first, started: true, unseen: self.unseen, ..Self::new() };
+    }
+
+    fn jump(&mut self, history: &mut History, latest: Stray) -> Arrival {
+        let earlier = self.stray.replace(latest).filter(|earlier| earlier.lead == self.lead);
+        let Some(earlier) =
+            earlier.filter(|earlier| earlier.sqn.abs_diff(latest.sqn) <= LONGEST_DELAY)
+        else {
+            return Arrival::Stray;
+        };
+        if earlier.sqn == latest.sqn && earlier.original.and(latest.original).is_some() {
             return Arrival::Copy;
         }
-        if earlier.is_none_or(|earlier| earlier.abs_diff(sqn) > BELIEVABLE_JUMP) {
-            return Arrival::Stray;
+        // A source that has gone back begins anew, a whole wrap on, so that numbers only ever rise.
+        let shift = if latest.sqn < self.lead { 1 << 32 } else { 0 };
+        if shift > 0 {
+            self.start(earlier.sqn + shift + u64::from(earlier.original.is_none()));
         }
-        self.stray = None;
-        if sqn > self.lead {
-            // The stray one was seen, and so is this one if it is an original.
-            self.unseen += (sqn - self.lead).saturating_sub(2 * u64::from(is_original));
-            self.lead = sqn;
-        } else {
-            self.start(sqn, sqn + u64::from(!is_original));
+        for Stray { sqn, original, .. } in [earlier, latest] {
+            match original {
+                Some(original) => _ = self.place(history, sqn + shift, original),
+                None => self.move_lead(sqn + shift),
+            }
         }
         Arrival::New
     }
 
     /// False if the lead is not believed.
-    pub fn session_message(&mut self, lead: u64, at: Time) -> bool {
+    pub fn session_message(&mut self, history: &mut History, lead: u32, at: Time) -> bool {
+        let sqn = self.widen(lead);
         if !self.started {
-            self.start(lead, lead + 1);
-        } else if lead.abs_diff(self.lead) > BELIEVABLE_JUMP {
-            if self.jump(lead, false) != Arrival::New {
-                return false;
-            }
-        } else if lead > self.lead {
-            self.unseen += lead - self.lead;
-            self.lead = lead;
+            self.start(sqn + 1);
+        } else if self.is_far(sqn)
+            && self.jump(history, Stray { sqn, original: None, lead: self.lead }) != Arrival::New
+        {
+            return false;
         }
+        let lead = self.widen(lead);
+        self.move_lead(lead);
         if self.reveals.back().is_none_or(|&(revealed, _)| revealed < lead) {
             if self.reveals.len() == MOST_REVEALS {
                 self.reveals.pop_front();
@@ -154,13 +181,17 @@ impl Stream {
         true
     }
 
-    /// The trail only moves forward, and never past the lead.
+    /// The latest packet's word counts, so that a wrong trail does not stick.
     #[inline]
     pub fn move_trail(&mut self, trail: u32) {
         let trail = self.widen(trail);
         if self.started && trail <= self.lead + 1 {
-            self.trail = self.trail.max(trail);
+            self.trail = trail;
         }
+    }
+
+    pub fn trim(&mut self, history: &History) {
+        self.track.trim(history);
     }
 
     /// When a receiver could first notice that `sqn` was missing, if the sensor saw that moment.

@@ -24,6 +24,14 @@ struct Slot {
     resting_since: Option<Time>,
 }
 
+/// A session's first DATA or SM.
+#[derive(Clone, Copy)]
+struct Claim {
+    key: SessionKey,
+    at: Time,
+    frame: u64,
+}
+
 #[derive(Default)]
 pub struct Table {
     slots: Vec<Option<Slot>>,
@@ -31,7 +39,7 @@ pub struct Table {
     by_key: HashMap<SessionKey, usize>,
     by_name: BTreeMap<(SocketAddrV4, u32), usize>,
     /// The session that last began on each address and port.
-    holders: HashMap<SocketAddrV4, SessionKey>,
+    holders: HashMap<SocketAddrV4, Claim>,
     awake: Vec<usize>,
     resting: BTreeSet<(Time, usize)>,
     retired: Arc<Retired>,
@@ -74,9 +82,14 @@ impl Table {
         observation: &Observation<'_>,
         shared: &mut Shared,
     ) {
-        let predecessor = self.holders.insert(endpoint, observation.record.session);
-        if let Some(session) = predecessor.and_then(|key| self.wake(key)) {
-            session.restart(observation.at, observation.frame, shared);
+        let claim =
+            Claim { key: observation.record.session, at: observation.at, frame: observation.frame };
+        let Some(holder) = self.holders.insert(endpoint, claim) else { return };
+        // A packet that was held back as a candidate's may be older than the holder.
+        let (older, newer) = if holder.at <= claim.at { (holder, claim) } else { (claim, holder) };
+        self.holders.insert(endpoint, newer);
+        if let Some(session) = self.wake(older.key) {
+            session.restart(newer.at, newer.frame, shared);
         }
     }
 
@@ -99,7 +112,7 @@ impl Table {
 
     pub fn newest_at_endpoint(&mut self, key: SessionKey) -> Option<&mut Session> {
         let holder = *self.holders.get(&SocketAddrV4::new(key.address.into(), key.port))?;
-        self.wake(holder)
+        self.wake(holder.key)
     }
 
     pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
@@ -143,7 +156,7 @@ impl Table {
         self.free.push(index);
         self.by_key.remove(&session.key);
         self.by_name.remove(&(endpoint, id));
-        if self.holders.get(&endpoint) == Some(&session.key) {
+        if self.holders.get(&endpoint).is_some_and(|holder| holder.key == session.key) {
             self.holders.remove(&endpoint);
         }
         self.omitted += 1;

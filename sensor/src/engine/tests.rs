@@ -199,12 +199,66 @@ fn sequence_numbers_wrap() {
 }
 
 #[test]
-fn one_wild_sequence_number_does_not_move_the_lead() {
+fn wild_sequence_numbers_do_not_move_the_lead() {
+    for wild in [60_000, 2_000_000_000] {
+        let mut wire = wire();
+        wire.nak([4]);
+        for round in 1..=2 {
+            wire.trail = wild;
+            wire.originals([wild + round]).trail = 0;
+            wire.originals(round * 10..round * 10 + 10);
+        }
+        let session = wire.report().sessions.remove(0);
+        assert_eq!(
+            (session.data.originals, session.data.unseen, session.losses.pending()),
+            (32, 0, 1)
+        );
+    }
+}
+
+#[test]
+fn a_jump_that_the_next_packet_bears_out_is_followed() {
     let mut wire = wire();
-    wire.nak([4]).trail = 2_000_000_000;
-    wire.originals([2_000_000_000]).trail = 0;
-    let session = wire.originals(10..20).report().sessions.remove(0);
-    assert_eq!((session.data.originals, session.data.unseen, session.losses.pending()), (21, 0, 1));
+    assert_eq!(wire.originals(1_000_000..1_000_005).report().sessions[0].data.unseen, 999_990);
+    wire.until(100.0).originals(0..5).until(150.0).nak([0]).resend(0).engine.finish();
+    assert_eq!(slowest(&mut wire), Some(Duration::from_millis(49)));
+    assert_eq!(wire.report().sessions[0].data.unseen, 999_990);
+}
+
+#[test]
+fn a_predecessor_that_is_confirmed_late_is_the_one_that_restarted() {
+    let mut wire = Wire::new(&Config::default());
+    wire.originals([7]).session = SessionKey::new(SOURCE.address, SOURCE.port, 0xffff);
+    wire.originals(0..5).session = SOURCE;
+    let report = wire.nak([5]).until(300.0).nak([5]).report();
+    assert_eq!(
+        [report.sessions[0].state, report.sessions[1].state],
+        [SourceState::Exited, SourceState::Active]
+    );
+}
+
+#[test]
+fn losses_that_settle_at_once_are_bounded_too() {
+    let mut wire = wire_with("limits.pending_losses = 10");
+    wire.icmp().until(200.0).nak(100..1_100);
+    assert_eq!((outcomes(&mut wire), wire.report().capture.dropped.limits), ([30, 0, 30, 0], 970));
+}
+
+#[test]
+fn an_exit_answers_only_for_its_own_losses() {
+    let mut wire = wire();
+    let left = |wire: &mut Wire| wire.report().sessions[0].exit.unwrap().losses_left;
+    assert_eq!(left(wire.nak([4]).icmp().until(500.0)), 1);
+    assert_eq!(left(wire.originals([10]).until(62_000.0)), 0);
+}
+
+#[test]
+fn a_source_exits_on_a_mirror_with_a_frame_a_minute() {
+    let mut wire = wire();
+    for minute in 1..=2 {
+        wire.engine.other_frames(at(f64::from(minute) * 60_000.0), 1);
+    }
+    assert_eq!(state(&mut wire), SourceState::Exited);
 }
 
 #[test]

@@ -33,9 +33,9 @@ pub struct Session {
     pub recent: Recent,
     #[serde(skip)]
     pub tally: Tally,
-    /// When the source was found silent or exited.
+    /// When the source was last found silent or exited.
     #[serde(skip)]
-    pub absent_since: Option<Time>,
+    pub found_absent: Time,
 }
 
 /// UM's name for a session: `LBTRM:address:port:id:group:port`.
@@ -90,6 +90,8 @@ pub struct Exit {
     pub before: WallTime,
     /// The frame that proves it, in a file.
     pub frame: Option<u64>,
+    /// Losses that this exit left unrecovered, beyond doubt.
+    pub losses_left: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -30,6 +30,7 @@ pub struct Alerts {
     firing: BTreeMap<Labels, Firing>,
     resolved: VecDeque<(Time, Alert)>,
     turned_away: usize,
+    no_milder_than: Option<Severity>,
 }
 
 impl Alerts {
@@ -41,6 +42,7 @@ impl Alerts {
             firing: BTreeMap::new(),
             resolved: VecDeque::new(),
             turned_away: 0,
+            no_milder_than: None,
         }
     }
 
@@ -51,6 +53,7 @@ impl Alerts {
         // The most severe get the room, if it runs out.
         causes.sort_by_key(|cause| Reverse(cause.labels.severity));
         self.turned_away = 0;
+        self.no_milder_than = None;
         for cause in causes {
             self.raise(report, cause, &mut changes);
         }
@@ -69,7 +72,7 @@ impl Alerts {
     }
 
     fn raise(&mut self, report: &Report, cause: Cause, changes: &mut Vec<Alert>) {
-        let Cause { labels, at, annotations } = cause;
+        let Cause { labels, at, began, annotations } = cause;
         if let Some(firing) = self.firing.get_mut(&labels) {
             if at >= firing.last_cause {
                 firing.last_cause = at;
@@ -87,19 +90,42 @@ impl Alerts {
                 changes.extend(self.firing.remove(&other).map(|it| self.resolve(report, it.alert)))
             }
             None if self.firing.len() >= self.limit && labels.source.is_some() => {
-                return self.turned_away += 1;
+                self.turned_away += 1;
+                if !self.displace_milder(report, labels.severity, changes) {
+                    return;
+                }
             }
             None => {}
         }
         let alert = Alert {
             labels: labels.clone(),
             annotations,
-            starts_at: report.clock.wall(at),
+            starts_at: began.unwrap_or(report.clock.wall(at)),
             ends_at: None,
         };
         self.resolved.retain(|(_, earlier)| earlier.labels != labels);
         changes.push(alert.clone());
         self.firing.insert(labels, Firing { alert, last_cause: at });
+    }
+
+    fn displace_milder(
+        &mut self,
+        report: &Report,
+        than: Severity,
+        changes: &mut Vec<Alert>,
+    ) -> bool {
+        // Causes come most severe first, so the search fails once in an evaluation at most.
+        if self.no_milder_than >= Some(than) {
+            return false;
+        }
+        let milder =
+            self.firing.keys().find(|other| other.severity < than && other.source.is_some());
+        let Some(firing) = milder.cloned().and_then(|labels| self.firing.remove(&labels)) else {
+            self.no_milder_than = Some(than);
+            return false;
+        };
+        changes.push(self.resolve(report, firing.alert));
+        true
     }
 
     fn resolve(&mut self, report: &Report, mut alert: Alert) -> Alert {

@@ -7,12 +7,14 @@ use std::time::Duration;
 use super::{AlertName, Labels};
 use crate::config::AlertConfig;
 use crate::report::{Dropped, LossCounts, LossReason, Report, Session, Severity, SourceState};
-use crate::time::Time;
+use crate::time::{Time, WallTime};
 
 pub struct Cause {
     pub labels: Labels,
     /// When it happened; the snapshot's time if it still holds.
     pub at: Time,
+    /// Its time on the wire, where that is known better.
+    pub began: Option<WallTime>,
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -27,6 +29,7 @@ impl Cause {
         Self {
             labels: Labels { name, severity, source: None, group: None, receiver: None },
             at,
+            began: None,
             annotations: [("summary".to_owned(), summary), ("description".to_owned(), description)]
                 .into(),
         }
@@ -113,8 +116,8 @@ fn mirror_quiet(report: &Report, config: &AlertConfig) -> Option<Cause> {
 
 fn source_exited(session: &Session, since: Time) -> Option<Cause> {
     let exit = session.exit?;
-    let left_behind = session.losses.certain(LossReason::SourceExit);
-    let exited = session.absent_since?;
+    let left_behind = exit.losses_left;
+    let exited = session.found_absent;
     // Receivers may show what they lack only after the exit.
     let last_loss = session.receivers.iter().filter_map(|receiver| receiver.last_unrecovered).max();
     let at = if exited >= since { exited } else { last_loss.filter(|&at| at >= since)? };
@@ -133,7 +136,8 @@ fn source_exited(session: &Session, since: Time) -> Option<Cause> {
         exit.before,
         exit.evidence.describe()
     );
-    Some(Cause::new(AlertName::SourceExited, severity, at, summary, description).of(session))
+    let cause = Cause::new(AlertName::SourceExited, severity, at, summary, description);
+    Some(Cause { began: Some(exit.before), ..cause.of(session) })
 }
 
 fn source_silent(session: &Session, now: Time) -> Option<Cause> {

@@ -118,3 +118,15 @@ fn an_uncertain_loss_pages_nobody() {
     assert_eq!(watch.wire.report().sessions[0].losses.unrecovered(), 1);
     assert!(watch.alerts.list().iter().all(|alert| alert.labels.severity < Severity::Critical));
 }
+
+#[test]
+fn a_critical_alert_displaces_a_milder_one_when_room_runs_out() {
+    let mut watch = Watch::new("limits.alerts = 1");
+    assert_eq!(watch.changes(AlertName::SourceSilent, 2_000.0).len(), 1);
+    watch.wire.nak([7]).icmp();
+    assert_eq!(
+        watch.changes(AlertName::SourceExited, 3_000.0),
+        [(2, Severity::Critical, "firing")]
+    );
+    assert_eq!(watch.alerts.turned_away(), 1);
+}

@@ -2,13 +2,38 @@
 //! as ignored, with the reason.
 
 mod analyze;
+mod bounds;
 mod daemon;
+mod diagnosis;
+mod forms;
 mod ground_truth;
+mod history;
 mod live;
+mod mirror;
+mod monitoring;
+mod notify;
+mod package;
 mod support;
+mod trace;
+mod um;
 
 fn main() -> std::process::ExitCode {
-    let trials = [analyze::trials(), daemon::trials(), ground_truth::trials(), live::trials()];
+    let trials = [
+        analyze::trials(),
+        daemon::trials(),
+        ground_truth::trials(),
+        live::trials(),
+        diagnosis::trials(),
+        um::trials(),
+        trace::trials(),
+        forms::trials(),
+        mirror::trials(),
+        bounds::trials(),
+        notify::trials(),
+        history::trials(),
+        monitoring::trials(),
+        package::trials(),
+    ];
     libtest_mimic::run(
         &libtest_mimic::Arguments::from_args(),
         trials.into_iter().flatten().collect(),

@@ -41,6 +41,8 @@ pub enum Kind {
     Ncf,
     /// An ICMP port-unreachable that may quote a NAK.
     Unreachable,
+    /// Topic resolution (LBMR) with advertisements. Its body is the whole UDP payload.
+    Resolution,
     /// A datagram that fails the structural test. It is malformed LBT-RM if its session is
     /// known, and other traffic if not.
     Suspect,
@@ -48,13 +50,14 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 8] = [
+    pub const ALL: [Kind; 9] = [
         Kind::Original,
         Kind::Retransmission,
         Kind::SessionMessage,
         Kind::Nak,
         Kind::Ncf,
         Kind::Unreachable,
+        Kind::Resolution,
         Kind::Suspect,
         Kind::Other,
     ];

@@ -6,10 +6,16 @@ mod cli;
 mod config;
 mod daemon;
 mod diagnosis;
+mod doctor;
 mod engine;
+mod history;
+mod inventory;
+mod notify;
 mod render;
 mod report;
 mod simulate;
 mod time;
+mod trace;
+mod um;
 
 pub use cli::main;

@@ -1,9 +1,13 @@
 //! The command line: one module per command.
 
 mod analyze;
+mod check_config;
 mod demo;
+mod doctor;
+mod generate;
 mod run;
 mod simulate;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -23,10 +27,18 @@ enum Command {
     Run(run::Args),
     /// Report on capture files
     Analyze(analyze::Args),
+    /// Tell the story of one sequence number
+    Trace(trace::Args),
     /// Run the daemon on simulated traffic, with nothing to set up
     Demo(demo::Args),
     /// Write a simulated capture and its ground truth
     Simulate(simulate::Args),
+    /// Check whether this host is fit to run the sensor
+    Doctor(doctor::Args),
+    /// Check a config file, and the files that it names
+    CheckConfig(check_config::Args),
+    /// Write the man page or shell completions
+    Generate(generate::Args),
 }
 
 /// Runs the command that the process's arguments name, and gives its exit status.
@@ -34,6 +46,10 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Analyze(args) => analyze::run(args),
+        Command::Trace(args) => trace::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::CheckConfig(args) => check_config::run(args),
+        Command::Generate(args) => generate::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Simulate(args) => simulate::run(args),
     };

@@ -3,7 +3,10 @@
 mod alerts;
 mod capture;
 mod engine;
+mod history;
+mod inventory;
 mod limits;
+mod notify;
 mod server;
 mod timers;
 
@@ -15,9 +18,12 @@ use serde::Deserialize;
 pub use alerts::AlertConfig;
 pub use capture::*;
 pub use engine::EngineConfig;
+pub use history::*;
+pub use inventory::*;
 pub use limits::Limits;
-pub use server::ServerConfig;
-pub use timers::Timers;
+pub use notify::*;
+pub use server::*;
+pub use timers::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,6 +34,9 @@ pub struct Config {
     pub engine: EngineConfig,
     pub alerts: AlertConfig,
     pub limits: Limits,
+    pub notify: NotifyConfig,
+    pub history: HistoryConfig,
+    pub inventory: InventoryConfig,
 }
 
 impl Config {
@@ -46,6 +55,10 @@ impl Config {
         config.engine.check()?;
         config.alerts.check()?;
         config.limits.check()?;
+        config.server.check()?;
+        config.notify.check()?;
+        config.history.check()?;
+        config.inventory.check()?;
         Ok(config)
     }
 }

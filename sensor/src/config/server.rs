@@ -15,3 +15,9 @@ impl Default for ServerConfig {
         Self { listen: (Ipv4Addr::LOCALHOST, 19780).into() }
     }
 }
+
+impl ServerConfig {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+}

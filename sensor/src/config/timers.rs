@@ -1,5 +1,6 @@
 //! `[timers]`: Ultra Messaging's own timers, which do not show on the wire. The defaults are UM's.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,10 @@ use serde::Deserialize;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timers {
+    #[serde(with = "humantime_serde")]
+    pub nak_initial_backoff_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub ignore_interval: Duration,
     #[serde(with = "humantime_serde")]
     pub nak_backoff_interval: Duration,
     #[serde(with = "humantime_serde")]
@@ -20,11 +25,18 @@ pub struct Timers {
     pub sm_minimum_interval: Duration,
     #[serde(with = "humantime_serde")]
     pub sm_maximum_interval: Duration,
+    /// With `--um-config`: for each timer above and `transmission_window_size`, every value that the
+    /// file gives an application (UM's default if none), in milliseconds or bytes.
+    #[serde(skip)]
+    pub um_values: BTreeMap<&'static str, Vec<u64>>,
 }
 
 impl Default for Timers {
     fn default() -> Self {
         Self {
+            nak_initial_backoff_interval: Duration::from_millis(50),
+            ignore_interval: Duration::from_millis(500),
+            um_values: BTreeMap::new(),
             nak_backoff_interval: Duration::from_millis(200),
             nak_suppress_interval: Duration::from_secs(1),
             nak_generation_interval: Duration::from_secs(10),

@@ -159,7 +159,7 @@ impl Engine {
                     session.observe(observation, &mut self.shared);
                 }
             }
-            Kind::Suspect | Kind::Other => {}
+            Kind::Resolution | Kind::Suspect | Kind::Other => {}
             _ => {
                 let Some(packets) = self.candidates.offer(observation) else { return };
                 if !self.admit(key, packets[0].at()) {

@@ -132,7 +132,7 @@ impl Session {
             }
             Kind::Unreachable => return self.liveness.refused(at, frame),
             Kind::Suspect => return shared.sight.malformed += 1,
-            Kind::Original | Kind::Other => return,
+            Kind::Original | Kind::Resolution | Kind::Other => return,
         }
         self.count(kind, record, shared);
     }
@@ -289,6 +289,7 @@ impl Session {
             receivers: self.recovery.reports(self.stream.lead(), clock),
             receivers_omitted: self.recovery.receivers_omitted,
             recent: self.recovery.window.sum(),
+            um: None,
             tally,
             found_absent: self.found_absent,
         };

@@ -68,4 +68,9 @@ pub enum WarningCode {
     SensorDropped,
     LimitReached,
     Duplicates,
+    NoNaksVisible,
+    NoDataVisible,
+    MirrorLoss,
+    ShortSnaplen,
+    TimeWentBack,
 }

@@ -1,9 +1,11 @@
 //! The one snapshot that text, JSON, the API and the metrics all render.
 
 mod capture;
+mod event;
 mod receiver;
 mod session;
 mod tally;
+pub mod um;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +13,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 pub use capture::{Capture, Dropped, Warning, WarningCode};
+pub use event::{Event, EventKind, TopicName};
 pub use receiver::{LatencySummary, LossCounts, LossReason, Receiver, UnrecoveredLoss};
 pub use session::{DataCounts, NakCounts, NcfCounts};
 pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};

@@ -31,6 +31,9 @@ pub struct Session {
     /// Receivers that have aged out of `receivers`.
     pub receivers_omitted: u64,
     pub recent: Recent,
+    /// With `--um-stats`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub um: Option<super::um::UmView>,
     #[serde(skip)]
     pub tally: Tally,
     /// When the source was last found silent or exited.

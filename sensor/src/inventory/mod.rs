@@ -1,0 +1,1 @@
+//! Who is behind an address, and when a source should be up.

@@ -1,0 +1,1 @@
+//! Alerts on their way out: to Alertmanager, and to webhooks.

@@ -1,0 +1,1 @@
+//! Ultra Messaging's own files: its configuration, and the log of its monitor.

@@ -118,10 +118,10 @@ fn the_manual_names_every_field() {
     fn check(value: &Value) {
         value.as_array().into_iter().flatten().for_each(check);
         for (name, field) in value.as_object().into_iter().flatten() {
-            let manual = include_str!("../../docs/api.md");
+            let manual = include_str!("../../docs/report.md");
             let mut quoted = manual.split('`').skip(1).step_by(2);
             let named = quoted.any(|path| path.split('.').any(|part| part == name));
-            assert!(named, "docs/api.md lacks `{name}`");
+            assert!(named, "docs/report.md lacks `{name}`");
             check(field);
         }
     }

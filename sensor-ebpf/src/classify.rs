@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::frame::Frame;
-use crate::lbtrm;
 use crate::network::{self, Ipv4, PROTOCOL_ICMP, UDP_HEADER_LEN, Udp};
 use crate::record::{Kind, Record, SessionKey, flag};
+use crate::{lbmr, lbtrm};
 
 const ICMP_HEADER_LEN: usize = 8;
 const PORT_UNREACHABLE: [u8; 2] = [3, 3];
@@ -43,10 +43,24 @@ pub fn classify_into(frame: &impl Frame, out: &mut Classified) -> Option<()> {
         if ip.has_more_fragments() {
             out.record.flags |= flag::FRAGMENTED;
         }
-        lbtrm::classify(frame, &ip, &udp, out)?
+        match lbtrm::classify(frame, &ip, &udp, out) {
+            None | Some(Kind::Suspect) if lbmr::advertises(frame, &udp) && udp.fits(frame, &ip) => {
+                resolution(&ip, &udp, out)
+            }
+            kind => kind?,
+        }
     };
     out.record.set_kind(kind);
     Some(())
+}
+
+#[inline(always)]
+fn resolution(ip: &Ipv4, udp: &Udp, out: &mut Classified) -> Kind {
+    let record = &mut out.record;
+    record.session = SessionKey::default();
+    (record.peer_address, record.peer_port) = (ip.destination, udp.destination_port);
+    (out.body_at, out.body_len) = (udp.payload_at, udp.payload_len);
+    Kind::Resolution
 }
 
 /// A quote is sure to hold only the IP and UDP headers, so the session id may stay 0.

@@ -6,6 +6,7 @@
 
 mod classify;
 mod frame;
+mod lbmr;
 mod lbtrm;
 pub mod maps;
 mod network;

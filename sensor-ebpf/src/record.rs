@@ -64,6 +64,12 @@ impl Kind {
 
     /// How many kinds, from the first, are LBT-RM packets.
     pub const LBTRM: usize = 5;
+
+    /// Whether the kernel hands up all of the body, and not just its start.
+    #[inline(always)]
+    pub fn goes_up_whole(self) -> bool {
+        matches!(self, Kind::Nak | Kind::Ncf | Kind::Resolution)
+    }
 }
 
 /// Bits of [`Record::flags`].
@@ -103,14 +109,15 @@ impl Record {
     #[inline(always)]
     pub fn kind(&self) -> Kind {
         // The verifier cannot bound what comes out of a table.
-        match self.kind & 7 {
+        match self.kind & 15 {
             0 => Kind::Original,
             1 => Kind::Retransmission,
             2 => Kind::SessionMessage,
             3 => Kind::Nak,
             4 => Kind::Ncf,
             5 => Kind::Unreachable,
-            6 => Kind::Suspect,
+            6 => Kind::Resolution,
+            7 => Kind::Suspect,
             _ => Kind::Other,
         }
     }

@@ -80,6 +80,18 @@ fn lists_are_the_body() {
 }
 
 #[test]
+fn resolution_is_whole_if_it_has_room_for_its_advertisements() {
+    for to in [[224, 9, 10, 11], RECEIVER] {
+        let frame = advertisement(to, "prices");
+        assert_eq!((kind(&frame), body(&frame)), (Kind::Resolution, &frame[PAYLOAD_AT..]));
+        assert_eq!(found(&frame).record.session, SessionKey::default());
+        for (at, byte) in [(0, 0x20), (0, 0x12), (3, 0), (3, 3), (4, 0)] {
+            assert_ne!(kind(&changed(&frame, PAYLOAD_AT + at, &[byte])), Kind::Resolution);
+        }
+    }
+}
+
+#[test]
 fn a_window_may_be_empty_and_may_wrap() {
     for (lead, trail) in [(u32::MAX, 0), (4, 5), (3, u32::MAX - 3)] {
         let record = found(&session_message(lead, trail)).record;

@@ -110,7 +110,11 @@ fn the_kernel_and_the_host_classify_alike() {
             found.filter(|found| kind != Kind::Suspect || found.record.session == SESSION);
         strangers += u64::from(found.is_some() && goes_up.is_none());
         let expected = goes_up.map(|found| {
-            let most = if matches!(kind, Kind::Nak | Kind::Ncf) { usize::MAX } else { 12 };
+            let most = if matches!(kind, Kind::Nak | Kind::Ncf | Kind::Resolution) {
+                usize::MAX
+            } else {
+                12
+            };
             let body = frame.iter().skip(found.body_at).take(found.body_len.min(most));
             (found.record, found.body_len, body.copied().collect::<Vec<u8>>())
         });

@@ -7,7 +7,7 @@ use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use sensor_ebpf::maps::{Cursors, Slot};
-use sensor_ebpf::{Classified, Frame, Kind};
+use sensor_ebpf::{Classified, Frame};
 
 use crate::barrier::{afresh, opaque};
 use crate::packet::Packet;
@@ -23,9 +23,9 @@ static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[inline(always)]
 pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
     let ring = Ring::open(number as u32)?;
-    let is_list = matches!(found.record.kind(), Kind::Nak | Kind::Ncf);
+    let is_whole = found.record.kind().goes_up_whole();
     // The usual packet needs no helper. Its offset is a `u8` to give the verifier a bound.
-    if !is_list
+    if !is_whole
         && found.body_len >= Slot::BODY
         && let Ok(body_at) = u8::try_from(found.body_at)
         && let Some(body) = packet.read(opaque(body_at.into()) & 0xff)
@@ -35,7 +35,7 @@ pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
         ring.publish(1);
         return Some(());
     }
-    let wanted = found.body_len.min(if is_list { Slot::MOST_CAPTURED } else { Slot::BODY });
+    let wanted = found.body_len.min(if is_whole { Slot::MOST_CAPTURED } else { Slot::BODY });
     // A first IP fragment ends before its body does.
     let captured = wanted.min(packet.wire_len().saturating_sub(found.body_at));
     let slot = ring.begin(found, captured)?;

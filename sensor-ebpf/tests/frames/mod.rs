@@ -56,6 +56,15 @@ pub fn ncf(reason: u8, list: &[u32]) -> Vec<u8> {
     multicast(&lbtrm(4, &words, &[]))
 }
 
+/// Topic resolution that advertises the session under `topic`, sent to `to`.
+pub fn advertisement(to: [u8; 4], topic: &str) -> Vec<u8> {
+    let fixed = [0, 0x10, 16, 0, 60, 0, 0, 0, 1];
+    let ports = [GROUP_PORT, SOURCE_PORT].map(u16::to_be_bytes);
+    let transport = [&SOURCE, &GROUP, &SESSION_ID.to_be_bytes(), ports.as_flattened()].concat();
+    let payload = [&[0x10, 0, 0, 1], topic.as_bytes(), &fixed, &transport].concat();
+    udp((SOURCE, 50001), (to, 12965), &payload)
+}
+
 /// A port-unreachable that quotes `len` bytes of the IP packet in `frame`.
 pub fn unreachable(frame: &[u8], len: usize) -> Vec<u8> {
     ipv4(SOURCE, RECEIVER, 1, &[&[3, 3, 0, 0, 0, 0, 0, 0], &frame[14..14 + len]].concat())
@@ -106,6 +115,8 @@ pub fn assortment() -> Vec<Vec<u8>> {
         nak(&list),
         first_fragment(&nak(&list), 200),
         ncf(1, &list[..19]),
+        advertisement([224, 9, 10, 11], "prices"),
+        advertisement(RECEIVER, &"long.".repeat(40)),
         unreachable(&nak(&list), 28),
         unreachable(&nak(&list), 64),
     ];

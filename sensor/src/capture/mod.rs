@@ -1,7 +1,9 @@
 //! Every way in, as one stream of observations in time order.
 
+mod decoder;
 pub mod file;
 mod observation;
 pub mod xdp;
 
+pub use decoder::Decoder;
 pub use observation::{DropStage, Note, Observation, Sink, observe_frame};

@@ -13,7 +13,7 @@ use crate::capture::file::Files;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::render::text;
-use crate::report::Report;
+use crate::report::{Report, Severity};
 
 /// Work that is over sooner shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
@@ -32,19 +32,33 @@ pub struct Args {
     /// Timers, thresholds and limits, in TOML
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+
+    /// Take the timers from the applications' UM config, flat or XML
+    #[arg(long, value_name = "FILE")]
+    um_config: Option<PathBuf>,
+
+    /// Exit with status 1 if a finding is this severe, or worse
+    #[arg(long, value_name = "SEVERITY")]
+    fail_on: Option<Severity>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let config = Config::load(args.config.as_deref())?;
+    let mut config = Config::load(args.config.as_deref())?;
+    if let Some(path) = &args.um_config {
+        config.apply_um_config(path)?;
+    }
     let mut engine = Engine::keeping_ended(&config);
     read_all(Files::open(&args.files)?, &mut engine)?;
     engine.finish();
-    match print(&engine.snapshot(), &config, args.json) {
+    let report = engine.snapshot();
+    match print(&report, &config, args.json) {
         // Whoever closed the pipe has read all they wanted.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         printed => printed.context("cannot write the report")?,
     }
-    Ok(ExitCode::SUCCESS)
+    let worst = report.findings.iter().map(|finding| finding.severity).max();
+    let failed = args.fail_on.is_some_and(|least| worst >= Some(least));
+    Ok(ExitCode::from(u8::from(failed)))
 }
 
 fn read_all(mut files: Files, sink: &mut impl Sink) -> Result<()> {

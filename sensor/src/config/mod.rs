@@ -7,12 +7,14 @@ mod history;
 mod inventory;
 mod limits;
 mod notify;
+mod refusal;
 mod server;
+mod text;
 mod timers;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 pub use alerts::AlertConfig;
@@ -23,6 +25,7 @@ pub use inventory::*;
 pub use limits::Limits;
 pub use notify::*;
 pub use server::*;
+pub use text::read_text;
 pub use timers::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -43,13 +46,15 @@ impl Config {
     /// The file at `path`, or the defaults without one.
     pub fn load(path: Option<&Path>) -> Result<Config> {
         let Some(path) = path else { return Ok(Config::default()) };
-        let text = std::fs::read_to_string(path)
+        let text = read_text(path)
             .with_context(|| format!("cannot read the config file {}", path.display()))?;
         Config::parse(&text).with_context(|| path.display().to_string())
     }
 
     pub fn parse(text: &str) -> Result<Config> {
-        let config: Config = toml::from_str(text).map_err(|error| one_line(text, &error))?;
+        let config: Config =
+            toml::from_str(text).map_err(|error| refusal::one_line(text, &error))?;
+        check_decoded(text)?;
         config.capture.check()?;
         config.timers.check()?;
         config.engine.check()?;
@@ -61,13 +66,35 @@ impl Config {
         config.inventory.check()?;
         Ok(config)
     }
+
+    /// Takes the timers from a config file of Ultra Messaging's, flat or XML.
+    pub fn apply_um_config(&mut self, path: &Path) -> Result<()> {
+        let text = read_text(path)
+            .with_context(|| format!("cannot read the UM config file {}", path.display()))?;
+        let file = crate::um::config::parse(&text).with_context(|| path.display().to_string())?;
+        self.timers.apply_um(&file).with_context(|| path.display().to_string())?;
+        for warning in &file.warnings {
+            if tracing::dispatcher::has_been_set() {
+                tracing::warn!("{}: {warning}", path.display());
+            } else {
+                eprintln!("warning: {}: {warning}", path.display());
+            }
+        }
+        Ok(())
+    }
 }
 
-/// The parser's own message spans several lines, and quotes the file.
-fn one_line(text: &str, error: &toml::de::Error) -> anyhow::Error {
-    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-    let line = before.matches('\n').count() + 1;
-    anyhow!("line {line}: {}", error.message().trim().replace('\n', "; "))
+/// Bytes of an unknown encoding may stand in a comment, but would change a password or a path.
+fn check_decoded(text: &str) -> Result<()> {
+    const UNDECODED: char = char::REPLACEMENT_CHARACTER;
+    if text.contains(UNDECODED)
+        && format!("{:?}", text.parse::<toml::Table>().ok()).contains(UNDECODED)
+    {
+        let in_value = |line: &str| line.contains(UNDECODED) && !line.trim().starts_with('#');
+        let line = text.lines().position(in_value).unwrap_or_default() + 1;
+        bail!("line {line}: a value is not in UTF-8; save the file as UTF-8");
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -87,6 +114,41 @@ mod tests {
     #[test]
     fn the_example_gives_the_defaults() {
         assert_eq!(Config::parse(&example_in_force()).unwrap(), Config::default());
+    }
+
+    #[test]
+    fn a_refusal_never_shows_a_value() {
+        for text in [
+            "[server]\nlisten = 'hunter2'",
+            "[server]\nlisten = \"hunter2",
+            "[server]\nlisten = hunter2",
+            "[server]\nlisten = ['hunter2']",
+            "[server]\npasword = 'hunter2'",
+            "[server]\nhttps://user:hunter2@host/?a=b",
+            "[capture]\nxdp_mode = 'hunter2'",
+            "[capture]\nring_bytes = 'a, expected hunter2'",
+            "[timers]\nactivity_timeout = 'hunter2'",
+            "\nnotify = 'hunter2'",
+        ] {
+            let refusal = Config::parse(text).unwrap_err().to_string();
+            assert!(refusal.starts_with("line 2: ") && !refusal.contains("hunter2"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_duration_needs_a_unit() {
+        for value in ["5000", "'5000'", "5.0"] {
+            let refusal = Config::parse(&format!("[timers]\nactivity_timeout = {value}"));
+            let refusal = refusal.unwrap_err().to_string();
+            assert!(refusal.starts_with("line 2: activity_timeout: "), "{refusal}");
+            assert!(refusal.contains("with a unit"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn undecoded_bytes_may_stand_only_in_comments() {
+        assert!(Config::parse("[timers] # Z\u{fffd}rich").is_ok());
+        assert!(check_decoded("# Z\u{fffd}rich\nkey = 'a#\u{fffd}'").is_err());
     }
 
     /// The refusal of an unknown key lists the known ones.

@@ -6,6 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use crate::um::config::{OPTIONS, UmConfig};
+
+/// As good as never, and safe to multiply.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timers {
@@ -48,6 +53,40 @@ impl Default for Timers {
 }
 
 impl Timers {
+    /// Where applications differ the longest value counts: with it, the sensor is slowest to call a
+    /// loss unrecovered or a source gone. A timer that the file never sets stays as it is.
+    pub(super) fn apply_um(&mut self, file: &UmConfig) -> Result<()> {
+        self.um_values = OPTIONS.iter().map(|option| (option.key, file.values(option))).collect();
+        for option in OPTIONS.iter().filter(|option| file.sets(option)) {
+            let longest = file.values(option).into_iter().max().unwrap_or(option.default);
+            if let Some(timer) = self.by_key(option.key) {
+                *timer = Duration::from_millis(longest).min(LONGEST);
+            }
+        }
+        ensure!(
+            self.sm_minimum_interval <= self.sm_maximum_interval,
+            "transport_lbtrm_sm_minimum_interval ({} ms) is above \
+             transport_lbtrm_sm_maximum_interval ({} ms); lower the one or raise the other",
+            self.sm_minimum_interval.as_millis(),
+            self.sm_maximum_interval.as_millis(),
+        );
+        Ok(())
+    }
+
+    fn by_key(&mut self, key: &str) -> Option<&mut Duration> {
+        Some(match key {
+            "nak_initial_backoff_interval" => &mut self.nak_initial_backoff_interval,
+            "ignore_interval" => &mut self.ignore_interval,
+            "nak_backoff_interval" => &mut self.nak_backoff_interval,
+            "nak_suppress_interval" => &mut self.nak_suppress_interval,
+            "nak_generation_interval" => &mut self.nak_generation_interval,
+            "activity_timeout" => &mut self.activity_timeout,
+            "sm_minimum_interval" => &mut self.sm_minimum_interval,
+            "sm_maximum_interval" => &mut self.sm_maximum_interval,
+            _ => return None,
+        })
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         for (key, value) in [
             ("nak_backoff_interval", self.nak_backoff_interval),
@@ -56,6 +95,10 @@ impl Timers {
             ("sm_minimum_interval", self.sm_minimum_interval),
         ] {
             ensure!(!value.is_zero(), "timers.{key} must be above zero");
+        }
+        for key in OPTIONS.iter().map(|option| option.key) {
+            let fits = self.clone().by_key(key).is_none_or(|timer| *timer <= LONGEST);
+            ensure!(fits, "timers.{key} must be at most 365d");
         }
         ensure!(
             self.sm_minimum_interval <= self.sm_maximum_interval,

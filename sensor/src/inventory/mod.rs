@@ -1,1 +1,209 @@
 //! Who is behind an address, and when a source should be up.
+
+mod file;
+mod index;
+mod schedule;
+mod selector;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::config::InventoryConfig;
+use crate::report::Session;
+use crate::time::WallTime;
+use index::Index;
+use schedule::Schedule;
+use selector::Selector;
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    /// The most specific first.
+    entries: Vec<Entry>,
+    index: Index,
+    schedules: Vec<Schedule>,
+    /// A place in `schedules`.
+    plant: Option<usize>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    name: String,
+    selector: Selector,
+    labels: BTreeMap<String, String>,
+    labels_when_missing: BTreeMap<String, String>,
+    up: Option<Up>,
+}
+
+/// When an entry's sources should be up.
+#[derive(Clone, Copy, Debug)]
+enum Up {
+    Always,
+    /// They may come and go, whatever a wider entry says.
+    Optional,
+    /// A place in `Inventory::schedules`.
+    During(usize),
+}
+
+/// What is looked up: a source, or a host.
+#[derive(Clone, Debug, Default)]
+pub struct Subject<'a> {
+    pub endpoint: Option<SocketAddrV4>,
+    pub host: Option<Ipv4Addr>,
+    pub group: Option<SocketAddrV4>,
+    pub topics: Vec<&'a str>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn source(session: &'a Session) -> Self {
+        let (endpoint, group) = (session.source.endpoint, session.source.group);
+        Subject {
+            endpoint: Some(endpoint),
+            host: Some(*endpoint.ip()),
+            group: Some(group).filter(|group| !group.ip().is_unspecified()),
+            topics: Vec::new(),
+        }
+    }
+
+    pub fn host(host: Ipv4Addr) -> Self {
+        Subject { host: Some(host), ..Subject::default() }
+    }
+
+    fn address(&self) -> Option<Ipv4Addr> {
+        self.host.or(self.endpoint.map(|endpoint| *endpoint.ip()))
+    }
+}
+
+/// An entry that should have a source now.
+#[derive(Clone, Copy, Debug)]
+pub struct Expected<'a> {
+    pub name: &'a str,
+    /// Its own, and those of the wider entries that cover it.
+    pub labels: &'a BTreeMap<String, String>,
+    /// When its hours began; zero if it should always be up.
+    pub since: WallTime,
+    selector: &'a Selector,
+    place: usize,
+}
+
+impl Expected<'_> {
+    pub fn matches(&self, subject: &Subject) -> bool {
+        self.selector.matches(subject)
+    }
+}
+
+impl Inventory {
+    pub fn load(config: &InventoryConfig) -> Result<Inventory> {
+        let Some(path) = &config.file else { return Ok(Inventory::default()) };
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read the inventory {}", path.display()))?;
+        Inventory::parse(&text).with_context(|| path.display().to_string())
+    }
+
+    pub fn parse(text: &str) -> Result<Inventory> {
+        file::parse(text)
+    }
+
+    fn new(mut entries: Vec<Entry>, schedules: Vec<Schedule>, plant: Option<usize>) -> Self {
+        entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.selector.specificity()));
+        let index = Index::new(entries.iter().map(|entry| &entry.selector));
+        let mut inventory = Inventory { entries, index, schedules, plant };
+        inventory.inherit_labels();
+        inventory
+    }
+
+    /// A source that never started has no packets to look up, yet its alert must reach the team
+    /// that owns its subnet. So an entry takes on the labels of the wider ones that cover it.
+    fn inherit_labels(&mut self) {
+        for place in 0..self.entries.len() {
+            let entry = &self.entries[place];
+            let mut labels = entry.labels.clone();
+            for other in self.index.candidates(&entry.selector.example()) {
+                let other = &self.entries[other];
+                if other.selector.covers(&entry.selector) {
+                    add_missing(&mut labels, &other.labels);
+                }
+            }
+            self.entries[place].labels_when_missing = labels;
+        }
+    }
+
+    /// Each label comes from the most specific entry that has it.
+    pub fn labels_for(&self, subject: &Subject) -> BTreeMap<String, String> {
+        let mut labels = BTreeMap::new();
+        for place in self.matching(subject) {
+            add_missing(&mut labels, &self.entries[place].labels);
+        }
+        labels
+    }
+
+    /// The most specific entry with an `up` decides.
+    pub fn should_be_up(&self, subject: &Subject, now: WallTime) -> bool {
+        match self.matching(subject).find_map(|place| self.entries[place].up) {
+            Some(Up::Always) => true,
+            Some(Up::During(schedule)) => self.schedules[schedule].is_open(now),
+            Some(Up::Optional) | None => false,
+        }
+    }
+
+    pub fn plant_is_closed(&self, now: WallTime) -> bool {
+        self.plant.is_some_and(|plant| !self.schedules[plant].is_open(now))
+    }
+
+    /// How long the plant has been open: zero while it is closed, and for ever without hours.
+    pub fn open_for(&self, now: WallTime) -> Duration {
+        let Some(plant) = self.plant else { return Duration::MAX };
+        self.schedules[plant].open_since(now).map_or(Duration::ZERO, |since| now.since(since))
+    }
+
+    /// The entries that should be up, and have had their time to start.
+    pub fn expected(&self, now: WallTime) -> Vec<Expected<'_>> {
+        let due: Vec<_> = self.schedules.iter().map(|schedule| schedule.due_since(now)).collect();
+        let expected = self.entries.iter().enumerate().filter_map(|(place, entry)| {
+            let since = match entry.up? {
+                Up::Always => WallTime(0),
+                Up::During(schedule) => due[schedule]?,
+                Up::Optional => return None,
+            };
+            let (name, labels, selector) =
+                (entry.name.as_str(), &entry.labels_when_missing, &entry.selector);
+            Some(Expected { name, labels, since, selector, place })
+        });
+        expected.collect()
+    }
+
+    /// The expected entries that match none of `present`, at one look-up for each subject.
+    pub fn missing<'s>(
+        &self,
+        now: WallTime,
+        present: impl IntoIterator<Item = Subject<'s>>,
+    ) -> Vec<Expected<'_>> {
+        let mut expected = self.expected(now);
+        if !expected.is_empty() {
+            let mut seen = vec![false; self.entries.len()];
+            for subject in present {
+                self.matching(&subject).for_each(|place| seen[place] = true);
+            }
+            expected.retain(|expected| !seen[expected.place]);
+        }
+        expected
+    }
+
+    /// Places in `entries`, the most specific first.
+    fn matching(&self, subject: &Subject) -> impl Iterator<Item = usize> {
+        let candidates = self.index.candidates(subject).into_iter();
+        candidates.filter(move |&place| self.entries[place].selector.matches(subject))
+    }
+}
+
+fn add_missing(labels: &mut BTreeMap<String, String>, more: &BTreeMap<String, String>) {
+    for (name, value) in more {
+        if !labels.contains_key(name) {
+            labels.insert(name.clone(), value.clone());
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The inventory's TOML file.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::schedule::Schedule;
+use super::selector::{Addresses, Selector, TopicPattern};
+use super::{Entry, Inventory, Up};
+
+/// Labels that alerts, the info metrics or Prometheus itself set.
+const RESERVED_LABELS: [&str; 8] =
+    ["alertname", "severity", "source", "group", "receiver", "entry", "job", "instance"];
+const PLANT: &str = "plant";
+const ALWAYS: &str = "always";
+const OPTIONAL: &str = "optional";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    plant: Option<Schedule>,
+    schedules: BTreeMap<String, Schedule>,
+    entries: Vec<Spanned<WrittenEntry>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenEntry {
+    name: Option<String>,
+    address: Option<Addresses>,
+    group: Option<Addresses>,
+    topic: Option<TopicPattern>,
+    labels: BTreeMap<String, String>,
+    up: Option<String>,
+}
+
+pub fn parse(text: &str) -> Result<Inventory> {
+    let line = |offset: usize| text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
+    let file: File = toml::from_str(text).map_err(|error| {
+        let line = line(error.span().map_or(0, |span| span.start));
+        anyhow!("line {line}: {}", error.message().trim().replace('\n', "; "))
+    })?;
+
+    for name in [PLANT, ALWAYS, OPTIONAL] {
+        let taken = file.schedules.contains_key(name);
+        ensure!(!taken, "schedules.{name}: `up = \"{name}\"` has its own meaning, so rename it");
+    }
+    let plant = file.plant.as_ref().map(|_| 0);
+    let plant_schedule = file.plant.map(|schedule| (PLANT.to_owned(), schedule));
+    let (schedule_names, schedules): (Vec<_>, Vec<_>) =
+        plant_schedule.into_iter().chain(file.schedules).unzip();
+
+    let mut expected_names = HashSet::new();
+    let entries = file.entries.into_iter().map(|written| {
+        let start = written.span().start;
+        let entry = written.into_inner().check(&schedule_names).and_then(|entry| {
+            // The name tells one LbtSourceMissing from another.
+            let is_new = entry.up.is_none() || expected_names.insert(entry.name.clone());
+            ensure!(is_new, "another entry with `up` is called {:?}: rename one", entry.name);
+            Ok(entry)
+        });
+        entry.with_context(|| format!("line {}", line(start)))
+    });
+    Ok(Inventory::new(entries.collect::<Result<_>>()?, schedules, plant))
+}
+
+impl WrittenEntry {
+    fn check(self, schedule_names: &[String]) -> Result<Entry> {
+        let WrittenEntry { name, address, group, topic, labels, up } = self;
+        ensure!(
+            address.is_some() || group.is_some() || topic.is_some(),
+            "the entry applies to nothing: give it an address, a group or a topic"
+        );
+        if let Some(address) = address.filter(|address| address.net.addr().is_multicast()) {
+            bail!("{address} is a multicast address: write it as `group`");
+        }
+        if let Some(group) = group.filter(|group| !group.net.addr().is_multicast()) {
+            bail!("{group} is no multicast group: write it as `address`");
+        }
+        ensure!(topic.as_ref().is_none_or(|topic| !topic.0.is_empty()), "the topic is empty");
+        ensure!(name.as_ref().is_none_or(|name| !name.is_empty()), "the name is empty");
+        labels.iter().try_for_each(|(name, value)| check_label(name, value))?;
+
+        let up = up.map(|up| look_up(&up, schedule_names)).transpose()?;
+        let selector = Selector { address, group, topic };
+        let name = name.unwrap_or_else(|| selector.to_string());
+        Ok(Entry { name, selector, labels, labels_when_missing: BTreeMap::new(), up })
+    }
+}
+
+fn look_up(up: &str, schedule_names: &[String]) -> Result<Up> {
+    match (up, schedule_names.iter().position(|name| name == up)) {
+        (ALWAYS, _) => Ok(Up::Always),
+        (OPTIONAL, _) => Ok(Up::Optional),
+        (_, Some(schedule)) => Ok(Up::During(schedule)),
+        (PLANT, None) => bail!("`up = \"plant\"` needs hours: add a [plant] section"),
+        (_, None) => {
+            let known = schedule_names.iter().map(String::as_str).chain([ALWAYS, OPTIONAL]);
+            bail!("no schedule is called {up:?}: use {}", known.collect::<Vec<_>>().join(", "))
+        }
+    }
+}
+
+fn check_label(name: &str, value: &str) -> Result<()> {
+    let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        && !name.starts_with("__");
+    ensure!(is_valid, "{name:?} is no label name: use letters, digits and _, a letter first");
+    ensure!(!RESERVED_LABELS.contains(&name), "the label {name:?} is the sensor's own: rename it");
+    ensure!(!value.is_empty(), "the label {name:?} is empty: give it a value, or leave it out");
+    Ok(())
+}

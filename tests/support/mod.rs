@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod daemon;
+pub mod forms;
 pub mod needs;
 pub mod network;
 pub mod pcap;

@@ -17,5 +17,6 @@ mod simulate;
 mod time;
 mod trace;
 mod um;
+mod words;
 
 pub use cli::main;

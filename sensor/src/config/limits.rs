@@ -12,11 +12,16 @@ pub struct Limits {
     pub receivers_per_session: usize,
     /// Receivers on all sessions together.
     pub receivers: usize,
+    /// Topics on all sessions together, and as many again whose session is not known yet.
+    pub topics: usize,
     pub pending_losses: usize,
     /// Originals whose time is remembered, on all sessions together.
     pub history_datagrams: usize,
     /// Unrecovered losses listed for one receiver.
     pub listed_losses: usize,
+    /// Topics listed for one session.
+    pub listed_topics: usize,
+    pub findings: usize,
     pub alerts: usize,
     /// Series with a `source` label.
     pub metric_series: usize,
@@ -29,6 +34,9 @@ impl Default for Limits {
             candidates: 32_768,
             receivers_per_session: 2_048,
             receivers: 131_072,
+            topics: 262_144,
+            listed_topics: 1_000,
+            findings: 1_000,
             pending_losses: 1_048_576,
             history_datagrams: 4_194_304,
             listed_losses: 100,
@@ -45,6 +53,7 @@ impl Limits {
             ("candidates", self.candidates),
             ("receivers_per_session", self.receivers_per_session),
             ("receivers", self.receivers),
+            ("topics", self.topics),
             ("pending_losses", self.pending_losses),
             ("history_datagrams", self.history_datagrams),
             ("alerts", self.alerts),

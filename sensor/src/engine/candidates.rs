@@ -28,10 +28,6 @@ pub struct Held {
 }
 
 impl Held {
-    pub fn at(&self) -> Time {
-        self.at
-    }
-
     pub fn observation(&self) -> Observation<'_> {
         let Self { at, frame, record, ref body, body_len } = *self;
         Observation { at, frame, record, body, body_len }
@@ -118,8 +114,8 @@ impl Candidates {
         self.unconfirmed_frames
     }
 
-    /// Holds the packet. If it confirms its session, gives all that were held of it.
-    pub fn offer(&mut self, observation: &Observation<'_>) -> Option<Vec<Held>> {
+    /// Holds the packet. Whether it confirms its session.
+    pub fn offer(&mut self, observation: &Observation<'_>) -> bool {
         let Observation { at, frame, record, body, body_len } = *observation;
         let key = record.session;
         let packets = self.held.entry(key).or_insert_with(|| {
@@ -134,13 +130,13 @@ impl Candidates {
         self.unconfirmed_frames += 1;
         packets.push(packet);
         if confirms(packets) {
-            return Some(self.claim(key));
+            return true;
         }
         let most_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
         while self.arrivals.len() > self.limit || self.bytes > most_bytes {
             self.evict_oldest();
         }
-        None
+        false
     }
 
     /// The packets held of a session that is now confirmed.

@@ -10,9 +10,40 @@ use crate::time::Time;
 const BLOCK_LEN: u64 = 64;
 
 /// What is remembered of one original.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Original {
     pub at: Time,
+    pub cargo: Cargo,
+}
+
+/// A topic's first message in a datagram: the topic's slot in its session, and the message's number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Piece {
+    pub slot: u32,
+    pub number: u32,
+}
+
+/// A datagram's pieces. One fits in here; several lie in the history's ring of pieces.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cargo {
+    /// The slot with [`Cargo::ONE`] set, or else how many lie in the ring.
+    tag: u32,
+    /// The message's number, or else the first one's position in the ring.
+    value: u32,
+}
+
+impl Cargo {
+    const ONE: u32 = 1 << 31;
+
+    #[inline]
+    pub fn one(piece: Piece) -> Self {
+        Self { tag: Self::ONE | piece.slot, value: piece.number }
+    }
+
+    fn single(self) -> Option<Piece> {
+        (self.tag & Self::ONE != 0)
+            .then_some(Piece { slot: self.tag & !Self::ONE, number: self.value })
+    }
 }
 
 struct Block {
@@ -25,6 +56,10 @@ pub struct History {
     blocks: Vec<Block>,
     capacity: u64,
     handed_out: u64,
+    /// A ring with room for a power of two, so that positions may wrap.
+    pieces: Vec<Piece>,
+    most_pieces: usize,
+    pieces_written: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,7 +77,42 @@ impl History {
             blocks: Vec::new(),
             capacity: (datagrams as u64).div_ceil(BLOCK_LEN).max(2),
             handed_out: 0,
+            pieces: Vec::new(),
+            most_pieces: datagrams.next_power_of_two(),
+            pieces_written: 0,
         }
+    }
+
+    /// Adds a piece to the cargo that was last added to.
+    pub fn load(&mut self, mut cargo: Cargo, piece: Piece) -> Cargo {
+        if cargo == Cargo::default() {
+            return Cargo::one(piece);
+        }
+        if let Some(first) = cargo.single() {
+            cargo = Cargo { tag: 1, value: self.pieces_written };
+            self.write_piece(first);
+        }
+        self.write_piece(piece);
+        Cargo { tag: cargo.tag + 1, ..cargo }
+    }
+
+    fn write_piece(&mut self, piece: Piece) {
+        match self.pieces.get_mut(self.pieces_written as usize % self.most_pieces) {
+            Some(oldest) => *oldest = piece,
+            None => self.pieces.push(piece),
+        }
+        self.pieces_written = self.pieces_written.wrapping_add(1);
+    }
+
+    /// None if they have been overwritten.
+    pub fn pieces(&self, cargo: Cargo) -> Box<[Piece]> {
+        if let Some(piece) = cargo.single() {
+            return [piece].into();
+        }
+        let is_kept = self.pieces_written.wrapping_sub(cargo.value) as usize <= self.pieces.len();
+        let positions =
+            (0..if is_kept { cargo.tag } else { 0 }).map(|offset| cargo.value.wrapping_add(offset));
+        positions.map(|position| self.pieces[position as usize % self.most_pieces]).collect()
     }
 
     fn lease(&mut self, number: u64) -> Lease {
@@ -68,7 +138,7 @@ impl History {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Recall {
-    Seen,
+    Seen(Original),
     Unseen,
     Forgotten,
 }
@@ -133,7 +203,9 @@ impl Track {
         let (number, index) = (sqn / BLOCK_LEN, sqn % BLOCK_LEN);
         let lease = self.leases.get(self.position(number)).filter(|lease| lease.number == number);
         match lease.map(|lease| history.block(lease)) {
-            Some(Some(block)) if block.seen >> index & 1 == 1 => Recall::Seen,
+            Some(Some(block)) if block.seen >> index & 1 == 1 => {
+                Recall::Seen(block.originals[index as usize])
+            }
             Some(None) => Recall::Forgotten,
             _ if sqn < self.forgotten_below => Recall::Forgotten,
             _ => Recall::Unseen,
@@ -171,11 +243,13 @@ mod tests {
         let mut plain = BTreeMap::new();
         for at in 0..2_000 {
             let sqn = random.u64(1_000..30_000);
-            track.record(&mut history, sqn, Original { at: Time(at) });
+            track.record(&mut history, sqn, Original { at: Time(at), ..Original::default() });
             plain.insert(sqn, Time(at));
         }
         for sqn in 900..30_100 {
-            let seen = if plain.contains_key(&sqn) { Recall::Seen } else { Recall::Unseen };
+            let seen = plain
+                .get(&sqn)
+                .map_or(Recall::Unseen, |&at| Recall::Seen(Original { at, ..Original::default() }));
             assert_eq!(track.recall(&history, sqn), seen);
             let next = plain.range(sqn + 1..).next().map(|(_, &at)| at);
             assert_eq!(track.next_after(&history, sqn).map(|original| original.at), next);
@@ -194,9 +268,9 @@ mod tests {
         assert!(matches!(slow.recall(&history, 1_000), Recall::Forgotten));
         assert!(slow.next_after(&history, 999).is_none());
         assert!(matches!(busy.recall(&history, 100), Recall::Forgotten));
-        assert!(matches!(busy.recall(&history, 9_999), Recall::Seen));
+        assert!(matches!(busy.recall(&history, 9_999), Recall::Seen(_)));
         slow.record(&mut history, 1_001, Original::default());
         assert!(matches!(slow.recall(&history, 1_000), Recall::Forgotten));
-        assert!(matches!(slow.recall(&history, 1_001), Recall::Seen));
+        assert!(matches!(slow.recall(&history, 1_001), Recall::Seen(_)));
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Shared;
 use crate::config::Timers;
-use crate::report::{Exit, ExitEvidence, SourceState};
+use crate::report::{EventKind, Exit, ExitEvidence, SmSpacings, SourceState};
 use crate::time::{Time, WallOffset};
 
 /// A moment at which the source was certainly gone.
@@ -18,7 +18,7 @@ pub struct Proof {
 
 #[derive(Clone, Copy)]
 enum Absence {
-    Silent,
+    Silent(Time),
     Exited { after: Time, proof: Proof },
 }
 
@@ -37,6 +37,9 @@ pub struct Liveness {
     refusal: Option<Proof>,
     restarted: bool,
     began: Time,
+    sm_spacings: SmSpacings,
+    /// The interval before the last SM, and how many SMs have come since an original.
+    sm_run: Option<(Duration, u32)>,
 }
 
 impl Liveness {
@@ -50,6 +53,8 @@ impl Liveness {
             first_sm_interval: Duration::ZERO,
             refusal: None,
             restarted: false,
+            sm_spacings: SmSpacings::default(),
+            sm_run: None,
             began,
         }
     }
@@ -63,25 +68,26 @@ impl Liveness {
         (self.last_heard != Time::default()).then_some(self.last_heard)
     }
 
-    /// Any packet from the source takes a silence or an exit back, unless it has restarted.
+    /// Any packet from the source takes a silence or an exit back, unless it has restarted. Whether
+    /// this one does.
     #[inline]
-    pub fn heard(&mut self, at: Time) {
+    pub fn heard(&mut self, at: Time) -> bool {
         self.last_heard = self.last_heard.max(at).max(Time(1));
-        if !self.restarted {
-            self.absence = None;
-        }
+        self.absence.is_some() && !self.restarted && self.absence.take().is_some()
     }
 
+    /// The packet just heard was an original.
     #[inline]
-    pub fn original(&mut self, at: Time) {
-        self.heard(at);
+    pub fn original(&mut self) {
         self.last_original = self.last_heard;
     }
 
-    pub fn session_message(&mut self, at: Time, timers: &Timers) {
+    /// The packet just heard was an SM.
+    pub fn session_message(&mut self, timers: &Timers) {
         let last_beat = self.last_original.max(self.last_sm);
         if last_beat != Time::default() {
-            let interval = at.since(last_beat);
+            let interval = self.last_heard.since(last_beat);
+            self.note_sm_interval(interval);
             if self.last_original > self.last_sm {
                 self.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
@@ -94,8 +100,55 @@ impl Liveness {
                 interval.saturating_mul(2).min(timers.sm_maximum_interval)
             };
         }
-        self.heard(at);
         self.last_sm = self.last_heard;
+    }
+
+    fn note_sm_interval(&mut self, interval: Duration) {
+        let shortest =
+            |known: Option<Duration>| Some(known.map_or(interval, |known| known.min(interval)));
+        let spacings = &mut self.sm_spacings;
+        if self.last_original > self.last_sm {
+            spacings.first = shortest(spacings.first);
+            self.sm_run = Some((interval, 1));
+            return;
+        }
+        spacings.longest = spacings.longest.max(interval);
+        let (before, count) = self.sm_run.unwrap_or((Duration::ZERO, 1));
+        match self.sm_run {
+            Some((_, 1)) => spacings.second = shortest(spacings.second),
+            Some(_) if interval.abs_diff(before) < before / 10 => {
+                spacings.plateau = shortest(spacings.plateau)
+            }
+            _ => {}
+        }
+        self.sm_run = Some((interval, count.saturating_add(1)));
+    }
+
+    pub fn sm_spacings(&self) -> SmSpacings {
+        self.sm_spacings
+    }
+
+    pub fn next_packet_due(&self, timers: &Timers) -> Option<Time> {
+        Some(self.last_heard()? + self.sm_due_within(timers))
+    }
+
+    /// How long the source stayed after its last original: at least, and at most.
+    pub fn linger(&self, timers: &Timers) -> Option<(Duration, Duration)> {
+        let Some(Absence::Exited { after, proof }) = self.absence else { return None };
+        // A first SM may be late by a whole interval.
+        let gone = proof.at.min(self.next_packet_due(timers)? + timers.sm_minimum_interval);
+        (self.last_original != Time::default())
+            .then(|| (after.since(self.last_original), gone.since(self.last_original)))
+    }
+
+    /// The time and the kind of the event, and how a sentence about the source goes on.
+    pub fn absence_in_words(&self) -> Option<(Time, EventKind, String)> {
+        Some(match self.absence? {
+            Absence::Silent(at) => (at, EventKind::SourceSilent, "is silent".to_owned()),
+            Absence::Exited { proof, .. } => {
+                (proof.at, EventKind::SourceExit, format!("exited: {}", proof.evidence.describe()))
+            }
+        })
     }
 
     pub fn refused(&mut self, at: Time, frame: u64) {
@@ -155,7 +208,7 @@ impl Liveness {
         let silent_at = start + patience(self.sm_due_within(&config.timers));
         let falls_silent = self.absence.is_none() && silent_at <= now;
         if falls_silent {
-            self.absence = Some(Absence::Silent);
+            self.absence = Some(Absence::Silent(silent_at));
         }
         falls_silent
     }
@@ -177,7 +230,7 @@ impl Liveness {
     pub fn state(&self) -> SourceState {
         match self.absence {
             Some(Absence::Exited { .. }) => SourceState::Exited,
-            Some(Absence::Silent) => SourceState::Silent,
+            Some(Absence::Silent(_)) => SourceState::Silent,
             None if self.last_heard().is_none() => SourceState::Silent,
             None if self.last_sm > self.last_original => SourceState::Idle,
             None => SourceState::Active,

@@ -4,42 +4,51 @@
 //! A packet does only the work that it alone can do. Whatever happens by the passing of time
 //! happens in a sweep over the live sessions, ten times a second.
 
+mod admission;
 mod candidates;
 mod copies;
+mod gaps;
+mod groups;
 mod history;
-mod latency;
 mod liveness;
-mod loss;
-mod receiver;
+mod one_way;
+mod pulse;
 mod recovery;
-mod repairs;
 mod room;
 mod session;
 mod sight;
+mod storm;
 mod stream;
 mod table;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
-mod window;
+mod timeline;
+mod topics;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use sensor_ebpf::{Kind, SessionKey};
+use sensor_ebpf::SessionKey;
 
 use crate::capture::{Note, Observation, Sink};
 use crate::config::Config;
-use crate::report::Report;
+use crate::report::{Event, EventKind, Report, Session, SourceName};
 use crate::time::Time;
 use candidates::Candidates;
 use copies::Copies;
+use groups::Groups;
 use history::History;
 use room::Room;
 use sight::Sight;
 use table::Table;
+use timeline::Allowance;
+use topics::Directory;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// How far back a daemon's timelines reach, at least.
+const TIMELINE_SPAN: Duration = Duration::from_secs(600);
 
 /// A change in the set of confirmed sessions, which the kernel's session map follows.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +64,37 @@ struct Shared {
     copies: Copies,
     room: Room,
     sight: Sight,
+    groups: Groups,
+    timelines: Allowance,
+    /// None if nobody takes them.
+    events: Option<Vec<Event>>,
+}
+
+impl Shared {
+    /// Gives the event, if it is kept, for the caller to complete.
+    fn record(
+        &mut self,
+        at: Time,
+        kind: EventKind,
+        source: &SourceName,
+        message: impl FnOnce() -> String,
+    ) -> Option<&mut Event> {
+        let events = self.events.as_mut()?;
+        if events.len() >= self.room.events.limit() {
+            self.room.events.turn_away(1);
+            return None;
+        }
+        let time = self.sight.clock.wall(at);
+        events.push(Event {
+            time,
+            kind,
+            source: Some(*source),
+            receiver: None,
+            topic: None,
+            message: message(),
+        });
+        events.last_mut()
+    }
 }
 
 pub struct Engine {
@@ -62,6 +102,7 @@ pub struct Engine {
     next_sweep: Time,
     table: Table,
     candidates: Candidates,
+    directory: Directory,
     shared: Shared,
     /// None where no kernel map follows.
     membership: Option<Vec<Membership>>,
@@ -73,7 +114,8 @@ impl Engine {
         Self {
             now: Time::default(),
             next_sweep: Time::default(),
-            table: Table::default(),
+            table: Table::new(true),
+            directory: Directory::new(config.limits.topics),
             candidates: Candidates::new(config.limits.candidates),
             shared: Shared {
                 config: config.clone(),
@@ -81,6 +123,9 @@ impl Engine {
                 copies: Copies::new(config.engine.duplicate_window),
                 room: Room::new(&config.limits),
                 sight: Sight::new(config.alerts.mirror_quiet),
+                groups: Groups::new(),
+                timelines: Allowance::new(Some(TIMELINE_SPAN)),
+                events: Some(Vec::new()),
             },
             membership: Some(Vec::new()),
         }
@@ -91,7 +136,18 @@ impl Engine {
         let mut config = config.clone();
         config.engine.session_retention = Duration::MAX;
         config.engine.receiver_retention = Duration::MAX;
-        Self { membership: None, ..Self::new(&config) }
+        let mut engine = Self { membership: None, table: Table::new(false), ..Self::new(&config) };
+        engine.shared.timelines = Allowance::new(None);
+        engine.shared.events = None;
+        engine
+    }
+
+    /// Takes new timers and thresholds. The limits stay as they are.
+    pub fn reconfigure(&mut self, config: &Config) {
+        let Shared { config: current, copies, sight, .. } = &mut self.shared;
+        *current = Config { limits: current.limits.clone(), ..config.clone() };
+        *copies = Copies::new(config.engine.duplicate_window);
+        sight.quiet_after = config.alerts.mirror_quiet;
     }
 
     /// The capture has ended: answered losses are recovered.
@@ -102,10 +158,15 @@ impl Engine {
 
     /// Cheap for sessions that have not changed. `findings` is left to the diagnosis.
     pub fn snapshot(&mut self) -> Report {
-        let Shared { sight, room, .. } = &self.shared;
+        let sessions = self.table.reports(self.now, &self.shared);
+        let Shared { sight, room, groups, .. } = &self.shared;
+        let mut capture = sight.report(room, self.candidates.unconfirmed_frames());
+        capture.warnings.extend(one_way::warnings(&sessions));
         Report {
-            capture: sight.report(room, self.candidates.unconfirmed_frames()),
-            sessions: self.table.reports(sight.clock),
+            capture,
+            sessions,
+            groups: groups.report(sight.clock),
+            findings_omitted: 0,
             sessions_omitted: self.table.omitted(),
             findings: Vec::new(),
             retired: self.table.retired(),
@@ -117,6 +178,19 @@ impl Engine {
     /// The changes since the last call. A daemon must call this regularly.
     pub fn take_membership(&mut self) -> Vec<Membership> {
         self.membership.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Those since the last call, nearly in time order. A daemon must call this regularly.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        let mut events = self.shared.events.as_mut().map(std::mem::take).unwrap_or_default();
+        events.sort_by_key(|event| event.time);
+        events
+    }
+
+    /// Sessions that have ended and come to rest since the last call. One that a late packet wakes
+    /// is given again. A daemon must call this regularly.
+    pub fn take_ended(&mut self) -> Vec<Arc<Session>> {
+        self.table.take_ended()
     }
 
     #[cold]
@@ -135,6 +209,8 @@ impl Engine {
 
     fn sweep(&mut self, now: Time) {
         self.shared.sight.sweep(now);
+        self.shared.groups.sweep(now, self.shared.config.engine.window);
+        self.shared.timelines.begin_sweep();
         self.table.sweep(now, &mut self.shared);
         self.candidates.expire(now - self.shared.config.timers.activity_timeout);
         let ended_before = now - self.shared.config.engine.session_retention;
@@ -148,52 +224,13 @@ impl Engine {
             changes.push(change);
         }
     }
-
-    /// A packet of no known session.
-    #[cold]
-    fn consider(&mut self, observation: &Observation<'_>) {
-        let key = observation.record.session;
-        match observation.record.kind() {
-            Kind::Unreachable => {
-                if let Some(session) = self.table.newest_at_endpoint(key) {
-                    session.observe(observation, &mut self.shared);
-                }
-            }
-            Kind::Resolution | Kind::Suspect | Kind::Other => {}
-            _ => {
-                let Some(packets) = self.candidates.offer(observation) else { return };
-                if !self.admit(key, packets[0].at()) {
-                    return self.shared.room.sessions.turn_away(packets.len() as u64);
-                }
-                for packet in &packets {
-                    self.deliver(&packet.observation());
-                }
-            }
-        }
-    }
-
-    fn admit(&mut self, key: SessionKey, at: Time) -> bool {
-        if self.shared.room.sessions.is_full() {
-            let Some(ended) = self.table.retire_for_room(&mut self.shared) else { return false };
-            self.announce(Membership::Retired(ended));
-        }
-        self.table.insert(key, at, &mut self.shared);
-        self.announce(Membership::Confirmed(key));
-        true
-    }
-
-    /// False if the session is not known.
-    #[inline]
-    fn deliver(&mut self, observation: &Observation<'_>) -> bool {
-        self.table.deliver(observation, &mut self.shared)
-    }
 }
 
 impl Sink for Engine {
     #[inline]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.other_frames(observation.at, 1);
-        if !self.deliver(observation) {
+        if !self.table.deliver(observation, &mut self.shared) {
             self.consider(observation);
         }
     }
@@ -218,8 +255,7 @@ impl Sink for Engine {
             }
             Note::Missed { session, traffic } => {
                 if let Some(session) = self.table.wake(session) {
-                    sight.lbtrm_frames += traffic.packets.iter().sum::<u64>();
-                    session.missed(at, &traffic);
+                    session.missed(at, &traffic, &mut self.shared);
                 }
             }
         }

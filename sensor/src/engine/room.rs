@@ -22,6 +22,10 @@ impl Bound {
         self.limit
     }
 
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
     pub fn is_full(&self) -> bool {
         self.used >= self.limit
     }
@@ -53,6 +57,9 @@ pub struct Room {
     /// Its places are counted by each session.
     pub receivers_per_session: Bound,
     pub pending_losses: Bound,
+    pub topics: Bound,
+    /// Those that wait to be taken. Every topic can bring one at once.
+    pub events: Bound,
     /// Settled losses and retransmission times. When it is full they are forgotten early.
     pub memories: Bound,
 }
@@ -72,6 +79,8 @@ impl Room {
                 "NAKed sequence numbers",
                 limits.pending_losses,
             ),
+            topics: Bound::new("topics", "messages and advertisements", limits.topics),
+            events: Bound::new("topics", "events", limits.topics.max(1 << 18)),
             memories: Bound::new("pending_losses", "", limits.pending_losses.saturating_mul(2)),
         }
     }
@@ -85,9 +94,16 @@ impl Room {
     }
 
     fn reached(&self) -> impl Iterator<Item = &Bound> {
-        [&self.sessions, &self.receivers, &self.receivers_per_session, &self.pending_losses]
-            .into_iter()
-            .filter(|bound| bound.turned_away > 0)
+        [
+            &self.sessions,
+            &self.receivers,
+            &self.receivers_per_session,
+            &self.pending_losses,
+            &self.topics,
+            &self.events,
+        ]
+        .into_iter()
+        .filter(|bound| bound.turned_away > 0)
     }
 
     pub fn turned_away(&self) -> u64 {

@@ -9,6 +9,8 @@ use crate::report::{Capture, Dropped, Warning, WarningCode};
 use crate::time::{Time, WallOffset};
 
 const MOST_WARNINGS: usize = 64;
+/// A dropped original shows as a gap with the session's next packet, within this time.
+const DROP_TO_GAP: Duration = Duration::from_secs(1);
 
 pub struct Sight {
     frames: u64,
@@ -16,7 +18,7 @@ pub struct Sight {
     pub duplicates: u64,
     pub malformed: u64,
     pub clock: WallOffset,
-    quiet_after: Duration,
+    pub quiet_after: Duration,
     watching_since: Option<Time>,
     first_frame: Time,
     last_frame: Time,
@@ -27,6 +29,8 @@ pub struct Sight {
     /// The latest moment at which no frame had come for `quiet_after`.
     last_quiet: Time,
     lbtrm_frames_when_quiet: u64,
+    mirror_lost: u64,
+    last_mirror_loss: Time,
     warnings: Vec<Warning>,
     finished: bool,
 }
@@ -49,6 +53,8 @@ impl Sight {
             last_link_down: Time::default(),
             last_quiet: Time::default(),
             lbtrm_frames_when_quiet: 0,
+            mirror_lost: 0,
+            last_mirror_loss: Time::default(),
             warnings: Vec::new(),
             finished: false,
         }
@@ -117,6 +123,19 @@ impl Sight {
         last_heard.max(excused).max(self.last_link_down)
     }
 
+    /// Originals that nobody asked for were found missing at `opened`. Unless the sensor was
+    /// dropping frames then, the mirror lost them.
+    pub fn unexplained_gap(&mut self, now: Time, opened: Time, originals: u64) {
+        if self.last_drop.is_none_or(|at| at + DROP_TO_GAP < opened) {
+            self.mirror_lost += originals;
+            self.last_mirror_loss = now;
+        }
+    }
+
+    pub fn last_mirror_loss(&self) -> Time {
+        self.last_mirror_loss
+    }
+
     pub fn last_quiet(&self) -> Time {
         self.last_quiet
     }
@@ -134,6 +153,8 @@ impl Sight {
             duplicates: self.duplicates,
             malformed: self.malformed,
             unconfirmed_frames,
+            mirror_lost: self.mirror_lost,
+            watching_since: self.watching_since.unwrap_or_default(),
             first_frame: seen(self.first_frame),
             last_frame: seen(self.last_frame),
             dropped: Dropped { limits: self.dropped.limits + room.turned_away(), ..self.dropped },
@@ -167,6 +188,15 @@ impl Sight {
                 WarningCode::Duplicates,
                 format!(
                     "{copies} frames were the mirror's copies of others, and are left out: mirror each packet once, on ingress or on egress"
+                ),
+            );
+        }
+        if self.mirror_lost > 0 {
+            let lost = self.mirror_lost;
+            warn(
+                WarningCode::MirrorLoss,
+                format!(
+                    "the mirror or the capture lost {lost} originals that no receiver lacked, so it may have lost NAKs and retransmissions too: check whether the mirror port is oversubscribed"
                 ),
             );
         }

@@ -15,14 +15,6 @@ const BELIEVABLE_JUMP: u64 = 1 << 10;
 const LONGEST_DELAY: u64 = 1 << 16;
 const MOST_REVEALS: usize = 32;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arrival {
-    New,
-    /// Far from the rest, and not believed yet.
-    Stray,
-    Copy,
-}
-
 /// A far sequence number that awaits a second one.
 #[derive(Clone, Copy)]
 struct Stray {
@@ -37,6 +29,8 @@ pub struct Stream {
     /// Until `started`, the first sequence number heard of.
     lead: u64,
     trail: u64,
+    /// The trail has moved since it was first seen.
+    turns_over: bool,
     started: bool,
     track: Track,
     /// The first sequence number that the sensor was there for.
@@ -52,6 +46,7 @@ impl Stream {
         Self {
             lead: ORIGIN,
             trail: 0,
+            turns_over: false,
             started: false,
             track: Track::default(),
             first: u64::MAX,
@@ -87,43 +82,64 @@ impl Stream {
         self.unseen
     }
 
+    /// The datagrams that the source can resend.
+    pub fn window(&self) -> u64 {
+        if self.trail == 0 { 0 } else { (self.lead + 1).saturating_sub(self.trail) }
+    }
+
+    /// The same, once the window has been seen to be full.
+    pub fn full_window(&self) -> Option<u64> {
+        self.turns_over.then(|| self.window())
+    }
+
+    /// Whether an original with this number has passed before.
     #[inline]
-    pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> Arrival {
+    pub fn is_copy(&self, history: &History, sqn: u64) -> bool {
+        sqn != self.lead + 1 && self.is_repeat(history, sqn)
+    }
+
+    #[cold]
+    fn is_repeat(&self, history: &History, sqn: u64) -> bool {
+        if self.is_far(sqn) {
+            return self.stray.is_some_and(|stray| stray.sqn == sqn && stray.original.is_some());
+        }
+        (self.first..=self.lead).contains(&sqn) && self.track.recall(history, sqn) != Recall::Unseen
+    }
+
+    /// Takes an original that is no copy. False if its number is not believed yet.
+    #[inline]
+    pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
         if !self.started || sqn != self.lead + 1 {
             return self.out_of_turn(history, sqn, original);
         }
         self.lead = sqn;
         self.track.record(history, sqn, original);
-        Arrival::New
+        true
     }
 
     #[cold]
-    fn out_of_turn(&mut self, history: &mut History, sqn: u64, original: Original) -> Arrival {
+    fn out_of_turn(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
         if !self.started {
             self.start(sqn);
         } else if self.is_far(sqn) {
             return self.jump(history, Stray { sqn, original: Some(original), lead: self.lead });
         }
-        self.place(history, sqn, original)
+        self.place(history, sqn, original);
+        true
     }
 
     fn is_far(&self, sqn: u64) -> bool {
         sqn > self.lead + BELIEVABLE_JUMP || sqn + LONGEST_DELAY < self.lead
     }
 
-    fn place(&mut self, history: &mut History, sqn: u64, original: Original) -> Arrival {
-        let is_ahead = sqn > self.lead;
+    fn place(&mut self, history: &mut History, sqn: u64, original: Original) {
         self.move_lead(sqn);
         if sqn < self.first {
             self.unseen += self.first - sqn;
             self.first = sqn;
         }
-        if !is_ahead && !matches!(self.track.recall(history, sqn), Recall::Unseen) {
-            return Arrival::Copy;
-        }
         self.unseen = self.unseen.saturating_sub(1);
         self.track.record(history, sqn, original);
-        Arrival::New
     }
 
     /// Everything passed over is unseen, until an original is placed there.
@@ -136,16 +152,15 @@ impl Stream {
         *self = Self { lead: first - 1, first, started: true, unseen: self.unseen, ..Self::new() };
     }
 
-    fn jump(&mut self, history: &mut History, latest: Stray) -> Arrival {
+    /// Whether the number bears out the one before.
+    fn jump(&mut self, history: &mut History, latest: Stray) -> bool {
         let earlier = self.stray.replace(latest).filter(|earlier| earlier.lead == self.lead);
         let Some(earlier) =
             earlier.filter(|earlier| earlier.sqn.abs_diff(latest.sqn) <= LONGEST_DELAY)
         else {
-            return Arrival::Stray;
+            return false;
         };
-        if earlier.sqn == latest.sqn && earlier.original.and(latest.original).is_some() {
-            return Arrival::Copy;
-        }
+        self.stray = None;
         // A source that has gone back begins anew, a whole wrap on, so that numbers only ever rise.
         let shift = if latest.sqn < self.lead { 1 << 32 } else { 0 };
         if shift > 0 {
@@ -153,11 +168,11 @@ impl Stream {
         }
         for Stray { sqn, original, .. } in [earlier, latest] {
             match original {
-                Some(original) => _ = self.place(history, sqn + shift, original),
+                Some(original) => self.place(history, sqn + shift, original),
                 None => self.move_lead(sqn + shift),
             }
         }
-        Arrival::New
+        true
     }
 
     /// False if the lead is not believed.
@@ -166,7 +181,7 @@ impl Stream {
         if !self.started {
             self.start(sqn + 1);
         } else if self.is_far(sqn)
-            && self.jump(history, Stray { sqn, original: None, lead: self.lead }) != Arrival::New
+            && !self.jump(history, Stray { sqn, original: None, lead: self.lead })
         {
             return false;
         }
@@ -186,6 +201,7 @@ impl Stream {
     pub fn move_trail(&mut self, trail: u32) {
         let trail = self.widen(trail);
         if self.started && trail <= self.lead + 1 {
+            self.turns_over |= self.trail != 0 && trail > self.trail;
             self.trail = trail;
         }
     }
@@ -194,9 +210,18 @@ impl Stream {
         self.track.trim(history);
     }
 
+    /// What came before the watch, or has not come yet, counts as forgotten.
+    pub fn recall(&self, history: &History, sqn: u64) -> Recall {
+        if (self.first..=self.lead).contains(&sqn) {
+            self.track.recall(history, sqn)
+        } else {
+            Recall::Forgotten
+        }
+    }
+
     /// When a receiver could first notice that `sqn` was missing, if the sensor saw that moment.
     pub fn noticeable(&self, history: &History, sqn: u64) -> Option<Time> {
-        if sqn < self.first || matches!(self.track.recall(history, sqn), Recall::Forgotten) {
+        if self.recall(history, sqn) == Recall::Forgotten {
             return None;
         }
         let by_original = self.track.next_after(history, sqn).map(|original| original.at);

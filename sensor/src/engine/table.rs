@@ -11,7 +11,7 @@ use super::Shared;
 use super::session::Session;
 use crate::capture::Observation;
 use crate::report::{self, Retired};
-use crate::time::{Time, WallOffset};
+use crate::time::Time;
 
 /// When room is needed, one of this many longest-ended sessions goes, an untroubled one if possible.
 const RETIREMENT_CHOICE: usize = 64;
@@ -44,10 +44,20 @@ pub struct Table {
     resting: BTreeSet<(Time, usize)>,
     retired: Arc<Retired>,
     omitted: u64,
+    /// The reports of sessions that have come to rest. None if nobody takes them.
+    ended: Option<Vec<Arc<report::Session>>>,
 }
 
 impl Table {
-    pub fn insert(&mut self, key: SessionKey, at: Time, shared: &mut Shared) {
+    pub fn new(hands_out_ended: bool) -> Self {
+        Self { ended: hands_out_ended.then(Vec::new), ..Self::default() }
+    }
+
+    pub fn take_ended(&mut self) -> Vec<Arc<report::Session>> {
+        self.ended.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub fn insert(&mut self, key: SessionKey, at: Time, shared: &mut Shared) -> &mut Session {
         shared.room.sessions.force();
         let session = Session::new(key, at);
         let index = self.free.pop().unwrap_or_else(|| {
@@ -57,7 +67,9 @@ impl Table {
         self.by_key.insert(key, index);
         self.by_name.insert((session.name.endpoint, key.id), index);
         self.awake.push(index);
-        self.slots[index] = Some(Slot { session, holds_endpoint: false, resting_since: None });
+        &mut self.slots[index]
+            .insert(Slot { session, holds_endpoint: false, resting_since: None })
+            .session
     }
 
     /// False if the session is not in the table.
@@ -110,6 +122,16 @@ impl Table {
         Some(&mut self.wake_slot(key)?.session)
     }
 
+    pub fn get_mut(&mut self, key: SessionKey) -> Option<&mut Session> {
+        Some(&mut self.slots[*self.by_key.get(&key)?].as_mut()?.session)
+    }
+
+    pub fn has_older_at_endpoint(&self, key: SessionKey, than: Time) -> bool {
+        self.holders
+            .get(&SocketAddrV4::new(key.address.into(), key.port))
+            .is_some_and(|holder| holder.at <= than)
+    }
+
     pub fn newest_at_endpoint(&mut self, key: SessionKey) -> Option<&mut Session> {
         let holder = *self.holders.get(&SocketAddrV4::new(key.address.into(), key.port))?;
         self.wake(holder.key)
@@ -122,6 +144,12 @@ impl Table {
             if slot.session.is_at_rest(now, &shared.config) {
                 slot.resting_since = Some(now);
                 self.resting.insert((now, index));
+                if let Some(ended) =
+                    self.ended.as_mut().filter(|ended| ended.len() < shared.room.sessions.limit())
+                {
+                    slot.session.forget_report();
+                    ended.push(slot.session.report(now, shared));
+                }
             }
             slot.resting_since.is_none()
         });
@@ -150,7 +178,7 @@ impl Table {
     }
 
     fn retire(&mut self, index: usize, shared: &mut Shared) -> Option<SessionKey> {
-        let Slot { session, resting_since, .. } = self.slots[index].take()?;
+        let Slot { mut session, resting_since, .. } = self.slots[index].take()?;
         let report::SourceName { endpoint, id, group } = session.name;
         self.resting.remove(&(resting_since.unwrap_or_default(), index));
         self.free.push(index);
@@ -190,11 +218,11 @@ impl Table {
         self.sessions().for_each(Session::forget_report);
     }
 
-    pub fn reports(&mut self, clock: WallOffset) -> Vec<Arc<report::Session>> {
+    pub fn reports(&mut self, now: Time, shared: &Shared) -> Vec<Arc<report::Session>> {
         let slots = &mut self.slots;
         self.by_name
             .values()
-            .filter_map(|&index| Some(slots[index].as_mut()?.session.report(clock)))
+            .filter_map(|&index| Some(slots[index].as_mut()?.session.report(now, shared)))
             .collect()
     }
 

@@ -241,7 +241,7 @@ fn a_predecessor_that_is_confirmed_late_is_the_one_that_restarted() {
 fn losses_that_settle_at_once_are_bounded_too() {
     let mut wire = wire_with("limits.pending_losses = 10");
     wire.icmp().until(200.0).nak(100..1_100);
-    assert_eq!((outcomes(&mut wire), wire.report().capture.dropped.limits), ([30, 0, 30, 0], 970));
+    assert_eq!((outcomes(&mut wire), wire.report().capture.dropped.limits), ([15, 0, 15, 0], 985));
 }
 
 #[test]

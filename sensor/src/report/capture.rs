@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::capture::DropStage;
 use crate::time::{Time, WallTime};
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Capture {
     pub frames: u64,
     pub lbtrm_frames: u64,
@@ -16,6 +17,8 @@ pub struct Capture {
     pub malformed: u64,
     /// Frames that looked like LBT-RM, but whose session never proved real.
     pub unconfirmed_frames: u64,
+    /// Originals that the mirror lost: the sensor did not see them, and no receiver lacked them.
+    pub mirror_lost: u64,
     pub first_frame: Option<WallTime>,
     pub last_frame: Option<WallTime>,
     pub dropped: Dropped,
@@ -25,10 +28,12 @@ pub struct Capture {
     /// The last frame, or the start of the watch if none has come.
     #[serde(skip)]
     pub quiet_since: Time,
+    #[serde(skip)]
+    pub watching_since: Time,
 }
 
 /// The sensor's own losses.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct Dropped {
     pub nic: u64,
     pub ring: u64,
@@ -54,13 +59,13 @@ impl Dropped {
 }
 
 /// A reason to read the report with care.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Warning {
     pub code: WarningCode,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WarningCode {
     TruncatedFile,

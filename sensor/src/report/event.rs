@@ -1,13 +1,12 @@
 //! Things that happened, each at its time on the wire.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::SourceName;
+use super::{SourceName, TopicName};
 use crate::time::WallTime;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Event {
     pub time: WallTime,
     pub kind: EventKind,
@@ -19,7 +18,7 @@ pub struct Event {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
     SessionStart,
@@ -35,21 +34,4 @@ pub enum EventKind {
     UnrecoveredLoss,
     AlertFiring,
     AlertResolved,
-}
-
-/// A topic of one session. Shown by its name, or by its index if no advertisement was seen.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct TopicName {
-    /// Text from the wire.
-    pub name: Option<Arc<str>>,
-    pub index: u32,
-}
-
-impl std::fmt::Display for TopicName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.name {
-            Some(name) => f.write_str(name),
-            None => write!(f, "{}", self.index),
-        }
-    }
 }

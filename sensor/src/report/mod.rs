@@ -2,33 +2,49 @@
 
 mod capture;
 mod event;
+mod evidence;
 mod receiver;
+mod schema;
 mod session;
 mod tally;
+mod timeline;
+mod timers;
+mod topic;
+mod trace;
 pub mod um;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
 
 pub use capture::{Capture, Dropped, Warning, WarningCode};
-pub use event::{Event, EventKind, TopicName};
+pub use event::{Event, EventKind};
+pub use evidence::{Evidence, Fading, Origins, RefusedRepeat, RefusedRepeats, SlowSpell, Storm};
 pub use receiver::{LatencySummary, LossCounts, LossReason, Receiver, UnrecoveredLoss};
 pub use session::{DataCounts, NakCounts, NcfCounts};
 pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
 pub use tally::{Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic};
+pub use timeline::{Group, Sample, Timeline};
+pub use timers::{NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WindowExtent};
+pub use topic::{Stranded, Topic, TopicName};
+pub use trace::{LossTrace, Step, StepKind};
 
 use crate::time::{Time, WallOffset};
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Report {
     pub capture: Capture,
     /// In the order of their source strings' parts.
     pub sessions: Vec<Arc<Session>>,
     /// Ended sessions that have aged out of `sessions`.
     pub sessions_omitted: u64,
+    pub groups: Vec<Group>,
+    /// The gravest first.
     pub findings: Vec<Finding>,
+    /// Milder findings that `limits.findings` leaves out.
+    pub findings_omitted: u64,
     #[serde(skip)]
     pub retired: Arc<Retired>,
     #[serde(skip)]
@@ -37,7 +53,20 @@ pub struct Report {
     pub clock: WallOffset,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    serde::Deserialize,
+    clap::ValueEnum,
+    ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Info,
@@ -56,7 +85,7 @@ impl Severity {
 }
 
 /// Something that is wrong, and what to change.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Finding {
     pub code: &'static str,
     pub severity: Severity,
@@ -64,10 +93,21 @@ pub struct Finding {
     pub receiver: Option<String>,
     pub summary: String,
     pub evidence: String,
+    /// Lines for a UM config file. What is not an option is a `#` comment.
     pub remedy: String,
 }
 
 /// Durations are seconds, to the microsecond.
 fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64((duration.as_secs_f64() * 1e6).round() / 1e6)
+}
+
+fn optional_seconds<S: Serializer>(
+    value: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(duration) => seconds(duration, serializer),
+        None => serializer.serialize_none(),
+    }
 }

@@ -1,17 +1,19 @@
 //! One receiver on one session, and its losses.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::{NakCounts, seconds};
+use super::{Fading, NakCounts, SlowSpell, Stranded, optional_seconds};
 use crate::time::{Time, WallTime};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Receiver {
+    #[schema(value_type = String)]
     pub address: SocketAddrV4,
     #[serde(flatten)]
     pub losses: LossCounts,
@@ -21,15 +23,27 @@ pub struct Receiver {
     /// The latest `limits.listed_losses`, by sequence number.
     pub unrecovered_losses: Vec<UnrecoveredLoss>,
     pub recovery_seconds: LatencySummary,
+    pub stranded: Vec<Stranded>,
     pub lag_packets: u64,
     pub max_lag_packets: u64,
+    /// From the source's trail to its oldest unanswered loss; null without one.
+    pub headroom_packets: Option<u64>,
     pub last_nak: WallTime,
     /// When a loss was last found unrecovered beyond doubt.
     #[serde(skip)]
     pub last_unrecovered: Option<Time>,
+    #[serde(skip)]
+    pub first_nak_frame: u64,
+    /// Sequence numbers that it has NAKed lately.
+    #[serde(skip)]
+    pub recent_naks: Fading,
+    /// The latest.
+    #[serde(skip)]
+    pub slow: Option<SlowSpell>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(into = "LossFields")]
 pub struct LossCounts {
     pub lost: u64,
     pub recovered: u64,
@@ -67,25 +81,32 @@ impl AddAssign for LossCounts {
     }
 }
 
-impl Serialize for LossCounts {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let by_reason =
-            LossReason::ALL.map(LossReason::name).into_iter().zip(self.unrecovered_by_reason);
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("lost", &self.lost)?;
-        map.serialize_entry("recovered", &self.recovered)?;
-        map.serialize_entry("unrecovered", &self.unrecovered())?;
-        map.serialize_entry("pending", &self.pending())?;
-        map.serialize_entry("uncertain", &self.uncertain())?;
-        map.serialize_entry(
-            "unrecovered_by_reason",
-            &by_reason.collect::<std::collections::BTreeMap<_, _>>(),
-        )?;
-        map.end()
+/// [`LossCounts`], as the report shows them.
+#[derive(Serialize, ToSchema)]
+pub(super) struct LossFields {
+    lost: u64,
+    recovered: u64,
+    unrecovered: u64,
+    pending: u64,
+    uncertain: u64,
+    unrecovered_by_reason: BTreeMap<&'static str, u64>,
+}
+
+impl From<LossCounts> for LossFields {
+    fn from(counts: LossCounts) -> Self {
+        let reasons = LossReason::ALL.map(LossReason::name).into_iter();
+        Self {
+            lost: counts.lost,
+            recovered: counts.recovered,
+            unrecovered: counts.unrecovered(),
+            pending: counts.pending(),
+            uncertain: counts.uncertain(),
+            unrecovered_by_reason: reasons.zip(counts.unrecovered_by_reason).collect(),
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LossReason {
     SourceExit,
@@ -113,39 +134,39 @@ impl LossReason {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct UnrecoveredLoss {
     pub sqn: u32,
     pub reason: LossReason,
     /// The sensor may have missed the retransmission that repaired it.
     pub uncertain: bool,
     pub first_nak: WallTime,
+    /// The frame of that NAK, in a file.
+    pub frame: Option<u64>,
+    /// Those of the messages in it, if the sensor saw the original.
+    pub topics: Vec<String>,
 }
 
 /// Recovery latency. Without samples, all but the count are null.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct LatencySummary {
     pub count: u64,
     #[serde(serialize_with = "optional_seconds")]
+    #[schema(value_type = Option<f64>)]
     pub min: Option<Duration>,
     #[serde(serialize_with = "optional_seconds")]
+    #[schema(value_type = Option<f64>)]
     pub mean: Option<Duration>,
     #[serde(serialize_with = "optional_seconds")]
+    #[schema(value_type = Option<f64>)]
     pub p50: Option<Duration>,
     #[serde(serialize_with = "optional_seconds")]
+    #[schema(value_type = Option<f64>)]
     pub p90: Option<Duration>,
     #[serde(serialize_with = "optional_seconds")]
+    #[schema(value_type = Option<f64>)]
     pub p99: Option<Duration>,
     #[serde(serialize_with = "optional_seconds")]
+    #[schema(value_type = Option<f64>)]
     pub max: Option<Duration>,
-}
-
-fn optional_seconds<S: Serializer>(
-    value: &Option<Duration>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    match value {
-        Some(duration) => seconds(duration, serializer),
-        None => serializer.serialize_none(),
-    }
 }

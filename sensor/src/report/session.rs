@@ -5,11 +5,14 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
 
-use super::{LatencySummary, LossCounts, Receiver, Tally};
+use super::{
+    Evidence, LatencySummary, LossCounts, LossTrace, Receiver, Spacings, Tally, Timeline, Topic,
+};
 use crate::time::{Time, WallTime};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Session {
     pub source: SourceName,
     pub state: SourceState,
@@ -17,11 +20,16 @@ pub struct Session {
     pub first_packet: WallTime,
     /// The last packet from the source; none if only NAKs were seen.
     pub last_packet: Option<WallTime>,
+    /// The innermost tag of its first multicast packet, if the mirror keeps tags.
+    pub vlan: Option<u16>,
     pub data: DataCounts,
     pub session_messages: u64,
     pub naks: NakCounts,
     pub ncfs: NcfCounts,
     pub ncf_ratio: Option<f64>,
+    /// The busiest `limits.listed_topics`.
+    pub topics: Vec<Topic>,
+    pub topics_omitted: u64,
     /// Over all receivers.
     #[serde(flatten)]
     pub losses: LossCounts,
@@ -30,15 +38,37 @@ pub struct Session {
     pub receivers: Vec<Arc<Receiver>>,
     /// Receivers that have aged out of `receivers`.
     pub receivers_omitted: u64,
+    /// The slowest receiver's lag minus the fastest's.
+    pub lag_spread_packets: u64,
+    /// The latest unrecovered losses, then the slowest recoveries.
+    pub worst_losses: Vec<Arc<LossTrace>>,
+    #[schema(value_type = super::TimerRanges)]
+    pub timers: Spacings,
     pub recent: Recent,
     /// With `--um-stats`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
     pub um: Option<super::um::UmView>,
     #[serde(skip)]
     pub tally: Tally,
     /// When the source was last found silent or exited.
     #[serde(skip)]
     pub found_absent: Time,
+    /// The source's last packet, and when the next was due.
+    #[serde(skip)]
+    pub heard: Option<(Time, Time)>,
+    #[serde(skip)]
+    pub timeline: Arc<Timeline>,
+    #[serde(skip)]
+    pub evidence: Evidence,
+}
+
+impl Session {
+    /// The names of its busiest topics, as in "a, b and 3 more".
+    pub fn topic_list(&self, most: usize) -> String {
+        let total = self.topics.len() + self.topics_omitted as usize;
+        crate::words::list(self.topics.iter().map(|topic| &topic.id), total, most)
+    }
 }
 
 /// UM's name for a session: `LBTRM:address:port:id:group:port`.
@@ -63,7 +93,7 @@ impl Serialize for SourceName {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SourceState {
     Active,
@@ -86,7 +116,7 @@ impl SourceState {
 }
 
 /// The source ended between `after` and `before`.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
 pub struct Exit {
     pub evidence: ExitEvidence,
     pub after: WallTime,
@@ -97,7 +127,7 @@ pub struct Exit {
     pub losses_left: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ExitEvidence {
     Icmp,
@@ -115,26 +145,29 @@ impl ExitEvidence {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
 pub struct DataCounts {
     pub originals: u64,
     pub retransmissions: u64,
     /// Originals that the sensor itself never saw.
     pub unseen: u64,
+    /// Originals that IP split into fragments.
+    pub fragmented: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct NakCounts {
     pub packets: u64,
     pub sequence_numbers: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct NcfCounts {
     pub packets: u64,
     pub sequence_numbers: u64,
     /// Sequence numbers, by [`NcfReason`].
     #[serde(serialize_with = "by_ncf_reason")]
+    #[schema(value_type = std::collections::BTreeMap<String, u64>)]
     pub by_reason: [u64; NcfReason::ALL.len()],
 }
 
@@ -143,7 +176,8 @@ fn by_ncf_reason<S: Serializer>(counts: &[u64; 4], serializer: S) -> Result<S::O
 }
 
 /// In the order of the codes on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum NcfReason {
     NoRetry,
     Ignored,
@@ -170,7 +204,7 @@ impl NcfReason {
 }
 
 /// Figures of the sliding window that alerts look at.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
 pub struct Recent {
     /// Sequence numbers in NAKs.
     pub naks: u64,

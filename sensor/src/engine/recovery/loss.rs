@@ -6,6 +6,15 @@ use crate::config::Config;
 use crate::report::LossReason;
 use crate::time::Time;
 
+const MOST_REPEATS: usize = 24;
+
+/// A packet's time, and its frame number if it has one.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    pub at: Time,
+    pub frame: u64,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     Unanswered,
@@ -23,13 +32,29 @@ pub enum Outcome {
     Unknown,
 }
 
-#[derive(Clone, Copy)]
+/// What led up to the last NAK.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repeat {
+    Plain,
+    /// The NAK before was answered at once, and the receiver missed that.
+    MissedAnswer,
+    /// The same, and the source has ignored this NAK as too soon.
+    TooSoon,
+}
+
+#[derive(Clone)]
 pub struct Loss {
     pub stage: Stage,
     /// When the receiver could first notice the gap, if the sensor saw that.
     pub noticeable: Option<Time>,
-    pub first_nak: Time,
-    pub last_nak: Time,
+    pub first_nak: Mark,
+    pub last_nak: Mark,
+    /// The earliest NAKs between the first and the last.
+    pub middle_naks: Vec<Mark>,
+    pub naks: u32,
+    /// NAKs in a row that got no answer at all.
+    pub naks_in_vain: u8,
+    pub repeat: Repeat,
     /// The last NAK was refused, or repeated one that got no answer. Either shows that the
     /// receiver went without, which a retransmission missing from the mirror does not.
     pub shown_unanswered: bool,
@@ -38,15 +63,27 @@ pub struct Loss {
 }
 
 impl Loss {
-    pub fn new(at: Time, noticeable: Option<Time>) -> Self {
+    pub fn new(nak: Mark, noticeable: Option<Time>) -> Self {
         Self {
             stage: Stage::Unanswered,
             noticeable,
-            first_nak: at,
-            last_nak: at,
+            first_nak: nak,
+            last_nak: nak,
+            middle_naks: Vec::new(),
+            naks: 1,
+            naks_in_vain: 0,
+            repeat: Repeat::Plain,
             shown_unanswered: false,
             may_have_crossed: false,
         }
+    }
+
+    pub fn nak_again(&mut self, nak: Mark) {
+        if self.naks > 1 && self.stage != Stage::Settled && self.middle_naks.len() < MOST_REPEATS {
+            self.middle_naks.push(self.last_nak);
+        }
+        self.naks = self.naks.saturating_add(1);
+        self.last_nak = nak;
     }
 
     pub fn latency(&self) -> Option<Duration> {
@@ -56,7 +93,7 @@ impl Loss {
 
     /// When the receiver gives up.
     pub fn expiry(&self, config: &Config) -> Time {
-        self.noticeable.unwrap_or(self.first_nak) + config.timers.nak_generation_interval
+        self.noticeable.unwrap_or(self.first_nak.at) + config.timers.nak_generation_interval
     }
 
     /// Whether the receiver stopped asking, long before it had to, a source that could answer. It
@@ -69,7 +106,7 @@ impl Loss {
         config: &Config,
     ) -> bool {
         (!self.shown_unanswered || self.may_have_crossed)
-            && last_heard > self.last_nak
-            && self.last_nak + patience < now.min(self.expiry(config))
+            && last_heard > self.last_nak.at
+            && self.last_nak.at + patience < now.min(self.expiry(config))
     }
 }

@@ -1,0 +1,46 @@
+//! Signs that the mirror carries only one direction.
+
+use std::sync::Arc;
+
+use crate::report::{Session, Warning, WarningCode};
+use crate::words::{count, counted};
+
+/// Where other sessions have NAKs, this many answers to none are no accident of timing.
+const MANY_ANSWERS: u64 = 10;
+
+pub fn warnings(sessions: &[Arc<Session>]) -> impl Iterator<Item = Warning> {
+    let (mut unasked, mut often_unasked, mut unheard, mut any_naks) =
+        ((0, 0), (0, 0), (0, 0), false);
+    for session in sessions {
+        let (naks, answers) =
+            (session.naks.packets, session.data.retransmissions + session.ncfs.packets);
+        for (tally, applies, packets) in [
+            (&mut unasked, naks == 0 && answers > 0, answers),
+            (&mut often_unasked, naks == 0 && answers >= MANY_ANSWERS, answers),
+            (&mut unheard, naks > 0 && session.last_packet.is_none(), naks),
+        ] {
+            if applies {
+                *tally = (tally.0 + 1, tally.1 + packets);
+            }
+        }
+        any_naks |= naks > 0;
+    }
+    let warning = |code, (sessions, packets): (u64, u64), what: &str, advice: &str| {
+        let message =
+            || format!("{} {what} on {}: {advice}", count(packets), counted(sessions, "session"));
+        (sessions > 0).then(|| Warning { code, message: message() })
+    };
+    let no_naks = warning(
+        WarningCode::NoNaksVisible,
+        if any_naks { often_unasked } else { unasked },
+        "retransmissions and NCFs but no NAK were seen",
+        "receivers are losing packets, but the mirror lacks their unicast, so losses cannot be counted",
+    );
+    let no_data = warning(
+        WarningCode::NoDataVisible,
+        unheard,
+        "NAKs but nothing from the source were seen",
+        "the mirror lacks the multicast, or the source is gone, so recovery cannot be judged",
+    );
+    no_naks.into_iter().chain(no_data)
+}

@@ -1,0 +1,89 @@
+//! The events of recovery, gathered so that a thousand losses do not make a thousand events.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use super::{LossKey, Scene};
+use crate::report::{EventKind, LossReason};
+use crate::time::Time;
+use crate::words::{count, counted};
+
+const SECOND: Duration = Duration::from_secs(1);
+/// A burst has this many times the losses of the second before it.
+const BURST_RISE: u64 = 4;
+
+struct Unrecovered {
+    at: Time,
+    first_sqn: u64,
+    topic_slot: Option<u32>,
+    losses: u64,
+    reason: LossReason,
+}
+
+#[derive(Default)]
+pub struct News {
+    /// The second that began with a new loss, its losses, and those of the one before.
+    second_began: Time,
+    losses: u64,
+    losses_before: u64,
+    /// Since the last sweep, by receiver, reason and uncertainty.
+    unrecovered: BTreeMap<(SocketAddrV4, u8, bool), Unrecovered>,
+}
+
+impl News {
+    pub fn new_loss(&mut self, scene: &mut Scene<'_>, receiver: SocketAddrV4) {
+        let elapsed = scene.now.since(self.second_began);
+        if elapsed >= SECOND {
+            self.losses_before = if elapsed < SECOND * 2 { self.losses } else { 0 };
+            (self.second_began, self.losses) = (scene.now, 0);
+        }
+        self.losses += 1;
+        let losses = self.losses;
+        if losses != scene.shared.config.alerts.loss_burst.max(self.losses_before * BURST_RISE) {
+            return;
+        }
+        let (source, peak) = (scene.name, count(scene.shared.groups.latest_peak(scene.group)));
+        let message = || {
+            let (endpoint, group) = (source.endpoint, source.group);
+            format!(
+                "A burst of at least {losses} losses from {endpoint}; {group} had just peaked at {peak} packets a second"
+            )
+        };
+        if let Some(event) = scene.shared.record(scene.now, EventKind::LossBurst, source, message) {
+            event.receiver = Some(receiver.to_string());
+        }
+    }
+
+    pub fn unrecovered(
+        &mut self,
+        at: Time,
+        (sqn, receiver): LossKey,
+        (reason, uncertain): (LossReason, bool),
+        topic_slot: Option<u32>,
+    ) {
+        let first = Unrecovered { at, first_sqn: sqn, topic_slot, losses: 0, reason };
+        self.unrecovered.entry((receiver, reason as u8, uncertain)).or_insert(first).losses += 1;
+    }
+
+    pub fn publish(&mut self, scene: &mut Scene<'_>) {
+        while let Some(((receiver, _, uncertain), it)) = self.unrecovered.pop_first() {
+            let source = scene.name;
+            let message = || {
+                let verb = if uncertain { "may have lost" } else { "lost" };
+                let (losses, first, why) =
+                    (counted(it.losses, "datagram"), it.first_sqn as u32, it.reason.describe());
+                format!(
+                    "{receiver} {verb} {losses} of {} for good, from sequence number {first}: {why}",
+                    source.endpoint
+                )
+            };
+            if let Some(event) =
+                scene.shared.record(it.at, EventKind::UnrecoveredLoss, source, message)
+            {
+                event.receiver = Some(receiver.to_string());
+                event.topic = it.topic_slot.map(|slot| scene.topics.id(slot));
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The receivers of one session: who they are, how they compare, and when they age out.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::receiver::Receiver;
+use super::{Scene, View};
+use crate::engine::Shared;
+use crate::report::{self, EventKind, LossCounts, SlowSpell, SourceState};
+use crate::time::Time;
+
+const IDLE_CHECK: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Roster {
+    /// Boxed, since a table has room for several and most sessions have one.
+    receivers: HashMap<SocketAddrV4, Box<Receiver>>,
+    /// The losses of receivers that have aged out, by host.
+    departed: BTreeMap<Ipv4Addr, LossCounts>,
+    pub omitted: u64,
+    next_idle_check: Time,
+    anyone_behind: bool,
+}
+
+impl Roster {
+    pub fn len(&self) -> usize {
+        self.receivers.len()
+    }
+
+    pub fn get_mut(&mut self, address: SocketAddrV4) -> Option<&mut Receiver> {
+        self.receivers.get_mut(&address).map(AsMut::as_mut)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Receiver> {
+        self.receivers.values_mut().map(AsMut::as_mut)
+    }
+
+    pub fn admit(&mut self, scene: &mut Scene<'_>, address: SocketAddrV4) -> Option<&mut Receiver> {
+        let room = &mut scene.shared.room;
+        let session_is_full = self.receivers.len() >= room.receivers_per_session.limit();
+        match self.receivers.entry(address) {
+            Entry::Occupied(entry) => return Some(entry.into_mut()),
+            Entry::Vacant(_) if session_is_full => room.receivers_per_session.turn_away(1),
+            Entry::Vacant(entry) if room.receivers.take() => {
+                let source = scene.name;
+                let message = || format!("{address} sent its first NAK to {}", source.endpoint);
+                if let Some(event) =
+                    scene.shared.record(scene.now, EventKind::NewReceiver, source, message)
+                {
+                    event.receiver = Some(address.to_string());
+                }
+                let receiver = entry.insert(Box::default());
+                receiver.first_nak_frame = scene.frame;
+                return Some(receiver);
+            }
+            Entry::Vacant(_) => room.receivers.turn_away(1),
+        }
+        None
+    }
+
+    /// Notes the receivers whose lag stays far above the others'. Whether there are any.
+    pub fn watch_lag(&mut self, scene: &Scene<'_>, oldest_unanswered: u64) -> bool {
+        let Scene { now, stream, .. } = *scene;
+        let config = &scene.shared.config.alerts;
+        let window = stream.full_window();
+        let near_the_end = window.map_or(u64::MAX, |window| window.div_ceil(2));
+        let far = config.slow_receiver_packets.min(near_the_end).max(1);
+        // Behind a source that has stopped, everyone waits.
+        let is_sending = scene.liveness.state() == SourceState::Active;
+        let worst_lag = stream
+            .lead()
+            .filter(|_| is_sending)
+            .map_or(0, |lead| lead.saturating_sub(oldest_unanswered));
+        if !std::mem::replace(&mut self.anyone_behind, worst_lag >= far) && worst_lag < far {
+            return false;
+        }
+        let mut lags: Vec<_> =
+            self.receivers.values().map(|receiver| receiver.lag(stream)).collect();
+        lags.sort_unstable();
+        // For a receiver above it, this is the lower median of the others.
+        let others_lag = lags.len().checked_sub(2).map_or(0, |last| lags[last / 2]);
+        for receiver in self.receivers.values_mut() {
+            let lag = receiver.lag(stream);
+            if !is_sending || lag < others_lag.saturating_add(far) {
+                receiver.behind = None;
+                continue;
+            }
+            let headroom = window.and(receiver.headroom(stream));
+            let began = scene.shared.sight.clock.wall(now);
+            let new = SlowSpell {
+                began,
+                last_seen: now,
+                lasted: Duration::ZERO,
+                worst_lag: 0,
+                others_lag,
+                least_headroom: None,
+            };
+            let (since, spell) = receiver.behind.get_or_insert((now, new));
+            (spell.last_seen, spell.lasted) = (now, now.since(*since));
+            (spell.worst_lag, spell.others_lag) =
+                (lag, others_lag).max((spell.worst_lag, spell.others_lag));
+            spell.least_headroom = spell.least_headroom.into_iter().chain(headroom).min();
+            // With half the window gone, there is no time to wait and see.
+            let patience = config.slow_receiver_for / if lag >= near_the_end { 10 } else { 1 };
+            if spell.lasted >= patience {
+                (receiver.slow, receiver.report) = (Some(*spell), None);
+            }
+        }
+        true
+    }
+
+    /// Those that have NAKed most lately, with their shares.
+    pub fn busiest(&self, now: Time, most: usize) -> Vec<(SocketAddrV4, f64)> {
+        let mut naks: Vec<_> =
+            self.receivers.iter().map(|(&address, it)| (address, it.recent_naks.at(now))).collect();
+        naks.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        let all: f64 = naks.iter().map(|(_, naks)| naks).sum();
+        naks.into_iter().take(most).map(|(address, naks)| (address, naks / all.max(1.0))).collect()
+    }
+
+    /// Whether any has gone.
+    pub fn drop_idle(&mut self, now: Time, shared: &mut Shared) -> bool {
+        if self.receivers.is_empty() || now < self.next_idle_check {
+            return false;
+        }
+        self.next_idle_check = now + IDLE_CHECK;
+        let Shared { config, room, .. } = shared;
+        let most = room.receivers_per_session.limit();
+        let crowded = room.receivers.is_full() || self.receivers.len() >= most;
+        let keep = config.engine.receiver_retention;
+        let keep = if crowded { keep.min(config.alerts.hold) } else { keep };
+        let before = self.receivers.len();
+        for (address, receiver) in
+            self.receivers.extract_if(|_, it| it.losses.is_empty() && it.last_nak + keep < now)
+        {
+            // Past as many hosts as receivers, the rest are summed under the unspecified address.
+            let has_place = self.departed.len() < most || self.departed.contains_key(address.ip());
+            let host = if has_place { *address.ip() } else { Ipv4Addr::UNSPECIFIED };
+            *self.departed.entry(host).or_default() += receiver.counts;
+        }
+        let gone = before - self.receivers.len();
+        room.receivers.release(gone);
+        self.omitted += gone as u64;
+        gone > 0
+    }
+
+    /// The worst first.
+    pub fn reports(&mut self, view: &View<'_>) -> Vec<Arc<report::Receiver>> {
+        let mut reports: Vec<_> =
+            self.receivers.iter_mut().map(|(&address, it)| it.report(address, view)).collect();
+        reports.sort_unstable_by_key(|it| {
+            (Reverse((it.losses.unrecovered(), it.losses.lost)), it.address)
+        });
+        reports
+    }
+
+    pub fn by_host(&self) -> BTreeMap<Ipv4Addr, LossCounts> {
+        let mut hosts = self.departed.clone();
+        for (address, receiver) in &self.receivers {
+            *hosts.entry(*address.ip()).or_default() += receiver.counts;
+        }
+        hosts
+    }
+}

@@ -1,0 +1,101 @@
+//! The few losses of a session that are kept packet by packet.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::loss::{Loss, Mark, Stage};
+use super::repairs::Repair;
+use super::{LossKey, Scene};
+use crate::report::{LossReason, LossTrace, Step, StepKind};
+use crate::time::Time;
+
+const MOST_UNRECOVERED: usize = 20;
+const MOST_SLOWEST: usize = 5;
+/// With more sessions than this, each keeps only its slowest recovery.
+const MANY_SESSIONS: usize = 1_000;
+
+#[derive(Default)]
+pub struct Traces {
+    unrecovered: VecDeque<Arc<LossTrace>>,
+    /// The slowest first.
+    slowest: Vec<Arc<LossTrace>>,
+}
+
+impl Traces {
+    pub fn recovered(
+        &mut self,
+        scene: &Scene<'_>,
+        key: LossKey,
+        loss: &Loss,
+        repair: &Repair,
+        latency: Duration,
+    ) {
+        let most = if scene.shared.room.sessions.used() > MANY_SESSIONS { 1 } else { MOST_SLOWEST };
+        let rank = self.slowest.partition_point(|trace| trace.recovery_seconds >= Some(latency));
+        if rank < most {
+            self.slowest.insert(rank, Arc::new(trace(scene, key, loss, repair)));
+            self.slowest.truncate(most);
+        }
+    }
+
+    pub fn unrecovered(
+        &mut self,
+        scene: &Scene<'_>,
+        key: LossKey,
+        loss: &Loss,
+        repair: &Repair,
+        verdict: (LossReason, bool),
+    ) {
+        if self.unrecovered.len() == MOST_UNRECOVERED {
+            self.unrecovered.pop_front();
+        }
+        let (reason, uncertain) = verdict;
+        self.unrecovered.push_back(Arc::new(LossTrace {
+            reason: Some(reason),
+            uncertain,
+            ..trace(scene, key, loss, repair)
+        }));
+    }
+
+    pub fn report(&self) -> Vec<Arc<LossTrace>> {
+        self.unrecovered.iter().chain(&self.slowest).cloned().collect()
+    }
+}
+
+fn trace(scene: &Scene<'_>, (sqn, receiver): LossKey, loss: &Loss, repair: &Repair) -> LossTrace {
+    let step = |kind, mark: Mark, reason| Step {
+        time: scene.shared.sight.clock.wall(mark.at),
+        kind,
+        reason,
+        frame: Some(mark.frame).filter(|&frame| frame != 0),
+    };
+    let before = [(StepKind::Original, repair.original), (StepKind::GapShown, loss.noticeable)];
+    let before = before
+        .into_iter()
+        .filter_map(|(kind, at)| Some(step(kind, Mark { at: at?, frame: 0 }, None)));
+    let naks = [&loss.first_nak]
+        .into_iter()
+        .chain(&loss.middle_naks)
+        .chain((loss.naks > 1).then_some(&loss.last_nak));
+    // What came after its answer was for other receivers.
+    let end =
+        if let Stage::Answered(at) = loss.stage { at.max(loss.last_nak.at) } else { Time::NEVER };
+    let answers = repair.answers.iter().filter(|answer| answer.mark.at <= end).map(|answer| {
+        let kind = if answer.refusal.is_some() { StepKind::Ncf } else { StepKind::Retransmission };
+        step(kind, answer.mark, answer.refusal)
+    });
+    let mut steps: Vec<_> =
+        before.chain(naks.map(|&nak| step(StepKind::Nak, nak, None))).chain(answers).collect();
+    steps.sort_by_key(|step| step.time);
+    LossTrace {
+        sqn: sqn as u32,
+        receiver,
+        topics: scene.topics.names_in(&repair.cargo),
+        reason: None,
+        uncertain: false,
+        recovery_seconds: loss.latency(),
+        nak_count: loss.naks,
+        steps,
+    }
+}

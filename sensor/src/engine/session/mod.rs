@@ -1,0 +1,354 @@
+//! One transport session: hands each packet to the parts that follow it.
+
+mod snapshot;
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sensor_ebpf::{Kind, Record, SessionKey, flag};
+
+use super::Shared;
+use super::gaps::{Gaps, Unseen};
+use super::groups::GroupSlot;
+use super::history::Original;
+use super::liveness::Liveness;
+use super::pulse::Pulse;
+use super::recovery::{Recovery, Scene};
+use super::stream::Stream;
+use super::topics::Topics;
+use crate::capture::Observation;
+use crate::config::Config;
+use crate::report::{self, EventKind, LossReason, NcfReason, SourceName, Traffic};
+use crate::time::Time;
+
+const UNKNOWN_GROUP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+/// At the end of a capture, a gap that has had this many initial backoffs is judged.
+const BACKOFFS_AT_THE_END: u32 = 4;
+
+pub fn peer(record: &Record) -> SocketAddrV4 {
+    SocketAddrV4::new(record.peer_address.into(), record.peer_port)
+}
+
+pub struct Session {
+    pub key: SessionKey,
+    pub name: SourceName,
+    group: GroupSlot,
+    /// None until a multicast packet is seen; 0 if it had no tag.
+    vlan: Option<u16>,
+    traffic: Traffic,
+    /// The shortest and the longest original.
+    lengths: (u16, u16),
+    stream: Stream,
+    topics: Topics,
+    liveness: Liveness,
+    /// A copy of the one figure of `recovery` that every original needs.
+    oldest_unanswered: u64,
+    changed: bool,
+    rest: Box<Rest>,
+}
+
+/// What a plain original does not touch.
+struct Rest {
+    recovery: Recovery,
+    pulse: Pulse,
+    gaps: Gaps,
+    /// Originals that the kernel counted but could not hand up.
+    missed_originals: u64,
+    fragmented: u64,
+    first_fragment_frame: u64,
+    last_nak: Time,
+    /// When the source was last found silent or exited.
+    found_absent: Time,
+    /// Losses left by earlier exits, which a packet then took back.
+    left_earlier: u64,
+    report: Option<Arc<report::Session>>,
+}
+
+impl Session {
+    pub fn new(key: SessionKey, began: Time) -> Self {
+        let endpoint = SocketAddrV4::new(key.address.into(), key.port);
+        Self {
+            key,
+            name: SourceName { endpoint, id: key.id, group: UNKNOWN_GROUP },
+            group: GroupSlot::default(),
+            vlan: None,
+            traffic: Traffic::default(),
+            lengths: (u16::MAX, 0),
+            stream: Stream::new(),
+            topics: Topics::default(),
+            liveness: Liveness::new(began),
+            oldest_unanswered: u64::MAX,
+            changed: true,
+            rest: Box::new(Rest {
+                recovery: Recovery::default(),
+                pulse: Pulse::new(began),
+                gaps: Gaps::default(),
+                missed_originals: 0,
+                fragmented: 0,
+                first_fragment_frame: 0,
+                last_nak: began,
+                found_absent: began,
+                left_earlier: 0,
+                report: None,
+            }),
+        }
+    }
+
+    /// The first word on its group counts.
+    pub fn join(&mut self, group: SocketAddrV4, shared: &mut Shared) {
+        if self.name.group == UNKNOWN_GROUP && group != UNKNOWN_GROUP {
+            (self.name.group, self.group, self.changed) = (group, shared.groups.join(group), true);
+        }
+    }
+
+    pub fn name_topic(&mut self, at: Time, index: u32, name: &str, shared: &mut Shared) {
+        if self.topics.name(at, index, name, &self.name, shared) {
+            self.changed = true;
+        }
+    }
+
+    #[inline]
+    pub fn observe(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
+        self.changed = true;
+        match observation.record.kind() {
+            Kind::Original => self.original(observation, shared),
+            kind => self.observe_rarer(kind, observation, shared),
+        }
+    }
+
+    #[inline]
+    fn original(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
+        let Observation { at, ref record, .. } = *observation;
+        let sqn = self.stream.widen(record.sqn);
+        if self.stream.is_copy(&shared.history, sqn) {
+            return shared.sight.duplicates += 1;
+        }
+        self.count_from_source(Kind::Original, observation, shared);
+        self.liveness.original();
+        self.lengths =
+            (self.lengths.0.min(record.payload_len), self.lengths.1.max(record.payload_len));
+        if record.flags & flag::FRAGMENTED != 0 {
+            self.fragmented(observation.frame);
+        }
+        let cargo = self.topics.unload(observation, &self.name, shared);
+        if self.stream.original(&mut shared.history, sqn, Original { at, cargo }) {
+            self.move_trail(observation, shared);
+        }
+    }
+
+    fn fragmented(&mut self, frame: u64) {
+        if self.rest.fragmented == 0 {
+            self.rest.first_fragment_frame = frame;
+        }
+        self.rest.fragmented += 1;
+    }
+
+    #[inline(never)]
+    fn observe_rarer(&mut self, kind: Kind, observation: &Observation<'_>, shared: &mut Shared) {
+        let Observation { at, frame, ref record, .. } = *observation;
+        if shared.copies.is_copy(observation) {
+            return shared.sight.duplicates += 1;
+        }
+        let (entries, listed) = (u64::from(record.entries), observation.listed());
+        match kind {
+            Kind::Retransmission => {
+                self.count_from_source(kind, observation, shared);
+                self.recover(at, frame, shared, |recovery, scene| {
+                    recovery.retransmission(scene, record.sqn)
+                });
+                self.move_trail(observation, shared);
+            }
+            Kind::SessionMessage => {
+                self.count_from_source(kind, observation, shared);
+                self.liveness.session_message(&shared.config.timers);
+                if self.stream.session_message(&mut shared.history, record.sqn, at) {
+                    self.move_trail(observation, shared);
+                }
+            }
+            Kind::Ncf => {
+                let reason = NcfReason::from_code(record.reason);
+                self.count_from_source(kind, observation, shared);
+                self.traffic.ncf_entries[reason as usize] += entries;
+                self.recover(at, frame, shared, |recovery, scene| {
+                    recovery.ncf(scene, reason, entries, listed)
+                });
+                self.move_trail(observation, shared);
+            }
+            Kind::Nak => {
+                self.count(kind, record, shared);
+                self.traffic.nak_entries += entries;
+                self.rest.last_nak = at;
+                observation.listed().take(1).for_each(|sqn| self.stream.follow_nak(sqn));
+                self.recover(at, frame, shared, |recovery, scene| {
+                    recovery.nak(scene, peer(record), entries, listed)
+                });
+            }
+            Kind::Unreachable => self.liveness.refused(at, frame),
+            Kind::Suspect => shared.sight.malformed += 1,
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn count(&mut self, kind: Kind, record: &Record, shared: &mut Shared) {
+        shared.sight.lbtrm_frames += 1;
+        self.traffic.packets[kind as usize] += 1;
+        self.traffic.bytes[kind as usize] += u64::from(record.payload_len);
+    }
+
+    #[inline]
+    fn count_from_source(
+        &mut self,
+        kind: Kind,
+        observation: &Observation<'_>,
+        shared: &mut Shared,
+    ) {
+        let Observation { at, ref record, .. } = *observation;
+        if self.vlan.is_none() {
+            self.vlan = Some(record.vlan);
+            self.join(peer(record), shared);
+        }
+        self.count(kind, record, shared);
+        shared.groups.count(self.group, at);
+        self.hear(at, shared);
+    }
+
+    #[inline]
+    fn hear(&mut self, at: Time, shared: &mut Shared) {
+        if self.liveness.heard(at) {
+            self.come_back(at, shared);
+        }
+    }
+
+    #[cold]
+    fn come_back(&mut self, at: Time, shared: &mut Shared) {
+        self.rest.recovery.roster.all_mut().for_each(|receiver| receiver.unstrand());
+        shared.record(at, EventKind::SourceBack, &self.name, || {
+            format!("Source {} is heard again", self.name.endpoint)
+        });
+    }
+
+    #[inline]
+    fn move_trail(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
+        self.stream.move_trail(observation.record.trail);
+        let trail = self.stream.trail();
+        if trail > self.oldest_unanswered {
+            self.abandon_below(observation.at, trail, LossReason::WindowAdvance, shared);
+        }
+    }
+
+    #[cold]
+    fn abandon_below(&mut self, now: Time, sqn: u64, reason: LossReason, shared: &mut Shared) {
+        self.recover(now, 0, shared, |recovery, scene| recovery.abandon_below(scene, sqn, reason));
+    }
+
+    fn unseen(&self) -> Unseen {
+        let all = self.stream.unseen().saturating_sub(self.rest.missed_originals);
+        Unseen { all, asked_for: self.rest.recovery.origins().unseen }
+    }
+
+    fn recover<T>(
+        &mut self,
+        now: Time,
+        frame: u64,
+        shared: &mut Shared,
+        step: impl FnOnce(&mut Recovery, &mut Scene<'_>) -> T,
+    ) -> T {
+        let last_suspicious_gap = self.rest.gaps.last_suspicious(now, self.unseen());
+        let (name, stream, topics, liveness) =
+            (&self.name, &self.stream, &self.topics, &self.liveness);
+        let mut scene = Scene {
+            now,
+            frame,
+            name,
+            group: self.group,
+            stream,
+            topics,
+            liveness,
+            last_suspicious_gap,
+            shared,
+        };
+        let result = step(&mut self.rest.recovery, &mut scene);
+        self.oldest_unanswered = self.rest.recovery.oldest_unanswered();
+        result
+    }
+
+    /// Packets that only the kernel's counters saw.
+    pub fn missed(&mut self, at: Time, traffic: &Traffic, shared: &mut Shared) {
+        self.changed = true;
+        self.traffic += traffic;
+        let all: u64 = traffic.packets.iter().sum();
+        shared.sight.lbtrm_frames += all;
+        self.rest.missed_originals += traffic.packets[Kind::Original as usize];
+        if all > traffic.packets[Kind::Nak as usize] {
+            self.hear(at, shared);
+        }
+    }
+
+    /// A new session has begun on this one's address and port.
+    pub fn restart(&mut self, at: Time, frame: u64, shared: &mut Shared) {
+        if self.liveness.restart(at, frame) {
+            self.found_absent(at, shared);
+        }
+    }
+
+    fn found_absent(&mut self, now: Time, shared: &mut Shared) {
+        self.changed = true;
+        self.rest.found_absent = now;
+        self.rest.pulse.timeline.outdate();
+        if let Some((at, kind, what)) = self.liveness.absence_in_words() {
+            shared.record(at, kind, &self.name, || format!("Source {} {what}", self.name.endpoint));
+        }
+        let by_host = self.rest.recovery.roster.by_host();
+        self.rest.left_earlier =
+            by_host.values().map(|losses| losses.certain(LossReason::SourceExit)).sum();
+        // Where the source cannot be heard, neither can its answers.
+        if self.liveness.has_exited() && self.liveness.last_heard().is_some() {
+            self.abandon_below(now, u64::MAX, LossReason::SourceExit, shared);
+        }
+    }
+
+    pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
+        let patience = self.rest.recovery.settle_time(&shared.config);
+        self.sweep_with(now, shared.config.engine.answer_grace, patience, shared);
+    }
+
+    pub fn finish(&mut self, now: Time, shared: &mut Shared) {
+        let patience =
+            shared.config.timers.nak_initial_backoff_interval.saturating_mul(BACKOFFS_AT_THE_END);
+        self.sweep_with(now, Duration::ZERO, patience, shared);
+        self.recover(now, 0, shared, Recovery::finish);
+        self.forget_report();
+    }
+
+    /// An ICMP error must have stood for `grace`, and a gap for `patience`.
+    fn sweep_with(&mut self, now: Time, grace: Duration, patience: Duration, shared: &mut Shared) {
+        let unseen = self.unseen();
+        self.rest.gaps.sweep(now, unseen, patience, &mut shared.sight);
+        if self.liveness.sweep(now, grace, shared) {
+            self.found_absent(now, shared);
+        }
+        self.stream.trim(&shared.history);
+        self.changed |= self.recover(now, 0, shared, Recovery::sweep);
+        let Rest { pulse, recovery, .. } = &mut *self.rest;
+        pulse.sweep(now, &self.traffic, recovery, shared);
+    }
+
+    /// Whether it has ended, and time alone will change nothing more. A source that was never
+    /// heard ends when its receivers stop NAKing.
+    pub fn is_at_rest(&self, now: Time, config: &Config) -> bool {
+        let is_forsaken = self.liveness.last_heard().is_none()
+            && self.rest.last_nak + config.timers.activity_timeout < now;
+        (self.liveness.has_exited() || is_forsaken)
+            && self.rest.recovery.is_at_rest()
+            && self.rest.gaps.is_at_rest()
+    }
+
+    pub fn release(&mut self, shared: &mut Shared) {
+        shared.room.sessions.release(1);
+        shared.room.topics.release(self.topics.len());
+        shared.groups.leave(self.name.group);
+        self.rest.recovery.release(&mut shared.room);
+    }
+}

@@ -1,0 +1,217 @@
+//! A session's topics: their names, their messages, and which datagram carried which.
+
+pub mod advertisements;
+mod directory;
+mod messages;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub use directory::Directory;
+
+use super::Shared;
+use super::history::{Cargo, Piece};
+use crate::capture::Observation;
+use crate::report::{self, EventKind, SourceName, Stranded, TopicName};
+use crate::time::Time;
+use messages::{Extent, Message};
+
+/// Up to here, a search is quicker than a hash.
+const FEW_TOPICS: usize = 8;
+
+#[derive(Default)]
+struct Topic {
+    index: u32,
+    /// Later fragments use up topic sequence numbers too. Less these, those number the messages.
+    later_fragments: u32,
+    /// The number of its newest message.
+    newest: u32,
+    /// The batch that it was last seen in.
+    batch: u32,
+    messages: u64,
+    bytes: u64,
+    name: Option<Arc<str>>,
+}
+
+impl Topic {
+    /// Gives the message's number.
+    #[inline]
+    fn count(&mut self, message: Message) -> u32 {
+        self.later_fragments = self.later_fragments.wrapping_add(u32::from(!message.begins));
+        let number = message.topic_sqn.wrapping_sub(self.later_fragments);
+        if self.bytes == 0 || number.wrapping_sub(self.newest) as i32 > 0 {
+            self.newest = number;
+        }
+        self.messages += u64::from(message.begins);
+        self.bytes += u64::from(message.len);
+        number
+    }
+
+    fn id(&self) -> TopicName {
+        TopicName { name: self.name.clone(), index: self.index }
+    }
+}
+
+#[derive(Default)]
+pub struct Topics {
+    /// A topic's place here is its slot.
+    topics: Vec<Topic>,
+    batches: u32,
+    /// Whether some datagram was not read to its end.
+    partial: bool,
+    /// Kept only for more than a few.
+    slots: HashMap<u32, u32>,
+}
+
+impl Topics {
+    pub fn len(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// Counts an original's messages.
+    #[inline]
+    pub fn unload(
+        &mut self,
+        datagram: &Observation<'_>,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> Cargo {
+        if let Some(message) = messages::single(datagram.body, datagram.body_len)
+            && let Some(slot) = self.slot(message.topic_index)
+        {
+            return Cargo::one(Piece { slot, number: self.topics[slot as usize].count(message) });
+        }
+        self.unload_any(datagram, source, shared)
+    }
+
+    #[inline(never)]
+    fn unload_any(
+        &mut self,
+        datagram: &Observation<'_>,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> Cargo {
+        self.batches = self.batches.wrapping_add(1).max(1);
+        let mut cargo = Cargo::default();
+        let extent = messages::walk(datagram.body, datagram.body_len, |message| {
+            let index = message.topic_index;
+            let Some(slot) =
+                self.slot(index).or_else(|| self.add(datagram.at, index, None, source, shared))
+            else {
+                return;
+            };
+            let topic = &mut self.topics[slot as usize];
+            let number = topic.count(message);
+            // What a loss strands begins with a topic's first message in the datagram.
+            if std::mem::replace(&mut topic.batch, self.batches) != self.batches {
+                cargo = shared.history.load(cargo, Piece { slot, number });
+            }
+        });
+        self.partial |= extent == Extent::Partial;
+        shared.sight.malformed += u64::from(extent == Extent::Malformed);
+        cargo
+    }
+
+    #[inline]
+    fn slot(&self, index: u32) -> Option<u32> {
+        if self.topics.len() > FEW_TOPICS {
+            return self.slots.get(&index).copied();
+        }
+        self.topics.iter().position(|topic| topic.index == index).map(|slot| slot as u32)
+    }
+
+    fn add(
+        &mut self,
+        at: Time,
+        index: u32,
+        name: Option<Arc<str>>,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> Option<u32> {
+        if !shared.room.topics.take() {
+            shared.room.topics.turn_away(1);
+            return None;
+        }
+        if self.topics.is_empty() {
+            self.topics.reserve_exact(1);
+        }
+        self.topics.push(Topic { index, name, ..Topic::default() });
+        if self.topics.len() > FEW_TOPICS {
+            let unhashed = self.topics.iter().zip(0..).skip(self.slots.len());
+            self.slots.extend(unhashed.map(|(topic, slot)| (topic.index, slot)));
+        }
+        let slot = self.topics.len() as u32 - 1;
+        self.announce(at, slot, source, shared);
+        Some(slot)
+    }
+
+    /// Whether that is news.
+    pub fn name(
+        &mut self,
+        at: Time,
+        index: u32,
+        name: &str,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> bool {
+        let Some(slot) = self.slot(index) else {
+            return self.add(at, index, Some(name.into()), source, shared).is_some();
+        };
+        let known = &mut self.topics[slot as usize].name;
+        let is_news = known.is_none();
+        if is_news {
+            *known = Some(name.into());
+            self.announce(at, slot, source, shared);
+        }
+        is_news
+    }
+
+    fn announce(&self, at: Time, slot: u32, source: &SourceName, shared: &mut Shared) {
+        let id = self.topics[slot as usize].id();
+        let message = || format!("Topic {id} is on {}", source.endpoint);
+        if let Some(event) = shared.record(at, EventKind::NewTopic, source, message) {
+            event.topic = Some(id);
+        }
+    }
+
+    pub fn id(&self, slot: u32) -> TopicName {
+        self.topics[slot as usize].id()
+    }
+
+    pub fn names_in(&self, pieces: &[Piece]) -> Vec<String> {
+        pieces.iter().take(FEW_TOPICS).map(|piece| self.id(piece.slot).to_string()).collect()
+    }
+
+    /// A topic's messages from `first`, which is in datagram `sqn`, to its newest.
+    pub fn stranded(&self, first: Piece, sqn: u64) -> Stranded {
+        let topic = &self.topics[first.slot as usize];
+        Stranded {
+            topic: topic.id().to_string(),
+            messages: u64::from(topic.newest.wrapping_sub(first.number)) + 1,
+            sqn: sqn as u32,
+            lower_bound: self.partial,
+        }
+    }
+
+    /// The busiest first.
+    pub fn report(&self, most: usize) -> Vec<report::Topic> {
+        let all_messages: u64 = self.topics.iter().map(|topic| topic.messages).sum();
+        let rank = |topic: &&Topic| (Reverse(topic.messages), topic.index);
+        let mut listed: Vec<_> = self.topics.iter().collect();
+        if listed.len() > most {
+            listed.select_nth_unstable_by_key(most, rank);
+            listed.truncate(most);
+        }
+        listed.sort_unstable_by_key(rank);
+        let report = |topic: &Topic| report::Topic {
+            id: topic.id(),
+            messages: topic.messages,
+            bytes: topic.bytes,
+            share: topic.messages as f64 / all_messages.max(1) as f64,
+            lower_bound: self.partial,
+        };
+        listed.into_iter().map(report).collect()
+    }
+}

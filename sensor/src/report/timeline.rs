@@ -1,0 +1,53 @@
+//! A session's traffic over time, and a group's busiest moments.
+
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::seconds;
+use crate::time::WallTime;
+
+/// Equal steps of time, as fine as the session's share of memory allows.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Timeline {
+    pub start: WallTime,
+    #[serde(serialize_with = "seconds")]
+    pub step: Duration,
+    pub samples: Vec<Sample>,
+}
+
+/// What passed in one step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Sample {
+    pub originals: u32,
+    pub retransmissions: u32,
+    /// Sequence numbers.
+    pub naks: u32,
+    /// Sequence numbers.
+    pub ncfs: u32,
+    /// Originals a second, in the step's busiest tenth of a second.
+    pub peak_rate: u32,
+}
+
+impl Sample {
+    pub fn merge(&mut self, other: Sample) {
+        self.originals = self.originals.saturating_add(other.originals);
+        self.retransmissions = self.retransmissions.saturating_add(other.retransmissions);
+        self.naks = self.naks.saturating_add(other.naks);
+        self.ncfs = self.ncfs.saturating_add(other.ncfs);
+        self.peak_rate = self.peak_rate.max(other.peak_rate);
+    }
+}
+
+/// A multicast group and port. Its rates are those of its busiest millisecond.
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+pub struct Group {
+    #[schema(value_type = String)]
+    pub group: SocketAddrV4,
+    pub peak_packets_per_second: u64,
+    pub peak_time: WallTime,
+    /// Within the sliding window.
+    pub recent_peak_packets_per_second: u64,
+}

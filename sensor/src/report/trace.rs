@@ -1,0 +1,47 @@
+//! One loss, packet by packet.
+
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{LossReason, NcfReason, optional_seconds};
+use crate::time::WallTime;
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct LossTrace {
+    pub sqn: u32,
+    #[schema(value_type = String)]
+    pub receiver: SocketAddrV4,
+    pub topics: Vec<String>,
+    /// Why it was not recovered; null if it was.
+    pub reason: Option<LossReason>,
+    pub uncertain: bool,
+    #[serde(serialize_with = "optional_seconds")]
+    #[schema(value_type = Option<f64>)]
+    pub recovery_seconds: Option<Duration>,
+    /// All its NAKs, of which `steps` may lack some in the middle.
+    pub nak_count: u32,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+pub struct Step {
+    pub time: WallTime,
+    pub kind: StepKind,
+    /// For an NCF.
+    pub reason: Option<NcfReason>,
+    pub frame: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Original,
+    /// The next original or SM, which shows the receiver its gap.
+    GapShown,
+    Nak,
+    Ncf,
+    Retransmission,
+}

@@ -1,6 +1,9 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod ebpf;
+mod package;
+mod tool;
+mod vm;
 
 use std::path::Path;
 
@@ -12,11 +15,17 @@ use clap::Parser;
 enum Task {
     /// Rebuild the committed object of the XDP program
     Ebpf(ebpf::Args),
+    /// Build a statically linked binary, and a .deb and an .rpm of it
+    Package(package::Args),
+    /// Boot Debian 12 in QEMU, and check the packaged service or run a command there
+    Vm(vm::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?;
     match Task::parse() {
         Task::Ebpf(args) => ebpf::run(&args, &workspace),
+        Task::Package(args) => package::run(&args, &workspace),
+        Task::Vm(args) => vm::run(&args, &workspace),
     }
 }

@@ -1,6 +1,31 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `doctor`: is this host fit to run the sensor?
 
-pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not written yet")
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::doctor::{self, Grade};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The interface on the mirror port; without it, only the host is checked
+    #[arg(short, long, value_name = "IFACE")]
+    interface: Option<String>,
+    /// How long to listen to the mirror
+    #[arg(long, value_name = "TIME", default_value = "5s", requires = "interface")]
+    #[arg(value_parser = humantime::parse_duration)]
+    duration: Duration,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut failures = 0;
+    doctor::examine(args.interface.as_deref(), args.duration, |check| {
+        failures += usize::from(check.grade == Grade::Failure);
+        // The status gives the verdict even to one who has closed the pipe.
+        let _ = writeln!(io::stdout(), "{check}");
+    })?;
+    ensure!(failures == 0, "the sensor cannot work like this: mend what is marked FAILURE");
+    Ok(ExitCode::SUCCESS)
 }

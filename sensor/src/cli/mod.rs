@@ -43,6 +43,8 @@ enum Command {
 
 /// Runs the command that the process's arguments name, and gives its exit status.
 pub fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    resolve_names_without_plugins();
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Analyze(args) => analyze::run(args),
@@ -57,4 +59,18 @@ pub fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::from(2)
     })
+}
+
+/// A static glibc would load the modules that `nsswitch.conf` names, and with them the host's own
+/// glibc, which crashes unless the two versions agree. Files and DNS are built in.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[allow(unsafe_code, reason = "only glibc itself has this setting")]
+fn resolve_names_without_plugins() {
+    use std::ffi::{c_char, c_int};
+
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    // SAFETY: both are C strings, and no other thread exists yet.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
 }

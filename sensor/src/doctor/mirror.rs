@@ -1,0 +1,82 @@
+//! What the traffic says about the mirror.
+
+use super::Check;
+use super::link::Link;
+use super::tap::Heard;
+use crate::report::{Report, Session, WarningCode};
+
+pub fn checks(link: &Link, heard: &Heard) -> Vec<Check> {
+    let report = &heard.report;
+    let mut checks = vec![frames(link, heard)];
+    if report.capture.frames > 0 {
+        checks.push(sessions(report));
+    }
+    if !report.sessions.is_empty() {
+        checks.extend([directions(report), duplicates(report)]);
+    }
+    // The doctor's own gaps would pass for the mirror's.
+    if heard.skipped == 0 {
+        let loss = report.capture.warnings.iter().find(|it| it.code == WarningCode::MirrorLoss);
+        checks.extend(loss.map(|it| Check::warning("mirror loss", &it.message)));
+    }
+    checks
+}
+
+fn frames(link: &Link, heard: &Heard) -> Check {
+    let span = humantime::format_duration(heard.duration);
+    match (heard.report.capture.frames, heard.skipped) {
+        (0, _) if link.occupied.is_some() && heard.received > 0 => {
+            Check::warning("frames", "the attached XDP program keeps them all from the doctor")
+                .mend("curl http://127.0.0.1:19780/api/v1/report    # the sensor's own view")
+        }
+        (0, _) => Check::warning("frames", format!("none in {span}"))
+            .mend(format!("have the switch mirror the UM network to {}", link.name)),
+        (frames, 0) => Check::ok("frames", format!("{frames} in {span}")),
+        (frames, skipped) => Check::ok(
+            "frames",
+            format!("{} in {span}, of which the doctor read {frames}", frames + skipped),
+        ),
+    }
+}
+
+fn sessions(report: &Report) -> Check {
+    let (sessions, frames) = (report.sessions.len(), report.capture.lbtrm_frames);
+    if sessions > 0 {
+        return Check::ok("sessions", format!("{sessions}, in {frames} frames of LBT-RM"));
+    }
+    Check::warning("sessions", "no LBT-RM session among the frames")
+        .mend("mirror the UM network's multicast; if its sources are idle, use --duration 30s")
+}
+
+fn directions(report: &Report) -> Check {
+    const SUBJECT: &str = "directions";
+    let sum = |count: fn(&Session) -> u64| report.sessions.iter().map(|it| count(it)).sum::<u64>();
+    let sent = sum(|it| it.data.originals + it.session_messages);
+    let answers = sum(|it| it.data.retransmissions + it.ncfs.packets);
+    let naks = sum(|it| it.naks.packets);
+    match (sent + answers, answers, naks) {
+        (0, _, _) => Check::warning(SUBJECT, format!("only the receivers': {naks} NAKs, no data"))
+            .mend("mirror what the sources send too: multicast UDP"),
+        (_, 0, 0) => Check::warning(SUBJECT, "unknown: nothing was lost, so no NAK was due")
+            .mend("listen for longer, or at a busier time: --duration 5m"),
+        (_, _, 0) => Check::warning(
+            SUBJECT,
+            format!("only the sources': {answers} answers to NAKs, but no NAK"),
+        )
+        .mend("mirror what the sources receive too: NAKs are unicast UDP"),
+        (sent, _, _) => {
+            Check::ok(SUBJECT, format!("both: {sent} packets from sources, {naks} from receivers"))
+        }
+    }
+}
+
+fn duplicates(report: &Report) -> Check {
+    match report.capture.duplicates {
+        0 => Check::ok("duplicates", "none"),
+        copies => Check::warning(
+            "duplicates",
+            format!("{copies} frames are the mirror's copies, which use up its bandwidth"),
+        )
+        .mend("mirror each packet once, on ingress or on egress"),
+    }
+}

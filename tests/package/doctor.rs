@@ -1,0 +1,186 @@
+//! `doctor`, on a veth.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Output, Stdio};
+
+use super::{replay, simulated};
+use crate::support::command::{BINARY, refusal, sensor, stdout};
+use crate::support::daemon::{Daemon, eventually};
+use crate::support::needs::Need::{self, Root, Tool};
+use crate::support::needs::trials;
+use crate::support::network::{MIRROR, Port, SWITCH, details, ip, with_mirror};
+use crate::support::pcap::Frame;
+
+const IP: Need = Tool("ip");
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        a_quiet_mirror_is_a_warning_and_is_left_as_it_was: [Root, IP],
+        a_good_mirror_is_counted_beside_an_undisturbed_daemon: [Root, IP],
+        copies_and_a_missing_direction_are_named: [Root, IP],
+        a_daemon_that_drops_is_not_taken_for_a_quiet_mirror: [Root, IP],
+        its_commands_mend_what_it_finds: [Root, IP, Tool("ethtool")],
+        a_driver_without_xdp_is_a_warning: [Root, IP],
+        without_privileges_it_fails_and_checks_the_rest: [Root, IP, Tool("setpriv")],
+        a_missing_interface_is_refused: [],
+    ]
+}
+
+struct Answer {
+    status: Option<i32>,
+    text: String,
+}
+
+impl From<Output> for Answer {
+    fn from(output: Output) -> Answer {
+        Answer { status: output.status.code(), text: String::from_utf8(output.stdout).unwrap() }
+    }
+}
+
+impl Answer {
+    /// The lines from that of `subject` on.
+    #[track_caller]
+    fn lines(&self, subject: &str) -> Vec<&str> {
+        let is_other = |line: &&str| !line[9..].starts_with(&format!("{subject}  "));
+        let lines: Vec<_> = self.text.lines().skip_while(is_other).collect();
+        assert!(!lines.is_empty(), "nothing on {subject} in\n{}", self.text);
+        lines
+    }
+
+    #[track_caller]
+    fn says(&self, grade: &str, subject: &str, words: &str) {
+        let line = self.lines(subject)[0];
+        assert!(line.starts_with(grade) && line.contains(words), "{subject} in\n{}", self.text);
+    }
+
+    #[track_caller]
+    fn mend(&self, subject: &str) {
+        let command = self.lines(subject)[1].trim().strip_prefix("fix: ").unwrap();
+        stdout(Command::new("sh").args(["-c", command]));
+    }
+}
+
+fn glance(interface: &str) -> Answer {
+    sensor().args(["doctor", "--duration=100ms", "-i", interface]).output().unwrap().into()
+}
+
+fn listen(switch: &Port, frames: &[Frame]) -> Answer {
+    let mut command = sensor();
+    command.args(["doctor", "--duration=3s", "-i", MIRROR]);
+    let mut doctor = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut notice = String::new();
+    BufReader::new(doctor.stderr.as_mut().unwrap()).read_line(&mut notice).unwrap();
+    assert_eq!(notice, "listening on mirror for 3s\n");
+    assert!(details(MIRROR)["promiscuity"] != 0);
+    replay(switch, frames);
+    doctor.wait_with_output().unwrap().into()
+}
+
+fn a_quiet_mirror_is_a_warning_and_is_left_as_it_was() {
+    with_mirror(|_| {
+        let before = details(MIRROR);
+        let answer = glance(MIRROR);
+        assert_eq!(answer.status, Some(0), "{}", answer.text);
+        answer.says("ok", "kernel", "accepts the XDP program");
+        answer.says("ok", "link", "driver veth");
+        answer.says("ok", "mtu", "9000");
+        answer.says("ok", "queues", "1 of");
+        answer.says("ok", "xdp mode", "driver");
+        answer.says("warning", "frames", "none in 100ms");
+        eventually("the trial to leave no trace", || (details(MIRROR) == before).then_some(()));
+    });
+}
+
+fn a_good_mirror_is_counted_beside_an_undisturbed_daemon() {
+    let (frames, truth) = simulated();
+    with_mirror(|switch| {
+        let daemon = Daemon::start(sensor().args(["run", "-i", MIRROR])).ready();
+        let before = details(MIRROR);
+        let answer = listen(switch, &frames);
+        assert_eq!(answer.status, Some(0), "{}", answer.text);
+        answer.says("ok", "frames", &format!(" {} in 3s", truth["frames"]));
+        answer.says("ok", "sessions", " 1, in");
+        let naks = &truth["sessions"][0]["naks"]["packets"];
+        answer.says("ok", "directions", &format!(", {naks} from receivers"));
+        answer.says("ok", "duplicates", "none");
+        answer.says("ok", "xdp mode", "left alone");
+        assert_eq!(details(MIRROR), before);
+        let counted = || daemon.json("/api/v1/report")["capture"]["frames"] == truth["frames"];
+        eventually("the daemon's count", || counted().then_some(()));
+    });
+}
+
+fn copies_and_a_missing_direction_are_named() {
+    let (frames, _) = simulated();
+    let is_multicast = |frame: &&Frame| frame.bytes.starts_with(&[0x01, 0x00, 0x5e]);
+    let twice: Vec<_> =
+        frames.iter().filter(is_multicast).flat_map(|it| [it.clone(), it.clone()]).collect();
+    with_mirror(|switch| {
+        let answer = listen(switch, &twice);
+        assert_eq!(answer.status, Some(0), "{}", answer.text);
+        // A copy that is held up for 5 ms passes for a packet, so no count is certain.
+        answer.says("warning", "directions", "only the sources'");
+        answer.says("warning", "duplicates", "are the mirror's copies");
+    });
+}
+
+fn a_daemon_that_drops_is_not_taken_for_a_quiet_mirror() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "capture.verdict = 'drop'").unwrap();
+    with_mirror(|switch| {
+        let mut run = sensor();
+        run.args(["run", "-i", MIRROR, "--config"]).arg(config.path());
+        let _daemon = Daemon::start(&mut run).ready();
+        listen(switch, &simulated().0[..10]).says("warning", "frames", "XDP program keeps them");
+    });
+}
+
+fn its_commands_mend_what_it_finds() {
+    with_mirror(|_| {
+        ip(&format!("link set {MIRROR} down mtu 1400"));
+        ip(&format!("link set {SWITCH} mtu 1500"));
+        ip(&format!("address add 192.0.2.1/24 dev {MIRROR}"));
+        let answer = glance(MIRROR);
+        assert_eq!(answer.status, Some(2));
+        answer.says("FAILURE", "link", "is down");
+        answer.says("warning", "address", "192.0.2.1");
+        answer.says("warning", "mtu", "1400");
+        answer.says("warning", "vlan tags", "strips them");
+        answer.says("warning", "xdp mode", "not tried");
+        let subjects = ["link", "address", "mtu", "vlan tags"];
+        subjects.iter().for_each(|subject| answer.mend(subject));
+
+        let answer = glance(MIRROR);
+        assert_eq!(answer.status, Some(0), "{}", answer.text);
+        subjects.iter().for_each(|subject| answer.says("ok", subject, ""));
+
+        ip(&format!("link set {SWITCH} down"));
+        glance(MIRROR).says("FAILURE", "link", "no carrier");
+    });
+}
+
+fn a_driver_without_xdp_is_a_warning() {
+    with_mirror(|_| {
+        let answer = glance("lo");
+        assert_eq!(answer.status, Some(0), "{}", answer.text);
+        answer.says("warning", "xdp mode", "its driver has no XDP");
+    });
+}
+
+fn without_privileges_it_fails_and_checks_the_rest() {
+    with_mirror(|_| {
+        let mut command = Command::new("setpriv");
+        command.args(["--inh-caps=-all", "--bounding-set=-all", BINARY, "doctor", "-i", MIRROR]);
+        let answer = Answer::from(command.output().unwrap());
+        assert_eq!(answer.status, Some(2));
+        answer.says("FAILURE", "capabilities", "CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW");
+        answer.says("warning", "kernel", "not tried");
+        answer.says("ok", "mtu", "9000");
+        answer.says("warning", "mirror", "not listened to");
+    });
+}
+
+fn a_missing_interface_is_refused() {
+    let message = refusal(sensor().args(["doctor", "-i", "no-such-port"]));
+    assert!(message.contains("no interface \"no-such-port\""), "{message}");
+}

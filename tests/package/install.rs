@@ -1,0 +1,166 @@
+//! The packages, made of the tests' own binary.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::User;
+
+use super::{replay, simulated};
+use crate::support::command::{BINARY, stdout};
+use crate::support::daemon::{Daemon, eventually};
+use crate::support::needs::Need::{self, Root, Tool};
+use crate::support::needs::trials;
+use crate::support::network::{MIRROR, details, with_mirror};
+
+const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+const UNIT: &str = "/lib/systemd/system/lbt-sensor.service";
+const CONFIG_FILES: [&str; 2] =
+    ["/etc/lbt-sensor/lbt-sensor.env", "/etc/lbt-sensor/lbt-sensor.toml"];
+const CARGO: Need = Tool("cargo");
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        the_deb_installs_and_senses_with_the_units_privileges:
+            [Root, CARGO, Tool("dpkg"), Tool("ip"), Tool("setpriv"), Tool("systemd-analyze")],
+        the_rpm_has_the_right_files: [CARGO, Tool("rpmbuild")],
+    ]
+}
+
+fn package(format: &str, out: &Path) -> PathBuf {
+    let task = ["xtask", "package", "--binary", BINARY, "--format", format, "--out"];
+    stdout(Command::new("cargo").current_dir(WORKSPACE).args(task).arg(out)).trim().into()
+}
+
+#[track_caller]
+fn shell(script: &str) -> String {
+    stdout(Command::new("sh").args(["-ec", script]))
+}
+
+/// From here on this thread and its children change only copies of the system's folders, and
+/// find no service manager.
+fn shield_the_host() {
+    unshare(CloneFlags::CLONE_NEWNS).unwrap();
+    shell(
+        "mount --make-rprivate /
+        mount -t tmpfs tmpfs /run
+        for top in etc usr var lib; do
+            [ ! -L /$top ] || continue
+            mkdir /run/$top.upper /run/$top.work
+            mount -t overlay -o lowerdir=/$top,upperdir=/run/$top.upper,workdir=/run/$top.work \
+                overlay /$top
+        done",
+    );
+}
+
+#[track_caller]
+fn setting<'a>(unit: &'a str, key: &str) -> &'a str {
+    unit.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).expect(key)
+}
+
+/// The unit's command, with the user, capabilities and state folder that systemd would give it.
+fn as_the_unit_says(unit: &str) -> Command {
+    let capabilities = |key| {
+        let names = setting(unit, key).to_lowercase().replace("cap_", "+");
+        format!("-all,{}", names.replace(' ', ","))
+    };
+    let [user, group, state] = ["User", "Group", "StateDirectory"].map(|key| setting(unit, key));
+    shell(&format!("install -d -o {user} -g {group} /var/lib/{state}"));
+    let [environment, start] = ["EnvironmentFile", "ExecStart"].map(|key| setting(unit, key));
+    let mut command = Command::new("setpriv");
+    command
+        .args(["--reuid", user, "--regid", group, "--clear-groups", "--no-new-privs"])
+        .args(["--bounding-set", &capabilities("CapabilityBoundingSet")])
+        .args(["--inh-caps", &capabilities("AmbientCapabilities")])
+        .args(["--ambient-caps", &capabilities("AmbientCapabilities")])
+        .args(["sh", "-c", &format!(". {environment}; exec {start} \"$@\""), "sh"]);
+    command
+}
+
+fn the_deb_installs_and_senses_with_the_units_privileges() {
+    let out = tempfile::tempdir().unwrap();
+    let deb = package("deb", out.path());
+    // Container images tell dpkg to leave manuals out.
+    let install = format!("dpkg --no-triggers --path-include='*' --install '{}'", deb.display());
+    let (frames, truth) = simulated();
+    with_mirror(|switch| {
+        shield_the_host();
+        shell(&install);
+        assert_eq!(shell("dpkg --verify lbt-sensor"), "");
+        assert_eq!(shell(&format!("systemd-analyze verify --man=no {UNIT} 2>&1")), "");
+        shell(&format!("systemd-analyze security --offline=true --threshold=25 {UNIT}"));
+
+        // The operator's settings outlive an upgrade.
+        shell(&format!("sed -i 's/^INTERFACE=/&{MIRROR}/' {}", CONFIG_FILES[0]));
+        shell(&format!("echo '# ours' >> {}", CONFIG_FILES[1]));
+        shell(&install);
+        assert!(fs::read_to_string(CONFIG_FILES[1]).unwrap().ends_with("# ours\n"));
+
+        let unit = fs::read_to_string(UNIT).unwrap();
+        let daemon = Daemon::start(&mut as_the_unit_says(&unit)).ready();
+        let process = format!("/proc/{}", daemon.child.id());
+        let uid = User::from_name("lbt-sensor").unwrap().unwrap().uid;
+        let status = fs::read_to_string(format!("{process}/status")).unwrap();
+        assert!(!uid.is_root() && status.contains(&format!("Uid:\t{uid}\t{uid}\t")), "{status}");
+        assert_eq!(fs::read_link(process + "/exe").unwrap(), Path::new("/usr/bin/lbt-sensor"));
+        assert!(!details(MIRROR)["xdp"].is_null());
+
+        replay(switch, &frames);
+        let report = eventually("every frame", || {
+            Some(daemon.json("/api/v1/report"))
+                .filter(|it| it["capture"]["frames"] == truth["frames"])
+        });
+        let (found, expected) = (&report["sessions"][0], &truth["sessions"][0]);
+        for count in ["/source", "/data/originals", "/data/retransmissions", "/naks/packets"] {
+            assert_eq!(found.pointer(count).unwrap(), expected.pointer(count).unwrap(), "{count}");
+        }
+        let receivers = expected["receivers"].as_array().unwrap();
+        let lost: u64 = receivers.iter().map(|it| it["lost"].as_u64().unwrap()).sum();
+        assert!(lost > 0 && found["lost"] == lost, "{} of {lost} losses", found["lost"]);
+
+        drop(daemon);
+        shell("dpkg --no-triggers --purge lbt-sensor");
+        assert_eq!(
+            shell("find /etc /usr/bin /usr/share/doc /var/lib -maxdepth 1 -name lbt-sensor"),
+            ""
+        );
+    });
+}
+
+fn the_rpm_has_the_right_files() {
+    let out = tempfile::tempdir().unwrap();
+    let rpm = package("rpm", out.path());
+    let query = |options: &[&str]| {
+        stdout(
+            Command::new("rpm").arg("--dbpath").arg(out.path()).arg("-qp").args(options).arg(&rpm),
+        )
+    };
+    let form = "[%{FILEMODES:perms} %{FILEUSERNAME} %{FILEFLAGS:fflags} %{FILENAMES}\n]";
+    let listing = query(&["--queryformat", form]);
+    let files: BTreeSet<&str> = listing.lines().collect();
+    // The flags are config, not replaced, and documentation.
+    for expected in [
+        "-rwxr-xr-x root  /usr/bin/lbt-sensor",
+        "-rw-r--r-- root cn /etc/lbt-sensor/lbt-sensor.env",
+        "-rw-r--r-- root cn /etc/lbt-sensor/lbt-sensor.toml",
+        "-rw-r--r-- root  /usr/lib/systemd/system/lbt-sensor.service",
+        "-rw-r--r-- root  /usr/share/bash-completion/completions/lbt-sensor",
+        "-rw-r--r-- root  /usr/share/fish/vendor_completions.d/lbt-sensor.fish",
+        "-rw-r--r-- root  /usr/share/zsh/site-functions/_lbt-sensor",
+        "-rw-r--r-- root  /usr/share/lbt-sensor/lbt-sensor.toml",
+        "-rw-r--r-- root d /usr/share/doc/lbt-sensor/LICENSE-MIT",
+        "-rw-r--r-- root d /usr/share/doc/lbt-sensor/docs/capture.md",
+        "-rw-r--r-- root d /usr/share/man/man1/lbt-sensor.1.gz",
+    ] {
+        assert!(files.contains(expected), "no {expected} in\n{listing}");
+    }
+    // Owning a shared folder would conflict with the package that does.
+    assert!(files.iter().all(|file| file.contains("lbt-sensor")), "{listing}");
+    assert_eq!(
+        query(&["--queryformat", "%{VERSION}"]),
+        env!("CARGO_PKG_VERSION").replace('-', "~")
+    );
+    assert!(query(&["--queryformat", "%{PREIN}"]).contains("useradd --system"));
+}

@@ -1,0 +1,48 @@
+//! Running other programs.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// Each program with the Debian package that has it. Asked before any long work.
+pub fn require(programs: &[(&str, &str)]) -> Result<()> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_there = |name| std::env::split_paths(&path).any(|folder| folder.join(name).is_file());
+    let (missing, packages): (Vec<_>, Vec<_>) =
+        programs.iter().copied().filter(|&(name, _)| !is_there(name)).unzip();
+    ensure!(
+        missing.is_empty(),
+        "{} not on the PATH: try `apt-get install {}`",
+        missing.join(", "),
+        packages.join(" ")
+    );
+    Ok(())
+}
+
+/// The standard output of a command that must succeed. Its errors go to ours.
+pub fn output(command: &mut Command) -> Result<Vec<u8>> {
+    let name = command.get_program().display().to_string();
+    let output =
+        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} failed ({})", output.status);
+    Ok(output.stdout)
+}
+
+pub fn cargo(workspace: &Path) -> Command {
+    let mut command = Command::new("cargo");
+    command.current_dir(workspace);
+    command
+}
+
+/// Runs a build, and gives the executable of the target with that name.
+pub fn executable(build: &mut Command, target: &str) -> Result<PathBuf> {
+    let messages = output(build.arg("--message-format=json-render-diagnostics"))?;
+    serde_json::Deserializer::from_slice(&messages)
+        .into_iter::<Value>()
+        .flatten()
+        .filter(|message| message["target"]["name"] == target)
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .with_context(|| format!("cargo built no {target}"))
+}

@@ -1,0 +1,106 @@
+//! One boot of the guest. It is emulated, has no network device, and can write to the host only
+//! in its job's folder.
+
+use std::ffi::{OsStr, OsString};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use crate::tool::{self, output};
+
+const QEMU: &str = "qemu-system-x86_64";
+const REFERENCE_VARIABLE: &str = "LBT_REFERENCE_DIR";
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off \
+    systemd.unit=job.service systemd.show_status=error";
+/// The status with which `timeout` says that it ended its command.
+const TIMED_OUT: i32 = 124;
+
+pub struct Guest<'a> {
+    workspace: &'a Path,
+    image: PathBuf,
+    job: TempDir,
+    timeout: Duration,
+}
+
+impl<'a> Guest<'a> {
+    pub fn prepare(workspace: &'a Path, timeout: Duration) -> Result<Self> {
+        tool::require(&[(QEMU, "qemu-system-x86")])?;
+        Ok(Guest { workspace, image: image(workspace)?, job: tempfile::tempdir()?, timeout })
+    }
+
+    /// The guest has it as `/job`.
+    pub fn job_folder(&self) -> &Path {
+        self.job.path()
+    }
+
+    /// Fails unless the guest reports that `command` succeeded.
+    pub fn run(&self, command: &[OsString]) -> Result<()> {
+        let reference = env::var_os(REFERENCE_VARIABLE).map(PathBuf::from).filter(|it| it.is_dir());
+        let words: Vec<String> = command.iter().map(|word| quoted(word)).collect();
+        // At its own path, which the tests have compiled in.
+        let workspace = quoted(self.workspace.as_os_str());
+        let mut script = format!("share workspace {workspace}\ncd {workspace}\n");
+        if reference.is_some() {
+            script +=
+                &format!("share reference /reference\nexport {REFERENCE_VARIABLE}=/reference\n");
+        }
+        fs::write(self.job_folder().join("command"), script + &words.join(" "))?;
+
+        let mut qemu = Command::new("timeout");
+        qemu.args(["--foreground", "--kill-after=10", &self.timeout.as_secs().to_string(), QEMU])
+            .args(["-accel", "tcg", "-m", "2048", "-smp", "2", "-nodefaults", "-nic", "none"])
+            .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
+            .args(["-kernel", "vmlinuz", "-initrd", "root.cpio", "-append", KERNEL_OPTIONS])
+            .args(share("job", self.job_folder(), "off"))
+            .args(share("modules", &self.image.join("kernel/lib/modules"), "on"))
+            .args(share("workspace", self.workspace, "on"))
+            .args(reference.iter().flat_map(|folder| share("reference", folder, "on")))
+            .current_dir(&self.image)
+            .stdin(Stdio::null());
+        let ended = qemu.status().context("cannot run QEMU")?;
+
+        let seconds = self.timeout.as_secs();
+        ensure!(ended.code() != Some(TIMED_OUT), "the guest was still running after {seconds} s");
+        let Ok(status) = fs::read_to_string(self.job_folder().join("status")) else {
+            bail!("the guest ended without reporting: see its console above");
+        };
+        ensure!(status.trim() == "0", "the guest's command ended with status {}", status.trim());
+        Ok(())
+    }
+}
+
+/// The kernel and the root, made again when the scripts that make them change.
+fn image(workspace: &Path) -> Result<PathBuf> {
+    let scripts = workspace.join("xtask/vm");
+    let mut hasher = DefaultHasher::new();
+    for name in ["make-root.sh", "init.sh", "job.sh", "job.service"] {
+        fs::read(scripts.join(name))?.hash(&mut hasher);
+    }
+    let cache = workspace.join("target/vm");
+    let image = cache.join(format!("{:016x}", hasher.finish()));
+    if !image.exists() {
+        tool::require(&[("mmdebstrap", "mmdebstrap"), ("depmod", "kmod"), ("cpio", "cpio")])?;
+        eprintln!("making the guest in {}", image.display());
+        fs::create_dir_all(&cache)?;
+        // Never removed from here: after a failure, the host's /dev may still be mounted in it.
+        let unfinished = tempfile::tempdir_in(&cache)?.keep();
+        output(Command::new(scripts.join("make-root.sh")).arg(&unfinished))?;
+        fs::rename(unfinished, &image)?;
+    }
+    Ok(image)
+}
+
+fn share(tag: &str, folder: &Path, read_only: &str) -> [String; 2] {
+    let path = folder.display().to_string().replace(',', ",,");
+    let options = format!("security_model=none,multidevs=remap,readonly={read_only}");
+    ["-virtfs".to_owned(), format!("local,path={path},mount_tag={tag},{options}")]
+}
+
+fn quoted(word: &OsStr) -> String {
+    format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"))
+}

@@ -1,3 +1,224 @@
+//! `--um-config` and `--um-stats`, and config files as editors save them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::command::{analyze, json, refusal, sensor, stdout};
+use crate::support::needs::Need::Reference;
+use crate::support::needs::{reference_file, trials};
+use crate::support::reference::{EXITED_SOURCE, RECEIVER, SILENT_SOURCE, session};
+
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    Vec::new()
+    trials![
+        the_reference_config_turns_silence_into_an_exit: [Reference],
+        configs_are_read_however_they_are_saved: [],
+        the_most_patient_application_sets_the_timers: [],
+        the_wrong_file_is_refused: [],
+        the_reference_log_names_the_applications: [Reference],
+        the_reference_log_stands_beside_the_wire: [Reference],
+        a_log_of_another_run_is_pointed_out: [],
+        a_log_is_read_however_it_is_saved_or_cut: [],
+        subscribers_that_look_alike_are_not_guessed: [],
+        names_from_the_log_stay_text: [],
+    ]
+}
+
+/// A capture whose first source exits without a sign, and is then silent for less than UM's
+/// default activity timeout.
+struct Scratch {
+    folder: TempDir,
+    capture: PathBuf,
+}
+
+impl Scratch {
+    fn new() -> Scratch {
+        let folder = TempDir::new().unwrap();
+        let scratch = Scratch { capture: folder.path().join("simulated.pcap"), folder };
+        let scenario = "duration = '12s'
+            [[sources]]\nrate = 50\nsend_for = '2s'\nlinger = '2s'\nicmp = false
+            [[sources]]\nrate = 10
+            [[receivers]]\nloss = [{ rate = 0.1 }]";
+        let mut simulate = sensor();
+        simulate.args(["simulate", "--scenario-file"]).arg(scratch.write(scenario));
+        stdout(simulate.arg("--out").arg(&scratch.capture));
+        scratch
+    }
+
+    fn write(&self, bytes: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join("input");
+        std::fs::write(&path, bytes).unwrap();
+        path
+    }
+
+    fn analyze(&self, flag: &str, bytes: impl AsRef<[u8]>) -> Command {
+        let mut command = sensor();
+        command.arg("analyze").arg(&self.capture).arg(flag).arg(self.write(bytes));
+        command
+    }
+
+    fn first_session(&self, flag: &str, bytes: impl AsRef<[u8]>) -> Value {
+        json(self.analyze(flag, bytes).arg("--json"))["sessions"][0].take()
+    }
+
+    /// A record of the first session's receiver, as lbmmon would print it.
+    fn record(&self, application: &str) -> String {
+        let session = analyze(&self.capture)["sessions"][0].take();
+        let (source, naks) = (session["source"].as_str().unwrap(), &session["naks"]);
+        format!(
+            "Receiver statistics received from {application} at 192.0.2.7, process ID=1f, \
+             object ID=a0, sent Mon Jan  5 09:30:10 2026\nSource: {source}\nTransport: LBT-RM\n\
+             \tLBT-RM NAK packets sent : {}\n\tLBT-RM NAKs sent : {}\n\
+             \tLBT-RM LBM messages received with uninteresting topic : 1234\n\n",
+            naks["packets"], naks["sequence_numbers"]
+        )
+    }
+}
+
+fn as_saved(text: &str) -> Vec<Vec<u8>> {
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    vec![
+        text.into(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        text.chars().map(|latin1| latin1 as u8).collect(),
+        windows.into(),
+    ]
+}
+
+fn xml(timeouts: &[u32]) -> String {
+    let application = |timeout| {
+        format!(
+            r#"<application><contexts><context><receivers><topic><options type="receiver">
+            <option name="transport_lbtrm_activity_timeout" default-value="{timeout}"/>
+            </options></topic></receivers></context></contexts></application>"#
+        )
+    };
+    format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!-- Zürich -->\n\
+         <um-configuration><applications>{}</applications></um-configuration>",
+        timeouts.iter().map(application).collect::<String>()
+    )
+}
+
+fn on_reference(flag: &str, file: &str) -> Command {
+    let mut command = sensor();
+    command.arg("analyze").arg(reference_file("test.pcap")).arg(flag).arg(reference_file(file));
+    command
+}
+
+fn the_reference_config_turns_silence_into_an_exit() {
+    let report = json(on_reference("--um-config", "demo.cfg").arg("--json"));
+    assert_eq!(session(&report, SILENT_SOURCE)["exit"]["evidence"], "silence");
+}
+
+fn configs_are_read_however_they_are_saved() {
+    let scratch = Scratch::new();
+    assert_ne!(analyze(&scratch.capture)["sessions"][0]["state"], "exited");
+    for (flag, text) in [
+        ("--config", "[timers] # Zürich\nactivity_timeout = '5s'\n"),
+        ("--um-config", "receiver transport_lbtrm_activity_timeout 5000\n# Zürich\n"),
+        ("--um-config", &xml(&[5000])),
+    ] {
+        for bytes in as_saved(text).into_iter().chain([text.replace('\n', "\r").into()]) {
+            assert_eq!(scratch.first_session(flag, &bytes)["state"], "exited", "{bytes:?}");
+        }
+    }
+}
+
+fn the_most_patient_application_sets_the_timers() {
+    let scratch = Scratch::new();
+    assert_eq!(scratch.first_session("--um-config", xml(&[5000, 6000]))["state"], "exited");
+    assert_ne!(scratch.first_session("--um-config", xml(&[5000, 30000, 6000]))["state"], "exited");
+}
+
+fn the_wrong_file_is_refused() {
+    let scratch = Scratch::new();
+    let capture = std::fs::read(&scratch.capture).unwrap();
+    for (flag, bytes, cause) in [
+        ("--um-config", &capture[..], "is not text"),
+        ("--config", &capture[..], "is not text"),
+        ("--um-config", b"[timers]\nactivity_timeout = '5s'", "no UM config"),
+        ("--um-config", b"source transport_lbtrm_sm_minimum_interval 20000", "is above"),
+        ("--um-stats", &capture[..], "no lbmmon log"),
+        ("--um-stats", b"", "no lbmmon log"),
+    ] {
+        let message = refusal(&mut scratch.analyze(flag, bytes));
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+fn the_reference_log_names_the_applications() {
+    let report = json(on_reference("--um-stats", "lbmmon.log").arg("--json"));
+    for (source, publisher, lost, naks, uninteresting, matched_by) in [
+        (SILENT_SOURCE, "lbmsrc", 487, 598, 0, "counters"),
+        // Its last record was taken three NAKs before the end.
+        (EXITED_SOURCE, "lbmmsrc", 514, 719, 2495, "other_session"),
+    ] {
+        let um = &session(&report, source)["um"];
+        assert_eq!(um["publisher"]["application"], publisher);
+        assert_eq!(um["publisher"]["monitoring_address"], "10.29.3.121");
+        let [lossy, healthy] = &um["subscribers"].as_array().unwrap()[..] else { panic!("{um}") };
+        let fields = "application receiver matched_by lost naks uninteresting_messages";
+        assert_eq!(
+            fields.split(' ').map(|field| lossy[field].clone()).collect::<Value>(),
+            json!(["lbmrcv", RECEIVER, matched_by, lost, naks, uninteresting])
+        );
+        assert_eq!(healthy["application"], "lbmwrcv");
+        assert_eq!(healthy["receiver"], Value::Null);
+    }
+}
+
+fn the_reference_log_stands_beside_the_wire() {
+    let text = stdout(&mut on_reference("--um-stats", "lbmmon.log"));
+    for fact in [
+        "retransmissions 541 / 541",
+        "ignored 57 / 54",
+        "lost 514 / 514",
+        "NAKs 719 / 722",
+        "unrecovered 2 / 6",
+        "slowest recovery in ms 3,228 / 3,228",
+        "unwanted topics 2,495",
+    ] {
+        assert!(text.contains(fact), "{fact:?} is missing:\n{text}");
+    }
+}
+
+fn a_log_of_another_run_is_pointed_out() {
+    let scratch = Scratch::new();
+    let log = scratch.record("prices").replace("LBTRM:10.", "LBTRM:11.");
+    let output = scratch.analyze("--um-stats", log).output().unwrap();
+    assert!(output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("matches no session"));
+    assert!(!String::from_utf8_lossy(&output.stdout).contains("prices"));
+}
+
+fn a_log_is_read_however_it_is_saved_or_cut() {
+    let scratch = Scratch::new();
+    let record = scratch.record("prices");
+    let cut = record.replace("1234", "1") + &record + record.trim_end().trim_end_matches("34");
+    for bytes in as_saved(&record).into_iter().chain([cut.into()]) {
+        let session = scratch.first_session("--um-stats", bytes);
+        let subscriber = &session["um"]["subscribers"][0];
+        assert_eq!(subscriber["uninteresting_messages"], 1234);
+        assert_eq!(subscriber["process_id"], 31);
+        assert_eq!(subscriber["receiver"].as_str(), session["receivers"][0]["address"].as_str());
+    }
+}
+
+fn subscribers_that_look_alike_are_not_guessed() {
+    let scratch = Scratch::new();
+    let session = scratch.first_session("--um-stats", scratch.record("a") + &scratch.record("b"));
+    let subscribers = session["um"]["subscribers"].as_array().unwrap();
+    assert_eq!(subscribers.len(), 2);
+    assert!(subscribers.iter().all(|subscriber| subscriber["receiver"].is_null()));
+}
+
+fn names_from_the_log_stay_text() {
+    let scratch = Scratch::new();
+    let text = stdout(&mut scratch.analyze("--um-stats", scratch.record("a\x1b[2J\u{202e}\rb")));
+    assert!(text.contains("Subscriber a?[2J??b at 192.0.2.7"), "{text}");
 }

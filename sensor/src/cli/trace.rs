@@ -1,6 +1,48 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `trace`: every packet about one sequence number.
 
-pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not written yet")
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::analyze::{Settings, print, read_all};
+use crate::trace::{Collector, Trace, render};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Captures in pcap or pcapng format, merged by time; `-` is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    /// The session: its source string, or a part that only it has, such as its id
+    #[arg(long, value_name = "S")]
+    source: String,
+
+    /// The transport sequence number, in decimal or as 0x and hex
+    #[arg(long, value_name = "N", value_parser = parse_sqn)]
+    sqn: u32,
+
+    /// Print JSON in place of text
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let config = args.settings.load()?;
+    let mut collector = Collector::new(&args.source, args.sqn, &config);
+    read_all(&args.files, &mut collector)?;
+    let trace = Trace::of(collector, &args.source, &config)?;
+    print(&trace, args.json, render)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn parse_sqn(text: &str) -> Result<u32, &'static str> {
+    let parsed = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    parsed.map_err(|_| "give a number from 0 to 4294967295, like 184 or 0xb8")
 }

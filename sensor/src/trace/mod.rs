@@ -1,1 +1,134 @@
 //! The story of one sequence number.
+
+mod choice;
+mod collector;
+mod outcome;
+mod text;
+
+use std::net::SocketAddrV4;
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub use self::collector::Collector;
+use self::collector::Sighting;
+use self::outcome::ReceiverOutcome;
+pub use self::text::render;
+use crate::config::Config;
+use crate::report::{NcfReason, SourceName};
+use crate::time::{Time, WallTime};
+
+#[derive(Serialize)]
+pub struct Trace {
+    source: SourceName,
+    sqn: u32,
+    packets: Vec<Packet>,
+    packets_omitted: u64,
+    receivers: Vec<ReceiverOutcome>,
+    conclusion: String,
+    wireshark: Wireshark,
+    /// What the capture says of its own faults.
+    warnings: Vec<crate::report::Warning>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum PacketType {
+    Data,
+    Nak,
+    Ncf,
+    Retransmission,
+    Icmp,
+}
+
+#[derive(Serialize)]
+struct Packet {
+    frame: u64,
+    time: WallTime,
+    /// Since the packet before.
+    gap_seconds: Option<f64>,
+    #[serde(rename = "type")]
+    kind: PacketType,
+    /// Who sent the NAK, or the NAK that the ICMP error answers.
+    receiver: Option<SocketAddrV4>,
+    reason: Option<&'static str>,
+    /// The mirror's copy of an earlier packet.
+    duplicate: bool,
+    #[serde(skip)]
+    at: Time,
+}
+
+#[derive(Serialize)]
+struct Wireshark {
+    filter: String,
+    decode_as: Vec<String>,
+}
+
+impl Trace {
+    /// For the one session that `source` names.
+    pub fn of(collector: Collector, source: &str, config: &Config) -> Result<Trace> {
+        let sqn = collector.sqn;
+        let (report, stories) = collector.finish();
+        let session = choice::choose(&report.sessions, source)?;
+        let story = stories.of(session.source);
+        let mut packets: Vec<Packet> = Vec::new();
+        for &Sighting { at, frame, kind, peer, reason, duplicate, .. } in story.sightings {
+            packets.push(Packet {
+                frame,
+                time: report.clock.wall(at),
+                gap_seconds: packets.last().map(|before| seconds(before.at, at)),
+                kind,
+                receiver: matches!(kind, PacketType::Nak | PacketType::Icmp).then_some(peer),
+                reason: (kind == PacketType::Ncf).then(|| NcfReason::from_code(reason).name()),
+                duplicate,
+                at,
+            });
+        }
+        let (receivers, conclusion) = if story.omitted == 0 {
+            let receivers = outcome::by_receiver(&packets, session, sqn, config);
+            let conclusion = outcome::conclude(&packets, &receivers);
+            (receivers, conclusion)
+        } else {
+            (Vec::new(), "There are too many packets to keep; the filter finds all.".to_owned())
+        };
+        Ok(Trace {
+            source: session.source,
+            sqn,
+            packets,
+            packets_omitted: story.omitted,
+            receivers,
+            conclusion,
+            wireshark: Wireshark::new(session.source, sqn),
+            warnings: report.capture.warnings.clone(),
+        })
+    }
+}
+
+impl Wireshark {
+    fn new(SourceName { endpoint, id, group }: SourceName, sqn: u32) -> Wireshark {
+        let mut ports = vec![endpoint.port(), group.port()];
+        ports.dedup();
+        // The group's port is 0 while only NAKs were seen.
+        ports.retain(|&port| port != 0);
+        let decode = |port| ["-d".to_owned(), format!("udp.port=={port},lbtrm")];
+        Wireshark {
+            filter: format!(
+                "ip.addr=={} && lbtrm.hdr.ucast_port=={} && lbtrm.hdr.session_id=={id:#010x} && \
+                 (lbtrm.data.sqn=={sqn} || lbtrm.nak.list.nak=={sqn} || lbtrm.ncf.list.ncf=={sqn})",
+                endpoint.ip(),
+                endpoint.port(),
+            ),
+            decode_as: ports.into_iter().flat_map(decode).collect(),
+        }
+    }
+}
+
+/// To the microsecond.
+fn seconds(from: Time, to: Time) -> f64 {
+    (to.since(from).as_secs_f64() * 1e6).round() / 1e6
+}
+
+/// With the digits that tell one of UM's timers from another.
+fn span(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.3} ms", seconds * 1e3) } else { format!("{seconds:.3} s") }
+}

@@ -1,6 +1,10 @@
 //! Ultra Messaging's own files: its configuration, and the log of its monitor.
 
 pub mod config;
+mod source;
+pub mod stats;
+
+pub use source::{names_session, parse_source, without_index};
 
 /// `text` without what could drive a terminal or reorder a line, and of a length to show.
 pub fn printable(text: &str) -> String {

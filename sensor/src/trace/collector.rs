@@ -1,0 +1,164 @@
+//! One pass over a capture. Which session is meant shows only at the end, so the packets about the
+//! sequence number are kept for every session, while the engine finds out which are real.
+
+use std::net::SocketAddrV4;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use sensor_ebpf::{Kind, SessionKey};
+
+use super::PacketType;
+use crate::capture::{Note, Observation, Sink};
+use crate::config::Config;
+use crate::engine::Engine;
+use crate::report::{Report, SourceName};
+use crate::time::Time;
+
+const MOST_PER_SESSION: usize = 20_000;
+const MOST_IN_ALL: usize = 1 << 19;
+/// How far back the first of a packet and its copy is looked for.
+const COPY_DISTANCE: usize = 64;
+
+pub struct Sighting {
+    pub at: Time,
+    pub frame: u64,
+    pub kind: PacketType,
+    pub peer: SocketAddrV4,
+    pub reason: u8,
+    pub duplicate: bool,
+    ip_id: u16,
+}
+
+pub struct Collector {
+    pub(super) sqn: u32,
+    /// Known beforehand if the whole source string was given.
+    only: Option<SessionKey>,
+    engine: Engine,
+    duplicate_window: Duration,
+    stories: Stories,
+    /// Receivers whose latest NAK to a source's port listed the sequence number, with its session.
+    /// An ICMP error answers at once, and may quote too little to show a list, so it is taken to
+    /// be about that NAK.
+    asking: HashMap<(SessionKey, SocketAddrV4), SessionKey>,
+}
+
+#[derive(Default)]
+pub(super) struct Stories {
+    kept: HashMap<SessionKey, (Vec<Sighting>, u64)>,
+    total: usize,
+    /// Packets of sessions that found no room at all.
+    unplaced: u64,
+}
+
+pub(super) struct Story<'a> {
+    pub sightings: &'a [Sighting],
+    pub omitted: u64,
+}
+
+impl Collector {
+    pub fn new(source: &str, sqn: u32, config: &Config) -> Collector {
+        Collector {
+            sqn,
+            only: crate::um::parse_source(source).map(key),
+            engine: Engine::keeping_ended(config),
+            duplicate_window: config.engine.duplicate_window,
+            stories: Stories::default(),
+            asking: HashMap::default(),
+        }
+    }
+
+    pub(super) fn finish(mut self) -> (Report, Stories) {
+        self.engine.finish();
+        (self.engine.snapshot(), self.stories)
+    }
+
+    /// The session and the type of a packet that is about the sequence number.
+    fn concerns(
+        &mut self,
+        observation: &Observation<'_>,
+        peer: SocketAddrV4,
+    ) -> Option<(SessionKey, PacketType)> {
+        let record = &observation.record;
+        let session = record.session;
+        let path = (SessionKey::new(session.address, session.port, 0), peer);
+        let lists = || observation.listed().any(|sqn| sqn == self.sqn);
+        let kind = match record.kind() {
+            Kind::Original if record.sqn == self.sqn => PacketType::Data,
+            Kind::Retransmission if record.sqn == self.sqn => PacketType::Retransmission,
+            Kind::Ncf if lists() => PacketType::Ncf,
+            Kind::Nak if lists() => {
+                if self.asking.len() < MOST_IN_ALL {
+                    self.asking.insert(path, session);
+                }
+                PacketType::Nak
+            }
+            Kind::Nak => {
+                self.asking.remove(&path);
+                return None;
+            }
+            Kind::Unreachable => {
+                let asked = *self.asking.get(&path)?;
+                return [0, asked.id].contains(&session.id).then_some((asked, PacketType::Icmp));
+            }
+            _ => return None,
+        };
+        Some((session, kind))
+    }
+}
+
+impl Stories {
+    fn add(&mut self, session: SessionKey, mut new: Sighting, duplicate_window: Duration) {
+        let full = self.total >= MOST_IN_ALL;
+        if full && !self.kept.contains_key(&session) {
+            return self.unplaced += 1;
+        }
+        let (sightings, omitted) = self.kept.entry(session).or_default();
+        if full || sightings.len() >= MOST_PER_SESSION {
+            return *omitted += 1;
+        }
+        new.duplicate = sightings.iter().rev().take(COPY_DISTANCE).any(|old| {
+            (old.kind, old.peer, old.ip_id) == (new.kind, new.peer, new.ip_id)
+                && new.at.since(old.at) <= duplicate_window
+        });
+        sightings.push(new);
+        self.total += 1;
+    }
+
+    pub fn of(&self, source: SourceName) -> Story<'_> {
+        match self.kept.get(&key(source)) {
+            Some((sightings, omitted)) => Story { sightings, omitted: *omitted },
+            None => Story { sightings: &[], omitted: self.unplaced },
+        }
+    }
+}
+
+fn key(source: SourceName) -> SessionKey {
+    SessionKey::new(source.endpoint.ip().to_bits(), source.endpoint.port(), source.id)
+}
+
+impl Sink for Collector {
+    fn observe(&mut self, observation: &Observation<'_>) {
+        self.engine.observe(observation);
+        let Observation { at, frame, record, .. } = *observation;
+        let peer = SocketAddrV4::new(record.peer_address.into(), record.peer_port);
+        if let Some((session, kind)) = self.concerns(observation, peer)
+            && self.only.is_none_or(|only| only == session)
+        {
+            let (reason, ip_id) = (record.reason, record.ip_id);
+            let sighting = Sighting { at, frame, kind, peer, reason, ip_id, duplicate: false };
+            self.stories.add(session, sighting, self.duplicate_window);
+        }
+    }
+
+    fn other_frames(&mut self, at: Time, count: u64) {
+        self.engine.other_frames(at, count);
+    }
+
+    fn note(&mut self, at: Time, note: Note) {
+        self.engine.note(at, note);
+    }
+
+    fn advance(&mut self, now: Time) {
+        self.engine.advance(now);
+    }
+}

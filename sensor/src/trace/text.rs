@@ -1,0 +1,43 @@
+//! A trace for people.
+
+use super::{Packet, PacketType, Trace, span};
+
+pub fn render(trace: &Trace) -> String {
+    let Trace { source, sqn, wireshark, .. } = trace;
+    let mut lines = vec![format!("Sequence number {sqn} ({sqn:#x}) of {source}"), String::new()];
+    if let Some(first) = trace.packets.first() {
+        let day = first.time.timestamp().strftime("%F UTC").to_string();
+        lines.push(row("Frame", &day, "Gap", "Packet"));
+        lines.extend(trace.packets.iter().map(|packet| {
+            let time = packet.time.timestamp().strftime("%T%.6f").to_string();
+            let gap = packet.gap_seconds.map(span).unwrap_or_default();
+            row(&packet.frame.to_string(), &time, &gap, &describe(packet))
+        }));
+        lines.push(String::new());
+    }
+    lines.push(trace.conclusion.clone());
+    let warnings = trace.warnings.iter().map(|warning| &warning.message);
+    lines.extend(warnings.map(|text| format!("Note: {}", text.replace(char::is_control, " "))));
+    lines.extend([
+        String::new(),
+        format!("Wireshark filter:  {}", wireshark.filter),
+        format!("Decode as:         {}", wireshark.decode_as.join(" ")),
+    ]);
+    lines.join("\n") + "\n"
+}
+
+fn row(frame: &str, time: &str, gap: &str, packet: &str) -> String {
+    format!("{frame:>9}  {time:<15}  {gap:>10}  {packet}")
+}
+
+fn describe(packet: &Packet) -> String {
+    let receiver = packet.receiver.map(|address| address.to_string()).unwrap_or_default();
+    let what = match packet.kind {
+        PacketType::Data => "original".to_owned(),
+        PacketType::Retransmission => "retransmission".to_owned(),
+        PacketType::Nak => format!("NAK from {receiver}"),
+        PacketType::Ncf => format!("NCF ({})", packet.reason.unwrap_or_default()),
+        PacketType::Icmp => format!("ICMP port unreachable, to {receiver}"),
+    };
+    if packet.duplicate { format!("{what}, the mirror's copy") } else { what }
+}

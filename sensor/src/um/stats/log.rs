@@ -1,0 +1,127 @@
+//! The log that lbmmon prints: a heading, a source string, then one `label : value` on each line.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, Read};
+
+use crate::report::SourceName;
+use crate::report::um::{Application, Publisher, Subscriber};
+use crate::um::{parse_source, printable};
+
+const MOST_LINE_BYTES: u64 = 4096;
+const MOST_COUNTERS: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Source,
+    Receiver,
+}
+
+/// One application's counters for one LBT-RM session, at one time.
+pub struct Record {
+    pub side: Side,
+    pub application: Application,
+    pub source: Option<SourceName>,
+    recorded: String,
+    pub counters: BTreeMap<String, u64>,
+}
+
+/// Hands on every record of an LBT-RM session. False if there are no statistics of any kind.
+pub fn read(mut input: impl BufRead, mut take: impl FnMut(SourceName, Record)) -> io::Result<bool> {
+    let mut finish = |record: Option<Record>| {
+        if let Some(record) = record.filter(|record| !record.counters.is_empty())
+            && let Some(source) = record.source
+        {
+            take(source, record);
+        }
+    };
+    let (mut current, mut any) = (None, false);
+    let mut bytes = Vec::new();
+    while input.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
+        // A log that is still being written may end in the middle of a number.
+        let whole = bytes.ends_with(b"\n");
+        // All that counts is ASCII, which UTF-16 only pads with zeros.
+        bytes.retain(|&byte| byte != 0);
+        let line = String::from_utf8_lossy(&bytes);
+        if let Some((kind, sender)) = line.split_once(" statistics received from ") {
+            any = true;
+            finish(std::mem::replace(&mut current, Record::begin(kind, sender)));
+        } else if whole && let Some(record) = &mut current {
+            record.add(line.trim());
+        }
+        bytes.clear();
+    }
+    finish(current);
+    Ok(any)
+}
+
+impl Record {
+    /// `sender` is like `app at 10.0.0.1, process ID=5b9, object ID=2e1c8b0, sent Mon May 23 …`.
+    fn begin(kind: &str, sender: &str) -> Option<Record> {
+        let sides = [("Source", Side::Source), ("Receiver", Side::Receiver)];
+        let (_, side) = sides.into_iter().find(|(name, _)| kind.ends_with(name))?;
+        let (name, rest) = sender.rsplit_once(" at ")?;
+        let fields = || rest.split(',').map(str::trim);
+        let field = |label| fields().find_map(|field| field.strip_prefix(label)).unwrap_or("");
+        let application = Application {
+            name: printable(name),
+            monitoring_address: fields().next()?.parse().ok()?,
+            process_id: u32::from_str_radix(field("process ID="), 16).ok(),
+            context: printable(field("object ID=")),
+        };
+        let recorded = printable(field("sent "));
+        Some(Record { side, application, source: None, recorded, counters: BTreeMap::new() })
+    }
+
+    fn add(&mut self, line: &str) {
+        let Some((label, value)) = line.split_once(':') else { return };
+        if label == "Source" {
+            self.source = self.source.or(parse_source(value));
+        } else if let Ok(value) = value.trim().trim_end_matches("ms").parse()
+            && self.counters.len() < MOST_COUNTERS
+        {
+            self.counters.entry(label.trim().to_owned()).or_insert(value);
+        }
+    }
+
+    /// All ones stand for "no sample yet".
+    fn get(&self, label: &str) -> Option<u64> {
+        self.counters.get(label).copied().filter(|&value| value != u64::MAX)
+    }
+
+    pub fn publisher(&self) -> Publisher {
+        Publisher {
+            application: self.application.clone(),
+            recorded: self.recorded.clone(),
+            originals: self.get("LBT-RM datagrams sent"),
+            retransmissions: self.get("LBT-RM retransmission datagrams sent"),
+            nak_packets: self.get("LBT-RM NAK packets received"),
+            naks: self.get("LBT-RM NAKs received"),
+            naks_ignored: self.get("LBT-RM NAKs ignored"),
+            naks_shed: self.get("LBT-RM NAKs shed"),
+            naks_rx_delay: self.get("LBT-RM NAKs ignored (retransmit delay)"),
+        }
+    }
+
+    pub fn subscriber(&self) -> Subscriber {
+        let lost = self.get("Lost LBT-RM datagrams detected");
+        let passed = self.get("LBT-RM datagrams unrecoverable (window advance)");
+        let expired = self.get("LBT-RM datagrams unrecoverable (NAK generation expiration)");
+        let seconds = |label| self.get(label).filter(|_| lost != Some(0)).map(|ms| ms as f64 / 1e3);
+        Subscriber {
+            application: self.application.clone(),
+            recorded: self.recorded.clone(),
+            receiver: None,
+            matched_by: None,
+            datagrams: self.get("LBT-RM datagrams received"),
+            nak_packets: self.get("LBT-RM NAK packets sent"),
+            naks: self.get("LBT-RM NAKs sent"),
+            lost,
+            unrecovered: passed.zip(expired).map(|(a, b)| a.saturating_add(b)),
+            recovery_min_seconds: seconds("Loss recovery minimum time"),
+            recovery_max_seconds: seconds("Loss recovery maximum time"),
+            messages: self.get("LBT-RM LBM messages received"),
+            uninteresting_messages: self
+                .get("LBT-RM LBM messages received with uninteresting topic"),
+        }
+    }
+}

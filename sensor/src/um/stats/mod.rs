@@ -1,0 +1,89 @@
+//! UM's own counters, from an lbmmon log, beside the wire's.
+
+mod log;
+mod pairing;
+mod text;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufReader;
+use std::net::SocketAddrV4;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use self::log::{Record, Side};
+pub use self::text::render;
+use crate::report::um::{Application, UmView};
+use crate::report::{Report, SourceName};
+
+/// Pairs of a session and an application.
+const MOST_RECORDS: usize = 1 << 17;
+
+/// An lbmmon log. It is opened before the capture is read, so that a wrong name costs no wait, and
+/// read after it, so that only the capture's sessions take memory.
+pub struct Log {
+    path: PathBuf,
+    file: File,
+}
+
+impl Log {
+    pub fn open(path: &Path) -> Result<Log> {
+        let file = File::open(path).with_context(|| cannot_read(path))?;
+        Ok(Log { path: path.to_owned(), file })
+    }
+
+    /// Fills in `um` for each session that the log knows. Gives a warning if one is due.
+    pub fn attach(self, report: &mut Report) -> Result<Option<String>> {
+        let key = |source: SourceName| (source.endpoint, source.id);
+        let places: BTreeMap<(SocketAddrV4, u32), usize> =
+            report.sessions.iter().map(|session| key(session.source)).zip(0..).collect();
+        let mut latest: BTreeMap<(usize, Side, Application), Record> = BTreeMap::new();
+        let (mut stranger, mut full) = (None, false);
+        let is_log = log::read(BufReader::new(self.file), |source, record| {
+            let Some(&place) = places.get(&key(source)) else {
+                return stranger = Some(source);
+            };
+            let slot = (place, record.side, record.application.clone());
+            match latest.get(&slot) {
+                // A record with fewer counters than the one before was cut off.
+                Some(earlier) if earlier.counters.len() > record.counters.len() => {}
+                None if latest.len() >= MOST_RECORDS => full = true,
+                _ => drop(latest.insert(slot, record)),
+            }
+        })
+        .with_context(|| cannot_read(&self.path))?;
+        let path = self.path.display();
+        ensure!(
+            is_log,
+            "{path}: this is no lbmmon log: give lbmmon's output as text, with lines like \
+             `Source statistics received from …`"
+        );
+
+        let mut views: BTreeMap<usize, UmView> = BTreeMap::new();
+        for (&(place, side, _), record) in &latest {
+            let view = views.entry(place).or_default();
+            match side {
+                Side::Source => view.publisher = Some(record.publisher()),
+                Side::Receiver => view.subscribers.push(record.subscriber()),
+            }
+        }
+        pairing::find_receivers(&mut views, &report.sessions);
+        for (place, view) in views {
+            Arc::make_mut(&mut report.sessions[place]).um = Some(view);
+        }
+        Ok(match (latest.is_empty(), stranger) {
+            (true, Some(source)) => Some(format!(
+                "{path} matches no session in the capture: it is about others, such as {source}. \
+                 Session ids change at each start, so take a log of the same run"
+            )),
+            (true, None) => Some(format!("{path} matches no session: it has no LBT-RM statistics")),
+            _ => full.then(|| format!("{path}: only {MOST_RECORDS} records were kept")),
+        })
+    }
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read the lbmmon log {}", path.display())
+}

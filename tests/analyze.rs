@@ -56,6 +56,30 @@ impl Scratch {
     }
 }
 
+/// The report without its frame numbers, which move when frames are added or filed apart.
+fn unnumbered(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(unnumbered).collect(),
+        Value::Object(fields) => {
+            let kept = fields.into_iter().filter(|(name, _)| name != "frame");
+            kept.map(|(name, field)| (name, unnumbered(field))).collect()
+        }
+        Value::String(text) => {
+            let mut in_list = false;
+            let words = text.split(' ').filter(|word| {
+                let word = word.trim_matches(|c: char| c.is_ascii_punctuation());
+                let number = in_list && word.parse::<u64>().is_ok();
+                in_list = number
+                    || (in_list && ["and", "to"].contains(&word))
+                    || ["frame", "frames"].contains(&&*word.to_lowercase());
+                !number
+            });
+            words.collect::<Vec<_>>().join(" ").into()
+        }
+        other => other,
+    }
+}
+
 fn text(capture: &Path) -> String {
     stdout(sensor().arg("analyze").arg(capture))
 }
@@ -116,7 +140,8 @@ fn files_are_merged_by_time() {
     assert!(!naks.is_empty());
     let files =
         [("naks", naks), ("rest", rest)].map(|(name, f)| scratch.write(name, pcap::encode(&f)));
-    assert_eq!(json(sensor().args(["analyze", "--json"]).args(files)), analyze(&scratch.capture));
+    let merged = json(sensor().args(["analyze", "--json"]).args(files));
+    assert_eq!(unnumbered(merged), unnumbered(analyze(&scratch.capture)));
 }
 
 fn a_cut_off_file_gives_the_report_so_far() {
@@ -170,7 +195,7 @@ fn malformed_packets_change_no_other_figure() {
     expected["capture"]["frames"] = frames.len().into();
     expected["capture"]["malformed"] = 3.into();
     pcap::write(&scratch.capture, &frames);
-    assert_eq!(analyze(&scratch.capture), expected);
+    assert_eq!(unnumbered(analyze(&scratch.capture)), unnumbered(expected));
 }
 
 fn what_is_no_capture_is_refused() {

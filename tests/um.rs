@@ -39,7 +39,7 @@ impl Scratch {
         let scratch = Scratch { capture: folder.path().join("simulated.pcap"), folder };
         let scenario = "duration = '12s'
             [[sources]]\nrate = 50\nsend_for = '2s'\nlinger = '2s'\nicmp = false
-            [[sources]]\nrate = 10
+            [[sources]]\nrate = 10\nfirst_port = 14399
             [[receivers]]\nloss = [{ rate = 0.1 }]";
         let mut simulate = sensor();
         simulate.args(["simulate", "--scenario-file"]).arg(scratch.write(scenario));

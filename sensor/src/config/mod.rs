@@ -146,6 +146,20 @@ mod tests {
     }
 
     #[test]
+    fn what_pasting_brings_along_is_named() {
+        for (text, fix) in [
+            ("```toml\n[timers]\n```", "Markdown fence"),
+            ("[timers]\nactivity_timeout = “5s”", "plain quotes"),
+            ("[timers]\nactivity_timeout =\u{a0}'5s'", "plain quotes and spaces"),
+            ("[timers]\nactivity_timeout = 5s", "like \"200ms\""),
+            ("[limits]\nsessions = '100'", "without quotes"),
+        ] {
+            let refusal = Config::parse(text).unwrap_err().to_string();
+            assert!(refusal.contains(fix), "{refusal}");
+        }
+    }
+
+    #[test]
     fn undecoded_bytes_may_stand_only_in_comments() {
         assert!(Config::parse("[timers] # Z\u{fffd}rich").is_ok());
         assert!(check_decoded("# Z\u{fffd}rich\nkey = 'a#\u{fffd}'").is_err());

@@ -10,6 +10,8 @@ pub fn one_line(text: &str, error: &toml::de::Error) -> anyhow::Error {
     let unplain = |c: char| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(c));
     let hint = match text.lines().nth(line - 1) {
         Some(line) if line.contains(unplain) => "; retype the line with plain quotes and spaces",
+        Some(line) if line.starts_with("```") => "; remove the Markdown fence",
+        _ if cause.contains("must be quoted") => r#"; write text and durations like "200ms""#,
         _ => "",
     };
     match key(before) {

@@ -13,6 +13,31 @@ pub trait Frame {
     fn reaches(&self, len: usize) -> bool {
         len <= self.wire_len()
     }
+
+    /// Marks where many ways through the parser meet, with all that they found in `value`. The
+    /// kernel has it read from memory again, so that the verifier checks what follows only once.
+    #[inline(always)]
+    fn afresh<'a, T>(&self, value: &'a mut T) -> &'a mut T {
+        value
+    }
+}
+
+/// A frame up to the end of a packet in it, so that no trailer is read as a part of that.
+pub(crate) struct Within<'a, F> {
+    pub frame: &'a F,
+    pub end: usize,
+}
+
+impl<F: Frame> Frame for Within<'_, F> {
+    #[inline(always)]
+    fn read<const N: usize>(&self, offset: usize) -> Option<&[u8; N]> {
+        if offset + N > self.end { None } else { self.frame.read(offset) }
+    }
+
+    #[inline(always)]
+    fn wire_len(&self) -> usize {
+        self.frame.wire_len().min(self.end)
+    }
 }
 
 /// Captured bytes, and the length on the wire.

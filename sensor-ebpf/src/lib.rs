@@ -5,13 +5,19 @@
 #![no_std]
 
 mod classify;
+mod filter;
 mod frame;
 mod lbmr;
 mod lbtrm;
 pub mod maps;
 mod network;
+mod plain;
 mod record;
+mod tunnel;
 
-pub use classify::{Classified, classify, classify_into};
+pub use classify::{Classified, Link, Piece, classify, classify_into};
+pub use filter::{Filter, Refused};
 pub use frame::Frame;
+pub use network::Ipv4;
+pub use plain::PlainData;
 pub use record::{Kind, Record, SessionKey, flag};

@@ -10,6 +10,8 @@ pub mod name {
     pub const PROGRAM: &str = "lbt_sensor";
     /// The global [`Settings`](super::Settings).
     pub const SETTINGS: &str = "SETTINGS";
+    /// The global [`Filter`](crate::Filter).
+    pub const FILTER: &str = "FILTER";
     /// A per-CPU array of one [`Cpu`](super::Cpu).
     pub const CPUS: &str = "CPUS";
     /// A mappable array with the [`Cursors`](super::Cursors) of each ring.
@@ -36,12 +38,18 @@ pub struct Settings {
 pub struct Cpu {
     /// The ring that it writes, or [`Cpu::NO_RING`].
     pub ring: u64,
-    /// Every frame, by [`Kind`].
+    /// Every frame but the pieces, by [`Kind`]. One that the filter refuses is [`Kind::Other`].
     pub frames: [u64; Kind::ALL.len()],
     /// Frames of [`Kind::Suspect`] that belong to no confirmed session, and so stayed down.
     pub strangers: u64,
     /// Records that the ring had no room for.
     pub dropped: u64,
+    /// IP fragments that were to go up whole.
+    pub pieces: u64,
+    /// Frames of [`Kind::Other`] with [`CUT_SHORT`](crate::flag::CUT_SHORT).
+    pub cut_short: u64,
+    /// A [`Piece::datagram`](crate::Piece::datagram) whose fragments stay down, and padding.
+    pub ignored_datagram: [u32; 4],
     /// The classifier's room to work in.
     pub scratch: Classified,
 }

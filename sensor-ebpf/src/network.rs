@@ -2,36 +2,43 @@
 
 use crate::frame::{Frame, be16, be32};
 
-const ETHERTYPE_IPV4: u16 = 0x0800;
+pub const ETHERTYPE_IPV4: u16 = 0x0800;
 const VLAN_ETHERTYPES: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 const MOST_VLAN_TAGS: usize = 3;
-const MORE_FRAGMENTS: u16 = 0x2000;
-const FRAGMENT_OFFSET: u16 = 0x1fff;
+pub const VLAN_ID: u16 = 0x0fff;
+pub const MORE_FRAGMENTS: u16 = 0x2000;
+pub const FRAGMENT_OFFSET: u16 = 0x1fff;
 
 pub const PROTOCOL_ICMP: u8 = 1;
 pub const PROTOCOL_UDP: u8 = 17;
+pub const PROTOCOL_GRE: u8 = 47;
 pub const UDP_HEADER_LEN: usize = 8;
 
-/// Where the IPv4 header of the Ethernet frame at `start` begins, and the innermost VLAN id.
+/// Where the IPv4 header of the Ethernet frame at `start` begins. Each tag replaces `vlan`.
 #[inline(always)]
-pub fn ethernet(frame: &impl Frame, start: usize) -> Option<(usize, u16)> {
+pub fn ethernet(frame: &impl Frame, start: usize, vlan: &mut u16) -> Option<usize> {
     let mut at = start + 12;
-    let mut vlan = 0;
     for _ in 0..MOST_VLAN_TAGS + 1 {
         let tag = frame.read::<4>(at)?;
         let ethertype = be16::<0, _>(tag);
         if ethertype == ETHERTYPE_IPV4 {
-            return Some((at + 2, vlan));
+            return Some(at + 2);
         }
         if !VLAN_ETHERTYPES.contains(&ethertype) {
             break;
         }
-        vlan = be16::<2, _>(tag) & 0x0fff;
+        *vlan = be16::<2, _>(tag) & VLAN_ID;
         at += 4;
     }
     None
 }
 
+#[inline(always)]
+pub fn is_multicast(address: u32) -> bool {
+    address >> 28 == 0xe
+}
+
+/// An IPv4 header. Offsets count from the start of the frame.
 pub struct Ipv4 {
     pub source: u32,
     pub destination: u32,
@@ -62,13 +69,29 @@ impl Ipv4 {
     }
 
     #[inline(always)]
+    pub fn end(&self) -> usize {
+        self.payload_at + self.payload_len
+    }
+
+    #[inline(always)]
     pub fn is_multicast(&self) -> bool {
-        self.destination >> 28 == 0xe
+        is_multicast(self.destination)
+    }
+
+    #[inline(always)]
+    pub fn is_fragment(&self) -> bool {
+        self.fragment & (MORE_FRAGMENTS | FRAGMENT_OFFSET) != 0
     }
 
     #[inline(always)]
     pub fn has_more_fragments(&self) -> bool {
         self.fragment & MORE_FRAGMENTS != 0
+    }
+
+    /// Where a fragment's payload belongs in its datagram's.
+    #[inline(always)]
+    pub fn fragment_offset(&self) -> usize {
+        usize::from(self.fragment & FRAGMENT_OFFSET) * 8
     }
 
     /// A later fragment has no transport header.
@@ -87,8 +110,13 @@ pub struct Udp {
 
 impl Udp {
     #[inline(always)]
+    pub fn starts_in(ip: &Ipv4) -> bool {
+        ip.protocol == PROTOCOL_UDP && !ip.is_later_fragment()
+    }
+
+    #[inline(always)]
     pub fn parse(frame: &impl Frame, ip: &Ipv4) -> Option<Self> {
-        if ip.protocol != PROTOCOL_UDP || ip.is_later_fragment() {
+        if !Udp::starts_in(ip) {
             return None;
         }
         let header = frame.read::<UDP_HEADER_LEN>(ip.payload_at)?;
@@ -100,10 +128,9 @@ impl Udp {
         })
     }
 
-    /// Whether the UDP length, the IP length and the frame agree.
+    /// Whether the UDP length and the IP length agree.
     #[inline(always)]
-    pub fn fits(&self, frame: &impl Frame, ip: &Ipv4) -> bool {
-        frame.reaches(ip.payload_at + ip.payload_len)
-            && (ip.has_more_fragments() || self.payload_len + UDP_HEADER_LEN <= ip.payload_len)
+    pub fn fits(&self, ip: &Ipv4) -> bool {
+        ip.has_more_fragments() || self.payload_len + UDP_HEADER_LEN <= ip.payload_len
     }
 }

@@ -76,6 +76,10 @@ impl Kind {
 pub mod flag {
     /// The datagram was split into IP fragments.
     pub const FRAGMENTED: u8 = 1;
+    /// There is no record, because the headers were not all captured.
+    pub const CUT_SHORT: u8 = 2;
+    /// In a ring: the body is an IP fragment with its header, still to be put together.
+    pub const PIECE: u8 = 4;
 }
 
 /// The fixed-size facts of one packet.

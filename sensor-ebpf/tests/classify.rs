@@ -3,7 +3,7 @@
 mod frames;
 
 use frames::*;
-use sensor_ebpf::{Classified, Kind, SessionKey, classify, flag};
+use sensor_ebpf::{Classified, Kind, Link, PlainData, SessionKey, classify, classify_into, flag};
 
 const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_PORT, SESSION_ID);
 
@@ -17,7 +17,7 @@ fn kind(frame: &[u8]) -> Kind {
 }
 
 fn body(frame: &[u8]) -> &[u8] {
-    &frame[found(frame).body_at..][..found(frame).body_len]
+    found(frame).body(frame)
 }
 
 fn peer(frame: &[u8]) -> ([u8; 4], u16) {
@@ -120,11 +120,98 @@ fn a_first_fragment_counts_with_its_whole_length_and_later_ones_not_at_all() {
 }
 
 #[test]
-fn a_short_snap_length_is_no_damage_but_a_short_frame_is() {
+fn a_frame_that_is_cut_is_no_damage() {
     let frame = original(7, &[0; 100]);
     let snapped = classify(&(&frame[..64], frame.len())).unwrap();
     assert_eq!((snapped.record.kind(), snapped.body_len), (Kind::Original, 100));
-    assert_eq!(kind(&frame[..64]), Kind::Suspect);
+    assert_eq!((kind(&frame[..64]), found(&frame[..64]).body_len), (Kind::Original, 100));
+    for (frame, headers) in [(frame, 62), (session_message(4, 0), 66), (nak(&[4]), 54)] {
+        // Before its LBT-RM header, a NAK is like any unicast datagram.
+        for len in if headers == 54 { 50 } else { 34 }..headers {
+            let mut out = Classified::default();
+            let captured = (&frame[..len], frame.len());
+            assert_eq!(classify_into(&captured, Link::Ethernet, &mut out), None, "{len}");
+            assert_eq!(out.record.flags, flag::CUT_SHORT, "{len}");
+        }
+    }
+}
+
+#[test]
+fn every_tunnel_gives_the_record_of_its_cargo() {
+    for plain in unwrapped() {
+        for (name, wrap) in TUNNELS {
+            let trailed = [&plain[..], &[0xee; 12]].concat();
+            for frame in [
+                wrap(&plain),
+                wrap(&trailed),
+                tagged(&wrap(&plain), 0x8100, 9),
+                erspan_2(&wrap(&plain)),
+            ] {
+                assert_eq!(
+                    (found(&frame).record, body(&frame)),
+                    (found(&plain).record, body(&plain)),
+                    "{name}"
+                );
+            }
+        }
+    }
+    let data = original(7, b"body");
+    assert_eq!(found(&changed(&erspan_2(&data), 42, &[0x10, 77])).record.vlan, 77);
+    assert_eq!(found(&vxlan(&tagged(&data, 0x8100, 5))).record.vlan, 5);
+    assert_eq!(kind(&changed(&erspan_3(&data), 44, &[0x18])), Kind::Other, "a corrupt frame");
+    assert_eq!(kind(&vxlan(&vxlan(&vxlan(&data)))), Kind::Other);
+}
+
+#[test]
+fn no_trailer_is_read_as_a_list_entry() {
+    let whole = nak(&Vec::from_iter(0..100));
+    let list = &whole[PAYLOAD_AT + 12..];
+    let trailed = |frame: &[u8]| [frame, &[0xee; 16]].concat();
+    for (what, frame) in [
+        ("a first fragment", trailed(&first_fragment(&whole, 52))),
+        ("a truncating tunnel", trailed(&vxlan(&whole[..PAYLOAD_AT + 52]))),
+        ("a truncating port", trailed(&whole[..PAYLOAD_AT + 52])),
+    ] {
+        assert_eq!((body(&frame), found(&frame).record.entries), (&list[..40], 100), "{what}");
+    }
+}
+
+#[test]
+fn lbt_ru_is_never_taken_for_lbt_rm() {
+    // Its flags, 0x4000 and 0x8000, stand where LBT-RM has a port.
+    for port in [14380, 0x4000, 0x8000] {
+        for (packet_type, flags) in
+            [(0, 0), (0, 0x40), (2, 0), (2, 0x80), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0)]
+        {
+            for next_header in [0, 1] {
+                let words = [0, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 9, 0x80, 0, 0, 0];
+                let payload =
+                    [&[packet_type, next_header, flags, 0][..], &words, &[1; 40]].concat();
+                for len in [4, 8, 12, 16, 24, 60] {
+                    let frame = udp((RECEIVER, 14360), (SOURCE, port), &payload[..len]);
+                    assert!(matches!(kind(&frame), Kind::Other | Kind::Suspect), "{frame:02x?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_short_cut_agrees_with_the_long_way() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let frames = [original(7, &[1; 12]), original(7, &[1; 11]), retransmission(7, &[2; 40])];
+    let mut taken = 0;
+    for _ in 0..100_000 {
+        let frame = mutation(&frames, &mut random);
+        let captured = (&frame[..], frame.len());
+        let Some(plain) = PlainData::find(&captured) else { continue };
+        let mut record = found(&nak(&[4])).record;
+        plain.fill(&mut record);
+        assert_eq!(record, found(&frame).record, "{frame:02x?}");
+        assert_eq!(&frame[PlainData::BODY_AT..][..plain.body_len()], body(&frame));
+        taken += 1;
+    }
+    assert!(taken > 10_000, "{taken}");
 }
 
 #[test]
@@ -184,9 +271,7 @@ fn no_bytes_panic_it_or_put_a_body_outside_its_datagram() {
         seen[kind(&frame) as usize] += 1;
         let Some(found) = classify(&(&frame[..], frame.len())) else { continue };
         assert!(found.body_len <= found.record.payload_len.into(), "{frame:02x?}");
-        if found.record.flags & flag::FRAGMENTED == 0 {
-            assert!(found.body_at + found.body_len <= frame.len(), "{frame:02x?}");
-        }
+        assert!(found.end <= frame.len(), "{frame:02x?}");
     }
     assert!(seen.iter().all(|&count| count > 1000), "the mutations miss a kind: {seen:?}");
 }

@@ -6,7 +6,7 @@ use aya::programs::{TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use bytemuck::{cast, pod_read_unaligned};
 use sensor_ebpf::maps::{Cpu, Cursors, Missed, Slot, name};
-use sensor_ebpf::{Kind, SessionKey, classify};
+use sensor_ebpf::{Classified, Kind, Link, SessionKey, classify_into, flag};
 
 use super::frames::{self, SESSION_ID, SOURCE, SOURCE_PORT};
 use crate::support::needs::{Need::Root, trials};
@@ -100,30 +100,39 @@ fn the_kernel_and_the_host_classify_alike() {
     let mut random = fastrand::Rng::with_seed(2);
     let assortment = frames::assortment();
     let mutations = (0..20_000).map(|_| frames::mutation(&assortment, &mut random));
-    let (mut kinds, mut strangers) = ([0; Kind::ALL.len()], 0);
+    let (mut kinds, mut strangers, mut pieces, mut cut_short) = ([0; Kind::ALL.len()], 0, 0, 0);
     for frame in assortment.iter().cloned().chain(mutations) {
         program.run(&frame);
-        let found = classify(&(&frame[..], frame.len()));
-        let kind = found.map_or(Kind::Other, |found| found.record.kind());
-        kinds[kind as usize] += 1;
-        let goes_up =
-            found.filter(|found| kind != Kind::Suspect || found.record.session == SESSION);
-        strangers += u64::from(found.is_some() && goes_up.is_none());
-        let expected = goes_up.map(|found| {
-            let most = if matches!(kind, Kind::Nak | Kind::Ncf | Kind::Resolution) {
-                usize::MAX
-            } else {
-                12
-            };
-            let body = frame.iter().skip(found.body_at).take(found.body_len.min(most));
-            (found.record, found.body_len, body.copied().collect::<Vec<u8>>())
-        });
+        let mut found = Classified::default();
+        if classify_into(&(&frame[..], frame.len()), Link::Ethernet, &mut found).is_none() {
+            found.record.set_kind(Kind::Other);
+        }
+        let Classified { mut record, piece, body_len, .. } = found;
+        let kind = record.kind();
         let packets = program.take().into_iter();
         let got: Vec<_> =
             packets.map(|(slot, body)| (slot.record, slot.body_len.into(), body)).collect();
+        // Which fragments of other traffic stay down has a test of its own.
+        let expected = if piece.len > 0 && (kind != Kind::Other || !got.is_empty()) {
+            pieces += 1;
+            record.flags |= flag::PIECE;
+            Some((record, piece.len, frame.get(piece.at..piece.end).unwrap_or_default().to_vec()))
+        } else {
+            let is_stranger = kind == Kind::Suspect && record.session != SESSION;
+            kinds[kind as usize] += 1;
+            strangers += u64::from(is_stranger);
+            cut_short += u64::from(record.flags & flag::CUT_SHORT != 0);
+            let is_whole = matches!(kind, Kind::Nak | Kind::Ncf | Kind::Resolution);
+            let body = found.body(&frame).iter().take(if is_whole { usize::MAX } else { 12 });
+            (kind != Kind::Other && !is_stranger)
+                .then(|| (record, body_len, body.copied().collect()))
+        };
         assert_eq!(got, expected.as_slice(), "{frame:02x?}");
     }
-    assert!(kinds.iter().all(|&count| count > 100) && strangers > 100, "{kinds:?}, {strangers}");
+    let counts = [&kinds[..], &[strangers, pieces, cut_short]].concat();
+    assert!(counts.iter().all(|&count| count > 100), "{counts:?}");
+    assert_eq!(program.total(|cpu| cpu.pieces), pieces);
+    assert_eq!(program.total(|cpu| cpu.cut_short), cut_short);
     assert_eq!(Kind::ALL.map(|kind| program.total(|cpu| cpu.frames[kind as usize])), kinds);
     assert_eq!(program.total(|cpu| cpu.strangers), strangers);
     assert_eq!(program.total(|cpu| cpu.dropped), 0);

@@ -19,3 +19,13 @@ pub fn afresh<T>(value: &mut T) -> &mut T {
     unsafe { asm!("/* {0} */", in(reg) &raw mut *value, options(nostack, preserves_flags)) };
     value
 }
+
+/// Hides what a global holds, which the loader replaces.
+#[inline(always)]
+pub fn loaded<T>(global: &'static T) -> &'static T {
+    // SAFETY: the address is unchanged, and the value is frozen before the program runs.
+    unsafe {
+        let address = opaque(core::ptr::from_ref(global).expose_provenance());
+        &*core::ptr::with_exposed_provenance(address)
+    }
+}

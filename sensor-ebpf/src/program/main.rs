@@ -6,6 +6,7 @@
 
 mod barrier;
 mod packet;
+mod pieces;
 mod ring;
 mod words;
 
@@ -16,14 +17,18 @@ use aya_ebpf::maps::{PerCpuArray, PerCpuHashMap};
 use aya_ebpf::programs::XdpContext;
 use aya_log_ebpf::warn;
 use sensor_ebpf::maps::{Cpu, Missed, Settings};
-use sensor_ebpf::{Kind, SessionKey, classify_into};
+use sensor_ebpf::{Filter, Kind, Link, PlainData, Refused, SessionKey, classify_into, flag};
 
-use barrier::afresh;
+use barrier::{afresh, loaded};
 use packet::Packet;
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<Settings> =
     Global::new(Settings { ring_slots: 1, verdict: xdp_action::XDP_PASS });
+
+#[unsafe(no_mangle)]
+static FILTER: Filter =
+    Filter { sources: Refused::NONE, groups: Refused::NONE, ports: Refused::NONE };
 
 #[map]
 static CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
@@ -44,21 +49,47 @@ fn lbt_sensor(context: XdpContext) -> u32 {
 
 #[inline(always)]
 fn watch(context: &XdpContext, cpu: &mut Cpu) {
+    if let Some(plain) = PlainData::find(&Packet::new(context))
+        && let Some(kind) = ring::push_plain(cpu.ring, &plain, loaded(&FILTER))
+    {
+        cpu.frames[kind as usize] += 1;
+        return;
+    }
     let packet = Packet::new(context);
     words::clear(&mut cpu.scratch);
-    if classify_into(&packet, &mut cpu.scratch).is_none() {
+    if classify_into(&packet, Link::Ethernet, &mut cpu.scratch).is_none() {
+        cpu.scratch.record.set_kind(Kind::Other);
+    }
+    if sort(afresh(cpu)) && ring::push(cpu.ring, &packet, &afresh(cpu).scratch).is_none() {
+        count_missed(context, afresh(cpu));
+    }
+}
+
+/// Counts the frame in `cpu.scratch`, and gives whether it goes up.
+#[inline(always)]
+fn sort(cpu: &mut Cpu) -> bool {
+    let has_record = cpu.scratch.record.kind() != Kind::Other;
+    if cpu.scratch.piece.len > 0 && pieces::is_wanted(cpu, has_record) {
+        // The record stays, so that a first fragment that finds no room still counts.
+        let found = &mut cpu.scratch;
+        found.record.flags |= flag::PIECE;
+        (found.body_at, found.body_len) = (found.piece.at, found.piece.len);
+        found.end = found.piece.end;
+        cpu.pieces += 1;
+        return true;
+    }
+    if !has_record || !loaded(&FILTER).admits(&afresh(cpu).scratch.record) {
         cpu.frames[Kind::Other as usize] += 1;
-        return;
+        cpu.cut_short += u64::from(cpu.scratch.record.flags & flag::CUT_SHORT != 0);
+        return false;
     }
     let cpu = afresh(cpu);
     let record = &cpu.scratch.record;
     let kind = record.kind();
     cpu.frames[kind as usize] += 1;
-    if kind == Kind::Suspect && SESSIONS.get_ptr(record.session).is_none() {
-        cpu.strangers += 1;
-    } else if ring::push(cpu.ring, &packet, &cpu.scratch).is_none() {
-        count_missed(context, afresh(cpu));
-    }
+    let is_stranger = kind == Kind::Suspect && SESSIONS.get_ptr(record.session).is_none();
+    cpu.strangers += u64::from(is_stranger);
+    !is_stranger
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
 use aya_ebpf::programs::XdpContext;
 use sensor_ebpf::Frame;
 
-use crate::barrier::opaque;
+use crate::barrier::{afresh, opaque};
 
 pub struct Packet {
     context: *mut xdp_md,
@@ -61,5 +61,10 @@ impl Frame for Packet {
     #[inline(always)]
     fn reaches(&self, len: usize) -> bool {
         len <= self.end - self.start || len <= self.wire_len()
+    }
+
+    #[inline(always)]
+    fn afresh<'a, T>(&self, value: &'a mut T) -> &'a mut T {
+        afresh(value)
     }
 }

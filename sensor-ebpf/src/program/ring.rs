@@ -7,7 +7,7 @@ use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use sensor_ebpf::maps::{Cursors, Slot};
-use sensor_ebpf::{Classified, Frame};
+use sensor_ebpf::{Classified, Filter, Frame, Kind, PlainData, flag};
 
 use crate::barrier::{afresh, opaque};
 use crate::packet::Packet;
@@ -19,14 +19,38 @@ static CURSORS: Array<Cursors> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
+/// As [`push`], straight from the frame into the slot. Gives the kind to count it as.
+#[inline(always)]
+pub fn push_plain(number: u64, plain: &PlainData<'_>, filter: &Filter) -> Option<Kind> {
+    let ring = Ring::open(number as u32)?;
+    let slot = ring.reserve(Slot::BODY)?;
+    plain.fill(&mut slot.record);
+    (slot.body_len, slot.captured) = (plain.body_len() as u16, Slot::BODY as u16);
+    words::copy(plain.body_start()?, &mut slot.body);
+    if !filter.admits_multicast(&slot.record) {
+        return Some(Kind::Other);
+    }
+    slot.at = now();
+    ring.publish(1);
+    Some(plain.kind())
+}
+
+#[inline(always)]
+fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
 /// Hands a packet up through ring `number`. `None` if there is no room for all of it.
 #[inline(always)]
 pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
     let ring = Ring::open(number as u32)?;
-    let is_whole = found.record.kind().goes_up_whole();
+    let is_whole = found.record.kind().goes_up_whole() || found.record.flags & flag::PIECE != 0;
+    // A first IP fragment ends before its body does.
+    let held = found.body_len.min(found.end.saturating_sub(found.body_at));
     // The usual packet needs no helper. Its offset is a `u8` to give the verifier a bound.
     if !is_whole
-        && found.body_len >= Slot::BODY
+        && held >= Slot::BODY
         && let Ok(body_at) = u8::try_from(found.body_at)
         && let Some(body) = packet.read(opaque(body_at.into()) & 0xff)
     {
@@ -35,9 +59,7 @@ pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
         ring.publish(1);
         return Some(());
     }
-    let wanted = found.body_len.min(if is_whole { Slot::MOST_CAPTURED } else { Slot::BODY });
-    // A first IP fragment ends before its body does.
-    let captured = wanted.min(packet.wire_len().saturating_sub(found.body_at));
+    let captured = held.min(if is_whole { Slot::MOST_CAPTURED } else { Slot::BODY });
     let slot = ring.begin(found, captured)?;
     ring.copy_body(slot, packet, found.body_at)
 }
@@ -66,10 +88,10 @@ impl Ring {
         SLOTS.get_ptr_mut(self.first_slot + (position & (self.slots - 1)))
     }
 
-    /// Checks for room, and fills in the packet's first slot but for its body.
+    /// A packet's first slot, if there is room for all of it.
     #[inline(always)]
     #[expect(clippy::mut_from_ref, reason = "the slot is in a map, not in `self`")]
-    fn begin(&self, found: &Classified, captured: usize) -> Option<&mut Slot> {
+    fn reserve(&self, captured: usize) -> Option<&mut Slot> {
         // SAFETY: an aligned word of a map value. The stores below depend on a branch on it,
         // which keeps them after this load on arm64 too.
         let read = unsafe { (&raw const (*self.cursors).read).read_volatile() };
@@ -77,9 +99,14 @@ impl Ring {
             return None;
         }
         // SAFETY: the reader is done with this slot, and will not look again until `publish`.
-        let slot = unsafe { &mut *self.slot(0)? };
-        // SAFETY: the helper takes no arguments.
-        slot.at = unsafe { bpf_ktime_get_ns() };
+        Some(unsafe { &mut *self.slot(0)? })
+    }
+
+    /// Checks for room, and fills in the packet's first slot but for its body.
+    #[inline(always)]
+    fn begin(&self, found: &Classified, captured: usize) -> Option<&mut Slot> {
+        let slot = self.reserve(captured)?;
+        slot.at = now();
         slot.record = found.record;
         slot.body_len = found.body_len as u16;
         slot.captured = captured as u16;
@@ -99,7 +126,7 @@ impl Ring {
             if done >= opaque(captured) {
                 break;
             }
-            // SAFETY: as in `begin`, which found room for every slot of the packet.
+            // SAFETY: as in `reserve`, which found room for every slot of the packet.
             let bytes = unsafe { &mut *self.slot(1 + following)?.cast::<[u8; Slot::SIZE]>() };
             packet.copy(body_at + done, captured - done, bytes)?;
         }

@@ -99,11 +99,49 @@ pub fn original_with_options(sqn: u32, body: &[u8]) -> Vec<u8> {
     changed(&original(sqn, &[&options, body].concat()), PAYLOAD_AT + 1, &[7])
 }
 
-/// Every kind of frame, in every wrapping.
-pub fn assortment() -> Vec<Vec<u8>> {
+const MIRROR: [u8; 4] = [192, 0, 2, 1];
+const COLLECTOR: [u8; 4] = [192, 0, 2, 2];
+
+fn gre(header: &[u8], cargo: &[u8]) -> Vec<u8> {
+    ipv4(MIRROR, COLLECTOR, 47, &[header, cargo].concat())
+}
+
+pub fn erspan_2(frame: &[u8]) -> Vec<u8> {
+    gre(&[0x10, 0, 0x88, 0xbe, 0, 0, 0, 1, 0x10, 0, 0, 1, 0, 0, 0, 0], frame)
+}
+
+pub fn erspan_3(frame: &[u8]) -> Vec<u8> {
+    gre(&[0x10, 0, 0x22, 0xeb, 0, 0, 0, 1, 0x20, 0, 0, 1, 9, 9, 9, 9, 0, 0, 0, 6], frame)
+}
+
+pub fn vxlan(frame: &[u8]) -> Vec<u8> {
+    udp((MIRROR, 65000), (COLLECTOR, 4789), &[&[8, 0, 0, 0, 0, 0, 7, 0], frame].concat())
+}
+
+pub type Wrap = fn(&[u8]) -> Vec<u8>;
+
+/// Each takes an untagged frame.
+pub const TUNNELS: [(&str, Wrap); 9] = [
+    ("ERSPAN I", |frame| gre(&[0, 0, 0x88, 0xbe], frame)),
+    ("ERSPAN II", erspan_2),
+    ("ERSPAN III", erspan_3),
+    ("ERSPAN III with a subheader", |frame| {
+        changed(&erspan_3(&[&[9; 8], frame].concat()), 53, &[7])
+    }),
+    ("ERSPAN III of IP", |frame| changed(&erspan_3(&frame[14..]), 52, &[0x08])),
+    ("Ethernet in GRE", |frame| gre(&[0x20, 0, 0x65, 0x58, 9, 9, 9, 9], frame)),
+    ("IP in GRE", |frame| gre(&[0, 0, 0x08, 0], &frame[14..])),
+    ("IP in GRE with every field", |frame| {
+        gre(&[&[0xb0, 0, 0x08, 0][..], &[9; 12]].concat(), &frame[14..])
+    }),
+    ("VXLAN", vxlan),
+];
+
+/// Every kind of frame.
+pub fn unwrapped() -> Vec<Vec<u8>> {
     let body: Vec<u8> = (1..=200).collect();
     let list: Vec<u32> = (1000..1100).collect();
-    let plain = [
+    vec![
         original(7, &body),
         original(7, &body[..5]),
         original(7, &[]),
@@ -119,19 +157,26 @@ pub fn assortment() -> Vec<Vec<u8>> {
         advertisement(RECEIVER, &"long.".repeat(40)),
         unreachable(&nak(&list), 28),
         unreachable(&nak(&list), 64),
-    ];
+    ]
+}
+
+/// Every kind of frame, in every wrapping.
+pub fn assortment() -> Vec<Vec<u8>> {
     let wrap = |frame: &Vec<u8>| {
         let twice_tagged = tagged(&tagged(frame, 0x8100, 5), 0x88a8, 6);
+        let tunnelled = TUNNELS.map(|(_, wrap)| wrap(frame));
         [frame.clone(), tagged(frame, 0x8100, 5), twice_tagged, with_ip_options(frame)]
+            .into_iter()
+            .chain(tunnelled)
     };
-    plain.iter().flat_map(wrap).collect()
+    unwrapped().iter().flat_map(wrap).collect()
 }
 
 /// One of `frames`, with a few bytes of its headers changed, and sometimes cut short.
 pub fn mutation(frames: &[Vec<u8>], random: &mut fastrand::Rng) -> Vec<u8> {
     let mut frame = frames[random.usize(..frames.len())].clone();
     for _ in 0..random.usize(1..4) {
-        let at = random.usize(12..frame.len().min(120));
+        let at = random.usize(12..frame.len().min(150));
         frame[at] = [0, 0xff, frame[at] ^ 1 << random.u8(..8), random.u8(..)][random.usize(..4)];
     }
     if random.u8(..4) == 0 {

@@ -1,19 +1,35 @@
-//! From captured bytes to observations.
+//! From captured bytes to observations: what the XDP program does in the kernel, and the steps
+//! that follow it, which need memory.
 
-use super::{Sink, observe_frame};
+use sensor_ebpf::{Classified, Kind, Link, PlainData, Record, classify_into, flag};
+
+use super::reassembly::{Arrival, Datagram, Reassembler};
+use super::scope::Scope;
+use super::{Note, Observation, Sink};
 use crate::config::CaptureConfig;
 use crate::time::Time;
 
-#[derive(Default)]
+/// Accounts for each frame once: at once or, if it is a datagram's first fragment, a little later.
 pub struct Decoder {
-    framed: Vec<u8>,
+    scope: Scope,
+    reassembler: Reassembler,
+    cut_short: u64,
+    cut_lists: u64,
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self::new(&CaptureConfig::default())
+    }
 }
 
 impl Decoder {
-    pub fn new(_: &CaptureConfig) -> Decoder {
-        Decoder::default()
+    pub fn new(config: &CaptureConfig) -> Decoder {
+        let (scope, reassembler) = (Scope::new(config), Reassembler::default());
+        Decoder { scope, reassembler, cut_short: 0, cut_lists: 0 }
     }
 
+    /// An Ethernet frame.
     #[inline]
     pub fn observe_frame(
         &mut self,
@@ -23,9 +39,19 @@ impl Decoder {
         bytes: &[u8],
         wire_len: usize,
     ) {
-        observe_frame(sink, at, frame, bytes, wire_len);
+        self.expire(sink, at);
+        let captured = (bytes, wire_len);
+        let Some(plain) = PlainData::find(&captured) else {
+            return self.observe(sink, Arrival { at, frame, vlan: 0 }, Link::Ethernet, captured);
+        };
+        let mut record = Record::default();
+        plain.fill(&mut record);
+        let (rest, body_len) = (&bytes[PlainData::BODY_AT..], plain.body_len());
+        let body = &rest[..body_len.min(rest.len())];
+        self.filter(sink, &Observation { at, frame, record, body, body_len });
     }
 
+    /// A packet from its IPv4 header on.
     pub fn observe_ip_packet(
         &mut self,
         sink: &mut impl Sink,
@@ -34,14 +60,146 @@ impl Decoder {
         bytes: &[u8],
         wire_len: usize,
     ) {
-        self.framed.clear();
-        self.framed.extend([0; 12].iter().chain(&[8, 0]).chain(bytes));
-        observe_frame(sink, at, frame, &self.framed, wire_len + 14);
+        self.expire(sink, at);
+        self.observe(sink, Arrival { at, frame, vlan: 0 }, Link::Ip, (bytes, wire_len));
     }
 
-    pub fn finish(&mut self, _: &mut impl Sink) {}
+    /// A sink for what the XDP program hands up, which passes it on to `sink`.
+    pub fn after_kernel<'a>(&'a mut self, sink: &'a mut impl Sink) -> impl Sink {
+        AfterKernel { decoder: self, sink }
+    }
 
+    /// Datagrams whose other fragments are overdue count by their first.
+    #[inline]
+    pub fn expire(&mut self, sink: &mut impl Sink, now: Time) {
+        if now >= self.reassembler.due() {
+            self.reassembler.expire(now);
+            self.observe_datagrams(sink);
+        }
+    }
+
+    /// The input has ended.
+    pub fn finish(&mut self, sink: &mut impl Sink) {
+        while self.reassembler.due() < Time::NEVER {
+            self.expire(sink, Time::NEVER);
+        }
+    }
+
+    /// Frames that may have been LBT-RM, but whose headers were cut off. They count as other frames.
     pub fn cut_short(&self) -> u64 {
-        0
+        self.cut_short
+    }
+
+    /// NAKs whose lists were cut off, so that losses are missing.
+    pub fn cut_lists(&self) -> u64 {
+        self.cut_lists
+    }
+
+    #[inline(never)]
+    fn observe(
+        &mut self,
+        sink: &mut impl Sink,
+        arrival: Arrival,
+        link: Link,
+        captured: (&[u8], usize),
+    ) {
+        self.decode(sink, arrival, link, captured, true);
+        self.observe_datagrams(sink);
+    }
+
+    fn decode(
+        &mut self,
+        sink: &mut impl Sink,
+        arrival: Arrival,
+        link: Link,
+        captured: (&[u8], usize),
+        may_hold: bool,
+    ) {
+        let (Arrival { at, frame, vlan }, bytes) = (arrival, captured.0);
+        let mut found = Classified::default();
+        found.record.vlan = vlan;
+        let has_record = classify_into(&captured, link, &mut found).is_some();
+        let Classified { record, piece, body_len, .. } = found;
+        if piece.len > 0 && may_hold {
+            let packet = bytes.get(piece.at..piece.end.min(bytes.len())).unwrap_or_default();
+            self.hold(sink, Arrival { vlan: record.vlan, ..arrival }, packet);
+        } else if has_record {
+            self.filter(
+                sink,
+                &Observation { at, frame, record, body: found.body(bytes), body_len },
+            );
+        } else {
+            self.cut_short += u64::from(record.flags & flag::CUT_SHORT != 0);
+            sink.other_frames(at, 1);
+        }
+    }
+
+    fn hold(&mut self, sink: &mut impl Sink, arrival: Arrival, packet: &[u8]) {
+        if !self.reassembler.offer(arrival, packet) {
+            sink.other_frames(arrival.at, 1);
+        }
+    }
+
+    /// A tunnel's datagram may hold a fragment in turn, and so lead to another.
+    fn observe_datagrams(&mut self, sink: &mut impl Sink) {
+        while let Some(Datagram { arrival, packet, len, is_whole, copies }) =
+            self.reassembler.take()
+        {
+            for _ in 0..copies {
+                self.decode(sink, arrival, Link::Ip, (&packet, len), is_whole);
+            }
+        }
+    }
+
+    #[inline]
+    fn filter(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
+        if self.scope.filter.admits(&observation.record) {
+            self.pass_on(sink, observation);
+        } else {
+            sink.other_frames(observation.at, 1);
+        }
+    }
+
+    #[inline]
+    fn pass_on(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
+        if !self.scope.follows(&observation.record) {
+            return sink.other_frames(observation.at, 1);
+        }
+        if observation.record.kind() == Kind::Nak && observation.body.len() < observation.body_len {
+            self.cut_lists += 1;
+        }
+        sink.observe(observation);
+    }
+}
+
+struct AfterKernel<'a, S> {
+    decoder: &'a mut Decoder,
+    sink: &'a mut S,
+}
+
+impl<S: Sink> Sink for AfterKernel<'_, S> {
+    #[inline]
+    fn observe(&mut self, observation: &Observation<'_>) {
+        let Observation { at, frame, ref record, body, .. } = *observation;
+        self.decoder.expire(self.sink, at);
+        if record.flags & flag::PIECE == 0 {
+            return self.decoder.pass_on(self.sink, observation);
+        }
+        self.decoder.hold(self.sink, Arrival { at, frame, vlan: record.vlan }, body);
+        self.decoder.observe_datagrams(self.sink);
+    }
+
+    fn other_frames(&mut self, at: Time, count: u64) {
+        self.decoder.expire(self.sink, at);
+        self.sink.other_frames(at, count);
+    }
+
+    fn note(&mut self, at: Time, note: Note) {
+        self.sink.note(at, note);
+    }
+
+    fn advance(&mut self, now: Time) {
+        self.decoder.expire(self.sink, now);
+        self.sink.advance(now);
     }
 }

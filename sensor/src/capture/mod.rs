@@ -3,6 +3,8 @@
 mod decoder;
 pub mod file;
 mod observation;
+mod reassembly;
+mod scope;
 pub mod xdp;
 
 pub use decoder::Decoder;

@@ -88,13 +88,12 @@ pub trait Sink {
     fn advance(&mut self, now: Time);
 }
 
-/// Classifies one Ethernet frame into `sink`, as the XDP program does in the kernel.
+/// Classifies one Ethernet frame into `sink`, with no filter and no memory of fragments.
 #[inline]
 pub fn observe_frame(sink: &mut impl Sink, at: Time, frame: u64, bytes: &[u8], wire_len: usize) {
     let Some(found) = sensor_ebpf::classify(&(bytes, wire_len)) else {
         return sink.other_frames(at, 1);
     };
-    let rest = bytes.get(found.body_at..).unwrap_or_default();
-    let body = &rest[..found.body_len.min(rest.len())];
+    let body = found.body(bytes);
     sink.observe(&Observation { at, frame, record: found.record, body, body_len: found.body_len });
 }

@@ -1,9 +1,18 @@
 //! `[capture]`: the live capture.
 
+mod filter;
+
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use sensor_ebpf::{Filter, Refused};
 use serde::Deserialize;
+
+use filter::{Addresses, Ports, refused};
+
+/// Ultra Messaging's default `mim_outgoing_address` and `mim_destination_port`.
+const MIM_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 10, 10, 21), 14401);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,6 +26,16 @@ pub struct CaptureConfig {
     /// How long a record waits for older ones from other CPUs.
     #[serde(with = "humantime_serde")]
     pub merge_delay: Duration,
+    /// Sessions by their source's address. An empty list of inclusions includes all.
+    pub include_sources: Vec<Addresses>,
+    pub exclude_sources: Vec<Addresses>,
+    pub include_groups: Vec<Addresses>,
+    pub exclude_groups: Vec<Addresses>,
+    /// Sessions by their group's UDP port.
+    pub include_ports: Vec<Ports>,
+    pub exclude_ports: Vec<Ports>,
+    /// Where multicast immediate messages go. They are framed as LBT-RM, and are left out.
+    pub mim_destinations: Vec<SocketAddrV4>,
 }
 
 /// Where the XDP program runs.
@@ -46,11 +65,33 @@ impl Default for CaptureConfig {
             promiscuous: true,
             ring_bytes: 8 << 20,
             merge_delay: Duration::from_micros(500),
+            include_sources: Vec::new(),
+            exclude_sources: Vec::new(),
+            include_groups: Vec::new(),
+            exclude_groups: Vec::new(),
+            include_ports: Vec::new(),
+            exclude_ports: Vec::new(),
+            mim_destinations: vec![MIM_DESTINATION],
         }
     }
 }
 
 impl CaptureConfig {
+    pub fn filter(&self) -> Filter {
+        // `check` has refused lists that are too long.
+        let [sources, groups, ports] =
+            self.refused().map(|(_, ranges)| Refused::new(&ranges).unwrap_or(Refused::NONE));
+        Filter { sources, groups, ports }
+    }
+
+    fn refused(&self) -> [(&'static str, Vec<[u32; 2]>); 3] {
+        [
+            ("sources", refused(&self.include_sources, &self.exclude_sources)),
+            ("groups", refused(&self.include_groups, &self.exclude_groups)),
+            ("ports", refused(&self.include_ports, &self.exclude_ports)),
+        ]
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         ensure!(
             (64 << 10..=1 << 30).contains(&self.ring_bytes),
@@ -60,6 +101,33 @@ impl CaptureConfig {
             self.merge_delay <= Duration::from_millis(100),
             "capture.merge_delay must be at most 100ms"
         );
+        for (list, ranges) in self.refused() {
+            ensure!(
+                ranges.len() <= Refused::MOST_RANGES,
+                "capture.include_{list} and exclude_{list} leave out {} separate ranges, and the most is {}: use fewer, wider ones",
+                ranges.len(),
+                Refused::MOST_RANGES
+            );
+        }
+        for (key, groups) in [("include", &self.include_groups), ("exclude", &self.exclude_groups)]
+        {
+            for Addresses(group) in groups {
+                ensure!(
+                    group.network().is_multicast(),
+                    "capture.{key}_groups: {group} is not multicast; a sender's address goes in {key}_sources"
+                );
+            }
+        }
+        for (key, sources) in
+            [("include", &self.include_sources), ("exclude", &self.exclude_sources)]
+        {
+            for Addresses(source) in sources {
+                ensure!(
+                    !source.network().is_multicast(),
+                    "capture.{key}_sources: {source} is multicast; a group goes in {key}_groups"
+                );
+            }
+        }
         Ok(())
     }
 }

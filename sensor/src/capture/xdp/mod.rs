@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use sensor_ebpf::SessionKey;
 
-use super::{DropStage, Note, Sink};
+use super::{Decoder, DropStage, Note, Sink};
 use crate::config::Config;
 use crate::time::Time;
 use clock::Clock;
@@ -33,6 +33,7 @@ pub struct Live {
     program: Program,
     sessions: Sessions,
     merge: Merge,
+    decoder: Decoder,
     clock: Clock,
     merge_delay: Duration,
     /// The kernel's counts, as far as the sink has been told of them.
@@ -53,6 +54,7 @@ impl Live {
             program,
             sessions,
             merge: Merge::new(rings, clock.origin()),
+            decoder: Decoder::new(&config.capture),
             polled_at: clock.now(),
             clock,
             merge_delay: config.capture.merge_delay,
@@ -65,6 +67,7 @@ impl Live {
     /// backlog, it first sleeps for up to 10 ms.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<()> {
         std::thread::sleep(self.sleep);
+        let sink = &mut self.decoder.after_kernel(sink);
         // In this order, every drop before the horizon is in the totals, and all those in the
         // totals are before `now`.
         let horizon = self.clock.now() - self.merge_delay;

@@ -45,6 +45,8 @@ pub struct Program {
 pub struct Totals {
     pub other: u64,
     pub dropped: u64,
+    /// Those of `other` whose headers were cut off.
+    pub cut_short: u64,
 }
 
 pub fn load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
@@ -61,10 +63,12 @@ fn try_load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
         Verdict::Drop => XDP_DROP,
     };
     let settings = Plain(Settings { ring_slots: slots as u32, verdict });
+    let filter = Plain(config.capture.filter());
     let mut object = EbpfLoader::new()
         // The program reads no kernel structure, so the kernel's types need not be parsed.
         .btf(None)
         .override_global(name::SETTINGS, &settings, true)
+        .override_global(name::FILTER, &filter, true)
         .map_max_entries(name::CURSORS, online.len() as u32)
         .map_max_entries(name::SLOTS, (online.len() * slots) as u32)
         .map_max_entries(name::SESSIONS, config.limits.sessions as u32)
@@ -133,6 +137,7 @@ impl Program {
         for Plain(cpu) in self.cpus.get(&0, 0)?.iter() {
             totals.other += cpu.frames[Kind::Other as usize] + cpu.strangers;
             totals.dropped += cpu.dropped;
+            totals.cut_short += cpu.cut_short;
         }
         Ok(totals)
     }

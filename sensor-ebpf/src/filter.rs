@@ -1,0 +1,67 @@
+//! Which sessions to watch, as far as one packet can tell.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::{Kind, Record};
+
+/// All zeros admits everything.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Filter {
+    pub sources: Refused,
+    pub groups: Refused,
+    pub ports: Refused,
+}
+
+/// Addresses or ports that are left out.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Refused {
+    len: u32,
+    /// The first and the last value of each.
+    ranges: [[u32; 2]; Refused::MOST_RANGES],
+}
+
+impl Filter {
+    /// A NAK names no group, so only its source is tested: the daemon sees to the rest.
+    #[inline(always)]
+    pub fn admits(&self, record: &Record) -> bool {
+        match record.kind() {
+            Kind::Original | Kind::Retransmission | Kind::SessionMessage | Kind::Ncf => {
+                self.admits_multicast(record)
+            }
+            Kind::Nak | Kind::Unreachable => !self.sources.contains(record.session.address),
+            Kind::Resolution | Kind::Suspect | Kind::Other => true,
+        }
+    }
+
+    #[inline(always)]
+    pub fn admits_multicast(&self, record: &Record) -> bool {
+        !(self.sources.contains(record.session.address)
+            || self.groups.contains(record.peer_address)
+            || self.ports.contains(record.peer_port.into()))
+    }
+}
+
+impl Refused {
+    pub const MOST_RANGES: usize = 64;
+    pub const NONE: Refused = Refused { len: 0, ranges: [[0; 2]; Refused::MOST_RANGES] };
+
+    /// `None` if there are too many.
+    pub fn new(ranges: &[[u32; 2]]) -> Option<Refused> {
+        let mut refused = Refused { len: ranges.len() as u32, ..Refused::NONE };
+        refused.ranges.get_mut(..ranges.len())?.copy_from_slice(ranges);
+        Some(refused)
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, value: u32) -> bool {
+        let mut ranges = self.ranges.iter().take(self.len as usize);
+        ranges.any(|&[first, last]| value.wrapping_sub(first) <= last.wrapping_sub(first))
+    }
+}

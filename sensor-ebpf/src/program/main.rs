@@ -52,7 +52,9 @@ fn watch(context: &XdpContext, cpu: &mut Cpu) {
     if let Some(plain) = PlainData::find(&Packet::new(context))
         && let Some(kind) = ring::push_plain(cpu.ring, &plain, loaded(&FILTER))
     {
-        cpu.frames[kind as usize] += 1;
+        if let Some(frames) = cpu.frames.get_mut(kind as usize) {
+            *frames += 1;
+        }
         return;
     }
     let packet = Packet::new(context);

@@ -29,9 +29,13 @@ pub fn link(program: BorrowedFd<'_>, index: u32, hook: Hook) -> nix::Result<Owne
     Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
 }
 
-/// Holds promiscuous mode with a packet socket of no protocol, which receives nothing.
-pub fn promiscuous(index: u32) -> nix::Result<OwnedFd> {
-    let socket = socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
+/// A packet socket of no protocol, which receives nothing. Only opening it takes a capability.
+pub fn deaf_socket() -> nix::Result<OwnedFd> {
+    socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)
+}
+
+/// Holds promiscuous mode until `socket` is closed or the interface is removed.
+pub fn promiscuous(socket: &OwnedFd, index: u32) -> nix::Result<()> {
     let request = libc::packet_mreq {
         mr_ifindex: index as i32,
         mr_type: libc::PACKET_MR_PROMISC as u16,
@@ -48,5 +52,5 @@ pub fn promiscuous(index: u32) -> nix::Result<OwnedFd> {
             size_of_val(&request) as libc::socklen_t,
         )
     })?;
-    Ok(socket)
+    Ok(())
 }

@@ -1,11 +1,12 @@
-//! One watched interface: attaching to it, and following its carrier and its drops.
+//! One watched interface: attaching to it, and following its carrier and its drops, even
+//! if it is removed and made again.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
-use nix::net::if_::{if_nameindex, if_nametoindex};
+use nix::net::if_::if_nameindex;
 use tracing::{info, warn};
 
 use super::attach::{self, Hook};
@@ -15,76 +16,107 @@ use crate::time::Time;
 
 /// Asking takes a lock that the whole network stack shares, and with some cards the firmware's time.
 const STATUS_INTERVAL: Duration = Duration::from_millis(50);
+/// A refused attempt may make the driver rebuild its queues.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const MOST_NAMES_OFFERED: usize = 12;
 const STANDARD_MTU: u32 = 1500;
 
 pub struct Interface {
     name: String,
-    index: u32,
+    mode: XdpMode,
     netlink: Netlink,
     status: LinkStatus,
-    /// `None` until the carrier has been reported once.
-    asked_at: Option<Time>,
-    is_gone: bool,
-    holds: Vec<OwnedFd>,
+    /// `None` while the interface is gone, or refuses the program.
+    link: Option<OwnedFd>,
+    /// `None` if promiscuous mode is not wanted.
+    promiscuity: Option<OwnedFd>,
+    next_question: Time,
+    /// Whether frames could arrive, as last reported.
+    was_up: Option<bool>,
+    last_refusal: String,
 }
 
 #[derive(Default)]
 pub struct Changes {
-    /// The carrier, at first and whenever it changes.
-    pub link: Option<bool>,
+    /// Whether frames were kept out at some time, which they had not been before.
+    pub went_down: bool,
+    /// Whether they can arrive again, or for the first time.
+    pub came_up: bool,
     pub dropped: u64,
 }
 
 impl Interface {
-    pub fn find(name: &str) -> Result<Interface> {
-        let index = if_nametoindex(name).map_err(|_| no_such_interface(name))?;
+    pub fn find(name: &str, config: &CaptureConfig) -> Result<Interface> {
         let mut netlink = Netlink::open().context("cannot open a netlink socket")?;
-        let status = netlink.link(index).with_context(|| format!("cannot ask about {name}"))?;
-        ensure!(
-            status.is_ethernet,
-            "{name} does not carry Ethernet frames: choose the mirror port"
-        );
-        let name = name.to_owned();
-        Ok(Interface {
-            name,
-            index,
+        let status = netlink.link_named(name).map_err(|errno| match errno {
+            Errno::ENODEV | Errno::EINVAL | Errno::ERANGE => no_such_interface(name),
+            _ => anyhow!("cannot ask about {name} ({errno})"),
+        })?;
+        let interface = Interface {
+            name: name.to_owned(),
+            mode: config.xdp_mode,
             netlink,
             status,
-            asked_at: None,
-            is_gone: false,
-            holds: vec![],
-        })
+            link: None,
+            promiscuity: None,
+            next_question: Time::default(),
+            was_up: None,
+            last_refusal: String::new(),
+        };
+        interface.check_kind().map(|()| interface)
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn attach(&mut self, program: BorrowedFd<'_>, config: &CaptureConfig) -> Result<()> {
-        let (link, mode) = self.link(program, config.xdp_mode)?;
-        self.holds.push(link);
+    pub fn index(&self) -> u32 {
+        self.status.index
+    }
+
+    fn check_kind(&self) -> Result<()> {
         let name = &self.name;
+        ensure!(
+            self.status.is_ethernet,
+            "{name} does not carry Ethernet frames: choose the mirror port"
+        );
+        Ok(())
+    }
+
+    pub fn start(&mut self, program: BorrowedFd<'_>, config: &CaptureConfig) -> Result<()> {
         if config.promiscuous {
-            let hold = attach::promiscuous(self.index);
-            self.holds.push(hold.with_context(|| format!("cannot make {name} promiscuous"))?);
+            self.promiscuity = Some(attach::deaf_socket().context("cannot open a packet socket")?);
         }
-        info!("attached to {name} in {mode} mode");
+        self.attach(program)?;
         if !self.status.has_carrier {
-            warn!("{name} is down or has no carrier: try `ip link set {name} up`");
+            warn!("{0} is down or has no carrier: try `ip link set {0} up`", self.name);
         }
         Ok(())
     }
 
-    fn link(&self, program: BorrowedFd<'_>, mode: XdpMode) -> Result<(OwnedFd, &'static str)> {
-        let generic = || match attach::link(program, self.index, Hook::Generic) {
+    fn attach(&mut self, program: BorrowedFd<'_>) -> Result<()> {
+        self.check_kind()?;
+        let (link, mode) = self.hook(program)?;
+        let name = &self.name;
+        if let Some(socket) = &self.promiscuity {
+            attach::promiscuous(socket, self.index())
+                .with_context(|| format!("cannot make {name} promiscuous"))?;
+        }
+        self.link = Some(link);
+        info!("attached to {name} in {mode} mode");
+        Ok(())
+    }
+
+    fn hook(&self, program: BorrowedFd<'_>) -> Result<(OwnedFd, &'static str)> {
+        let mode = self.mode;
+        let generic = || match attach::link(program, self.index(), Hook::Generic) {
             Ok(link) => Ok((link, "generic")),
             Err(errno) => Err(self.refusal(errno)),
         };
         if mode == XdpMode::Generic {
             return generic();
         }
-        let why = match attach::link(program, self.index, Hook::Driver) {
+        let why = match attach::link(program, self.index(), Hook::Driver) {
             Ok(link) => return Ok((link, "driver")),
             Err(errno @ (Errno::EBUSY | Errno::EEXIST | Errno::EPERM)) => {
                 return Err(self.refusal(errno));
@@ -129,26 +161,59 @@ impl Interface {
     }
 
     /// What has happened since the last call that asked the kernel.
-    pub fn changes(&mut self, now: Time) -> Result<Changes> {
-        if self.is_gone || self.asked_at.is_some_and(|at| now.since(at) < STATUS_INTERVAL) {
+    pub fn changes(&mut self, now: Time, program: BorrowedFd<'_>) -> Result<Changes> {
+        if now < self.next_question {
             return Ok(Changes::default());
         }
-        let status = match self.netlink.link(self.index) {
-            Err(Errno::ENODEV) => {
-                warn!("{} has been removed: restart the sensor once it is back", self.name);
-                self.is_gone = true;
-                LinkStatus::default()
+        self.next_question = now + STATUS_INTERVAL;
+        let before = self.status;
+        let stayed = self.link.is_some() && self.is_still_attached()?;
+        if !stayed {
+            self.attach_again(now, program)?;
+        }
+        let is_up = self.link.is_some() && self.status.has_carrier;
+        let was_up = self.was_up.replace(is_up);
+        // It may have gone and come back since the last question.
+        let flapped = was_up == Some(true)
+            && (!stayed || self.status.carrier_changes != before.carrier_changes);
+        Ok(Changes {
+            went_down: flapped || (!is_up && was_up != Some(false)),
+            came_up: is_up && (flapped || was_up != Some(true)),
+            // A reset of the card may zero its counters.
+            dropped: if stayed { self.status.dropped.saturating_sub(before.dropped) } else { 0 },
+        })
+    }
+
+    /// The kernel ends a link without telling its owner.
+    fn is_still_attached(&mut self) -> Result<bool> {
+        match self.netlink.link(self.index()) {
+            Ok(status) if status.has_xdp => self.status = status,
+            Ok(_) | Err(Errno::ENODEV) => {
+                warn!(
+                    "{} has been removed, or has lost its XDP program: waiting for it",
+                    self.name
+                );
+                self.link = None;
             }
+            Err(errno) => bail!("cannot ask about {} ({errno})", self.name),
+        }
+        Ok(self.link.is_some())
+    }
+
+    fn attach_again(&mut self, now: Time, program: BorrowedFd<'_>) -> Result<()> {
+        self.status = match self.netlink.link_named(&self.name) {
+            Err(Errno::ENODEV) => return Ok(()),
             status => status.with_context(|| format!("cannot ask about {}", self.name))?,
         };
-        let before = std::mem::replace(&mut self.status, status);
-        let is_first = self.asked_at.replace(now).is_none();
-        Ok(Changes {
-            link: (is_first || status.has_carrier != before.has_carrier)
-                .then_some(status.has_carrier),
-            // A reset of the card may zero its counters.
-            dropped: status.dropped.saturating_sub(before.dropped),
-        })
+        let refusal = self.attach(program).err().map(|error| format!("{error:#}"));
+        if let Some(refusal) = &refusal {
+            self.next_question = now + RETRY_INTERVAL;
+            if *refusal != self.last_refusal {
+                warn!("{refusal}; the sensor keeps trying");
+            }
+        }
+        self.last_refusal = refusal.unwrap_or_default();
+        Ok(())
     }
 }
 

@@ -11,6 +11,9 @@ use nix::sys::socket::{
 /// `nlmsghdr` and `ifinfomsg`, which the attributes follow.
 const HEADERS_LEN: usize = 32;
 
+const IFLA_XDP_ATTACHED: u16 = 2;
+const ATTRIBUTE_TYPE: u16 = 0x3fff;
+
 // Indexes into `rtnl_link_stats64`.
 const RX_LENGTH_ERRORS: usize = 10;
 const RX_OVER_ERRORS: usize = 11;
@@ -20,8 +23,12 @@ const RX_MISSED_ERRORS: usize = 15;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LinkStatus {
+    pub index: u32,
     pub is_ethernet: bool,
     pub has_carrier: bool,
+    /// How often the carrier has come or gone.
+    pub carrier_changes: u32,
+    pub has_xdp: bool,
     pub mtu: u32,
     /// Frames that the card lost before the XDP program could see them.
     pub dropped: u64,
@@ -41,8 +48,22 @@ impl Netlink {
 
     /// Fails with `ENODEV` once the interface is gone.
     pub fn link(&mut self, index: u32) -> nix::Result<LinkStatus> {
-        let mut request = [0; HEADERS_LEN];
-        request[0..4].copy_from_slice(&(HEADERS_LEN as u32).to_ne_bytes());
+        self.ask(index, &[])
+    }
+
+    pub fn link_named(&mut self, name: &str) -> nix::Result<LinkStatus> {
+        let len = u16::try_from(4 + name.len() + 1).map_err(|_| Errno::ENODEV)?;
+        let kind =
+            if name.len() < libc::IFNAMSIZ { libc::IFLA_IFNAME } else { libc::IFLA_ALT_IFNAME };
+        let mut attribute = [&len.to_ne_bytes(), &kind.to_ne_bytes(), name.as_bytes()].concat();
+        attribute.resize(usize::from(len).next_multiple_of(4), 0);
+        self.ask(0, &attribute)
+    }
+
+    fn ask(&mut self, index: u32, attribute: &[u8]) -> nix::Result<LinkStatus> {
+        let mut request = [&[0; HEADERS_LEN], attribute].concat();
+        let len = request.len() as u32;
+        request[0..4].copy_from_slice(&len.to_ne_bytes());
         request[4..6].copy_from_slice(&libc::RTM_GETLINK.to_ne_bytes());
         request[6..8].copy_from_slice(&(libc::NLM_F_REQUEST as u16).to_ne_bytes());
         request[20..24].copy_from_slice(&index.to_ne_bytes());
@@ -59,20 +80,37 @@ fn parse(reply: &[u8]) -> nix::Result<LinkStatus> {
     }
     let hardware = u16::from_ne_bytes(field(reply, 18)?);
     let mut status = LinkStatus {
+        index: u32::from_ne_bytes(field(reply, 20)?),
         is_ethernet: [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&hardware),
         has_carrier: i32::from_ne_bytes(field(reply, 24)?) & libc::IFF_LOWER_UP != 0,
         ..LinkStatus::default()
     };
-    let mut at = HEADERS_LEN;
-    while at < reply.len() {
-        match u16::from_ne_bytes(field(reply, at + 2)?) {
-            libc::IFLA_MTU => status.mtu = u32::from_ne_bytes(field(reply, at + 4)?),
-            libc::IFLA_STATS64 => status.dropped = dropped(&reply[at + 4..])?,
+    for (kind, value) in attributes(reply.get(HEADERS_LEN..).unwrap_or_default()) {
+        match kind {
+            libc::IFLA_MTU => status.mtu = u32::from_ne_bytes(field(value, 0)?),
+            libc::IFLA_CARRIER_CHANGES => {
+                status.carrier_changes = u32::from_ne_bytes(field(value, 0)?)
+            }
+            libc::IFLA_STATS64 => status.dropped = dropped(value)?,
+            libc::IFLA_XDP => {
+                status.has_xdp =
+                    attributes(value).any(|(kind, mode)| kind == IFLA_XDP_ATTACHED && mode != [0]);
+            }
             _ => {}
         }
-        at += usize::from(u16::from_ne_bytes(field(reply, at)?)).max(4).next_multiple_of(4);
     }
     Ok(status)
+}
+
+/// The type and the value of each.
+fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let len = usize::from(u16::from_ne_bytes(field(rest, 0).ok()?));
+        let kind = u16::from_ne_bytes(field(rest, 2).ok()?) & ATTRIBUTE_TYPE;
+        let value = rest.get(4..len)?;
+        rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+        Some((kind, value))
+    })
 }
 
 /// `rx_dropped` is left out: it also counts frames that the program saw and the host then had no

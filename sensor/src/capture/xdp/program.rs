@@ -110,7 +110,7 @@ fn explain(error: Error) -> Error {
     {
         tracing::debug!("{verifier_log}");
         return anyhow!(
-            "the kernel refused the XDP program ({io_error}): it needs Linux 5.18 or later; \
+            "the kernel refused the XDP program ({io_error}): it needs Linux 5.19 or later; \
              RUST_LOG=debug shows the verifier's log"
         );
     }

@@ -79,6 +79,15 @@ impl Sessions {
         Ok(())
     }
 
+    /// Sweeps all of the table at once.
+    pub fn report_all_missed(&mut self, at: Time, sink: &mut impl Sink) -> Result<()> {
+        self.unread = self.reported.keys().copied().collect();
+        while !self.unread.is_empty() {
+            self.report_missed(false, at, sink)?;
+        }
+        Ok(())
+    }
+
     fn insert(&mut self, key: SessionKey) -> Result<()> {
         let zeros = vec![Plain(Missed::default()); self.possible_cpus].try_into()?;
         self.table.insert(Plain(key), zeros, 0)?;

@@ -28,7 +28,7 @@ pub struct Batch {
     /// Everything older has been handed on.
     pub reached: Time,
     /// Whether the batch ended before the horizon.
-    backlog: bool,
+    pub backlog: bool,
     /// The share of the fullest ring that was in use.
     fill: f64,
 }
@@ -47,6 +47,16 @@ impl Batch {
 impl Merge {
     pub fn new(rings: Vec<Ring>, origin: Time) -> Merge {
         Merge { rings, origin, heads: BinaryHeap::new(), holes: Holes::default(), reached: origin }
+    }
+
+    /// Nothing can have been captured before `start`.
+    pub fn start_at(&mut self, start: Time) {
+        self.reached = start;
+    }
+
+    /// Everything older has been handed on.
+    pub fn reached(&self) -> Time {
+        self.reached
     }
 
     /// `frames` were lost somewhere between the stream's present position and `until`.

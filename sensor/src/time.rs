@@ -75,6 +75,14 @@ impl fmt::Display for WallTime {
     }
 }
 
+impl std::str::FromStr for WallTime {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        Ok(WallTime(text.parse::<jiff::Timestamp>()?.as_nanosecond().try_into()?))
+    }
+}
+
 impl Serialize for WallTime {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

@@ -1,3 +1,20 @@
-//! What a snapshot means for an operator.
+//! What a snapshot means for an operator: findings say what to change, alerts say when to look.
 
 pub mod alerts;
+mod findings;
+
+use std::net::Ipv4Addr;
+
+pub use findings::diagnose;
+
+/// The subnet that holds all the hosts, if it is narrow enough to mean something.
+fn common_subnet(hosts: impl IntoIterator<Item = Ipv4Addr>) -> Option<ipnet::Ipv4Net> {
+    const NARROWEST: u32 = 24;
+    const WIDEST: u32 = 16;
+    let mut hosts = hosts.into_iter();
+    let first = hosts.next()?;
+    let differing = hosts.fold(0, |bits, host| bits | (host.to_bits() ^ first.to_bits()));
+    let prefix =
+        Some(differing.leading_zeros().min(NARROWEST)).filter(|&prefix| prefix >= WIDEST)?;
+    ipnet::Ipv4Net::new(first, prefix as u8).ok().map(|subnet| subnet.trunc())
+}

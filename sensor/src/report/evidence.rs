@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Histogram;
 use crate::time::{Time, WallTime};
+use crate::words::{count, counted, duration, list, percent, time_of_day};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -70,6 +71,22 @@ pub struct Storm {
     pub drivers: Vec<(SocketAddrV4, f64)>,
 }
 
+impl Storm {
+    /// A sentence without its full stop.
+    pub fn describe(&self) -> String {
+        let drivers =
+            self.drivers.iter().map(|(driver, share)| format!("{driver} ({})", percent(*share)));
+        format!(
+            "From {}, with no burst going on, {} originals drew {} NAKs and {} retransmissions. Most NAKs came from {}",
+            time_of_day(self.began),
+            count(self.originals),
+            count(self.naks),
+            count(self.retransmissions),
+            list(drivers, self.drivers.len(), self.drivers.len())
+        )
+    }
+}
+
 /// A time in which a receiver's lag stayed far above the others'.
 #[derive(Clone, Copy, Debug)]
 pub struct SlowSpell {
@@ -81,6 +98,25 @@ pub struct SlowSpell {
     pub others_lag: u64,
     /// None while the source's window is still filling.
     pub least_headroom: Option<u64>,
+}
+
+impl SlowSpell {
+    pub fn describe(&self) -> String {
+        let headroom = match self.least_headroom {
+            Some(left) => format!(
+                "Its oldest loss came within {} of leaving the source's window.",
+                counted(left, "datagram")
+            ),
+            None => "The source's window is not yet full.".to_owned(),
+        };
+        format!(
+            "For {} from {} it lagged by up to {}, and the other receivers by {}. {headroom}",
+            duration(self.lasted),
+            time_of_day(self.began),
+            counted(self.worst_lag, "datagram"),
+            count(self.others_lag)
+        )
+    }
 }
 
 /// A count that fades, for ranking receivers without a window for each.
@@ -95,6 +131,11 @@ impl Fading {
 
     pub fn add(&mut self, now: Time, count: u64) {
         *self = Self { count: self.at(now) + count as f64, at: now.max(self.at) };
+    }
+
+    /// When it was last added to.
+    pub fn last(&self) -> Time {
+        self.at
     }
 
     pub fn at(&self, now: Time) -> f64 {

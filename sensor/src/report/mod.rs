@@ -3,6 +3,7 @@
 mod capture;
 mod event;
 mod evidence;
+mod finding;
 mod receiver;
 mod schema;
 mod session;
@@ -22,6 +23,7 @@ use utoipa::ToSchema;
 pub use capture::{Capture, Dropped, Warning, WarningCode};
 pub use event::{Event, EventKind};
 pub use evidence::{Evidence, Fading, Origins, RefusedRepeat, RefusedRepeats, SlowSpell, Storm};
+pub use finding::{Finding, FindingCode};
 pub use receiver::{LatencySummary, LossCounts, LossReason, Receiver, UnrecoveredLoss};
 pub use session::{DataCounts, NakCounts, NcfCounts};
 pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
@@ -82,19 +84,6 @@ impl Severity {
             Severity::Critical => "critical",
         }
     }
-}
-
-/// Something that is wrong, and what to change.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct Finding {
-    pub code: &'static str,
-    pub severity: Severity,
-    pub source: Option<SourceName>,
-    pub receiver: Option<String>,
-    pub summary: String,
-    pub evidence: String,
-    /// Lines for a UM config file. What is not an option is a `#` comment.
-    pub remedy: String,
 }
 
 /// Durations are seconds, to the microsecond.

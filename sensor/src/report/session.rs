@@ -87,6 +87,23 @@ impl fmt::Display for SourceName {
     }
 }
 
+impl std::str::FromStr for SourceName {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let ["LBTRM", address, port, id, group, group_port] =
+            text.split(':').collect::<Vec<_>>()[..]
+        else {
+            anyhow::bail!("{text:?} is no source string");
+        };
+        Ok(Self {
+            endpoint: SocketAddrV4::new(address.parse()?, port.parse()?),
+            id: u32::from_str_radix(id, 16)?,
+            group: SocketAddrV4::new(group.parse()?, group_port.parse()?),
+        })
+    }
+}
+
 impl Serialize for SourceName {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

@@ -3,46 +3,49 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use serde::ser::SerializeStruct;
-use serde::{Serialize, Serializer};
+use anyhow::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
-use crate::report::Severity;
+use crate::report::{Event, EventKind, Severity};
 use crate::time::WallTime;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum AlertName {
+/// What Alertmanager writes for the end of an alert that fires.
+const NOT_ENDED: &str = "0001-01-01T00:00:00Z";
+
+macro_rules! alert_names {
+    ($($name:ident),*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum AlertName { $($name),* }
+
+        impl AlertName {
+            pub const ALL: [AlertName; [$(AlertName::$name),*].len()] = [$(Self::$name),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$name => concat!("Lbt", stringify!($name))),* }
+            }
+        }
+    };
+}
+
+// Causes stand before what follows from them.
+alert_names!(
     MirrorQuiet,
+    MirrorLoss,
     SensorDropping,
+    HistoryFailing,
+    SourcesUnreachable,
+    SourceMissing,
     SourceExited,
     SourceSilent,
+    ReceiverHostLoss,
+    NakStorm,
     UnrecoveredLoss,
+    SlowReceiver,
     HighNcfRatio,
-    SlowRecovery,
-}
-
-impl AlertName {
-    pub const ALL: [AlertName; 7] = [
-        Self::MirrorQuiet,
-        Self::SensorDropping,
-        Self::SourceExited,
-        Self::SourceSilent,
-        Self::UnrecoveredLoss,
-        Self::HighNcfRatio,
-        Self::SlowRecovery,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::MirrorQuiet => "LbtMirrorQuiet",
-            Self::SensorDropping => "LbtSensorDropping",
-            Self::SourceExited => "LbtSourceExited",
-            Self::SourceSilent => "LbtSourceSilent",
-            Self::UnrecoveredLoss => "LbtUnrecoveredLoss",
-            Self::HighNcfRatio => "LbtHighNcfRatio",
-            Self::SlowRecovery => "LbtSlowRecovery",
-        }
-    }
-}
+    SlowRecovery
+);
 
 /// An alert's identity. Nothing in it tells which sensor saw it, so Alertmanager merges the alerts
 /// of two sensors on one tap.
@@ -53,27 +56,64 @@ pub struct Labels {
     pub source: Option<SocketAddrV4>,
     pub group: Option<SocketAddrV4>,
     pub receiver: Option<Ipv4Addr>,
+    /// The inventory's entry that has no source.
+    pub expected: Option<String>,
+    /// From the inventory, as it stood when the alert fired.
+    pub inventory: BTreeMap<String, String>,
 }
 
 impl Labels {
+    pub fn new(name: AlertName, severity: Severity) -> Self {
+        Self {
+            name,
+            severity,
+            source: None,
+            group: None,
+            receiver: None,
+            expected: None,
+            inventory: BTreeMap::new(),
+        }
+    }
+
     pub fn to_map(&self) -> BTreeMap<String, String> {
-        [
+        let own = [
             ("alertname", Some(self.name.name().to_owned())),
             ("severity", Some(self.severity.name().to_owned())),
             ("source", self.source.map(|source| source.to_string())),
             ("group", self.group.map(|group| group.to_string())),
             ("receiver", self.receiver.map(|receiver| receiver.to_string())),
-        ]
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
-        .collect()
+            ("expected", self.expected.clone()),
+        ];
+        let own = own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        self.inventory.clone().into_iter().chain(own).collect()
+    }
+
+    fn from_map(mut map: BTreeMap<String, String>) -> Result<Self> {
+        let (name, severity) = (map.remove("alertname"), map.remove("severity"));
+        let severities = [Severity::Info, Severity::Warning, Severity::Critical];
+        Ok(Self {
+            name: AlertName::ALL
+                .into_iter()
+                .find(|it| name.as_deref() == Some(it.name()))
+                .context("unknown alert name")?,
+            severity: severities
+                .into_iter()
+                .find(|it| severity.as_deref() == Some(it.name()))
+                .context("unknown severity")?,
+            source: map.remove("source").map(|text| text.parse()).transpose()?,
+            group: map.remove("group").map(|text| text.parse()).transpose()?,
+            receiver: map.remove("receiver").map(|text| text.parse()).transpose()?,
+            expected: map.remove("expected"),
+            inventory: map,
+        })
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Fields", try_from = "Fields")]
 pub struct Alert {
     pub labels: Labels,
-    /// `summary` and `description`, at least.
+    /// `summary`, `description` and `runbook_url`, at least.
     pub annotations: BTreeMap<String, String>,
     pub starts_at: WallTime,
     /// None while it fires.
@@ -84,18 +124,86 @@ impl Alert {
     pub fn status(&self) -> &'static str {
         if self.ends_at.is_some() { "resolved" } else { "firing" }
     }
-}
 
-impl Serialize for Alert {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        const NOT_ENDED: &str = "0001-01-01T00:00:00Z";
-        let ends_at = self.ends_at.map_or_else(|| NOT_ENDED.to_owned(), |end| end.to_string());
-        let mut alert = serializer.serialize_struct("Alert", 5)?;
-        alert.serialize_field("status", self.status())?;
-        alert.serialize_field("labels", &self.labels.to_map())?;
-        alert.serialize_field("annotations", &self.annotations)?;
-        alert.serialize_field("startsAt", &self.starts_at)?;
-        alert.serialize_field("endsAt", &ends_at)?;
-        alert.end()
+    pub fn summary(&self) -> &str {
+        self.annotations.get("summary").map_or("", String::as_str)
+    }
+
+    /// A hash of the labels that is the same on every sensor and in every release.
+    pub fn fingerprint(&self) -> String {
+        let labels =
+            self.labels.to_map().into_iter().map(|(name, value)| format!("{name}\0{value}\0"));
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(labels.collect::<String>().as_bytes()))
+    }
+
+    /// Its latest change.
+    pub fn event(&self) -> Event {
+        let Labels { name, severity, receiver, .. } = self.labels;
+        Event {
+            time: self.ends_at.unwrap_or(self.starts_at),
+            kind: if self.ends_at.is_some() {
+                EventKind::AlertResolved
+            } else {
+                EventKind::AlertFiring
+            },
+            source: self.annotations.get("session").and_then(|text| text.parse().ok()),
+            receiver: receiver.map(|host| host.to_string()),
+            topic: None,
+            message: format!(
+                "{} {} ({}): {}",
+                name.name(),
+                self.status(),
+                severity.name(),
+                self.summary()
+            ),
+        }
     }
 }
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Fields {
+    /// `firing` or `resolved`.
+    status: String,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    starts_at: String,
+    /// The year 1 while it fires.
+    ends_at: String,
+    #[serde(default)]
+    fingerprint: String,
+}
+
+impl From<Alert> for Fields {
+    fn from(alert: Alert) -> Self {
+        Self {
+            status: alert.status().to_owned(),
+            labels: alert.labels.to_map(),
+            fingerprint: alert.fingerprint(),
+            annotations: alert.annotations,
+            starts_at: alert.starts_at.to_string(),
+            ends_at: alert.ends_at.map_or_else(|| NOT_ENDED.to_owned(), |end| end.to_string()),
+        }
+    }
+}
+
+impl TryFrom<Fields> for Alert {
+    type Error = Error;
+
+    fn try_from(fields: Fields) -> Result<Self> {
+        Ok(Self {
+            labels: Labels::from_map(fields.labels)?,
+            annotations: fields.annotations,
+            starts_at: fields.starts_at.parse()?,
+            ends_at: (fields.ends_at != NOT_ENDED).then(|| fields.ends_at.parse()).transpose()?,
+        })
+    }
+}
+
+impl PartialSchema for Alert {
+    fn schema() -> RefOr<Schema> {
+        Fields::schema()
+    }
+}
+
+impl ToSchema for Alert {}

@@ -10,25 +10,39 @@ mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 pub use alert::{Alert, AlertName, Labels};
 
-use crate::config::{AlertConfig, Config};
+use crate::config::Config;
+use crate::inventory::Inventory;
 use crate::report::{Report, Severity};
 use crate::time::Time;
 use rules::{Cause, Rules};
 
 struct Firing {
     alert: Alert,
-    last_cause: Time,
+    /// None for one from before a restart, until the clock is known.
+    last_cause: Option<Time>,
+}
+
+/// What an alert is about: its labels, less those that may change while it fires.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Matter(Labels);
+
+impl Matter {
+    fn of(labels: &Labels) -> Self {
+        Self(Labels { severity: Severity::Info, inventory: BTreeMap::new(), ..labels.clone() })
+    }
 }
 
 pub struct Alerts {
-    config: AlertConfig,
-    limit: usize,
+    config: Arc<Config>,
+    inventory: Arc<Inventory>,
     rules: Rules,
-    firing: BTreeMap<Labels, Firing>,
+    firing: BTreeMap<Matter, Firing>,
     resolved: VecDeque<(Time, Alert)>,
+    changes: Vec<Alert>,
     turned_away: usize,
     no_milder_than: Option<Severity>,
 }
@@ -36,102 +50,140 @@ pub struct Alerts {
 impl Alerts {
     pub fn new(config: &Config) -> Self {
         Self {
-            config: config.alerts.clone(),
-            limit: config.limits.alerts,
+            config: Arc::new(config.clone()),
+            inventory: Arc::default(),
             rules: Rules::default(),
             firing: BTreeMap::new(),
             resolved: VecDeque::new(),
+            changes: Vec::new(),
             turned_away: 0,
             no_milder_than: None,
         }
     }
 
+    pub fn reconfigure(&mut self, config: &Config, inventory: Arc<Inventory>) {
+        (self.config, self.inventory) = (Arc::new(config.clone()), inventory);
+    }
+
+    /// Takes up alerts that were firing before a restart. Without a new cause, they resolve after
+    /// the hold time.
+    pub fn restore(&mut self, alerts: Vec<Alert>) {
+        for alert in alerts.into_iter().filter(|alert| alert.ends_at.is_none()) {
+            self.firing.insert(Matter::of(&alert.labels), Firing { alert, last_cause: None });
+        }
+    }
+
+    /// Says why the history cannot be stored, or that it can again.
+    pub fn history_failing(&mut self, fault: Option<String>) {
+        self.rules.sensor.history_fault = fault;
+    }
+
     /// Brings the alerts up to the report's time, and gives those that fired or resolved.
     pub fn evaluate(&mut self, report: &Report) -> Vec<Alert> {
-        let mut changes = Vec::new();
-        let mut causes = self.rules.causes(report, &self.config);
+        let (config, inventory) = (Arc::clone(&self.config), Arc::clone(&self.inventory));
+        let mut causes = self.rules.causes(report, &config, &inventory);
         // The most severe get the room, if it runs out.
         causes.sort_by_key(|cause| Reverse(cause.labels.severity));
-        self.turned_away = 0;
-        self.no_milder_than = None;
-        for cause in causes {
-            self.raise(report, cause, &mut changes);
-        }
-        let hold = self.config.hold;
-        let over = self.firing.extract_if(.., |_, firing| firing.last_cause + hold < report.now);
-        for (_, firing) in over.collect::<Vec<_>>() {
-            changes.push(self.resolve(report, firing.alert));
-        }
-        let keep = self.config.keep_resolved;
-        while self.resolved.len() > self.limit
-            || self.resolved.front().is_some_and(|(at, _)| *at + keep < report.now)
+        let (covered, open): (Vec<_>, Vec<_>) = causes.into_iter().partition(|cause| cause.covered);
+        (self.turned_away, self.no_milder_than) = (0, None);
+        open.iter().for_each(|cause| self.raise(report, cause));
+        self.withdraw(report, &covered, &open);
+
+        let now = report.now;
+        let is_over = |_: &Matter, it: &mut Firing| {
+            *it.last_cause.get_or_insert(now) + config.alerts.hold < now
+        };
+        // Before the first frame of a file there is no clock.
+        let over: Vec<_> = if now == Time::default() {
+            Vec::new()
+        } else {
+            self.firing.extract_if(.., is_over).collect()
+        };
+        over.into_iter().for_each(|(_, firing)| self.resolve(report, firing.alert));
+        let is_stale = |at: Time| at + config.alerts.keep_resolved < now;
+        while self.resolved.len() > config.limits.alerts
+            || self.resolved.front().is_some_and(|&(at, _)| is_stale(at))
         {
             self.resolved.pop_front();
         }
-        changes
+        std::mem::take(&mut self.changes)
     }
 
-    fn raise(&mut self, report: &Report, cause: Cause, changes: &mut Vec<Alert>) {
-        let Cause { labels, at, began, annotations } = cause;
-        if let Some(firing) = self.firing.get_mut(&labels) {
-            if at >= firing.last_cause {
-                firing.last_cause = at;
-                firing.alert.annotations = annotations;
+    /// Of two sessions of one source, the one that is not covered has the last word.
+    fn withdraw(&mut self, report: &Report, covered: &[Cause<'_>], open: &[Cause<'_>]) {
+        for matter in covered.iter().map(|cause| Matter::of(&cause.labels)) {
+            if self.firing.contains_key(&matter)
+                && !open.iter().any(|cause| Matter::of(&cause.labels) == matter)
+            {
+                self.end(report, &matter);
             }
-            return;
         }
-        // Severity is part of an alert's identity, so one that gets worse is replaced.
-        let with_severity = |severity| Labels { severity, ..labels.clone() };
-        let mut others =
-            [Severity::Critical, Severity::Warning, Severity::Info].map(with_severity).into_iter();
-        match others.find(|other| self.firing.contains_key(other)) {
-            Some(other) if other.severity > labels.severity => return,
-            Some(other) => {
-                changes.extend(self.firing.remove(&other).map(|it| self.resolve(report, it.alert)))
+    }
+
+    fn raise(&mut self, report: &Report, cause: &Cause<'_>) {
+        let (matter, severity) = (Matter::of(&cause.labels), cause.labels.severity);
+        let is_full = self.firing.len() >= self.config.limits.alerts;
+        match self.firing.get_mut(&matter) {
+            Some(firing) if firing.alert.labels.severity == severity => {
+                if Some(cause.at) >= firing.last_cause {
+                    firing.last_cause = Some(cause.at);
+                    firing.alert.annotations = cause.annotations(&self.config.alerts.runbook_url);
+                }
+                return;
             }
-            None if self.firing.len() >= self.limit && labels.source.is_some() => {
+            Some(firing) if firing.alert.labels.severity > severity => return,
+            // Severity is part of an alert's identity, so one that gets worse is replaced.
+            Some(_) => self.end(report, &matter),
+            None if is_full && cause.labels.source.is_some() => {
                 self.turned_away += 1;
-                if !self.displace_milder(report, labels.severity, changes) {
+                if !self.displace_milder(report, severity) {
                     return;
                 }
             }
             None => {}
         }
         let alert = Alert {
-            labels: labels.clone(),
-            annotations,
-            starts_at: began.unwrap_or(report.clock.wall(at)),
+            labels: Labels {
+                inventory: cause.inventory_labels(&self.inventory),
+                ..cause.labels.clone()
+            },
+            annotations: cause.annotations(&self.config.alerts.runbook_url),
+            starts_at: cause.began.unwrap_or(report.clock.wall(cause.at)),
             ends_at: None,
         };
-        self.resolved.retain(|(_, earlier)| earlier.labels != labels);
-        changes.push(alert.clone());
-        self.firing.insert(labels, Firing { alert, last_cause: at });
+        self.resolved.retain(|(_, earlier)| earlier.labels != alert.labels);
+        self.changes.push(alert.clone());
+        self.firing.insert(matter, Firing { alert, last_cause: Some(cause.at) });
     }
 
-    fn displace_milder(
-        &mut self,
-        report: &Report,
-        than: Severity,
-        changes: &mut Vec<Alert>,
-    ) -> bool {
+    fn displace_milder(&mut self, report: &Report, than: Severity) -> bool {
         // Causes come most severe first, so the search fails once in an evaluation at most.
         if self.no_milder_than >= Some(than) {
             return false;
         }
-        let milder =
-            self.firing.keys().find(|other| other.severity < than && other.source.is_some());
-        let Some(firing) = milder.cloned().and_then(|labels| self.firing.remove(&labels)) else {
-            self.no_milder_than = Some(than);
-            return false;
-        };
-        changes.push(self.resolve(report, firing.alert));
-        true
+        let is_milder = |labels: &Labels| labels.severity < than && labels.source.is_some();
+        let milder = self
+            .firing
+            .iter()
+            .find(|(_, it)| is_milder(&it.alert.labels))
+            .map(|(matter, _)| matter.clone());
+        match &milder {
+            Some(matter) => self.end(report, matter),
+            None => self.no_milder_than = Some(than),
+        }
+        milder.is_some()
     }
 
-    fn resolve(&mut self, report: &Report, mut alert: Alert) -> Alert {
+    fn end(&mut self, report: &Report, matter: &Matter) {
+        if let Some(firing) = self.firing.remove(matter) {
+            self.resolve(report, firing.alert);
+        }
+    }
+
+    fn resolve(&mut self, report: &Report, mut alert: Alert) {
         alert.ends_at = Some(report.clock.wall(report.now).max(alert.starts_at));
-        self.resolved.push_back((report.now, alert.clone()));
-        alert
+        self.changes.push(alert.clone());
+        self.resolved.push_back((report.now, alert));
     }
 
     /// Firing alerts, the most severe first, then the recently resolved.

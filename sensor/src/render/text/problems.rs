@@ -10,17 +10,20 @@ use crate::config::AlertConfig;
 use crate::report::{Capture, Finding, Report, Severity, Warning};
 
 const LABEL_COLUMNS: usize = 10;
+const REMEDY_COLUMNS: usize = 4;
 
 pub struct Problem {
     pub severity: Severity,
     pub headline: String,
     /// Left out when the screen is short of room.
     pub details: Vec<String>,
+    /// Config lines. They go before the details do.
+    remedy: Vec<String>,
 }
 
 impl Problem {
     pub fn new(severity: Severity, headline: String) -> Problem {
-        Problem { severity, headline, details: Vec::new() }
+        Problem { severity, headline, details: Vec::new(), remedy: Vec::new() }
     }
 
     pub fn detail(mut self, detail: impl Into<String>) -> Problem {
@@ -31,24 +34,39 @@ impl Problem {
     fn headline_lines(&self) -> Vec<String> {
         wrap(&format!("{:LABEL_COLUMNS$}", self.severity.name().to_uppercase()), &self.headline)
     }
-
-    fn detail_lines(&self) -> Vec<String> {
-        self.details.iter().flat_map(|text| wrap(&" ".repeat(LABEL_COLUMNS), text)).collect()
-    }
 }
 
-impl From<&Finding> for Problem {
-    fn from(finding: &Finding) -> Problem {
-        Problem::new(finding.severity, finding.summary.clone())
-            .detail(&finding.evidence)
-            .detail(&finding.remedy)
+fn indented(paragraphs: &[String], columns: usize) -> Vec<String> {
+    paragraphs.iter().flat_map(|text| wrap(&" ".repeat(columns), text)).collect()
+}
+
+/// One problem for each kind of finding: its gravest case, and how many more there are.
+fn findings(report: &Report) -> impl Iterator<Item = Problem> {
+    let mut by_code: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+    for finding in &report.findings {
+        by_code.entry(finding.code).or_default().push(finding);
+    }
+    by_code.into_values().map(|alike| {
+        let Finding { severity, summary, evidence, remedy, .. } = alike[0];
+        let remedy = remedy.lines().map(str::to_owned).collect();
+        Problem {
+            remedy,
+            ..Problem::new(*severity, and_more(summary, alike.len())).detail(evidence)
+        }
+    })
+}
+
+fn and_more(first: &str, all: usize) -> String {
+    match all as u64 - 1 {
+        0 => first.to_owned(),
+        more => format!("{first} (And {} more like it.)", count(more)),
     }
 }
 
 /// The gravest first. Among equals, doubts about the capture lead, since they qualify the rest.
 pub fn gather(report: &Report, thresholds: &AlertConfig) -> Vec<Problem> {
     let mut problems = doubts(&report.capture);
-    problems.extend(report.findings.iter().map(Problem::from));
+    problems.extend(findings(report));
     problems.extend(symptoms::all(report, thresholds));
     problems.sort_by_key(|problem| Reverse(problem.severity));
     problems
@@ -59,17 +77,15 @@ fn doubts(capture: &Capture) -> Vec<Problem> {
     for warning in &capture.warnings {
         by_code.entry(warning.code).or_default().push(warning);
     }
-    let warnings = by_code.values().map(|alike| match alike.len() as u64 - 1 {
-        0 => alike[0].message.clone(),
-        more => format!("{} (And {} more like it.)", alike[0].message, count(more)),
-    });
+    let warnings = by_code.values().map(|alike| and_more(&alike[0].message, alike.len()));
     let malformed = (capture.malformed > 0).then(|| {
         format!("Left out of every figure: {}.", counted(capture.malformed, "malformed packet"))
     });
     warnings.chain(malformed).map(|text| Problem::new(Severity::Warning, text)).collect()
 }
 
-/// At most `room` lines: first as many headlines as fit, then the details of the gravest.
+/// At most `room` lines: first as many headlines as fit, then the remedies, then the details
+/// of the gravest.
 pub fn lines(problems: &[Problem], room: usize) -> Vec<String> {
     let mut spare = room - 1;
     let mut fits = |lines: &Vec<String>| {
@@ -77,8 +93,15 @@ pub fn lines(problems: &[Problem], room: usize) -> Vec<String> {
     };
     let mut shown: Vec<_> =
         problems.iter().map(Problem::headline_lines).take_while(&mut fits).collect();
-    let details = problems.iter().map(Problem::detail_lines).take_while(fits);
-    shown.iter_mut().zip(details).for_each(|(lines, details)| lines.extend(details));
+    let mut if_it_fits = |lines: Vec<String>| if fits(&lines) { lines } else { Vec::new() };
+    let told = &problems[..shown.len()];
+    let remedies: Vec<_> =
+        told.iter().map(|it| if_it_fits(indented(&it.remedy, REMEDY_COLUMNS))).collect();
+    for ((lines, problem), remedy) in shown.iter_mut().zip(told).zip(remedies) {
+        lines.extend(
+            if_it_fits(indented(&problem.details, LABEL_COLUMNS)).into_iter().chain(remedy),
+        );
+    }
     let omitted = (problems.len() - shown.len()) as u64;
     let mut lines = shown.concat();
     if omitted > 0 {

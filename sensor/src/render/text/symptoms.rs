@@ -5,22 +5,44 @@ use super::problems::Problem;
 use super::words::{count, counted, duration, percent, source, time_of_day};
 use crate::config::AlertConfig;
 use crate::report::{
-    Exit, LossReason, NcfReason, RECOVERY_BUCKETS, Report, Session, Severity, SourceState,
+    Exit, FindingCode, LossReason, NcfReason, RECOVERY_BUCKETS, Report, Session, Severity,
+    SourceState,
 };
 
 const MOST_LISTED_LOSSES: usize = 8;
 
 pub fn all(report: &Report, thresholds: &AlertConfig) -> impl Iterator<Item = Problem> {
-    let others = [
+    // A symptom is left out where a finding explains it.
+    let unless = |causes: &[FindingCode], symptom: Option<Problem>| {
+        symptom.filter(|_| {
+            !report
+                .findings
+                .iter()
+                .any(|it| it.severity > Severity::Info && causes.contains(&it.code))
+        })
+    };
+    let refusals = [
+        FindingCode::NakBackoffBelowIgnoreInterval,
+        FindingCode::RetransmitRateLimited,
+        FindingCode::NakStorm,
+    ];
+    [
+        unless(
+            &[FindingCode::SourceExitBeforeRecovery],
+            unrecovered(report, LossReason::SourceExit),
+        ),
+        unless(&[FindingCode::WindowTooSmall], unrecovered(report, LossReason::WindowAdvance)),
+        unrecovered(report, LossReason::NakExpired),
         uncertain(report),
         unseen(report),
-        refused_naks(report, thresholds),
-        slow_recovery(report, thresholds),
+        unless(&refusals, refused_naks(report, thresholds)),
+        unless(&refusals, slow_recovery(report, thresholds)),
         pending(report),
         exited(report),
         silent(report),
-    ];
-    LossReason::ALL.map(|reason| unrecovered(report, reason)).into_iter().chain(others).flatten()
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The sessions that have a symptom.
@@ -110,12 +132,15 @@ fn uncertain(report: &Report) -> Option<Problem> {
     let affected = Affected::by(report, |session| session.losses.uncertain())?;
     let (packets, sources) = (counted(affected.total, "packet"), affected.sources());
     let headline = format!("{packets} from {sources} may have been lost for good.");
-    let why = "The capture has gaps at that time, and may lack the retransmissions.";
+    let why =
+        "The capture may lack their retransmissions: it has gaps, or the receivers stopped asking.";
     Some(Problem::new(Severity::Warning, headline).detail(why))
 }
 
 fn unseen(report: &Report) -> Option<Problem> {
-    let affected = Affected::by(report, |session| session.data.unseen)?;
+    let is_explained = report.capture.mirror_lost > 0
+        || report.findings.iter().any(|it| it.code == FindingCode::UpstreamLoss);
+    let affected = Affected::by(report, |session| session.data.unseen).filter(|_| !is_explained)?;
     let (packets, sources) = (counted(affected.total, "original packet"), affected.sources());
     let headline = format!("The capture lacks {packets} from {sources}.");
     let why = "The loss is before the capture point, or in the mirror or the capture itself.";

@@ -1,0 +1,215 @@
+//! Loss, and recovery that is slow or fails.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use super::{AlertName, Cause, Moment};
+use crate::report::{LossCounts, LossReason, Session, Severity};
+use crate::time::Time;
+use crate::words::{count, counted, list, percent};
+
+/// The sessions on which one host is to blame.
+#[derive(Default)]
+struct Blame<'a> {
+    sessions: Vec<&'a Session>,
+    naks: f64,
+    last_nak: Time,
+    /// Sessions on which it has lately lost data for good.
+    harmed: usize,
+}
+
+#[derive(Default)]
+pub struct LossRules {
+    /// Hosts with an alert of their own, and when it last had a cause.
+    blamed: BTreeMap<Ipv4Addr, Time>,
+}
+
+impl LossRules {
+    pub(super) fn causes<'a>(&mut self, moment: Moment<'a>) -> Vec<Cause<'a>> {
+        let lossy = moment.report.sessions.iter().filter(|session| !session.receivers.is_empty());
+        let lossy: Vec<_> =
+            lossy.map(|session| (&**session, main_naker(moment, session))).collect();
+        let mut causes = self.host_losses(moment, &lossy);
+        for (session, main_naker) in lossy {
+            let symptoms = [
+                nak_storm(moment, session),
+                high_ncf_ratio(moment, session),
+                slow_recovery(moment, session),
+            ];
+            let of_hosts = unrecovered_loss(moment, session).chain(slow_receivers(moment, session));
+            causes.extend(symptoms.into_iter().flatten().chain(of_hosts).map(|cause| {
+                let culprit = cause.labels.receiver.or(main_naker.map(|(host, _)| host));
+                Cause {
+                    covered: culprit.is_some_and(|host| self.blamed.contains_key(&host)),
+                    ..cause
+                }
+            }));
+        }
+        causes
+    }
+
+    fn host_losses<'a>(
+        &mut self,
+        moment: Moment<'a>,
+        lossy: &[(&'a Session, Option<(Ipv4Addr, f64)>)],
+    ) -> Vec<Cause<'a>> {
+        let config = &moment.config.alerts;
+        let mut hosts = BTreeMap::<Ipv4Addr, Blame<'a>>::new();
+        for &(session, main_naker) in lossy {
+            // What never reached the mirror is not the receiver's fault.
+            let origins = session.evidence.origins;
+            let Some((host, naks)) = main_naker.filter(|_| origins.seen >= origins.unseen) else {
+                continue;
+            };
+            let blame = hosts.entry(host).or_default();
+            let receivers =
+                || session.receivers.iter().filter(|receiver| *receiver.address.ip() == host);
+            blame.sessions.push(session);
+            blame.naks += naks;
+            blame.last_nak = receivers()
+                .map(|receiver| receiver.recent_naks.last())
+                .fold(blame.last_nak, Time::max);
+            blame.harmed += usize::from(
+                receivers().any(|receiver| receiver.last_unrecovered >= Some(moment.since)),
+            );
+        }
+        let is_guilty = |blame: &Blame<'_>| {
+            blame.sessions.len() >= config.host_loss_sessions
+                && (blame.naks >= config.host_loss_min_naks as f64
+                    || blame.harmed >= config.host_loss_sessions)
+        };
+        self.blamed.retain(|_, at| *at >= moment.since);
+        let mut causes = Vec::new();
+        for (host, blame) in hosts {
+            // Once blamed, it answers for whatever it loses for good, however little it NAKs.
+            let goes_on = blame.harmed > 0 && self.blamed.contains_key(&host);
+            if (is_guilty(&blame) || goes_on) && blame.last_nak >= moment.since {
+                self.blamed.insert(host, blame.last_nak);
+                causes.push(host_loss(host, &blame));
+            }
+        }
+        causes
+    }
+}
+
+/// The host that has sent most of the session's recent NAKs, and how many.
+fn main_naker(moment: Moment<'_>, session: &Session) -> Option<(Ipv4Addr, f64)> {
+    if session.recent.naks == 0 {
+        return None;
+    }
+    let mut hosts = BTreeMap::<Ipv4Addr, f64>::new();
+    for receiver in &session.receivers {
+        *hosts.entry(*receiver.address.ip()).or_default() += receiver.recent_naks.at(moment.now);
+    }
+    let all: f64 = hosts.values().sum();
+    // Two hosts that suffer alike each have a bare majority on half of the sessions.
+    hosts.into_iter().find(|&(_, naks)| naks > all * 0.75)
+}
+
+fn host_loss(host: Ipv4Addr, blame: &Blame<'_>) -> Cause<'static> {
+    let sessions = count(blame.sessions.len() as u64);
+    let losses = blame.sessions.iter().filter_map(|session| session.tally.hosts.get(&host));
+    let sources =
+        list(blame.sessions.iter().map(|session| session.source.endpoint), blame.sessions.len(), 5);
+    let lost = counted(losses.map(|losses| losses.lost).sum(), "datagram");
+    let mut description =
+        format!("It sends most of the NAKs to {sources}, and has lost {lost} of them.");
+    if blame.harmed > 0 {
+        description +=
+            &format!(" On {} it has lost data for good.", counted(blame.harmed as u64, "session"));
+    }
+    let severity = if blame.harmed > 0 { Severity::Critical } else { Severity::Warning };
+    let summary = format!("Host {host} is losing packets on {sessions} sessions");
+    Cause::new(AlertName::ReceiverHostLoss, severity, blame.last_nak, summary, description)
+        .at_host(host)
+}
+
+fn nak_storm<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
+    let storm = session.evidence.storm.as_ref().filter(|storm| storm.last_seen >= moment.since)?;
+    let drivers = list(storm.drivers.iter().map(|(driver, _)| driver), storm.drivers.len(), 3);
+    let summary = format!("A NAK storm on {}, driven by {drivers}", session.source.endpoint);
+    let cause = Cause::new(
+        AlertName::NakStorm,
+        Severity::Critical,
+        storm.last_seen,
+        summary,
+        format!("{}.", storm.describe()),
+    );
+    Some(cause.of(session).since(storm.began))
+}
+
+/// One for each host, however many of its receivers suffer.
+fn unrecovered_loss<'a>(
+    moment: Moment<'_>,
+    session: &'a Session,
+) -> impl Iterator<Item = Cause<'a>> + use<'a> {
+    let mut hosts = BTreeMap::<Ipv4Addr, (Time, LossCounts)>::new();
+    for receiver in &session.receivers {
+        if let Some(at) = receiver.last_unrecovered.filter(|&at| at >= moment.since) {
+            let (latest, losses) = hosts.entry(*receiver.address.ip()).or_default();
+            *latest = at.max(*latest);
+            *losses += receiver.losses;
+        }
+    }
+    hosts.into_iter().map(move |(host, (at, losses))| {
+        let reasons = LossReason::ALL.into_iter().filter(|&reason| losses.certain(reason) > 0);
+        let reasons: Vec<_> =
+            reasons.map(|it| format!("{} because {}", losses.certain(it), it.describe())).collect();
+        let summary = format!("{host} lost data from {} for good", session.source.endpoint);
+        let description =
+            format!("Datagrams not recovered on this session: {}.", reasons.join(", "));
+        Cause::new(AlertName::UnrecoveredLoss, Severity::Critical, at, summary, description)
+            .of(session)
+            .at_host(host)
+    })
+}
+
+fn slow_receivers<'a>(moment: Moment<'a>, session: &'a Session) -> impl Iterator<Item = Cause<'a>> {
+    session.receivers.iter().filter_map(move |receiver| {
+        let spell = receiver.slow.filter(|spell| spell.last_seen >= moment.since)?;
+        let lag = counted(spell.worst_lag, "datagram");
+        let summary =
+            format!("Receiver {} fell {lag} behind {}", receiver.address, session.source.endpoint);
+        let cause = Cause::new(
+            AlertName::SlowReceiver,
+            Severity::Warning,
+            spell.last_seen,
+            summary,
+            spell.describe(),
+        );
+        Some(cause.of(session).at_host(*receiver.address.ip()).since(spell.began))
+    })
+}
+
+fn high_ncf_ratio<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
+    let (recent, config) = (session.recent, &moment.config.alerts);
+    let ratio = recent
+        .ncf_ratio()
+        .filter(|&ratio| recent.naks >= config.ncf_min_naks && ratio > config.ncf_ratio)?;
+    let summary = format!("Source {} refuses {} of NAKs", session.source.endpoint, percent(ratio));
+    let description = format!(
+        "{} of {} recently NAKed sequence numbers drew an NCF. Each NCF silences a receiver for its suppress interval.",
+        recent.ncfs, recent.naks
+    );
+    Some(
+        Cause::new(AlertName::HighNcfRatio, Severity::Warning, moment.now, summary, description)
+            .of(session),
+    )
+}
+
+fn slow_recovery<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
+    let (slow, all, config) =
+        (session.recent.slow_recoveries, session.recent.recoveries, &moment.config.alerts);
+    if slow < config.slow_recovery_min_count
+        || slow as f64 <= all as f64 * config.slow_recovery_ratio
+    {
+        return None;
+    }
+    let summary = format!("Recovery from {} is slow", session.source.endpoint);
+    let limit = humantime::format_duration(config.slow_recovery);
+    let description = format!("{slow} of {all} recent recoveries took longer than {limit}.");
+    Some(
+        Cause::new(AlertName::SlowRecovery, Severity::Warning, moment.now, summary, description)
+            .of(session),
+    )
+}

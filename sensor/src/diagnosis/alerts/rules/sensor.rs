@@ -1,0 +1,106 @@
+//! Whether the sensor can see, and can remember.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{AlertName, Cause, Moment};
+use crate::report::{Dropped, Severity};
+use crate::time::Time;
+use crate::words::count;
+
+#[derive(Default)]
+pub struct SensorRules {
+    pub history_fault: Option<String>,
+    /// At the last snapshot.
+    dropped: Dropped,
+    mirror_lost: u64,
+    /// Each rise of that count within the window.
+    mirror_losses: VecDeque<(Time, u64)>,
+    last_quiet: Option<Time>,
+}
+
+impl SensorRules {
+    pub(super) fn causes(&mut self, moment: Moment<'_>) -> Vec<Cause<'static>> {
+        let quiet = mirror_quiet(moment);
+        self.last_quiet = quiet.as_ref().map(|_| moment.now).or(self.last_quiet);
+        let history = self.history_fault.clone().map(|fault| {
+            let summary = "The sensor cannot store its history".to_owned();
+            Cause::new(
+                AlertName::HistoryFailing,
+                Severity::Warning,
+                moment.now,
+                summary,
+                format!("{fault}. Sensing and alerting go on."),
+            )
+        });
+        [quiet, self.mirror_loss(moment), self.dropping(moment), history]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn dropping(&mut self, moment: Moment<'_>) -> Option<Cause<'static>> {
+        let before = std::mem::replace(&mut self.dropped, moment.report.capture.dropped);
+        let Dropped { nic, ring, limits } = self.dropped;
+        (nic + ring + limits > before.nic + before.ring + before.limits).then(|| {
+            let description = format!(
+                "Since it started: {nic} frames in the network card, {ring} in its rings, and {limits} \
+                 turned away by [limits]. Losses from this time may be missing or uncertain."
+            );
+            let summary = "The sensor is losing packets itself".to_owned();
+            Cause::new(AlertName::SensorDropping, Severity::Warning, moment.now, summary, description)
+        })
+    }
+
+    fn mirror_loss(&mut self, moment: Moment<'_>) -> Option<Cause<'static>> {
+        let Moment { now, config, .. } = moment;
+        let total = moment.report.capture.mirror_lost;
+        let rise = total - std::mem::replace(&mut self.mirror_lost, total);
+        // What went by while the mirror was quiet shows as gaps soon after, and has had its alert.
+        if rise == 0
+            || self.last_quiet.is_some_and(|quiet| now < quiet + config.alerts.mirror_quiet)
+        {
+            return None;
+        }
+        while self.mirror_losses.pop_front_if(|(at, _)| *at + config.engine.window < now).is_some()
+        {
+        }
+        self.mirror_losses.push_back((now, rise));
+        let lost: u64 = self.mirror_losses.iter().map(|(_, lost)| lost).sum();
+        (lost >= config.alerts.mirror_loss_min).then(|| {
+            let description = format!(
+                "{} recent originals did not reach the sensor, and no receiver NAKed them. Losses from this time may be missing or uncertain.",
+                count(lost)
+            );
+            Cause::new(AlertName::MirrorLoss, Severity::Warning, now, "The mirror is losing packets".to_owned(), description)
+        })
+    }
+}
+
+fn mirror_quiet(moment: Moment<'_>) -> Option<Cause<'static>> {
+    let Moment { now, report, config, .. } = moment;
+    let down: Vec<_> = report
+        .capture
+        .links
+        .iter()
+        .filter(|(_, up)| !**up)
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let quiet_for = now.since(report.capture.quiet_since);
+    let (severity, summary) = if !down.is_empty() {
+        (Severity::Critical, format!("The link of {} is down", down.join(" and ")))
+    } else if quiet_for >= config.alerts.mirror_quiet {
+        let should_be_busy =
+            moment.inventory.open_for(moment.wall(now)) >= config.alerts.mirror_quiet;
+        let quiet_for = humantime::format_duration(Duration::from_secs(quiet_for.as_secs()));
+        (
+            if should_be_busy { Severity::Critical } else { Severity::Info },
+            format!("No frame of any kind has arrived for {quiet_for}"),
+        )
+    } else {
+        return None;
+    };
+    let description =
+        "The sensor cannot see. Check the cable, and the mirror session on the switch.";
+    Some(Cause::new(AlertName::MirrorQuiet, severity, now, summary, description.to_owned()))
+}

@@ -1,0 +1,286 @@
+//! Sources that go silent, exit, or never start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::{AlertName, Cause, Moment};
+use crate::diagnosis::common_subnet;
+use crate::inventory::Subject;
+use crate::report::{ExitEvidence, LossReason, Session, Severity, SourceName, SourceState};
+use crate::time::Time;
+use crate::words::{count, counted, list};
+
+/// Sources that are cut off together are found silent within this time, if they were busy.
+const STRAGGLE: Duration = Duration::from_secs(3);
+/// Their last packets may be this much further apart than their SM timers explain.
+const TOGETHER: Duration = Duration::from_secs(1);
+const MISSING_CHECK: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct SourceRules {
+    /// At the last snapshot.
+    lbtrm_frames: u64,
+    quiet_since: Time,
+    /// The latest time without any frame after which LBT-RM went on.
+    outage: Range<Time>,
+    missing: Vec<Cause<'static>>,
+    next_missing_check: Time,
+}
+
+impl SourceRules {
+    pub(super) fn causes<'a>(&mut self, moment: Moment<'a>, is_blind: bool) -> Vec<Cause<'a>> {
+        self.note_outage(moment);
+        let sessions = || moment.report.sessions.iter().map(AsRef::as_ref);
+        let (excused, vanished): (Vec<_>, Vec<_>) = sessions()
+            .filter(|it| has_vanished(it))
+            .partition(|it| is_blind || self.is_excused(moment, it));
+        let cut_off = cut_off_together(vanished, moment.config.alerts.unreachable_hosts);
+        let covered: BTreeSet<SourceName> =
+            excused.iter().chain(&cut_off).map(|it| it.source).collect();
+        // Another host may yet turn out to have gone with it.
+        let may_have_company =
+            hosts(sessions()).nth(moment.config.alerts.unreachable_hosts - 1).is_some();
+
+        let mut causes: Vec<Cause<'a>> = self.missing(moment, is_blind);
+        causes.extend(unreachable(moment, &cut_off));
+        for session in sessions() {
+            let is_due = !may_have_company || session.found_absent + STRAGGLE <= moment.now;
+            let cause = exited(moment, session)
+                .or_else(|| is_due.then(|| silent(moment, session)).flatten());
+            causes.extend(
+                cause.map(|cause| Cause { covered: covered.contains(&session.source), ..cause }),
+            );
+        }
+        causes
+    }
+
+    fn note_outage(&mut self, moment: Moment<'_>) {
+        let capture = &moment.report.capture;
+        let before = std::mem::replace(&mut self.quiet_since, capture.quiet_since);
+        let has_lbtrm =
+            capture.lbtrm_frames > std::mem::replace(&mut self.lbtrm_frames, capture.lbtrm_frames);
+        if has_lbtrm && moment.now.since(before) > moment.config.engine.silence_margin {
+            self.outage = before..moment.now;
+        }
+    }
+
+    /// Whether it may be the mirror that has gone, or has only just come back.
+    fn is_excused(&self, moment: Moment<'_>, session: &Session) -> bool {
+        let Some((heard, due)) = session.heard.filter(|_| session.state == SourceState::Silent)
+        else {
+            return false;
+        };
+        let Moment { report, config, now, .. } = moment;
+        let has_company = || hosts(report.sessions.iter().map(AsRef::as_ref)).nth(1).is_some();
+        let is_awaited = heard < self.outage.end
+            && due + TOGETHER >= self.outage.start
+            && now
+                < self.outage.end
+                    + config.timers.sm_maximum_interval
+                    + config.engine.silence_margin;
+        (report.capture.quiet_since <= due + TOGETHER || is_awaited) && has_company()
+    }
+
+    fn missing(&mut self, moment: Moment<'_>, is_blind: bool) -> Vec<Cause<'static>> {
+        let Moment { report, config, now, .. } = moment;
+        // An idle source shows only with its next SM.
+        let patience = config.timers.sm_maximum_interval.saturating_mul(2);
+        if is_blind {
+            self.missing.clear();
+            self.next_missing_check = now + patience;
+        } else if now >= self.next_missing_check.max(report.capture.watching_since + patience) {
+            self.next_missing_check = now + MISSING_CHECK;
+            // A source that has just exited has its own alert, which this one takes over from.
+            let is_accounted_for = |it: &&Session| {
+                let has_paged = it.found_absent >= moment.since
+                    && moment
+                        .inventory
+                        .should_be_up(&Subject::source(it), moment.wall(it.found_absent));
+                it.heard.is_some() && (it.exit.is_none() || has_paged)
+            };
+            let present = report
+                .sessions
+                .iter()
+                .map(AsRef::as_ref)
+                .filter(is_accounted_for)
+                .map(Subject::source);
+            let missing =
+                moment.inventory.missing(moment.wall(now), present).into_iter().map(|expected| {
+                    let summary = format!("Source {} should be up, and is not", expected.name);
+                    let hours = if expected.since.0 == 0 {
+                        "at all times".to_owned()
+                    } else {
+                        format!("since {}", expected.since)
+                    };
+                    let description = format!(
+                        "The inventory expects it {hours}, and no live session matches it."
+                    );
+                    let mut cause = Cause::new(
+                        AlertName::SourceMissing,
+                        Severity::Critical,
+                        now,
+                        summary,
+                        description,
+                    );
+                    (cause.labels.expected, cause.labels.inventory) =
+                        (Some(expected.name.to_owned()), expected.labels.clone());
+                    cause
+                });
+            self.missing = missing.collect();
+        }
+        self.missing.iter().map(|cause| Cause { at: now, ..cause.clone() }).collect()
+    }
+}
+
+/// Each host once, of sessions that are in the report's order.
+fn hosts<'a>(sessions: impl Iterator<Item = &'a Session>) -> impl Iterator<Item = Ipv4Addr> {
+    let mut last = None;
+    sessions
+        .map(|session| *session.source.endpoint.ip())
+        .filter(move |&host| last.replace(host) != Some(host))
+}
+
+/// Gone without a word from its host.
+fn has_vanished(session: &Session) -> bool {
+    let by_silence = session.exit.is_some_and(|exit| exit.evidence == ExitEvidence::Silence);
+    session.heard.is_some() && (session.state == SourceState::Silent || by_silence)
+}
+
+/// Each source went between its last packet and when the next was due. Gives those for which that
+/// may have been one moment on enough hosts.
+fn cut_off_together(vanished: Vec<&Session>, least_hosts: usize) -> Vec<&Session> {
+    let span = |session: &Session| {
+        session.heard.map_or(Time::NEVER..Time::NEVER, |(heard, due)| heard..due + TOGETHER)
+    };
+    let edges = vanished.iter().flat_map(|it| {
+        [(span(it).start, true), (span(it).end, false)]
+            .map(|(at, opens)| (at, opens, *it.source.endpoint.ip()))
+    });
+    let mut edges: Vec<_> = edges.collect();
+    edges.sort_unstable();
+    let (mut open, mut moments) = (BTreeMap::<Ipv4Addr, usize>::new(), Vec::new());
+    for (at, opens, host) in edges {
+        let sessions = open.entry(host).or_default();
+        *sessions = if opens { *sessions + 1 } else { sessions.saturating_sub(1) };
+        if *sessions == 0 {
+            open.remove(&host);
+        }
+        if opens && open.len() >= least_hosts {
+            moments.push(at);
+        }
+    }
+    let holds_a_moment = |session: &&Session| {
+        let span = span(session);
+        moments
+            .get(moments.partition_point(|&at| at < span.start))
+            .is_some_and(|at| span.contains(at))
+    };
+    vanished.into_iter().filter(holds_a_moment).collect()
+}
+
+fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static>> {
+    let cause_time = |it: &Session| if it.exit.is_some() { it.found_absent } else { moment.now };
+    let sessions: Vec<&Session> =
+        cut_off.iter().copied().filter(|it| cause_time(it) >= moment.since).collect();
+    let at = sessions.iter().map(|it| cause_time(it)).max()?;
+    let last_packet = sessions.iter().filter_map(|it| it.last_packet).max()?;
+    let hosts: Vec<_> = hosts(sessions.iter().copied()).collect();
+    let first = sessions[0];
+    let shared = [
+        common_subnet(hosts.iter().copied()).map(|subnet| format!("subnet {subnet}")),
+        first
+            .vlan
+            .filter(|_| sessions.iter().all(|it| it.vlan == first.vlan))
+            .map(|vlan| format!("VLAN {vlan}")),
+        sessions
+            .iter()
+            .all(|it| it.source.group == first.source.group)
+            .then(|| format!("group {}", first.source.group)),
+    ];
+    let shared: Vec<_> = shared.into_iter().flatten().collect();
+    let shared = if shared.is_empty() {
+        String::new()
+    } else {
+        format!(", all in {}", list(&shared, shared.len(), 3))
+    };
+    let (sources, on_hosts) =
+        (counted(sessions.len() as u64, "source"), counted(hosts.len() as u64, "host"));
+    let summary = format!("{sources} on {on_hosts} went silent together{shared}");
+    let mut description = format!(
+        "The last of them was heard at {last_packet}, and the mirror still carries other frames. Hosts: {}.",
+        list(&hosts, hosts.len(), 10)
+    );
+    let left: u64 = sessions.iter().map(|it| it.losses.certain(LossReason::SourceExit)).sum();
+    if left > 0 {
+        description += &format!(" They left {} losses unrecovered.", count(left));
+    }
+    // Publishers that leave at the close go together too.
+    let is_expected =
+        |it: &&Session| moment.inventory.should_be_up(&Subject::source(it), moment.wall(at));
+    let is_closed = [last_packet, moment.wall(at)]
+        .into_iter()
+        .any(|time| moment.inventory.plant_is_closed(time));
+    let severity = if is_closed && !sessions.iter().any(is_expected) {
+        Severity::Info
+    } else {
+        Severity::Critical
+    };
+    Some(
+        Cause::new(AlertName::SourcesUnreachable, severity, at, summary, description)
+            .since(last_packet),
+    )
+}
+
+fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
+    let exit = session.exit?;
+    // Receivers may show what they lack only after the exit.
+    let last_loss = session.receivers.iter().filter_map(|receiver| receiver.last_unrecovered).max();
+    let at = [Some(session.found_absent), last_loss]
+        .into_iter()
+        .flatten()
+        .find(|&at| at >= moment.since)?;
+    let source = session.source.endpoint;
+    let should_be_up = || moment.inventory.should_be_up(&Subject::source(session), exit.before);
+    let (severity, summary) = match exit.losses_left {
+        0 if should_be_up() => {
+            (Severity::Critical, format!("Source {source} exited while it should be up"))
+        }
+        0 => (Severity::Info, format!("Source {source} exited")),
+        1 => (Severity::Critical, format!("Source {source} exited and left a loss unrecovered")),
+        left => (
+            Severity::Critical,
+            format!("Source {source} exited and left {left} losses unrecovered"),
+        ),
+    };
+    let description = format!(
+        "It ended between {} and {}: {}.",
+        exit.after,
+        exit.before,
+        exit.evidence.describe()
+    );
+    Some(
+        Cause::new(AlertName::SourceExited, severity, at, summary, description)
+            .of(session)
+            .since(exit.before),
+    )
+}
+
+fn silent<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
+    let last_packet = session.last_packet.filter(|_| session.state == SourceState::Silent)?;
+    let source = session.source.endpoint;
+    let (severity, summary) = match moment
+        .inventory
+        .should_be_up(&Subject::source(session), moment.wall(moment.now))
+    {
+        true => (Severity::Critical, format!("Source {source} is silent while it should be up")),
+        false => (Severity::Info, format!("Source {source} is silent")),
+    };
+    let description = format!(
+        "Its last packet passed at {last_packet}, and its next session message is overdue."
+    );
+    Some(
+        Cause::new(AlertName::SourceSilent, severity, moment.now, summary, description).of(session),
+    )
+}

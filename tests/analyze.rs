@@ -28,6 +28,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_closed_pipe_is_a_quiet_success: [],
         only_a_whole_capture_of_lbtrm_is_called_healthy: [],
         the_text_fits_a_screen: [],
+        fail_on_sets_the_status_and_keeps_the_report: [Reference],
     ]
 }
 
@@ -105,6 +106,19 @@ fn the_reference_text_leads_with_the_exit() {
         "between 20:11:27.324 and 20:11:27.433",
     ] {
         assert!(top.contains(fact), "{fact:?} does not lead:\n{text}");
+    }
+}
+
+fn fail_on_sets_the_status_and_keeps_the_report() {
+    let healthy = Scratch::simulate("--scenario healthy --duration 3s --rate 100");
+    let exit = reference_file("test.pcap");
+    for (capture, severity, status) in
+        [(&exit, "critical", 1), (&exit, "info", 1), (&healthy.capture, "warning", 0)]
+    {
+        let output = sensor().args(["analyze", "--fail-on", severity]).arg(capture).output();
+        let output = output.unwrap();
+        assert_eq!(output.status.code(), Some(status), "{severity}");
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), text(capture));
     }
 }
 

@@ -170,6 +170,9 @@ fn the_reference_log_names_the_applications() {
         assert_eq!(healthy["application"], "lbmwrcv");
         assert_eq!(healthy["receiver"], Value::Null);
     }
+    let mut findings = report["findings"].as_array().unwrap().iter();
+    let shared = findings.find(|finding| finding["code"] == "topics_share_session").unwrap();
+    assert!(shared["evidence"].as_str().unwrap().contains("lbmrcv at 10.29.3.101"), "{shared}");
 }
 
 fn the_reference_log_stands_beside_the_wire() {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::capture::Sink;
 use crate::capture::file::Files;
 use crate::config::Config;
+use crate::diagnosis::diagnose;
 use crate::engine::Engine;
 use crate::render::text;
 use crate::report::Severity;
@@ -76,6 +77,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     {
         eprintln!("warning: {warning}");
     }
+    diagnose(&mut report, &config);
     print(&report, args.json, |report| {
         text::render(report, &config.alerts) + &stats::render(report)
     })?;

@@ -102,8 +102,10 @@ fn the_reference_text_leads_with_the_exit() {
         "never recovered 6 of 1,001",
         "10.29.4.121:12091 exited",
         reference::RECEIVER,
-        "4689, 4731, 4781, 4855, 4894, 4997",
-        "between 20:11:27.324 and 20:11:27.433",
+        "4689, 4731, 4781, 4855, 4894 and 4997",
+        "892 ms to 1.0 s after its last original",
+        "20:11:27.433",
+        "frame 11926",
     ] {
         assert!(top.contains(fact), "{fact:?} does not lead:\n{text}");
     }

@@ -23,7 +23,7 @@ Its thresholds and alert targets.
 /var/lib/lbt\-sensor
 Its history.
 .SH "SEE ALSO"
-The manual in /usr/share/doc/lbt\-sensor, from install.md on.
+The manual, from /usr/share/doc/lbt\-sensor/README.md on.
 "#;
 
 #[derive(clap::Args)]
@@ -46,22 +46,23 @@ enum Document {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let document = match args.what {
-        Document::Man => man_page()?.into_bytes(),
-        Document::Bash => completions(Shell::Bash),
-        Document::Zsh => completions(Shell::Zsh),
-        Document::Fish => completions(Shell::Fish),
+        Document::Man => man_page()?,
+        // clap_complete spells the hyphen of the program's name in two ways, which never match.
+        Document::Bash => completions(Shell::Bash)?.replace("lbt__subcmd__sensor", "lbt__sensor"),
+        Document::Zsh => completions(Shell::Zsh)?,
+        Document::Fish => completions(Shell::Fish)?,
     };
-    match io::stdout().write_all(&document) {
+    match io::stdout().write_all(document.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         written => written.context("cannot write to standard output")?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn completions(shell: Shell) -> Vec<u8> {
+fn completions(shell: Shell) -> Result<String> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
-    script
+    Ok(String::from_utf8(script)?)
 }
 
 /// One page with a section for each command, where clap_mangen would refer to a page for each.

@@ -6,6 +6,7 @@ mod tool;
 mod vm;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -21,9 +22,16 @@ enum Task {
     Vm(vm::Args),
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> ExitCode {
+    run(Task::parse()).map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> anyhow::Result<()> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?;
-    match Task::parse() {
+    match task {
         Task::Ebpf(args) => ebpf::run(&args, &workspace),
         Task::Package(args) => package::run(&args, &workspace),
         Task::Vm(args) => vm::run(&args, &workspace),

@@ -22,6 +22,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         its_commands_mend_what_it_finds: [Root, IP, Tool("ethtool")],
         a_driver_without_xdp_is_a_warning: [Root, IP],
         without_privileges_it_fails_and_checks_the_rest: [Root, IP, Tool("setpriv")],
+        capabilities_that_the_kernel_does_not_honour_are_found_out: [Root, Tool("unshare")],
         a_missing_interface_is_refused: [],
     ]
 }
@@ -178,6 +179,15 @@ fn without_privileges_it_fails_and_checks_the_rest() {
         answer.says("ok", "mtu", "9000");
         answer.says("warning", "mirror", "not listened to");
     });
+}
+
+fn capabilities_that_the_kernel_does_not_honour_are_found_out() {
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--net", BINARY, "doctor"]);
+    let answer = Answer::from(command.output().unwrap());
+    assert_eq!(answer.status, Some(2));
+    answer.says("ok", "capabilities", "CAP_BPF");
+    answer.says("FAILURE", "kernel", "user namespace");
 }
 
 fn a_missing_interface_is_refused() {

@@ -1,16 +1,12 @@
 //! The checks that need no interface.
 
-use std::io;
-
 use anyhow::{Context, Result};
-use aya::EbpfLoader;
-use aya::programs::{Program, ProgramError};
 use caps::CapSet;
 use caps::Capability::{CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW, CAP_PERFMON, CAP_SYS_ADMIN};
 
 use super::Check;
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../capture/xdp/program.o");
+use crate::capture::xdp::Live;
+use crate::config::Config;
 
 pub fn capabilities() -> Result<Check> {
     let held = caps::read(None, CapSet::Effective).context("cannot read the capabilities")?;
@@ -39,33 +35,11 @@ pub fn kernel(is_privileged: bool) -> Result<Check> {
             format!("{linux}, not tried without the capabilities"),
         ));
     }
-    let Err(error) = load() else {
-        return Ok(Check::ok("kernel", format!("{linux} accepts the XDP program")));
-    };
-    // The whole of a load error is the verifier's log.
-    let cause = match error.downcast_ref() {
-        Some(ProgramError::LoadError { io_error, .. }) => Some(io_error),
-        _ => error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()),
-    };
-    Ok(if cause.and_then(io::Error::raw_os_error) == Some(libc::EPERM) {
-        Check::failure("kernel", format!("{linux} does not let this process load BPF"))
-            .mend("run outside any user namespace, and allow the bpf system call")
-    } else {
-        let cause = cause.map_or_else(|| error.to_string(), io::Error::to_string);
-        Check::failure("kernel", format!("{linux} refuses the XDP program: {cause}"))
-            .mend("use Linux 5.18 or later, or a kernel with XDP multi-buffer backported")
+    let no_interfaces: &[String] = &[];
+    Ok(match Live::open(no_interfaces, &Config::default()) {
+        Ok(_) => Check::ok("kernel", format!("{linux} accepts the XDP program")),
+        Err(refusal) => Check::failure("kernel", format!("{linux}: {refusal:#}")),
     })
-}
-
-/// With maps of one entry, and attached to nothing.
-fn load() -> Result<()> {
-    let mut object = EbpfLoader::new().btf(None).load(OBJECT)?;
-    for (_, program) in object.programs_mut() {
-        if let Program::Xdp(program) = program {
-            program.load()?;
-        }
-    }
-    Ok(())
 }
 
 /// Only the host's own network namespace has the setting.

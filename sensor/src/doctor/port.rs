@@ -160,7 +160,7 @@ fn try_driver_mode(link: &Link) -> Result<()> {
     let mut config = Config::default();
     config.capture.xdp_mode = XdpMode::Driver;
     config.capture.promiscuous = false;
-    Live::open(&link.name, &config).map(drop)
+    Live::open(std::slice::from_ref(&link.name), &config).map(drop)
 }
 
 /// What a veth cannot show.

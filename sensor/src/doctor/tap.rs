@@ -14,7 +14,7 @@ use nix::sys::socket::{
 use nix::sys::time::{TimeSpec, TimeVal};
 
 use super::link::Link;
-use crate::capture::observe_frame;
+use crate::capture::Decoder;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::report::Report;
@@ -38,17 +38,19 @@ pub fn listen(link: &Link, duration: Duration) -> Result<Heard> {
     let received_before = Link::find(&link.name)?.received;
     let socket = open(link.index).with_context(failed)?;
     let mut engine = Engine::keeping_ended(&Config::default());
+    let mut decoder = Decoder::default();
     let mut buffer = vec![0; LONGEST_FRAME];
     let mut control = nix::cmsg_space!(TimeSpec);
     eprintln!("listening on {} for {}", link.name, humantime::format_duration(duration));
     let start = Instant::now();
     while start.elapsed() < duration {
         match receive(&socket, &mut buffer, &mut control) {
-            Ok((at, len)) => observe_frame(&mut engine, at, 0, &buffer[..len], len),
+            Ok((at, len)) => decoder.observe_frame(&mut engine, at, 0, &buffer[..len], len),
             Err(Errno::EAGAIN | Errno::EINTR) => {}
             Err(errno) => return Err(errno).with_context(failed),
         }
     }
+    decoder.finish(&mut engine);
     engine.finish();
     Ok(Heard {
         report: engine.snapshot(),

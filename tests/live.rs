@@ -1,12 +1,18 @@
 //! The XDP program in the kernel, and the daemon on an interface.
 
 mod attach;
+mod filters;
+mod forms;
 #[path = "../sensor-ebpf/tests/frames/mod.rs"]
 mod frames;
+mod interfaces;
 mod program;
 mod replay;
 mod traffic;
 
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::support::command::sensor;
@@ -16,10 +22,18 @@ use crate::support::needs::Need;
 const IP: Need = Need::Tool("ip");
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    [program::trials(), attach::trials(), traffic::trials(), replay::trials()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        program::trials(),
+        attach::trials(),
+        traffic::trials(),
+        forms::trials(),
+        filters::trials(),
+        interfaces::trials(),
+        replay::trials(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// The daemon on `interface`, once it is attached.
@@ -27,6 +41,15 @@ fn watch(interface: &str, config: &str) -> Daemon {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, config).unwrap();
     Daemon::start(sensor().args(["run", "-i", interface, "--config"]).arg(file.path())).ready()
+}
+
+/// Does `work` while the daemon is stopped.
+fn stopped(daemon: &Daemon, work: impl FnOnce()) {
+    let pid = Pid::from_raw(daemon.child.id() as i32);
+    kill(pid, Signal::SIGSTOP).unwrap();
+    waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+    work();
+    kill(pid, Signal::SIGCONT).unwrap();
 }
 
 #[track_caller]

@@ -4,11 +4,12 @@
 use aya::maps::{Array, PerCpuArray, PerCpuHashMap};
 use aya::programs::{TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
-use bytemuck::{cast, pod_read_unaligned};
+use bytemuck::{Zeroable, cast, pod_read_unaligned};
 use sensor_ebpf::maps::{Cpu, Cursors, Missed, Slot, name};
-use sensor_ebpf::{Classified, Kind, Link, SessionKey, classify_into, flag};
+use sensor_ebpf::{Classified, Filter, Kind, Link, Refused, SessionKey, classify_into, flag};
 
 use super::frames::{self, SESSION_ID, SOURCE, SOURCE_PORT};
+use crate::support::forms;
 use crate::support::needs::{Need::Root, trials};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../sensor/src/capture/xdp/program.o");
@@ -25,6 +26,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         the_kernel_and_the_host_classify_alike: [Root],
         lists_of_every_length_go_up_whole: [Root],
         a_full_ring_accounts_for_every_packet: [Root],
+        the_fragments_of_other_traffic_stay_down: [Root],
+        a_filter_keeps_frames_out_of_the_ring: [Root],
     ]
 }
 
@@ -33,9 +36,14 @@ struct Loaded(Ebpf);
 
 impl Loaded {
     fn new() -> Loaded {
+        Loaded::with_filter(Filter::zeroed())
+    }
+
+    fn with_filter(filter: Filter) -> Loaded {
         let mut object = EbpfLoader::new()
             .btf(None)
             .override_global(name::SETTINGS, &[RING_SLOTS, XDP_PASS], true)
+            .override_global(name::FILTER, bytemuck::bytes_of(&filter), true)
             .map_max_entries(name::SLOTS, RING_SLOTS)
             .load(OBJECT)
             .unwrap();
@@ -176,4 +184,37 @@ fn a_full_ring_accounts_for_every_packet() {
 
     program.run(&frames::session_message(700, 0));
     assert_eq!(program.take()[0].0.record.sqn, 700);
+}
+
+fn the_fragments_of_other_traffic_stay_down() {
+    // Each CPU has a memory of its own.
+    let (this_thread, mut one_cpu) = (nix::unistd::Pid::from_raw(0), nix::sched::CpuSet::new());
+    let any_cpu = nix::sched::sched_getaffinity(this_thread).unwrap();
+    one_cpu.set(nix::sched::sched_getcpu().unwrap()).unwrap();
+    nix::sched::sched_setaffinity(this_thread, &one_cpu).unwrap();
+    let mut program = Loaded::new();
+    let nak = frames::nak(&Vec::from_iter(0..1000));
+    let other = frames::changed(&nak, frames::PAYLOAD_AT, &[0xff; 4]);
+    // Both have the same addresses and the same id.
+    for (datagram, handed_up) in [(&other, 0), (&nak, 3), (&frames::original(0, &[0; 4000]), 1)] {
+        forms::fragments(datagram, 1500, 7).iter().for_each(|piece| program.run(piece));
+        assert_eq!(program.take().len(), handed_up);
+    }
+    assert_eq!(program.total(|cpu| cpu.frames[Kind::Other as usize]), 3 + 2);
+    nix::sched::sched_setaffinity(this_thread, &any_cpu).unwrap();
+}
+
+fn a_filter_keeps_frames_out_of_the_ring() {
+    let sources = Refused::new(&[[SESSION.address; 2]]).unwrap();
+    let mut program = Loaded::with_filter(Filter { sources, ..Filter::zeroed() });
+    let data = frames::original(0, &[0; 30]);
+    for frame in
+        [&data, &frames::vxlan(&data), &frames::nak(&[1]), &frames::changed(&data, 29, &[9])]
+    {
+        program.run(frame);
+    }
+    let sources: Vec<_> =
+        program.take().iter().map(|(slot, _)| slot.record.session.address).collect();
+    assert_eq!(sources, [0x0a00_0009]);
+    assert_eq!(program.total(|cpu| cpu.frames[Kind::Other as usize]), 3);
 }

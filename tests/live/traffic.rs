@@ -1,11 +1,10 @@
 //! Made-up frames over a veth into the daemon, with every one accounted for.
 
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
+use std::time::Duration;
+
 use serde_json::json;
 
-use super::{IP, frames, report_of, report_when, watch};
+use super::{IP, frames, report_of, report_when, stopped, watch};
 use crate::support::daemon::{Daemon, eventually, metric};
 use crate::support::needs::{Need::Root, trials};
 use crate::support::network::{MIRROR, Port, with_mirror};
@@ -15,12 +14,18 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         every_frame_counts_once_in_either_mode: [Root, IP],
         a_jumbo_nak_arrives_whole: [Root, IP],
         counts_stay_exact_through_a_stall: [Root, IP],
+        a_long_stall_invents_no_exit_and_no_certain_loss: [Root, IP],
     ]
+}
+
+/// 30 bytes, as its header says.
+fn message() -> Vec<u8> {
+    [&[0, 0, 0, 30][..], &[0; 26]].concat()
 }
 
 /// Sends originals 0 to 9, and waits for their session.
 fn start_session(switch: &Port, daemon: &Daemon) {
-    (0..10).for_each(|sqn| switch.send(&frames::original(sqn, &[0; 30])));
+    (0..10).for_each(|sqn| switch.send(&frames::original(sqn, &message())));
     assert_eq!(report_of(daemon, 10)["sessions"][0]["data"]["originals"], 10);
 }
 
@@ -33,7 +38,7 @@ fn every_frame_counts_once_in_either_mode() {
             switch.send(&malformed);
             switch.send(&frames::changed(&malformed, frames::PAYLOAD_AT + 4, &[9]));
             switch.send(&frames::changed(&malformed, 12, &[0x88, 0xcc]));
-            switch.send(&frames::tagged(&frames::original(10, &[0; 30]), 0x8100, 5));
+            switch.send(&frames::tagged(&frames::original(10, &message()), 0x8100, 5));
             let capture = &report_of(&daemon, 14)["capture"];
             assert_eq!([&capture["lbtrm_frames"], &capture["malformed"]], [11, 1], "{mode}");
         });
@@ -56,22 +61,21 @@ fn a_jumbo_nak_arrives_whole() {
 fn counts_stay_exact_through_a_stall() {
     with_mirror(|switch| {
         let daemon = watch(MIRROR, "capture.ring_bytes = 65536");
-        let pid = Pid::from_raw(daemon.child.id() as i32);
+
         start_session(switch, &daemon);
         // More than the rings of all CPUs hold.
         let burst = 1000 + 512 * aya::util::online_cpus().unwrap().len() as u64;
         let mut originals = 10;
         // The second stall shows that only the increase is reported.
         for stalls in 1..=2 {
-            kill(pid, Signal::SIGSTOP).unwrap();
-            waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
-            for sqn in originals..originals + burst {
-                switch.send(&frames::original(sqn as u32, &[0; 30]));
-            }
-            originals += burst;
-            switch.send(&frames::nak(&[originals as u32 - 2, originals as u32 - 1]));
-            switch.send(&frames::ncf(1, &[originals as u32 - 1]));
-            kill(pid, Signal::SIGCONT).unwrap();
+            stopped(&daemon, || {
+                for sqn in originals..originals + burst {
+                    switch.send(&frames::original(sqn as u32, &message()));
+                }
+                originals += burst;
+                switch.send(&frames::nak(&[originals as u32 - 2, originals as u32 - 1]));
+                switch.send(&frames::ncf(1, &[originals as u32 - 1]));
+            });
 
             let sent = originals + 2 * stalls;
             report_when(&daemon, "the missed packets", |report| {
@@ -92,5 +96,48 @@ fn counts_stay_exact_through_a_stall() {
         assert_eq!(bytes, 50.0 * originals as f64);
         eventually("the alert", || daemon.firing("LbtSensorDropping").pop());
         assert!(daemon.log().contains("overflowed"), "{}", daemon.log());
+    });
+}
+
+fn a_long_stall_invents_no_exit_and_no_certain_loss() {
+    let config = "capture.ring_bytes = 65536\n[timers]\nactivity_timeout = '1s'\n\
+                  nak_generation_interval = '1s'\nsm_maximum_interval = '200ms'";
+    with_mirror(|switch| {
+        let daemon = watch(MIRROR, config);
+        let mut next = 0;
+        let mut send = |count: u32, pause: u64| {
+            for sqn in next..next + count {
+                switch.send(&frames::original(sqn, &message()));
+                std::thread::sleep(Duration::from_millis(pause));
+            }
+            next += count;
+            next
+        };
+        eventually("the session", || {
+            send(5, 0);
+            daemon.json("/api/v1/report")["sessions"].get(0).map(drop)
+        });
+        stopped(&daemon, || {
+            switch.send(&frames::nak(&[3]));
+            send(1000 + 512 * aya::util::online_cpus().unwrap().len() as u32, 0);
+            switch.send(&frames::retransmission(3, &message()));
+            // Three activity timeouts, of which the rings keep nothing.
+            send(60, 50);
+        });
+        // The source goes on, so that it never does exit.
+        let resumed = u64::from(send(1, 0));
+        let report = eventually("the loss to settle", || {
+            send(1, 0);
+            Some(daemon.json("/api/v1/report")).filter(|report| {
+                let session = &report["sessions"][0];
+                session["data"]["originals"].as_u64().unwrap() >= resumed && session["pending"] == 0
+            })
+        });
+        let session = &report["sessions"][0];
+        assert_eq!([&session["lost"], &session["data"]["retransmissions"]], [1, 1]);
+        assert_eq!(session["uncertain"], session["unrecovered"]);
+        assert_eq!(session["state"], "active");
+        let events = daemon.text("/api/v1/events");
+        assert!(!events.contains("source_exit") && !events.contains("source_silent"), "{events}");
     });
 }

@@ -25,12 +25,17 @@ pub fn with_mirror(test: impl FnOnce(&Port) + Send) {
         // With IPv6 the kernel would send frames of its own. It may have been built without.
         let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
         ip("link set lo up");
-        ip(&format!("link add {MIRROR} mtu 9000 up type veth peer name {SWITCH} mtu 9000"));
-        ip(&format!("link set {SWITCH} up"));
-        test(&Port::open(SWITCH, None));
+        test(&add_pair(MIRROR, SWITCH));
     };
     let outcome = std::thread::scope(|scope| scope.spawn(inside).join());
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+/// Makes a veth pair, and gives the switch's end.
+pub fn add_pair(mirror: &str, switch: &str) -> Port {
+    ip(&format!("link add {mirror} mtu 9000 up type veth peer name {switch} mtu 9000"));
+    ip(&format!("link set {switch} up"));
+    Port::open(switch, None)
 }
 
 #[track_caller]

@@ -5,6 +5,8 @@ pub mod file;
 mod observation;
 mod reassembly;
 mod scope;
+#[cfg(test)]
+mod tests;
 pub mod xdp;
 
 pub use decoder::Decoder;

@@ -1,0 +1,107 @@
+//! The decoder on fragments that misbehave. The system tests have those that do not.
+
+use std::time::Duration;
+
+use sensor_ebpf::Kind;
+
+use super::{Decoder, Note, Observation, Sink};
+use crate::time::Time;
+
+#[derive(Default)]
+struct Seen {
+    lists: Vec<Vec<u32>>,
+    frames: u64,
+}
+
+impl Sink for Seen {
+    fn observe(&mut self, observation: &Observation<'_>) {
+        self.frames += 1;
+        if observation.record.kind() == Kind::Nak {
+            self.lists.push(observation.listed().collect());
+        }
+    }
+
+    fn other_frames(&mut self, _: Time, count: u64) {
+        self.frames += count;
+    }
+
+    fn note(&mut self, _: Time, _: Note) {}
+
+    fn advance(&mut self, _: Time) {}
+}
+
+/// A NAK for the 295 numbers from `first`, as three IP packets. The first holds 95 of them.
+fn fragments(id: u16, first: u32) -> [Vec<u8>; 3] {
+    let headers = [40000 << 16 | 14380, 1200 << 16, 0x0300_0000 | 14380, 77, 295 << 16];
+    let udp: Vec<u8> =
+        headers.into_iter().chain(first..first + 295).flat_map(u32::to_be_bytes).collect();
+    [0, 1, 2].map(|index| {
+        let place = u32::from(id) << 16 | u32::from(index < 2) << 13 | (index * 50);
+        let ip = [0x4500_0000 | 420, place, 0x1011_0000, 0x0a00_0002, 0x0a00_0001];
+        [ip.map(u32::to_be_bytes).as_flattened(), &udp[index as usize * 400..][..400]].concat()
+    })
+}
+
+fn feed(decoder: &mut Decoder, seen: &mut Seen, packet: &[u8]) {
+    decoder.observe_ip_packet(seen, Time(1), 0, packet, packet.len());
+}
+
+fn lists_of(packets: &[&[u8]]) -> Vec<Vec<u32>> {
+    let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+    for packet in packets {
+        decoder.observe_ip_packet(&mut seen, Time(1), 0, packet, 420);
+    }
+    decoder.finish(&mut seen);
+    assert_eq!(seen.frames, packets.len() as u64);
+    seen.lists
+}
+
+#[test]
+fn a_mirrors_copies_stay_copies() {
+    let [a, b, c] = &fragments(1, 0);
+    let twice = [Vec::from_iter(0..295), Vec::from_iter(0..295)];
+    assert_eq!(lists_of(&[a, a, b, b, c, c]), twice);
+    assert_eq!(lists_of(&[a, b, c, a, b, c]), twice);
+}
+
+#[test]
+fn an_id_that_is_used_again_mixes_no_lists() {
+    let ([a, b, _], [d, e, f]) = (&fragments(1, 0), &fragments(1, 1000));
+    assert_eq!(lists_of(&[a, b, d, e, f]), [Vec::from_iter(0..195), Vec::from_iter(1000..1295)]);
+}
+
+#[test]
+fn a_list_ends_where_the_snap_length_first_cuts_it() {
+    let [a, b, c] = &fragments(1, 0);
+    assert_eq!(lists_of(&[&c[..60], &a[..60], &b[..60]]), [Vec::from_iter(0..5)]);
+}
+
+#[test]
+fn a_first_fragment_waits_neither_for_long_nor_among_too_many() {
+    let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+    for id in 0..5000 {
+        feed(&mut decoder, &mut seen, &fragments(id, 0)[0]);
+    }
+    assert_eq!(seen.frames, 5000 - 4096);
+    decoder.expire(&mut seen, Time(1) + Duration::from_millis(50));
+    assert_eq!(seen.lists, vec![Vec::from_iter(0..95); 5000]);
+}
+
+#[test]
+fn damaged_fragments_panic_nothing_and_each_counts_once() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+    let packets = [fragments(0, 0), fragments(1, 0)].concat();
+    for _ in 0..50_000 {
+        let mut packet = packets[random.usize(..packets.len())].clone();
+        match random.u8(..4) {
+            0 => packet[random.usize(..40)] = random.u8(..),
+            1 => packet.truncate(random.usize(..420)),
+            _ => {}
+        }
+        feed(&mut decoder, &mut seen, &packet);
+    }
+    decoder.finish(&mut seen);
+    assert_eq!(seen.frames, 50_000);
+    assert!(seen.lists.iter().filter(|list| list.len() == 295).count() > 100);
+}

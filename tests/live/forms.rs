@@ -1,0 +1,167 @@
+//! One story in every form that a mirror delivers, through the loaded program.
+
+use serde_json::{Value, json};
+
+use super::{IP, frames, report_of, report_when, watch};
+use crate::support::needs::{Need::Root, trial, trials};
+use crate::support::network::{MIRROR, with_mirror};
+use crate::support::{daemon::metric, forms};
+
+const LONG_LIST: std::ops::Range<u32> = 1000..3000;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    let mut all = trials![
+        fragments_count_once_in_any_order: [Root, IP],
+        a_fragmented_tunnel_is_put_together: [Root, IP],
+        a_nak_that_never_completes_counts_by_its_first_fragment: [Root, IP],
+        a_truncating_mirror_keeps_the_counts_and_gets_a_warning: [Root, IP],
+    ];
+    all.push(trial("live::forms::plain", &[Root, IP], || assert_told_alike(story(), "plain")));
+    for &(name, form) in forms::ENCAPSULATIONS {
+        all.push(trial(format!("live::forms::{name}"), &[Root, IP], move || {
+            assert_told_alike(
+                story().iter().zip(0..).map(|(frame, n)| form(frame, n)).collect(),
+                name,
+            );
+        }));
+    }
+    all
+}
+
+/// A source of large datagrams repairs two losses, and exits with 2,001 more unanswered.
+pub fn story() -> Vec<Vec<u8>> {
+    let message = |sqn: u32| {
+        let header = [4000, 1, sqn].map(u32::to_be_bytes);
+        [header.as_flattened(), &[0; 3988]].concat()
+    };
+    let last_nak = frames::nak(&Vec::from_iter(LONG_LIST));
+    let mut story: Vec<_> = (0..10).map(|sqn| frames::original(sqn, &message(sqn))).collect();
+    story.extend([
+        frames::advertisement([224, 9, 10, 11], "prices"),
+        frames::nak(&[5, 6, 7]),
+        frames::retransmission(5, &message(5)),
+        frames::retransmission(6, &message(6)),
+        frames::ncf(3, &[7]),
+        frames::session_message(LONG_LIST.end, 0),
+        last_nak.clone(),
+        frames::unreachable(&last_nak, 64),
+    ]);
+    story
+}
+
+/// What the story must come to, whenever each frame was sent.
+#[track_caller]
+pub fn assert_story(session: &Value, form: &str) {
+    let receiver = &session["receivers"][0];
+    let found = json!([
+        session["source"],
+        session["topics"][0]["name"],
+        [
+            session["data"]["originals"],
+            session["data"]["retransmissions"],
+            session["session_messages"]
+        ],
+        [session["naks"]["packets"], session["naks"]["sequence_numbers"]],
+        session["ncfs"]["by_reason"]["shed"],
+        [receiver["address"], receiver["lost"], receiver["unrecovered"], receiver["uncertain"]],
+        session["exit"]["evidence"],
+    ]);
+    let expected = json!([
+        "LBTRM:10.0.0.1:14380:1234abcd:239.1.2.3:14400",
+        "prices",
+        [10, 2, 1],
+        [2, 2003],
+        1,
+        ["10.0.0.2:40000", 2003, 2001, 0],
+        "icmp",
+    ]);
+    assert_eq!(found, expected, "{form}");
+    for loss in receiver["unrecovered_losses"].as_array().unwrap() {
+        let sqn = loss["sqn"].as_u64().unwrap() as u32;
+        assert!(sqn == 7 || LONG_LIST.contains(&sqn), "{form}: {sqn}");
+    }
+}
+
+/// The report and the metrics, once the source's exit is known.
+fn tell(frames: &[Vec<u8>], then: impl FnOnce(Value, String) + Send) {
+    with_mirror(|switch| {
+        let daemon = watch(MIRROR, "");
+        frames.iter().for_each(|frame| switch.send(frame));
+        report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
+        then(report_of(&daemon, frames.len() as u64), daemon.text("/metrics"));
+    });
+}
+
+fn assert_told_alike(frames: Vec<Vec<u8>>, form: &str) {
+    tell(&frames, |report, metrics| {
+        assert_eq!(report["sessions"].as_array().unwrap().len(), 1, "{form}");
+        assert_story(&report["sessions"][0], form);
+        let capture = &report["capture"];
+        assert_eq!([&capture["lbtrm_frames"], &capture["malformed"]], [16, 0], "{form}");
+        assert_eq!(metric(&metrics, "lbt_bytes_total", &["type=\"data\""]), 40_200.0, "{form}");
+    });
+}
+
+fn fragmented(
+    frames: &[Vec<u8>],
+    mtu: usize,
+    mut arrange: impl FnMut(&mut Vec<Vec<u8>>),
+) -> Vec<Vec<u8>> {
+    let split = |(frame, id): (&Vec<u8>, _)| {
+        let mut pieces = forms::fragments(frame, mtu, id);
+        arrange(&mut pieces);
+        pieces
+    };
+    frames.iter().zip(1..).flat_map(split).collect()
+}
+
+fn in_vxlan(frames: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    frames.iter().zip(0..).map(|(frame, n)| forms::vxlan(frame, n)).collect()
+}
+
+fn fragments_count_once_in_any_order() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let shuffled = fragmented(&story(), 1500, |pieces| random.shuffle(pieces));
+    assert_told_alike(fragmented(&story(), 1500, |_| {}), "in order");
+    assert_told_alike(fragmented(&story(), 1500, |pieces| pieces.reverse()), "reversed");
+    assert_told_alike(
+        shuffled.iter().map(|frame| [frame, &[0xee; 12][..]].concat()).collect(),
+        "trailers",
+    );
+    assert_told_alike(in_vxlan(&shuffled), "in VXLAN");
+}
+
+fn a_fragmented_tunnel_is_put_together() {
+    let inner = fragmented(&story(), 1500, |_| {});
+    assert_told_alike(fragmented(&in_vxlan(&inner), 1500, |_| {}), "VXLAN");
+    let erspan: Vec<_> =
+        inner.iter().zip(0..).map(|(frame, n)| forms::erspan_2(frame, n)).collect();
+    assert_told_alike(fragmented(&erspan, 1500, |pieces| pieces.reverse()), "ERSPAN");
+}
+
+fn a_nak_that_never_completes_counts_by_its_first_fragment() {
+    with_mirror(|switch| {
+        let daemon = watch(MIRROR, "");
+        switch.send(&frames::session_message(LONG_LIST.end, 0));
+        let mut pieces = forms::fragments(&frames::nak(&Vec::from_iter(LONG_LIST)), 1500, 1);
+        pieces.remove(1);
+        pieces.iter().for_each(|piece| switch.send(piece));
+        let session = &report_of(&daemon, 1 + pieces.len() as u64)["sessions"][0];
+        assert_eq!([&session["naks"]["packets"], &session["naks"]["sequence_numbers"]], [1, 2000]);
+        assert_eq!(session["lost"], (1500 - 20 - 8 - 12) / 4);
+    });
+}
+
+fn a_truncating_mirror_keeps_the_counts_and_gets_a_warning() {
+    let cut: Vec<_> =
+        story().into_iter().map(|frame| frame.into_iter().take(128).collect()).collect();
+    tell(&in_vxlan(&cut), |report, metrics| {
+        let session = &report["sessions"][0];
+        assert_eq!(session["naks"]["sequence_numbers"], 2003);
+        assert_eq!(session["lost"], 3 + (128 - 54) / 4);
+        assert_eq!(metric(&metrics, "lbt_bytes_total", &["type=\"data\""]), 40_200.0);
+        assert_eq!(report["capture"]["malformed"], 0);
+        let warnings = report["capture"]["warnings"].as_array().unwrap();
+        assert!(warnings.iter().any(|warning| warning["code"] == "short_snaplen"), "{warnings:?}");
+    });
+}

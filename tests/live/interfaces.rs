@@ -1,0 +1,116 @@
+//! Several interfaces, and interfaces that come and go.
+
+use super::forms::{assert_story, story};
+use super::{IP, frames, report_of, report_when, stopped, watch};
+use crate::support::command::{refusal, sensor};
+use crate::support::daemon::{Daemon, eventually};
+use crate::support::needs::{Need::Root, trials};
+use crate::support::network::{MIRROR, SWITCH, add_pair, details, ip, with_mirror};
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        a_tap_with_one_interface_for_each_direction_is_merged: [Root, IP],
+        an_interface_given_twice_is_refused: [Root, IP],
+        a_loss_whose_repair_fell_into_a_flap_is_uncertain: [Root, IP],
+        an_interface_that_is_made_again_is_watched_again: [Root, IP],
+    ]
+}
+
+fn await_link(daemon: &Daemon, up: bool) {
+    report_when(daemon, "the link", |report| report["capture"]["links"][MIRROR] == up);
+}
+
+fn a_tap_with_one_interface_for_each_direction_is_merged() {
+    with_mirror(|sources| {
+        let receivers = add_pair("mirror2", "switch2");
+        let daemon = Daemon::start(sensor().args(["run", "-i", MIRROR, "-i", "mirror2"])).ready();
+        // With all of it waiting, only the merge can put each NAK before its repair.
+        stopped(&daemon, || {
+            for frame in story() {
+                let is_nak = frame[30..34] == frames::SOURCE;
+                if is_nak { &receivers } else { sources }.send(&frame);
+            }
+        });
+        report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
+        let report = report_of(&daemon, story().len() as u64);
+        assert_story(&report["sessions"][0], "two interfaces");
+        assert_eq!(
+            report["capture"]["links"],
+            serde_json::json!({ MIRROR: true, "mirror2": true })
+        );
+    });
+}
+
+fn an_interface_given_twice_is_refused() {
+    with_mirror(|_| {
+        let message =
+            refusal(sensor().args(["run", "--listen", "127.0.0.1:0", "-i", MIRROR, "-i", MIRROR]));
+        assert!(message.contains("mirror is given twice"), "{message}");
+    });
+}
+
+fn a_loss_whose_repair_fell_into_a_flap_is_uncertain() {
+    for (flaps, uncertain) in [(false, 0), (true, 1)] {
+        with_mirror(|switch| {
+            let daemon = watch(MIRROR, "");
+            let nak = frames::nak(&[3]);
+            switch.send(&frames::session_message(9, 0));
+            switch.send(&nak);
+            report_of(&daemon, 2);
+            // The daemon never sees the link down.
+            stopped(&daemon, || {
+                if flaps {
+                    ip(&format!("link set {SWITCH} down"));
+                    ip(&format!("link set {SWITCH} up"));
+                    eventually("the link", || (details(SWITCH)["operstate"] == "UP").then_some(()));
+                }
+                // Its next look at the link is then due.
+                std::thread::sleep(std::time::Duration::from_millis(60));
+                switch.send(&frames::session_message(9, 5));
+            });
+            let report = report_when(&daemon, "the loss", |report| {
+                report["sessions"][0]["unrecovered"] == 1
+            });
+            assert_eq!(report["sessions"][0]["uncertain"], uncertain);
+            await_link(&daemon, true);
+        });
+    }
+}
+
+fn an_interface_that_is_made_again_is_watched_again() {
+    for mode in ["driver", "generic"] {
+        with_mirror(|switch| {
+            let daemon = watch(MIRROR, &format!("capture.xdp_mode = '{mode}'"));
+            switch.send(&frames::session_message(0, 0));
+            report_of(&daemon, 1);
+            for round in 1..=2 {
+                let remove = || ip(&format!("link delete {MIRROR}"));
+                let mut switch = None;
+                if round == 1 {
+                    remove();
+                    await_link(&daemon, false);
+                    switch = Some(add_pair(MIRROR, SWITCH));
+                } else {
+                    stopped(&daemon, || {
+                        remove();
+                        switch = Some(add_pair(MIRROR, SWITCH));
+                    });
+                }
+                eventually("the holds", || (details(MIRROR)["promiscuity"] == 1).then_some(()));
+                await_link(&daemon, true);
+                // A new session, and a broken packet that goes up only if the kernel knows it.
+                let renamed = |frame| frames::changed(frame, frames::PAYLOAD_AT + 4, &[round]);
+                let (announcement, broken) = (frames::session_message(0, 0), frames::nak(&[]));
+                let (switch, round) = (switch.unwrap(), u64::from(round));
+                switch.send(&renamed(&announcement));
+                report_of(&daemon, 2 * round);
+                switch.send(&renamed(&broken));
+                assert_eq!(
+                    report_of(&daemon, 2 * round + 1)["capture"]["malformed"],
+                    round,
+                    "{mode}"
+                );
+            }
+        });
+    }
+}

@@ -10,6 +10,7 @@ mod program;
 mod replay;
 mod traffic;
 
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -41,6 +42,17 @@ fn watch(interface: &str, config: &str) -> Daemon {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, config).unwrap();
     Daemon::start(sensor().args(["run", "-i", interface, "--config"]).arg(file.path())).ready()
+}
+
+/// Does `work` on one of this thread's CPUs. A frame sent over a veth goes into that CPU's ring.
+fn on_cpu(nth: usize, work: impl FnOnce()) {
+    let (this_thread, mut one) = (Pid::from_raw(0), CpuSet::new());
+    let all = sched_getaffinity(this_thread).unwrap();
+    let allowed = (0..CpuSet::count()).filter(|&cpu| all.is_set(cpu).unwrap());
+    one.set(allowed.cycle().nth(nth).unwrap()).unwrap();
+    sched_setaffinity(this_thread, &one).unwrap();
+    work();
+    sched_setaffinity(this_thread, &all).unwrap();
 }
 
 /// Does `work` while the daemon is stopped.

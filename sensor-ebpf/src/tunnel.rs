@@ -52,8 +52,9 @@ fn gre(frame: &impl Frame, start: usize) -> Option<Cargo> {
     if flags & GRE_ROUTING_AND_VERSION != 0 {
         return None;
     }
-    // Sums in place of branches, each of which would double the verifier's work.
-    let words = |flag: u16| usize::from((flags & flag) / flag);
+    // Sums in place of branches, each of which would double the verifier's work. They are of
+    // the first byte alone, as Linux 6.1's knows no bound for a value whose bytes were swapped.
+    let words = |flag: u16| usize::from(header[0] >> (flag.trailing_zeros() - 8) & 1);
     let at = start + GRE_LEN + 4 * (words(GRE_CHECKSUM) + words(GRE_KEY) + words(GRE_SEQUENCE));
     match be16::<2, _>(header) {
         GRE_ERSPAN_1_OR_2 if flags & GRE_SEQUENCE != 0 => erspan_2(frame, at),

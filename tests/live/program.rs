@@ -187,21 +187,18 @@ fn a_full_ring_accounts_for_every_packet() {
 }
 
 fn the_fragments_of_other_traffic_stay_down() {
-    // Each CPU has a memory of its own.
-    let (this_thread, mut one_cpu) = (nix::unistd::Pid::from_raw(0), nix::sched::CpuSet::new());
-    let any_cpu = nix::sched::sched_getaffinity(this_thread).unwrap();
-    one_cpu.set(nix::sched::sched_getcpu().unwrap()).unwrap();
-    nix::sched::sched_setaffinity(this_thread, &one_cpu).unwrap();
     let mut program = Loaded::new();
     let nak = frames::nak(&Vec::from_iter(0..1000));
     let other = frames::changed(&nak, frames::PAYLOAD_AT, &[0xff; 4]);
     // Both have the same addresses and the same id.
     for (datagram, handed_up) in [(&other, 0), (&nak, 3), (&frames::original(0, &[0; 4000]), 1)] {
-        forms::fragments(datagram, 1500, 7).iter().for_each(|piece| program.run(piece));
+        // Each CPU has a memory of its own.
+        super::on_cpu(0, || {
+            forms::fragments(datagram, 1500, 7).iter().for_each(|piece| program.run(piece))
+        });
         assert_eq!(program.take().len(), handed_up);
     }
     assert_eq!(program.total(|cpu| cpu.frames[Kind::Other as usize]), 3 + 2);
-    nix::sched::sched_setaffinity(this_thread, &any_cpu).unwrap();
 }
 
 fn a_filter_keeps_frames_out_of_the_ring() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{IP, frames, report_of, report_when, stopped, watch};
+use super::{IP, frames, on_cpu, report_of, report_when, stopped, watch};
 use crate::support::daemon::{Daemon, eventually, metric};
 use crate::support::needs::{Need::Root, trials};
 use crate::support::network::{MIRROR, Port, with_mirror};
@@ -105,29 +105,33 @@ fn a_long_stall_invents_no_exit_and_no_certain_loss() {
     with_mirror(|switch| {
         let daemon = watch(MIRROR, config);
         let mut next = 0;
-        let mut send = |count: u32, pause: u64| {
-            for sqn in next..next + count {
-                switch.send(&frames::original(sqn, &message()));
-                std::thread::sleep(Duration::from_millis(pause));
-            }
+        let mut send = |count: u32| {
+            let send_one = |sqn| switch.send(&frames::original(sqn, &message()));
+            on_cpu(0, || (next..next + count).for_each(send_one));
             next += count;
             next
         };
         eventually("the session", || {
-            send(5, 0);
+            send(5);
             daemon.json("/api/v1/report")["sessions"].get(0).map(drop)
         });
         stopped(&daemon, || {
             switch.send(&frames::nak(&[3]));
-            send(1000 + 512 * aya::util::online_cpus().unwrap().len() as u32, 0);
-            switch.send(&frames::retransmission(3, &message()));
-            // Three activity timeouts, of which the rings keep nothing.
-            send(60, 50);
+            send(1000 + 512 * aya::util::online_cpus().unwrap().len() as u32);
+            on_cpu(0, || switch.send(&frames::retransmission(3, &message())));
+            // Three activity timeouts, in which another ring has room and moves the clock on.
+            let stranger = frames::advertisement([224, 9, 10, 11], "other");
+            let stranger = frames::changed(&stranger, stranger.len() - 8, &[9]);
+            for _ in 0..60 {
+                send(1);
+                on_cpu(1, || switch.send(&stranger));
+                std::thread::sleep(Duration::from_millis(50));
+            }
         });
         // The source goes on, so that it never does exit.
-        let resumed = u64::from(send(1, 0));
+        let resumed = u64::from(send(1));
         let report = eventually("the loss to settle", || {
-            send(1, 0);
+            send(1);
             Some(daemon.json("/api/v1/report")).filter(|report| {
                 let session = &report["sessions"][0];
                 session["data"]["originals"].as_u64().unwrap() >= resumed && session["pending"] == 0

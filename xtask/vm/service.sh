@@ -40,7 +40,7 @@ sysctl -qw net.ipv6.conf.default.disable_ipv6=1
 ip link add mirror up type veth peer name switch
 ip link set switch up
 
-dpkg --install /job/*.deb
+dpkg --install /job/*.deb >/dev/null
 systemd-analyze verify --man=no lbt-sensor.service
 fails systemctl start lbt-sensor
 eventually has_logged 'set INTERFACE in'
@@ -66,12 +66,12 @@ eventually has_fed_the_watchdog_since "$started"
 [[ $(property MainPID) == "$pid" && $(property ActiveState) == active ]]
 grep -E '^Cap(Prm|Eff|Amb)' "/proc/$pid/status"
 
-dpkg --install /job/*.deb
+dpkg --install /job/*.deb >/dev/null
 [[ $(property MainPID) != "$pid" && $(property ActiveState) == active ]]
 systemctl stop lbt-sensor
 [[ $(property Result) == success ]]
 fails grep -w xdp <(ip link show mirror)
 journalctl -u lbt-sensor -o cat
 
-dpkg --purge lbt-sensor
+dpkg --purge lbt-sensor >/dev/null
 [[ ! -e /var/lib/lbt-sensor && ! -e /etc/lbt-sensor ]]

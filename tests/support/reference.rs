@@ -111,3 +111,48 @@ fn assert_includes(found: &Value, expected: &Value, path: &str) {
         _ => assert_eq!(found, expected, "{path}"),
     }
 }
+
+/// Topics, stranded messages and findings, from a file or live.
+#[track_caller]
+pub fn assert_diagnosis(report: &Value, findings: &Value) {
+    let rows = |list: &Value, fields: &[&str]| -> Value {
+        let row = |item: &Value| fields.iter().map(|&field| item[field].clone()).collect::<Value>();
+        list.as_array().unwrap().iter().map(row).collect()
+    };
+    let (first, second) = ("29west.example.multi.0", "29west.example.multi.1");
+    let topics = |session: usize| {
+        rows(&report["sessions"][session]["topics"], &["name", "index", "messages", "lower_bound"])
+    };
+    assert_eq!(topics(0), serde_json::json!([[first, 1_353_006_825, 5000, false]]));
+    assert_eq!(
+        topics(1),
+        serde_json::json!([[first, 451_557_766, 2500, false], [second, 451_557_767, 2500, false]])
+    );
+    let stranded = |session: usize| {
+        rows(&report["sessions"][session]["receivers"][0]["stranded"], &["topic", "messages"])
+    };
+    assert_eq!(
+        (stranded(0), stranded(1)),
+        (serde_json::json!([]), serde_json::json!([[first, 53], [second, 156]]))
+    );
+
+    let session_of =
+        |finding: &Value| finding["source"].as_str().unwrap().split(':').nth(3).unwrap().to_owned();
+    let found = findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| format!("{} {}", it["code"].as_str().unwrap(), session_of(it)));
+    let mut found: Vec<_> = found.collect();
+    found.sort_unstable();
+    let expected = [
+        "nak_backoff_below_ignore_interval a7f10561",
+        "nak_backoff_below_ignore_interval f9d74f3e",
+        "receiver_side_loss a7f10561",
+        "receiver_side_loss f9d74f3e",
+        "source_exit_before_recovery a7f10561",
+        "stranded_messages a7f10561",
+        "topics_share_session a7f10561",
+    ];
+    assert_eq!(found, expected);
+}

@@ -63,7 +63,7 @@ impl Default for AlertConfig {
             slow_recovery_min_count: 5,
             mirror_quiet: Duration::from_secs(30),
             mirror_loss_min: 10,
-            slow_receiver_packets: 5_000,
+            slow_receiver_packets: 2_000,
             slow_receiver_for: Duration::from_secs(3),
             storm_ratio: 0.2,
             storm_min_naks: 100,

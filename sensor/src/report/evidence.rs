@@ -43,8 +43,6 @@ pub struct RefusedRepeats {
     pub repeats: u64,
     /// Those that drew an NCF for the ignore interval.
     pub refused: u64,
-    /// The time from those to the next NAK, added up.
-    pub silence: Duration,
     pub example: Option<RefusedRepeat>,
 }
 

@@ -155,15 +155,15 @@ fn slow_receiver() -> Scenario {
     let mut scenario = lossless_with(|sources, receivers| {
         sources.send_for = None;
         sources.bursts =
-            Some(Bursts { rate: 5000.0, during: repeating(secs(2), millis(500), secs(2)) });
+            Some(Bursts { rate: 10_000.0, during: repeating(secs(2), millis(500), secs(2)) });
         receivers.count = 5;
     });
     scenario.receivers.push(Receivers {
         first_host: Ipv4Addr::new(10, 2, 2, 10),
-        capacity: Some(Capacity { rate: 2500.0, buffer: 300 }),
+        capacity: Some(Capacity { rate: 3500.0, buffer: 100 }),
         ..Receivers::default()
     });
-    scenario.duration = secs(40);
+    scenario.duration = secs(20);
     scenario
 }
 

@@ -57,7 +57,7 @@ pub struct Labels {
     pub group: Option<SocketAddrV4>,
     pub receiver: Option<Ipv4Addr>,
     /// The inventory's entry that has no source.
-    pub expected: Option<String>,
+    pub entry: Option<String>,
     /// From the inventory, as it stood when the alert fired.
     pub inventory: BTreeMap<String, String>,
 }
@@ -70,7 +70,7 @@ impl Labels {
             source: None,
             group: None,
             receiver: None,
-            expected: None,
+            entry: None,
             inventory: BTreeMap::new(),
         }
     }
@@ -82,7 +82,7 @@ impl Labels {
             ("source", self.source.map(|source| source.to_string())),
             ("group", self.group.map(|group| group.to_string())),
             ("receiver", self.receiver.map(|receiver| receiver.to_string())),
-            ("expected", self.expected.clone()),
+            ("entry", self.entry.clone()),
         ];
         let own = own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         self.inventory.clone().into_iter().chain(own).collect()
@@ -103,7 +103,7 @@ impl Labels {
             source: map.remove("source").map(|text| text.parse()).transpose()?,
             group: map.remove("group").map(|text| text.parse()).transpose()?,
             receiver: map.remove("receiver").map(|text| text.parse()).transpose()?,
-            expected: map.remove("expected"),
+            entry: map.remove("entry"),
             inventory: map,
         })
     }

@@ -80,16 +80,12 @@ pub fn stranded_messages<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed
                 .iter()
                 .find(|loss| loss.sqn == it.sqn)
                 .and_then(|loss| loss.frame);
-            format!(
-                "{} behind datagram {}{}",
-                count(it.messages - 1),
-                it.sqn,
-                frame(nak.unwrap_or(0))
-            )
+            let nak = nak.map(|frame| format!(" (NAKed in frame {frame})")).unwrap_or_default();
+            format!("{} behind datagram {}{nak}", count(it.messages - 1), it.sqn)
         });
         let text = Text {
             summary: format!(
-                "A subscriber at {} never gets {bound}{}, and UM reports no loss.",
+                "If it subscribes to them, {} never gets {bound}{}, and UM reports no loss.",
                 receiver.address,
                 list(amounts, stranded.len(), 3)
             ),

@@ -31,10 +31,13 @@ pub fn backoff_below_ignore_interval(case: &Case<'_>) -> Option<Weighed> {
     let mean =
         |sum: Duration, samples: u64| (samples > 0).then(|| duration(sum.div_f64(samples as f64)));
     let others = mean(all.sum.saturating_sub(after_ncf.sum), samples(all) - samples(after_ncf));
-    if let Some((with, without)) = mean(after_ncf.sum, samples(after_ncf)).zip(others) {
-        evidence +=
-            &format!("Recovery took {with} on average after an NCF, and {without} without. ");
-    }
+    let cost = match (mean(after_ncf.sum, samples(after_ncf)), others) {
+        (Some(with), Some(without)) => {
+            format!(": recovery took {with} on average after an NCF, and {without} without")
+        }
+        (Some(with), None) => format!(": recovery took {with} on average"),
+        _ => String::new(),
+    };
     if let Some(it) = repeats.example {
         let (nak, ncf) = (frame(it.nak_frame), frame(it.ncf_frame));
         evidence += &format!(
@@ -44,12 +47,7 @@ pub fn backoff_below_ignore_interval(case: &Case<'_>) -> Option<Weighed> {
         );
     }
     let text = Text {
-        summary: format!(
-            "Source {} ignored {} repeated NAKs as too soon, which silenced receivers for {} in all.",
-            case.source,
-            count(repeats.refused),
-            duration(repeats.silence)
-        ),
+        summary: format!("Source {} ignored {} repeated NAKs as too soon{cost}.", case.source, count(repeats.refused)),
         evidence: evidence.trim_end().to_owned(),
         remedy: "source transport_lbtrm_ignore_interval 200\nreceiver transport_lbtrm_nak_backoff_interval 400".to_owned(),
     };

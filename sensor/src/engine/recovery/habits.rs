@@ -86,9 +86,7 @@ impl Habits {
         if now.since(loss.first_nak.at) > self.spacings.longest_asking {
             self.spacings().longest_asking = now.since(loss.first_nak.at);
         }
-        if loss.repeat == Repeat::TooSoon {
-            self.refused_repeats.silence += wait;
-        }
+
         let missed =
             matches!(loss.stage, Stage::Answered(at) if at <= previous + config.answer_grace);
         self.refused_repeats.repeats += u64::from(missed);

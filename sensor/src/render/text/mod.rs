@@ -58,7 +58,7 @@ fn verdict(report: &Report, losses: &LossCounts, problems: &[Problem]) -> String
         "Needs a look"
     } else if losses.pending() > 0 {
         "Not settled yet"
-    } else if !problems.is_empty() {
+    } else if lost > 0 && !problems.is_empty() {
         "No lasting harm seen"
     } else {
         "No problem found"

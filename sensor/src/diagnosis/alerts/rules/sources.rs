@@ -124,7 +124,7 @@ impl SourceRules {
                         summary,
                         description,
                     );
-                    (cause.labels.expected, cause.labels.inventory) =
+                    (cause.labels.entry, cause.labels.inventory) =
                         (Some(expected.name.to_owned()), expected.labels.clone());
                     cause
                 });

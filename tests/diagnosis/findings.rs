@@ -1,0 +1,283 @@
+//! Each finding has a plant that raises it, a near miss that does not, and a remedy that clears it.
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+
+use super::plant::{Plant, finding, items, text};
+use crate::support::command::{json, sensor};
+use crate::support::needs::{trial, trials};
+
+struct Case {
+    code: &'static str,
+    raises: fn() -> Plant,
+    near_miss: fn(Plant) -> Plant,
+    /// What no config line can do: repairing the network, say.
+    by_hand: fn(Plant) -> Plant,
+}
+
+const NOTHING: fn(Plant) -> Plant = |plant| plant;
+
+fn overloaded_by_a_burst() -> Plant {
+    let bursts = json!({ "rate": 5000.0, "during": { "from": "2s", "lasts": "200ms" } });
+    let capacity = json!({ "rate": 2000.0, "buffer": 100 });
+    Plant::named("healthy")
+        .sources(json!({ "count": 1, "bursts": bursts }))
+        .receivers(json!({ "count": 1, "capacity": capacity }))
+        .lasting("8s")
+}
+
+const CASES: [Case; 11] = [
+    Case {
+        code: "nak_backoff_below_ignore_interval",
+        raises: || Plant::named("lossy").loss(0.1).receivers(json!({ "count": 1 })),
+        // As many NCFs, but from receivers whose NAKs cross.
+        near_miss: |plant| {
+            plant
+                .loss(0.0)
+                .receivers(
+                    json!({ "count": 20, "delay": "400us", "shared_loss": [{ "rate": 0.02 }] }),
+                )
+                .sources(json!({ "ignore_interval": "50ms" }))
+        },
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "source_exit_before_recovery",
+        raises: || Plant::named("exit").lasting("25s"),
+        near_miss: |plant| plant.sources(json!({ "linger": "6s" })),
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "stranded_messages",
+        raises: || Plant::named("exit").lasting("25s"),
+        // Losses just as final, but the source stays and so the receivers deliver the rest.
+        near_miss: |plant| plant.sources(json!({ "linger": null, "window_bytes": 17_100 })),
+        by_hand: |plant| plant.sources(json!({ "linger": "10s" })),
+    },
+    Case {
+        code: "topics_share_session",
+        raises: || Plant::named("healthy").lasting("2s"),
+        near_miss: |plant| plant.sources(json!({ "topics": 1, "groups": 1, "per_host": 2 })),
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "slow_receiver",
+        raises: || Plant::named("slow-receiver").lasting("12s"),
+        // Everyone is as far behind, since the source resends too slowly.
+        near_miss: |plant| {
+            let outage = json!([{ "rate": 1.0, "during": { "from": "1s", "lasts": "500ms" } }]);
+            plant.receivers(json!({ "capacity": null, "shared_loss": outage, "nak_initial_backoff_interval": "1ms" }))
+                .sources(json!({ "retransmit_rate_limit": 50_000 }))
+        },
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "nak_storm",
+        raises: || Plant::named("nak-storm").lasting("18s"),
+        // The same burst, and the same loss during it, but room to repair it.
+        near_miss: |plant| plant.receivers(json!({ "capacity": { "rate": 4000.0, "buffer": 20 } })),
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "retransmit_rate_limited",
+        raises: || Plant::named("rate-limited"),
+        near_miss: |plant| {
+            plant.receivers(json!({ "shared_loss": [{ "rate": 1.0, "during": { "from": "2s", "lasts": "2ms" } }] }))
+        },
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "window_too_small",
+        raises: || Plant::named("small-window"),
+        // It turns over, and holds 4 s.
+        near_miss: |plant| plant.loss(0.02).sources(json!({ "window_bytes": 228_000 })),
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "upstream_loss",
+        raises: || Plant::named("upstream-loss"),
+        // The sensor misses as much, and receivers lose as much, but not the same packets.
+        near_miss: |mut plant| {
+            plant.0["mirror"]["loss"] = json!([{ "rate": 0.02 }]);
+            plant.sources(json!({ "upstream_loss": [] })).loss(0.02)
+        },
+        by_hand: |plant| plant.sources(json!({ "upstream_loss": [] })),
+    },
+    Case {
+        code: "receiver_side_loss",
+        raises: overloaded_by_a_burst,
+        near_miss: |plant| {
+            plant
+                .receivers(json!({ "capacity": null }))
+                .sources(json!({ "upstream_loss": [{ "rate": 0.05 }] }))
+        },
+        by_hand: NOTHING,
+    },
+    Case {
+        code: "ip_fragmentation",
+        raises: || Plant::named("fragments").lasting("3s"),
+        near_miss: |plant| plant.sources(json!({ "mtu": 9000 })),
+        by_hand: NOTHING,
+    },
+];
+
+/// The plant with a finding's remedy pasted into its applications' config.
+fn remedied(mut plant: Plant, remedy: &str) -> Plant {
+    for line in remedy.lines() {
+        if let Some(rest) = line.strip_prefix("# Keep the publisher running for ") {
+            let seconds: f64 = rest.split(' ').next().unwrap().parse().unwrap();
+            plant = plant.sources(json!({ "linger": format!("{seconds}s") }));
+        }
+        let [scope, option, value] = line.split(' ').collect::<Vec<_>>()[..] else {
+            assert!(line.starts_with('#'), "neither an option nor a comment: {line}");
+            continue;
+        };
+        let (number, millis) = (|| value.parse::<u64>().unwrap(), format!("{value}ms"));
+        plant = match (scope, option.trim_start_matches("transport_lbtrm_")) {
+            ("source", "ignore_interval") => plant.sources(json!({ "ignore_interval": millis })),
+            ("receiver", "nak_backoff_interval") => {
+                plant.receivers(json!({ "nak_backoff_interval": millis }))
+            }
+            ("source", "transmission_window_size") => {
+                plant.sources(json!({ "window_bytes": number() }))
+            }
+            ("context", "retransmit_rate_limit") => {
+                plant.sources(json!({ "retransmit_rate_limit": number() }))
+            }
+            ("context", "rate_interval") => plant.sources(json!({ "rate_interval": millis })),
+            ("context", "datagram_max_size") => {
+                plant.sources(json!({ "datagram_max_size": number() }))
+            }
+            ("context", "receiver_socket_buffer") => {
+                // The kernel charges about 2 KiB for a small datagram.
+                let capacities = plant.0["receivers"]
+                    .as_array_mut()
+                    .unwrap()
+                    .iter_mut()
+                    .filter_map(|it| it.get_mut("capacity"));
+                capacities.for_each(|capacity| capacity["buffer"] = json!(number() / 2048));
+                plant
+            }
+            ("source", "multicast_address") => {
+                let sources = &plant.0["sources"][0];
+                let sessions =
+                    sources["count"].as_u64().unwrap() * sources["topics"].as_u64().unwrap();
+                plant.sources(json!({ "count": sessions, "topics": 1 }))
+            }
+            (
+                "context",
+                "multicast_address_low"
+                | "multicast_address_high"
+                | "dynamic_fragmentation_reduction",
+            )
+            | ("receiver", "delivery_control_loss_check_interval") => plant,
+            _ => panic!("the test does not know what this does: {line}"),
+        };
+    }
+    plant
+}
+
+fn check(case: &Case) {
+    let plant = (case.raises)();
+    let report = plant.run().report();
+    let raised =
+        finding(&report, case.code).unwrap_or_else(|| panic!("not raised: {}", report["findings"]));
+    let evidence = text(&raised["evidence"]);
+    assert!(
+        evidence.contains("frame ") || case.code == "topics_share_session",
+        "no frame in: {evidence}"
+    );
+    assert_eq!(
+        finding(&(case.near_miss)(plant.clone()).run().report(), case.code),
+        None,
+        "the near miss"
+    );
+    let cured = (case.by_hand)(remedied(plant, text(&raised["remedy"])));
+    assert_eq!(finding(&cured.run().report(), case.code), None, "after the remedy");
+    let manual = include_str!("../../docs/findings.md");
+    assert!(
+        manual.contains(&format!("\n## `{}`\n", case.code)),
+        "the manual has no section for it"
+    );
+}
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = trials![
+        the_backoff_remedy_all_but_ends_the_ncfs: [],
+        healthy_traffic_has_no_warning: [],
+        loss_is_placed_at_a_receiver_a_host_or_several: [],
+        a_um_config_that_the_wire_belies_is_found: [],
+    ];
+    trials.extend(
+        CASES
+            .iter()
+            .map(|case| trial(format!("diagnosis::findings::{}", case.code), &[], || check(case))),
+    );
+    trials
+}
+
+fn the_backoff_remedy_all_but_ends_the_ncfs() {
+    let ncfs = |report: &Value| report["sessions"][0]["ncfs"]["sequence_numbers"].as_u64().unwrap();
+    let plant = (CASES[0].raises)();
+    let before = plant.run().report();
+    let after =
+        remedied(plant, text(&finding(&before, CASES[0].code).unwrap()["remedy"])).run().report();
+    assert!(
+        ncfs(&before) >= 40 && ncfs(&after) <= ncfs(&before) / 20,
+        "{} to {}",
+        ncfs(&before),
+        ncfs(&after)
+    );
+}
+
+fn healthy_traffic_has_no_warning() {
+    let fragments = Plant::named("fragments").loss(0.0);
+    for plant in [Plant::named("healthy"), Plant::named("healthy").loss(0.0005), fragments] {
+        let report = plant.lasting("8s").run().report();
+        assert!(
+            items(&report["findings"]).iter().all(|it| it["severity"] == "info"),
+            "{}",
+            report["findings"]
+        );
+    }
+}
+
+fn loss_is_placed_at_a_receiver_a_host_or_several() {
+    let lossy = || Plant::named("lossy").lasting("8s");
+    for (plant, receiver, place) in [
+        (lossy().receivers(json!({ "count": 1 })), json!("10.2.1.10:45000"), "at one receiver"),
+        (
+            lossy().receivers(json!({ "per_host": 3 })),
+            json!("10.2.1.10"),
+            "3 receivers of one host",
+        ),
+        (lossy(), Value::Null, "3 hosts in 10.2.1.0/24"),
+    ] {
+        let report = plant.run().report();
+        let found = finding(&report, "receiver_side_loss").unwrap();
+        assert!(
+            found["receiver"] == receiver && text(&found["summary"]).contains(place),
+            "{found}"
+        );
+    }
+}
+
+fn a_um_config_that_the_wire_belies_is_found() {
+    let run = Plant::named("lossy").sources(json!({ "ignore_interval": "150ms" })).run();
+    for (ignore_interval, is_belied) in [(150, false), (500, true)] {
+        let file = run.dir.path().join("um.cfg");
+        std::fs::write(
+            &file,
+            format!("source transport_lbtrm_ignore_interval {ignore_interval}\n"),
+        )
+        .unwrap();
+        let report =
+            json(sensor().args(["analyze", "--json", "--um-config"]).arg(file).arg(&run.capture));
+        let summary = finding(&report, "um_config_mismatch").map(|found| text(&found["summary"]));
+        assert_eq!(
+            summary.map(|it| it.ends_with("says: ignore_interval.")),
+            is_belied.then_some(true),
+            "{summary:?}"
+        );
+    }
+}

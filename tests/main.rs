@@ -1,10 +1,12 @@
 //! Tests that drive the built binary. One that lacks root, a tool or the reference capture shows
 //! as ignored, with the reason.
 
+mod af_xdp;
 mod analyze;
 mod bounds;
 mod daemon;
 mod diagnosis;
+mod diff;
 mod forms;
 mod ground_truth;
 mod history;
@@ -13,6 +15,8 @@ mod mirror;
 mod monitoring;
 mod notify;
 mod package;
+mod pages;
+mod recorder;
 mod support;
 mod trace;
 mod um;
@@ -23,6 +27,10 @@ fn main() -> std::process::ExitCode {
         daemon::trials(),
         ground_truth::trials(),
         live::trials(),
+        af_xdp::trials(),
+        recorder::trials(),
+        pages::trials(),
+        diff::trials(),
         diagnosis::trials(),
         um::trials(),
         trace::trials(),

@@ -3,6 +3,7 @@
 mod analyze;
 mod check_config;
 mod demo;
+mod diff;
 mod doctor;
 mod generate;
 mod run;
@@ -29,6 +30,8 @@ enum Command {
     Analyze(analyze::Args),
     /// Tell the story of one sequence number
     Trace(trace::Args),
+    /// Compare two capture points, and find where packets were lost
+    Diff(diff::Args),
     /// Run the daemon on simulated traffic, with nothing to set up
     Demo(demo::Args),
     /// Write a simulated capture and its ground truth
@@ -52,6 +55,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::CheckConfig(args) => check_config::run(args),
         Command::Generate(args) => generate::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Simulate(args) => simulate::run(args),
     };

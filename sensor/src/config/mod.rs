@@ -7,6 +7,7 @@ mod history;
 mod inventory;
 mod limits;
 mod notify;
+mod recorder;
 mod refusal;
 mod server;
 mod text;
@@ -24,6 +25,7 @@ pub use history::*;
 pub use inventory::*;
 pub use limits::Limits;
 pub use notify::*;
+pub use recorder::*;
 pub use server::*;
 pub use text::read_text;
 pub use timers::*;
@@ -39,6 +41,7 @@ pub struct Config {
     pub limits: Limits,
     pub notify: NotifyConfig,
     pub history: HistoryConfig,
+    pub recorder: RecorderConfig,
     pub inventory: InventoryConfig,
 }
 
@@ -63,6 +66,7 @@ impl Config {
         config.server.check()?;
         config.notify.check()?;
         config.history.check()?;
+        config.recorder.check()?;
         config.inventory.check()?;
         Ok(config)
     }

@@ -1,4 +1,6 @@
 //! The report, for people and for programs.
 
+pub mod csv;
 pub mod metrics;
+pub mod pages;
 pub mod text;

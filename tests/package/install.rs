@@ -104,6 +104,7 @@ fn the_deb_installs_and_senses_with_the_units_privileges() {
         let uid = User::from_name("lbt-sensor").unwrap().unwrap().uid;
         let status = fs::read_to_string(format!("{process}/status")).unwrap();
         assert!(!uid.is_root() && status.contains(&format!("Uid:\t{uid}\t{uid}\t")), "{status}");
+        assert!(status.contains("CapPrm:\t0000000000000000"), "{status}");
         assert_eq!(fs::read_link(process + "/exe").unwrap(), Path::new("/usr/bin/lbt-sensor"));
         assert!(!details(MIRROR)["xdp"].is_null());
 

@@ -64,7 +64,7 @@ fails systemctl reload lbt-sensor
 cp /tmp/good.toml $CONFIG
 eventually has_fed_the_watchdog_since "$started"
 [[ $(property MainPID) == "$pid" && $(property ActiveState) == active ]]
-grep -E '^Cap(Prm|Eff|Amb)' "/proc/$pid/status"
+fails grep -E '^Cap(Prm|Eff|Amb):.*[1-9a-f]' "/proc/$pid"/task/*/status
 
 dpkg --install /job/*.deb >/dev/null
 [[ $(property MainPID) != "$pid" && $(property ActiveState) == active ]]

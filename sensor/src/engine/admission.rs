@@ -52,9 +52,7 @@ impl Engine {
 
     /// Takes a name that was learned before a restart, since advertisements stop after a minute.
     pub fn learn_topic(&mut self, source: SourceName, index: u32, name: &str) {
-        let key =
-            SessionKey::new(source.endpoint.ip().to_bits(), source.endpoint.port(), source.id);
-        self.advertise(self.now, key, source.group, index, name);
+        self.advertise(self.now, source.into(), source.group, index, name);
     }
 
     fn advertise(

@@ -5,61 +5,54 @@
 
 use std::collections::VecDeque;
 
+use super::cargo::Cargo;
 use crate::time::Time;
 
 const BLOCK_LEN: u64 = 64;
+/// A gap that was NAKed has blocks without any original.
+const MOST_BLOCKS_SEARCHED: usize = 64;
 
 /// What is remembered of one original.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Original {
+    /// Kept to the microsecond.
     pub at: Time,
+    pub len: u16,
+    pub digest: Option<u32>,
     pub cargo: Cargo,
 }
 
-/// A topic's first message in a datagram: the topic's slot in its session, and the message's number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Piece {
-    pub slot: u32,
-    pub number: u32,
+/// An original in 16 bytes. Its digest, which few captures give, is kept apart.
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    /// The low 48 bits of the time in microseconds, above the length.
+    time_and_len: u64,
+    cargo: Cargo,
 }
 
-/// A datagram's pieces. One fits in here; several lie in the history's ring of pieces.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cargo {
-    /// The slot with [`Cargo::ONE`] set, or else how many lie in the ring.
-    tag: u32,
-    /// The message's number, or else the first one's position in the ring.
-    value: u32,
+/// What else happened to a sequence number.
+#[derive(Clone, Copy)]
+pub enum Repair {
+    Naked,
+    Resent,
 }
 
-impl Cargo {
-    const ONE: u32 = 1 << 31;
-
-    #[inline]
-    pub fn one(piece: Piece) -> Self {
-        Self { tag: Self::ONE | piece.slot, value: piece.number }
-    }
-
-    fn single(self) -> Option<Piece> {
-        (self.tag & Self::ONE != 0)
-            .then_some(Piece { slot: self.tag & !Self::ONE, number: self.value })
-    }
-}
-
+#[repr(C)]
 struct Block {
-    /// A bit for each of `originals` that holds one.
+    /// A bit for each of `entries` that holds an original.
     seen: u64,
-    originals: [Original; BLOCK_LEN as usize],
+    /// Bits alike, by [`Repair`].
+    repairs: [u64; 2],
+    digests: Option<Box<[u32; BLOCK_LEN as usize]>>,
+    entries: [Entry; BLOCK_LEN as usize],
 }
 
 pub struct History {
     blocks: Vec<Block>,
     capacity: u64,
     handed_out: u64,
-    /// A ring with room for a power of two, so that positions may wrap.
-    pieces: Vec<Piece>,
-    most_pieces: usize,
-    pieces_written: u32,
+    /// A recent time, in microseconds, which gives the entries' times their high bits.
+    recent: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -77,49 +70,20 @@ impl History {
             blocks: Vec::new(),
             capacity: (datagrams as u64).div_ceil(BLOCK_LEN).max(2),
             handed_out: 0,
-            pieces: Vec::new(),
-            most_pieces: datagrams.next_power_of_two(),
-            pieces_written: 0,
+            recent: 0,
         }
-    }
-
-    /// Adds a piece to the cargo that was last added to.
-    pub fn load(&mut self, mut cargo: Cargo, piece: Piece) -> Cargo {
-        if cargo == Cargo::default() {
-            return Cargo::one(piece);
-        }
-        if let Some(first) = cargo.single() {
-            cargo = Cargo { tag: 1, value: self.pieces_written };
-            self.write_piece(first);
-        }
-        self.write_piece(piece);
-        Cargo { tag: cargo.tag + 1, ..cargo }
-    }
-
-    fn write_piece(&mut self, piece: Piece) {
-        match self.pieces.get_mut(self.pieces_written as usize % self.most_pieces) {
-            Some(oldest) => *oldest = piece,
-            None => self.pieces.push(piece),
-        }
-        self.pieces_written = self.pieces_written.wrapping_add(1);
-    }
-
-    /// None if they have been overwritten.
-    pub fn pieces(&self, cargo: Cargo) -> Box<[Piece]> {
-        if let Some(piece) = cargo.single() {
-            return [piece].into();
-        }
-        let is_kept = self.pieces_written.wrapping_sub(cargo.value) as usize <= self.pieces.len();
-        let positions =
-            (0..if is_kept { cargo.tag } else { 0 }).map(|offset| cargo.value.wrapping_add(offset));
-        positions.map(|position| self.pieces[position as usize % self.most_pieces]).collect()
     }
 
     fn lease(&mut self, number: u64) -> Lease {
         let slot = (self.handed_out % self.capacity) as usize;
         match self.blocks.get_mut(slot) {
-            Some(block) => block.seen = 0,
-            None => self.blocks.push(Block { seen: 0, originals: [Original::default(); _] }),
+            Some(block) => (block.seen, block.repairs, block.digests) = (0, [0; 2], None),
+            None => self.blocks.push(Block {
+                seen: 0,
+                repairs: [0; 2],
+                digests: None,
+                entries: [Entry::default(); _],
+            }),
         }
         let good_through = self.handed_out + self.capacity;
         self.handed_out += 1;
@@ -129,6 +93,21 @@ impl History {
     #[inline]
     fn holds(&self, lease: &Lease) -> bool {
         self.handed_out <= lease.good_through
+    }
+
+    fn original(&self, block: &Block, index: u32) -> Original {
+        let Entry { time_and_len, cargo } = block.entries[index as usize];
+        let ahead = (time_and_len & !0xffff).wrapping_sub(self.recent << 16) as i64 >> 16;
+        Original {
+            at: Time(self.recent.saturating_add_signed(ahead).saturating_mul(1_000)),
+            len: time_and_len as u16,
+            digest: block
+                .digests
+                .as_ref()
+                .map(|digests| digests[index as usize])
+                .filter(|&digest| digest != 0),
+            cargo,
+        }
     }
 
     fn block(&self, lease: &Lease) -> Option<&Block> {
@@ -158,11 +137,40 @@ impl Track {
     pub fn record(&mut self, history: &mut History, sqn: u64, original: Original) {
         let number = sqn / BLOCK_LEN;
         if self.current.number != number || !history.holds(&self.current) {
+            history.recent = original.at.0 / 1_000;
             self.current = self.lease_for(history, sqn);
         }
-        let block = &mut history.blocks[self.current.slot];
-        block.seen |= 1 << (sqn % BLOCK_LEN);
-        block.originals[(sqn % BLOCK_LEN) as usize] = original;
+        let (block, index) = (&mut history.blocks[self.current.slot], (sqn % BLOCK_LEN) as usize);
+        block.seen |= 1 << index;
+        let time_and_len = (original.at.0 / 1_000) << 16 | u64::from(original.len);
+        block.entries[index] = Entry { time_and_len, cargo: original.cargo };
+        if let Some(digest) = original.digest {
+            block.digests.get_or_insert_with(|| Box::new([0; _]))[index] = digest;
+        }
+    }
+
+    /// For a number that is not forgotten.
+    pub fn note_repair(&mut self, history: &mut History, sqn: u64, repair: Repair) {
+        let lease = self.lease_for(history, sqn);
+        history.blocks[lease.slot].repairs[repair as usize] |= 1 << (sqn % BLOCK_LEN);
+    }
+
+    /// By [`Repair`].
+    pub fn repairs(&self, history: &History, sqn: u64) -> [bool; 2] {
+        let block = self.lease_of(sqn).and_then(|lease| history.block(lease));
+        block.map_or([0; 2], |block| block.repairs).map(|bits| bits >> (sqn % BLOCK_LEN) & 1 == 1)
+    }
+
+    /// All below this may have been forgotten.
+    pub fn remembered_from(&self, history: &History) -> u64 {
+        let overwritten = self.leases.iter().take_while(|lease| !history.holds(lease)).last();
+        overwritten.map_or(0, |lease| (lease.number + 1) * BLOCK_LEN).max(self.forgotten_below)
+    }
+
+    fn lease_of(&self, sqn: u64) -> Option<&Lease> {
+        self.leases
+            .get(self.position(sqn / BLOCK_LEN))
+            .filter(|lease| lease.number == sqn / BLOCK_LEN)
     }
 
     /// Lets go of the oldest blocks, if they have been overwritten.
@@ -200,11 +208,10 @@ impl Track {
     }
 
     pub fn recall(&self, history: &History, sqn: u64) -> Recall {
-        let (number, index) = (sqn / BLOCK_LEN, sqn % BLOCK_LEN);
-        let lease = self.leases.get(self.position(number)).filter(|lease| lease.number == number);
-        match lease.map(|lease| history.block(lease)) {
+        let index = (sqn % BLOCK_LEN) as u32;
+        match self.lease_of(sqn).map(|lease| history.block(lease)) {
             Some(Some(block)) if block.seen >> index & 1 == 1 => {
-                Recall::Seen(block.originals[index as usize])
+                Recall::Seen(history.original(block, index))
             }
             Some(None) => Recall::Forgotten,
             _ if sqn < self.forgotten_below => Recall::Forgotten,
@@ -218,15 +225,32 @@ impl Track {
         if next < self.forgotten_below {
             return None;
         }
-        for lease in self.leases.range(self.position(next / BLOCK_LEN)..) {
+        for lease in self.leases.range(self.position(next / BLOCK_LEN)..).take(MOST_BLOCKS_SEARCHED)
+        {
             let block = history.block(lease)?;
             let skipped = next.saturating_sub(lease.number * BLOCK_LEN);
             let later = block.seen >> skipped << skipped;
             if later != 0 {
-                return Some(block.originals[later.trailing_zeros() as usize]);
+                return Some(history.original(block, later.trailing_zeros()));
             }
         }
         None
+    }
+
+    /// When the originals before and after `sqn` passed, as far as that is known.
+    pub fn seen_around(&self, history: &History, sqn: u64) -> (Option<Time>, Option<Time>) {
+        let mut earlier = self
+            .leases
+            .range(..self.position(sqn / BLOCK_LEN + 1))
+            .rev()
+            .take(MOST_BLOCKS_SEARCHED);
+        let before = earlier.find_map(|lease| {
+            let block = history.block(lease)?;
+            let below = (sqn - lease.number * BLOCK_LEN).min(BLOCK_LEN);
+            let bits = block.seen & !u64::MAX.unbounded_shl(below as u32);
+            bits.checked_ilog2().map(|index| history.original(block, index).at)
+        });
+        (before, self.next_after(history, sqn).map(|original| original.at))
     }
 }
 
@@ -241,10 +265,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut history, mut track) = (History::new(1 << 20), Track::default());
         let mut plain = BTreeMap::new();
-        for at in 0..2_000 {
+        for at in (0..2_000).map(|micros| Time(1_700_000_000_000_000_000 + micros * 1_000)) {
             let sqn = random.u64(1_000..30_000);
-            track.record(&mut history, sqn, Original { at: Time(at), ..Original::default() });
-            plain.insert(sqn, Time(at));
+            track.record(&mut history, sqn, Original { at, ..Original::default() });
+            plain.insert(sqn, at);
         }
         for sqn in 900..30_100 {
             let seen = plain
@@ -252,7 +276,8 @@ mod tests {
                 .map_or(Recall::Unseen, |&at| Recall::Seen(Original { at, ..Original::default() }));
             assert_eq!(track.recall(&history, sqn), seen);
             let next = plain.range(sqn + 1..).next().map(|(_, &at)| at);
-            assert_eq!(track.next_after(&history, sqn).map(|original| original.at), next);
+            let before = plain.range(..sqn).next_back().map(|(_, &at)| at);
+            assert_eq!(track.seen_around(&history, sqn), (before, next));
         }
     }
 

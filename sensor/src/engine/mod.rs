@@ -6,10 +6,12 @@
 
 mod admission;
 mod candidates;
+mod cargo;
 mod copies;
 mod gaps;
 mod groups;
 mod history;
+mod ledger;
 mod liveness;
 mod one_way;
 mod pulse;
@@ -34,12 +36,14 @@ use sensor_ebpf::SessionKey;
 
 use crate::capture::{Note, Observation, Sink};
 use crate::config::Config;
-use crate::report::{Event, EventKind, Report, Session, SourceName};
+use crate::report::{Event, EventKind, LossRecord, Report, Session, SourceName};
 use crate::time::Time;
 use candidates::Candidates;
+use cargo::Hold;
 use copies::Copies;
 use groups::Groups;
 use history::History;
+pub use ledger::{Recalled, Sighting, Watched, digest};
 use room::Room;
 use sight::Sight;
 use table::Table;
@@ -61,6 +65,9 @@ pub enum Membership {
 struct Shared {
     config: Config,
     history: History,
+    hold: Hold,
+    /// Whether the history also has digests and repairs, for comparing sensors.
+    keeps_ledger: bool,
     copies: Copies,
     room: Room,
     sight: Sight,
@@ -68,6 +75,7 @@ struct Shared {
     timelines: Allowance,
     /// None if nobody takes them.
     events: Option<Vec<Event>>,
+    loss_records: Option<Vec<LossRecord>>,
 }
 
 impl Shared {
@@ -126,6 +134,9 @@ impl Engine {
                 groups: Groups::new(),
                 timelines: Allowance::new(Some(TIMELINE_SPAN)),
                 events: Some(Vec::new()),
+                loss_records: None,
+                hold: Hold::new(config.limits.history_datagrams),
+                keeps_ledger: true,
             },
             membership: Some(Vec::new()),
         }
@@ -139,7 +150,24 @@ impl Engine {
         let mut engine = Self { membership: None, table: Table::new(false), ..Self::new(&config) };
         engine.shared.timelines = Allowance::new(None);
         engine.shared.events = None;
+        engine.shared.keeps_ledger = false;
         engine
+    }
+
+    pub fn with_events(mut self) -> Self {
+        self.shared.events.get_or_insert_default();
+        self
+    }
+
+    /// The caller must then call [`Engine::take_loss_records`] regularly.
+    pub fn with_loss_records(mut self) -> Self {
+        self.shared.loss_records.get_or_insert_default();
+        self
+    }
+
+    /// The losses that have settled since the last call; after `finish`, the pending ones too.
+    pub fn take_loss_records(&mut self) -> Vec<LossRecord> {
+        self.shared.loss_records.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Takes new timers and thresholds. The limits stay as they are.

@@ -1,6 +1,7 @@
 //! What the sensor has seen as a whole, and when it could not see.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::room::Room;
@@ -9,6 +10,9 @@ use crate::report::{Capture, Dropped, Warning, WarningCode};
 use crate::time::{Time, WallOffset};
 
 const MOST_WARNINGS: usize = 64;
+const MOST_BLIND_SPELLS: usize = 1_024;
+/// A capture notes a drop or a dead link up to this much later.
+const NOTE_DELAY: Duration = Duration::from_millis(100);
 /// A dropped original shows as a gap with the session's next packet, within this time.
 const DROP_TO_GAP: Duration = Duration::from_secs(1);
 
@@ -26,6 +30,8 @@ pub struct Sight {
     last_drop: Option<Time>,
     links: BTreeMap<String, bool>,
     last_link_down: Time,
+    /// When it dropped frames or had no link, oldest first.
+    blind_spells: VecDeque<RangeInclusive<Time>>,
     /// The latest moment at which no frame had come for `quiet_after`.
     last_quiet: Time,
     lbtrm_frames_when_quiet: u64,
@@ -51,6 +57,7 @@ impl Sight {
             last_drop: None,
             links: BTreeMap::new(),
             last_link_down: Time::default(),
+            blind_spells: VecDeque::new(),
             last_quiet: Time::default(),
             lbtrm_frames_when_quiet: 0,
             mirror_lost: 0,
@@ -76,12 +83,32 @@ impl Sight {
     pub fn dropped(&mut self, at: Time, stage: DropStage, frames: u64) {
         self.dropped.add(stage, frames);
         self.last_drop = Some(at);
+        self.blind_at(at);
     }
 
     pub fn link(&mut self, at: Time, interface: String, up: bool) {
         if self.links.insert(interface, up) == Some(false) || !up {
             self.last_link_down = at;
+            self.blind_at(at);
         }
+    }
+
+    fn blind_at(&mut self, at: Time) {
+        let continued = self.blind_spells.pop_back_if(|spell| at <= *spell.end() + NOTE_DELAY * 2);
+        let (start, end) = continued.map_or((at - NOTE_DELAY, at), RangeInclusive::into_inner);
+        self.blind_spells.push_back(start..=end.max(at));
+        // The two oldest become one, which errs on the side of not knowing.
+        if self.blind_spells.len() > MOST_BLIND_SPELLS
+            && let Some(oldest) = self.blind_spells.pop_front()
+        {
+            self.blind_spells[0] = *oldest.start()..=*self.blind_spells[0].end();
+        }
+    }
+
+    /// Whether it dropped frames or had no link at any time in `span`.
+    pub fn was_blind(&self, span: RangeInclusive<Time>) -> bool {
+        let next = self.blind_spells.partition_point(|spell| spell.end() < span.start());
+        self.blind_spells.get(next).is_some_and(|spell| spell.start() <= span.end())
     }
 
     pub fn warn(&mut self, warning: Warning) {
@@ -105,6 +132,7 @@ impl Sight {
         }
         if self.links.values().any(|up| !up) {
             self.last_link_down = now;
+            self.blind_at(now);
         }
     }
 

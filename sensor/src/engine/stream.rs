@@ -3,8 +3,9 @@
 //! Sequence numbers are widened to 64 bits on the way in, so nothing else has to know that they wrap.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
-use super::history::{History, Original, Recall, Track};
+use super::history::{History, Original, Recall, Repair, Track};
 use crate::time::Time;
 
 /// Far enough from both ends of 64 bits that no run of jumps reaches one.
@@ -203,6 +204,22 @@ impl Stream {
         if self.started && trail <= self.lead + 1 {
             self.turns_over |= self.trail != 0 && trail > self.trail;
             self.trail = trail;
+        }
+    }
+
+    pub fn track(&self) -> &Track {
+        &self.track
+    }
+
+    pub fn remembered(&self, history: &History) -> Option<RangeInclusive<u64>> {
+        Some(self.first.max(self.track.remembered_from(history))..=self.lead)
+            .filter(|sqns| !sqns.is_empty())
+    }
+
+    pub fn note_repair(&mut self, history: &mut History, sqn: u32, repair: Repair) {
+        let sqn = self.widen(sqn);
+        if self.recall(history, sqn) != Recall::Forgotten {
+            self.track.note_repair(history, sqn, repair);
         }
     }
 

@@ -122,6 +122,14 @@ impl Table {
         Some(&mut self.wake_slot(key)?.session)
     }
 
+    pub fn get(&self, key: SessionKey) -> Option<&Session> {
+        Some(&self.slots[*self.by_key.get(&key)?].as_ref()?.session)
+    }
+
+    pub fn in_order(&self) -> impl Iterator<Item = &Session> {
+        self.by_name.values().filter_map(|&index| Some(&self.slots[index].as_ref()?.session))
+    }
+
     pub fn get_mut(&mut self, key: SessionKey) -> Option<&mut Session> {
         Some(&mut self.slots[*self.by_key.get(&key)?].as_mut()?.session)
     }

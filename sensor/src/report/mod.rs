@@ -31,7 +31,7 @@ pub use tally::{Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic};
 pub use timeline::{Group, Sample, Timeline};
 pub use timers::{NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WindowExtent};
 pub use topic::{Stranded, Topic, TopicName};
-pub use trace::{LossTrace, Step, StepKind};
+pub use trace::{LossOutcome, LossRecord, LossTrace, Step, StepKind};
 
 use crate::time::{Time, WallOffset};
 

@@ -87,6 +87,12 @@ impl fmt::Display for SourceName {
     }
 }
 
+impl From<SourceName> for sensor_ebpf::SessionKey {
+    fn from(name: SourceName) -> Self {
+        Self::new(name.endpoint.ip().to_bits(), name.endpoint.port(), name.id)
+    }
+}
+
 impl std::str::FromStr for SourceName {
     type Err = anyhow::Error;
 

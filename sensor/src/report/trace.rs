@@ -1,4 +1,4 @@
-//! One loss, packet by packet.
+//! One loss: in a line, or packet by packet.
 
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -6,8 +6,32 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{LossReason, NcfReason, optional_seconds};
+use super::{LossReason, NcfReason, SourceName, optional_seconds};
 use crate::time::WallTime;
+
+#[derive(Clone, Debug)]
+pub struct LossRecord {
+    pub source: SourceName,
+    pub receiver: SocketAddrV4,
+    pub sqn: u32,
+    pub topics: Vec<String>,
+    pub outcome: LossOutcome,
+    pub first_nak: WallTime,
+    /// That of the first NAK, in a file.
+    pub frame: Option<u64>,
+    pub naks: u32,
+    /// Whether an NCF for it passed while it was waiting.
+    pub met_ncf: bool,
+    /// Of a recovered loss whose start was seen.
+    pub latency: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossOutcome {
+    Recovered,
+    Unrecovered { reason: LossReason, uncertain: bool },
+    Pending,
+}
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct LossTrace {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::View;
 use super::latency::Latency;
 use super::loss::{Loss, Mark};
-use crate::engine::history::Piece;
+use crate::engine::cargo::Piece;
 use crate::engine::stream::Stream;
 use crate::report::{self, Fading, LossCounts, LossReason, NakCounts, SlowSpell, UnrecoveredLoss};
 use crate::time::Time;

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 
 use super::Scene;
 use super::loss::Mark;
-use crate::engine::history::{Piece, Recall};
+use crate::engine::cargo::Piece;
+use crate::engine::history::Recall;
 use crate::engine::room::Bound;
 use crate::report::{NcfReason, Origins};
 use crate::time::Time;
@@ -98,7 +99,7 @@ impl Repairs {
                     Recall::Seen(original) => {
                         self.origins.seen += 1;
                         (repair.original, repair.cargo) =
-                            (Some(original.at), history.pieces(original.cargo));
+                            (Some(original.at), scene.shared.hold.pieces(original.cargo).collect());
                     }
                     Recall::Unseen => {
                         self.origins.unseen += 1;

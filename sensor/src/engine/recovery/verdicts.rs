@@ -12,7 +12,7 @@ use super::repairs::Repair;
 use super::{LossKey, Recovery, Scene};
 use crate::config::Config;
 use crate::engine::Shared;
-use crate::report::{LossReason, Recent};
+use crate::report::{LossOutcome, LossReason, LossRecord, Recent};
 use crate::time::Time;
 
 /// A receiver that still lacks a packet NAKs again within this many backoff intervals.
@@ -57,11 +57,44 @@ impl Recovery {
         if let Some(receiver) = self.roster.get_mut(address) {
             receiver.stop_waiting(sqn, scene.stream);
         }
-        match outcome {
-            Outcome::Recovered => self.count_recovered(scene, key, &loss),
-            Outcome::Unrecovered(reason) => self.count_unrecovered(scene, key, &loss, reason),
-            Outcome::Unknown => {}
-        }
+        let outcome = match outcome {
+            Outcome::Recovered => {
+                self.count_recovered(scene, key, &loss);
+                LossOutcome::Recovered
+            }
+            Outcome::Unrecovered(reason) => {
+                let uncertain = self.is_in_doubt(scene, &loss);
+                self.count_unrecovered(scene, key, &loss, (reason, uncertain));
+                LossOutcome::Unrecovered { reason, uncertain }
+            }
+            Outcome::Unknown => LossOutcome::Pending,
+        };
+        self.write_record(scene, key, &loss, outcome);
+    }
+
+    fn write_record(
+        &self,
+        scene: &mut Scene<'_>,
+        (sqn, receiver): LossKey,
+        loss: &Loss,
+        outcome: LossOutcome,
+    ) {
+        let Shared { loss_records: Some(records), config, sight, .. } = &mut *scene.shared else {
+            return;
+        };
+        let Some(repair) = self.repairs.get(sqn) else { return };
+        records.push(LossRecord {
+            source: *scene.name,
+            receiver,
+            sqn: sqn as u32,
+            topics: scene.topics.names_in(&repair.cargo),
+            outcome,
+            first_nak: sight.clock.wall(loss.first_nak.at),
+            frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
+            naks: loss.naks,
+            met_ncf: met_ncf(loss, repair, config),
+            latency: loss.latency(),
+        });
     }
 
     fn count_recovered(&mut self, scene: &Scene<'_>, key @ (sqn, address): LossKey, loss: &Loss) {
@@ -88,10 +121,9 @@ impl Recovery {
         scene: &Scene<'_>,
         key @ (sqn, address): LossKey,
         loss: &Loss,
-        reason: LossReason,
+        (reason, uncertain): (LossReason, bool),
     ) {
         let config = &scene.shared.config;
-        let uncertain = self.is_in_doubt(scene, loss);
         let Some((receiver, repair)) = self.roster.get_mut(address).zip(self.repairs.get(sqn))
         else {
             return;
@@ -235,6 +267,13 @@ impl Recovery {
                 Some(Stage::Unanswered) => _ = self.check(scene, key),
                 _ => {}
             }
+            if let Some(loss) = self
+                .loss(key, &scene.shared.config)
+                .filter(|loss| loss.stage == Stage::Unanswered)
+                .cloned()
+            {
+                self.write_record(scene, key, &loss, LossOutcome::Pending);
+            }
         }
         self.news.publish(scene);
     }
@@ -242,7 +281,7 @@ impl Recovery {
 
 /// Whether an NCF for it passed while the loss was waiting.
 fn met_ncf(loss: &Loss, repair: &Repair, config: &Config) -> bool {
-    let Stage::Answered(answered) = loss.stage else { return false };
+    let answered = if let Stage::Answered(at) = loss.stage { at } else { Time::NEVER };
     let waiting = loss.first_nak.at - config.engine.crossing_window..answered;
     repair
         .answers

@@ -11,7 +11,8 @@ use sensor_ebpf::{Kind, Record, SessionKey, flag};
 use super::Shared;
 use super::gaps::{Gaps, Unseen};
 use super::groups::GroupSlot;
-use super::history::Original;
+use super::history::{Original, Repair};
+use super::ledger::digest;
 use super::liveness::Liveness;
 use super::pulse::Pulse;
 use super::recovery::{Recovery, Scene};
@@ -95,6 +96,14 @@ impl Session {
         }
     }
 
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    pub fn topic_index(&self, slot: u32) -> u32 {
+        self.topics.id(slot).index
+    }
+
     /// The first word on its group counts.
     pub fn join(&mut self, group: SocketAddrV4, shared: &mut Shared) {
         if self.name.group == UNKNOWN_GROUP && group != UNKNOWN_GROUP {
@@ -132,7 +141,10 @@ impl Session {
             self.fragmented(observation.frame);
         }
         let cargo = self.topics.unload(observation, &self.name, shared);
-        if self.stream.original(&mut shared.history, sqn, Original { at, cargo }) {
+        let is_whole = observation.body.len() == observation.body_len;
+        let digest = (shared.keeps_ledger && is_whole).then(|| digest(observation.body));
+        let original = Original { at, len: record.payload_len, digest, cargo };
+        if self.stream.original(&mut shared.history, sqn, original) {
             self.move_trail(observation, shared);
         }
     }
@@ -153,6 +165,7 @@ impl Session {
         let (entries, listed) = (u64::from(record.entries), observation.listed());
         match kind {
             Kind::Retransmission => {
+                self.note_repairs([record.sqn], Repair::Resent, shared);
                 self.count_from_source(kind, observation, shared);
                 self.recover(at, frame, shared, |recovery, scene| {
                     recovery.retransmission(scene, record.sqn)
@@ -179,6 +192,7 @@ impl Session {
                 self.count(kind, record, shared);
                 self.traffic.nak_entries += entries;
                 self.rest.last_nak = at;
+                self.note_repairs(observation.listed(), Repair::Naked, shared);
                 observation.listed().take(1).for_each(|sqn| self.stream.follow_nak(sqn));
                 self.recover(at, frame, shared, |recovery, scene| {
                     recovery.nak(scene, peer(record), entries, listed)
@@ -187,6 +201,18 @@ impl Session {
             Kind::Unreachable => self.liveness.refused(at, frame),
             Kind::Suspect => shared.sight.malformed += 1,
             _ => {}
+        }
+    }
+
+    fn note_repairs(
+        &mut self,
+        sqns: impl IntoIterator<Item = u32>,
+        repair: Repair,
+        shared: &mut Shared,
+    ) {
+        if shared.keeps_ledger {
+            sqns.into_iter()
+                .for_each(|sqn| self.stream.note_repair(&mut shared.history, sqn, repair));
         }
     }
 

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 pub use directory::Directory;
 
 use super::Shared;
-use super::history::{Cargo, Piece};
+use super::cargo::{Cargo, Piece};
 use crate::capture::Observation;
 use crate::report::{self, EventKind, SourceName, Stranded, TopicName};
 use crate::time::Time;
@@ -106,7 +106,7 @@ impl Topics {
             let number = topic.count(message);
             // What a loss strands begins with a topic's first message in the datagram.
             if std::mem::replace(&mut topic.batch, self.batches) != self.batches {
-                cargo = shared.history.load(cargo, Piece { slot, number });
+                cargo = shared.hold.load(cargo, Piece { slot, number });
             }
         });
         self.partial |= extent == Extent::Partial;

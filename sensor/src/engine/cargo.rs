@@ -1,0 +1,77 @@
+//! Which topics' messages a datagram carried, in eight bytes.
+
+/// A topic's first message in a datagram: the topic's slot in its session, and the message's number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Piece {
+    pub slot: u32,
+    pub number: u32,
+}
+
+/// A datagram's pieces. One fits in here; several lie in the [`Hold`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cargo {
+    /// The slot with [`Cargo::ONE`] set, or else how many lie in the ring.
+    tag: u32,
+    /// The message's number, or else the first one's position in the ring.
+    value: u32,
+}
+
+impl Cargo {
+    const ONE: u32 = 1 << 31;
+
+    #[inline]
+    pub fn one(piece: Piece) -> Self {
+        Self { tag: Self::ONE | piece.slot, value: piece.number }
+    }
+
+    fn single(self) -> Option<Piece> {
+        (self.tag & Self::ONE != 0)
+            .then_some(Piece { slot: self.tag & !Self::ONE, number: self.value })
+    }
+}
+
+/// The pieces of datagrams that have several: a ring, in which the oldest are overwritten.
+pub struct Hold {
+    pieces: Vec<Piece>,
+    /// A power of two, so that positions may wrap.
+    most_pieces: usize,
+    pieces_written: u32,
+}
+
+impl Hold {
+    pub fn new(pieces: usize) -> Self {
+        Self { pieces: Vec::new(), most_pieces: pieces.next_power_of_two(), pieces_written: 0 }
+    }
+
+    /// Adds a piece to the cargo that was last added to.
+    pub fn load(&mut self, mut cargo: Cargo, piece: Piece) -> Cargo {
+        if cargo == Cargo::default() {
+            return Cargo::one(piece);
+        }
+        if let Some(first) = cargo.single() {
+            cargo = Cargo { tag: 1, value: self.pieces_written };
+            self.write_piece(first);
+        }
+        self.write_piece(piece);
+        Cargo { tag: cargo.tag + 1, ..cargo }
+    }
+
+    fn write_piece(&mut self, piece: Piece) {
+        match self.pieces.get_mut(self.pieces_written as usize % self.most_pieces) {
+            Some(oldest) => *oldest = piece,
+            None => self.pieces.push(piece),
+        }
+        self.pieces_written = self.pieces_written.wrapping_add(1);
+    }
+
+    /// None if they have been overwritten.
+    pub fn pieces(&self, cargo: Cargo) -> impl Iterator<Item = Piece> {
+        let age = self.pieces_written.wrapping_sub(cargo.value) as usize;
+        let held = if cargo.single().is_none() && age <= self.pieces.len() { cargo.tag } else { 0 };
+        let positions = (0..held).map(move |offset| cargo.value.wrapping_add(offset) as usize);
+        cargo
+            .single()
+            .into_iter()
+            .chain(positions.map(|position| self.pieces[position % self.most_pieces]))
+    }
+}

@@ -1,3 +1,149 @@
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    Vec::new()
+//! One capture in every encapsulation and file form gives one report.
+
+mod clocks;
+mod files;
+mod pcapng;
+
+use std::sync::LazyLock;
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+
+use crate::support::daemon::metric;
+use crate::support::forms::{self, ENCAPSULATIONS};
+use crate::support::needs::Need::{self, Reference, Tool};
+use crate::support::needs::{reference_file, trial, trials};
+use crate::support::pcap::{self, Frame};
+use crate::support::sample::{self, FRAME_NUMBERS, assert_same, report, total};
+
+/// Loss, NCFs, and an exit that ICMP errors show.
+const SCENARIO: &str = r#"
+duration = "8s"
+[[sources]]
+count = 2
+rate = 300
+send_for = "3s"
+linger = "300ms"
+[[receivers]]
+count = 2
+loss = [{ rate = 0.1 }]
+"#;
+
+/// A clean capture and its report.
+struct Clean {
+    frames: Vec<Frame>,
+    report: Value,
+}
+
+impl Clean {
+    fn new(frames: Vec<Frame>) -> Clean {
+        let report = report(&frames);
+        for figure in ["/recovered", "/unrecovered", "/ncfs/packets"] {
+            assert!(total(&report, figure) > 0, "the capture has no {figure}");
+        }
+        Clean { frames, report }
+    }
+
+    #[track_caller]
+    fn assert_same(&self, report: &Value, form: &str) {
+        assert_same(report, &self.report, FRAME_NUMBERS, form);
+    }
+}
+
+static SIMULATED: LazyLock<Clean> = LazyLock::new(|| Clean::new(sample::simulated(SCENARIO)));
+static REFERENCE: LazyLock<Clean> =
+    LazyLock::new(|| Clean::new(pcap::read(reference_file("test.pcap"))));
+
+type Check = (&'static str, &'static [Need], fn(&Clean));
+
+const CHECKS: &[Check] = &[
+    ("encapsulations", &[], encapsulations),
+    ("byte_orders_and_resolutions", &[], files::byte_orders_and_resolutions),
+    ("link_types", &[], files::link_types),
+    ("gzip", &[Tool("gzip")], |clean| files::compressed(clean, "gzip")),
+    ("zstd", &[Tool("zstd")], |clean| files::compressed(clean, "zstd")),
+    ("snap_lengths", &[], files::snap_lengths),
+    ("rotated_files", &[], files::rotated),
+    ("pcapng_interfaces", &[], pcapng::interfaces),
+    ("pcapng_sections", &[], pcapng::sections),
+    ("pcapng_drop_counts", &[], pcapng::drop_counts),
+    ("a_step_back", &[], clocks::a_step_back),
+    ("a_wrong_timestamp", &[], clocks::a_wrong_timestamp),
+];
+
+pub fn trials() -> Vec<Trial> {
+    let mut all = trials![
+        a_datagram_counts_once_in_any_order_of_fragments: [],
+        tshark_reads_every_form: [Tool("tshark")],
+    ];
+    for &(name, needs, check) in CHECKS {
+        all.push(trial(format!("forms::simulated::{name}"), needs, move || check(&SIMULATED)));
+        let needs = [needs, &[Reference]].concat();
+        all.push(trial(format!("forms::reference::{name}"), &needs, move || check(&REFERENCE)));
+    }
+    all
+}
+
+fn encapsulations(clean: &Clean) {
+    // The tag is the one thing that a report may tell of its encapsulation.
+    let aside = ["vlan"];
+    for (name, form) in ENCAPSULATIONS {
+        assert_same(&report(&forms::rewrite(&clean.frames, form)), &clean.report, &aside, name);
+    }
+}
+
+fn a_datagram_counts_once_in_any_order_of_fragments() {
+    let jumbo = SCENARIO.replace("rate = 300", "rate = 50\nmessage_bytes = 8000\nmtu = 9000");
+    let clean = Clean::new(sample::simulated(&jumbo));
+    let is_original = |payload: &&[u8]| payload[0] == 0 && payload[16] & 0x20 == 0;
+    let payloads = clean.frames.iter().filter_map(|frame| forms::udp_payload(&frame.bytes));
+    let lengths: Vec<_> = payloads.filter(is_original).map(<[u8]>::len).collect();
+    assert!(lengths.iter().all(|&len| len > 8000));
+    assert_eq!(total(&clean.report, "/data/originals"), lengths.len() as u64);
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let shuffled = forms::fragmented(&clean.frames, 1500, |pieces| random.shuffle(pieces));
+    for (order, frames) in [
+        ("in order", forms::fragmented(&clean.frames, 1500, |_| {})),
+        ("reversed", forms::fragmented(&clean.frames, 1500, |pieces| pieces.reverse())),
+        ("shuffled, in VXLAN", forms::rewrite(&shuffled, forms::vxlan)),
+        ("shuffled", shuffled),
+    ] {
+        let report = report(&frames);
+        assert_eq!(report["capture"]["frames"], frames.len(), "{order}");
+        assert_eq!(report["capture"]["warnings"], clean.report["capture"]["warnings"], "{order}");
+        let aside = ["frame", "fragmented"];
+        assert_same(&report["sessions"], &clean.report["sessions"], &aside, order);
+        let metrics = sample::daemon(&frames, "").text("/metrics");
+        let bytes = metric(&metrics, "lbt_bytes_total", &["type=\"data\"", "source="]);
+        assert_eq!(bytes, lengths.iter().sum::<usize>() as f64, "{order}");
+    }
+}
+
+/// The forms are what they claim to be: Wireshark finds the same datagrams in each.
+fn tshark_reads_every_form() {
+    let frames: Vec<_> = SIMULATED.frames.iter().step_by(20).cloned().collect();
+    let frames: Vec<_> =
+        frames.into_iter().filter(|frame| forms::udp_payload(&frame.bytes).is_some()).collect();
+    let mut file = pcapng::Writer::default();
+    file.section(false);
+    let mut written = 0;
+    let encapsulated = ENCAPSULATIONS.iter().map(|&(_, form)| (pcap::ETHERNET, form));
+    let linked = files::LINKS.iter().map(|&(_, link, form)| (link, form));
+    for (interface, (link, form)) in (0..).zip(encapsulated.chain(linked)) {
+        let clock = pcapng::CLOCKS[interface as usize % pcapng::CLOCKS.len()];
+        file.interface(link, clock);
+        forms::rewrite(&frames, form).iter().for_each(|frame| file.packet(interface, frame, 0));
+        written += frames.len();
+    }
+    let file = sample::stored(file.bytes);
+    let mut tshark = std::process::Command::new("tshark");
+    tshark.args("-T fields -E occurrence=l -e frame.time_epoch -e udp.payload -r".split(' '));
+    let decoded = crate::support::command::stdout(tshark.arg(file.path()));
+    assert_eq!(decoded.lines().count(), written);
+    for (line, Frame { time, bytes }) in decoded.lines().zip(frames.iter().cycle()) {
+        let payload = forms::udp_payload(bytes).unwrap();
+        let hex: String = payload.iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(line, format!("{}.{:09}\t{hex}", time.as_secs(), time.subsec_nanos()));
+    }
 }

@@ -3,7 +3,9 @@
 pub mod command;
 pub mod daemon;
 pub mod forms;
+pub mod lbtrm;
 pub mod needs;
 pub mod network;
 pub mod pcap;
 pub mod reference;
+pub mod sample;

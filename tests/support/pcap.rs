@@ -5,7 +5,7 @@ use std::time::Duration;
 
 const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
 const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
-const ETHERNET: u32 = 1;
+pub const ETHERNET: u32 = 1;
 pub const FILE_HEADER_BYTES: usize = 24;
 pub const RECORD_HEADER_BYTES: usize = 16;
 
@@ -38,17 +38,38 @@ pub fn read(path: impl AsRef<Path>) -> Vec<Frame> {
     frames
 }
 
+/// How a pcap is written.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub big_endian: bool,
+    pub nanoseconds: bool,
+    pub link: u32,
+    pub snap_len: u32,
+}
+
+impl Style {
+    pub const USUAL: Style =
+        Style { big_endian: false, nanoseconds: true, link: ETHERNET, snap_len: 262_144 };
+
+    pub fn encode<'a>(self, frames: impl IntoIterator<Item = &'a Frame>) -> Vec<u8> {
+        let word = if self.big_endian { u32::to_be_bytes } else { u32::to_le_bytes };
+        let magic = if self.nanoseconds { NANOSECOND_MAGIC } else { MICROSECOND_MAGIC };
+        let version_2_4 = if self.big_endian { 0x0002_0004 } else { 0x0004_0002 };
+        let mut file = [magic, version_2_4, 0, 0, self.snap_len, self.link].map(word).concat();
+        for Frame { time, bytes } in frames {
+            let (seconds, len) = (time.as_secs().try_into().unwrap(), bytes.len() as u32);
+            let ticks = if self.nanoseconds { time.subsec_nanos() } else { time.subsec_micros() };
+            let kept = len.min(self.snap_len);
+            file.extend_from_slice([seconds, ticks, kept, len].map(word).as_flattened());
+            file.extend_from_slice(&bytes[..kept as usize]);
+        }
+        file
+    }
+}
+
 /// A little-endian Ethernet pcap with times in nanoseconds.
 pub fn encode<'a>(frames: impl IntoIterator<Item = &'a Frame>) -> Vec<u8> {
-    let version_2_4 = 0x0004_0002;
-    let header = [NANOSECOND_MAGIC, version_2_4, 0, 0, 262_144, ETHERNET];
-    let mut file = header.map(u32::to_le_bytes).concat();
-    for Frame { time, bytes } in frames {
-        let (seconds, len) = (time.as_secs().try_into().unwrap(), bytes.len() as u32);
-        file.extend([seconds, time.subsec_nanos(), len, len].map(u32::to_le_bytes).as_flattened());
-        file.extend(bytes);
-    }
-    file
+    Style::USUAL.encode(frames)
 }
 
 #[track_caller]

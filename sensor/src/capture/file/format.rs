@@ -1,7 +1,6 @@
 //! Telling the file formats apart, and what their records have in common.
 
-use pcap_parser::Linktype;
-
+use super::link::Link;
 use super::pcap::Pcap;
 use super::pcapng::Pcapng;
 use crate::time::Time;
@@ -18,6 +17,10 @@ pub enum Record {
     Other(usize),
     /// The same, but Wireshark gives it a frame number.
     Numbered(usize),
+    /// The same, but it says how to read the records after it.
+    Description(usize),
+    /// The same, but it may count dropped frames.
+    Statistics(usize),
     /// The start of a record of a plausible length.
     Incomplete,
     Damaged(&'static str),
@@ -29,11 +32,21 @@ pub enum Record {
 #[derive(Clone, Copy)]
 pub struct Frame {
     pub at: Time,
-    pub link: Linktype,
+    pub link: Link,
+    pub interface: u32,
+    /// Frames that the capture lost just before this one.
+    pub dropped: u64,
     pub data_at: usize,
     pub captured_len: usize,
     pub wire_len: usize,
     pub record_len: usize,
+}
+
+impl Frame {
+    #[inline]
+    pub fn bytes<'a>(&self, record: &'a [u8]) -> &'a [u8] {
+        &record[self.data_at..][..self.captured_len]
+    }
 }
 
 impl Format {
@@ -51,11 +64,14 @@ impl Format {
         }
         Err(match start {
             [] => "is empty: check that the program that was to write the capture ran",
-            [0x1f, 0x8b, ..] => {
-                "is compressed: pipe it through `gzip -dc`, and give `-` as the file"
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+                "is compressed: pipe it through `xz -dc`, and give `-` as the file"
             }
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-                "is compressed: pipe it through `zstd -dc`, and give `-` as the file"
+            [b'B', b'Z', b'h', ..] => {
+                "is compressed: pipe it through `bzip2 -dc`, and give `-` as the file"
+            }
+            [0x04, 0x22, 0x4d, 0x18, ..] => {
+                "is compressed: pipe it through `lz4 -dc`, and give `-` as the file"
             }
             _ if start.len() < Format::HEADER_BYTES => {
                 "is too short to be a capture: give a pcap or pcapng file, as `tcpdump -w` writes"
@@ -65,17 +81,36 @@ impl Format {
     }
 
     /// The link type, if the whole file has one.
-    pub fn link(&self) -> Option<Linktype> {
+    pub fn link(&self) -> Option<Link> {
         match self {
             Format::Pcap(pcap) => Some(pcap.link),
             Format::Pcapng(_) => None,
         }
     }
 
-    /// Parses the record at the start of `bytes`. A frame may be parsed again; any other record
-    /// must be consumed.
+    pub fn has_several_interfaces(&self) -> bool {
+        matches!(self, Format::Pcapng(pcapng) if pcapng.has_several_interfaces())
+    }
+
+    /// Takes in a description or statistics. Gives the drops that are news, or the damage.
+    pub fn learn(&mut self, record: &[u8]) -> Result<u64, &'static str> {
+        match self {
+            Format::Pcap(_) => Ok(0),
+            Format::Pcapng(pcapng) => pcapng.learn(record),
+        }
+    }
+
+    /// Takes in the drops that a frame tells of, and gives those that are news.
+    pub fn count_drops(&mut self, interface: u32, dropped: u64) -> u64 {
+        match self {
+            Format::Pcap(_) => 0,
+            Format::Pcapng(pcapng) => pcapng.count_drops(interface, dropped),
+        }
+    }
+
+    /// Parses the record at the start of `bytes`.
     #[inline]
-    pub fn record(&mut self, bytes: &[u8]) -> Record {
+    pub fn record(&self, bytes: &[u8]) -> Record {
         match self {
             Format::Pcap(pcap) => pcap.record(bytes),
             Format::Pcapng(pcapng) => pcapng.record(bytes),

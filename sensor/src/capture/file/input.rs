@@ -1,10 +1,14 @@
 //! The bytes of one file or pipe, in a buffer that records are parsed from in place.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Cursor, IsTerminal, Read};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::compression::{Compression, Source};
 
 /// Few system calls, yet small enough to be parsed while it is still in the CPU's cache.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -15,17 +19,37 @@ pub fn is_stdin(path: &Path) -> bool {
 
 pub struct Input {
     name: String,
-    source: Box<dyn Read + Send>,
+    source: Source,
     size: Option<u64>,
     buffer: Vec<u8>,
     /// `buffer[start..end]` is read, and not yet consumed.
     start: usize,
     end: usize,
-    bytes_read: u64,
+    /// Of the file as it is stored.
+    bytes_read: Arc<AtomicU64>,
 }
 
 impl Input {
-    pub fn open(path: &Path) -> Result<Input> {
+    /// Reads the first `header_bytes`, if there are that many, and unpacks what is compressed.
+    pub fn open(path: &Path, header_bytes: usize) -> Result<Input> {
+        let mut input = Input::open_stored(path)?;
+        let name = input.name.clone();
+        let cannot_read = || format!("cannot read {name}");
+        input.fill(Compression::MAGIC_BYTES).with_context(cannot_read)?;
+        let Some(compression) = Compression::detect(input.buffered()) else {
+            input.fill(header_bytes).with_context(cannot_read)?;
+            return Ok(input);
+        };
+        let packed = Cursor::new(input.buffered().to_vec()).chain(input.source);
+        (input.source, input.end) = (compression.unpack(Box::new(packed)), 0);
+        input.fill(header_bytes).map_err(|error| {
+            let program = compression.program();
+            anyhow!("{name} cannot be unpacked ({error}): see if `{program} -dc` can read it")
+        })?;
+        Ok(input)
+    }
+
+    fn open_stored(path: &Path) -> Result<Input> {
         if is_stdin(path) {
             ensure!(
                 !io::stdin().is_terminal(),
@@ -42,22 +66,30 @@ impl Input {
     }
 
     fn new(name: String, source: impl Read + Send + 'static, size: Option<u64>) -> Input {
-        let (source, buffer) = (Box::new(source), vec![0; BUFFER_BYTES]);
-        Input { name, source, size, buffer, start: 0, end: 0, bytes_read: 0 }
+        let bytes_read = Arc::new(AtomicU64::new(0));
+        let source = Box::new(Counted { source, bytes_read: Arc::clone(&bytes_read) });
+        Input { name, source, size, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, bytes_read }
+    }
+
+    fn fill(&mut self, bytes: usize) -> io::Result<()> {
+        while self.buffered().len() < bytes && self.read_more()? {}
+        Ok(())
     }
 
     /// For messages: safe on a terminal, and on one line.
+    #[inline]
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// None for a pipe.
     pub fn size(&self) -> Option<u64> {
         self.size
     }
 
-    /// How many bytes have been consumed.
+    /// How much of `size` has been read.
     pub fn position(&self) -> u64 {
-        self.bytes_read - self.buffered().len() as u64
+        self.bytes_read.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -71,7 +103,7 @@ impl Input {
     }
 
     /// Reads once, and so takes what a pipe holds without waiting for more. False at the end.
-    /// The buffer grows only when one record fills it, and the formats bound their records.
+    /// The buffer grows only when the records being looked at fill it, and those are bounded.
     pub fn read_more(&mut self) -> io::Result<bool> {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -86,10 +118,22 @@ impl Input {
                 Err(error) => return Err(error),
                 Ok(bytes) => {
                     self.end += bytes;
-                    self.bytes_read += bytes as u64;
                     return Ok(bytes > 0);
                 }
             }
         }
+    }
+}
+
+struct Counted<R> {
+    source: R,
+    bytes_read: Arc<AtomicU64>,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.source.read(buffer)?;
+        self.bytes_read.fetch_add(bytes as u64, Ordering::Relaxed);
+        Ok(bytes)
     }
 }

@@ -1,36 +1,50 @@
 //! Capture files, read as streams and merged by time.
 
+mod compression;
 mod format;
 mod input;
+mod link;
+mod outlet;
 mod pcap;
 mod pcapng;
 mod reader;
+mod sorter;
+mod stray;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use self::outlet::Outlet;
 use self::reader::{Next, Reader};
-use super::{Note, Sink};
+use super::{Decoder, Sink};
+use crate::config::CaptureConfig;
 use crate::report::Warning;
 use crate::time::Time;
 
-/// Where a reader stands in the merge: the time of its next frame, then its index.
+/// Where a file stands in the merge: the time of its next frame, then its index.
 type Turn = (Time, usize);
 
 pub struct Files {
-    readers: Vec<Reader>,
-    /// The reader that gave the last frame. It stays out of the queue while it is the earliest.
+    paths: Vec<PathBuf>,
+    /// By index. A regular file is open only from its first frame to its last, so that any number
+    /// of rotated ones can be read.
+    open: BTreeMap<usize, Reader>,
+    /// The file that gave the last frame. It stays out of the queue while it is the earliest.
     current: Option<usize>,
-    /// Readers whose first frame has not been looked at.
+    /// Open files whose first frame has not been looked at.
     unstarted: Vec<usize>,
     queue: BinaryHeap<Reverse<Turn>>,
+    outlet: Outlet,
+    /// What files have told of, and the sink has not heard yet.
     warnings: Vec<Warning>,
-    last_time: Time,
+    dropped: u64,
+    /// Without the files that are open.
+    progress: Progress,
 }
 
 /// How much of the input has been read, in bytes.
@@ -42,32 +56,83 @@ pub struct Progress {
 }
 
 impl Files {
-    /// Opens every file and reads its header. `-` is standard input.
+    /// Checks the start of every file. `-` is standard input.
     pub fn open(paths: &[PathBuf]) -> Result<Files> {
         ensure!(
             paths.iter().filter(|path| input::is_stdin(path)).count() <= 1,
             "standard input can be read only once: give `-` once"
         );
-        Ok(Files {
-            readers: paths.iter().map(|path| Reader::open(path)).collect::<Result<_>>()?,
+        let mut total = Some(0);
+        let mut starts = Vec::with_capacity(paths.len());
+        for path in paths {
+            let mut reader = Reader::open(path)?;
+            let size = reader.input().size();
+            total = total.zip(size).map(|(total, size)| total + size);
+            starts.push(match size {
+                Some(_) => (reader.wait_for_frame()?.unwrap_or_default(), path, None),
+                None => (Time::default(), path, Some(Box::new(reader))),
+            });
+        }
+        // Of two frames with one time, the one that ends a file comes before the one that begins one.
+        starts.sort_by_key(|&(first, path, _)| (first, path));
+        let mut files = Files {
+            paths: starts.iter().map(|&(_, path, _)| path.clone()).collect(),
+            open: BTreeMap::new(),
             current: None,
-            unstarted: (0..paths.len()).collect(),
+            unstarted: Vec::new(),
             queue: BinaryHeap::new(),
+            outlet: Outlet::default(),
             warnings: Vec::new(),
-            last_time: Time::default(),
-        })
+            dropped: 0,
+            progress: Progress { read: 0, total },
+        };
+        for (index, (first, _, pipe)) in starts.into_iter().enumerate() {
+            match pipe {
+                Some(reader) => {
+                    files.open.insert(index, *reader);
+                    files.unstarted.push(index);
+                }
+                None => files.queue.push(Reverse((first, index))),
+            }
+        }
+        Ok(files)
+    }
+
+    /// Applies the filters of `[capture]`.
+    pub fn filtered(mut self, config: &CaptureConfig) -> Files {
+        self.outlet.decoder = Decoder::new(config);
+        self
     }
 
     /// The time of the next frame, or none at the end. On a pipe, this waits for the frame.
     pub fn next_time(&mut self) -> Result<Option<Time>> {
-        while let Some(index) = self.current.take().or_else(|| self.unstarted.pop()) {
-            let reader = &mut self.readers[index];
-            match reader.wait_for_frame()? {
-                Some(at) => self.queue.push(Reverse((at, index))),
-                None => self.warnings.extend(reader.take_warning()),
+        loop {
+            while let Some(index) = self.current.take().or_else(|| self.unstarted.pop()) {
+                self.enqueue(index)?;
             }
+            let Some(&Reverse((at, index))) = self.queue.peek() else { return Ok(None) };
+            if let Some(reader) = self.open.get(&index) {
+                return Ok(Some(self.outlet.steady(at, reader.disorder())));
+            }
+            self.open.insert(index, Reader::open(&self.paths[index])?);
+            self.queue.pop();
+            self.unstarted.push(index);
         }
-        Ok(self.queue.peek().map(|&Reverse((at, _))| at))
+    }
+
+    /// Gives an open file its next turn, or closes it.
+    fn enqueue(&mut self, index: usize) -> Result<()> {
+        let Some(reader) = self.open.get_mut(&index) else { return Ok(()) };
+        let next = reader.wait_for_frame()?;
+        self.warnings.extend(reader.take_warnings());
+        if let Some(at) = next {
+            self.queue.push(Reverse((at, index)));
+        } else {
+            self.dropped = self.dropped.saturating_add(reader.last_drops());
+            self.progress.read += reader.input().position();
+            self.open.remove(&index);
+        }
+        Ok(())
     }
 
     /// Hands on up to `most_frames` frames. It waits for the first of them only, so on a pipe the
@@ -77,9 +142,10 @@ impl Files {
         let mut left = most_frames;
         loop {
             let more = self.next_time()?.is_some();
-            for warning in self.warnings.drain(..) {
-                sink.note(self.last_time, Note::Warning(warning));
+            if !more {
+                self.outlet.decoder.finish(sink);
             }
+            self.pass_notes(sink);
             if !more || left == 0 {
                 return Ok(more);
             }
@@ -89,17 +155,26 @@ impl Files {
         }
     }
 
-    /// Feeds from the earliest reader, for as long as it is that. True if another's turn has come.
+    fn pass_notes(&mut self, sink: &mut impl Sink) {
+        self.outlet.check_for_cuts(sink);
+        for warning in self.warnings.drain(..) {
+            self.outlet.warn(warning, sink);
+        }
+        if self.dropped > 0 {
+            self.outlet.note_drops(std::mem::take(&mut self.dropped), sink);
+        }
+    }
+
+    /// Feeds from the earliest file, for as long as it is that. True if another's turn has come.
     fn feed_earliest(&mut self, sink: &mut impl Sink, left: &mut usize) -> Result<bool> {
         let Some(Reverse((_, index))) = self.queue.pop() else { return Ok(false) };
         self.current = Some(index);
         let rival = self.queue.peek().map_or((Time::NEVER, usize::MAX), |turn| turn.0);
-        let reader = &mut self.readers[index];
+        let Some(reader) = self.open.get_mut(&index) else { return Ok(true) };
         while *left > 0 {
             match reader.peek()? {
-                Next::Frame(frame) if (frame.at, index) < rival => {
-                    reader.deliver(frame, sink);
-                    self.last_time = frame.at;
+                Next::Frame(at) if (at, index) < rival => {
+                    reader.deliver(|packet| self.outlet.deliver(packet, sink));
                     *left -= 1;
                 }
                 Next::Frame(_) | Next::End => return Ok(true),
@@ -110,10 +185,7 @@ impl Files {
     }
 
     pub fn progress(&self) -> Progress {
-        let inputs = || self.readers.iter().map(Reader::input);
-        Progress {
-            read: inputs().map(|input| input.position()).sum(),
-            total: inputs().map(|input| input.size()).sum(),
-        }
+        let in_open: u64 = self.open.values().map(|reader| reader.input().position()).sum();
+        Progress { read: self.progress.read + in_open, ..self.progress }
     }
 }

@@ -5,6 +5,7 @@ use pcap_parser::{
 };
 
 use super::format::{Frame, Record, word};
+use super::link::Link;
 use crate::time::Time;
 
 /// Four times libpcap's largest snap length, which leaves room for offloaded TCP segments.
@@ -13,7 +14,7 @@ const CAPTURED_LEN_AT: usize = 8;
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 pub struct Pcap {
-    pub link: Linktype,
+    pub link: Link,
     big_endian: bool,
     /// The variant with longer record headers, from patched versions of tcpdump.
     modified: bool,
@@ -25,7 +26,7 @@ impl Pcap {
         let (_, header) = parse_pcap_header(bytes).ok()?;
         Some(Pcap {
             // The upper bits announce a frame check sequence.
-            link: Linktype(header.network.0 & 0xffff),
+            link: Link::new(Linktype(header.network.0 & 0xffff)),
             big_endian: header.is_bigendian(),
             modified: header.is_modified_format(),
             nanos_per_tick: if header.is_nanosecond_precision() { 1 } else { 1000 },
@@ -55,6 +56,8 @@ impl Pcap {
         Record::Frame(Frame {
             at: Time(u64::from(packet.ts_sec) * NANOS_PER_SECOND + nanos),
             link: self.link,
+            interface: 0,
+            dropped: 0,
             data_at: record_len - packet.data.len(),
             captured_len: packet.data.len(),
             wire_len: packet.origlen as usize,

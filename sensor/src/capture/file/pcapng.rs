@@ -1,11 +1,12 @@
 //! The pcapng format: sections, each with its own byte order and interfaces.
 
 use pcap_parser::{
-    BOM_MAGIC, Block, EPB_MAGIC, IDB_MAGIC, InterfaceDescriptionBlock, Linktype, SHB_MAGIC,
-    SPB_MAGIC, parse_block_be, parse_block_le,
+    BOM_MAGIC, Block, EPB_MAGIC, IDB_MAGIC, ISB_MAGIC, InterfaceDescriptionBlock, PcapNGOption,
+    SHB_MAGIC, SPB_MAGIC, parse_block_be, parse_block_le,
 };
 
 use super::format::{Frame, Record, word};
+use super::link::Link;
 use crate::time::Time;
 
 /// libpcap's bound too.
@@ -20,6 +21,14 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const OBSOLETE_PACKET: u32 = 2;
 /// Journal entries and custom blocks, which Wireshark lists among the frames.
 const NUMBERED_BLOCKS: [u32; 3] = [9, 0xbad, 0x4000_0bad];
+/// A packet's option: the drops since the packet before.
+const EPB_DROPCOUNT: u16 = 4;
+/// Options of statistics: the drops by the interface and by the system since the capture began.
+const ISB_IFDROP: u16 = 5;
+const ISB_OSDROP: u16 = 7;
+/// Greater counts stand for "unknown", or are damage.
+const MOST_DROPS: u64 = 1 << 40;
+const MISFIT: &str = "a block's contents do not fit its length";
 
 #[derive(Default)]
 pub struct Pcapng {
@@ -32,12 +41,16 @@ impl Pcapng {
         section_is_big_endian(bytes).is_some()
     }
 
-    pub fn record(&mut self, bytes: &[u8]) -> Record {
+    pub fn has_several_interfaces(&self) -> bool {
+        self.interfaces.len() > 1
+    }
+
+    pub fn record(&self, bytes: &[u8]) -> Record {
         if bytes.len() < MIN_BLOCK_BYTES {
             return Record::Incomplete;
         }
-        self.big_endian = section_is_big_endian(bytes).unwrap_or(self.big_endian);
-        let field = |at| word(bytes, at, self.big_endian).unwrap_or_default();
+        let big_endian = section_is_big_endian(bytes).unwrap_or(self.big_endian);
+        let field = |at| word(bytes, at, big_endian).unwrap_or_default();
         let (kind, len) = (field(0), field(BLOCK_LEN_AT) as usize);
         if !(MIN_BLOCK_BYTES..=MAX_BLOCK_BYTES).contains(&len) {
             return Record::Damaged("a block has an impossible length");
@@ -47,48 +60,91 @@ impl Pcapng {
             return Record::Damaged("a block's two lengths differ");
         }
         match kind {
-            SHB_MAGIC => self.interfaces.clear(),
-            IDB_MAGIC | EPB_MAGIC => return self.parse(block),
-            SPB_MAGIC => return Record::Unusable("has packets without times"),
-            OBSOLETE_PACKET => return Record::Unusable("has an obsolete kind of packet block"),
-            _ if NUMBERED_BLOCKS.contains(&kind) => return Record::Numbered(len),
-            _ => {}
+            EPB_MAGIC => self.frame(block).map_or_else(Record::Damaged, Record::Frame),
+            SHB_MAGIC | IDB_MAGIC => Record::Description(len),
+            ISB_MAGIC => Record::Statistics(len),
+            SPB_MAGIC => Record::Unusable("has packets without times"),
+            OBSOLETE_PACKET => Record::Unusable("has an obsolete kind of packet block"),
+            _ if NUMBERED_BLOCKS.contains(&kind) => Record::Numbered(len),
+            _ => Record::Other(len),
         }
-        Record::Other(len)
     }
 
-    fn parse(&mut self, block: &[u8]) -> Record {
-        let parsed = if self.big_endian { parse_block_be(block) } else { parse_block_le(block) };
-        match parsed {
-            Ok((_, Block::EnhancedPacket(packet))) => {
-                let Some(interface) = self.interfaces.get(packet.if_id as usize) else {
-                    return Record::Damaged("a packet names an interface that was not described");
-                };
-                let ticks = u64::from(packet.ts_high) << 32 | u64::from(packet.ts_low);
-                let Some(at) = interface.time(ticks) else {
-                    return Record::Damaged("a packet has an impossible time");
-                };
-                Record::Frame(Frame {
-                    at,
-                    link: interface.link,
-                    data_at: ENHANCED_DATA_AT,
-                    captured_len: packet.caplen as usize,
-                    wire_len: packet.origlen as usize,
-                    record_len: block.len(),
-                })
-            }
-            Ok((_, Block::InterfaceDescription(description))) => {
-                match Interface::new(&description, self.big_endian) {
-                    Some(interface) if self.interfaces.len() < MAX_INTERFACES => {
-                        self.interfaces.push(interface);
-                        Record::Other(block.len())
-                    }
-                    Some(_) => Record::Damaged("a section has too many interfaces"),
-                    None => Record::Damaged("an interface has an impossible clock"),
-                }
-            }
-            _ => Record::Damaged("a block's contents do not fit its length"),
+    fn frame(&self, block: &[u8]) -> Result<Frame, &'static str> {
+        let Block::EnhancedPacket(packet) = self.parse(block)? else { return Err(MISFIT) };
+        let interface = (self.interfaces.get(packet.if_id as usize))
+            .ok_or("a packet names an interface that was not described")?;
+        let ticks = u64::from(packet.ts_high) << 32 | u64::from(packet.ts_low);
+        Ok(Frame {
+            at: interface.time(ticks).ok_or("a packet has an impossible time")?,
+            link: interface.link,
+            interface: packet.if_id,
+            dropped: self.drops(&packet.options, EPB_DROPCOUNT),
+            data_at: ENHANCED_DATA_AT,
+            captured_len: packet.caplen as usize,
+            wire_len: packet.origlen as usize,
+            record_len: block.len(),
+        })
+    }
+
+    pub fn learn(&mut self, block: &[u8]) -> Result<u64, &'static str> {
+        if let Some(big_endian) = section_is_big_endian(block) {
+            *self = Pcapng { big_endian, interfaces: Vec::new() };
+            return Ok(0);
         }
+        match self.parse(block)? {
+            Block::InterfaceDescription(_) if self.interfaces.len() == MAX_INTERFACES => {
+                Err("a section has too many interfaces")
+            }
+            Block::InterfaceDescription(description) => {
+                let interface = Interface::new(&description, self.big_endian);
+                self.interfaces.push(interface.ok_or("an interface has an impossible clock")?);
+                Ok(0)
+            }
+            Block::InterfaceStatistics(statistics) => {
+                let total = self.drops(&statistics.options, ISB_IFDROP)
+                    + self.drops(&statistics.options, ISB_OSDROP);
+                let interface = self.interfaces.get_mut(statistics.if_id as usize);
+                Ok(interface.map_or(0, |interface| interface.drops.reach(total)))
+            }
+            _ => Err(MISFIT),
+        }
+    }
+
+    pub fn count_drops(&mut self, interface: u32, dropped: u64) -> u64 {
+        let Some(Interface { drops, .. }) = self.interfaces.get_mut(interface as usize) else {
+            return 0;
+        };
+        drops.by_packets = drops.by_packets.saturating_add(dropped);
+        drops.reach(drops.by_packets)
+    }
+
+    fn parse<'a>(&self, block: &'a [u8]) -> Result<Block<'a>, &'static str> {
+        let parsed = if self.big_endian { parse_block_be(block) } else { parse_block_le(block) };
+        parsed.map(|(_, block)| block).map_err(|_| MISFIT)
+    }
+
+    fn drops(&self, options: &[PcapNGOption<'_>], code: u16) -> u64 {
+        let read = if self.big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
+        let option = options.iter().find(|option| option.code.0 == code);
+        let count = option.and_then(|option| option.value.first_chunk().copied()).map(read);
+        count.filter(|&count| count <= MOST_DROPS).unwrap_or(0)
+    }
+}
+
+/// Packets and statistics may both tell of the same drops.
+#[derive(Default)]
+struct Drops {
+    by_packets: u64,
+    told: u64,
+}
+
+impl Drops {
+    /// By how much `total` exceeds what has been told.
+    fn reach(&mut self, total: u64) -> u64 {
+        let news = total.min(MOST_DROPS).saturating_sub(self.told);
+        self.told += news;
+        news
     }
 }
 
@@ -101,7 +157,8 @@ fn section_is_big_endian(bytes: &[u8]) -> Option<bool> {
 }
 
 struct Interface {
-    link: Linktype,
+    link: Link,
+    drops: Drops,
     ticks_per_second: u64,
     /// Where that is a whole number, which spares a division for each frame.
     nanos_per_tick: Option<u64>,
@@ -117,7 +174,8 @@ impl Interface {
         let offset = description.if_tsoffset;
         let offset_seconds = if big_endian { offset.swap_bytes() } else { offset };
         Some(Interface {
-            link: description.linktype,
+            link: Link::new(description.linktype),
+            drops: Drops::default(),
             ticks_per_second,
             nanos_per_tick: NANOS_PER_SECOND
                 .is_multiple_of(ticks_per_second)

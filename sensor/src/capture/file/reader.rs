@@ -1,27 +1,49 @@
 //! The frames of one capture, as far as it can be read.
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow};
-use pcap_parser::Linktype;
+use anyhow::{Error, Result, anyhow};
 
 use super::format::{Format, Frame, Record};
 use super::input::Input;
-use crate::capture::{Sink, observe_frame};
+use super::link::Link;
+use super::outlet::Packet;
+use super::sorter::{self, Sorter};
+use super::stray::{self, WITNESSES};
 use crate::report::{Warning, WarningCode};
 use crate::time::Time;
+
+/// How far one interface's times may run back, as a card's queues are merged.
+const DISORDER: Duration = Duration::from_millis(100);
+/// On a pipe, only a frame that jumps further than this waits for later ones to vouch for it.
+const JUMP_WORTH_A_WAIT: Duration = Duration::from_secs(15);
+const MOST_BYTES_AHEAD: usize = 4 << 20;
 
 pub struct Reader {
     input: Input,
     format: Format,
-    /// The number of the last frame handed on.
+    /// The frame at the start of the input, once its time is settled.
+    head: Option<Frame>,
+    /// Only where there are several interfaces.
+    sorter: Option<Sorter>,
+    /// The number of the last frame taken from the input.
     frames: u64,
+    /// The latest timestamp since the clock last stepped back.
+    reached: Option<Time>,
+    /// Drops that the file has told of, and no frame has carried yet.
+    dropped: u64,
+    /// Why nothing more can be read: the end, or an error.
+    exhausted: Option<io::Result<()>>,
     ended: bool,
-    warning: Option<Warning>,
+    has_strays: bool,
+    warnings: Vec<Warning>,
 }
 
+#[derive(Clone, Copy)]
 pub enum Next {
-    Frame(Frame),
+    Frame(Time),
     /// Only another read can tell, and that may wait.
     Unread,
     End,
@@ -29,17 +51,28 @@ pub enum Next {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Reader> {
-        let mut input = Input::open(path)?;
-        while input.buffered().len() < Format::HEADER_BYTES
-            && input.read_more().with_context(|| format!("cannot read {}", input.name()))?
-        {}
+        let mut input = Input::open(path, Format::HEADER_BYTES)?;
         let (format, header_len) =
             Format::detect(input.buffered()).map_err(|why| anyhow!("{} {why}", input.name()))?;
         input.consume(header_len);
-        let mut reader = Reader { input, format, frames: 0, ended: false, warning: None };
+        let mut reader = Reader {
+            input,
+            format,
+            head: None,
+            sorter: None,
+            frames: 0,
+            reached: None,
+            dropped: 0,
+            exhausted: None,
+            ended: false,
+            has_strays: false,
+            warnings: Vec::new(),
+        };
         // What cannot be used is refused now, as far as that shows without waiting for a frame.
-        if let Some(link) = reader.format.link() {
-            reader.check_link(link)?;
+        if let Some(Link::Unknown(link)) = reader.format.link() {
+            return Err(reader.unusable(&format!(
+                "has link type {link}, and only Ethernet, Linux cooked and raw IP can be read"
+            )));
         }
         reader.peek()?;
         Ok(reader)
@@ -49,82 +82,201 @@ impl Reader {
         &self.input
     }
 
-    /// The next frame, if it has been read already. It stays the next until it is delivered.
+    /// How far times may run back without the clock having stepped.
     #[inline]
-    pub fn peek(&mut self) -> Result<Next> {
-        while !self.ended {
-            match self.format.record(self.input.buffered()) {
-                Record::Frame(frame) => {
-                    self.check_link(frame.link)?;
-                    return Ok(Next::Frame(frame));
-                }
-                Record::Other(len) => self.input.consume(len),
-                Record::Numbered(len) => {
-                    self.input.consume(len);
-                    self.frames += 1;
-                }
-                Record::Incomplete => return Ok(Next::Unread),
-                Record::Damaged(why) => self.end_early(&format!("is damaged ({why})")),
-                Record::Unusable(why) => return Err(self.unusable(why)),
-            }
-        }
-        Ok(Next::End)
+    pub fn disorder(&self) -> Duration {
+        if self.sorter.is_some() { sorter::WINDOW } else { DISORDER }
     }
 
-    /// Hands on the frame that `peek` has just given.
+    /// The next frame's time, if it has been read already. It stays the next until it is delivered.
     #[inline]
-    pub fn deliver(&mut self, frame: Frame, sink: &mut impl Sink) {
-        self.frames += 1;
-        let bytes = &self.input.buffered()[frame.data_at..][..frame.captured_len];
-        observe_frame(sink, frame.at, self.frames, bytes, frame.wire_len.max(bytes.len()));
-        self.input.consume(frame.record_len);
+    pub fn peek(&mut self) -> Result<Next> {
+        if self.sorter.is_none() {
+            let next = self.parse()?;
+            // The blocks before the frame may have described a second interface.
+            if self.sorter.is_none() {
+                return Ok(next);
+            }
+        }
+        self.peek_sorted()
+    }
+
+    /// Hands on the frame that `peek` has just found.
+    #[inline]
+    pub fn deliver(&mut self, take: impl FnOnce(&Packet<'_>)) {
+        let (file, disorder) = (self.input.name(), self.disorder());
+        let held = self.sorter.as_mut().and_then(Sorter::take);
+        let (frame, number, bytes, record_len) = match &held {
+            Some((frame, number, bytes)) => (*frame, *number, &bytes[..], 0),
+            None => {
+                let Some(frame) = self.head.take() else { return };
+                self.frames += 1;
+                (frame, self.frames, frame.bytes(self.input.buffered()), frame.record_len)
+            }
+        };
+        take(&Packet { file, number, frame, bytes, disorder });
+        self.input.consume(record_len);
     }
 
     /// Reads until the next frame is there, and gives its time. None at the end.
     pub fn wait_for_frame(&mut self) -> Result<Option<Time>> {
         loop {
             match self.peek()? {
-                Next::Frame(frame) => return Ok(Some(frame.at)),
+                Next::Frame(at) => return Ok(Some(at)),
                 Next::End => return Ok(None),
                 Next::Unread => match self.input.read_more() {
                     Ok(true) => {}
-                    Ok(false) if self.input.buffered().is_empty() => self.ended = true,
-                    Ok(false) => self.end_early("is cut off"),
-                    Err(error) => self.end_early(&format!("cannot be read ({error})")),
+                    last => self.exhausted = Some(last.map(drop)),
                 },
             }
         }
     }
 
-    /// Why the capture ended early, if it did.
-    pub fn take_warning(&mut self) -> Option<Warning> {
-        self.warning.take()
+    pub fn take_warnings(&mut self) -> Vec<Warning> {
+        std::mem::take(&mut self.warnings)
     }
 
+    /// At the end: the drops that the file told of after its last frame.
+    pub fn last_drops(&self) -> u64 {
+        self.dropped
+    }
+
+    #[inline(never)]
+    fn peek_sorted(&mut self) -> Result<Next> {
+        while !self.sorter.as_ref().is_some_and(Sorter::is_ready) {
+            let next = self.parse()?;
+            match (self.head.take(), &mut self.sorter) {
+                (Some(frame), Some(sorter)) => {
+                    self.frames += 1;
+                    sorter.hold(frame, self.frames, frame.bytes(self.input.buffered()));
+                    self.input.consume(frame.record_len);
+                }
+                _ if self.ended => break,
+                _ => return Ok(next),
+            }
+        }
+        Ok(self.sorter.as_ref().and_then(Sorter::earliest).map_or(Next::End, Next::Frame))
+    }
+
+    /// Finds the next frame in the file's own order, and makes it the head.
+    #[inline]
+    fn parse(&mut self) -> Result<Next> {
+        if let Some(frame) = &self.head {
+            return Ok(Next::Frame(frame.at));
+        }
+        while !self.ended {
+            match self.format.record(self.input.buffered()) {
+                Record::Frame(frame) => return Ok(self.settle(frame)),
+                Record::Incomplete if self.exhausted.is_none() => return Ok(Next::Unread),
+                other => self.pass(other)?,
+            }
+        }
+        Ok(Next::End)
+    }
+
+    #[inline]
+    fn settle(&mut self, mut frame: Frame) -> Next {
+        let disorder = self.disorder();
+        match self.reached {
+            Some(reached) if frame.at <= reached + disorder && reached <= frame.at + disorder => {
+                self.reached = Some(reached.max(frame.at));
+            }
+            _ => match self.judge_jump(frame.at) {
+                Some(at) => frame.at = at,
+                None => return Next::Unread,
+            },
+        }
+        if frame.dropped | self.dropped > 0 {
+            let since_last = self.format.count_drops(frame.interface, frame.dropped);
+            frame.dropped = since_last.saturating_add(std::mem::take(&mut self.dropped));
+        }
+        self.head = Some(frame);
+        Next::Frame(frame.at)
+    }
+
+    /// The time for a frame that is stamped far from the last. None until more has been read.
     #[cold]
+    fn judge_jump(&mut self, stamp: Time) -> Option<Time> {
+        let (later, all_there) = self.later_times();
+        let far = |reached: Time| stamp < reached || stamp.since(reached) > JUMP_WORTH_A_WAIT;
+        if !all_there && (self.input.size().is_some() || self.reached.is_some_and(far)) {
+            return None;
+        }
+        let correction = stray::correction(self.reached, stamp, &later, self.disorder());
+        if correction.is_some() && !std::mem::replace(&mut self.has_strays, true) {
+            let (name, number) = (self.input.name(), self.frames + 1);
+            let message = format!(
+                "frame {number} of {name} is stamped far from the frames around it. Such frames are given their neighbours' time."
+            );
+            self.warnings.push(Warning { code: WarningCode::TimeWentBack, message });
+        }
+        self.reached = correction.or(Some(stamp));
+        self.reached
+    }
+
+    /// The times of the frames after the first in the input, and whether that is all there will be.
+    fn later_times(&self) -> (Vec<Time>, bool) {
+        let (bytes, mut at) = (self.input.buffered(), 0);
+        let mut times = Vec::with_capacity(WITNESSES);
+        while times.len() < WITNESSES && at < MOST_BYTES_AHEAD {
+            at += match self.format.record(&bytes[at..]) {
+                Record::Frame(frame) => {
+                    times.extend((at > 0).then_some(frame.at));
+                    frame.record_len
+                }
+                Record::Other(len) | Record::Numbered(len) | Record::Statistics(len) => len,
+                Record::Incomplete => return (times, self.exhausted.is_some()),
+                Record::Description(_) | Record::Damaged(_) | Record::Unusable(_) => break,
+            };
+        }
+        (times, true)
+    }
+
+    /// Deals with a record that is no frame.
+    #[cold]
+    fn pass(&mut self, record: Record) -> Result<()> {
+        match record {
+            Record::Frame(_) => {}
+            Record::Other(len) => self.input.consume(len),
+            Record::Numbered(len) => {
+                self.input.consume(len);
+                self.frames += 1;
+            }
+            Record::Description(len) | Record::Statistics(len) => {
+                match self.format.learn(&self.input.buffered()[..len]) {
+                    Ok(dropped) => self.dropped = self.dropped.saturating_add(dropped),
+                    Err(why) => self.end_early(&format!("is damaged ({why})")),
+                }
+                self.input.consume(len);
+                if self.format.has_several_interfaces() {
+                    self.sorter.get_or_insert_default();
+                }
+            }
+            Record::Incomplete => match self.exhausted.take() {
+                Some(Err(error)) if error.kind() != ErrorKind::UnexpectedEof => {
+                    self.end_early(&format!("cannot be read ({error})"));
+                }
+                Some(Ok(())) if self.input.buffered().is_empty() => self.ended = true,
+                _ => self.end_early("is cut off"),
+            },
+            Record::Damaged(why) => self.end_early(&format!("is damaged ({why})")),
+            Record::Unusable(why) => return Err(self.unusable(why)),
+        }
+        Ok(())
+    }
+
     fn end_early(&mut self, what: &str) {
         let name = self.input.name();
         let message = match self.frames {
             0 => format!("{name} {what} before its first frame."),
             last => format!("{name} {what} after frame {last}. What came later is not counted."),
         };
-        self.warning = Some(Warning { code: WarningCode::TruncatedFile, message });
+        self.warnings.push(Warning { code: WarningCode::TruncatedFile, message });
         self.ended = true;
     }
 
-    #[inline]
-    fn check_link(&self, link: Linktype) -> Result<()> {
-        if link == Linktype::ETHERNET { Ok(()) } else { Err(self.unsupported_link(link)) }
-    }
-
-    #[cold]
-    fn unsupported_link(&self, link: Linktype) -> Error {
-        self.unusable(&format!("has link type {link}, and only Ethernet can be read"))
-    }
-
-    #[cold]
     fn unusable(&self, why: &str) -> Error {
         let name = self.input.name();
-        anyhow!("{name} {why}: capture on one Ethernet interface, with `tcpdump -i eth0 -w FILE`")
+        anyhow!("{name} {why}: capture on an Ethernet interface, with `tcpdump -i eth0 -w FILE`")
     }
 }

@@ -1,8 +1,10 @@
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
+use ruzstd::encoding::CompressionLevel;
+
 use super::*;
-use crate::capture::Observation;
+use crate::capture::{Note, Observation};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -10,6 +12,8 @@ const SECOND: u64 = 1_000_000_000;
 struct Seen {
     times: Vec<u64>,
     warnings: Vec<String>,
+    dropped: Vec<u64>,
+    wall_offsets: Vec<i64>,
 }
 
 impl Sink for Seen {
@@ -20,8 +24,12 @@ impl Sink for Seen {
         self.times.push(at.0);
     }
     fn note(&mut self, _at: Time, note: Note) {
-        let Note::Warning(warning) = note else { panic!("{note:?}") };
-        self.warnings.push(warning.message);
+        match note {
+            Note::Warning(warning) => self.warnings.push(warning.message),
+            Note::Dropped { frames, .. } => self.dropped.push(frames),
+            Note::WallClock(offset) => self.wall_offsets.push(offset.0),
+            other => panic!("{other:?}"),
+        }
     }
     fn advance(&mut self, _now: Time) {}
 }
@@ -65,6 +73,15 @@ fn section(options: &[u32], ticks: u32) -> Vec<u8> {
 fn two_sections() -> Vec<u8> {
     let clock = [0x0009_0001, 0x8a00_0000, 0x000e_0008, 0, 100, 0];
     [section(&clock, 1536), section(&[], 200_000_001)].concat()
+}
+
+/// After a first packet at 9 s, these: each an interface and a time in milliseconds.
+fn two_interfaces(packets: &[(u32, u32)]) -> Vec<u8> {
+    let mut file = [section(&[], 9_000_000), block(1, &[0x0001_0000, 65535])].concat();
+    for &(interface, millis) in packets {
+        file.extend(block(6, &[interface, 0, millis * 1000, 4, 4, 0]));
+    }
+    file
 }
 
 #[test]
@@ -111,8 +128,11 @@ fn damage_ends_only_the_damaged_file() {
 #[test]
 fn no_corruption_panics() {
     let mut random = fastrand::Rng::with_seed(1);
+    let plain = pcap(&[1, 2, 9, 3, 4]);
+    let packed = ruzstd::encoding::compress_to_vec(&plain[..], CompressionLevel::Fastest);
+    let samples = [plain, packed, two_sections(), two_interfaces(&[(0, 5), (1, 4), (1, 9000)])];
     for _ in 0..2000 {
-        let mut bytes = if random.bool() { pcap(&[1, 2]) } else { two_sections() };
+        let mut bytes = random.choice(&samples).unwrap().clone();
         for _ in 0..3 {
             let at = random.usize(..bytes.len());
             bytes[at] = random.u8(..);
@@ -140,4 +160,57 @@ fn frames_on_a_pipe_do_not_wait_for_later_ones() {
     while files.feed(&mut seen, 100).unwrap() {}
     assert_eq!(seen.times.len(), 3);
     assert_eq!(files.progress().read, bytes.len() as u64);
+}
+
+#[test]
+fn interfaces_are_put_in_order_but_not_across_a_step_of_the_clock() {
+    let before = [(0, 9000), (0, 9600), (1, 9100), (1, 9700)];
+    let after = [(0, 2000), (0, 2300), (1, 2100), (1, 2200), (0, 2400)];
+    let seen = read(&[&two_interfaces(&[&before[..], &after].concat())]).unwrap();
+    let millis = [9000, 9000, 9100, 9600, 9700, 9700, 9800, 9900, 10_000, 10_100];
+    assert_eq!(seen.times, millis.map(|millis| millis * 1_000_000));
+    assert_eq!(seen.wall_offsets, [-7_700_000_000]);
+}
+
+#[test]
+fn a_wrong_timestamp_does_not_move_the_clock() {
+    const FAR: u32 = 1_000_000;
+    for (stamps, expected) in [
+        ([50, 51, FAR, 52, 53], [50, 51, 51, 52, 53]),
+        ([50, 51, 0, 52, 53], [50, 51, 51, 52, 53]),
+        ([50, FAR, FAR, 52, 53], [50, 50, 50, 52, 53]),
+        ([FAR, 51, 52, 53, 54], [51, 51, 52, 53, 54]),
+        ([0, FAR, FAR, FAR, FAR], [FAR; 5]),
+        ([50, 51, 52, 53, FAR], [50, 51, 52, 53, 53]),
+        ([50, 51, 52, 53, 0], [50, 51, 52, 53, 53]),
+    ] {
+        let seen = read(&[&pcap(&stamps)]).unwrap();
+        assert_eq!(seen.times, expected.map(|second| u64::from(second) * SECOND));
+        assert_eq!((seen.warnings.len(), seen.wall_offsets.len()), (1, 0), "{stamps:?}");
+    }
+}
+
+#[test]
+fn a_gap_is_no_wrong_timestamp() {
+    let stamps = [50, 5000, 1_000_000, 1_000_001, 1_003_000];
+    let seen = read(&[&pcap(&stamps)]).unwrap();
+    assert_eq!(seen.times, stamps.map(|second| u64::from(second) * SECOND));
+    assert!(seen.warnings.is_empty());
+}
+
+#[test]
+fn a_step_back_holds_for_the_files_after_it() {
+    let first = pcap(&[100, 101, 110, 111, 112, 113, 114, 105, 106, 107, 108, 109, 120]);
+    let seen = read(&[&pcap(&[121, 122]), &first]).unwrap();
+    let expected = [114, 114, 115, 116, 117, 118, 129, 130, 131];
+    assert_eq!(seen.times[6..], expected.map(|second| second * SECOND));
+    assert_eq!(seen.wall_offsets, [-9 * SECOND as i64]);
+}
+
+#[test]
+fn a_drop_counts_once_however_often_it_is_told() {
+    let packet_after_drops = block(6, &[0, 0, 2, 4, 4, 0, 0x0004_0008, 0, 3]);
+    let totals = |card, system| block(5, &[0, 0, 3, 0x0005_0008, 0, card, 0x0007_0008, 0, system]);
+    let file = [section(&[], 1), packet_after_drops, totals(1, 2), totals(4, 6)].concat();
+    assert_eq!(read(&[&file]).unwrap().dropped, [3, 7]);
 }

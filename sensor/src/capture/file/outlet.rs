@@ -1,0 +1,174 @@
+//! Where the merged frames leave: on a steady timeline, and through one decoder.
+
+use std::time::Duration;
+
+use sensor_ebpf::Kind;
+
+use super::format::Frame;
+use super::link::Start;
+use crate::capture::{Decoder, DropStage, Note, Observation, Sink};
+use crate::report::{Warning, WarningCode};
+use crate::time::{Time, WallOffset, WallTime};
+
+/// A message's header, which names its topic.
+const MESSAGE_HEADER_BYTES: usize = 12;
+
+/// A frame whose turn has come.
+pub struct Packet<'a> {
+    pub file: &'a str,
+    pub number: u64,
+    pub frame: Frame,
+    pub bytes: &'a [u8],
+    /// How far its file's times may run back without the clock having stepped.
+    pub disorder: Duration,
+}
+
+#[derive(Default)]
+pub struct Outlet {
+    pub decoder: Decoder,
+    /// The latest timestamp since the clock last stepped back.
+    reached: Time,
+    /// All its steps together.
+    stepped: Duration,
+    /// The codes that have been told, of those that are told once.
+    told: Vec<WarningCode>,
+}
+
+impl Outlet {
+    /// Where on the timeline the next frame falls.
+    pub fn steady(&self, at: Time, disorder: Duration) -> Time {
+        (if at + disorder < self.reached { self.reached } else { at }) + self.stepped
+    }
+
+    #[inline]
+    pub fn deliver(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
+        let Frame { at, dropped, wire_len, .. } = packet.frame;
+        if at >= self.reached {
+            self.reached = at;
+        } else if at + packet.disorder < self.reached {
+            self.step_back(packet, sink);
+        }
+        if dropped > 0 {
+            self.note_drops(dropped, sink);
+        }
+        if packet.bytes.len() < wire_len {
+            self.decode_snapped(packet, sink);
+        } else {
+            self.decode(packet, sink);
+        }
+    }
+
+    #[inline]
+    fn decode(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
+        let Packet { number, frame, bytes, .. } = *packet;
+        let (at, wire_len) = (frame.at + self.stepped, frame.wire_len.max(bytes.len()));
+        match frame.link.start(bytes) {
+            Start::Ethernet(skip) if skip <= bytes.len() => {
+                self.decoder.observe_frame(sink, at, number, &bytes[skip..], wire_len - skip);
+            }
+            Start::Ip(skip) if skip <= bytes.len() => {
+                self.decoder.observe_ip_packet(sink, at, number, &bytes[skip..], wire_len - skip);
+            }
+            _ => sink.other_frames(at, 1),
+        }
+    }
+
+    #[inline(never)]
+    fn decode_snapped(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
+        let cut_before = self.decoder.cut_short();
+        let mut watch = CutWatch { sink, lost: None };
+        self.decode(packet, &mut watch);
+        let headers = (self.decoder.cut_short() > cut_before).then_some("its headers");
+        if let Some(lost) = headers.or(watch.lost) {
+            let (Packet { file, number, .. }, kept) = (packet, packet.bytes.len());
+            self.warn_once(WarningCode::ShortSnaplen, sink, || {
+                format!(
+                    "{file} keeps only {kept} bytes of frame {number}, which cuts off {lost}, so counts may be too low: capture whole frames, with `tcpdump -s 0`"
+                )
+            });
+        }
+    }
+
+    #[cold]
+    fn step_back(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
+        let (from, step) = (WallTime(self.reached.0), self.reached.since(packet.frame.at));
+        self.stepped = self.stepped.saturating_add(step);
+        self.reached = packet.frame.at;
+        let offset = i64::try_from(self.stepped.as_nanos()).unwrap_or(i64::MAX);
+        sink.note(self.now(), Note::WallClock(WallOffset(-offset)));
+        let Packet { file, number, .. } = packet;
+        self.warn_once(WarningCode::TimeWentBack, sink, || {
+            format!(
+                "time steps back by {:.3} s from {from}, at frame {number} of {file}. Durations leave the step out, and times are shown by the clock as it ran last: let the capturing host slew its clock",
+                step.as_secs_f64()
+            )
+        });
+    }
+
+    #[cold]
+    pub fn note_drops(&self, frames: u64, sink: &mut impl Sink) {
+        sink.note(self.now(), Note::Dropped { stage: DropStage::Nic, frames });
+    }
+
+    pub fn warn(&self, warning: Warning, sink: &mut impl Sink) {
+        sink.note(self.now(), Note::Warning(warning));
+    }
+
+    /// Warns of frames that were cut before the capture had them, which their records do not show.
+    pub fn check_for_cuts(&mut self, sink: &mut impl Sink) {
+        if self.decoder.cut_short() > 0 {
+            self.warn_once(WarningCode::ShortSnaplen, sink, || {
+                "frames were cut off within their headers before they were captured, so counts may be too low: turn the mirror's truncation off".to_owned()
+            });
+        }
+    }
+
+    fn warn_once(
+        &mut self,
+        code: WarningCode,
+        sink: &mut impl Sink,
+        message: impl FnOnce() -> String,
+    ) {
+        if !self.told.contains(&code) {
+            self.told.push(code);
+            self.warn(Warning { code, message: message() }, sink);
+        }
+    }
+
+    fn now(&self) -> Time {
+        self.reached + self.stepped
+    }
+}
+
+/// Passes everything on, and notes if an observation lacks bytes that the engine reads.
+struct CutWatch<'a, S> {
+    sink: &'a mut S,
+    lost: Option<&'static str>,
+}
+
+impl<S: Sink> Sink for CutWatch<'_, S> {
+    fn observe(&mut self, observation: &Observation<'_>) {
+        let kept = observation.body.len();
+        if kept < observation.body_len {
+            self.lost = self.lost.or(match observation.record.kind() {
+                Kind::Nak | Kind::Ncf => Some("its list of sequence numbers"),
+                Kind::Resolution => Some("its topic names"),
+                Kind::Original if kept < MESSAGE_HEADER_BYTES => Some("its topic"),
+                _ => None,
+            });
+        }
+        self.sink.observe(observation);
+    }
+
+    fn other_frames(&mut self, at: Time, count: u64) {
+        self.sink.other_frames(at, count);
+    }
+
+    fn note(&mut self, at: Time, note: Note) {
+        self.sink.note(at, note);
+    }
+
+    fn advance(&mut self, now: Time) {
+        self.sink.advance(now);
+    }
+}

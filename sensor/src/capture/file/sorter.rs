@@ -1,0 +1,58 @@
+//! Puts the frames of several interfaces in time order. A capture program writes them in batches,
+//! one interface at a time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::format::Frame;
+use crate::time::Time;
+
+/// Four times as long as dumpcap lets a batch wait.
+pub const WINDOW: Duration = Duration::from_secs(1);
+const MOST_BYTES: usize = 64 << 20;
+
+/// How often the clock had stepped back, the time, and the frame's number.
+type Place = (u64, Time, u64);
+
+#[derive(Default)]
+pub struct Sorter {
+    held: BTreeMap<Place, (Frame, Box<[u8]>)>,
+    bytes: usize,
+    steps: u64,
+    latest: Time,
+}
+
+impl Sorter {
+    pub fn hold(&mut self, frame: Frame, number: u64, bytes: &[u8]) {
+        if frame.at + WINDOW < self.latest {
+            self.steps += 1;
+            self.latest = frame.at;
+        }
+        self.latest = self.latest.max(frame.at);
+        self.bytes += size(bytes);
+        self.held.insert((self.steps, frame.at, number), (frame, bytes.into()));
+    }
+
+    pub fn earliest(&self) -> Option<Time> {
+        self.held.keys().next().map(|&(_, at, _)| at)
+    }
+
+    /// Whether the earliest frame has waited long enough for earlier ones.
+    pub fn is_ready(&self) -> bool {
+        self.held.keys().next().is_some_and(|&(steps, at, _)| {
+            steps < self.steps || at + WINDOW <= self.latest || self.bytes > MOST_BYTES
+        })
+    }
+
+    /// The earliest frame, its number and its bytes.
+    pub fn take(&mut self) -> Option<(Frame, u64, Box<[u8]>)> {
+        let ((.., number), (frame, bytes)) = self.held.pop_first()?;
+        self.bytes -= size(&bytes);
+        Some((frame, number, bytes))
+    }
+}
+
+/// The tree's nodes may be half empty.
+fn size(bytes: &[u8]) -> usize {
+    2 * size_of::<(Place, Frame, Box<[u8]>)>() + bytes.len()
+}

@@ -1,0 +1,125 @@
+//! The forms of a classic pcap.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::Clean;
+use crate::support::command::{BINARY, json};
+use crate::support::forms::{self, ETHERNET_LEN};
+use crate::support::pcap::{self, Style};
+use crate::support::sample::{
+    analyze_json, report, report_of_file, stored, take_warning, total, warning_codes,
+};
+
+pub const RAW_IP: u32 = 101;
+pub const COOKED_2: u32 = 276;
+
+/// A name, a link type, and what it makes of an Ethernet frame.
+pub type Link = (&'static str, u32, fn(&[u8], u32) -> Vec<u8>);
+
+pub const LINKS: &[Link] = &[
+    ("raw IP", RAW_IP, raw_ip),
+    ("raw IPv4", 228, raw_ip),
+    ("cooked", 113, cooked),
+    ("cooked with a tag", 113, |frame, n| cooked(&forms::tagged(frame, 0x8100, 0), n)),
+    ("cooked v2", COOKED_2, cooked_2),
+    ("cooked v2 with a tag", COOKED_2, |frame, n| cooked_2(&forms::tagged(frame, 0x8100, 0), n)),
+    ("cooked v2 of ERSPAN", COOKED_2, |frame, n| cooked_2(&forms::erspan_2(frame, n), n)),
+];
+
+pub fn raw_ip(frame: &[u8], _: u32) -> Vec<u8> {
+    frame[ETHERNET_LEN..].to_vec()
+}
+
+fn cooked(frame: &[u8], _: u32) -> Vec<u8> {
+    [&[0, 3, 0, 1, 0, 6], &frame[6..12], &[0, 0], &frame[12..]].concat()
+}
+
+pub fn cooked_2(frame: &[u8], _: u32) -> Vec<u8> {
+    let device = [0, 0, 0, 0, 0, 2, 0, 1, 3, 6];
+    [&frame[12..ETHERNET_LEN], &device, &frame[6..12], &[0, 0], &frame[ETHERNET_LEN..]].concat()
+}
+
+pub fn byte_orders_and_resolutions(clean: &Clean) {
+    for (big_endian, nanoseconds) in [(false, false), (true, false), (true, true)] {
+        let file = Style { big_endian, nanoseconds, ..Style::USUAL }.encode(&clean.frames);
+        assert_eq!(report_of_file(file), clean.report, "{big_endian} {nanoseconds}");
+    }
+}
+
+pub fn link_types(clean: &Clean) {
+    for &(name, link, form) in LINKS {
+        let file = Style { link, ..Style::USUAL }.encode(&forms::rewrite(&clean.frames, form));
+        clean.assert_same(&report_of_file(file), name);
+    }
+}
+
+/// The standard output of `program`, whatever its status.
+fn filter(program: &str, flag: &str, input: &[u8]) -> Vec<u8> {
+    let input = stored(input);
+    let output = Command::new(program).arg(flag).stdin(File::open(&input).unwrap()).output();
+    output.unwrap().stdout
+}
+
+pub fn compressed(clean: &Clean, program: &str) {
+    let plain = pcap::encode(&clean.frames);
+    let whole = filter(program, "-c", &plain);
+    clean.assert_same(&report_of_file(&whole), "one member");
+
+    let parts = plain.chunks(plain.len() / 3 + 1);
+    let members: Vec<_> = parts.flat_map(|part| filter(program, "-c", part)).collect();
+    let (outlet, mut inlet) = std::io::pipe().unwrap();
+    let writer = std::thread::spawn(move || std::io::Write::write_all(&mut inlet, &members));
+    clean.assert_same(&json(analyze_json().arg("-").stdin(outlet)), "three members on a pipe");
+    writer.join().unwrap().unwrap();
+
+    // As much is kept of a cut file as its own program can unpack.
+    let cut = &whole[..whole.len() * 9 / 10];
+    let mut found = report_of_file(cut);
+    assert!(take_warning(&mut found, "truncated_file").contains("is cut off after frame"));
+    let kept = found["capture"]["frames"].as_u64().unwrap();
+    let unpacked = report_of_file(filter(program, "-dc", cut))["capture"]["frames"].as_u64();
+    assert!(Some(kept) >= unpacked, "{kept} frames, not {unpacked:?}");
+    assert_eq!(found, report(&clean.frames[..kept as usize]));
+
+    // gzip ends with its checksum and a length, zstd with its checksum.
+    let mut wrong_sum = whole.clone();
+    wrong_sum[whole.len() - if program == "gzip" { 5 } else { 1 }] ^= 1;
+    assert!(take_warning(&mut report_of_file(wrong_sum), "truncated_file").contains("checksum"));
+}
+
+pub fn snap_lengths(clean: &Clean) {
+    let snapped =
+        |snap_len| report_of_file(Style { snap_len, ..Style::USUAL }.encode(&clean.frames));
+    let mut without_headers = snapped(54);
+    let message = take_warning(&mut without_headers, "short_snaplen");
+    assert!(message.contains("only 54 bytes") && message.contains("-s 0"), "{message}");
+
+    // Room for every header, and for six entries of a NAK.
+    let without_lists = snapped(78);
+    assert!(warning_codes(&without_lists).contains(&"short_snaplen"));
+    for count in ["/data/originals", "/data/retransmissions", "/naks/sequence_numbers"] {
+        assert_eq!(total(&without_lists, count), total(&clean.report, count), "{count}");
+    }
+
+    let padded = forms::rewrite(&clean.frames, |frame, _| [frame, &[0; 1600]].concat());
+    let only_trailers_cut = Style { snap_len: 1600, ..Style::USUAL }.encode(&padded);
+    clean.assert_same(&report_of_file(only_trailers_cut), "a snap length that cuts nothing of use");
+}
+
+pub fn rotated(clean: &Clean) {
+    const FILES: usize = 2000;
+    let folder = TempDir::new().unwrap();
+    let bound = |file| file * clean.frames.len() / FILES;
+    let mut names: Vec<_> = (0..FILES).map(|file| format!("{file:04}.pcap")).collect();
+    for (file, name) in names.iter().enumerate() {
+        let frames = &clean.frames[bound(file)..bound(file + 1)];
+        fs::write(folder.path().join(name), pcap::encode(frames)).unwrap();
+    }
+    fastrand::Rng::with_seed(1).shuffle(&mut names);
+    let mut few_descriptors = Command::new("sh");
+    few_descriptors.args(["-c", r#"ulimit -n 32 && exec "$@""#, "sh", BINARY, "analyze", "--json"]);
+    clean.assert_same(&json(few_descriptors.args(names).current_dir(&folder)), "rotated");
+}

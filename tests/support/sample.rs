@@ -1,0 +1,110 @@
+//! Captures in memory, to be rewritten, and their reports, to be compared.
+
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::command::{json, sensor, stdout};
+use super::daemon::Daemon;
+use super::pcap::{self, Frame};
+
+/// The frames of a scenario in TOML, with times in whole microseconds.
+pub fn simulated(scenario: &str) -> Vec<Frame> {
+    let (scenario, folder) = (stored(scenario), TempDir::new().unwrap());
+    let capture = folder.path().join("simulated.pcap");
+    let mut command = sensor();
+    command.args(["simulate", "--scenario-file"]).arg(scenario.path());
+    stdout(command.arg("--out").arg(&capture));
+    let mut frames = pcap::read(capture);
+    for Frame { time, .. } in &mut frames {
+        *time = Duration::from_micros(time.as_micros() as u64);
+    }
+    frames
+}
+
+pub fn stored(bytes: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    file
+}
+
+#[track_caller]
+pub fn report_of_file(bytes: impl AsRef<[u8]>) -> Value {
+    json(analyze_json().arg(stored(bytes).path()))
+}
+
+#[track_caller]
+pub fn report(frames: &[Frame]) -> Value {
+    report_of_file(pcap::encode(frames))
+}
+
+pub fn analyze_json() -> Command {
+    let mut command = sensor();
+    command.args(["analyze", "--json"]);
+    command
+}
+
+#[track_caller]
+pub fn text(frames: &[Frame]) -> String {
+    stdout(sensor().arg("analyze").arg(stored(pcap::encode(frames)).path()))
+}
+
+/// A daemon that has read these frames.
+pub fn daemon(frames: &[Frame], config: &str) -> Daemon {
+    let (capture, config) = (stored(pcap::encode(frames)), stored(config));
+    let mut command = sensor();
+    command.args(["run", "--read"]).arg(capture.path()).arg("--config").arg(config.path());
+    Daemon::start(&mut command).ready()
+}
+
+#[track_caller]
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is no list"))
+}
+
+/// The sum over all sessions of the count at a JSON pointer.
+#[track_caller]
+pub fn total(report: &Value, pointer: &str) -> u64 {
+    let count = |session: &Value| session.pointer(pointer).and_then(Value::as_u64).unwrap();
+    list(&report["sessions"]).iter().map(count).sum()
+}
+
+pub fn warning_codes(report: &Value) -> Vec<&str> {
+    list(&report["capture"]["warnings"]).iter().map(|w| w["code"].as_str().unwrap()).collect()
+}
+
+/// Removes the warning with this code, which must be there, and gives its message.
+#[track_caller]
+pub fn take_warning(report: &mut Value, code: &str) -> String {
+    let warnings = report["capture"]["warnings"].as_array_mut().unwrap();
+    let at = warnings.iter().position(|warning| warning["code"] == code);
+    let at = at.unwrap_or_else(|| panic!("no {code} among {warnings:?}"));
+    warnings.remove(at)["message"].as_str().unwrap().to_owned()
+}
+
+/// Where frame numbers stand, alone or in a sentence.
+pub const FRAME_NUMBERS: &[&str] = &["frame", "evidence_frames", "findings.evidence"];
+
+/// Fails at the first difference, other than under the keys `aside`. A key may be given as
+/// `parent.key`.
+#[track_caller]
+pub fn assert_same(found: &Value, expected: &Value, aside: &[&str], what: &str) {
+    if let Some(difference) = difference(found, expected, aside, "") {
+        panic!("{what}: {difference}");
+    }
+}
+
+fn difference(found: &Value, expected: &Value, aside: &[&str], path: &str) -> Option<String> {
+    match (found, expected) {
+        _ if aside.iter().any(|key| path.ends_with(&format!(".{key}"))) => None,
+        (Value::Object(a), Value::Object(b)) => a.keys().chain(b.keys()).find_map(|key| {
+            difference(&found[key], &expected[key], aside, &format!("{path}.{key}"))
+        }),
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
+            a.iter().zip(b).find_map(|(a, b)| difference(a, b, aside, path))
+        }
+        _ => (found != expected).then(|| format!("{path} is {found}, not {expected}")),
+    }
+}

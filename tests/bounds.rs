@@ -111,8 +111,8 @@ fn past_the_limit_of_series_the_totals_are_kept() {
     let metrics = sample::daemon(&frames, "[limits]\nmetric_series = 500").text("/metrics");
     let with_source = metrics.lines().filter(|line| line.contains("source=\"10.7.")).count();
     assert!((1..=500).contains(&with_source), "{with_source} series");
-    assert_eq!(metric(&metrics, "lbt_packets_total", &["type=\"data\""]), 600.0);
-    assert_eq!(metric(&metrics, "lbt_lost_total", &[]), 200.0);
+    assert_eq!(metric(&metrics, "lbt_all_packets_total", &["type=\"data\""]), 600.0);
+    assert_eq!(metric(&metrics, "lbt_all_lost_total", &[]), 200.0);
 }
 
 /// If a jump cost in proportion to its length, these would take days.
@@ -157,6 +157,6 @@ fn ended_sessions_leave_the_metrics() {
     let daemon = sample::daemon(&frames, "");
     let metrics = daemon.text("/metrics");
     assert!(!has(&metrics, ended) && has(&metrics, lasting), "{metrics}");
-    assert_eq!(metric(&metrics, "lbt_packets_total", &["type=\"data\""]), 20.0);
+    assert_eq!(metric(&metrics, "lbt_all_packets_total", &["type=\"data\""]), 20.0);
     assert_eq!(daemon.json("/api/v1/report")["sessions_omitted"], 1);
 }

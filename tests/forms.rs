@@ -112,7 +112,7 @@ fn a_datagram_counts_once_in_any_order_of_fragments() {
         let report = report(&frames);
         assert_eq!(report["capture"]["frames"], frames.len(), "{order}");
         assert_eq!(report["capture"]["warnings"], clean.report["capture"]["warnings"], "{order}");
-        let aside = ["frame", "fragmented"];
+        let aside = [FRAME_NUMBERS, &["fragmented"]].concat();
         assert_same(&report["sessions"], &clean.report["sessions"], &aside, order);
         let metrics = sample::daemon(&frames, "").text("/metrics");
         let bytes = metric(&metrics, "lbt_bytes_total", &["type=\"data\"", "source="]);

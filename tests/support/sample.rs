@@ -85,7 +85,8 @@ pub fn take_warning(report: &mut Value, code: &str) -> String {
 }
 
 /// Where frame numbers stand, alone or in a sentence.
-pub const FRAME_NUMBERS: &[&str] = &["frame", "evidence_frames", "findings.evidence"];
+pub const FRAME_NUMBERS: &[&str] =
+    &["frame", "first_nak_frame", "findings.frames", "findings.evidence"];
 
 /// Fails at the first difference, other than under the keys `aside`. A key may be given as
 /// `parent.key`.

@@ -9,10 +9,8 @@ use toml::Spanned;
 use super::schedule::Schedule;
 use super::selector::{Addresses, Selector, TopicPattern};
 use super::{Entry, Inventory, Up};
+use crate::config::check_label;
 
-/// Labels that alerts, the info metrics or Prometheus itself set.
-const RESERVED_LABELS: [&str; 8] =
-    ["alertname", "severity", "source", "group", "receiver", "entry", "job", "instance"];
 const PLANT: &str = "plant";
 const ALWAYS: &str = "always";
 const OPTIONAL: &str = "optional";
@@ -101,14 +99,4 @@ fn look_up(up: &str, schedule_names: &[String]) -> Result<Up> {
             bail!("no schedule is called {up:?}: use {}", known.collect::<Vec<_>>().join(", "))
         }
     }
-}
-
-fn check_label(name: &str, value: &str) -> Result<()> {
-    let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-        && !name.starts_with("__");
-    ensure!(is_valid, "{name:?} is no label name: use letters, digits and _, a letter first");
-    ensure!(!RESERVED_LABELS.contains(&name), "the label {name:?} is the sensor's own: rename it");
-    ensure!(!value.is_empty(), "the label {name:?} is empty: give it a value, or leave it out");
-    Ok(())
 }

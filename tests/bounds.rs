@@ -135,11 +135,14 @@ fn jumps_of_two_billion_are_harmless() {
 }
 
 fn lying_nak_lists_are_harmless() {
-    let honest = all_lost(1, 10);
-    let time = honest.last().unwrap().time;
+    let honest = [all_lost(1, 10), vec![at(45_000, Source(0).session_message(9))]].concat();
     let claims = [0, 1, 3, 400, u16::MAX];
-    let lies = claims.map(|entries| Source(0).nak_claiming(entries, 2, &[3, 4]));
-    let frames = [&honest[..], &lies.map(|bytes| Frame { time, bytes })].concat();
+    let mut frames = honest.clone();
+    // Apart, or they would pass for the mirror's copies of one malformed packet.
+    for (n, entries) in (1..).zip(claims) {
+        frames.push(at(n * 8000, Source(0).nak_claiming(entries, 2, &[3, 4])));
+    }
+    frames.sort_by_key(|frame| frame.time);
     let found = report(&frames);
     assert_eq!(found["capture"]["malformed"], claims.len());
     assert_same(&found, &report(&honest), &["capture.frames", "malformed"], "with lies");

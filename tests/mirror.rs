@@ -21,6 +21,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         small_reordering_changes_no_count: [],
         drops_by_the_mirror_are_no_receivers_loss: [],
         a_retransmission_that_only_the_mirror_dropped_pages_nobody: [],
+        a_lone_retransmission_that_the_mirror_dropped_pages_nobody: [],
         multicast_alone_is_not_called_healthy: [],
         naks_alone_are_not_called_healthy: [],
         joining_mid_stream_invents_nothing: [],
@@ -188,8 +189,10 @@ fn a_retransmission_that_only_the_mirror_dropped_pages_nobody() {
     assert!(total(&found, "/lost") <= total(&clean, "/lost"));
     assert!(warning_codes(&found).contains(&"mirror_loss"), "{:?}", warning_codes(&found));
     assert_nobody_is_blamed(&frames, &found);
+}
 
-    // With no gap in the originals to give the mirror away, the receivers' silence must.
+/// With no gap in the originals to give the mirror away, the receivers' silence must.
+fn a_lone_retransmission_that_the_mirror_dropped_pages_nobody() {
     let (mut frames, _) = lossy();
     let last = frames.iter().rposition(is_retransmission).unwrap();
     frames.remove(last);

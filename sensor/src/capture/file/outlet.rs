@@ -116,9 +116,9 @@ impl Outlet {
 
     /// Warns of frames that were cut before the capture had them, which their records do not show.
     pub fn check_for_cuts(&mut self, sink: &mut impl Sink) {
-        if self.decoder.cut_short() > 0 {
+        if self.decoder.cut_short() + self.decoder.cut_lists() > 0 {
             self.warn_once(WarningCode::ShortSnaplen, sink, || {
-                "frames were cut off within their headers before they were captured, so counts may be too low: turn the mirror's truncation off".to_owned()
+                "LBT-RM headers or NAK lists were cut off before they were captured, so counts may be too low: turn the mirror's truncation off".to_owned()
             });
         }
     }

@@ -4,7 +4,6 @@
 use super::pcap::Frame;
 
 pub const ETHERNET_LEN: usize = 14;
-pub const ICMP: u8 = 1;
 pub const UDP: u8 = 17;
 const GRE: u8 = 47;
 const IP_LEN: usize = 20;

@@ -1,0 +1,41 @@
+# Runs as it is once the receivers are yours. Otherwise take the route under `routes`, the
+# inhibit rules and the receivers into your own config.
+route:
+  receiver: lbt-ticket
+  routes:
+    - matchers: ['alertname=~"Lbt.*"']
+      receiver: lbt-ticket
+      # `tap` is from [notify.labels], and `team` from the inventory.
+      group_by: [alertname, severity, tap, team]
+      # Keep both well under the sensor's alerts.hold, or a short alert may notify nobody.
+      group_wait: 10s
+      group_interval: 1m
+      repeat_interval: 4h
+      routes:
+        - matchers: ['severity="critical"']
+          receiver: lbt-page
+        - matchers: ['severity="info"']
+          receiver: lbt-nobody
+
+inhibit_rules:
+  # A blind sensor cannot tell whether sources are there. Exits and losses that were seen still
+  # page. In a fleet, set `tap`: without it one quiet mirror mutes these for all.
+  - source_matchers: ['alertname="LbtMirrorQuiet"', 'severity="critical"']
+    target_matchers: ['alertname=~"LbtSourceSilent|LbtSourceMissing|LbtSourcesUnreachable|LbtMirrorLoss"']
+    equal: [tap]
+  # Stalled recovery is what a storm looks like from the side.
+  - source_matchers: ['alertname="LbtNakStorm"']
+    target_matchers: ['alertname=~"LbtHighNcfRatio|LbtSlowRecovery"']
+    equal: [tap, source, group]
+  - source_matchers: ['alertname="LbtAlertUndelivered"']
+    target_matchers: ['alertname="LbtNotificationsFailing"']
+    equal: [instance]
+
+receivers:
+  - name: lbt-page
+    webhook_configs:
+      - url: http://127.0.0.1:5001/page
+  - name: lbt-ticket
+    webhook_configs:
+      - url: http://127.0.0.1:5001/ticket
+  - name: lbt-nobody

@@ -1,0 +1,83 @@
+groups:
+  # increase() cannot see the count with which a series is born, and a receiver's series are born
+  # in its first burst of loss. So a series that is new on a sensor that is not counts in full.
+  - name: lbt-sensor.records
+    interval: 15s
+    rules:
+      - record: source_receiver:lbt_lost:increase1m
+        expr: |
+          (lbt_lost_total unless lbt_lost_total offset 1m)
+            and on (job, instance) lbt_sensor_build_info offset 1m
+          or increase(lbt_lost_total[1m])
+      - record: source_receiver:lbt_unrecovered:increase1m
+        expr: |
+          (lbt_unrecovered_total unless lbt_unrecovered_total offset 1m)
+            and on (job, instance) lbt_sensor_build_info offset 1m
+          or increase(lbt_unrecovered_total[1m])
+      - record: receiver:lbt_host_lost:increase1m
+        expr: |
+          (lbt_host_lost_total unless lbt_host_lost_total offset 1m)
+            and on (job, instance) lbt_sensor_build_info offset 1m
+          or increase(lbt_host_lost_total[1m])
+
+  # The sensor sends its own alerts. These are only what it cannot say itself.
+  - name: lbt-sensor.alerts
+    interval: 15s
+    rules:
+      - alert: LbtSensorDown
+        expr: up{job="lbt-sensor"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The sensor {{ $labels.instance }} does not answer"
+          description: "Its mirror may be unwatched. Check `systemctl status lbt-sensor` there."
+      - alert: LbtSensorAbsent
+        expr: absent(up{job="lbt-sensor"})
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Prometheus has no sensor to scrape"
+          description: "Check the targets of the job lbt-sensor."
+      - alert: LbtAlertUndelivered
+        expr: |
+          lbt_alerts_firing{severity="critical"} > 0
+          unless on (job, instance) increase(lbt_sensor_notifications_failed_total[1m]) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.alert }} fires on {{ $labels.instance }}, which can tell nobody"
+          description: "It has no target, or all fail. Read the alert at its /api/v1/alerts."
+      - alert: LbtNotificationsFailing
+        expr: increase(lbt_sensor_notifications_failed_total[1m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot notify {{ $labels.kind }} {{ $labels.target }}"
+          description: "The sensor's log has the cause."
+      - alert: LbtNotificationsDropped
+        expr: increase(lbt_sensor_notifications_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Alerts of {{ $labels.instance }} never reached {{ $labels.target }}"
+          description: "The target refused them, or notify.backlog was full."
+      - alert: LbtReloadFailed
+        expr: lbt_sensor_config_last_reload_successful == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused its new config"
+          description: "It runs on the old one, and would not start again. Run `lbt-sensor check-config`."
+      - alert: LbtAlertsOmitted
+        expr: lbt_alerts_omitted > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has no room for {{ $value }} alerts"
+          description: "Raise limits.alerts."
+      - alert: LbtSeriesOmitted
+        expr: lbt_sensor_series_omitted > 0
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.instance }} leaves {{ $value }} series out of its metrics"
+          description: "Dashboards lack some sources. Raise limits.metric_series."

@@ -1,9 +1,12 @@
 //! The daemon, on captures and on the demo's traffic.
 
+mod access;
 mod api;
 mod demo;
+mod events;
 mod lifecycle;
 mod metrics;
+mod service;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -19,13 +22,28 @@ use crate::support::needs::reference_file;
 use crate::support::pcap::{self, Frame};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    [api::trials(), demo::trials(), lifecycle::trials(), metrics::trials()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        access::trials(),
+        api::trials(),
+        demo::trials(),
+        events::trials(),
+        lifecycle::trials(),
+        metrics::trials(),
+        service::trials(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
-fn reading(capture: impl AsRef<Path>) -> Command {
+/// A source that exits after two seconds, and leaves losses behind.
+pub const EARLY_EXIT: &str = r#"
+    duration = "3s"
+    sources = [{ rate = 200, send_for = "2s", linger = "0s" }]
+    receivers = [{ loss = [{ rate = 0.3 }] }]
+"#;
+
+pub fn reading(capture: impl AsRef<Path>) -> Command {
     let mut command = sensor();
     command.args(["run", "--read"]).arg(capture.as_ref());
     command
@@ -36,13 +54,13 @@ fn on_reference() -> Daemon {
 }
 
 /// A simulated capture, in a folder of its own.
-struct Simulated {
+pub struct Simulated {
     folder: TempDir,
-    capture: PathBuf,
+    pub capture: PathBuf,
 }
 
 impl Simulated {
-    fn new(scenario: &str) -> Simulated {
+    pub fn new(scenario: &str) -> Simulated {
         let folder = TempDir::new().unwrap();
         let simulated = Simulated { capture: folder.path().join("capture.pcap"), folder };
         let scenario = simulated.file("scenario.toml", scenario);
@@ -52,38 +70,46 @@ impl Simulated {
         simulated
     }
 
-    fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.folder.path().join(name);
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
         std::fs::write(&path, content).unwrap();
         path
     }
 
-    fn truth(&self) -> Value {
+    pub fn truth(&self) -> Value {
         let path = self.capture.with_added_extension("truth.json");
         serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
     }
 }
 
 /// A daemon that reads standard input, and gets its frames when the test says so.
-struct Piped {
-    daemon: Daemon,
+pub struct Piped {
+    pub daemon: Daemon,
     input: std::io::PipeWriter,
     frames: Vec<Frame>,
     sent: usize,
 }
 
 impl Piped {
-    fn start(simulated: &Simulated, config: &str) -> Piped {
+    pub fn start(simulated: &Simulated, config: &str) -> Piped {
+        Piped::start_with(reading("-"), simulated, config)
+    }
+
+    /// The config is `config.toml` in the capture's folder.
+    pub fn start_with(mut command: Command, simulated: &Simulated, config: &str) -> Piped {
         let (output, mut input) = std::io::pipe().unwrap();
         input.write_all(&pcap::encode([])).unwrap();
-        let mut command = reading("-");
         command.arg("--config").arg(simulated.file("config.toml", config));
         let daemon = Daemon::start(command.stdin(Stdio::from(output)));
         Piped { daemon, input, frames: pcap::read(&simulated.capture), sent: 0 }
     }
 
     /// Sends the frames of the first `seconds`, and waits until all but the last second shows.
-    fn send_until(&mut self, seconds: u64) {
+    pub fn send_until(&mut self, seconds: u64) {
         let start = self.frames[0].time;
         let count = |seconds| {
             self.frames.partition_point(|f| f.time < start + Duration::from_secs(seconds))
@@ -98,7 +124,7 @@ impl Piped {
         });
     }
 
-    fn finish(mut self) -> Daemon {
+    pub fn finish(mut self) -> Daemon {
         let bytes = pcap::encode(&self.frames[self.sent..]);
         self.input.write_all(&bytes[pcap::FILE_HEADER_BYTES..]).unwrap();
         drop(self.input);

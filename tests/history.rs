@@ -1,3 +1,307 @@
+//! The history under `--state-dir`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::daemon::{EARLY_EXIT, Piped, Simulated, reading};
+use crate::support::command::{BINARY, refusal};
+use crate::support::daemon::{Daemon, eventually, metric};
+use crate::support::needs::Need::{Reference, Root, Tool};
+use crate::support::needs::{reference_file, trials};
+use crate::support::pcap;
+use crate::support::reference::{EXITED_SOURCE, RECEIVER};
+
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    Vec::new()
+    trials![
+        an_alert_keeps_its_evidence: [Reference],
+        a_restart_keeps_topic_names_and_firing_alerts: [],
+        what_was_shown_survives_kill_9: [],
+        a_full_disk_costs_history_and_not_the_sensing: [Root, Tool("unshare"), Tool("mount")],
+        old_records_go_and_firing_alerts_stay: [],
+        the_size_is_bounded: [],
+        an_unfit_database_is_left_untouched: [],
+        a_folder_that_cannot_serve_is_refused: [],
+        format_1_opens: [],
+    ]
+}
+
+const DATABASE: &str = "history.sqlite";
+/// Made by the daemon from the scenario beside it. It is never made again.
+const FORMAT_1: &[u8] = include_bytes!("fixtures/history-format-1.sqlite");
+
+/// Sources that restart five times a second, for a steady flow of records.
+const CHURN: &str = r#"
+    duration = "30s"
+    sources = [{ count = 4, rate = 100, topics = 3, send_for = "150ms", linger = "0s", restart = { after = "50ms" } }]
+    receivers = [{ loss = [{ rate = 0.1 }] }]
+"#;
+
+fn keeping(capture: impl AsRef<Path>, state_dir: &Path) -> Command {
+    let mut command = reading(capture);
+    command.arg("--state-dir").arg(state_dir);
+    command
+}
+
+/// A daemon that has seen nothing itself.
+fn reopen(simulated: &Simulated, state_dir: &Path, config: &str) -> Piped {
+    Piped::start_with(keeping("-", state_dir), simulated, config)
+}
+
+/// Every record of a route, the oldest first.
+fn all(daemon: &Daemon, route: &str) -> Vec<Value> {
+    let (mut records, mut cursor) = (Vec::new(), Some(0));
+    while let Some(after) = cursor {
+        let page = daemon.json(&format!("/api/v1/{route}?order=oldest&limit=10000&cursor={after}"));
+        records.extend(page[route.trim_start_matches("history/")].as_array().unwrap().clone());
+        cursor = page["next_cursor"].as_u64();
+    }
+    records
+}
+
+fn an_alert_keeps_its_evidence() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let state = simulated.path("a folder?mode=ro#%41");
+    let mut first = Daemon::start(&mut keeping(reference_file("test.pcap"), &state)).ready();
+    assert_eq!(first.end_with(Signal::SIGTERM), Some(0));
+    assert_eq!(std::fs::read_dir(&state).unwrap().count(), 1, "a clean stop leaves one file");
+
+    let later = reopen(&simulated, &state, "");
+    let exits = |query| {
+        later.daemon.list(&format!("/api/v1/history/alerts?kind=LbtSourceExited&{query}"), "alerts")
+    };
+    for (query, found) in [
+        ("source=a7f10561", true),
+        ("source=f9d74f3e", false),
+        ("receiver=10.29.4.101", true),
+        ("receiver=10.29.4.102", false),
+        ("topic=29west.example.multi.0", true),
+        ("topic=absent", false),
+        ("since=2030-01-01T00:00:00Z", true),
+        ("until=2022-05-23T20:11:00Z", false),
+    ] {
+        assert_eq!(!exits(query).is_empty(), found, "{query}");
+    }
+    let alert = later.daemon.json(&format!("/api/v1/history/alerts/{}", exits("")[0]["id"]));
+    assert_eq!(alert["labels"]["severity"], "critical");
+    let (evidence, session) = (&alert["evidence"], &alert["evidence"]["sessions"][0]);
+    assert_eq!(evidence["capture"]["frames"], 12_058, "it was taken again at the end");
+    assert_eq!(evidence["capture"]["dropped"]["ring"], 0);
+    assert!(evidence["findings"].to_string().contains("source_exit_before_recovery"));
+    let receiver = &session["receivers"][0];
+    assert_eq!(
+        json!([session["source"], receiver["address"], receiver["lost"], receiver["unrecovered"]]),
+        json!([EXITED_SOURCE, RECEIVER, 514, 6])
+    );
+    assert_eq!(session["worst_losses"][0]["reason"], "source_exit");
+    let samples = session["timeline"]["samples"].as_array().unwrap();
+    assert_eq!(samples.iter().map(|it| it["naks"].as_u64().unwrap()).sum::<u64>(), 722);
+}
+
+fn a_restart_keeps_topic_names_and_firing_alerts() {
+    let simulated = Simulated::new(
+        r#"
+        duration = "14s"
+        sources = [
+            { name = "stays", rate = 50 },
+            { name = "goes", rate = 200, send_for = "2s", linger = "0s", first_host = "10.1.2.10" },
+        ]
+        receivers = [{ sources = ["goes"], loss = [{ rate = 0.3 }] }]
+        "#,
+    );
+    let mut frames = pcap::read(&simulated.capture);
+    let cut = frames.partition_point(|it| it.time < frames[0].time + Duration::from_secs(6));
+    let mut rest = frames.split_off(cut);
+    // Advertisements, which are the only frames that hold the name.
+    rest.retain(|frame| !frame.bytes.windows(5).any(|text| text == b"stays"));
+    let (before, after) = (
+        simulated.file("a.pcap", pcap::encode(&frames)),
+        simulated.file("b.pcap", pcap::encode(&rest)),
+    );
+    let topic = |daemon: &Daemon| {
+        daemon.json("/api/v1/sessions?source=10.1.1.10")["sessions"][0]["topics"][0]["name"].clone()
+    };
+    assert_eq!(topic(&Daemon::start(&mut reading(&after)).ready()), Value::Null);
+
+    let state = simulated.path("state");
+    let first = Daemon::start(&mut keeping(&before, &state)).ready();
+    let (name, exit) = (topic(&first), first.firing("LbtSourceExited"));
+    assert!(name.as_str().unwrap().starts_with("stays") && exit.len() == 1);
+    drop(first);
+
+    let second = Daemon::start(&mut keeping(&after, &state)).ready();
+    let carried = second.firing("LbtSourceExited");
+    assert_eq!((topic(&second), carried.len()), (name, 1));
+    assert!(["labels", "startsAt"].iter().all(|field| carried[0][field] == exit[0][field]));
+    drop(second);
+
+    let short_hold = simulated.file("hold.toml", "alerts.hold = '2s'");
+    let third = Daemon::start(keeping(&after, &state).arg("--config").arg(short_hold)).ready();
+    assert!(third.firing("LbtSourceExited").is_empty());
+    let stored = all(&third, "history/alerts");
+    let same: Vec<_> = stored.iter().filter(|it| it["labels"] == exit[0]["labels"]).collect();
+    assert!(same.len() == 1 && same[0]["status"] == "resolved", "{same:?}");
+}
+
+fn what_was_shown_survives_kill_9() {
+    let simulated = Simulated::new(CHURN);
+    let state = simulated.path("state");
+    let mut shown: [Vec<Value>; 2] = Default::default();
+    for round in 0..6 {
+        let mut daemon = Daemon::start(&mut keeping(&simulated.capture, &state));
+        let mut now = shown.clone();
+        // Killed as soon as something new shows, which is while the capture is still being written.
+        eventually("new history", || {
+            now = ["events", "history/alerts"].map(|route| all(&daemon, route));
+            (now[0].len() > shown[0].len()).then_some(())
+        });
+        daemon.end_with(Signal::SIGKILL);
+        assert!(now[0].starts_with(&shown[0]), "events, in round {round}");
+        let ids = |alerts: &[Value]| alerts.iter().map(|it| it["id"].clone()).collect::<Vec<_>>();
+        assert!(ids(&now[1]).starts_with(&ids(&shown[1])), "alerts, in round {round}");
+        shown = now;
+    }
+}
+
+fn a_full_disk_costs_history_and_not_the_sensing() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let state = simulated.path("state");
+    std::fs::create_dir(&state).unwrap();
+    let mut command = Command::new("unshare");
+    let script = r#"mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@" --state-dir "$0""#;
+    command.args(["--mount", "sh", "-c", script]).arg(&state).args([BINARY, "run", "--read", "-"]);
+    let mut piped = Piped::start_with(command, &simulated, "");
+    let filler =
+        PathBuf::from(format!("/proc/{}/root{}/filler", piped.daemon.child.id(), state.display()));
+    assert!(std::fs::write(&filler, vec![0; 4 << 20]).is_err());
+
+    let is_up =
+        |daemon: &Daemon| metric(&daemon.text("/metrics"), "lbt_sensor_history_up", &[]) == 1.0;
+    piped.send_until(2);
+    eventually("the failure", || (!is_up(&piped.daemon)).then_some(()));
+    let daemon = piped.finish();
+    assert!(daemon.firing("LbtHistoryFailing")[0].to_string().contains("full"));
+    assert_eq!(daemon.firing("LbtSourceExited").len(), 1);
+    assert!(all(&daemon, "events").is_empty(), "nothing is committed");
+
+    std::fs::remove_file(filler).unwrap();
+    eventually("what had waited", || {
+        daemon.list("/api/v1/events?kind=source_exit", "events").pop()
+    });
+    assert!(is_up(&daemon));
+    assert_eq!(daemon.list("/api/v1/events?kind=session_start", "events").len(), 1);
+}
+
+fn old_records_go_and_firing_alerts_stay() {
+    let simulated = Simulated::new(&CHURN.replace("30s", "8s"));
+    let daemon = reopen(&simulated, &simulated.path("state"), "").finish();
+    let ended = all(&daemon, "history/sessions");
+    assert!(!ended.is_empty() && !all(&daemon, "events").is_empty());
+    let truth = simulated.truth();
+    for session in ended {
+        let same = truth["sessions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["source"] == session["source"]);
+        assert_eq!(session["data"]["originals"], same.unwrap()["data"]["originals"]);
+    }
+
+    simulated.file("config.toml", "history.retention = '1s'");
+    daemon.reload();
+    let firing = daemon.list("/api/v1/alerts?status=firing", "alerts").len();
+    assert!(firing > 0);
+    eventually("the records to age", || {
+        let left =
+            ["events", "history/sessions", "history/alerts"].map(|it| all(&daemon, it).len());
+        (left == [0, 0, firing]).then_some(())
+    });
+}
+
+fn the_size_is_bounded() {
+    const MOST: u64 = 512 << 10;
+    let simulated = Simulated::new(CHURN);
+    let state = simulated.path("state");
+    let mut daemon = reopen(&simulated, &state, &format!("history.max_bytes = {MOST}")).finish();
+    let events = all(&daemon, "events");
+    let ids: Vec<_> = events.iter().map(|event| event["id"].as_u64().unwrap()).collect();
+    assert!(ids[0] > 1 && ids.is_sorted_by(|a, b| a + 1 == *b), "the oldest went, and only they");
+    daemon.end_with(Signal::SIGTERM);
+    let bytes = state.join(DATABASE).metadata().unwrap().len();
+    assert!((MOST / 2..=MOST).contains(&bytes), "{bytes}");
+}
+
+fn an_unfit_database_is_left_untouched() {
+    const USER_VERSION: usize = 60;
+    const APPLICATION_ID: usize = 68;
+    let simulated = Simulated::new(EARLY_EXIT);
+    let altered = |at: usize, bytes: &[u8]| {
+        let mut database = FORMAT_1.to_vec();
+        database[at..][..bytes.len()].copy_from_slice(bytes);
+        database
+    };
+    let cases = [
+        (altered(USER_VERSION, &[0, 0, 0, 2]), "has format 2"),
+        (altered(APPLICATION_ID, b"else"), "is not a history"),
+        (altered(8192, &[0xff; 4096]), "is damaged"),
+        (FORMAT_1[..FORMAT_1.len() / 2].to_vec(), "is damaged"),
+        (b"These are notes, and no database.\n".to_vec(), "is damaged"),
+    ];
+    for (number, (database, cause)) in cases.into_iter().enumerate() {
+        let state = simulated.path(&number.to_string());
+        std::fs::create_dir(&state).unwrap();
+        std::fs::write(state.join(DATABASE), &database).unwrap();
+        let mut daemon = Daemon::start(&mut keeping(&simulated.capture, &state)).ready();
+        let (status, body) = daemon.request("/api/v1/events");
+        assert!(status == 503 && body.contains(cause), "{cause}: {body}");
+        assert_eq!(
+            daemon.log().lines().filter(|it| it.contains("ERROR") && it.contains(cause)).count(),
+            1
+        );
+        assert_eq!(
+            ["LbtHistoryFailing", "LbtSourceExited"].map(|it| daemon.firing(it).len()),
+            [1, 1]
+        );
+        assert_eq!(daemon.end_with(Signal::SIGTERM), Some(0));
+        assert!(std::fs::read(state.join(DATABASE)).unwrap() == database, "{cause}");
+        assert_eq!(std::fs::read_dir(&state).unwrap().count(), 1, "{cause}");
+    }
+}
+
+fn a_folder_that_cannot_serve_is_refused() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let taken = simulated.path("state");
+    let _holder = reopen(&simulated, &taken, "");
+    for (folder, cause) in [(&taken, "another lbt-sensor"), (&simulated.capture, "--state-dir")] {
+        let line = refusal(keeping(&simulated.capture, folder).args(["--listen", "127.0.0.1:0"]));
+        assert!(line.contains(cause), "{line}");
+    }
+}
+
+fn format_1_opens() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let state = simulated.file(DATABASE, FORMAT_1).parent().unwrap().to_owned();
+    let piped = reopen(&simulated, &state, "history.retention = '200y'");
+    let daemon = &piped.daemon;
+    let sessions = daemon.list("/api/v1/history/sessions?topic=prices.0.0", "sessions");
+    assert_eq!(
+        json!([sessions[0]["state"], sessions[0]["data"]["originals"]]),
+        json!(["exited", 400])
+    );
+    assert_eq!(
+        daemon.list("/api/v1/events?kind=source_exit", "events")[0]["source"],
+        sessions[0]["source"]
+    );
+    let stored = daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts").remove(0);
+    let alert = daemon.json(&format!("/api/v1/history/alerts/{}", stored["id"]));
+    assert_eq!(alert["evidence"]["sessions"][0]["source"], sessions[0]["source"]);
+
+    let before = all(daemon, "events");
+    let daemon = piped.finish();
+    let after = all(&daemon, "events");
+    assert!(after.len() > before.len() && after.starts_with(&before));
+    assert_eq!(daemon.firing("LbtSourceExited")[0]["startsAt"], stored["startsAt"]);
 }

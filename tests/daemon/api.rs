@@ -16,6 +16,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         errors_are_json_and_name_the_cause: [Reference],
         the_index_links_to_routes_that_answer: [Reference],
         the_manual_names_every_field: [Reference],
+        findings_are_those_of_analyze: [Reference],
+        openapi_has_every_route_and_every_schema: [Reference],
     ]
 }
 
@@ -94,6 +96,11 @@ fn errors_are_json_and_name_the_cause() {
         ("/api/v1/receivers?limit=10001", 400, "at most 10000"),
         ("/api/v1/receivers?receiver=host", 400, "IPv4"),
         ("/api/v1/alerts?status=on", 400, "firing"),
+        ("/api/v1/events?kind=exit", 400, "source_exit"),
+        ("/api/v1/events?since=yesterday", 400, "since"),
+        ("/api/v1/history/alerts?kind=Exit", 400, "LbtSourceExited"),
+        ("/api/v1/history/alerts/999", 404, "no such alert"),
+        ("/api/v1/history/alerts/one", 404, "no such alert"),
         ("/api/v1/report?limit=1", 400, "limit"),
     ] {
         let (status, body) = daemon.request(path);
@@ -126,4 +133,38 @@ fn the_manual_names_every_field() {
         }
     }
     check(&on_reference().json("/api/v1/report"));
+}
+
+fn findings_are_those_of_analyze() {
+    let daemon = on_reference();
+    let expected = analyze(reference_file("test.pcap"))["findings"].clone();
+    assert_eq!(daemon.json("/api/v1/findings")["findings"], expected);
+    let exit = "/api/v1/findings?code=source_exit_before_recovery";
+    assert_eq!(daemon.list(exit, "findings")[0]["source"], EXITED_SOURCE);
+    assert_eq!(daemon.json(&format!("{exit}&source=f9d74f3e"))["total"], 0);
+}
+
+fn openapi_has_every_route_and_every_schema() {
+    let daemon = on_reference();
+    let document = daemon.json("/api/v1/openapi.json");
+    let described: Vec<_> = document["paths"].as_object().unwrap().keys().collect();
+    let rows = include_str!("../../docs/api.md").lines().filter_map(|row| row.strip_prefix("| `"));
+    let routes = rows.filter_map(|row| row.split('`').next());
+    let mut routes: Vec<_> = routes.filter(|it| it.starts_with('/') && *it != "/").collect();
+    routes.sort();
+    assert_eq!(described, routes);
+    for path in described {
+        let body = daemon.text(&path.replace("{id}", "1"));
+        let schema = "/get/responses/200/content/application~1json/schema/$ref";
+        let Some(name) = document["paths"][path].pointer(schema) else { continue };
+        let schema = document.pointer(&name.as_str().unwrap()[1..]).unwrap();
+        if let Some(fields) = schema["properties"].as_object() {
+            let body: Value = serde_json::from_str(&body).unwrap();
+            assert!(body.as_object().unwrap().keys().eq(fields.keys()), "{path}");
+        }
+    }
+    for rest in document.to_string().split(r##""$ref":"#"##).skip(1) {
+        let reference = rest.split('"').next().unwrap();
+        assert!(document.pointer(reference).is_some(), "{reference}");
+    }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::{Piped, Simulated, reading};
+use super::{EARLY_EXIT, Piped, Simulated, reading};
 use crate::support::command::{analyze, refusal, sensor};
 use crate::support::daemon::Daemon;
 use crate::support::needs::trials;
@@ -23,13 +23,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_start_that_cannot_work_gets_one_line: [],
     ]
 }
-
-/// A source that exits after two seconds, and leaves losses behind.
-const EARLY_EXIT: &str = r#"
-    duration = "3s"
-    sources = [{ rate = 200, send_for = "2s", linger = "0s" }]
-    receivers = [{ loss = [{ rate = 0.3 }] }]
-"#;
 
 fn standard_input_is_served_as_it_comes() {
     let simulated = Simulated::new(EARLY_EXIT);

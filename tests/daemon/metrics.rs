@@ -16,6 +16,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         counters_never_shrink_as_sessions_age_out: [],
         the_cap_keeps_the_first_comers_and_counts_the_rest: [],
         alerts_without_room_are_counted: [],
+        the_peak_is_that_of_the_busiest_millisecond: [],
+        the_inventory_gives_info_series_within_the_cap: [],
     ]
 }
 
@@ -117,7 +119,8 @@ fn totals_are_there_before_the_first_frame() {
     let before = piped.daemon.text("/metrics");
     let after = piped.finish().text("/metrics");
     let mut totals = samples(&after);
-    totals.retain(|series, _| !series.contains("source=") && !series.contains("receiver="));
+    totals
+        .retain(|series, _| !["source=", "receiver=", "group="].iter().any(|l| series.contains(l)));
     assert!(totals.keys().eq(samples(&before).keys()), "{before}");
     assert_eq!(metric(&before, "lbt_all_lost_total", &[]), 0.0);
     assert_eq!(metric(&after, "lbt_all_lost_total", &[]), true_total(&simulated, "lost"));
@@ -191,7 +194,7 @@ fn alerts_without_room_are_counted() {
     let simulated = Simulated::new(
         r#"
         duration = "7s"
-        sources = [{ count = 5, rate = 100, send_for = "1s", linger = "0s" }]
+        sources = [{ count = 5, per_host = 5, rate = 100, send_for = "1s", linger = "0s" }]
         receivers = [{}]
         "#,
     );
@@ -200,4 +203,32 @@ fn alerts_without_room_are_counted() {
     assert_eq!(metric(&text, "lbt_alerts_firing", &[r#"alert="LbtSourceSilent""#]), 2.0);
     assert_eq!(metric(&text, "lbt_alerts_omitted", &[]), 3.0);
     assert_eq!(daemon.json("/api/v1/alerts")["alerts_omitted"], 3);
+}
+
+fn the_peak_is_that_of_the_busiest_millisecond() {
+    let simulated = Simulated::new("duration = '1s'\nsources = [{ rate = 20000 }]");
+    let text = Piped::start(&simulated, "").finish().text("/metrics");
+    let peak = metric(&text, "lbt_peak_packets_per_second", &[r#"{group="224.10.10.10:14400"}"#]);
+    let frames = crate::support::pcap::read(&simulated.capture);
+    let within_1ms = |at: usize| {
+        frames[at..].iter().take_while(|it| (it.time - frames[at].time).as_micros() < 1000).count()
+    };
+    let busiest = (0..frames.len()).map(within_1ms).max().unwrap();
+    assert!((20_000.0..=busiest as f64 * 1000.0).contains(&peak), "{peak}, {busiest}");
+}
+
+fn the_inventory_gives_info_series_within_the_cap() {
+    let simulated = Simulated::new(super::EARLY_EXIT);
+    let entry = "entries = [{ address = '10.0.0.0/8', labels = { team = 'a \"b\"' } }]";
+    let config = format!("inventory.file = {:?}\n", simulated.file("inventory.toml", entry));
+    let text = Piped::start(&simulated, &config).finish().text("/metrics");
+    let team = r#"team="a \"b\"""#;
+    assert_eq!(metric(&text, "lbt_source_info", &[r#"source="10.1.1.10:14390""#, team]), 1.0);
+    assert_eq!(metric(&text, "lbt_host_info", &["receiver=", team]), 1.0);
+
+    let cap = metric(&text, "lbt_sensor_series_exported", &[]) - 1.0;
+    let capped = Piped::start(&simulated, &format!("{config}limits.metric_series = {cap}"));
+    let text = capped.finish().text("/metrics");
+    assert_eq!(metric(&text, "lbt_sensor_series_omitted", &[]), 1.0);
+    assert!(text.contains("lbt_source_info") && !text.contains("lbt_host_info"));
 }

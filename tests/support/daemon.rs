@@ -50,6 +50,12 @@ impl Daemon {
         daemon
     }
 
+    /// For one whose output goes elsewhere.
+    pub fn adopt(child: Child, url: &str) -> Daemon {
+        let [log, stdout] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        Daemon { child, url: url.to_owned(), log, stdout }
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.log.path()).unwrap()
     }
@@ -60,8 +66,27 @@ impl Daemon {
 
     /// Sends `signal`, and gives the exit status.
     pub fn end_with(&mut self, signal: Signal) -> Option<i32> {
-        kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+        self.signal(signal);
         self.exit_status()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+    }
+
+    /// Sends SIGHUP, and gives the log's line about it.
+    pub fn reload(&self) -> String {
+        let known = self.log().len();
+        self.signal(Signal::SIGHUP);
+        eventually("the reload", || {
+            self.log()[known..].lines().find(|line| line.contains("reload")).map(str::to_owned)
+        })
+    }
+
+    /// The list called `name` in a route's answer.
+    #[track_caller]
+    pub fn list(&self, path: &str, name: &str) -> Vec<Value> {
+        self.json(path)[name].as_array().unwrap().clone()
     }
 
     pub fn exit_status(&mut self) -> Option<i32> {

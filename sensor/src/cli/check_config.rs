@@ -1,6 +1,24 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `check-config`: would the daemon take this file?
 
-pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("not written yet")
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::daemon::settings::{Origin, Settings};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The TOML file. Run this as the daemon's user, who must be able to read the files it names
+    #[arg(value_name = "FILE")]
+    file: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let origin = Origin { file: Some(args.file.clone()), ..Origin::default() };
+    Settings::open(origin.config()?)?;
+    // The status says it too.
+    let _ = writeln!(std::io::stdout(), "{} is valid", args.file.display());
+    Ok(ExitCode::SUCCESS)
 }

@@ -4,19 +4,19 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
 use crate::capture::file::Files;
 use crate::capture::xdp::Live;
-use crate::config::Config;
+use crate::daemon::settings::Origin;
 use crate::daemon::source::{Replay, Source, Speed};
 use crate::daemon::{Daemon, logging};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The interface on the mirror port
-    #[arg(short, long, value_name = "IFACE", conflicts_with = "read")]
-    interface: Option<String>,
+    /// The interface on the mirror port. Repeat it for a tap that has a port for each direction
+    #[arg(short, long = "interface", value_name = "IFACE", conflicts_with = "read")]
+    interfaces: Vec<String>,
     /// How to capture from the interface
     #[arg(long, value_name = "MODE", value_enum, default_value_t, conflicts_with = "read")]
     capture: CaptureMode,
@@ -24,8 +24,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     read: Option<PathBuf>,
     /// Read the file in real time, not at full speed
-    #[arg(long, conflicts_with = "interface")]
+    #[arg(long, conflicts_with = "interfaces")]
     pace: bool,
+    /// Take the timers from this Ultra Messaging config file, flat or XML
+    #[arg(long, value_name = "FILE")]
+    um_config: Option<PathBuf>,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -43,37 +46,38 @@ pub struct DaemonArgs {
     /// Where to serve metrics and the API [default: 127.0.0.1:19780, or server.listen]
     #[arg(long, value_name = "ADDR:PORT")]
     listen: Option<SocketAddr>,
-    /// A TOML file of thresholds and bounds
+    /// A TOML file of thresholds, bounds and targets. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Keep the history in this folder, where it outlives the process
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    log_format: logging::Format,
 }
 
 impl DaemonArgs {
-    pub fn bind(&self) -> Result<Daemon> {
-        let mut config = Config::load(self.config.as_deref())?;
-        config.server.listen = self.listen.unwrap_or(config.server.listen);
-        logging::init();
-        Daemon::bind(config)
+    /// `origin` has what only some commands take.
+    pub fn prepare(self, origin: Origin) -> Result<Daemon> {
+        logging::init(self.log_format);
+        let origin = Origin { file: self.config, listen: self.listen, ..origin };
+        Daemon::prepare(origin, self.state_dir.as_deref())
     }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let daemon;
-    let source: Box<dyn Source> = match (args.interface, args.read) {
-        (Some(interface), _) => {
-            daemon = args.daemon.bind()?;
-            match args.capture {
-                CaptureMode::Xdp => Box::new(Live::open(&interface, daemon.config())?),
-            }
-        }
-        (None, Some(file)) => {
-            daemon = args.daemon.bind()?;
+    ensure!(
+        args.read.is_some() || !args.interfaces.is_empty(),
+        "nothing to watch: give -i IFACE or --read FILE, or try `lbt-sensor demo`"
+    );
+    let daemon = args.daemon.prepare(Origin { um_config: args.um_config, ..Origin::default() })?;
+    let source: Box<dyn Source> = match (args.read, args.capture) {
+        (Some(file), _) => {
             let speed = if args.pace { Speed::RealTime } else { Speed::Full };
             Box::new(Replay::new(Files::open(&[file])?, speed))
         }
-        (None, None) => {
-            bail!("nothing to watch: give -i IFACE or --read FILE, or try `lbt-sensor demo`")
-        }
+        (None, CaptureMode::Xdp) => Box::new(Live::open(&args.interfaces, daemon.config())?),
     };
     daemon.serve(source)?;
     Ok(ExitCode::SUCCESS)

@@ -1,11 +1,41 @@
-//! `[history]`
+//! `[history]`: how much of the past is kept.
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct HistoryConfig {}
+pub struct HistoryConfig {
+    /// Counted from when a record was last written, so that an old capture's history stays too.
+    #[serde(with = "humantime_serde")]
+    pub retention: Duration,
+    /// Of the database under `--state-dir`.
+    pub max_bytes: u64,
+    /// Of the one in memory that stands in for it without `--state-dir`.
+    pub max_memory_bytes: u64,
+}
+
+impl Default for HistoryConfig {
+    fn default() -> Self {
+        Self {
+            retention: Duration::from_hours(30 * 24),
+            max_bytes: 512 << 20,
+            max_memory_bytes: 16 << 20,
+        }
+    }
+}
 
 impl HistoryConfig {
-    pub(super) fn check(&self) -> anyhow::Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
+        const LEAST_BYTES: u64 = 256 << 10;
+        ensure!(self.retention.as_secs() >= 1, "history.retention must be at least 1s");
+        for (key, bytes) in
+            [("max_bytes", self.max_bytes), ("max_memory_bytes", self.max_memory_bytes)]
+        {
+            ensure!(bytes >= LEAST_BYTES, "history.{key} must be at least {LEAST_BYTES}");
+        }
         Ok(())
     }
 }

@@ -1,17 +1,42 @@
-//! Where the sensing thread posts what it knows, for everyone else to read.
+//! Where the sensing thread posts what it knows, for everyone else to read, and finds its settings.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use super::lock;
+use super::settings::Settings;
 use crate::diagnosis::alerts::Alert;
+use crate::diagnosis::diagnose;
 use crate::report::Report;
 
 /// A report, and the alerts as they stood at its time.
 #[derive(Default)]
 pub struct Snapshot {
+    /// Counts from 1.
+    pub number: u64,
+    /// The capture has ended, or the daemon is stopping.
+    pub is_last: bool,
+    /// Without findings.
     pub report: Report,
     pub alerts: Vec<Alert>,
     /// Those that would be firing if `limits.alerts` left room.
     pub alerts_omitted: usize,
+    pub settings: Arc<Settings>,
+    pub(super) diagnosed: OnceLock<Report>,
+}
+
+impl Snapshot {
+    /// The report with its findings. The first to ask pays for them, so the sensing never does.
+    pub fn diagnosed(&self) -> &Report {
+        self.diagnosed.get_or_init(|| {
+            let mut report = self.report.clone();
+            diagnose(&mut report, &self.settings.config);
+            report
+        })
+    }
+
+    pub fn firing(&self) -> impl Iterator<Item = &Alert> {
+        self.alerts.iter().filter(|alert| alert.ends_at.is_none())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,30 +48,36 @@ pub enum Status {
     Failed,
 }
 
-/// The lock is only ever held to copy or swap a pointer.
+/// The locks are only ever held to copy or swap a pointer.
 #[derive(Default)]
-pub struct Board(Mutex<(Arc<Snapshot>, Status)>);
+pub struct Board {
+    posted: Mutex<(Arc<Snapshot>, Status)>,
+    settings: Mutex<Arc<Settings>>,
+}
 
 impl Board {
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.lock().0.clone()
+        lock(&self.posted).0.clone()
     }
 
     pub fn status(&self) -> Status {
-        self.lock().1
+        lock(&self.posted).1
     }
 
-    pub fn post(&self, snapshot: Snapshot, status: Status) {
-        let posted = (Arc::new(snapshot), status);
+    pub fn post(&self, snapshot: Arc<Snapshot>, status: Status) {
         // Named, so that it is freed after the lock is released.
-        let _previous = std::mem::replace(&mut *self.lock(), posted);
+        let _previous = std::mem::replace(&mut *lock(&self.posted), (snapshot, status));
     }
 
     pub fn fail(&self) {
-        self.lock().1 = Status::Failed;
+        lock(&self.posted).1 = Status::Failed;
     }
 
-    fn lock(&self) -> MutexGuard<'_, (Arc<Snapshot>, Status)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn settings(&self) -> Arc<Settings> {
+        lock(&self.settings).clone()
+    }
+
+    pub fn replace_settings(&self, settings: Settings) {
+        let _previous = std::mem::replace(&mut *lock(&self.settings), Arc::new(settings));
     }
 }

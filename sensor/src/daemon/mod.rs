@@ -1,35 +1,65 @@
-//! The daemon. One thread senses and posts snapshots on a board; the HTTP server only reads the
-//! board, so nothing that a client does can hold up the sensing.
+//! The daemon. One thread senses and posts snapshots on a board. The server, the history, the log
+//! and the notifications have threads of their own, so none of them can hold up the sensing.
 
+mod archive;
 mod board;
 pub mod demo;
 mod http;
 pub mod logging;
+mod privileges;
+mod reload;
 mod sensing;
+pub mod settings;
 pub mod source;
+mod systemd;
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::signal::unix::{SignalKind, signal};
+use nix::sys::signal::{SigSet, Signal};
+use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::config::Config;
+use crate::history::Remembered;
+use archive::{Archive, Writer};
 use board::Board;
 use sensing::Sensing;
+use settings::{Origin, Settings};
 use source::Source;
 
-/// How long open requests, and a source that waits for input, may delay the exit.
+/// How long each of open requests, the history, the notifications and the log may delay the exit.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
-/// A daemon that has its port, and no threads yet.
+/// What the daemon's threads have in common.
+struct Shared {
+    board: Board,
+    archive: Archive,
+    counts: Counts,
+}
+
+#[derive(Default)]
+struct Counts {
+    reload_failed: AtomicBool,
+    restart_needed: AtomicBool,
+    refused_connections: AtomicU64,
+    refused_tokens: AtomicU64,
+}
+
+/// A daemon that has its settings, its port and its history, and no threads yet.
 pub struct Daemon {
-    config: Config,
+    origin: Origin,
+    settings: Arc<Settings>,
+    shared: Arc<Shared>,
+    writer: Writer,
+    remembered: Remembered,
     listener: TcpListener,
     url: String,
 }
@@ -37,53 +67,78 @@ pub struct Daemon {
 impl Daemon {
     /// Comes before opening the source: attaching can reset a NIC, so a start that is bound to
     /// fail must fail first.
-    pub fn bind(config: Config) -> Result<Daemon> {
-        let address = config.server.listen;
+    pub fn prepare(origin: Origin, state_dir: Option<&Path>) -> Result<Daemon> {
+        // A limit on file size then fails the write, as a full disk does, and kills nobody.
+        SigSet::from(Signal::SIGXFSZ).thread_block()?;
+        let board = Board::default();
+        board.replace_settings(Settings::open(origin.config()?)?);
+        let settings = board.settings();
+
+        let address = settings.config.server.listen;
         let listener = TcpListener::bind(address).map_err(|error| cannot_listen(address, error))?;
         listener.set_nonblocking(true)?;
-        let url = format!("http://{}", listener.local_addr()?);
-        Ok(Daemon { config, listener, url })
+        let scheme = if settings.tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}", listener.local_addr()?);
+
+        let archive = Archive::new(state_dir.is_some());
+        let (writer, remembered) = Writer::open(state_dir, &archive)?;
+        let shared = Arc::new(Shared { board, archive, counts: Counts::default() });
+        Ok(Daemon { origin, settings, shared, writer, remembered, listener, url })
     }
 
     pub fn config(&self) -> &Config {
-        &self.config
+        &self.settings.config
     }
 
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// Starts the threads, and serves until a signal comes or the sensing fails.
+    /// Drops privileges, starts the threads, and serves until a signal comes or the sensing fails.
     pub fn serve(self, source: Box<dyn Source>) -> Result<()> {
+        privileges::drop_all_but(&source.capabilities())?;
+        logging::detach()?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .thread_name("http")
             .enable_all()
             .build()
             .context("cannot start the HTTP server's threads")?;
+        let shared = self.shared.clone();
         let outcome = runtime.block_on(self.supervise(source));
         runtime.shutdown_background();
+        shared.archive.close(EXIT_GRACE);
+        logging::flush(EXIT_GRACE);
         outcome
     }
 
     async fn supervise(self, source: Box<dyn Source>) -> Result<()> {
+        let Daemon { origin, settings, shared, writer, remembered, listener, url } = self;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
+        tokio::spawn(reload_on(signal(SignalKind::hangup())?, origin, shared.clone()));
 
-        let board = Arc::new(Board::default());
-        let (stop_server, server_stopping) = oneshot::channel::<()>();
-        let listener = tokio::net::TcpListener::from_std(self.listener)?;
-        let server = axum::serve(listener, http::router(board.clone(), &self.config))
-            .with_graceful_shutdown(async { server_stopping.await.unwrap_or_default() });
-        let server = tokio::spawn(server.into_future());
-        info!("listening on {}", self.url);
+        writer.start(shared.clone())?;
+        let (stop_server, server_stopping) = oneshot::channel();
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let server = tokio::spawn(http::serve(listener, shared.clone(), server_stopping));
+        info!("listening on {url}");
+        if settings.token.is_some()
+            && settings.tls.is_none()
+            && !settings.config.server.is_loopback()
+        {
+            warn!("the token crosses the network in the clear; set server.tls_certificate_file");
+        }
 
-        let mut sensing = Sensing::start(source, &self.config, board)?;
+        let mut sensing = Sensing::start(source, remembered, shared.clone())?;
+        systemd::ready("Sensing");
+        tokio::spawn(systemd::feed_watchdog(shared));
         let outcome = tokio::select! {
             _ = interrupt.recv() => Ok("SIGINT"),
             _ = terminate.recv() => Ok("SIGTERM"),
             error = sensing.failure() => Err(error),
         };
+        systemd::stopping();
         if let Ok(signal) = outcome {
             info!("stopping on {signal}");
         }
@@ -91,6 +146,17 @@ impl Daemon {
         let _ = timeout(EXIT_GRACE, async { tokio::join!(sensing.stop(), server) }).await;
         outcome.map(drop)
     }
+}
+
+async fn reload_on(mut hangup: unix::Signal, origin: Origin, shared: Arc<Shared>) {
+    while hangup.recv().await.is_some() {
+        tokio::task::block_in_place(|| reload::reload(&origin, &shared));
+    }
+}
+
+/// What these locks guard is whole between any two statements, so a panic elsewhere spoils nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn cannot_listen(address: SocketAddr, error: std::io::Error) -> anyhow::Error {

@@ -3,17 +3,24 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use tokio::sync::mpsc;
 use tracing::info;
 
-use super::board::{Board, Snapshot, Status};
-use super::logging::{self, WarningLog};
+use super::Shared;
+use super::board::{Snapshot, Status};
+use super::logging::{self, EventLog};
+use super::settings::Settings;
 use super::source::{Progress, Source};
-use crate::config::Config;
-use crate::diagnosis::alerts::Alerts;
+use crate::diagnosis::alerts::{Alert, Alerts};
 use crate::engine::Engine;
+use crate::history::Remembered;
+use crate::report::{Report, Session};
+
+/// How long the reading of a file, which loses nothing by it, waits for the history or the log.
+const FILE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A handle on the sensing thread.
 pub struct Sensing {
@@ -23,17 +30,22 @@ pub struct Sensing {
 }
 
 impl Sensing {
-    pub fn start(source: Box<dyn Source>, config: &Config, board: Arc<Board>) -> Result<Sensing> {
+    pub fn start(
+        source: Box<dyn Source>,
+        remembered: Remembered,
+        shared: Arc<Shared>,
+    ) -> Result<Sensing> {
         let (report_error, errors) = mpsc::channel(1);
         let sensing = Sensing { stopping: Arc::default(), errors };
-        let (config, stopping) = (config.clone(), sensing.stopping.clone());
+        let stopping = sensing.stopping.clone();
         let work = move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| sense(source, &config, &board, &stopping)))
+            let sense = || Sensor::new(remembered, &shared).run(source, &stopping);
+            let outcome = catch_unwind(AssertUnwindSafe(sense))
                 .unwrap_or_else(|_| {
                     Err(anyhow!("the sensing thread panicked; this is a bug, please report it with the lines above"))
                 });
             if let Err(error) = outcome {
-                board.fail();
+                shared.board.fail();
                 let _ = report_error.try_send(error);
             }
         };
@@ -58,41 +70,109 @@ impl Sensing {
     }
 }
 
-fn sense(
-    mut source: Box<dyn Source>,
-    config: &Config,
-    board: &Board,
-    stopping: &AtomicBool,
-) -> Result<()> {
-    let mut engine = Engine::new(config);
-    let mut alerts = Alerts::new(config);
-    let mut warnings = WarningLog::default();
-    while !stopping.load(Ordering::Relaxed) {
-        let progress = source.feed_interval(&mut engine)?;
-        let ended = progress == Progress::Ended;
-        if ended {
-            engine.finish();
+struct Sensor<'a> {
+    shared: &'a Shared,
+    settings: Arc<Settings>,
+    engine: Engine,
+    alerts: Alerts,
+    log: EventLog,
+    snapshots: u64,
+}
+
+impl<'a> Sensor<'a> {
+    fn new(remembered: Remembered, shared: &'a Shared) -> Self {
+        let settings = shared.board.settings();
+        let mut engine = Engine::new(&settings.config);
+        for (source, index, name) in remembered.topics {
+            engine.learn_topic(source, index, &name);
         }
-        let report = engine.snapshot();
-        alerts.evaluate(&report).iter().for_each(logging::alert_change);
-        warnings.log_new(&report.capture.warnings, ended);
-        if ended {
-            let frames = report.capture.frames;
-            info!("read {frames} frames; the clock has stopped, and the daemon goes on serving");
+        let mut alerts = Alerts::new(&settings.config);
+        alerts.reconfigure(&settings.config, settings.inventory.clone());
+        alerts.restore(remembered.firing);
+        Sensor { shared, settings, engine, alerts, log: EventLog::default(), snapshots: 0 }
+    }
+
+    fn run(mut self, mut source: Box<dyn Source>, stopping: &AtomicBool) -> Result<()> {
+        while !stopping.load(Ordering::Relaxed) {
+            let progress = source.feed_interval(&mut self.engine)?;
+            self.follow_settings();
+            match progress {
+                Progress::Watching => self.shared.board.post(self.take_stock(false), Status::Ready),
+                Progress::Reading => {
+                    self.shared.board.post(self.take_stock(false), Status::Starting);
+                    self.shared.archive.make_room(FILE_PATIENCE);
+                }
+                Progress::Ended => {
+                    self.finish();
+                    return Ok(());
+                }
+            }
         }
-        let status = if progress == Progress::Reading { Status::Starting } else { Status::Ready };
-        let alerts_omitted = alerts.turned_away();
-        board.post(Snapshot { report, alerts: alerts.list(), alerts_omitted }, status);
-        if ended {
-            break;
+        self.take_stock(true);
+        Ok(())
+    }
+
+    fn follow_settings(&mut self) {
+        let settings = self.shared.board.settings();
+        if !Arc::ptr_eq(&settings, &self.settings) {
+            self.engine.reconfigure(&settings.config);
+            self.alerts.reconfigure(&settings.config, settings.inventory.clone());
+            self.settings = settings;
         }
     }
-    Ok(())
+
+    /// Takes a snapshot, and hands what has happened to the log and the history.
+    fn take_stock(&mut self, is_last: bool) -> Arc<Snapshot> {
+        let report = self.engine.snapshot();
+        self.alerts.history_failing(self.shared.archive.failure());
+        let changes = self.alerts.evaluate(&report);
+        let mut events = self.engine.take_events();
+        self.log.happenings(report.now, &events, &changes);
+        self.log.warnings(&report.capture.warnings, is_last);
+        events.extend(changes.iter().map(Alert::event));
+
+        self.snapshots += 1;
+        let snapshot = Arc::new(Snapshot {
+            number: self.snapshots,
+            is_last,
+            report,
+            alerts: self.alerts.list(),
+            alerts_omitted: self.alerts.turned_away(),
+            settings: self.settings.clone(),
+            diagnosed: Default::default(),
+        });
+        let mut ended = self.engine.take_ended();
+        if is_last {
+            ended.extend(lately_exited(&snapshot.report).cloned());
+        }
+        self.shared.archive.record(&snapshot, events, changes, ended);
+        snapshot
+    }
+
+    /// Whoever waits for readiness then finds the whole capture in the history and the log.
+    fn finish(&mut self) {
+        self.engine.finish();
+        let snapshot = self.take_stock(true);
+        self.log.end_period();
+        let frames = snapshot.report.capture.frames;
+        info!("read {frames} frames; the clock has stopped, and the daemon goes on serving");
+        self.shared.archive.flush(FILE_PATIENCE);
+        logging::flush(super::EXIT_GRACE);
+        self.shared.board.post(snapshot, Status::Ready);
+    }
+}
+
+/// The engine hands a session over once it has come to rest, which these may not have yet.
+fn lately_exited(report: &Report) -> impl Iterator<Item = &Arc<Session>> {
+    const LATELY: Duration = Duration::from_secs(300);
+    let sessions = report.sessions.iter();
+    sessions.filter(|it| it.exit.is_some() && report.now.since(it.found_absent) < LATELY)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::daemon::archive::Archive;
 
     struct Broken(fn() -> Result<Progress>);
 
@@ -103,11 +183,15 @@ mod tests {
     }
 
     async fn failure_of(source: Broken) -> String {
-        let board = Arc::new(Board::default());
+        let shared = Arc::new(Shared {
+            board: Default::default(),
+            archive: Archive::new(false),
+            counts: Default::default(),
+        });
         let mut sensing =
-            Sensing::start(Box::new(source), &Config::default(), board.clone()).unwrap();
+            Sensing::start(Box::new(source), Remembered::default(), shared.clone()).unwrap();
         let error = sensing.failure().await;
-        assert_eq!(board.status(), Status::Failed);
+        assert_eq!(shared.board.status(), Status::Failed);
         error.to_string()
     }
 

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use caps::Capability;
 use nix::errno::Errno;
 use nix::ifaddrs::getifaddrs;
 use nix::sched::{CloneFlags, unshare};
@@ -65,6 +66,10 @@ impl Source for Veth {
             bail!("cannot send the demo's traffic: {cause}; try --in-process");
         }
         self.live.feed_interval(engine)
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        self.live.capabilities()
     }
 }
 

@@ -1,40 +1,36 @@
-//! `/api/v1`.
+//! The present, under `/api/v1`.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::State;
-use axum::response::Response;
-use axum::routing::get;
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::query::{NoParameters, Parameters, Selection};
-use super::{ApiError, App};
+use super::query::{Limit, NoParameters, Parameters, ReceiverAddress, Selection};
+use super::{App, Reply};
 use crate::diagnosis::alerts::Alert;
-use crate::report::{Receiver, Session, SourceName};
+use crate::report::{Finding, Receiver, Report, Session, SourceName};
 
-type Reply = Result<Response, ApiError>;
-
-pub fn router() -> Router<App> {
-    Router::new()
-        .route("/report", get(report))
-        .route("/sessions", get(sessions))
-        .route("/receivers", get(receivers))
-        .route("/alerts", get(alerts))
+/// The whole report, as `analyze --json` gives it.
+#[utoipa::path(get, path = "/api/v1/report", responses((status = OK, body = Report)))]
+pub async fn report(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
+    app.json(|snapshot| serde_json::to_vec(snapshot.diagnosed())).await
 }
 
-async fn report(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
-    app.json(|snapshot| serde_json::to_vec(&snapshot.report)).await
-}
-
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct SessionPage<'a> {
+    #[schema(value_type = Vec<Session>)]
     sessions: &'a [&'a Arc<Session>],
     total: usize,
 }
 
-async fn sessions(State(app): State<App>, Parameters(selection): Parameters<Selection>) -> Reply {
+/// Transport sessions.
+#[utoipa::path(get, path = "/api/v1/sessions", params(Selection), responses((status = OK, body = SessionPage)))]
+pub async fn sessions(
+    State(app): State<App>,
+    Parameters(selection): Parameters<Selection>,
+) -> Reply {
     app.json(move |snapshot| {
         let all: Vec<_> =
             snapshot.report.sessions.iter().filter(|s| selection.has_session(s)).collect();
@@ -43,21 +39,27 @@ async fn sessions(State(app): State<App>, Parameters(selection): Parameters<Sele
     .await
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct ReceiverPage<'a> {
     receivers: &'a [ReceiverRow<'a>],
     total: usize,
 }
 
 /// One receiver on one session.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct ReceiverRow<'a> {
+    #[schema(value_type = String)]
     source: SourceName,
     #[serde(flatten)]
     receiver: &'a Receiver,
 }
 
-async fn receivers(State(app): State<App>, Parameters(selection): Parameters<Selection>) -> Reply {
+/// Each receiver on each session, the worst first.
+#[utoipa::path(get, path = "/api/v1/receivers", params(Selection), responses((status = OK, body = ReceiverPage)))]
+pub async fn receivers(
+    State(app): State<App>,
+    Parameters(selection): Parameters<Selection>,
+) -> Reply {
     app.json(move |snapshot| {
         let sessions = snapshot.report.sessions.iter().filter(|s| selection.has_source(s));
         let mut all: Vec<_> = sessions
@@ -77,9 +79,69 @@ async fn receivers(State(app): State<App>, Parameters(selection): Parameters<Sel
     .await
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct FindingSelection {
+    /// Any part of the source string.
+    source: Option<String>,
+    /// A host's address, with or without a receiver's port.
+    #[param(value_type = Option<String>)]
+    receiver: Option<ReceiverAddress>,
+    /// A finding's code.
+    code: Option<String>,
+    /// At most this many rows.
+    #[param(value_type = Option<usize>, default = 1000, maximum = 10000)]
+    limit: Limit,
+    /// The rows after this many.
+    offset: usize,
+}
+
+impl FindingSelection {
+    fn has(&self, finding: &Finding) -> bool {
+        let has_source = |part| finding.source.is_some_and(|it| it.to_string().contains(part));
+        self.code.as_ref().is_none_or(|code| serde_json::json!(finding.code) == **code)
+            && self.source.as_deref().is_none_or(has_source)
+            && self.receiver.as_ref().is_none_or(|wanted| {
+                finding.receiver.as_ref().is_some_and(|named| wanted.covers(named))
+            })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct FindingPage<'a> {
+    #[schema(value_type = Vec<Finding>)]
+    findings: &'a [&'a Finding],
+    total: usize,
+    /// Milder findings that `limits.findings` leaves out.
+    findings_omitted: u64,
+}
+
+/// What is wrong, and what to change.
+#[utoipa::path(get, path = "/api/v1/findings", params(FindingSelection), responses((status = OK, body = FindingPage)))]
+pub async fn findings(
+    State(app): State<App>,
+    Parameters(selection): Parameters<FindingSelection>,
+) -> Reply {
+    app.json(move |snapshot| {
+        let report = snapshot.diagnosed();
+        let all: Vec<_> = report.findings.iter().filter(|f| selection.has(f)).collect();
+        let findings = selection.limit.page(&all, selection.offset);
+        serde_json::to_vec(&FindingPage {
+            findings,
+            total: all.len(),
+            findings_omitted: report.findings_omitted,
+        })
+    })
+    .await
+}
+
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-struct AlertSelection {
+#[into_params(parameter_in = Query)]
+pub struct AlertSelection {
+    /// `firing` or `resolved`.
+    #[param(value_type = Option<String>)]
     status: Option<AlertStatus>,
 }
 
@@ -90,13 +152,15 @@ enum AlertStatus {
     Resolved,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct AlertList<'a> {
     alerts: Vec<&'a Alert>,
     alerts_omitted: usize,
 }
 
-async fn alerts(
+/// Alerts that fire, the most severe first, then the recently resolved.
+#[utoipa::path(get, path = "/api/v1/alerts", params(AlertSelection), responses((status = OK, body = AlertList)))]
+pub async fn alerts(
     State(app): State<App>,
     Parameters(selection): Parameters<AlertSelection>,
 ) -> Reply {

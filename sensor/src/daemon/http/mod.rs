@@ -1,101 +1,78 @@
-//! The routes. Handlers read the board's latest snapshot, and nothing else of the sensing.
+//! The server. Handlers read the board's latest snapshot and the committed history, and nothing
+//! else of the sensing.
 
+mod access;
 mod api;
 mod error;
+mod history;
+mod monitoring;
 mod query;
+mod routes;
+mod server;
+mod stall;
+pub mod tls;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{Html, IntoResponse, Response};
-use axum::routing::get;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 
-use super::board::{Board, Snapshot, Status};
-use crate::config::Config;
-use crate::render::metrics::{self, Exporter};
+use super::Shared;
+use super::board::Snapshot;
+use crate::render::metrics::Exporter;
+pub use access::Token;
 use error::ApiError;
+pub(super) use server::serve;
 
 /// Further requests wait their turn, which bounds the CPU that clients can take.
 const RENDERS_AT_ONCE: usize = 2;
 
+const JSON: &str = "application/json";
+
+type Reply = Result<Response, ApiError>;
+
 #[derive(Clone)]
 struct App {
-    board: Arc<Board>,
+    shared: Arc<Shared>,
     exporter: Arc<Mutex<Exporter>>,
     render_turns: Arc<Semaphore>,
-}
-
-pub fn router(board: Arc<Board>, config: &Config) -> Router {
-    let app = App {
-        board,
-        exporter: Arc::new(Mutex::new(Exporter::new(config.limits.metric_series))),
-        render_turns: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
-    };
-    Router::new()
-        .route("/", get(Html(include_str!("index.html"))))
-        .route("/metrics", get(scrape))
-        .route("/healthz", get(health))
-        .route("/readyz", get(readiness))
-        .nest("/api/v1", api::router())
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route; / lists them"))
-        .method_not_allowed_fallback(async || {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET")
-        })
-        .with_state(app)
+    /// The history has a turn of its own, so that a slow disk never holds up a scrape.
+    history_turn: Arc<Semaphore>,
 }
 
 impl App {
+    fn new(shared: Arc<Shared>) -> App {
+        let most_series = shared.board.settings().config.limits.metric_series;
+        App {
+            shared,
+            exporter: Arc::new(Mutex::new(Exporter::new(most_series))),
+            render_turns: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
+            history_turn: Arc::new(Semaphore::new(1)),
+        }
+    }
+
     /// Makes a body off the async workers, where a large one would hold up the health routes.
     async fn render(
         &self,
+        turns: &Arc<Semaphore>,
         content_type: &'static str,
-        body: impl FnOnce(&Board) -> anyhow::Result<Vec<u8>> + Send + 'static,
-    ) -> Result<Response, ApiError> {
-        let turn = self.render_turns.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        let board = self.board.clone();
+        body: impl FnOnce(&Shared) -> Result<Vec<u8>, ApiError> + Send + 'static,
+    ) -> Reply {
+        let turn = turns.clone().acquire_owned().await.map_err(ApiError::internal)?;
+        let shared = self.shared.clone();
         let rendering = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            body(&board)
+            body(&shared)
         });
-        let body = rendering.await.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
+        let body = rendering.await.map_err(ApiError::internal)??;
         Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
     }
 
     async fn json(
         &self,
         body: impl FnOnce(&Snapshot) -> serde_json::Result<Vec<u8>> + Send + 'static,
-    ) -> Result<Response, ApiError> {
-        self.render("application/json", |board| Ok(body(&board.snapshot())?)).await
-    }
-}
-
-async fn scrape(State(app): State<App>) -> Result<Response, ApiError> {
-    let exporter = app.exporter.clone();
-    app.render(metrics::CONTENT_TYPE, move |board| {
-        // The lock comes first, so that the exporter sees snapshots in their order.
-        let mut exporter = exporter.lock().unwrap_or_else(PoisonError::into_inner);
-        let snapshot = board.snapshot();
-        exporter.render(&snapshot.report, &snapshot.alerts, snapshot.alerts_omitted)
-    })
-    .await
-}
-
-const FAILED: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the sensing has failed\n");
-
-async fn health(State(app): State<App>) -> (StatusCode, &'static str) {
-    match app.board.status() {
-        Status::Starting | Status::Ready => (StatusCode::OK, "ok\n"),
-        Status::Failed => FAILED,
-    }
-}
-
-async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
-    match app.board.status() {
-        Status::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting, or still reading\n"),
-        Status::Ready => (StatusCode::OK, "ready\n"),
-        Status::Failed => FAILED,
+    ) -> Reply {
+        self.render(&self.render_turns, JSON, |shared| Ok(body(&shared.board.snapshot())?)).await
     }
 }

@@ -1,6 +1,7 @@
 //! Query strings: filters and paging.
 
 use std::error::Error;
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use axum::extract::{FromRequestParts, Query};
@@ -8,6 +9,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 
 use super::ApiError;
 use crate::report::{Receiver, Session, SourceState};
@@ -32,14 +34,22 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
 pub struct NoParameters {}
 
 /// What the lists of sessions and of receivers take.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct Selection {
     /// Any part of the source string.
     source: Option<String>,
+    /// `active`, `idle`, `silent` or `exited`.
+    #[param(value_type = Option<String>)]
     state: Option<State>,
+    /// A host's address, with or without a receiver's port.
+    #[param(value_type = Option<String>)]
     receiver: Option<ReceiverAddress>,
+    /// At most this many rows.
+    #[param(value_type = Option<usize>, default = 1000, maximum = 10000)]
     limit: Limit,
+    /// The rows after this many.
     offset: usize,
 }
 
@@ -63,8 +73,7 @@ impl Selection {
     }
 
     pub fn page<'a, T>(&self, all: &'a [T]) -> &'a [T] {
-        let rest = all.get(self.offset..).unwrap_or_default();
-        &rest[..rest.len().min(self.limit.0)]
+        self.limit.page(all, self.offset)
     }
 }
 
@@ -85,9 +94,26 @@ impl TryFrom<String> for State {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct ReceiverAddress {
+pub struct ReceiverAddress {
     host: Ipv4Addr,
     port: Option<u16>,
+}
+
+impl ReceiverAddress {
+    /// `named` is a host, or a host and port.
+    pub fn covers(&self, named: &str) -> bool {
+        named.split(':').next() == Some(&self.host.to_string())
+            && (self.port.is_none() || !named.contains(':') || named == self.to_string())
+    }
+}
+
+impl fmt::Display for ReceiverAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) => SocketAddrV4::new(self.host, port).fmt(f),
+            None => self.host.fmt(f),
+        }
+    }
 }
 
 impl TryFrom<String> for ReceiverAddress {
@@ -105,7 +131,14 @@ impl TryFrom<String> for ReceiverAddress {
 
 #[derive(Deserialize)]
 #[serde(try_from = "usize")]
-struct Limit(usize);
+pub struct Limit(pub usize);
+
+impl Limit {
+    pub fn page<'a, T>(&self, all: &'a [T], offset: usize) -> &'a [T] {
+        let rest = all.get(offset..).unwrap_or_default();
+        &rest[..rest.len().min(self.0)]
+    }
+}
 
 impl Default for Limit {
     fn default() -> Self {
@@ -120,6 +153,6 @@ impl TryFrom<usize> for Limit {
         const MOST: usize = 10_000;
         (limit <= MOST)
             .then_some(Limit(limit))
-            .ok_or_else(|| format!("expected at most {MOST}; get the rest with offset"))
+            .ok_or_else(|| format!("expected at most {MOST}; get the rest page by page"))
     }
 }

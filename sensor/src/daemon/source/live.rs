@@ -3,6 +3,8 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use caps::Capability;
+use nix::sys::utsname::uname;
 
 use super::{INTERVAL, Progress, Source};
 use crate::capture::xdp::Live;
@@ -21,5 +23,27 @@ impl Source for Live {
             }
         }
         Ok(Progress::Watching)
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        let release = uname().map(|system| system.release().to_string_lossy().into_owned());
+        let for_maps =
+            maps_need_cap_bpf(&release.unwrap_or_default()).then_some(Capability::CAP_BPF);
+        Live::CAPABILITIES_KEPT.iter().copied().chain(for_maps).collect()
+    }
+}
+
+/// Before Linux 5.19, `kernel.unprivileged_bpf_disabled` guards the use of open maps too.
+fn maps_need_cap_bpf(kernel_release: &str) -> bool {
+    let mut numbers = kernel_release.split(['.', '-']).map(|part| part.parse::<u32>().ok());
+    (numbers.next().flatten(), numbers.next().flatten()) < (Some(5), Some(19))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_old_or_unknown_kernels_keep_cap_bpf() {
+        let releases = ["5.14.0-427.el9.x86_64", "5.19-rc1", "6.1.0-18-amd64", ""];
+        assert_eq!(releases.map(super::maps_need_cap_bpf), [true, false, false, true]);
     }
 }

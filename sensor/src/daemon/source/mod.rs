@@ -6,6 +6,7 @@ mod replay;
 use std::time::Duration;
 
 use anyhow::Result;
+use caps::Capability;
 
 pub use replay::{Frames, Replay, Speed};
 
@@ -26,4 +27,9 @@ pub enum Progress {
 pub trait Source: Send {
     /// Feeds the engine until the next snapshot is due.
     fn feed_interval(&mut self, engine: &mut Engine) -> Result<Progress>;
+
+    /// Those that it still needs once it is open.
+    fn capabilities(&self) -> Vec<Capability> {
+        Vec::new()
+    }
 }

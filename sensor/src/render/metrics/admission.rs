@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use super::families::{SERIES_PER_RECEIVER, SERIES_PER_SOURCE};
+use super::info::{Described, Info};
 use super::sums::{SourceLabels, SourceSum};
 
-/// Of those with a `source` label.
+/// Of those under the cap: with a `source` label, or from the inventory.
 #[derive(Clone, Copy)]
 pub struct SeriesCount {
     pub exported: usize,
@@ -18,21 +19,24 @@ pub struct Admission {
     most_series: usize,
     /// Sources that have a place, each with its receiver hosts that have one.
     admitted: BTreeMap<SourceLabels, BTreeSet<Ipv4Addr>>,
+    admitted_info: BTreeSet<Described>,
 }
 
 type Sources<'a> = BTreeMap<SourceLabels, SourceSum<'a>>;
 
 impl Admission {
     pub fn new(most_series: usize) -> Self {
-        Self { most_series, admitted: BTreeMap::new() }
+        Self { most_series, admitted: BTreeMap::new(), admitted_info: BTreeSet::new() }
     }
 
-    /// Takes out of `sources` whatever has no place.
-    pub fn restrict(&mut self, sources: &mut Sources<'_>) -> SeriesCount {
+    /// Takes out of `sources` and `info` whatever has no place.
+    pub fn restrict(&mut self, sources: &mut Sources<'_>, info: &mut Info) -> SeriesCount {
         self.release_departed(sources);
-        self.admit(sources);
+        self.admitted_info.retain(|described| info.contains_key(described));
+        self.admit(sources, info);
 
-        let wanted = series(sources.values().map(|source| source.sum.hosts.len()));
+        let wanted = series(sources.values().map(|source| source.sum.hosts.len())) + info.len();
+        info.retain(|described, _| self.admitted_info.contains(described));
         sources.retain(|labels, source| {
             let Some(hosts) = self.admitted.get(labels) else { return false };
             source.sum.hosts.retain(|host, _| hosts.contains(host));
@@ -43,7 +47,7 @@ impl Admission {
     }
 
     fn exported(&self) -> usize {
-        series(self.admitted.values().map(BTreeSet::len))
+        series(self.admitted.values().map(BTreeSet::len)) + self.admitted_info.len()
     }
 
     fn release_departed(&mut self, sources: &Sources<'_>) {
@@ -55,7 +59,7 @@ impl Admission {
     }
 
     /// The oldest source first, and its receivers with it.
-    fn admit(&mut self, sources: &Sources<'_>) {
+    fn admit(&mut self, sources: &Sources<'_>, info: &Info) {
         let mut room = self.most_series - self.exported();
         let mut take = |series: usize| room.checked_sub(series).map(|left| room = left).is_some();
 
@@ -65,11 +69,21 @@ impl Admission {
             if !self.admitted.contains_key(labels) && !take(SERIES_PER_SOURCE) {
                 continue;
             }
+            let described = Described::Source(*labels);
+            if info.contains_key(&described) && !self.admitted_info.contains(&described) && take(1)
+            {
+                self.admitted_info.insert(described);
+            }
             let hosts = self.admitted.entry(*labels).or_default();
             for host in source.sum.hosts.keys() {
                 if !hosts.contains(host) && take(SERIES_PER_RECEIVER) {
                     hosts.insert(*host);
                 }
+            }
+        }
+        for host in info.keys().filter(|described| matches!(described, Described::Host(_))) {
+            if !self.admitted_info.contains(host) && take(1) {
+                self.admitted_info.insert(*host);
             }
         }
     }

@@ -6,7 +6,7 @@ use sensor_ebpf::Kind;
 
 use super::exposition::{Exposition, Labels};
 use super::sums::{HostSum, Sum, Sums};
-use crate::report::{LossReason, NcfReason, RECOVERY_BUCKETS, SourceState};
+use crate::report::{LossReason, NcfReason, RECOVERY_BUCKETS, Report, SourceState};
 
 /// By [`Kind`].
 const TYPES: [&str; Kind::LBTRM] = ["data", "retransmission", "sm", "nak", "ncf"];
@@ -66,6 +66,16 @@ pub fn write(out: &mut Exposition, sums: &Sums<'_>) -> Result<()> {
     traffic(out, &SOURCE, &sources)?;
     let receivers: Vec<_> = sources.iter().flat_map(|(labels, sum)| by_host(labels, sum)).collect();
     losses(out, &RECEIVER, &receivers)
+}
+
+pub fn write_groups(out: &mut Exposition, report: &Report) -> Result<()> {
+    out.gauge(
+        "lbt_peak_packets_per_second",
+        "The rate in the busiest millisecond of the sliding window, by multicast group.",
+        report.groups.iter().map(|group| {
+            (Labels::of("group", group.group), group.recent_peak_packets_per_second as f64)
+        }),
+    )
 }
 
 fn by_host<'a>(labels: &Labels, sum: &'a Sum) -> impl Iterator<Item = (Labels, &'a HostSum)> {

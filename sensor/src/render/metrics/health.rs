@@ -26,12 +26,12 @@ pub fn write(out: &mut Exposition, report: &Report, series: SeriesCount) -> Resu
     )?;
     out.gauge(
         "lbt_sensor_series_exported",
-        "Series with a source label in this scrape.",
+        "Series in this scrape that count against limits.metric_series.",
         [(Labels::default(), series.exported as f64)],
     )?;
     out.gauge(
         "lbt_sensor_series_omitted",
-        "Series with a source label that limits.metric_series leaves out of this scrape.",
+        "Series that limits.metric_series leaves out of this scrape.",
         [(Labels::default(), series.omitted as f64)],
     )
 }

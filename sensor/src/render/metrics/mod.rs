@@ -4,26 +4,30 @@ mod admission;
 mod exposition;
 mod families;
 mod health;
+mod info;
+mod service;
 mod sums;
 
 use anyhow::Result;
 
 use crate::diagnosis::alerts::Alert;
+use crate::inventory::Inventory;
 use crate::report::Report;
 use admission::Admission;
 use exposition::Exposition;
+pub use service::Service;
 use sums::Sums;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Every value comes from the report. All that is kept between scrapes is which series have a
+/// Every figure of the traffic comes from the report. All that is kept between scrapes is which series have a
 /// place under the cap.
 pub struct Exporter {
     admission: Admission,
 }
 
 impl Exporter {
-    /// `most_series` caps the series that have a `source` label.
+    /// `most_series` caps the series that have a `source` label, and the inventory's.
     pub fn new(most_series: usize) -> Self {
         Self { admission: Admission::new(most_series) }
     }
@@ -33,13 +37,19 @@ impl Exporter {
         report: &Report,
         alerts: &[Alert],
         alerts_omitted: usize,
+        inventory: &Inventory,
+        service: &Service,
     ) -> Result<Vec<u8>> {
         let mut sums = Sums::of(report);
-        let series = self.admission.restrict(&mut sums.sources);
+        let mut info = info::look_up(inventory, &sums);
+        let series = self.admission.restrict(&mut sums.sources, &mut info);
         let mut out = Exposition::default();
         health::write(&mut out, report, series)?;
         health::write_alerts(&mut out, alerts, alerts_omitted)?;
+        service::write(&mut out, service)?;
         families::write(&mut out, &sums)?;
+        families::write_groups(&mut out, report)?;
+        info::write(&mut out, &info)?;
         Ok(out.into_bytes())
     }
 }

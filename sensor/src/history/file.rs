@@ -1,0 +1,136 @@
+//! The database's file. One that is not ours to write is only ever read.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::unistd::{AccessFlags, eaccess};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+pub const NAME: &str = "history.sqlite";
+
+/// In `PRAGMA user_version`.
+const FORMAT: i32 = 1;
+/// In `PRAGMA application_id`.
+const APPLICATION: i32 = i32::from_be_bytes(*b"LBTS");
+
+/// Makes the state directory if need be, and keeps other daemons out while the result lives.
+pub fn claim(folder: &Path) -> Result<File> {
+    let open = || {
+        DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
+        eaccess(folder, AccessFlags::W_OK).map_err(std::io::Error::from)?;
+        File::open(folder)
+    };
+    let name = folder.display();
+    let claim = open().with_context(|| format!("cannot write to --state-dir {name}"))?;
+    match claim.try_lock() {
+        Ok(()) => Ok(claim),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another lbt-sensor is using {name}; give each its own --state-dir")
+        }
+        Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {name}")),
+    }
+}
+
+/// A connection to write with, and one to read with.
+pub fn open(path: &Path) -> Result<(Connection, Connection)> {
+    let name = path.display();
+    let contents = match inspect(path) {
+        Err(error) if is_damage(&error) => Contents::Unfit(format!("is damaged ({error})")),
+        contents => contents.with_context(|| format!("cannot read {name}"))?,
+    };
+    if let Contents::Unfit(why) = contents {
+        bail!(
+            "{name} {why}, and is left untouched; to begin a new history, move it away, \
+             with any -wal and -shm file beside it"
+        );
+    }
+    let connect = || {
+        let writing = Connection::open(uri(path, "mode=rwc")?)?;
+        set_up(&writing, matches!(contents, Contents::Nothing))?;
+        let reading = Connection::open(uri(path, "mode=ro")?)?;
+        // The first read opens the files, which may take privileges that are soon dropped.
+        reading.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
+        anyhow::Ok((writing, reading))
+    };
+    connect().with_context(|| format!("cannot write {name}"))
+}
+
+pub fn in_memory() -> Result<Connection> {
+    let connection = Connection::open_in_memory()?;
+    set_up(&connection, true)?;
+    Ok(connection)
+}
+
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
+enum Contents {
+    Nothing,
+    History,
+    Unfit(String),
+}
+
+fn inspect(path: &Path) -> Result<Contents> {
+    match path.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Contents::Nothing),
+        Err(error) => return Err(error.into()),
+        // SQLite takes a file of one byte for an empty database.
+        Ok(file) if file.len() == 1 => return Ok(Contents::Unfit("is damaged".to_owned())),
+        Ok(_) => {}
+    }
+    // Even a reader makes a write-ahead log, unless it is told that the file cannot change.
+    let has_log = path.with_file_name(format!("{NAME}-wal")).exists();
+    let connection = Connection::open_with_flags(
+        uri(path, if has_log { "mode=ro" } else { "immutable=1" })?,
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+    )?;
+    let number = |query| connection.query_row(query, [], |row| row.get::<_, i32>(0));
+    let (application, format) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
+    Ok(match (application, format) {
+        (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Contents::Nothing,
+        (APPLICATION, FORMAT) => {
+            let verdict: String =
+                connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+            match verdict.lines().last() {
+                Some("ok") => Contents::History,
+                fault => Contents::Unfit(format!("is damaged ({})", fault.unwrap_or_default())),
+            }
+        }
+        (APPLICATION, newer) if newer > FORMAT => Contents::Unfit(format!(
+            "has format {newer}, from a newer lbt-sensor than this one, which reads format {FORMAT}"
+        )),
+        _ => Contents::Unfit("is not a history of lbt-sensor".to_owned()),
+    })
+}
+
+fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
+    if is_new {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
+    // With a full sync, what a reader has seen survives a power cut too.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304;
+         PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
+    )?;
+    if is_new {
+        connection.execute_batch(&format!(
+            "BEGIN; {} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT",
+            include_str!("schema.sql")
+        ))?;
+    }
+    Ok(())
+}
+
+/// Every byte is escaped, so that no folder's name can be read as a parameter.
+fn uri(path: &Path, parameter: &str) -> Result<String> {
+    let path =
+        std::path::absolute(path).map_err(|error| anyhow!("no working directory: {error}"))?;
+    let escaped: String =
+        path.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    Ok(format!("file:{escaped}?{parameter}"))
+}

@@ -1,0 +1,145 @@
+//! Reading what is committed.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, named_params};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Database;
+use crate::diagnosis::alerts::Alert;
+use crate::report::SourceName;
+
+/// A page ends early once its documents are this large together.
+const MOST_PAGE_BYTES: usize = 4 << 20;
+
+/// More names than this are not taken over from the daemon before.
+const MOST_TOPIC_NAMES: u32 = 262_144;
+
+#[derive(Clone, Copy)]
+pub enum Table {
+    Events,
+    Alerts,
+    Sessions,
+}
+
+/// By id, which is the order of recording.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    #[default]
+    Newest,
+    Oldest,
+}
+
+#[derive(Default)]
+pub struct Filter {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Any of these, or any at all if there are none.
+    pub kinds: Vec<String>,
+    /// Any part of the source string.
+    pub source: Option<String>,
+    /// A host, or a host and port.
+    pub receiver: Option<String>,
+    /// A name or an index.
+    pub topic: Option<String>,
+    pub order: Order,
+    /// The id after which to go on.
+    pub cursor: Option<i64>,
+    pub limit: usize,
+}
+
+/// The document stays JSON: it may be from a release that had fewer fields.
+pub struct Record {
+    pub id: i64,
+    pub document: Value,
+}
+
+pub struct Page {
+    pub records: Vec<Record>,
+    pub next_cursor: Option<i64>,
+}
+
+#[derive(Clone)]
+pub struct Reader(pub(super) Database);
+
+impl Reader {
+    pub fn page(&self, table: Table, filter: &Filter) -> Result<Page> {
+        let table = match table {
+            Table::Events => "events",
+            Table::Alerts => "alerts",
+            Table::Sessions => "sessions",
+        };
+        let (beyond, direction, start) = match filter.order {
+            Order::Newest => ("<", "DESC", i64::MAX),
+            Order::Oldest => (">", "ASC", 0),
+        };
+        let start = filter.cursor.unwrap_or(start);
+        let connection = self.0.lock();
+        // `instr` on a list spares nearly every row the cost of parsing it.
+        let mut statement = connection.prepare_cached(&format!(
+            "SELECT id, document FROM {table} WHERE id {beyond} :start
+                AND (:since IS NULL OR ended IS NULL OR ended >= :since)
+                AND (:until IS NULL OR began < :until)
+                AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
+                AND (:source IS NULL OR instr(source, :source))
+                AND (:receiver IS NULL OR instr(receivers, json_quote(:receiver)))
+                AND (:topic IS NULL OR instr(topics, :quoted_topic)
+                    AND :topic IN (SELECT value FROM json_each(topics)))
+                ORDER BY id {direction}"
+        ))?;
+        let mut rows = statement.query(named_params! {
+            ":start": start,
+            ":since": filter.since.map(Timestamp::as_microsecond),
+            ":until": filter.until.map(Timestamp::as_microsecond),
+            ":kinds": serde_json::to_string(&filter.kinds)?,
+            ":source": filter.source,
+            ":receiver": filter.receiver,
+            ":topic": filter.topic,
+            ":quoted_topic": serde_json::to_string(&filter.topic)?,
+        })?;
+        let (mut records, mut bytes) = (Vec::<Record>::new(), 0);
+        while let Some(row) = rows.next()? {
+            if records.len() >= filter.limit || bytes >= MOST_PAGE_BYTES {
+                let next_cursor = records.last().map(|record| record.id);
+                return Ok(Page { records, next_cursor });
+            }
+            let document: String = row.get(1)?;
+            bytes += document.len();
+            records.push(Record { id: row.get(0)?, document: serde_json::from_str(&document)? });
+        }
+        Ok(Page { records, next_cursor: None })
+    }
+
+    /// The alert, and its [`super::Evidence`].
+    pub fn alert(&self, id: i64) -> Result<Option<(Record, Option<Value>)>> {
+        let select = "SELECT alerts.document, evidence.document
+            FROM alerts LEFT JOIN evidence ON alert = id WHERE id = ?";
+        let found: Option<(String, Option<String>)> =
+            self.0.lock().query_row(select, [id], |row| row.try_into()).optional()?;
+        let Some((alert, evidence)) = found else { return Ok(None) };
+        let evidence = evidence.as_deref().map(serde_json::from_str).transpose()?;
+        Ok(Some((Record { id, document: serde_json::from_str(&alert)? }, evidence)))
+    }
+}
+
+/// Leaves out any that this release does not know.
+pub fn firing(connection: &Connection) -> Result<Vec<Alert>> {
+    let mut statement = connection.prepare("SELECT document FROM alerts WHERE ended IS NULL")?;
+    let documents: Vec<String> =
+        statement.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    Ok(documents.iter().filter_map(|document| serde_json::from_str(document).ok()).collect())
+}
+
+pub fn topic_names(connection: &Connection) -> Result<Vec<(SourceName, u32, String)>> {
+    let mut statement = connection.prepare(
+        "SELECT source, topic_index, name FROM topic_names ORDER BY written DESC LIMIT ?",
+    )?;
+    let rows: Vec<(String, u32, String)> =
+        statement.query_map([MOST_TOPIC_NAMES], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    let names = rows.into_iter().rev();
+    Ok(names
+        .filter_map(|(source, index, name)| Some((source.parse().ok()?, index, name)))
+        .collect())
+}

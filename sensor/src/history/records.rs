@@ -1,0 +1,204 @@
+//! Writing records, within one transaction.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use rusqlite::{Connection, params};
+use serde_json::to_string as json;
+
+use super::evidence::{self, Evidence};
+use crate::diagnosis::alerts::Alert;
+use crate::report::{Event, EventKind, Report, Session, SourceName, TopicName};
+use crate::time::WallTime;
+
+pub struct Records<'a> {
+    pub(super) connection: &'a Connection,
+    pub(super) written: i64,
+}
+
+impl Records<'_> {
+    pub fn event(&self, event: &Event) -> Result<()> {
+        self.execute(
+            "INSERT INTO events (written, began, ended, kind, source, receivers, topics, document)
+                VALUES (?1, ?2, ?2, ?3, ?4, ?5, ?6, ?7)",
+            params![
+                self.written,
+                micros(event.time),
+                kind_name(event.kind),
+                event.source.map(|source| source.to_string()),
+                receiver_keys(event.receiver.clone())?,
+                topic_keys(event.topic.clone())?,
+                json(event)?,
+            ],
+        )?;
+        match (event.kind, event.source, &event.topic) {
+            (EventKind::NewTopic, Some(source), Some(topic)) => self.topic_name(source, topic),
+            _ => Ok(()),
+        }
+    }
+
+    /// A session that came back, and has ended again, replaces its summary.
+    pub fn session(&self, session: &Session) -> Result<()> {
+        let last_heard = session.last_packet.unwrap_or(session.first_packet);
+        self.execute(
+            "INSERT INTO sessions (written, began, ended, kind, source, receivers, topics, document)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                ON CONFLICT (source, began) DO UPDATE
+                SET written = ?1, ended = ?3, kind = ?4, receivers = ?6, topics = ?7, document = ?8",
+            params![
+                self.written,
+                micros(session.first_packet),
+                micros(session.exit.map_or(last_heard, |exit| exit.before)),
+                session.state.name(),
+                session.source.to_string(),
+                receiver_keys(receivers_of(session))?,
+                topic_keys(topics_of(session))?,
+                json(&evidence::abridged(session, None))?,
+            ],
+        )
+    }
+
+    /// Adds an alert, or brings it up to date.
+    pub fn alert(&self, alert: &Alert) -> Result<()> {
+        let labels = alert.labels.to_map();
+        let source = alert.annotations.get("session").cloned().or_else(|| {
+            let parts = ["source", "group"].map(|name| labels.get(name).map(String::as_str));
+            parts
+                .iter()
+                .any(Option::is_some)
+                .then(|| parts.map(Option::unwrap_or_default).join(" "))
+        });
+        self.execute(
+            "INSERT INTO alerts
+                (written, began, ended, labels, kind, source, receivers, topics, document)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, '[]', ?8)
+                ON CONFLICT (labels, began) DO UPDATE SET written = ?1, ended = ?3, document = ?8",
+            params![
+                self.written,
+                micros(alert.starts_at),
+                alert.ends_at.map(micros),
+                json(&labels)?,
+                alert.labels.name.name(),
+                source,
+                receiver_keys(labels.get("receiver").cloned())?,
+                json(alert)?,
+            ],
+        )
+    }
+
+    /// Takes from `report` the evidence for alerts that are recorded. They are then found by the
+    /// receivers and topics in it too.
+    pub fn evidence<'a>(
+        &self,
+        report: &Report,
+        alerts: impl Iterator<Item = &'a Alert>,
+    ) -> Result<()> {
+        for alert in alerts {
+            let concerned = evidence::concerned(report, alert);
+            let sessions = &concerned.worst;
+            let host = alert.labels.receiver.map(|host| host.to_string());
+            let receivers = sessions.iter().flat_map(|session| receivers_of(session));
+            let receivers = receivers
+                .filter(|receiver| host.is_none() || receiver.split(':').next() == host.as_deref());
+            let (labels, began) = (json(&alert.labels.to_map())?, micros(alert.starts_at));
+            // The annotations may have changed too, but a resolution is never taken back.
+            self.execute(
+                "UPDATE alerts SET receivers = ?3, topics = ?4,
+                    document = iif(ended IS NULL, ?5, document) WHERE labels = ?1 AND began = ?2",
+                params![
+                    labels,
+                    began,
+                    receiver_keys(receivers.chain(host.clone()))?,
+                    topic_keys(sessions.iter().flat_map(|session| topics_of(session)))?,
+                    json(&Alert { ends_at: None, ..alert.clone() })?,
+                ],
+            )?;
+            self.execute(
+                "INSERT OR REPLACE INTO evidence (alert, written, document)
+                    SELECT id, ?3, ?4 FROM alerts WHERE labels = ?1 AND began = ?2",
+                params![
+                    labels,
+                    began,
+                    self.written,
+                    json(&Evidence::new(report, alert, &concerned))?
+                ],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Makes good what a full queue or a time without a database has lost of the present, and keeps
+    /// the topic names of sessions that are still there from growing old.
+    pub fn reconcile<'a>(
+        &self,
+        report: &Report,
+        firing: impl Iterator<Item = &'a Alert>,
+    ) -> Result<()> {
+        let key = |alert: &Alert| (alert.labels.to_map(), micros(alert.starts_at));
+        let mut present = BTreeSet::new();
+        for alert in firing {
+            present.insert(key(alert));
+            self.alert(alert)?;
+        }
+        for alert in super::query::firing(self.connection)? {
+            if !present.contains(&key(&alert)) {
+                let ends_at = Some(report.clock.wall(report.now).max(alert.starts_at));
+                self.alert(&Alert { ends_at, ..alert })?;
+            }
+        }
+        for session in &report.sessions {
+            topics_of(session).try_for_each(|topic| self.topic_name(session.source, &topic))?;
+            self.execute(
+                "UPDATE topic_names SET written = ?1 WHERE source = ?2 AND written < ?1",
+                params![self.written, session.source.to_string()],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn topic_name(&self, source: SourceName, topic: &TopicName) -> Result<()> {
+        let Some(name) = &topic.name else { return Ok(()) };
+        self.execute(
+            "INSERT OR REPLACE INTO topic_names (written, source, topic_index, name) VALUES (?, ?, ?, ?)",
+            params![self.written, source.to_string(), topic.index, name],
+        )
+    }
+
+    fn execute(&self, statement: &str, values: &[&dyn rusqlite::ToSql]) -> Result<()> {
+        self.connection.prepare_cached(statement)?.execute(values)?;
+        Ok(())
+    }
+}
+
+/// As JSON has it.
+pub fn kind_name(kind: EventKind) -> String {
+    json(&kind).unwrap_or_default().trim_matches('"').to_owned()
+}
+
+fn micros(time: WallTime) -> i64 {
+    (time.0 / 1_000) as i64
+}
+
+fn receivers_of(session: &Session) -> impl Iterator<Item = String> {
+    session.receivers.iter().map(|receiver| receiver.address.to_string())
+}
+
+fn topics_of(session: &Session) -> impl Iterator<Item = TopicName> {
+    session.topics.iter().map(|topic| topic.id.clone())
+}
+
+/// A receiver is found by its address, and by its host.
+fn receiver_keys(receivers: impl IntoIterator<Item = String>) -> Result<String> {
+    let mut keys = BTreeSet::new();
+    for receiver in receivers {
+        keys.extend(receiver.split_once(':').map(|(host, _)| host.to_owned()));
+        keys.insert(receiver);
+    }
+    Ok(json(&keys)?)
+}
+
+/// A topic is found by its name, and by its index.
+fn topic_keys(topics: impl IntoIterator<Item = TopicName>) -> Result<String> {
+    let keys = topics.into_iter().flat_map(|topic| [topic.to_string(), topic.index.to_string()]);
+    Ok(json(&keys.collect::<BTreeSet<_>>())?)
+}

@@ -1,0 +1,68 @@
+//! The metrics of what surrounds the sensing: reloads, the log, the history, the server and the
+//! notifications.
+
+use anyhow::Result;
+
+use super::exposition::{Exposition, Labels};
+
+pub struct Service {
+    pub reload_failed: bool,
+    pub restart_needed: bool,
+    pub log_lines_over_rate: u64,
+    pub log_lines_blocked: u64,
+    pub history_failing: bool,
+    pub history_dropped: u64,
+    /// None without a state directory.
+    pub history_bytes: Option<u64>,
+    pub refused_connections: u64,
+    pub refused_tokens: u64,
+}
+
+pub fn write(out: &mut Exposition, service: &Service) -> Result<()> {
+    for (name, help, state) in [
+        (
+            "lbt_sensor_config_last_reload_successful",
+            "0 if the last reload was refused, and the settings before it are in force.",
+            !service.reload_failed,
+        ),
+        (
+            "lbt_sensor_config_restart_needed",
+            "1 if the config file has changes that only a restart applies.",
+            service.restart_needed,
+        ),
+        (
+            "lbt_sensor_history_up",
+            "0 while the history cannot be written.",
+            !service.history_failing,
+        ),
+    ] {
+        out.gauge(name, help, [(Labels::default(), f64::from(state))])?;
+    }
+    out.gauge(
+        "lbt_sensor_history_bytes",
+        "The size of the history's database.",
+        service.history_bytes.map(|bytes| (Labels::default(), bytes as f64)),
+    )?;
+    out.counter(
+        "lbt_sensor_history_dropped_total",
+        "Records that found the history's queue full.",
+        [(Labels::default(), service.history_dropped)],
+    )?;
+    out.counter(
+        "lbt_sensor_log_dropped_total",
+        "Lines left out of the log.",
+        by_reason([("rate", service.log_lines_over_rate), ("blocked", service.log_lines_blocked)]),
+    )?;
+    out.counter(
+        "lbt_sensor_http_refused_total",
+        "Connections over the limit, and requests without the right token.",
+        by_reason([
+            ("connections", service.refused_connections),
+            ("token", service.refused_tokens),
+        ]),
+    )
+}
+
+fn by_reason(counts: [(&str, u64); 2]) -> [(Labels, u64); 2] {
+    counts.map(|(reason, count)| (Labels::of("reason", reason), count))
+}

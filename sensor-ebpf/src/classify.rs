@@ -43,20 +43,27 @@ pub struct Classified {
     pub piece: Piece,
 }
 
-/// The frame's outermost IP fragment, if it is one of UDP or GRE to a unicast address. A multicast
-/// datagram needs no putting together: its first fragment says enough.
+/// The frame's outermost IP fragment, if it is one of UDP or GRE.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Piece {
     /// Its IPv4 header.
     pub at: usize,
-    /// With that header. 0 if there is no piece.
+    /// With that header. 0 if there is no piece, and for multicast, which the rings do not carry:
+    /// its first fragment says enough to follow a session.
     pub len: usize,
     /// As [`Classified::end`].
     pub end: usize,
     /// The addresses, then the id and the protocol.
     pub datagram: [u32; 3],
     pub offset: u32,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub fn is_multicast(&self) -> bool {
+        network::is_multicast(self.datagram[1])
+    }
 }
 
 impl Classified {
@@ -112,13 +119,11 @@ fn enter(frame: &impl Frame, out: &mut Classified) -> Option<bool> {
     let ip = Ipv4::parse(&Within { frame, end: out.end }, at)?;
     // A tunnel that ends before its cargo does has truncated it.
     out.end = out.end.min(ip.end());
-    if ip.is_fragment()
-        && out.piece.len == 0
-        && !ip.is_multicast()
-        && matches!(ip.protocol, PROTOCOL_UDP | PROTOCOL_GRE)
+    if ip.is_fragment() && out.piece.len == 0 && matches!(ip.protocol, PROTOCOL_UDP | PROTOCOL_GRE)
     {
         let piece = &mut out.piece;
-        (piece.at, piece.len, piece.offset) = (at, ip.end() - at, ip.fragment_offset() as u32);
+        (piece.at, piece.offset) = (at, ip.fragment_offset() as u32);
+        piece.len = if ip.is_multicast() { 0 } else { ip.end() - at };
         piece.datagram =
             [ip.source, ip.destination, u32::from(ip.id) << 8 | u32::from(ip.protocol)];
         piece.end = before_trailer(frame, out.end);

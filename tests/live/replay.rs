@@ -10,7 +10,7 @@ use crate::support::needs::Need::{Reference, Root, Tool};
 use crate::support::needs::{reference_file, trials};
 use crate::support::network::{MIRROR, Port, with_mirror};
 use crate::support::pcap::{self, Frame};
-use crate::support::reference::{MEDIANS, assert_counts_and_losses, session};
+use crate::support::reference::{MEDIANS, assert_counts_and_losses, assert_diagnosis, session};
 
 /// Numbered from 1, as Wireshark does.
 const FIRST_ICMP_ERROR: usize = 11926;
@@ -51,6 +51,7 @@ fn the_reference_capture_gives_its_answers_live() {
             report["sessions"].as_array().unwrap().iter().all(|session| session["pending"] == 0)
         });
         assert_counts_and_losses(&report);
+        assert_diagnosis(&report, &daemon.json("/api/v1/findings")["findings"]);
         for (source, median) in MEDIANS {
             let found = &session(&report, source)["receivers"][0]["recovery_seconds"]["p50"];
             assert!((found.as_f64().unwrap() - median).abs() < 0.005, "{source}: p50 {found}");

@@ -13,6 +13,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     trials![
         every_frame_counts_once_in_either_mode: [Root, IP],
         a_jumbo_nak_arrives_whole: [Root, IP],
+        a_batch_makes_topic_counts_lower_bounds: [Root, IP],
         counts_stay_exact_through_a_stall: [Root, IP],
         a_long_stall_invents_no_exit_and_no_certain_loss: [Root, IP],
     ]
@@ -56,6 +57,20 @@ fn a_jumbo_nak_arrives_whole() {
             assert_eq!(report["sessions"][0]["receivers"][0]["lost"], 2240, "{mode}");
         });
     }
+}
+
+fn a_batch_makes_topic_counts_lower_bounds() {
+    with_mirror(|switch| {
+        let daemon = watch(MIRROR, "");
+        let topic = |frames| {
+            let topic = &report_of(&daemon, frames)["sessions"][0]["topics"][0];
+            json!([topic["messages"], topic["lower_bound"]])
+        };
+        start_session(switch, &daemon);
+        assert_eq!(topic(10), json!([10, false]));
+        switch.send(&frames::original(10, &message().repeat(3)));
+        assert_eq!(topic(11), json!([11, true]));
+    });
 }
 
 fn counts_stay_exact_through_a_stall() {

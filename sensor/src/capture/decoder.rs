@@ -1,7 +1,9 @@
 //! From captured bytes to observations: what the XDP program does in the kernel, and the steps
 //! that follow it, which need memory.
 
-use sensor_ebpf::{Classified, Kind, Link, PlainData, Record, classify_into, flag};
+use std::time::Duration;
+
+use sensor_ebpf::{Classified, Ipv4, Kind, Link, PlainData, Record, classify_into, flag};
 
 use super::reassembly::{Arrival, Datagram, Reassembler};
 use super::scope::Scope;
@@ -9,12 +11,31 @@ use super::{Note, Observation, Sink};
 use crate::config::CaptureConfig;
 use crate::time::Time;
 
+/// Fragments leave back to back. Waiting longer would only make a NAK late.
+const UNICAST_PATIENCE: Duration = Duration::from_millis(50);
+/// Shorter than a receiver takes to NAK, so that DATA comes before the NAK for it.
+const MULTICAST_PATIENCE: Duration = Duration::from_millis(10);
+
 /// Accounts for each frame once: at once or, if it is a datagram's first fragment, a little later.
 pub struct Decoder {
     scope: Scope,
-    reassembler: Reassembler,
+    unicast: Reassembler,
+    multicast: Reassembler,
+    /// When either of them next has work.
+    due: Time,
+    /// The last multicast datagram whose first fragment was not held.
+    ignored: [u32; 3],
     cut_short: u64,
     cut_lists: u64,
+}
+
+/// Which fragments wait for the rest of their datagram.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hold {
+    All,
+    /// The rest of a multicast datagram has stayed in the kernel.
+    Unicast,
+    Nothing,
 }
 
 impl Default for Decoder {
@@ -25,8 +46,15 @@ impl Default for Decoder {
 
 impl Decoder {
     pub fn new(config: &CaptureConfig) -> Decoder {
-        let (scope, reassembler) = (Scope::new(config), Reassembler::default());
-        Decoder { scope, reassembler, cut_short: 0, cut_lists: 0 }
+        Decoder {
+            scope: Scope::new(config),
+            unicast: Reassembler::new(UNICAST_PATIENCE),
+            multicast: Reassembler::new(MULTICAST_PATIENCE),
+            due: Time::NEVER,
+            ignored: [0; 3],
+            cut_short: 0,
+            cut_lists: 0,
+        }
     }
 
     /// An Ethernet frame.
@@ -72,15 +100,16 @@ impl Decoder {
     /// Datagrams whose other fragments are overdue count by their first.
     #[inline]
     pub fn expire(&mut self, sink: &mut impl Sink, now: Time) {
-        if now >= self.reassembler.due() {
-            self.reassembler.expire(now);
-            self.observe_datagrams(sink);
+        if now >= self.due {
+            self.multicast.expire(now);
+            self.unicast.expire(now);
+            self.observe_datagrams(sink, Hold::Nothing);
         }
     }
 
     /// The input has ended.
     pub fn finish(&mut self, sink: &mut impl Sink) {
-        while self.reassembler.due() < Time::NEVER {
+        while self.due < Time::NEVER {
             self.expire(sink, Time::NEVER);
         }
     }
@@ -103,27 +132,37 @@ impl Decoder {
         link: Link,
         captured: (&[u8], usize),
     ) {
-        self.decode(sink, arrival, link, captured, true);
-        self.observe_datagrams(sink);
+        if self.decode(sink, arrival, link, captured, Hold::All, 0) {
+            self.observe_datagrams(sink, Hold::All);
+        }
     }
 
+    /// Gives whether the packet went to a reassembler.
     fn decode(
         &mut self,
         sink: &mut impl Sink,
         arrival: Arrival,
         link: Link,
         captured: (&[u8], usize),
-        may_hold: bool,
-    ) {
+        hold: Hold,
+        flags: u8,
+    ) -> bool {
         let (Arrival { at, frame, vlan }, bytes) = (arrival, captured.0);
         let mut found = Classified::default();
-        found.record.vlan = vlan;
+        (found.record.vlan, found.record.flags) = (vlan, flags);
         let has_record = classify_into(&captured, link, &mut found).is_some();
         let Classified { record, piece, body_len, .. } = found;
-        if piece.len > 0 && may_hold {
-            let packet = bytes.get(piece.at..piece.end.min(bytes.len())).unwrap_or_default();
-            self.hold(sink, Arrival { vlan: record.vlan, ..arrival }, packet);
-        } else if has_record {
+        let packet = || bytes.get(piece.at..piece.end.min(bytes.len())).unwrap_or_default();
+        let arrival = Arrival { vlan: record.vlan, ..arrival };
+        if piece.len > 0 && hold != Hold::Nothing {
+            offer(&mut self.unicast, sink, arrival, packet());
+            return true;
+        }
+        if piece.is_multicast() && hold == Hold::All && self.wants(&found, has_record, packet()) {
+            offer(&mut self.multicast, sink, arrival, packet());
+            return true;
+        }
+        if has_record {
             self.filter(
                 sink,
                 &Observation { at, frame, record, body: found.body(bytes), body_len },
@@ -132,23 +171,42 @@ impl Decoder {
             self.cut_short += u64::from(record.flags & flag::CUT_SHORT != 0);
             sink.other_frames(at, 1);
         }
+        false
     }
 
-    fn hold(&mut self, sink: &mut impl Sink, arrival: Arrival, packet: &[u8]) {
-        if !self.reassembler.offer(arrival, packet) {
-            sink.other_frames(arrival.at, 1);
+    /// Whether there is more to learn by putting a multicast fragment together with the others.
+    fn wants(&mut self, found: &Classified, has_record: bool, packet: &[u8]) -> bool {
+        let is_intact =
+            Ipv4::parse(&(packet, packet.len()), 0).is_some_and(|ip| ip.end() <= packet.len());
+        if found.piece.offset != 0 {
+            return is_intact && found.piece.datagram != self.ignored;
         }
+        let is_wanted = is_intact && has_record && self.scope.filter.admits(&found.record);
+        self.ignored = if is_wanted { [0; 3] } else { found.piece.datagram };
+        is_wanted
     }
 
     /// A tunnel's datagram may hold a fragment in turn, and so lead to another.
-    fn observe_datagrams(&mut self, sink: &mut impl Sink) {
-        while let Some(Datagram { arrival, packet, len, is_whole, copies }) =
-            self.reassembler.take()
-        {
+    fn observe_datagrams(&mut self, sink: &mut impl Sink, hold: Hold) {
+        loop {
+            // Multicast counts as its first fragment does where nothing is put together.
+            let (datagram, arrival, flags) = if let Some(datagram) = self.multicast.take() {
+                let arrival = datagram.first;
+                (datagram, arrival, flag::FRAGMENTED)
+            } else if let Some(datagram) = self.unicast.take() {
+                let last = datagram.completed.unwrap_or(datagram.first);
+                let arrival = Arrival { vlan: datagram.first.vlan, ..last };
+                (datagram, arrival, 0)
+            } else {
+                break;
+            };
+            let Datagram { completed, packet, len, copies, .. } = datagram;
+            let hold = if completed.is_some() { hold } else { Hold::Nothing };
             for _ in 0..copies {
-                self.decode(sink, arrival, Link::Ip, (&packet, len), is_whole);
+                self.decode(sink, arrival, Link::Ip, (&packet, len), hold, flags);
             }
         }
+        self.due = self.unicast.due().min(self.multicast.due());
     }
 
     #[inline]
@@ -172,6 +230,12 @@ impl Decoder {
     }
 }
 
+fn offer(reassembler: &mut Reassembler, sink: &mut impl Sink, arrival: Arrival, packet: &[u8]) {
+    if !reassembler.offer(arrival, packet) {
+        sink.other_frames(arrival.at, 1);
+    }
+}
+
 struct AfterKernel<'a, S> {
     decoder: &'a mut Decoder,
     sink: &'a mut S,
@@ -185,8 +249,8 @@ impl<S: Sink> Sink for AfterKernel<'_, S> {
         if record.flags & flag::PIECE == 0 {
             return self.decoder.pass_on(self.sink, observation);
         }
-        self.decoder.hold(self.sink, Arrival { at, frame, vlan: record.vlan }, body);
-        self.decoder.observe_datagrams(self.sink);
+        offer(&mut self.decoder.unicast, self.sink, Arrival { at, frame, vlan: record.vlan }, body);
+        self.decoder.observe_datagrams(self.sink, Hold::Unicast);
     }
 
     fn other_frames(&mut self, at: Time, count: u64) {

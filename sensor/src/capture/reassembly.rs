@@ -8,8 +8,6 @@ use sensor_ebpf::Ipv4;
 
 use crate::time::Time;
 
-/// Fragments leave back to back. Waiting longer would only make a NAK late.
-const PATIENCE: Duration = Duration::from_millis(50);
 const MOST_DATAGRAMS: usize = 4096;
 const MOST_BYTES: usize = 8 << 20;
 /// The largest datagram at the smallest MTU in use.
@@ -28,13 +26,12 @@ pub struct Arrival {
 
 /// An IP packet that stands for the first fragment of its datagram.
 pub struct Datagram {
-    /// That of the fragment that completed it, or else of the first.
-    pub arrival: Arrival,
+    pub first: Arrival,
+    /// That of the fragment that completed it. With none, it is a longer first fragment.
+    pub completed: Option<Arrival>,
     /// Up to the first byte that was not captured.
     pub packet: Vec<u8>,
     pub len: usize,
-    /// If not, it is a longer first fragment.
-    pub is_whole: bool,
     /// How often the first fragment came.
     pub copies: u8,
 }
@@ -43,6 +40,7 @@ pub struct Datagram {
 type Key = (u32, u32, u16, u8);
 
 pub struct Reassembler {
+    patience: Duration,
     partials: HashMap<Key, Partial>,
     /// Deadlines in order of arrival. A datagram may have been completed since.
     deadlines: VecDeque<(Time, Key)>,
@@ -72,14 +70,12 @@ struct Fragment {
     captured: Vec<u8>,
 }
 
-impl Default for Reassembler {
-    fn default() -> Self {
-        let (partials, deadlines, done) = Default::default();
-        Self { partials, deadlines, due: Time::NEVER, bytes: 0, done }
-    }
-}
-
 impl Reassembler {
+    pub fn new(patience: Duration) -> Self {
+        let (partials, deadlines, done) = Default::default();
+        Self { patience, partials, deadlines, due: Time::NEVER, bytes: 0, done }
+    }
+
     /// True if the packet is a first fragment, and will come back from [`Self::take`].
     pub fn offer(&mut self, arrival: Arrival, packet: &[u8]) -> bool {
         let Some(ip) = Ipv4::parse(&(packet, packet.len()), 0) else { return false };
@@ -101,7 +97,7 @@ impl Reassembler {
         }
         let partial = self.partials.entry(key).or_insert_with(|| {
             // Short of `NEVER`, which stands for no deadline.
-            let deadline = (arrival.at + PATIENCE).min(Time(u64::MAX - 1));
+            let deadline = (arrival.at + self.patience).min(Time(u64::MAX - 1));
             self.deadlines.push_back((deadline, key));
             Partial { deadline, first: None, fragments: Vec::new() }
         });
@@ -174,7 +170,7 @@ impl Partial {
     }
 
     fn join(mut self, completed: Option<Arrival>) -> Option<Datagram> {
-        let First { arrival, header: mut packet, copies } = self.first.take()?;
+        let First { arrival: first, header: mut packet, copies } = self.first.take()?;
         let header_len = packet.len();
         let mut len = header_len;
         for fragment in self.unbroken() {
@@ -185,8 +181,7 @@ impl Partial {
         }
         packet[2..4].copy_from_slice(&u16::try_from(len).unwrap_or(u16::MAX).to_be_bytes());
         packet[6] = if completed.is_some() { 0 } else { MORE_FRAGMENTS };
-        let arrival = Arrival { vlan: arrival.vlan, ..completed.unwrap_or(arrival) };
-        Some(Datagram { arrival, packet, len, is_whole: completed.is_some(), copies })
+        Some(Datagram { first, completed, packet, len, copies })
     }
 }
 

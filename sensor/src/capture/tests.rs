@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sensor_ebpf::Kind;
+use sensor_ebpf::{Kind, flag};
 
 use super::{Decoder, Note, Observation, Sink};
 use crate::time::Time;
@@ -10,12 +10,17 @@ use crate::time::Time;
 #[derive(Default)]
 struct Seen {
     lists: Vec<Vec<u32>>,
+    /// Of each original: its time, the length of its body as read, and its flags.
+    originals: Vec<(Time, usize, u8)>,
     frames: u64,
 }
 
 impl Sink for Seen {
     fn observe(&mut self, observation: &Observation<'_>) {
         self.frames += 1;
+        if observation.record.kind() == Kind::Original {
+            self.originals.push((observation.at, observation.body.len(), observation.record.flags));
+        }
         if observation.record.kind() == Kind::Nak {
             self.lists.push(observation.listed().collect());
         }
@@ -35,9 +40,13 @@ fn fragments(id: u16, first: u32) -> [Vec<u8>; 3] {
     let headers = [40000 << 16 | 14380, 1200 << 16, 0x0300_0000 | 14380, 77, 295 << 16];
     let udp: Vec<u8> =
         headers.into_iter().chain(first..first + 295).flat_map(u32::to_be_bytes).collect();
+    split(&udp, id, 0x0a00_0001)
+}
+
+fn split(udp: &[u8], id: u16, destination: u32) -> [Vec<u8>; 3] {
     [0, 1, 2].map(|index| {
         let place = u32::from(id) << 16 | u32::from(index < 2) << 13 | (index * 50);
-        let ip = [0x4500_0000 | 420, place, 0x1011_0000, 0x0a00_0002, 0x0a00_0001];
+        let ip = [0x4500_0000 | 420, place, 0x1011_0000, 0x0a00_0002, destination];
         [ip.map(u32::to_be_bytes).as_flattened(), &udp[index as usize * 400..][..400]].concat()
     })
 }
@@ -62,6 +71,24 @@ fn a_mirrors_copies_stay_copies() {
     let twice = [Vec::from_iter(0..295), Vec::from_iter(0..295)];
     assert_eq!(lists_of(&[a, a, b, b, c, c]), twice);
     assert_eq!(lists_of(&[a, b, c, a, b, c]), twice);
+}
+
+#[test]
+fn multicast_counts_once_at_its_first_fragments_time_whole_or_not() {
+    let headers = [40000 << 16 | 14400, 1200 << 16, 14380, 77, 5, 0, 0x8000_0000_u32];
+    let udp = [headers.map(u32::to_be_bytes).as_flattened(), &[0; 1172]].concat();
+    let [a, b, c] = &split(&udp, 1, 0xef01_0203);
+    for (packets, at, read) in
+        [(&[a, b, c][..], 1, 1172), (&[c, b, a], 3, 1172), (&[a, c], 1, 372), (&[b, a], 2, 772)]
+    {
+        let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+        for (packet, at) in packets.iter().zip(1..) {
+            decoder.observe_ip_packet(&mut seen, Time(at), 0, packet, packet.len());
+        }
+        decoder.expire(&mut seen, Time(1) + Duration::from_millis(10));
+        assert_eq!(seen.originals, [(Time(at), read, flag::FRAGMENTED)]);
+        assert_eq!(seen.frames, packets.len() as u64);
+    }
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! Running as a service: reloads, systemd's protocol, privileges, and the flags for other systems.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
 use super::{EARLY_EXIT, Piped, Simulated, reading};
-use crate::support::command::sensor;
+use crate::support::command::{refusal, sensor};
 use crate::support::daemon::{Daemon, eventually, metric};
 use crate::support::needs::Need::{Root, Tool};
 use crate::support::needs::trials;
@@ -14,6 +16,7 @@ use crate::support::needs::trials;
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     trials![
         a_reload_applies_thresholds_and_a_bad_one_nothing: [],
+        targets_come_from_flags_and_reloads: [],
         timers_come_from_a_um_config: [],
         systemd_hears_of_each_state_and_of_progress_only: [],
         no_thread_keeps_a_capability: [Root, Tool("ip")],
@@ -55,6 +58,45 @@ fn timers_come_from_a_um_config() {
     let file = simulated.file("um.cfg", "receiver transport_lbtrm_activity_timeout 12000\n");
     assert_eq!(state(&mut reading(&simulated.capture)), "silent");
     assert_eq!(state(reading(&simulated.capture).arg("--um-config").arg(file)), "exited");
+}
+
+/// Accepts one request, and gives it whole.
+fn next_request(listener: &TcpListener) -> String {
+    listener.set_nonblocking(true).unwrap();
+    let (stream, _) = eventually("a request", || listener.accept().ok());
+    let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+    while !request.ends_with("\r\n\r\n") {
+        assert_ne!(reader.read_line(&mut request).unwrap(), 0);
+    }
+    let head = request.to_lowercase();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+    reader.take(length.parse().unwrap()).read_to_string(&mut request).unwrap();
+    (&stream)
+        .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+        .unwrap();
+    request
+}
+
+fn targets_come_from_flags_and_reloads() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let [manager, hook, late] = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = |listener: &TcpListener| format!("http://{}", listener.local_addr().unwrap());
+    let mut command = reading("-");
+    command.args(["--alertmanager", &url(&manager), "--webhook", &format!("{}/hush", url(&hook))]);
+    let daemon = Piped::start_with(command, &simulated, "").finish();
+    assert!(next_request(&manager).starts_with("POST /api/v2/alerts"));
+    assert!(next_request(&hook).starts_with("POST /hush"));
+
+    simulated.file("config.toml", format!("notify.webhooks = ['{}']", url(&late)));
+    daemon.reload();
+    assert!(next_request(&late).contains("Lbt"));
+    let text = eventually("the counts", || {
+        let text = daemon.text("/metrics");
+        let sent = text.lines().filter(|line| line.starts_with("lbt_sensor_notifications_sent"));
+        (sent.filter(|line| !line.ends_with(" 0")).count() == 3).then_some(text)
+    });
+    assert!(!text.contains("hush") && !daemon.log().contains("hush"));
+    assert!(refusal(reading("-").args(["--webhook", "hush"])).contains("--webhook"));
 }
 
 fn systemd_hears_of_each_state_and_of_progress_only() {

@@ -29,6 +29,12 @@ pub struct Args {
     /// Take the timers from this Ultra Messaging config file, flat or XML
     #[arg(long, value_name = "FILE")]
     um_config: Option<PathBuf>,
+    /// Push alerts to this Alertmanager. Repeat it for each member of a cluster
+    #[arg(long = "alertmanager", value_name = "URL")]
+    alertmanagers: Vec<String>,
+    /// Post alerts to this webhook, in Alertmanager's format. May be repeated
+    #[arg(long = "webhook", value_name = "URL")]
+    webhooks: Vec<String>,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -71,7 +77,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.read.is_some() || !args.interfaces.is_empty(),
         "nothing to watch: give -i IFACE or --read FILE, or try `lbt-sensor demo`"
     );
-    let daemon = args.daemon.prepare(Origin { um_config: args.um_config, ..Origin::default() })?;
+    let daemon = args.daemon.prepare(Origin {
+        um_config: args.um_config,
+        alertmanagers: args.alertmanagers,
+        webhooks: args.webhooks,
+        ..Origin::default()
+    })?;
     let source: Box<dyn Source> = match (args.read, args.capture) {
         (Some(file), _) => {
             let speed = if args.pace { Speed::RealTime } else { Speed::Full };

@@ -29,6 +29,7 @@ use tracing::{info, warn};
 
 use crate::config::Config;
 use crate::history::Remembered;
+use crate::notify::Notifier;
 use archive::{Archive, Writer};
 use board::Board;
 use sensing::Sensing;
@@ -42,6 +43,7 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 struct Shared {
     board: Board,
     archive: Archive,
+    notifier: Notifier,
     counts: Counts,
 }
 
@@ -73,6 +75,7 @@ impl Daemon {
         let board = Board::default();
         board.replace_settings(Settings::open(origin.config()?)?);
         let settings = board.settings();
+        let notifier = Notifier::new(&settings.config)?;
 
         let address = settings.config.server.listen;
         let listener = TcpListener::bind(address).map_err(|error| cannot_listen(address, error))?;
@@ -82,7 +85,7 @@ impl Daemon {
 
         let archive = Archive::new(state_dir.is_some());
         let (writer, remembered) = Writer::open(state_dir, &archive)?;
-        let shared = Arc::new(Shared { board, archive, counts: Counts::default() });
+        let shared = Arc::new(Shared { board, archive, notifier, counts: Counts::default() });
         Ok(Daemon { origin, settings, shared, writer, remembered, listener, url })
     }
 
@@ -108,6 +111,7 @@ impl Daemon {
         let outcome = runtime.block_on(self.supervise(source));
         runtime.shutdown_background();
         shared.archive.close(EXIT_GRACE);
+        shared.notifier.flush(EXIT_GRACE);
         logging::flush(EXIT_GRACE);
         outcome
     }
@@ -119,6 +123,7 @@ impl Daemon {
         tokio::spawn(reload_on(signal(SignalKind::hangup())?, origin, shared.clone()));
 
         writer.start(shared.clone())?;
+        shared.notifier.start();
         let (stop_server, server_stopping) = oneshot::channel();
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let server = tokio::spawn(http::serve(listener, shared.clone(), server_stopping));

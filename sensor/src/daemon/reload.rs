@@ -34,6 +34,8 @@ fn replace_settings(origin: &Origin, shared: &Shared) -> Result<Vec<&'static str
     let mut config = origin.config()?;
     let held = hold_fixed(&mut config, &shared.board.settings().config);
     let settings = Settings::open(config)?;
+    // The last step that can fail, and the first that changes anything.
+    shared.notifier.reconfigure(&settings.config)?;
     shared.board.replace_settings(settings);
     Ok(held)
 }

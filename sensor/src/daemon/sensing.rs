@@ -121,7 +121,7 @@ impl<'a> Sensor<'a> {
         }
     }
 
-    /// Takes a snapshot, and hands what has happened to the log and the history.
+    /// Takes a snapshot, and hands what has happened to the log, the history and the notifier.
     fn take_stock(&mut self, is_last: bool) -> Arc<Snapshot> {
         let report = self.engine.snapshot();
         self.alerts.history_failing(self.shared.archive.failure());
@@ -141,6 +141,7 @@ impl<'a> Sensor<'a> {
             settings: self.settings.clone(),
             diagnosed: Default::default(),
         });
+        self.shared.notifier.update(&snapshot.alerts);
         let mut ended = self.engine.take_ended();
         if is_last {
             ended.extend(lately_exited(&snapshot.report).cloned());
@@ -173,6 +174,7 @@ fn lately_exited(report: &Report) -> impl Iterator<Item = &Arc<Session>> {
 mod tests {
     use super::*;
     use crate::daemon::archive::Archive;
+    use crate::notify::Notifier;
 
     struct Broken(fn() -> Result<Progress>);
 
@@ -186,6 +188,7 @@ mod tests {
         let shared = Arc::new(Shared {
             board: Default::default(),
             archive: Archive::new(false),
+            notifier: Notifier::new(&Default::default()).unwrap(),
             counts: Default::default(),
         });
         let mut sensing =

@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::http::{Token, tls};
 use crate::config::Config;
 use crate::inventory::Inventory;
+use crate::notify;
 
 /// What the command line says of the config. It holds through every reload.
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub struct Origin {
     pub file: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub um_config: Option<PathBuf>,
+    pub alertmanagers: Vec<String>,
+    pub webhooks: Vec<String>,
 }
 
 impl Origin {
@@ -24,6 +27,12 @@ impl Origin {
         config.server.listen = self.listen.unwrap_or(config.server.listen);
         if let Some(path) = &self.um_config {
             config.apply_um_config(path)?;
+        }
+        for url in &self.alertmanagers {
+            config.notify.add_alertmanager(url)?;
+        }
+        for url in &self.webhooks {
+            config.notify.add_webhook(url)?;
         }
         Ok(config)
     }
@@ -41,6 +50,7 @@ impl Settings {
     pub fn open(config: Config) -> Result<Settings> {
         let server = &config.server;
         server.check_exposure()?;
+        notify::check(&config)?;
         let tls_files = server.tls_certificate_file.as_deref().zip(server.tls_key_file.as_deref());
         Ok(Settings {
             inventory: Arc::new(Inventory::load(&config.inventory)?),

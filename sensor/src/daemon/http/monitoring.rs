@@ -31,7 +31,7 @@ pub async fn metrics(State(app): State<App>) -> Reply {
     .await
 }
 
-fn service(Shared { archive, counts, .. }: &Shared) -> Service {
+fn service(Shared { archive, notifier, counts, .. }: &Shared) -> Service {
     Service {
         reload_failed: counts.reload_failed.load(Relaxed),
         restart_needed: counts.restart_needed.load(Relaxed),
@@ -42,6 +42,7 @@ fn service(Shared { archive, counts, .. }: &Shared) -> Service {
         history_bytes: archive.bytes_on_disk(),
         refused_connections: counts.refused_connections.load(Relaxed),
         refused_tokens: counts.refused_tokens.load(Relaxed),
+        targets: notifier.stats(),
     }
 }
 

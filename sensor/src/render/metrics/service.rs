@@ -4,6 +4,7 @@
 use anyhow::Result;
 
 use super::exposition::{Exposition, Labels};
+use crate::notify::TargetStats;
 
 pub struct Service {
     pub reload_failed: bool,
@@ -16,6 +17,7 @@ pub struct Service {
     pub history_bytes: Option<u64>,
     pub refused_connections: u64,
     pub refused_tokens: u64,
+    pub targets: Vec<TargetStats>,
 }
 
 pub fn write(out: &mut Exposition, service: &Service) -> Result<()> {
@@ -60,9 +62,37 @@ pub fn write(out: &mut Exposition, service: &Service) -> Result<()> {
             ("connections", service.refused_connections),
             ("token", service.refused_tokens),
         ]),
-    )
+    )?;
+    notifications(out, &service.targets)
 }
 
 fn by_reason(counts: [(&str, u64); 2]) -> [(Labels, u64); 2] {
     counts.map(|(reason, count)| (Labels::of("reason", reason), count))
+}
+
+fn notifications(out: &mut Exposition, targets: &[TargetStats]) -> Result<()> {
+    let labels = |stats: &TargetStats| Labels::of("kind", stats.kind).and("target", &stats.target);
+    let each = |count: fn(&TargetStats) -> u64| {
+        targets.iter().map(move |stats| (labels(stats), count(stats)))
+    };
+    out.counter(
+        "lbt_sensor_notifications_sent_total",
+        "Alerts that a target accepted, repeats among them.",
+        each(|stats| stats.sent),
+    )?;
+    out.counter(
+        "lbt_sensor_notifications_failed_total",
+        "Requests to a target that failed.",
+        each(|stats| stats.failed),
+    )?;
+    out.counter(
+        "lbt_sensor_notifications_dropped_total",
+        "Alerts that a target refused, or that its backlog had no room for.",
+        each(|stats| stats.dropped),
+    )?;
+    out.gauge(
+        "lbt_sensor_notifications_queued",
+        "Alerts that wait to be sent to a target.",
+        targets.iter().map(|stats| (labels(stats), stats.queued as f64)),
+    )
 }

@@ -1,11 +1,13 @@
 //! `analyze`: the report for capture files.
 
+mod output;
+
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -14,9 +16,10 @@ use crate::capture::file::Files;
 use crate::config::Config;
 use crate::diagnosis::diagnose;
 use crate::engine::Engine;
-use crate::render::text;
-use crate::report::Severity;
+use crate::render::{csv, pages, text};
+use crate::report::{Report, Severity};
 use crate::um::stats;
+use output::{Output, cannot_write, is_standard};
 
 /// Work that is over sooner shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
@@ -31,6 +34,14 @@ pub struct Args {
     /// Print the whole report as JSON, in place of the summary
     #[arg(long)]
     json: bool,
+
+    /// Write the report's pages as one self-contained file; `-` is standard output
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+
+    /// Write one row for each loss; `-` is standard output
+    #[arg(long, value_name = "OUT")]
+    csv: Option<PathBuf>,
 
     #[command(flatten)]
     settings: Settings,
@@ -68,9 +79,19 @@ impl Settings {
 pub fn run(args: Args) -> Result<ExitCode> {
     let config = args.settings.load()?;
     let log = args.um_stats.as_deref().map(stats::Log::open).transpose()?;
-    let mut engine = Engine::keeping_ended(&config);
-    read_all(&args.files, &mut engine)?;
+    let to_standard =
+        [&args.html, &args.csv].into_iter().flatten().filter(|it| is_standard(it)).count();
+    ensure!(
+        to_standard + usize::from(args.json) <= 1,
+        "only one of --json, --html and --csv can go to standard output"
+    );
+    ensure!(args.html.is_none() || args.html != args.csv, "give --html and --csv different names");
+
+    let mut exports = Exports::create(&args, &config)?;
+    let mut engine = exports.equip(Engine::keeping_ended(&config));
+    read_in_steps(&args.files, &config, &mut engine, |engine| exports.drain(engine))?;
     engine.finish();
+    exports.drain(&mut engine)?;
     let mut report = engine.snapshot();
     if let Some(log) = log
         && let Some(warning) = log.attach(&mut report)?
@@ -78,18 +99,80 @@ pub fn run(args: Args) -> Result<ExitCode> {
         eprintln!("warning: {warning}");
     }
     diagnose(&mut report, &config);
-    print(&report, args.json, |report| {
-        text::render(report, &config.alerts) + &stats::render(report)
-    })?;
+    exports.finish(&report, &args.files)?;
+    if to_standard == 0 {
+        print(&report, args.json, |report| {
+            text::render(report, &config.alerts) + &stats::render(report)
+        })?;
+    }
     let worst = report.findings.iter().map(|finding| finding.severity).max();
     let failed = args.fail_on.is_some_and(|least| worst >= Some(least));
     Ok(ExitCode::from(u8::from(failed)))
 }
 
-pub(super) fn read_all(paths: &[PathBuf], sink: &mut impl Sink) -> Result<()> {
-    let mut files = Files::open(paths)?;
+/// What `--html` and `--csv` write.
+struct Exports<'a> {
+    html: Option<(&'a Path, Output)>,
+    csv: Option<(&'a Path, csv::Losses<Output>)>,
+    events: pages::file::Events,
+}
+
+impl<'a> Exports<'a> {
+    /// Comes first, so that a bad name does not cost the reading of a long capture.
+    fn create(args: &'a Args, config: &Config) -> Result<Self> {
+        let html = |path| anyhow::Ok((path, Output::create(path)?));
+        let csv = |path| anyhow::Ok((path, csv::Losses::new(Output::create(path)?)?));
+        Ok(Exports {
+            html: args.html.as_deref().map(html).transpose()?,
+            csv: args.csv.as_deref().map(csv).transpose()?,
+            events: pages::file::Events::new(config.limits.sessions),
+        })
+    }
+
+    fn equip(&self, engine: Engine) -> Engine {
+        let engine = if self.html.is_some() { engine.with_events() } else { engine };
+        if self.csv.is_some() { engine.with_loss_records() } else { engine }
+    }
+
+    fn drain(&mut self, engine: &mut Engine) -> Result<()> {
+        engine.take_events().into_iter().for_each(|event| self.events.add(event));
+        let Some((path, rows)) = &mut self.csv else { return Ok(()) };
+        let losses = engine.take_loss_records();
+        losses.iter().try_for_each(|loss| rows.add(loss)).with_context(|| cannot_write(path))
+    }
+
+    fn finish(self, report: &Report, captures: &[PathBuf]) -> Result<()> {
+        if let Some((path, rows)) = self.csv {
+            rows.finish().and_then(Output::finish).with_context(|| cannot_write(path))?;
+        }
+        let Some((path, mut out)) = self.html else { return Ok(()) };
+        // The file is to be sent on, so it does not tell the folders.
+        let names = captures.iter().map(|path| match is_standard(path) {
+            true => "standard input".into(),
+            false => path.file_name().unwrap_or_default().to_string_lossy(),
+        });
+        let subject = crate::words::list(names, captures.len(), 2);
+        let html = pages::file::render(report, &self.events, subject);
+        out.write_all(html.as_bytes())
+            .and_then(|()| out.finish())
+            .with_context(|| cannot_write(path))
+    }
+}
+
+pub(super) fn read_all(paths: &[PathBuf], config: &Config, sink: &mut impl Sink) -> Result<()> {
+    read_in_steps(paths, config, sink, |_| Ok(()))
+}
+
+fn read_in_steps<S: Sink>(
+    paths: &[PathBuf],
+    config: &Config,
+    sink: &mut S,
+    mut after_step: impl FnMut(&mut S) -> Result<()>,
+) -> Result<()> {
+    let mut files = Files::open(paths)?.filtered(&config.capture);
     let bar = progress_bar(files.progress().total)?;
     while files.feed(sink, FRAMES_PER_STEP)? {
+        after_step(sink)?;
         if bar.elapsed() >= PROGRESS_AFTER {
             bar.set_position(files.progress().read);
         }

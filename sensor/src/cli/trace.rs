@@ -33,7 +33,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let config = args.settings.load()?;
     let mut collector = Collector::new(&args.source, args.sqn, &config);
-    read_all(&args.files, &mut collector)?;
+    read_all(&args.files, &config, &mut collector)?;
     let trace = Trace::of(collector, &args.source, &config)?;
     print(&trace, args.json, render)?;
     Ok(ExitCode::SUCCESS)

@@ -1,0 +1,90 @@
+//! A file that `analyze` writes. It takes the place of an older one only once it is whole.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+/// How pcap, pcapng, gzip and zstd files begin.
+const CAPTURE_MAGICS: [&[u8]; 7] = [
+    b"\xd4\xc3\xb2\xa1",
+    b"\xa1\xb2\xc3\xd4",
+    b"\x4d\x3c\xb2\xa1",
+    b"\xa1\xb2\x3c\x4d",
+    b"\x0a\x0d\x0d\x0a",
+    b"\x1f\x8b",
+    b"\x28\xb5\x2f\xfd",
+];
+
+pub struct Output {
+    out: Box<dyn Write>,
+    /// The unfinished file, and the name that it is to have. None for a pipe or a device.
+    renaming: Option<(PathBuf, PathBuf)>,
+}
+
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+impl Output {
+    pub fn create(path: &Path) -> Result<Output> {
+        Self::open(path).with_context(|| cannot_write(path))
+    }
+
+    fn open(path: &Path) -> Result<Output> {
+        if is_standard(path) {
+            return Ok(Output { out: Box::new(io::stdout()), renaming: None });
+        }
+        if path.exists() && !path.is_file() {
+            return Ok(Output { out: Box::new(File::create(path)?), renaming: None });
+        }
+        // As in `analyze --html a.pcap b.pcap`, with the output's name forgotten.
+        ensure!(!is_capture(path), "it is a capture; give the output another name");
+        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let unfinished = target.with_added_extension(format!("{}.part", std::process::id()));
+        let out = Box::new(File::create_new(&unfinished)?);
+        Ok(Output { out, renaming: Some((unfinished, target)) })
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.flush()?;
+        self.renaming.as_ref().map_or(Ok(()), |(unfinished, target)| fs::rename(unfinished, target))
+    }
+}
+
+fn is_capture(path: &Path) -> bool {
+    let mut start = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && CAPTURE_MAGICS.iter().any(|magic| start.starts_with(magic))
+}
+
+/// Whoever closed the pipe has read all they wanted.
+fn unless_closed<T>(result: io::Result<T>, then: T) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(then),
+        other => other,
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(self.out.write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(self.out.flush(), ())
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if let Some((unfinished, _)) = &self.renaming {
+            let _ = fs::remove_file(unfinished);
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Charts in SVG. Across, they are laid out in percent, so that their text keeps its size on any
+//! screen. None needs colour to be read.
+
+mod ladder;
+mod latency;
+mod rates;
+
+use maud::{Markup, html};
+
+pub use ladder::{Arrow, Rung, ladder};
+pub use latency::latency;
+pub use rates::{nak_sparkline, rates};
+
+/// Once in a document, outside its views: what is defined in a hidden view cannot be used.
+pub fn definitions() -> Markup {
+    html! {
+        svg.definitions aria-hidden="true" {
+            pattern #hatch width="5" height="5" patternUnits="userSpaceOnUse" patternTransform="rotate(45)" {
+                rect width="3" height="5" {}
+            }
+            marker #arrow viewBox="0 0 10 10" refX="10" refY="5" markerWidth="7" markerHeight="7" orient="auto" {
+                path d="M0 0L10 5L0 10z" {}
+            }
+            marker #cross viewBox="0 0 10 10" refX="5" refY="5" markerWidth="8" markerHeight="8" {
+                path d="M1 1L9 9M9 1L1 9" {}
+            }
+        }
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.2}%", share * 100.0)
+}

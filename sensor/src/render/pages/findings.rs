@@ -1,0 +1,73 @@
+//! Findings: what is wrong, the evidence, and what to change.
+
+use maud::{Markup, html};
+
+use super::model::Finding;
+use super::parts::{badge, left_out, link, panel, receiver_link, session_link};
+use super::{Links, links};
+use crate::words::count;
+
+pub const CHAPTER: &str = "findings.md";
+const MOST_ALIKE: usize = 5;
+/// More would push all else off the screen.
+const MOST_UNFOLDED: usize = 2;
+
+/// One entry for each kind, with its gravest case. Nothing if there are none.
+pub fn list(links: &Links, findings: &[Finding], omitted: u64) -> Markup {
+    let mut kinds: Vec<Vec<&Finding>> = Vec::new();
+    for finding in findings {
+        match kinds.iter_mut().find(|alike| alike[0].code == finding.code) {
+            Some(alike) => alike.push(finding),
+            None => kinds.push(vec![finding]),
+        }
+    }
+    let entries = html! {
+        @for (rank, alike) in kinds.iter().enumerate() {
+            (entry(links, alike, rank == 0 || rank < MOST_UNFOLDED && alike[0].severity == "critical"))
+        }
+        (left_out(omitted, "milder findings, beyond limits.findings"))
+    };
+    html! { @if !kinds.is_empty() { (panel("Findings", "Causes and remedies. Times are UTC.", entries)) } }
+}
+
+fn entry(links: &Links, alike: &[&Finding], unfolded: bool) -> Markup {
+    let (finding, others) = (alike[0], &alike[1..]);
+    html! {
+        details.finding data-key=(finding.code) open[unfolded] {
+            summary {
+                (badge(&finding.severity))
+                span {
+                    (finding.summary)
+                    @if !others.is_empty() { " " small { "+" (count(others.len() as u64)) " like it" } }
+                }
+            }
+            div.unfolded {
+                div {
+                    p { (finding.evidence) }
+                    p.related {
+                        @if let Some(source) = &finding.source { span { "Session " (session_link(links, source)) } }
+                        @if let Some(address) = &finding.receiver { span { "Receiver " (receiver_link(links, address)) } }
+                        span { "Manual " (link(links.to(&links::manual(CHAPTER, &finding.code)), &finding.code)) }
+                    }
+                }
+                @if !finding.remedy.is_empty() {
+                    pre aria-label="Remedy" {
+                        @for line in finding.remedy.lines() {
+                            span.comment[line.starts_with('#')] { (line) } "\n"
+                        }
+                    }
+                }
+                @if !others.is_empty() {
+                    ul {
+                        @for other in others.iter().take(MOST_ALIKE) {
+                            li { (link(other.source.as_ref().and_then(|it| links.to(&links::session(it))), &other.summary)) }
+                        }
+                        @if others.len() > MOST_ALIKE {
+                            li { "And " (count((others.len() - MOST_ALIKE) as u64)) " more, each on its session's page." }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

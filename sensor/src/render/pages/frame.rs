@@ -1,0 +1,158 @@
+//! The document around the views, and the policy that lets nothing run but its own script.
+
+use std::sync::LazyLock;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::links::{self, Links};
+
+const STYLE: &str = include_str!("style.css");
+const SCRIPT: &str = include_str!("script.js");
+/// Without one, a browser asks for `/favicon.ico`.
+const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E\
+    %3Cpath d='M0 9h4l2-6 4 11 2-5h4' fill='none' stroke='%232f6fd0' stroke-width='2'/%3E%3C/svg%3E";
+
+pub struct View {
+    /// Under `/`.
+    pub path: String,
+    pub title: String,
+    pub body: Markup,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tab {
+    Overview,
+    Receivers,
+    History,
+    Manual,
+}
+
+const TABS: [(Tab, &str, &str); 4] = [
+    (Tab::Overview, "", "Overview"),
+    (Tab::Receivers, "receivers", "Receivers"),
+    (Tab::History, "history", "History"),
+    (Tab::Manual, "docs", "Manual"),
+];
+
+#[derive(Default)]
+pub struct Frame {
+    pub links: Links,
+    pub tab: Option<Tab>,
+    /// What is being watched: a host, or capture files.
+    pub subject: String,
+    /// How fresh it is.
+    pub stamp: String,
+    pub refreshes: bool,
+    pub can_sign_out: bool,
+}
+
+impl Frame {
+    /// The first view shows until the address's fragment names another.
+    pub fn document(&self, views: &[View]) -> String {
+        let title = views.first().map_or("", |view| &view.title);
+        let body = html! {
+            title { (title) " · " @if !self.subject.is_empty() { (self.subject) " · " } "lbt-sensor" }
+            body {
+                (self.header())
+                main {
+                    @for view in views {
+                        div.view id=(links::id(&view.path)) { (view.body) }
+                    }
+                }
+                (self.footer())
+                (super::charts::definitions())
+            }
+        };
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                meta charset="utf-8";
+                @if !self.links.is_live() {
+                    meta http-equiv="Content-Security-Policy" content=(policy(false));
+                }
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta name="color-scheme" content="light dark";
+                link rel="icon" href=(ICON);
+                style { (PreEscaped(STYLE)) }
+                script type="module" { (PreEscaped(SCRIPT)) }
+                (PreEscaped(visible(&body.0, &['\n'])))
+            }
+        }
+        .into_string()
+    }
+
+    fn header(&self) -> Markup {
+        html! {
+            header {
+                span.brand { "lbt-sensor" }
+                span.subject { (self.subject) }
+                nav aria-label="Pages" {
+                    @for (tab, path, name) in TABS {
+                        @if let Some(href) = self.links.to(path) {
+                            a href=(href) aria-current=[(self.tab == Some(tab)).then_some("page")] { (name) }
+                        }
+                    }
+                }
+                span #stamp { (self.stamp) }
+                @if self.refreshes {
+                    button #pause type="button" hidden { "Pause" }
+                }
+                @if self.can_sign_out {
+                    form method="post" action=[self.links.live("sign-out")] { button { "Sign out" } }
+                }
+            }
+            p #stale role="alert" hidden {}
+        }
+    }
+
+    fn footer(&self) -> Markup {
+        let elsewhere = [("metrics", "Metrics"), ("api/v1/report", "JSON"), ("docs/api.md", "API")];
+        html! {
+            footer {
+                span { "lbt-sensor " (env!("CARGO_PKG_VERSION")) }
+                span { "All times are UTC" }
+                @for (path, name) in elsewhere {
+                    @if let Some(href) = self.links.live(path) { a href=(href) { (name) } }
+                }
+            }
+        }
+    }
+}
+
+/// The content security policy of a page that is served, or of a file.
+pub fn policy(served: bool) -> String {
+    static COMMON: LazyLock<String> = LazyLock::new(|| {
+        let [style, script] = [STYLE, SCRIPT].map(|it| STANDARD.encode(sha256(it.as_bytes())));
+        format!(
+            "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; \
+             img-src data:; base-uri 'none'"
+        )
+    });
+    let reach = match served {
+        true => "connect-src 'self'; form-action 'self'; frame-ancestors 'none'",
+        false => "form-action 'none'",
+    };
+    format!("{}; {reach}", *COMMON)
+}
+
+/// By the TLS library, which has the only SHA-256 in the binary.
+pub fn sha256(bytes: &[u8]) -> Vec<u8> {
+    let suite = rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256.tls13();
+    suite.expect("it is a suite of TLS 1.3").common.hash_provider.hash(bytes).as_ref().to_vec()
+}
+
+/// Spells out control characters other than `kept`, and those that reorder the text around them.
+pub fn visible(text: &str, kept: &[char]) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || c.is_control() && !kept.contains(&c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}

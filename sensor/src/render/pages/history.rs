@@ -1,0 +1,129 @@
+//! The past: alerts, recordings and events.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::model::{Alert, Event};
+use super::parts::{date_time, link, note, panel, session_link, spaced, table, time};
+use super::{Links, View, alert, links};
+use crate::words::bytes;
+
+const GRAVE_EVENTS: [&str; 3] = ["source_exit", "unrecovered_loss", "alert_firing"];
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    pub source: String,
+    pub receiver: String,
+    pub topic: String,
+    /// The ids of the last rows of the page before.
+    pub alerts_before: Option<i64>,
+    pub events_before: Option<i64>,
+}
+
+pub struct Recording {
+    pub name: String,
+    /// Of its download, under `/`.
+    pub path: String,
+    pub time: Option<Timestamp>,
+    pub reason: String,
+    pub bytes: u64,
+}
+
+pub struct History {
+    pub choice: Choice,
+    /// Each with its id, the newest first.
+    pub alerts: Vec<(i64, Alert)>,
+    pub older_alerts: Option<i64>,
+    pub events: Vec<Event>,
+    pub older_events: Option<i64>,
+    /// Or why there are none.
+    pub recordings: Result<Vec<Recording>, String>,
+    pub caveat: Option<String>,
+}
+
+impl History {
+    pub fn view(&self, links: &Links) -> View {
+        let choice = &self.choice;
+        let filters =
+            [("source", &*choice.source), ("receiver", &choice.receiver), ("topic", &choice.topic)];
+        let hints = ["Any part of the source string", "Receiver's address", "Whole topic name"];
+        let is_filtered = filters.iter().any(|(_, value)| !value.is_empty());
+        let older = |name, now: Option<i64>, next: Option<i64>| {
+            let from = |id: &str| links::query(&[&filters[..], &[(name, id)]].concat());
+            html! {
+                @if now.or(next).is_some() {
+                    nav.pager aria-label="More rows" {
+                        (link(now.map(|_| from("")), html! { span { "Newest" } }))
+                        (link(next.map(|id| from(&id.to_string())), html! { span { "Older" } }))
+                    }
+                }
+            }
+        };
+        let alerts = html! {
+            @for (id, past) in &self.alerts { (alert::row(links, past, Some(*id))) }
+            @if self.alerts.is_empty() {
+                (note(if is_filtered { "No alert on record matches the filter." } else { "No alert has fired in the time that the history covers." }))
+            }
+            (older("alerts_before", choice.alerts_before, self.older_alerts))
+        };
+        let body = html! {
+            div.title {
+                h1 { "History" }
+                form.search role="search" {
+                    @for ((name, value), hint) in filters.into_iter().zip(hints) {
+                        input type="search" name=(name) value=(value) placeholder=(hint) aria-label=(hint);
+                    }
+                    button { "Filter" }
+                }
+            }
+            @if let Some(caveat) = &self.caveat { p.callout { (caveat) } }
+            (panel("Alerts", "Each opens the evidence that was stored with it.", alerts))
+            (panel("Recordings", "", self.recordings(links)))
+            (events(links, &self.events, true, older("events_before", choice.events_before, self.older_events)))
+        };
+        View { path: "history".to_owned(), title: "History".to_owned(), body }
+    }
+
+    fn recordings(&self, links: &Links) -> Markup {
+        let rows = |recordings: &[Recording]| {
+            html! {
+                @for it in recordings {
+                    tr data-key=(it.name) {
+                        td { (date_time(it.time)) }
+                        td { (link(links.live(&it.path), &it.name)) }
+                        td.prose { (it.reason) }
+                        td.n { (bytes(it.bytes)) }
+                    }
+                }
+            }
+        };
+        match &self.recordings {
+            Ok(recordings) => table(&["Time", "File", "Reason", ">Size"], rows(recordings)),
+            Err(why) => note(why),
+        }
+    }
+}
+
+pub(super) fn events(links: &Links, events: &[Event], with_sessions: bool, end: Markup) -> Markup {
+    let rows = html! {
+        @for event in events {
+            tr {
+                td { (time(event.time, "%F %T%.3f")) }
+                td.bad[GRAVE_EVENTS.contains(&event.kind.as_str())] { (spaced(&event.kind)) }
+                @if with_sessions { td { @if let Some(source) = &event.source { (session_link(links, source)) } } }
+                td.prose.wide { (event.message) }
+            }
+        }
+    };
+    let headings: &[_] = match with_sessions {
+        true => &["Time", "Event", "Session", "Detail"],
+        false => &["Time", "Event", "Detail"],
+    };
+    let body = html! {
+        @if events.is_empty() { (note("No such event is on record.")) } @else { (table(headings, rows)) }
+        (end)
+    };
+    panel("Events", "The newest first.", body)
+}

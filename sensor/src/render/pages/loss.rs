@@ -1,0 +1,160 @@
+//! One loss, packet by packet, and the list that leads to it.
+
+use maud::{Markup, html};
+
+use super::charts::{self, Arrow, Rung};
+use super::model::{Loss, Session, Step};
+use super::parts::{
+    NONE, badge, between, clipped, date_time, figure, link, measure, note, panel, receiver_link,
+    seconds, session_link, source_parts, spaced, table, time, why_unrecovered,
+};
+use super::{Links, View, links, session};
+use crate::words::{count, counted};
+
+/// A NAK this soon after a retransmission crossed it, and does not show that it was missed.
+const CROSSING_SECONDS: f64 = 0.001;
+const TOPIC_CHARACTERS: usize = 60;
+
+fn outcome(loss: &Loss) -> (&'static str, String) {
+    match &loss.reason {
+        Some(reason) if loss.uncertain => ("uncertain", why_unrecovered(reason)),
+        Some(reason) => ("unrecovered", why_unrecovered(reason)),
+        None => ("recovered", format!("after {}", seconds(loss.recovery_seconds))),
+    }
+}
+
+/// Each loss comes with its source string, which is shown if `with_sessions`.
+pub(super) fn list<'a>(
+    links: &Links,
+    losses: impl Iterator<Item = (&'a str, &'a Loss)>,
+    with_sessions: bool,
+) -> Markup {
+    let rows = html! {
+        @for (source, loss) in losses {
+            @let (word, detail) = outcome(loss);
+            @let path = links::loss(source, loss.sqn, &loss.receiver);
+            tr data-key=(path) {
+                td { (link(links.to(&path), loss.sqn)) }
+                td { (badge(word)) " " (detail) }
+                td { @if with_sessions { (session_link(links, source)) } @else { (receiver_link(links, &loss.receiver)) } }
+                td { (clipped(&loss.topics.join(", "), TOPIC_CHARACTERS)) }
+                (figure(loss.nak_count))
+                td { (date_time(loss.first_nak().map(|step| step.time))) }
+            }
+        }
+    };
+    let whose = if with_sessions { "Session" } else { "Receiver" };
+    let body = match rows.0.is_empty() {
+        true if with_sessions => note("None of its losses is among the worst of its session."),
+        true => note("No loss has settled."),
+        false => {
+            table(&["Sequence number", "Outcome", whose, "Topics", ">NAKs", "First NAK"], rows)
+        }
+    };
+    panel("Worst losses", "The latest unrecovered and the slowest. Each opens its ladder.", body)
+}
+
+pub fn view(links: &Links, session: &Session, loss: &Loss) -> View {
+    let (endpoint, ..) = source_parts(&session.source);
+    let rungs = rungs(session, loss);
+    let shown_naks = loss.steps.iter().filter(|step| step.kind == "nak").count() as u64;
+    let rows = html! {
+        @for rung in &rungs {
+            tr {
+                td { (time(Some(rung.time), "%T%.6f")) }
+                td.prose { (rung.label) @if !rung.remark.is_empty() { br; small { (rung.remark) } } }
+                (measure(rung.frame.map_or(NONE.to_owned(), |frame| frame.to_string())))
+            }
+        }
+    };
+    let steps = html! {
+        (table(&["At the mirror", "What passed", ">Frame"], rows))
+        @if !loss.steps.iter().any(|step| step.kind == "original") {
+            (note("The sensor has no record of the original: it may have been lost before the mirror."))
+        }
+        (super::parts::left_out(loss.nak_count.saturating_sub(shown_naks), "NAKs in the middle"))
+        (note(html! { "Every packet, from a capture: " code { "lbt-sensor trace FILE --source " (session.source) " --sqn " (loss.sqn) } }))
+    };
+    let body = html! {
+        div.title { h1 { "Sequence number " (loss.sqn) } (badge(outcome(loss).0)) }
+        p.facts {
+            span { "Session " (session_link(links, &session.source)) }
+            span { "Receiver " (receiver_link(links, &loss.receiver)) }
+            @if !loss.topics.is_empty() { span { "Topics " b { (loss.topics.join(", ")) } } }
+            span { "First NAK " b { (date_time(loss.first_nak().map(|step| step.time))) } }
+        }
+        p.callout { (story(session, loss)) }
+        div.halves {
+            (panel("Ladder", "Not to scale. A dashed packet never arrived.", charts::ladder(&endpoint, &loss.receiver, &rungs)))
+            (panel("Packets", "", steps))
+        }
+    };
+    let path = links::loss(&session.source, loss.sqn, &loss.receiver);
+    View { path, title: format!("Sequence number {}", loss.sqn), body }
+}
+
+fn story(session: &Session, loss: &Loss) -> String {
+    let naks = counted(loss.nak_count, "NAK");
+    let mut story = match &loss.reason {
+        None => format!(
+            "Recovered {} after the gap showed, with {naks}.",
+            seconds(loss.recovery_seconds)
+        ),
+        Some(reason) => format!("Not recovered after {naks}: {}.", why_unrecovered(reason)),
+    };
+    if loss.uncertain {
+        story += " The mirror or the sensor was dropping packets, and may have missed the repair.";
+    }
+    let receiver = session.receivers.iter().filter(|it| it.address == loss.receiver);
+    for stranded in receiver.flat_map(|it| &it.stranded).filter(|it| it.sqn == loss.sqn) {
+        let (messages, topic) = (count(stranded.messages), &stranded.topic);
+        story += &format!(
+            " From here on, an ordered subscriber never gets {messages} of the messages of {topic}."
+        );
+    }
+    story
+}
+
+fn rungs(session: &Session, loss: &Loss) -> Vec<Rung> {
+    let mut rungs: Vec<_> = loss.steps.iter().map(|step| rung(loss, step)).collect();
+    if let Some(exit) =
+        session.exit.as_ref().filter(|_| loss.reason.as_deref() == Some("source_exit"))
+        && let Some(time) = exit.before
+    {
+        let (label, remark) = ("Source gone".to_owned(), session::describe_exit(exit));
+        let place = rungs.partition_point(|rung| rung.time <= time);
+        rungs.insert(place, Rung { time, arrow: Arrow::End, label, remark, frame: exit.frame });
+    }
+    rungs
+}
+
+fn rung(loss: &Loss, step: &Step) -> Rung {
+    let asked_again = (loss.steps.iter())
+        .any(|later| later.kind == "nak" && between(step.time, later.time) > CROSSING_SECONDS);
+    let reason = step.reason.as_deref().unwrap_or_default();
+    let (arrow, label, remark) = match step.kind.as_str() {
+        "original" => {
+            (Arrow::Lost, "Original".into(), "Passed the mirror, and was lost further on.")
+        }
+        "gap_shown" => (Arrow::Out, "Next packet".into(), "Shows the receiver its gap."),
+        "nak" => (Arrow::Back, "NAK".into(), ""),
+        "ncf" => (Arrow::Out, format!("NCF ({})", spaced(reason)), refusal(reason)),
+        "retransmission" if asked_again => {
+            (Arrow::Lost, "Retransmission".into(), "Lost too: the receiver asked again.")
+        }
+        "retransmission" => (Arrow::Out, "Retransmission".into(), ""),
+        other => (Arrow::Out, spaced(other), ""),
+    };
+    Rung { time: step.time, arrow, label, remark: remark.to_owned(), frame: step.frame }
+}
+
+fn refusal(reason: &str) -> &'static str {
+    match reason {
+        "ignored" => {
+            "Refused as too soon after the retransmission. The receiver holds back its NAKs."
+        }
+        "rx_delay" => "The retransmission is waiting for the source's rate limit.",
+        "shed" => "Refused: the source is at its retransmit rate limit.",
+        _ => "Refused.",
+    }
+}

@@ -1,0 +1,150 @@
+//! The manual, from the binary.
+
+use std::collections::{BTreeSet, HashMap};
+
+use maud::{Markup, PreEscaped, html};
+use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+
+use super::model::Finding;
+use super::{Links, View, findings, links};
+
+/// Each file's name and text.
+const CHAPTERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/chapters.rs"));
+
+fn text_of(chapter: &str) -> Option<&'static str> {
+    CHAPTERS.iter().find(|(name, _)| *name == chapter).map(|(_, text)| *text)
+}
+
+fn title_of(text: &str) -> String {
+    text.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']).replace('`', "")
+}
+
+/// A chapter beside the table of contents. Without a name, the one about these pages.
+pub fn chapter(links: &Links, name: Option<&str>) -> Option<View> {
+    let name = name.unwrap_or("pages.md");
+    let text = text_of(name)?;
+    let body = html! {
+        div.manual {
+            article.text.panel { (render(events(links, name, text))) }
+            nav aria-label="Chapters" {
+                @for (other, text) in CHAPTERS {
+                    a href=[links.live(&format!("docs/{other}"))] aria-current=[(*other == name).then_some("page")] { (title_of(text)) }
+                }
+            }
+        }
+    };
+    Some(View { path: format!("docs/{name}"), title: title_of(text), body })
+}
+
+/// What stands under one heading.
+pub(super) fn section(links: &Links, chapter: &str, heading: &str) -> Option<Markup> {
+    let wanted = anchor(heading);
+    let mut events = events(links, chapter, text_of(chapter)?).into_iter();
+    events.find(
+        |it| matches!(it, Event::Start(Tag::Heading { id: Some(id), .. }) if **id == wanted),
+    )?;
+    events.find(|it| matches!(it, Event::End(TagEnd::Heading(_))))?;
+    let ends = |it: &Event| matches!(it, Event::Start(Tag::Heading { level, .. }) if *level <= HeadingLevel::H2);
+    Some(render(events.take_while(|it| !ends(it))))
+}
+
+/// A file carries the sections that explain its findings. `links` is told of them.
+pub(super) fn finding_sections(links: &mut Links, found: &[Finding]) -> Vec<View> {
+    if links.is_live() {
+        return Vec::new();
+    }
+    let codes: BTreeSet<_> = found.iter().map(|finding| &finding.code).collect();
+    let view = |code: &String| {
+        let text = section(links, findings::CHAPTER, code)?;
+        let path = links::manual(findings::CHAPTER, code);
+        links.include(path.clone());
+        let body = html! { article.text.panel { h1 { code { (code) } } (text) } };
+        Some(View { path, title: code.clone(), body })
+    };
+    codes.into_iter().filter_map(view).collect()
+}
+
+fn render<'a>(events: impl IntoIterator<Item = Event<'a>>) -> Markup {
+    let mut markup = String::new();
+    pulldown_cmark::html::push_html(&mut markup, events.into_iter());
+    PreEscaped(markup)
+}
+
+/// As GitHub makes it.
+fn anchor(heading: &str) -> String {
+    let kept = heading.chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
+/// None for a file of the repository that the binary does not have.
+fn destination(links: &Links, chapter: &str, url: &str) -> Option<String> {
+    match url.split('#').next() {
+        _ if url.starts_with("https://") || url.starts_with("http://") => Some(url.to_owned()),
+        Some("") => links.to(&format!("docs/{chapter}{url}")),
+        name => text_of(name?).and_then(|_| links.to(&format!("docs/{url}"))),
+    }
+}
+
+fn events(links: &Links, chapter: &str, text: &'static str) -> Vec<Event<'static>> {
+    let mut events = Vec::new();
+    let (mut heading_start, mut is_linked) = (0, false);
+    let mut anchors = HashMap::new();
+    for mut event in Parser::new_ext(text, Options::ENABLE_TABLES) {
+        match &mut event {
+            Event::Start(Tag::Heading { .. }) => heading_start = events.len(),
+            Event::End(TagEnd::Heading(_)) => {
+                name_heading(&mut events[heading_start..], &mut anchors)
+            }
+            Event::Start(Tag::Link { dest_url, .. }) => {
+                let href = destination(links, chapter, dest_url);
+                is_linked = href.is_some();
+                let Some(href) = href else { continue };
+                *dest_url = href.into();
+            }
+            Event::End(TagEnd::Link) if !is_linked => continue,
+            // The policy allows neither images from files nor the styles that align columns.
+            Event::Start(Tag::Image { .. }) | Event::End(TagEnd::Image) => continue,
+            Event::Start(Tag::Table(alignments)) => alignments.fill(Alignment::None),
+            Event::Html(raw) | Event::InlineHtml(raw) if raw.starts_with("<!--") => continue,
+            Event::Html(raw) | Event::InlineHtml(raw) => event = Event::Text(raw.clone()),
+            _ => {}
+        }
+        events.push(event);
+    }
+    events
+}
+
+/// `uses` counts the anchors so far, since a repeated one gets a number.
+fn name_heading(heading: &mut [Event], uses: &mut HashMap<String, usize>) {
+    let words = heading.iter().filter_map(|event| match event {
+        Event::Text(text) | Event::Code(text) => Some(&**text),
+        _ => None,
+    });
+    let name = anchor(&words.collect::<String>());
+    let earlier = *uses.entry(name.clone()).and_modify(|uses| *uses += 1).or_default();
+    if let Some(Event::Start(Tag::Heading { id, .. })) = heading.first_mut() {
+        *id = Some(if earlier == 0 { name } else { format!("{name}-{earlier}") }.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnosis::alerts::AlertName;
+
+    #[test]
+    fn anchors_are_those_of_github() {
+        let text = "# A `b_c`, d-e?\n## Same\n## Same\n";
+        let markup = render(events(&Links::default(), "", text)).0;
+        let ids: Vec<_> = markup.split('"').skip(1).step_by(2).collect();
+        assert_eq!(ids, ["a-b_c-d-e", "same", "same-1"]);
+    }
+
+    #[test]
+    fn every_alert_has_its_section() {
+        for name in AlertName::ALL.map(AlertName::name) {
+            let text = section(&Links::default(), "alerts.md", name).expect(name).0;
+            assert!(text.contains("<p>") && !text.contains("<h2"), "{name}: {text}");
+        }
+    }
+}

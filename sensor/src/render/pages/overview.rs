@@ -1,0 +1,164 @@
+//! The first page: what broke, who suffers and what to do; then every session.
+
+use maud::{Markup, html};
+
+use super::model::{self, Alert, Capture, Finding};
+use super::parts::{badge, between, date_time, link, note, panel, rate, seconds, tile};
+use super::session_list::{self, Listing};
+use super::{Links, View, alert, findings, links, receiver, sight};
+use crate::report::{LossCounts, Report, SourceState};
+use crate::words::{count, counted, percent};
+
+const MOST_ALERTS: usize = 10;
+const MOST_ALERT_NAMES: usize = 3;
+
+pub struct Overview<'a> {
+    pub report: &'a Report,
+    /// Those that fire, the gravest first. None for `analyze`, which raises none.
+    pub alerts: Option<&'a [Alert]>,
+    pub alerts_omitted: usize,
+    pub listing: Listing<'a>,
+}
+
+impl Overview<'_> {
+    pub fn view(&self, links: &Links) -> View {
+        let report = self.report;
+        let capture: Capture = model::read(&report.capture);
+        let findings: Vec<Finding> = model::read(&report.findings);
+        let doubts = sight::doubts(&capture);
+        let hosts = receiver::hosts(report);
+        let mut losses = LossCounts::default();
+        hosts.iter().for_each(|host| losses += host.losses);
+        let (level, headline) = self.verdict(&losses, &findings, &doubts);
+        let body = html! {
+            div.verdict data-is=(level) {
+                (badge(level))
+                h1 { (headline) }
+                p { (extent(&capture)) }
+            }
+            (self.tiles(links, &hosts, &losses, &doubts))
+            @if let Some(alerts) = self.alerts.filter(|alerts| !alerts.is_empty()) {
+                (self.firing(links, alerts))
+            }
+            (sight::warnings(&doubts))
+            (findings::list(links, &findings, report.findings_omitted))
+            (self.listing.panel(links, report))
+            (sight::figures(&capture))
+        };
+        let firing = self.alerts.map_or(0, <[_]>::len);
+        let title = if firing > 0 { format!("({firing}) Overview") } else { "Overview".to_owned() };
+        View { path: String::new(), title, body }
+    }
+
+    fn verdict<'a>(
+        &'a self,
+        losses: &LossCounts,
+        findings: &'a [Finding],
+        doubts: &[String],
+    ) -> (&'a str, String) {
+        if let Some(alerts @ [gravest, ..]) = self.alerts {
+            let mut names: Vec<_> = alerts.iter().map(|alert| alert.label("alertname")).collect();
+            let mut seen = std::collections::HashSet::new();
+            names.retain(|name| seen.insert(*name));
+            let names = crate::words::list(&names, names.len(), MOST_ALERT_NAMES);
+            let firing = counted((alerts.len() + self.alerts_omitted) as u64, "alert");
+            return (gravest.label("severity"), format!("{firing} firing: {names}"));
+        }
+        if self.report.sessions.is_empty() {
+            return (
+                "warning",
+                "No LBT-RM session is in view, so there is nothing to judge".into(),
+            );
+        }
+        let lost = counted(losses.lost, "lost packet");
+        let outcome = match losses.unrecovered() {
+            0 if losses.lost == 0 => "No NAK was seen".to_owned(),
+            0 => format!("Receivers recovered {} of {lost}", count(losses.recovered)),
+            all if all == losses.uncertain() => {
+                format!("Receivers were not seen to recover {} of {lost}", count(all))
+            }
+            all => format!("Receivers never recovered {} of {lost}", count(all)),
+        };
+        let is_silent = self.report.sessions.iter().any(|it| it.state == SourceState::Silent);
+        let gravest = findings.first().map_or("", |finding| &finding.severity);
+        if self.alerts.is_some() && !self.listing.has_ended {
+            // Findings and losses may be days old, while alerts are about now.
+            (if doubts.is_empty() { "ok" } else { "info" }, "No alert is firing".to_owned())
+        } else if gravest == "critical" || losses.unrecovered() > losses.uncertain() {
+            ("critical", outcome)
+        } else if gravest == "warning"
+            || is_silent
+            || !doubts.is_empty()
+            || losses.unrecovered() > 0
+        {
+            ("warning", outcome)
+        } else {
+            (if losses.pending() > 0 { "info" } else { "ok" }, outcome)
+        }
+    }
+
+    fn tiles(
+        &self,
+        links: &Links,
+        hosts: &[receiver::Host],
+        losses: &LossCounts,
+        doubts: &[String],
+    ) -> Markup {
+        let (sessions, has_ended) = (&self.report.sessions, self.listing.has_ended);
+        let states = SourceState::ALL.into_iter().filter_map(|state| {
+            let number = sessions.iter().filter(|session| session.state == state).count();
+            (number > 0).then(|| format!("{} {}", count(number as u64), state.name()))
+        });
+        let packets = if has_ended {
+            let originals = sessions.iter().map(|session| session.data.originals).sum();
+            tile("Original packets", count(originals), "in the whole capture", false)
+        } else {
+            let now = sessions.iter().map(|session| session_list::packet_rate(session, false));
+            tile("Packets/s", rate(now.sum()), "originals, now", false)
+        };
+        let suffering = hosts.iter().filter(|host| host.losses.unrecovered() > 0).count() as u64;
+        let worst = hosts.first().filter(|host| host.losses.lost > 0).map(|host| {
+            let address = host.address.to_string();
+            let share = percent(host.losses.lost as f64 / losses.lost as f64);
+            (link(links.to(&links::receiver(&address)), &address), format!("{share} of all losses"))
+        });
+        let (worst, share) = worst.unwrap_or((html! { "none" }, "no host has NAKed".to_owned()));
+        let (sight, why) = match doubts.len() as u64 {
+            0 => ("Clear", "no drops, no warnings".to_owned()),
+            _ if self.report.capture.frames == 0 => ("Blind", "no frame has arrived".to_owned()),
+            number => ("Limited", format!("{} below", counted(number, "warning"))),
+        };
+        let alerts = self.alerts.unwrap_or_default();
+        let is_quiet = alerts.iter().any(|alert| alert.label("alertname") == "LbtMirrorQuiet");
+        let (sight, why) =
+            if is_quiet { ("Blind", "the mirror is quiet".to_owned()) } else { (sight, why) };
+        html! {
+            dl.tiles.panel {
+                (tile("Sessions", count(sessions.len() as u64), states.collect::<Vec<_>>().join(" · "), false))
+                (packets)
+                (tile("Lost", count(losses.lost), format!("{} recovered · {} pending", count(losses.recovered), count(losses.pending())), false))
+                (tile("Unrecovered", count(losses.unrecovered()), format!("at {}", counted(suffering, "receiver host")), suffering > 0))
+                (tile("Worst receiver", worst, share, false))
+                (tile("Sensor's view", sight, why, sight != "Clear"))
+            }
+        }
+    }
+
+    fn firing(&self, links: &Links, alerts: &[Alert]) -> Markup {
+        let rows = html! {
+            @for firing in alerts.iter().take(MOST_ALERTS) { (alert::row(links, firing, None)) }
+            @if alerts.len() > MOST_ALERTS {
+                (note(link(links.live("alerts"), format!("All {} firing alerts", count(alerts.len() as u64)))))
+            }
+            (super::parts::left_out(self.alerts_omitted as u64, "milder alerts, beyond limits.alerts"))
+        };
+        panel("Firing alerts", "", rows)
+    }
+}
+
+fn extent(capture: &Capture) -> String {
+    let (Some(first), Some(last)) = (capture.first_frame, capture.last_frame) else {
+        return String::new();
+    };
+    format!("Figures cover {} from {}", seconds(Some(between(first, last))), date_time(Some(first)))
+}

@@ -1,0 +1,230 @@
+//! The table of sessions. The daemon searches, sorts and pages it; in a file the script does.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::parts::{
+    NONE, badge, clipped, figure, harm, left_out, measure, note, paged, pager, panel, rate,
+    seconds, session_link, source_parts,
+};
+use super::{Links, charts, links};
+use crate::report::{Report, Session, SourceState};
+use crate::words::percent;
+
+const PAGE_ROWS: usize = 50;
+const FILE_ROWS: usize = 500;
+const TOPIC_CHARACTERS: usize = 32;
+const SEARCHED_CHARACTERS: usize = 1_000;
+/// The present rate is the mean of this long.
+const RATE_SPAN: Duration = Duration::from_secs(5);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Choice {
+    /// Words, each of which must be in the source string, the state, a topic or a receiver.
+    q: String,
+    sort: String,
+    /// `asc` or `desc`.
+    order: String,
+    page: usize,
+}
+
+pub struct Listing<'a> {
+    pub choice: &'a Choice,
+    /// The capture is over, so rates are means over each session's life.
+    pub has_ended: bool,
+}
+
+struct Column {
+    name: &'static str,
+    heading: &'static str,
+    /// Figures are sorted with the greatest first.
+    is_figure: bool,
+    /// None sorts by text.
+    key: Option<fn(&Session, bool) -> f64>,
+}
+
+const fn words(name: &'static str, heading: &'static str) -> Column {
+    Column { name, heading, is_figure: false, key: None }
+}
+
+const fn figures(
+    name: &'static str,
+    heading: &'static str,
+    key: fn(&Session, bool) -> f64,
+) -> Column {
+    Column { name, heading, is_figure: true, key: Some(key) }
+}
+
+fn latency(quantile: Option<Duration>) -> f64 {
+    quantile.map_or(-1.0, |it| it.as_secs_f64())
+}
+
+const COLUMNS: [Column; 11] = [
+    words("source", "Source"),
+    Column { key: Some(|s, _| -f64::from(s.state as u8)), ..words("state", "State") },
+    words("group", "Group"),
+    words("topics", "Topics"),
+    figures("rate", "Packets/s", packet_rate),
+    figures("naks", "NAKs", |s, _| s.naks.sequence_numbers as f64),
+    figures("lost", "Lost", |s, _| s.losses.lost as f64),
+    figures("unrecovered", "Unrecovered", |s, _| s.losses.unrecovered() as f64),
+    figures("ncf_ratio", "NCF ratio", |s, _| s.ncf_ratio.unwrap_or(-1.0)),
+    figures("p50", "Recovery p50", |s, _| latency(s.recovery_seconds.p50)),
+    figures("p99", "p99", |s, _| latency(s.recovery_seconds.p99)),
+];
+
+/// Originals a second: now, or over the session's life.
+pub fn packet_rate(session: &Session, over_life: bool) -> f64 {
+    let (samples, step) = (&session.timeline.samples[..], session.timeline.step);
+    let samples = if over_life {
+        let sending = samples.iter().rposition(|sample| sample.originals > 0);
+        &samples[..sending.map_or(0, |last| last + 1)]
+    } else if session.state == SourceState::Active && !step.is_zero() {
+        // The last step is still filling.
+        let whole = samples.len().saturating_sub(1);
+        &samples[whole.saturating_sub(RATE_SPAN.div_duration_f64(step).ceil() as usize)..whole]
+    } else {
+        &[]
+    };
+    let originals: f64 = samples.iter().map(|sample| f64::from(sample.originals)).sum();
+    if samples.is_empty() { 0.0 } else { originals / (samples.len() as f64 * step.as_secs_f64()) }
+}
+
+pub fn worst_first(report: &Report) -> Vec<&Session> {
+    let mut sessions: Vec<&Session> = report.sessions.iter().map(AsRef::as_ref).collect();
+    sessions.sort_by_key(|it| {
+        let is_silent = it.state == SourceState::Silent;
+        let is_there = it.state != SourceState::Exited;
+        Reverse((it.losses.unrecovered(), is_silent, it.losses.lost, is_there, it.data.originals))
+    });
+    sessions
+}
+
+fn searched_text(session: &Session) -> String {
+    let topics = session.topics.iter().map(|topic| topic.id.to_string());
+    let receivers = session.receivers.iter().map(|receiver| receiver.address.to_string());
+    let own = [session.source.to_string(), session.state.name().to_owned()];
+    own.into_iter().chain(topics).chain(receivers).collect::<Vec<_>>().join(" ").to_lowercase()
+}
+
+impl Listing<'_> {
+    pub(super) fn panel(&self, links: &Links, report: &Report) -> Markup {
+        if report.sessions.is_empty() {
+            let why = match report.capture.frames {
+                0 => {
+                    "No frame has arrived. Check the interface, its link and the switch's mirror session."
+                }
+                _ => {
+                    "None of the frames belongs to a current LBT-RM session. Check that the mirror carries the sources' multicast groups."
+                }
+            };
+            return panel("Sessions", "", note(why));
+        }
+        let (choice, is_live) = (self.choice, links.is_live());
+        let sessions = self.chosen(report);
+        let (page, shown) =
+            paged(&sessions, choice.page, if is_live { PAGE_ROWS } else { FILE_ROWS });
+        let search = html! {
+            form.search role="search" {
+                input #q type="search" name="q" value=(choice.q) aria-label="Search the sessions"
+                    placeholder="Source, group, topic, receiver or state";
+                @if is_live { button { "Search" } }
+            }
+        };
+        let body = html! {
+            div.scroll {
+                table #sessions data-local[!is_live] {
+                    thead { tr { @for column in &COLUMNS { (self.heading(column, is_live)) } } }
+                    tbody { @for session in shown { (self.row(links, report, session)) } }
+                }
+            }
+            p #no-match .note hidden[!shown.is_empty()] { "No session matches the search." }
+            @if is_live {
+                (pager(page, PAGE_ROWS, sessions.len(), |page| links::query(&[
+                    ("q", &choice.q), ("sort", &choice.sort), ("order", &choice.order), ("page", page),
+                ])))
+            } @else {
+                (left_out((sessions.len() - shown.len()) as u64, "sessions with less harm; analyze --json has them all"))
+            }
+            (left_out(report.sessions_omitted, "ended sessions that have aged out"))
+        };
+        panel("Sessions", search, body)
+    }
+
+    fn chosen<'r>(&self, report: &'r Report) -> Vec<&'r Session> {
+        let mut sessions = worst_first(report);
+        let wanted = self.choice.q.to_lowercase();
+        if !wanted.trim().is_empty() {
+            sessions.retain(|session| {
+                let text = searched_text(session);
+                wanted.split_whitespace().all(|word| text.contains(word))
+            });
+        }
+        let Some(column) = COLUMNS.iter().find(|it| it.name == self.choice.sort) else {
+            return sessions;
+        };
+        match (column.key, column.name) {
+            (Some(key), _) => {
+                sessions.sort_by_cached_key(|it| (key(it, self.has_ended) * 1e6) as i128);
+            }
+            (None, "group") => sessions.sort_by_key(|it| it.source.group),
+            (None, "topics") => sessions.sort_by_cached_key(|it| it.topic_list(1)),
+            (None, _) => sessions.sort_by_key(|it| it.source),
+        }
+        if self.choice.order == "desc" {
+            sessions.reverse();
+        }
+        sessions
+    }
+
+    fn heading(&self, column: &Column, is_live: bool) -> Markup {
+        let descends = (self.choice.sort == column.name).then(|| self.choice.order == "desc");
+        let next = if descends.map_or(column.is_figure, |it| !it) { "desc" } else { "asc" };
+        let href = links::query(&[("q", &self.choice.q), ("sort", column.name), ("order", next)]);
+        let sorted = descends.map(|it| if it { "descending" } else { "ascending" });
+        html! {
+            th.n[column.is_figure] scope="col" aria-sort=[sorted] {
+                @if is_live { a href=(href) { (column.heading) } }
+                @else { button type="button" { (column.heading) } }
+            }
+        }
+    }
+
+    fn row(&self, links: &Links, report: &Report, session: &Session) -> Markup {
+        let source = session.source.to_string();
+        let in_file = !links.is_live();
+        let keys = in_file.then(|| {
+            let key = |it: &Column| it.key.map(|key| key(session, self.has_ended).to_string());
+            COLUMNS.iter().map(|it| key(it).unwrap_or_default()).collect::<Vec<_>>().join(",")
+        });
+        let text = in_file.then(|| clipped(&searched_text(session), SEARCHED_CHARACTERS));
+        let more_topics = (session.topics.len() as u64 + session.topics_omitted).saturating_sub(1);
+        let quantile = |it: Option<Duration>| measure(seconds(it.map(|it| it.as_secs_f64())));
+        let now = report.clock.wall(report.now);
+        html! {
+            tr data-key=(source) data-sort=[keys] data-text=[text] {
+                td { (session_link(links, &source)) }
+                td { (badge(session.state.name())) }
+                td { (source_parts(&source).2) }
+                td {
+                    (session.topics.first().map_or(NONE.to_owned(), |it| clipped(&it.id.to_string(), TOPIC_CHARACTERS)))
+                    @if more_topics > 0 { " " small { "+" (more_topics) } }
+                }
+                td.n { (rate(packet_rate(session, self.has_ended))) }
+                td.n.zero[session.naks.sequence_numbers == 0] {
+                    (charts::nak_sparkline(&session.timeline, report.capture.first_frame, now))
+                    span.beside { (crate::words::count(session.naks.sequence_numbers)) }
+                }
+                (figure(session.losses.lost))
+                (harm(session.losses.unrecovered()))
+                (measure(session.ncf_ratio.map_or(NONE.to_owned(), percent)))
+                (quantile(session.recovery_seconds.p50))
+                (quantile(session.recovery_seconds.p99))
+            }
+        }
+    }
+}

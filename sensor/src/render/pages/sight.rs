@@ -1,0 +1,55 @@
+//! Whether the sensor can see.
+
+use maud::{Markup, html};
+
+use super::model::Capture;
+use super::parts::{badge, date_time, left_out, panel, tile};
+use crate::words::{count, counted};
+
+const MOST_WARNINGS: usize = 10;
+
+/// Reasons to doubt the figures.
+pub fn doubts(capture: &Capture) -> Vec<String> {
+    let down = capture.links.iter().filter(|(_, up)| !**up);
+    let mut doubts: Vec<_> = down.map(|(name, _)| format!("The link of {name} is down.")).collect();
+    if capture.frames == 0 {
+        doubts.push("No frame has arrived.".to_owned());
+    }
+    doubts.extend(capture.warnings.iter().map(|warning| warning.message.clone()));
+    if capture.malformed > 0 {
+        let packets = counted(capture.malformed, "malformed packet");
+        doubts.push(format!("Left out of every figure: {packets}."));
+    }
+    doubts
+}
+
+/// Nothing if there are no doubts.
+pub fn warnings(doubts: &[String]) -> Markup {
+    let rows = html! {
+        @for doubt in doubts.iter().take(MOST_WARNINGS) { div.row { (badge("warning")) span { (doubt) } } }
+        (left_out(doubts.len().saturating_sub(MOST_WARNINGS) as u64, "further warnings"))
+    };
+    html! { @if !doubts.is_empty() { (panel("Limits of the sensor's view", "Read the figures with care.", rows)) } }
+}
+
+pub fn figures(capture: &Capture) -> Markup {
+    let dropped: u64 = capture.dropped.values().fold(0, |sum, &more| sum.saturating_add(more));
+    let stages =
+        capture.dropped.iter().map(|(stage, frames)| format!("{stage} {}", count(*frames)));
+    let links = capture.links.iter();
+    let links = links.map(|(name, &up)| format!("{name} is {}. ", if up { "up" } else { "down" }));
+    let aside = html! {
+        (links.collect::<String>())
+        @if capture.last_frame.is_some() { "Last frame " (date_time(capture.last_frame)) }
+    };
+    let tiles = html! {
+        dl.tiles {
+            (tile("Frames", count(capture.frames), format!("{} LBT-RM", count(capture.lbtrm_frames)), false))
+            (tile("Dropped by the sensor", count(dropped), stages.collect::<Vec<_>>().join(" · "), dropped > 0))
+            (tile("Lost by the mirror", count(capture.mirror_lost), "gaps that nobody NAKed", capture.mirror_lost > 0))
+            (tile("Duplicates", count(capture.duplicates), "copies made by the mirror", false))
+            (tile("Malformed", count(capture.malformed), "left out of every figure", capture.malformed > 0))
+        }
+    };
+    panel("Sensor", aside, tiles)
+}

@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask --help`.
 
+mod bench;
 mod ebpf;
 mod package;
 mod tool;
@@ -14,6 +15,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure speed and memory against peers, and print a table
+    Bench(bench::Args),
     /// Rebuild the committed object of the XDP program
     Ebpf(ebpf::Args),
     /// Build a statically linked binary, and a .deb and an .rpm of it
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> anyhow::Result<()> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?;
     match task {
+        Task::Bench(args) => bench::run(&args, &workspace),
         Task::Ebpf(args) => ebpf::run(&args, &workspace),
         Task::Package(args) => package::run(&args, &workspace),
         Task::Vm(args) => vm::run(&args, &workspace),

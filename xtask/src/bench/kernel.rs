@@ -1,0 +1,116 @@
+//! The rows that run a daemon's own XDP program on frames that touch no interface.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::daemon::{Daemon, Metrics};
+use super::pcap::Pcap;
+use super::table::Target::AtMost;
+use super::table::{Row, median};
+use super::workload::{Plant, Workload};
+use super::{Bench, bpf, mirror};
+
+/// Short enough to be given to the kernel in one step.
+pub const LIVE: Plant = Plant { seconds: 3.0, ..Plant::USUAL };
+
+/// For the daemon to take in the last frame, and to put it in a snapshot.
+pub const SETTLING: Duration = Duration::from_millis(300);
+
+/// Fails unless the daemon took in all that it was given. Only a whole workload has a truth.
+pub fn check(metrics: &Metrics, given: usize, workload: &Workload) -> Result<()> {
+    let (frames, dropped) = (metrics.frames()?, metrics.dropped()?);
+    ensure!(
+        (frames, dropped) == (given as u64, 0),
+        "the daemon saw {frames} of {given} frames, and dropped {dropped}"
+    );
+    if frames == workload.truth.frames {
+        metrics.counts()?.check(workload.truth)?;
+    }
+    Ok(())
+}
+
+/// The median time of some programs on one DATA frame. The daemon's must be among them.
+fn time_programs<const N: usize>(
+    bench: &Bench,
+    daemon: &Daemon,
+    programs: [BorrowedFd<'_>; N],
+    frame: &[u8],
+) -> Result<[f64; N]> {
+    const RUNS: usize = 7;
+    // They fit in a ring, whatever the number of CPUs: see `with_room`.
+    let repeat = bench.most_frames.min(60_000);
+    let given = daemon.metrics()?.frames()? as usize + RUNS * repeat;
+    let mut times = [const { Vec::new() }; N];
+    mirror::on_senders_cpu(|| {
+        for _ in 0..RUNS {
+            for (program, times) in programs.iter().zip(&mut times) {
+                sleep(Duration::from_millis(50));
+                times.push(bpf::test_run(*program, frame, repeat as u32)?);
+            }
+        }
+        Ok(())
+    })?;
+    let metrics = daemon.metrics_after(given)?;
+    ensure!(metrics.frames()? == given as u64, "the program did not count every run");
+    ensure!(metrics.dropped()? == 0, "the ring was full, which makes the program look cheaper");
+    Ok(times.map(|times| median(&times)))
+}
+
+/// A daemon with 65,536 slots for each CPU, which is the default on two.
+fn with_room(bench: &Bench) -> Result<Daemon> {
+    let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?.len();
+    Daemon::watch(bench, &format!("ring_bytes = {}", cpus << 22))
+}
+
+pub fn program(bench: &Bench) -> Result<Vec<Row>> {
+    let capture = Pcap::read(&LIVE.workload(bench)?.path)?;
+    let daemon = with_room(bench)?;
+    let (program, floor) = (mirror::program()?.fd()?, bpf::floor(bpf::XDP_DROP)?);
+    let frames = capture.frames(bench.most_frames.min(10_000));
+    // Confirms the sessions, so that the reader keeps up with what follows.
+    frames.iter().try_for_each(|frame| bpf::test_run(program.as_fd(), frame, 1).map(drop))?;
+    daemon.metrics_after(frames.len())?;
+    let round = |_| time_programs(bench, &daemon, [program.as_fd(), floor.as_fd()], frames[0]);
+    let rounds = (0..bench.rounds).map(round).collect::<Result<Vec<_>>>()?;
+    let (ours, floor): (Vec<_>, Vec<_>) = rounds.into_iter().map(<(f64, f64)>::from).unzip();
+    let row = Row::ratio("XDP program, against the floor", " ns", &ours, &floor);
+    Ok(vec![row.must(AtMost(1.6)).aim(AtMost(1.2))])
+}
+
+pub fn reader(bench: &Bench) -> Result<Vec<Row>> {
+    let workload = LIVE.workload(bench)?;
+    let capture = Pcap::read(&workload.path)?;
+    let mut frames = capture.frames(bench.most_frames);
+    let (mut reader, mut xdp) = (Vec::new(), Vec::new());
+    for _ in 0..bench.rounds {
+        let daemon = with_room(bench)?;
+        let program = mirror::program()?.fd()?;
+        let (before, start) = (daemon.process.cpu("sensing")?, Instant::now());
+        mirror::on_senders_cpu(|| {
+            mirror::pace(&mut frames, LIVE.rate.into(), |batch| {
+                batch.iter().try_for_each(|it| bpf::test_run(program.as_fd(), it, 1).map(drop))
+            })
+        })?;
+        eprintln!("  {} frames in {} ms", frames.len(), start.elapsed().as_millis());
+        sleep(SETTLING);
+        reader.push((daemon.process.cpu("sensing")? - before) / frames.len() as f64);
+        check(&daemon.metrics_after(frames.len())?, frames.len(), &workload)?;
+        xdp.extend(time_programs(bench, &daemon, [program.as_fd()], frames[0])?);
+    }
+    let row = Row::ratio("Reader and engine, against the XDP program", " ns", &reader, &xdp);
+    Ok(vec![row.must(AtMost(1.5)).aim(AtMost(0.7))])
+}
+
+pub fn idle(bench: &Bench) -> Result<Vec<Row>> {
+    let daemon = Daemon::watch(bench, "")?;
+    let percent = || {
+        let (before, start) = (daemon.process.cpu("")?, Instant::now());
+        sleep(Duration::from_secs(1));
+        Ok(100.0 * (daemon.process.cpu("")? - before) / start.elapsed().as_nanos() as f64)
+    };
+    let [shares] = bench.interleave([&percent])?;
+    Ok(vec![Row::alone("Share of a core when idle", "%", &shares).must(AtMost(1.0))])
+}

@@ -1,0 +1,182 @@
+//! The rows that send frames over a veth.
+
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::daemon::Daemon;
+use super::kernel::{self, LIVE, SETTLING};
+use super::mirror::{self, MIRROR};
+use super::pcap::Pcap;
+use super::process::{self, Process};
+use super::sender::{self, Sent};
+use super::table::Row;
+use super::table::Target::{AtLeast, AtMost};
+use super::workload::{Plant, Workload};
+use super::{Bench, bpf};
+use crate::tool;
+
+const FLAT_OUT: f64 = f64::INFINITY;
+
+/// What one sending of the workload gave.
+struct Step {
+    sent: Sent,
+    /// Nanoseconds of CPU time that the watching process took.
+    watching: f64,
+    dropped: u64,
+}
+
+struct Load<'a> {
+    bench: &'a Bench,
+    workload: &'a Workload,
+    frames: Vec<&'a [u8]>,
+}
+
+impl Load<'_> {
+    fn unwatched(&self, rate: f64) -> Result<Step> {
+        Ok(Step { sent: sender::send(&self.frames, rate)?, watching: 0.0, dropped: 0 })
+    }
+
+    fn floor(&self, rate: f64) -> Result<Step> {
+        let _link = bpf::attach(bpf::floor(bpf::XDP_PASS)?.as_fd(), MIRROR)?;
+        self.unwatched(rate)
+    }
+
+    fn watched_by(&self, process: &Process, rate: f64) -> Result<Step> {
+        let before = process.cpu("")?;
+        let step = self.unwatched(rate)?;
+        sleep(SETTLING);
+        Ok(Step { watching: process.cpu("")? - before, ..step })
+    }
+
+    fn sensor(&self, rate: f64) -> Result<Step> {
+        let daemon = Daemon::watch(self.bench, "")?;
+        let step = self.watched_by(&daemon.process, rate)?;
+        let metrics = daemon.metrics_after(self.frames.len())?;
+        let dropped = metrics.dropped()?;
+        if dropped == 0 {
+            kernel::check(&metrics, self.frames.len(), self.workload)?;
+        }
+        Ok(Step { dropped, ..step })
+    }
+
+    fn tcpdump(&self, rate: f64) -> Result<Step> {
+        let mut command = Command::new("tcpdump");
+        command.args(["-i", MIRROR, "-w", "/dev/null"]).stderr(Stdio::piped());
+        let mut tcpdump = Process::start(&mut command)?;
+        let mut said = BufReader::new(tcpdump.0.stderr.take().context("no pipe")?).lines();
+        let greeting = said.next().context("tcpdump did not start")??;
+        ensure!(greeting.contains("listening"), "{greeting}");
+        let step = self.watched_by(&tcpdump, rate)?;
+        kill(Pid::from_raw(tcpdump.0.id() as i32), Signal::SIGINT)?;
+        let summary = said.collect::<Result<Vec<_>, _>>()?;
+        let count = |what| {
+            let line = summary.iter().find(|line| line.ends_with(what));
+            line.and_then(|line| process::leading_number(line)).context("tcpdump gave no counts")
+        };
+        let (received, sent) = (count("received by filter")?, self.frames.len());
+        ensure!(received == sent as f64, "tcpdump saw {received} of {sent} frames");
+        Ok(Step { dropped: count("dropped by kernel")? as u64, ..step })
+    }
+}
+
+/// The first step that drops nothing, from `rate` downwards, and whether that was the very first.
+fn without_drops(mut rate: f64, watch: impl Fn(f64) -> Result<Step>) -> Result<(Step, bool)> {
+    for attempt in 0..8 {
+        let step = watch(rate)?;
+        eprintln!("  {:.0} frames a second: {} dropped", step.sent.rate, step.dropped);
+        if step.dropped == 0 {
+            return Ok((step, attempt == 0));
+        }
+        rate = step.sent.rate * 0.8;
+    }
+    bail!("frames are dropped at every rate: is the machine busy?")
+}
+
+/// A third of the frames, since there are many steps.
+const SHORT: Plant = Plant { seconds: 1.0, ..LIVE };
+
+pub fn rate(bench: &Bench) -> Result<Vec<Row>> {
+    tool::require(&[("tcpdump", "tcpdump")])?;
+    let workload = LIVE.workload(bench)?;
+    let capture = Pcap::read(&workload.path)?;
+    let load = Load { bench, workload: &workload, frames: capture.frames(bench.most_frames) };
+    let sides = bench
+        .interleave([&|| without_drops(FLAT_OUT, |rate| load.sensor(rate)), &|| {
+            without_drops(FLAT_OUT, |rate| load.tcpdump(rate))
+        }])?;
+    // Then it shows what the veth costs the sender, and not what the sensor can take.
+    let is_bound = 2 * sides[0].iter().filter(|(_, flat_out)| *flat_out).count() > bench.rounds;
+    let [ours, tcpdump] =
+        sides.map(|side| side.iter().map(|(step, _)| step.sent.rate / 1e3).collect::<Vec<_>>());
+    let what = "Highest rate with no drop, against `tcpdump`";
+    let row = Row::ratio(what, " kpps", &ours, &tcpdump).must(AtLeast(1.0));
+    Ok(vec![row.excused(is_bound.then_some("sender-bound"))])
+}
+
+pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
+    tool::require(&[("tcpdump", "tcpdump")])?;
+    let workload = SHORT.workload(bench)?;
+    let capture = Pcap::read(&workload.path)?;
+    let load = Load { bench, workload: &workload, frames: capture.frames(bench.most_frames) };
+    let rate = f64::from(SHORT.rate);
+    let [unwatched, floor, ours, tcpdump] = bench.interleave([
+        &|| load.unwatched(rate),
+        &|| load.floor(rate),
+        &|| Ok(without_drops(rate, |rate| load.sensor(rate))?.0),
+        &|| Ok(without_drops(rate, |rate| load.tcpdump(rate))?.0),
+    ])?;
+    let beyond = |steps: &[Step], baseline: &[Step]| {
+        let extra = |(step, base): (&Step, &Step)| step.sent.busy + step.watching - base.sent.busy;
+        steps.iter().zip(baseline).map(|pair| extra(pair) / load.frames.len() as f64).collect()
+    };
+    let tcpdump: Vec<_> = beyond(&tcpdump, &unwatched);
+    let row = |what, figures: Vec<_>| Row::ratio(what, " ns", &figures, &tcpdump);
+    Ok(vec![
+        row("CPU per packet, against `tcpdump`", beyond(&ours, &unwatched))
+            .must(AtMost(1.0))
+            .aim(AtMost(0.5)),
+        row("The part that any XDP program costs on a veth", beyond(&floor, &unwatched)),
+        row("The rest, which is the sensor's own", beyond(&ours, &floor)),
+    ])
+}
+
+pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
+    let plant = Plant { sessions: 10_000, rate: 300_000, seconds: 6.0, ..LIVE };
+    let workload = plant.workload(bench)?;
+    let capture = Pcap::read(&workload.path)?;
+    let frames = capture.frames(bench.most_frames);
+    let (mut memory, mut dropped) = (Vec::new(), 0);
+    for _ in 0..bench.rounds {
+        let daemon = Daemon::watch(bench, "")?;
+        std::thread::scope(|scope| {
+            let sending = scope.spawn(|| sender::send(&frames, plant.rate.into()));
+            while !sending.is_finished() {
+                let start = Instant::now();
+                daemon.metrics()?;
+                eprintln!("  a scrape: {} ms", start.elapsed().as_millis());
+                sleep(Duration::from_secs(1).saturating_sub(start.elapsed()));
+            }
+            sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+        let metrics = daemon.metrics_after(frames.len())?;
+        match metrics.dropped()? {
+            0 => kernel::check(&metrics, frames.len(), &workload)?,
+            some => dropped += some,
+        }
+        memory.push(daemon.process.peak_memory()? + mirror::map_memory()?);
+    }
+    Ok(vec![
+        Row::alone("Memory with 10,000 sessions, maps included", " MiB", &memory)
+            .must(AtMost(256.0))
+            .aim(AtMost(128.0)),
+        Row::alone("Records dropped while scraped, in all rounds", "", &[dropped as f64])
+            .must(AtMost(0.0)),
+    ])
+}

@@ -1,0 +1,168 @@
+//! Measures the sensor against its peers. docs/performance.md gives the method of each row.
+
+mod bpf;
+mod daemon;
+mod files;
+mod kernel;
+mod live;
+mod memory;
+mod mirror;
+mod pcap;
+mod process;
+mod sender;
+mod table;
+mod workload;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::tool;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which rows to measure [default: all]
+    #[arg(long, value_delimiter = ',')]
+    rows: Vec<Rows>,
+    /// How often to measure each [default: 5, or 2 with --quick]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// The lbt-sensor to measure [default: a release build of this tree]
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+    /// Use workloads a fifth as long, in which fixed costs weigh more
+    #[arg(long)]
+    quick: bool,
+    /// Give the kernel at most this many frames at a time, to try out a new machine
+    #[arg(long, value_name = "N", default_value_t = 2_000_000,
+          value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
+    most_frames: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Rows {
+    /// The XDP program against the floor (needs root)
+    Xdp,
+    /// The reader and the engine against the XDP program (needs root)
+    Reader,
+    /// analyze against tshark
+    Tshark,
+    /// analyze against tcpdump and cat
+    Analyze,
+    /// analyze on 1 and on 10,000 sessions, and on a NAK storm
+    Shapes,
+    /// The highest rate on a veth, against tcpdump (needs root)
+    Rate,
+    /// CPU time per packet on a veth, against tcpdump (needs root)
+    Cost,
+    /// Memory and drops with 10,000 sessions, scraped every second (needs root)
+    Scraped,
+    /// CPU time on a silent veth (needs root)
+    Idle,
+    /// Memory over a simulated day
+    Day,
+    /// Ten times the frames against one time
+    Scaling,
+    /// Jumps and lying NAK lists against plain traffic
+    Hostile,
+    /// diff against analyze, and its memory
+    Diff,
+}
+
+impl Rows {
+    fn measure(self, bench: &Bench) -> Result<Vec<table::Row>> {
+        match self {
+            Rows::Xdp => mirror::inside(|| kernel::program(bench)),
+            Rows::Reader => mirror::inside(|| kernel::reader(bench)),
+            Rows::Tshark => files::against_tshark(bench),
+            Rows::Analyze => files::against_copying(bench),
+            Rows::Shapes => files::shapes(bench),
+            Rows::Rate => mirror::inside(|| live::rate(bench)),
+            Rows::Cost => mirror::inside(|| live::cost(bench)),
+            Rows::Scraped => mirror::inside(|| live::scraped(bench)),
+            Rows::Idle => mirror::inside(|| kernel::idle(bench)),
+            Rows::Day => memory::day(bench),
+            Rows::Scaling => files::scaling(bench),
+            Rows::Hostile => files::hostile(bench),
+            Rows::Diff => files::diff(bench),
+        }
+    }
+}
+
+struct Bench {
+    binary: PathBuf,
+    /// Where workloads are kept between runs.
+    cache: PathBuf,
+    /// For what one run writes.
+    scratch: tempfile::TempDir,
+    rounds: usize,
+    quick: bool,
+    most_frames: usize,
+}
+
+/// One side of a comparison, which gives a figure each time it is called.
+type Side<'a, T> = &'a dyn Fn() -> Result<T>;
+
+impl Bench {
+    fn sensor(&self) -> Command {
+        Command::new(&self.binary)
+    }
+
+    /// Each side's figure in each round. The sides take turns to go first.
+    fn interleave<T, const N: usize>(&self, sides: [Side<'_, T>; N]) -> Result<[Vec<T>; N]> {
+        let mut figures = [const { Vec::new() }; N];
+        for round in 0..self.rounds {
+            for side in (round..round + N).map(|turn| turn % N) {
+                figures[side].push(sides[side]()?);
+            }
+        }
+        Ok(figures)
+    }
+}
+
+pub fn run(args: &Args, workspace: &Path) -> Result<()> {
+    let binary = match &args.binary {
+        Some(path) => path.canonicalize().with_context(|| format!("no {}", path.display()))?,
+        None => tool::executable(
+            tool::cargo(workspace).args(["build", "--release", "--locked"]),
+            "lbt-sensor",
+        )?,
+    };
+    let cache = workspace.join("target/bench");
+    std::fs::create_dir_all(&cache)?;
+    let bench = Bench {
+        binary,
+        scratch: tempfile::tempdir_in(&cache)?,
+        cache,
+        rounds: args.rounds.unwrap_or(if args.quick { 2 } else { 5 }).into(),
+        quick: args.quick,
+        most_frames: args.most_frames as usize,
+    };
+    let chosen = if args.rows.is_empty() { Rows::value_variants() } else { &args.rows };
+    let (mut table, mut failed) = (Vec::new(), Vec::new());
+    for rows in chosen {
+        let name = rows.to_possible_value().context("unnamed rows")?.get_name().to_owned();
+        eprintln!("measuring {name}");
+        match rows.measure(&bench) {
+            Ok(rows) => table.extend(rows),
+            Err(error) => {
+                eprintln!("{name}: {error:#}");
+                failed.push(name);
+            }
+        }
+    }
+    table::print(&table);
+    let size = if bench.quick { "short workloads" } else { "full workloads" };
+    println!("\n{}; {size}; rounds: {}.", machine()?, bench.rounds);
+    ensure!(failed.is_empty(), "could not measure {}: see above", failed.join(", "));
+    Ok(())
+}
+
+fn machine() -> Result<String> {
+    let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
+    let model = process::field(&cpus, "model name").unwrap_or(std::env::consts::ARCH);
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    Ok(format!("{} CPUs, {model}, Linux {}", std::thread::available_parallelism()?, kernel.trim()))
+}

@@ -1,0 +1,88 @@
+//! The time and the memory that other programs take.
+
+use std::fs;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+/// Nanoseconds from the start of a command that must succeed to its end.
+pub fn time(command: &mut Command) -> Result<f64> {
+    let name = command.get_program().display().to_string();
+    let cpu_so_far = || {
+        let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+        anyhow::Ok((usage.user_time() + usage.system_time()).num_milliseconds())
+    };
+    let (cpu_before, start) = (cpu_so_far()?, Instant::now());
+    let ended = command.output().with_context(|| format!("cannot run {name}"))?;
+    let (took, cpu) = (start.elapsed(), cpu_so_far()? - cpu_before);
+    let complaint = String::from_utf8_lossy(&ended.stderr);
+    ensure!(ended.status.success(), "{name} failed ({}): {}", ended.status, complaint.trim());
+    // Far less CPU time than time betrays a busy machine.
+    eprintln!("  {name}: {} ms, {cpu} ms of CPU", took.as_millis());
+    Ok(took.as_nanos() as f64)
+}
+
+/// A child that ends when this is dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn start(command: &mut Command) -> Result<Process> {
+        let child = command.spawn();
+        Ok(Process(child.with_context(|| format!("cannot run {:?}", command.get_program()))?))
+    }
+
+    /// Nanoseconds on a CPU so far, of the threads whose name starts so.
+    pub fn cpu(&self, threads: &str) -> Result<f64> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.0.id()))?;
+        let times = tasks.flatten().filter_map(|task| {
+            let read = |file| fs::read_to_string(task.path().join(file)).ok();
+            read("comm").filter(|name| name.starts_with(threads))?;
+            leading_number(&read("schedstat")?)
+        });
+        times.reduce(|sum, time| sum + time).with_context(|| format!("no thread {threads}"))
+    }
+
+    /// The most MiB that were resident so far. `getrusage` would count its parent's too.
+    pub fn peak_memory(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let kib = field(&status, "VmHWM").and_then(leading_number);
+        Ok(kib.context("the process has ended")? / 1024.0)
+    }
+
+    pub fn succeed(&mut self) -> Result<()> {
+        let status = self.0.wait()?;
+        ensure!(status.success(), "the process failed ({status})");
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The last that was seen of a command's peak memory before it succeeded.
+pub fn peak_memory(command: &mut Command) -> Result<f64> {
+    let mut process = Process::start(command)?;
+    let mut peak = process.peak_memory()?;
+    while let Ok(so_far) = process.peak_memory() {
+        peak = so_far;
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    process.succeed()?;
+    Ok(peak)
+}
+
+/// The value of a `name: value` line, as in `/proc`.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().strip_prefix(':')?.trim()))
+}
+
+pub fn leading_number(text: &str) -> Option<f64> {
+    text.split_whitespace().next()?.parse().ok()
+}

@@ -89,8 +89,9 @@ impl Metrics {
         values.reduce(|sum, value| sum + value).with_context(|| format!("no metric {series}"))
     }
 
+    /// A frame that is given again counts as the mirror's copy.
     pub fn frames(&self) -> Result<u64> {
-        self.sum("lbt_sensor_frames_total")
+        Ok(self.sum("lbt_sensor_frames_total")? + self.sum("lbt_sensor_duplicates_total")?)
     }
 
     pub fn dropped(&self) -> Result<u64> {

@@ -49,7 +49,9 @@ impl Row {
     pub fn ratio(what: &str, unit: &str, sensor: &[f64], peer: &[f64]) -> Row {
         let ratios: Vec<_> = sensor.iter().zip(peer).map(|(sensor, peer)| sensor / peer).collect();
         let sides = [sensor, peer].map(|side| format!("{}{unit}", rounded(median(side))));
-        Row { sides, ..Row::alone(what, "×", &ratios) }
+        // A difference of two times may be negative, and would then meet any upper bound.
+        let excuse = (median(sensor).min(median(peer)) <= 0.0).then_some("lost in noise");
+        Row { sides, excuse, ..Row::alone(what, "×", &ratios) }
     }
 
     pub fn inverted(self) -> Row {
@@ -65,7 +67,7 @@ impl Row {
     }
 
     pub fn excused(self, excuse: Option<&'static str>) -> Row {
-        Row { excuse, ..self }
+        Row { excuse: self.excuse.or(excuse), ..self }
     }
 
     fn verdict(&self) -> &str {

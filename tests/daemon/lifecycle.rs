@@ -52,7 +52,8 @@ fn alerts_resolve_in_a_gap_of_years() {
     let simulated = Simulated::new(EARLY_EXIT);
     let mut frames = pcap::read(&simulated.capture);
     let time = frames[0].time + Duration::from_hours(20 * 365 * 24);
-    frames.push(Frame { time, bytes: vec![0; 60] });
+    // One frame alone would be taken for a wrong timestamp.
+    frames.extend(vec![Frame { time, bytes: vec![0; 60] }; 2]);
     let daemon =
         Daemon::start(&mut reading(simulated.file("gap.pcap", pcap::encode(&frames)))).ready();
     assert!(daemon.log().contains("LbtSourceExited resolved"), "{}", daemon.log());
@@ -83,13 +84,13 @@ fn signals_end_it_with_status_0() {
 }
 
 fn a_source_that_fails_ends_it_with_status_2() {
-    // Pcapng blocks. That the link type is one it cannot read shows only after the start.
+    // Pcapng blocks. That its packets have no times shows only after the start.
     let section = [0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, u32::MAX, u32::MAX, 28];
-    let bluetooth_interface_and_packet = [1, 20, 187, 0, 20, 6, 32, 0, 0, 0, 0, 0, 32];
+    let interface_and_simple_packet = [1, 20, 1, 0, 20, 3, 16, 0, 16];
     let (output, mut input) = std::io::pipe().unwrap();
     input.write_all(section.map(u32::to_le_bytes).as_flattened()).unwrap();
     let mut daemon = Daemon::start(reading("-").stdin(output));
-    input.write_all(bluetooth_interface_and_packet.map(u32::to_le_bytes).as_flattened()).unwrap();
+    input.write_all(interface_and_simple_packet.map(u32::to_le_bytes).as_flattened()).unwrap();
     assert_eq!(daemon.exit_status(), Some(2));
     let log = daemon.log();
     let last = log.lines().last().unwrap();

@@ -97,6 +97,8 @@ impl<F: Frames> Source for Replay<F> {
             }
             self.frames.feed_one(engine)?;
             self.last_frame = next;
+            // The last interval of a gap may be days long, and is not to be walked again in short ones.
+            self.last_snapshot = self.last_snapshot.max(next - INTERVAL);
         }
         // No kernel map follows the engine's sessions here.
         engine.take_membership();

@@ -1,0 +1,139 @@
+//! One side's originals of one session, in order, until the other side's have come.
+//!
+//! Ages are counted in the side's own batches, so they bound memory whatever the clocks say.
+
+use std::collections::VecDeque;
+
+use super::reader::Event;
+use crate::diff::outcome::Presence;
+use crate::time::Time;
+
+/// A longer jump moves the lead only once the next packet bears it out.
+const BELIEVABLE_JUMP: u64 = 1 << 10;
+const LONGEST_DELAY: u64 = 1 << 16;
+/// After this many batches, only the fact that an original passed is kept.
+const PRINT_LIFE: u16 = 64;
+const MOST_RUNS: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Print {
+    pub sqn: u64,
+    pub at: Time,
+    pub digest: u32,
+    pub len: u16,
+    pub batch: u16,
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    first: u64,
+    last: u64,
+    presence: Presence,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    /// The first sequence number that the side was there for, and when. None until it is heard.
+    pub start: Option<(u64, Time)>,
+    pub lead: u64,
+    /// When the source was last heard.
+    pub heard: Time,
+    pub prints: VecDeque<Print>,
+    /// What is left of older prints.
+    runs: VecDeque<Run>,
+    /// A far number that awaits a second one, and the lead at the time.
+    stray: Option<(Print, u64)>,
+    /// Packets that were too far behind to be compared.
+    pub far_behind: u64,
+}
+
+impl Lane {
+    /// Takes an original, or with a length of 0 the lead of an SM.
+    #[inline]
+    pub fn take(&mut self, sqn: u64, event: &Event, len: u16, batch: u16) {
+        let print = Print { sqn, at: event.at, digest: event.digest, len, batch };
+        self.heard = event.at;
+        if sqn == self.lead + 1 && len > 0 {
+            self.lead = sqn;
+            self.prints.push_back(print);
+        } else {
+            self.take_out_of_turn(print);
+        }
+    }
+
+    #[cold]
+    fn take_out_of_turn(&mut self, print: Print) {
+        if self.start.is_none() {
+            self.start = Some((print.sqn + u64::from(print.len == 0), print.at));
+        } else if print.sqn + LONGEST_DELAY < self.lead {
+            return self.far_behind += 1;
+        } else if print.sqn > self.lead + BELIEVABLE_JUMP {
+            let bears_out = |&(earlier, lead): &(Print, u64)| {
+                let is_copy = earlier.sqn == print.sqn && earlier.len > 0 && print.len > 0;
+                lead == self.lead && !is_copy && earlier.sqn.abs_diff(print.sqn) <= LONGEST_DELAY
+            };
+            let Some((earlier, _)) = self.stray.replace((print, self.lead)).filter(bears_out)
+            else {
+                return;
+            };
+            self.insert(earlier);
+        }
+        self.insert(print);
+    }
+
+    fn insert(&mut self, print: Print) {
+        self.lead = self.lead.max(print.sqn);
+        if print.len == 0 || self.runs.back().is_some_and(|run| print.sqn <= run.last) {
+            return;
+        }
+        if let Some((first, _)) = &mut self.start {
+            *first = print.sqn.min(*first);
+        }
+        if self.prints.back().is_none_or(|last| last.sqn < print.sqn) {
+            self.prints.push_back(print);
+        } else if let Err(place) = self.prints.binary_search_by_key(&print.sqn, |it| it.sqn) {
+            self.prints.insert(place, print);
+        }
+    }
+
+    /// Lets go of all below `sqn`, then gives what is known of it, and up to where that holds.
+    pub fn seek(&mut self, sqn: u64) -> (Presence, u64) {
+        while self.runs.pop_front_if(|run| run.last < sqn).is_some() {}
+        while self.prints.pop_front_if(|print| print.sqn < sqn).is_some() {}
+        match (self.runs.front(), self.prints.front()) {
+            (Some(run), _) if run.first <= sqn => (run.presence, run.last),
+            (Some(run), _) => (Presence::Unseen, run.first - 1),
+            (None, Some(print)) if print.sqn == sqn => (Presence::Seen, sqn),
+            (None, Some(print)) => (Presence::Unseen, print.sqn - 1),
+            (None, None) => (Presence::Unseen, self.lead),
+        }
+    }
+
+    /// How many batches the first in line has waited.
+    pub fn wait(&self, batch: u16) -> u16 {
+        match self.runs.is_empty() {
+            true => self.prints.front().map_or(0, |print| batch.wrapping_sub(print.batch)),
+            false => PRINT_LIFE,
+        }
+    }
+
+    pub fn age(&mut self, batch: u16) {
+        let is_old = |print: &mut Print| batch.wrapping_sub(print.batch) > PRINT_LIFE;
+        while let Some(Print { sqn, .. }) = self.prints.pop_front_if(is_old) {
+            match self.runs.back_mut() {
+                Some(run) if run.last + 1 == sqn => run.last = sqn,
+                _ => self.runs.push_back(Run { first: sqn, last: sqn, presence: Presence::Seen }),
+            }
+            if self.runs.len() > MOST_RUNS
+                && let Some(oldest) = self.runs.pop_front()
+            {
+                self.runs[0] =
+                    Run { last: self.runs[0].last, presence: Presence::Unknown, ..oldest };
+            }
+        }
+    }
+
+    pub fn shrink(&mut self) {
+        self.prints.shrink_to(2 * self.prints.len());
+    }
+}

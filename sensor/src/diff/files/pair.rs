@@ -1,0 +1,224 @@
+//! One session at both sides: joins their originals by sequence number.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use sensor_ebpf::{Kind, SessionKey};
+
+use super::docket::Docket;
+use super::lane::Lane;
+use super::reader::Event;
+use super::transit::Transits;
+use crate::diff::outcome::{Presence, SessionDiff, Span, Tally};
+use crate::diff::{ORIGIN, Side, widen};
+use crate::report::SourceName;
+use crate::time::Time;
+
+/// A gap stands once the originals behind it have waited this many batches for it to be filled.
+const REORDER_BATCHES: u16 = 8;
+/// A side is cut off if it went on capturing this long after the session's next packet was due.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
+
+/// How far the reading has come.
+#[derive(Default)]
+pub struct Pace {
+    pub batches: [u16; 2],
+    /// Both sides' batches together.
+    pub step: u64,
+    pub ended: [bool; 2],
+    /// B's clock minus A's, by the last original that both had.
+    pub skew: Option<i64>,
+}
+
+pub struct Pair {
+    pub key: SessionKey,
+    pub lanes: [Lane; 2],
+    /// A recent number, by which the next is widened.
+    near: [u64; 2],
+    /// None until the first number is judged.
+    compared: Option<Range<u64>>,
+    /// When each side saw the first original that lies beyond the other's lead.
+    ahead_since: [Option<Time>; 2],
+    pub docket: Docket,
+    tally: Tally,
+    transits: Transits,
+    /// Originals whose print was gone by the time that the other side's came.
+    pub out_of_step: u64,
+    /// The skew as far as those show it.
+    pub rough_skew: Option<i64>,
+    pub late_naks: u64,
+}
+
+impl Pair {
+    pub fn new(key: SessionKey) -> Pair {
+        Pair {
+            key,
+            lanes: Default::default(),
+            near: [0; 2],
+            compared: None,
+            ahead_since: [None; 2],
+            docket: Docket::default(),
+            tally: Tally::default(),
+            transits: Transits::default(),
+            out_of_step: 0,
+            rough_skew: None,
+            late_naks: 0,
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, side: Side, event: &Event, pace: &Pace) {
+        if self.near[side] == 0 {
+            self.near = [widen(event.sqn, ORIGIN); 2];
+        }
+        let sqn = widen(event.sqn, self.near[side]);
+        match event.kind {
+            Kind::Original | Kind::SessionMessage => {
+                let len = if event.kind == Kind::Original { event.len } else { 0 };
+                self.lanes[side].take(sqn, event, len, pace.batches[side]);
+                self.near[side] = self.lanes[side].lead;
+            }
+            kind => {
+                let is_nak = kind == Kind::Nak;
+                let is_taken = self.docket.mark(side, sqn, is_nak, pace.step);
+                self.late_naks += u64::from(is_nak && !is_taken);
+            }
+        }
+    }
+
+    /// The side whose lead is lower, if both have the session.
+    pub fn behind(&self) -> Option<Side> {
+        let [a, b] = &self.lanes;
+        a.start.and(b.start).map(|_| if a.lead <= b.lead { Side::A } else { Side::B })
+    }
+
+    /// Judges all that can be judged by now.
+    pub fn sweep(&mut self, pace: &mut Pace) {
+        self.join(pace);
+        for side in Side::BOTH {
+            let (lane, others_lead) = (&self.lanes[side], self.lanes[side.other()].lead);
+            if lane.lead <= others_lead || self.ahead_since[side].is_none() {
+                let next = lane.prints.partition_point(|print| print.sqn <= others_lead);
+                self.ahead_since[side] = lane.prints.get(next).map(|print| print.at);
+            }
+            self.lanes[side].age(pace.batches[side]);
+        }
+    }
+
+    fn join(&mut self, pace: &mut Pace) {
+        let [Some((first_a, _)), Some((first_b, _))] = self.lanes.each_ref().map(|it| it.start)
+        else {
+            return;
+        };
+        let (first, lead) = (first_a.max(first_b), self.lanes[0].lead.min(self.lanes[1].lead));
+        let Range { start, end: mut next } = self.compared.clone().unwrap_or(first..first);
+        let resumed = next;
+        loop {
+            next = self.match_prints(next, pace);
+            let [(at_a, until_a), (at_b, until_b)] = self.lanes.each_mut().map(|it| it.seek(next));
+            let (presence, last) = ([at_a, at_b], until_a.min(until_b).min(lead));
+            if next > lead {
+                break;
+            }
+            let has_print = |lane: &Lane| lane.prints.front().is_some_and(|it| it.sqn == next);
+            if self.lanes.iter().all(has_print) {
+                continue;
+            }
+            let has_waited =
+                |side: Side| self.lanes[side].wait(pace.batches[side]) >= REORDER_BATCHES;
+            let may_fill = |side: Side| presence[side] == Presence::Unseen && !pace.ended[side];
+            if Side::BOTH.into_iter().any(may_fill) && !Side::BOTH.into_iter().any(has_waited) {
+                break;
+            }
+            if !presence.contains(&Presence::Unseen) {
+                self.out_of_step += last - next + 1;
+                self.rough_skew = self.rough_skew.or_else(|| self.estimate_skew(next));
+            }
+            if presence != [Presence::Seen; 2] {
+                self.tally.compare(next, last, presence);
+                self.docket.gap(next, last, presence, pace.step);
+            }
+            next = last + 1;
+        }
+        if next > resumed {
+            (self.compared, self.ahead_since) = (Some(start..next), [None; 2]);
+        }
+    }
+
+    /// Takes the originals that both sides have in line, from `next` on. Gives the number after.
+    fn match_prints(&mut self, mut next: u64, pace: &mut Pace) -> u64 {
+        let [at_a, at_b] = &mut self.lanes;
+        let first = next;
+        for (a, b) in at_a.prints.iter().zip(&at_b.prints) {
+            if a.sqn != next || b.sqn != next {
+                break;
+            }
+            let are_whole = a.digest != 0 && b.digest != 0;
+            self.tally.payloads_compared |= are_whole;
+            if a.len != b.len || are_whole && a.digest != b.digest {
+                self.tally.mismatch(next);
+            }
+            let transit = b.at.0.wrapping_sub(a.at.0) as i64;
+            self.transits.add(next, transit);
+            pace.skew = Some(transit);
+            next += 1;
+        }
+        for lane in &mut self.lanes {
+            lane.prints.drain(..(next - first) as usize);
+        }
+        next
+    }
+
+    /// From when each side will have seen `sqn`, had the session run evenly where that is forgotten.
+    fn estimate_skew(&self, sqn: u64) -> Option<i64> {
+        let [a, b] = self.lanes.each_ref().map(|lane| {
+            if let Some(print) = lane.prints.front().filter(|print| print.sqn == sqn) {
+                return Some(print.at);
+            }
+            let (first, began) = lane.start?;
+            let share = (sqn - first) as f64 / (lane.lead + 1 - first) as f64;
+            Some(began + lane.heard.since(began).mul_f64(share))
+        });
+        Some(b?.0.wrapping_sub(a?.0) as i64)
+    }
+
+    /// Places the losses that were last written by `step`.
+    pub fn close(&mut self, step: u64) {
+        self.docket.close(step, self.compared.clone().unwrap_or_default(), &mut self.tally);
+    }
+
+    /// None if neither side heard the source. `watches` are the times that the files span.
+    pub fn finish(
+        mut self,
+        source: SourceName,
+        watches: [Span; 2],
+        skew: Option<i64>,
+    ) -> Option<SessionDiff> {
+        let heard: Vec<_> =
+            Side::BOTH.into_iter().filter_map(|it| Some((it, self.lanes[it].start?.1))).collect();
+        // Where a span of `side`'s clock lies on the other's.
+        let across = |side: Side, span: Span| {
+            skew.map(|skew| span.shifted([skew, skew.wrapping_neg()][side]))
+        };
+        match heard[..] {
+            [] => return None,
+            [(side, began)] => {
+                let life = across(side, Span(began.0, self.lanes[side].heard.0));
+                let outside_watch = life.is_some_and(|life| life.misses(watches[side.other()]));
+                return Some(SessionDiff::one_sided(source, side, outside_watch));
+            }
+            _ => {}
+        }
+        let cut_off_at = Side::BOTH.into_iter().find_map(|side| {
+            let since = self.ahead_since[side]?.0;
+            let due = Time(across(side, Span(since, since))?.0);
+            (due + CUT_OFF_AFTER < Time(watches[side.other()].1)).then_some(side.other())
+        });
+        self.close(u64::MAX);
+        if let Some(compared) = &self.compared {
+            self.tally.cover(compared.start, compared.end - 1);
+        }
+        let transit = self.transits.summary();
+        Some(SessionDiff { cut_off_at, transit, ..SessionDiff::shared(source, self.tally) })
+    }
+}

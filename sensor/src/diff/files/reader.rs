@@ -1,0 +1,254 @@
+//! One file, read on a thread of its own into batches of small events.
+
+use std::collections::VecDeque;
+use std::net::SocketAddrV4;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use sensor_ebpf::{Kind, SessionKey};
+
+use crate::capture::file::{Files, Progress};
+use crate::capture::{Note, Observation, Sink};
+use crate::config::Config;
+use crate::engine::{Engine, Membership, digest};
+use crate::report::{Report, SourceName};
+use crate::time::Time;
+
+pub const BATCH_EVENTS: usize = 4096;
+const FRAMES_PER_STEP: usize = 1024;
+const BATCHES_AHEAD: usize = 4;
+const MOST_HELD: usize = 1 << 16;
+const MOST_HELD_PER_SESSION: usize = 64;
+
+/// A packet, or one entry of a NAK.
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub at: Time,
+    /// Its session's place among this file's.
+    pub session: u32,
+    pub sqn: u32,
+    /// 0 unless the whole payload was captured.
+    pub digest: u32,
+    pub len: u16,
+    pub kind: Kind,
+}
+
+pub struct Batch {
+    /// Those that have been confirmed since the last batch.
+    pub sessions: Vec<SessionKey>,
+    pub events: Vec<Event>,
+    /// The time of the last frame so far.
+    pub until: Time,
+    pub progress: Progress,
+    /// With the last batch.
+    pub ending: Option<Box<Ending>>,
+}
+
+pub struct Ending {
+    pub began: Time,
+    /// For its sessions' topics.
+    pub report: Report,
+    pub names: HashMap<SessionKey, SourceName>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Reader(Receiver<Result<Batch>>);
+
+impl Reader {
+    /// The thread ends with its file, or once this is dropped.
+    pub fn start(path: &Path, config: &Config, needs_topics: bool) -> Result<Reader> {
+        let mut files = Files::open(&[path.to_owned()])?;
+        let mut sieve = Sieve::new(config, needs_topics);
+        let (sender, receiver) = sync_channel(BATCHES_AHEAD);
+        let read = move || {
+            loop {
+                let batch = sieve.next_batch(&mut files);
+                let has_more = batch.as_ref().is_ok_and(|batch| batch.ending.is_none());
+                if sender.send(batch).is_err() || !has_more {
+                    break;
+                }
+            }
+        };
+        std::thread::Builder::new().spawn(read).context("cannot start a thread")?;
+        Ok(Reader(receiver))
+    }
+
+    pub fn next_batch(&self) -> Result<Batch> {
+        self.0.recv().context("the reading of a capture broke off")?
+    }
+}
+
+struct Known {
+    place: u32,
+    group: Option<SocketAddrV4>,
+}
+
+/// Keeps the packets of real sessions. An engine says which those are, and is spared the rest of
+/// their packets unless it is to find their topics.
+struct Sieve {
+    engine: Engine,
+    needs_topics: bool,
+    known: HashMap<SessionKey, Known>,
+    most_sessions: usize,
+    is_full: bool,
+    /// The events of unconfirmed sessions, in a younger and an older generation.
+    held: [HashMap<SessionKey, VecDeque<Event>>; 2],
+    held_events: usize,
+    sessions: Vec<SessionKey>,
+    events: Vec<Event>,
+    began: Option<Time>,
+    now: Time,
+    warnings: Vec<String>,
+}
+
+impl Sieve {
+    fn new(config: &Config, needs_topics: bool) -> Sieve {
+        let mut config = config.clone();
+        config.engine.session_retention = Duration::MAX;
+        config.limits.history_datagrams = MOST_HELD;
+        config.limits.pending_losses = MOST_HELD;
+        config.limits.listed_topics = config.limits.topics;
+        Sieve {
+            engine: Engine::new(&config),
+            needs_topics,
+            known: HashMap::default(),
+            most_sessions: config.limits.sessions,
+            is_full: false,
+            held: Default::default(),
+            held_events: 0,
+            sessions: Vec::new(),
+            events: Vec::new(),
+            began: None,
+            now: Time::default(),
+            warnings: Vec::new(),
+        }
+    }
+
+    fn next_batch(&mut self, files: &mut Files) -> Result<Batch> {
+        if self.began.is_none() {
+            self.began = files.next_time()?;
+        }
+        self.events.reserve(BATCH_EVENTS + FRAMES_PER_STEP);
+        let mut has_more = true;
+        while has_more && self.events.len() < BATCH_EVENTS {
+            has_more = files.feed(self, FRAMES_PER_STEP)?;
+        }
+        self.engine.take_events();
+        self.engine.take_ended();
+        Ok(Batch {
+            sessions: std::mem::take(&mut self.sessions),
+            events: std::mem::take(&mut self.events),
+            until: self.now,
+            progress: files.progress(),
+            ending: (!has_more).then(|| Box::new(self.ending())),
+        })
+    }
+
+    fn ending(&mut self) -> Ending {
+        let report = self.engine.snapshot();
+        if self.is_full
+            || report.capture.dropped.limits > 0 && self.known.len() >= self.most_sessions
+        {
+            self.warnings.push("Some sessions were left out: raise limits.sessions.".to_owned());
+        }
+        let heard = self.known.iter().filter_map(|(&key, known)| {
+            let endpoint = SocketAddrV4::new(key.address.into(), key.port);
+            Some((key, SourceName { endpoint, id: key.id, group: known.group? }))
+        });
+        let mut names: HashMap<_, _> = heard.collect();
+        for source in report.sessions.iter().map(|session| session.source) {
+            if !source.group.ip().is_unspecified() {
+                names.insert(source.into(), source);
+            }
+        }
+        let warnings = std::mem::take(&mut self.warnings);
+        Ending { began: self.began.unwrap_or_default(), report, names, warnings }
+    }
+
+    #[cold]
+    fn consider(&mut self, observation: &Observation<'_>) {
+        if self.held_events >= MOST_HELD {
+            self.held = [HashMap::default(), std::mem::take(&mut self.held[0])];
+            self.held_events = 0;
+        }
+        let key = observation.record.session;
+        for_each_event(observation, 0, |event| {
+            let held = self.held[0].entry(key).or_default();
+            if held.len() == MOST_HELD_PER_SESSION {
+                held.pop_front();
+            }
+            held.push_back(event);
+            self.held_events += 1;
+        });
+        self.engine.observe(observation);
+        for change in self.engine.take_membership() {
+            if let Membership::Confirmed(key) = change {
+                self.admit(key);
+            }
+        }
+    }
+
+    fn admit(&mut self, key: SessionKey) {
+        if self.known.len() >= self.most_sessions {
+            return self.is_full = true;
+        }
+        let place = self.known.len() as u32;
+        let place = self
+            .known
+            .entry(key)
+            .or_insert_with(|| {
+                self.sessions.push(key);
+                Known { place, group: None }
+            })
+            .place;
+        let held = self.held.iter_mut().rev().filter_map(|held| held.remove(&key)).flatten();
+        self.events.extend(held.map(|event| Event { session: place, ..event }));
+    }
+}
+
+#[inline]
+fn for_each_event(observation: &Observation<'_>, session: u32, mut take: impl FnMut(Event)) {
+    let Observation { at, ref record, body, body_len, .. } = *observation;
+    let kind = record.kind();
+    let event = Event { at, session, sqn: record.sqn, digest: 0, len: record.payload_len, kind };
+    match kind {
+        Kind::Original if body.len() == body_len => take(Event { digest: digest(body), ..event }),
+        Kind::Original | Kind::Retransmission | Kind::SessionMessage => take(event),
+        Kind::Nak => observation.listed().for_each(|sqn| take(Event { sqn, ..event })),
+        _ => {}
+    }
+}
+
+impl Sink for Sieve {
+    #[inline]
+    fn observe(&mut self, observation: &Observation<'_>) {
+        self.now = observation.at;
+        let record = &observation.record;
+        let known = self.known.get_mut(&record.session);
+        let Some(known) = known.filter(|_| record.kind() != Kind::Resolution) else {
+            return self.consider(observation);
+        };
+        if known.group.is_none() && matches!(record.kind(), Kind::Original | Kind::SessionMessage) {
+            known.group = Some(SocketAddrV4::new(record.peer_address.into(), record.peer_port));
+        }
+        for_each_event(observation, known.place, |event| self.events.push(event));
+        if self.needs_topics && record.kind() == Kind::Original {
+            self.engine.observe(observation);
+        }
+    }
+
+    fn other_frames(&mut self, at: Time, _: u64) {
+        self.now = at;
+    }
+
+    fn note(&mut self, _: Time, note: Note) {
+        if let Note::Warning(warning) = note {
+            self.warnings.push(warning.message);
+        }
+    }
+
+    fn advance(&mut self, _: Time) {}
+}

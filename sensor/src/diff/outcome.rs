@@ -1,0 +1,239 @@
+//! What a comparison found, as `--json` prints it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Side;
+use crate::report::SourceName;
+
+/// In one list. The counts stay exact beyond it.
+const MOST_RANGES: usize = 100_000;
+
+#[derive(Serialize)]
+pub struct Diff {
+    pub a: String,
+    pub b: String,
+    pub differ: bool,
+    pub conclusion: String,
+    pub sessions: Vec<SessionDiff>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct SessionDiff {
+    pub source: SourceName,
+    pub only_at: Option<Side>,
+    /// It is at one side only because the other was not watching while it ran.
+    pub outside_watch: bool,
+    /// The side that stopped seeing the session, though both the session and its capture went on.
+    pub cut_off_at: Option<Side>,
+    #[serde(flatten)]
+    pub tally: Tally,
+    pub transit: Option<Transit>,
+}
+
+impl SessionDiff {
+    pub fn shared(source: SourceName, tally: Tally) -> Self {
+        Self { source, only_at: None, outside_watch: false, cut_off_at: None, tally, transit: None }
+    }
+
+    pub fn one_sided(source: SourceName, side: Side, outside_watch: bool) -> Self {
+        Self { only_at: Some(side), outside_watch, ..Self::shared(source, Tally::default()) }
+    }
+
+    /// The side that does not get the session, or gets it no more.
+    pub fn absent_from(&self) -> Option<Side> {
+        self.only_at.filter(|_| !self.outside_watch).map(Side::other).or(self.cut_off_at)
+    }
+
+    pub fn differs(&self) -> bool {
+        let Counts { missing_from_a, missing_from_b, mismatched, .. } = self.tally.counts;
+        self.absent_from().is_some() || missing_from_a + missing_from_b + mismatched > 0
+    }
+}
+
+/// How the time from A to B varied.
+#[derive(Serialize)]
+pub struct Transit {
+    pub samples: u64,
+    /// The fastest transit, plus however far B's clock is ahead of A's.
+    pub offset_seconds: f64,
+    pub mean_excess_seconds: f64,
+    pub max_excess_seconds: f64,
+    pub deviation_seconds: f64,
+    pub slowest_sqn: u32,
+}
+
+/// What one side knows of an original.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Seen,
+    Unseen,
+    Unknown,
+}
+
+/// Whether each side saw a NAK for a sequence number, and a retransmission of it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Repair {
+    pub naked: [bool; 2],
+    pub resent: [bool; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    BeforeA,
+    Between,
+    AfterB,
+    /// Both have it and its NAK passed A alone, so the receiver is on another branch.
+    Elsewhere,
+    /// A side that might tell was dropping frames itself.
+    Unknown,
+}
+
+impl Place {
+    const ALL: [Place; 5] =
+        [Place::BeforeA, Place::Between, Place::AfterB, Place::Elsewhere, Place::Unknown];
+
+    /// None if nothing shows that it was lost.
+    fn of(presence: [Presence; 2], naked: [bool; 2]) -> Option<Place> {
+        use Presence::{Seen, Unseen};
+        match (presence, naked) {
+            ([Unseen, Unseen], _) => Some(Place::BeforeA),
+            ([Seen, Unseen], _) => Some(Place::Between),
+            (_, [false, false]) => None,
+            ([_, Seen], [_, true]) => Some(Place::AfterB),
+            ([_, Seen], _) => Some(Place::Elsewhere),
+            _ => Some(Place::Unknown),
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Losses {
+    pub count: u64,
+    pub naked: u64,
+    pub resent: u64,
+    /// Those of which a retransmission got as far as B.
+    pub resent_to_b: u64,
+    pub sqns: Ranges,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Counts {
+    pub missing_from_a: u64,
+    pub missing_from_b: u64,
+    pub mismatched: u64,
+    pub unknown: u64,
+}
+
+/// One session's findings so far. Each method takes its numbers in order.
+#[derive(Serialize)]
+pub struct Tally {
+    pub compared: u64,
+    pub range: Option<[u32; 2]>,
+    /// Whether any payload was whole at both sides.
+    pub payloads_compared: bool,
+    pub missing_from_a: Ranges,
+    pub missing_from_b: Ranges,
+    pub mismatched: Ranges,
+    pub unknown: Ranges,
+    pub counts: Counts,
+    pub losses: BTreeMap<Place, Losses>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self {
+            compared: 0,
+            range: None,
+            payloads_compared: false,
+            missing_from_a: Ranges::default(),
+            missing_from_b: Ranges::default(),
+            mismatched: Ranges::default(),
+            unknown: Ranges::default(),
+            counts: Counts::default(),
+            losses: Place::ALL.map(|place| (place, Losses::default())).into(),
+        }
+    }
+}
+
+impl Tally {
+    pub fn cover(&mut self, first: u64, last: u64) {
+        if first <= last {
+            (self.compared, self.range) = (last - first + 1, Some([first as u32, last as u32]));
+        }
+    }
+
+    pub fn compare(&mut self, first: u64, last: u64, presence: [Presence; 2]) {
+        use Presence::{Seen, Unknown, Unseen};
+        let (ranges, count) = match presence {
+            [Unknown, _] | [_, Unknown] => (&mut self.unknown, &mut self.counts.unknown),
+            [Unseen, Seen] => (&mut self.missing_from_a, &mut self.counts.missing_from_a),
+            [Seen, Unseen] => (&mut self.missing_from_b, &mut self.counts.missing_from_b),
+            [Seen, Seen] | [Unseen, Unseen] => return,
+        };
+        *count += last - first + 1;
+        ranges.add(first, last);
+    }
+
+    pub fn mismatch(&mut self, sqn: u64) {
+        self.counts.mismatched += 1;
+        self.mismatched.add(sqn, sqn);
+    }
+
+    pub fn place(&mut self, first: u64, last: u64, presence: [Presence; 2], repair: Repair) {
+        let Some(place) = Place::of(presence, repair.naked) else { return };
+        let (losses, count) = (self.losses.entry(place).or_default(), last - first + 1);
+        losses.count += count;
+        losses.naked += count * u64::from(repair.naked.contains(&true));
+        losses.resent += count * u64::from(repair.resent.contains(&true));
+        losses.resent_to_b += count * u64::from(repair.resent[Side::B]);
+        losses.sqns.add(first, last);
+    }
+
+    pub fn has_full_list(&self) -> bool {
+        let lists = [&self.missing_from_a, &self.missing_from_b, &self.mismatched, &self.unknown];
+        let places = self.losses.values().map(|losses| &losses.sqns);
+        lists.into_iter().chain(places).any(|list| list.0.len() == MOST_RANGES)
+    }
+}
+
+/// Inclusive ranges of the wire's numbers. One that crosses the wrap is split there.
+#[derive(Default, Serialize)]
+pub struct Ranges(pub Vec<[u32; 2]>);
+
+impl Ranges {
+    pub fn add(&mut self, mut first: u64, last: u64) {
+        while first <= last {
+            let end = last.min(first | u64::from(u32::MAX));
+            let has_room = self.0.len() < MOST_RANGES;
+            match self.0.last_mut() {
+                Some([_, to]) if to.checked_add(1) == Some(first as u32) => *to = end as u32,
+                _ if has_room => self.0.push([first as u32, end as u32]),
+                _ => {}
+            }
+            first = end + 1;
+        }
+    }
+}
+
+/// When a side was watching, or a session was running: nanoseconds of that side's clock.
+#[derive(Clone, Copy)]
+pub struct Span(pub u64, pub u64);
+
+impl Span {
+    /// A session needs a moment to prove itself, and an SM may be all that a side caught of it.
+    const MARGIN: Duration = Duration::from_millis(100);
+
+    pub fn shifted(self, nanos: i64) -> Span {
+        Span(self.0.saturating_add_signed(nanos), self.1.saturating_add_signed(nanos))
+    }
+
+    pub fn misses(self, watch: Span) -> bool {
+        let margin = (Self::MARGIN.as_nanos() as u64).min(watch.1.saturating_sub(watch.0) / 10);
+        self.1 < watch.0 + margin || self.0 > watch.1 - margin
+    }
+}

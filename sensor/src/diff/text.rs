@@ -1,0 +1,102 @@
+//! A comparison for people.
+
+use std::time::Duration;
+
+use super::outcome::{Diff, Losses, Place, Ranges, SessionDiff};
+use crate::words::{count, counted, duration};
+
+const MOST_RANGES_SHOWN: usize = 4;
+
+pub fn render(diff: &Diff) -> String {
+    // A line for each sentence.
+    let mut lines = vec![diff.conclusion.replace(". ", ".\n"), String::new()];
+    lines.extend([format!("A  {}", diff.a), format!("B  {}", diff.b)]);
+    let (eventful, quiet): (Vec<_>, Vec<_>) = diff.sessions.iter().partition(|it| is_eventful(it));
+    let (shown, counted_only) =
+        if diff.sessions.len() <= 10 { (quiet, Vec::new()) } else { (Vec::new(), quiet) };
+    for session in eventful.into_iter().chain(shown) {
+        lines.extend([String::new(), session.source.to_string()]);
+        lines.extend(rows(session).iter().map(|(label, text)| format!("  {label:<16}{text}")));
+    }
+    lines.push(String::new());
+    if !counted_only.is_empty() {
+        let sessions = counted(counted_only.len() as u64, "session");
+        lines.push(format!("Left out: {sessions} with no difference and no loss; see --json."));
+    }
+    let notes = diff.warnings.iter().map(|text| text.replace(char::is_control, " "));
+    lines.extend(notes.map(|text| format!("Note: {text}")));
+    lines.push(if diff.differ { "The sides differ." } else { "No differences." }.to_owned());
+    lines.join("\n") + "\n"
+}
+
+fn is_eventful(session: &SessionDiff) -> bool {
+    let tally = &session.tally;
+    session.differs() || tally.counts.unknown > 0 || tally.losses.values().any(|it| it.count > 0)
+}
+
+fn rows(session: &SessionDiff) -> Vec<(&'static str, String)> {
+    if let Some(side) = session.only_at {
+        let why = match session.outside_watch {
+            true => format!("; {} was not watching while it ran", side.other().name()),
+            false => String::new(),
+        };
+        return vec![("Seen", format!("only at {}{why}", side.name()))];
+    }
+    let (tally, counts) = (&session.tally, session.tally.counts);
+    let compared = tally.range.map_or("nothing".to_owned(), |[first, last]| {
+        let by = if tally.payloads_compared { "length and payload" } else { "length" };
+        format!("{} ({first} to {last}), by {by}", count(tally.compared))
+    });
+    let mut rows = vec![("Compared", compared)];
+    let cut_off =
+        |side: super::Side| format!("{} has seen no more, though it went on", side.name());
+    rows.extend(session.cut_off_at.map(|side| ("Cut off", cut_off(side))));
+    for (label, number, ranges) in [
+        ("Missing from A", counts.missing_from_a, &tally.missing_from_a),
+        ("Missing from B", counts.missing_from_b, &tally.missing_from_b),
+        ("Mismatched", counts.mismatched, &tally.mismatched),
+        ("Unknown", counts.unknown, &tally.unknown),
+    ] {
+        rows.extend((number > 0).then(|| (label, listed(number, ranges))));
+    }
+    for (&place, losses) in tally.losses.iter().filter(|(_, losses)| losses.count > 0) {
+        rows.extend([(label(place), listed(losses.count, &losses.sqns)), ("", repairs(losses))]);
+    }
+    if let Some(transit) = &session.transit {
+        let [mean, most] = [transit.mean_excess_seconds, transit.max_excess_seconds]
+            .map(|seconds| duration(Duration::from_secs_f64(seconds.max(0.0))));
+        let slowest = transit.slowest_sqn;
+        rows.push(match transit.max_excess_seconds > 0.0 {
+            true => (
+                "Transit",
+                format!("{mean} over the fastest on average, {most} at most ({slowest})"),
+            ),
+            false => ("Transit", "constant".to_owned()),
+        });
+    }
+    rows
+}
+
+fn label(place: Place) -> &'static str {
+    match place {
+        Place::BeforeA => "Lost before A",
+        Place::Between => "Lost between",
+        Place::AfterB => "Lost after B",
+        Place::Elsewhere => "Lost elsewhere",
+        Place::Unknown => "Lost, unplaced",
+    }
+}
+
+fn repairs(losses: &Losses) -> String {
+    let [naked, resent, to_b] = [losses.naked, losses.resent, losses.resent_to_b].map(count);
+    format!("{naked} NAKed, {resent} resent, {to_b} of those got through to B")
+}
+
+fn listed(number: u64, Ranges(ranges): &Ranges) -> String {
+    let shown = ranges.iter().take(MOST_RANGES_SHOWN).map(|&[first, last]| match first == last {
+        true => first.to_string(),
+        false => format!("{first}-{last}"),
+    });
+    let more = (ranges.len() > MOST_RANGES_SHOWN).then(|| "...".to_owned());
+    format!("{} ({})", count(number), shown.chain(more).collect::<Vec<_>>().join(", "))
+}

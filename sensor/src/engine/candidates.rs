@@ -86,7 +86,9 @@ fn confirms(packets: &[Held]) -> bool {
         .collect();
     distinct.sort_unstable();
     distinct.dedup();
-    consecutive || distinct.len() >= AGREEING_PACKETS
+    // An NCF has few fields to test: PGM passes for one, with its checksum in the session id.
+    let only_ncfs = distinct.iter().all(|&(kind, ..)| kind == Kind::Ncf as u8);
+    consecutive || distinct.len() >= AGREEING_PACKETS && !only_ncfs
 }
 
 pub struct Candidates {

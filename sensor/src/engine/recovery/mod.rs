@@ -148,7 +148,7 @@ impl Recovery {
                 if loss.stage == Stage::Settled {
                     return receiver.late_naks += 1;
                 }
-                loss.shown_unanswered = loss.stage == Stage::Unanswered;
+                loss.shown_unanswered = loss.naks_in_vain > 0;
                 loss
             }
             Entry::Vacant(_) if sqn <= receiver.forgotten_through => {

@@ -213,9 +213,8 @@ impl Recovery {
         }
         let forget_at = match scene.shared.room.memories.is_full() {
             true => now,
-            false => {
-                last_nak + config.timers.nak_generation_interval.max(settle_time.saturating_mul(3))
-            }
+            false => (loss.first_nak.at + config.timers.nak_generation_interval)
+                .max(last_nak + settle_time),
         };
         let outcome = match loss.stage {
             Stage::Settled if now < forget_at => {

@@ -86,7 +86,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let source: Box<dyn Source> = match (args.read, args.capture) {
         (Some(file), _) => {
             let speed = if args.pace { Speed::RealTime } else { Speed::Full };
-            Box::new(Replay::new(Files::open(&[file])?, speed))
+            Box::new(Replay::new(Files::open(&[file])?.filtered(&daemon.config().capture), speed))
         }
         (None, CaptureMode::Xdp) => Box::new(Live::open(&args.interfaces, daemon.config())?),
     };

@@ -4,6 +4,7 @@
 mod archive;
 mod board;
 pub mod demo;
+mod errands;
 mod http;
 pub mod logging;
 mod privileges;
@@ -45,6 +46,7 @@ struct Shared {
     archive: Archive,
     notifier: Notifier,
     counts: Counts,
+    errands: errands::Errands,
 }
 
 #[derive(Default)]
@@ -85,7 +87,13 @@ impl Daemon {
 
         let archive = Archive::new(state_dir.is_some());
         let (writer, remembered) = Writer::open(state_dir, &archive)?;
-        let shared = Arc::new(Shared { board, archive, notifier, counts: Counts::default() });
+        let shared = Arc::new(Shared {
+            board,
+            archive,
+            notifier,
+            counts: Counts::default(),
+            errands: Default::default(),
+        });
         Ok(Daemon { origin, settings, shared, writer, remembered, listener, url })
     }
 

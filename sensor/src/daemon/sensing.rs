@@ -22,6 +22,8 @@ use crate::report::{Report, Session};
 /// How long the reading of a file, which loses nothing by it, waits for the history or the log.
 const FILE_PATIENCE: Duration = Duration::from_secs(5);
 
+const STOP_CHECK: Duration = Duration::from_millis(100);
+
 /// A handle on the sensing thread.
 pub struct Sensing {
     stopping: Arc<AtomicBool>,
@@ -96,6 +98,7 @@ impl<'a> Sensor<'a> {
         while !stopping.load(Ordering::Relaxed) {
             let progress = source.feed_interval(&mut self.engine)?;
             self.follow_settings();
+            self.shared.errands.run(&self.engine, Duration::ZERO);
             match progress {
                 Progress::Watching => self.shared.board.post(self.take_stock(false), Status::Ready),
                 Progress::Reading => {
@@ -104,6 +107,9 @@ impl<'a> Sensor<'a> {
                 }
                 Progress::Ended => {
                     self.finish();
+                    while !stopping.load(Ordering::Relaxed) {
+                        self.shared.errands.run(&self.engine, STOP_CHECK);
+                    }
                     return Ok(());
                 }
             }
@@ -190,6 +196,7 @@ mod tests {
             archive: Archive::new(false),
             notifier: Notifier::new(&Default::default()).unwrap(),
             counts: Default::default(),
+            errands: Default::default(),
         });
         let mut sensing =
             Sensing::start(Box::new(source), Remembered::default(), shared.clone()).unwrap();

@@ -19,7 +19,9 @@ pub struct Finding {
 }
 
 /// In the order in which findings of one severity are listed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingCode {
     SourceExitBeforeRecovery,

@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::query::{Limit, NoParameters, Parameters, ReceiverAddress, Selection};
 use super::{App, Reply};
 use crate::diagnosis::alerts::Alert;
-use crate::report::{Finding, Receiver, Report, Session, SourceName};
+use crate::report::{Finding, FindingCode, Receiver, Report, Session, SourceName};
 
 /// The whole report, as `analyze --json` gives it.
 #[utoipa::path(get, path = "/api/v1/report", responses((status = OK, body = Report)))]
@@ -89,7 +89,7 @@ pub struct FindingSelection {
     #[param(value_type = Option<String>)]
     receiver: Option<ReceiverAddress>,
     /// A finding's code.
-    code: Option<String>,
+    code: Option<FindingCode>,
     /// At most this many rows.
     #[param(value_type = Option<usize>, default = 1000, maximum = 10000)]
     limit: Limit,
@@ -100,7 +100,7 @@ pub struct FindingSelection {
 impl FindingSelection {
     fn has(&self, finding: &Finding) -> bool {
         let has_source = |part| finding.source.is_some_and(|it| it.to_string().contains(part));
-        self.code.as_ref().is_none_or(|code| serde_json::json!(finding.code) == **code)
+        self.code.is_none_or(|code| finding.code == code)
             && self.source.as_deref().is_none_or(has_source)
             && self.receiver.as_ref().is_none_or(|wanted| {
                 finding.receiver.as_ref().is_some_and(|named| wanted.covers(named))

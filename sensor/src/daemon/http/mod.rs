@@ -3,10 +3,13 @@
 
 mod access;
 mod api;
+mod digests;
 mod error;
 mod history;
 mod monitoring;
+mod pages;
 mod query;
+mod recordings;
 mod routes;
 mod server;
 mod stall;

@@ -5,33 +5,35 @@ use std::collections::BTreeMap;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
-use axum::response::Html;
-use axum::routing::{MethodRouter, get};
+use axum::routing::MethodRouter;
 use axum::{Json, Router, middleware};
-use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 
-use super::error::ErrorBody;
 use super::query::{NoParameters, Parameters};
-use super::{ApiError, App, JSON, access, api, history, monitoring};
+use super::{ApiError, App, JSON, access, api, digests, history, monitoring, pages};
 
+/// Some routes' description, and their handlers by operation id.
+pub type Routes = (openapi::OpenApi, BTreeMap<&'static str, MethodRouter<App>>);
+
+/// Defines `table()` for the `GET` handlers named.
 macro_rules! routes {
     ($($module:ident::$handler:ident),* $(,)?) => {
-        #[derive(OpenApi)]
-        #[openapi(
-            paths($($module::$handler),*),
-            components(schemas(ErrorBody)),
-            security(("token" = []), ()),
-        )]
-        struct Routes;
+        pub fn table() -> $crate::daemon::http::routes::Routes {
+            #[derive(utoipa::OpenApi)]
+            #[openapi(
+                paths($($module::$handler),*),
+                components(schemas($crate::daemon::http::error::ErrorBody)),
+                security(("token" = []), ()),
+            )]
+            struct Description;
 
-        /// By operation id.
-        fn handlers() -> BTreeMap<&'static str, MethodRouter<App>> {
-            BTreeMap::from([$((stringify!($handler), get($module::$handler))),*])
+            let handlers = [$((stringify!($handler), axum::routing::get($module::$handler))),*];
+            (<Description as utoipa::OpenApi>::openapi(), handlers.into())
         }
     };
 }
+pub(super) use routes;
 
 routes![
     monitoring::metrics,
@@ -49,10 +51,16 @@ routes![
     self::description,
 ];
 
+fn all_routes() -> Routes {
+    let ((description, mut handlers), (more, more_handlers)) = (table(), digests::table());
+    handlers.extend(more_handlers);
+    (description.merge_from(more), handlers)
+}
+
 pub fn router(app: App) -> Router {
-    let mut handlers = handlers();
-    let mut router = Router::new().route("/", get(Html(include_str!("index.html"))));
-    for (path, item) in Routes::openapi().paths.paths {
+    let (description, mut handlers) = all_routes();
+    let mut router = pages::router();
+    for (path, item) in description.paths.paths {
         if let Some(handler) = item.get.and_then(|get| handlers.remove(&*get.operation_id?)) {
             router = router.route(&path, handler);
         }
@@ -70,7 +78,7 @@ pub fn router(app: App) -> Router {
 /// This document.
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, body = Object)))]
 async fn description(_: Parameters<NoParameters>) -> Json<openapi::OpenApi> {
-    let mut document = Routes::openapi();
+    let mut document = all_routes().0;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let error = ResponseBuilder::new()

@@ -1,0 +1,3 @@
+//! What `diff` asks of a running sensor.
+
+super::routes::routes![];

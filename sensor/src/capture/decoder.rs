@@ -58,7 +58,7 @@ impl Decoder {
     }
 
     /// An Ethernet frame.
-    #[inline]
+    #[inline(always)]
     pub fn observe_frame(
         &mut self,
         sink: &mut impl Sink,
@@ -209,7 +209,7 @@ impl Decoder {
         self.due = self.unicast.due().min(self.multicast.due());
     }
 
-    #[inline]
+    #[inline(always)]
     fn filter(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
         if self.scope.filter.admits(&observation.record) {
             self.pass_on(sink, observation);
@@ -218,7 +218,7 @@ impl Decoder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass_on(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
         if !self.scope.follows(&observation.record) {
             return sink.other_frames(observation.at, 1);

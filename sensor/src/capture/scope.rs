@@ -34,7 +34,7 @@ impl Scope {
     }
 
     /// For a record that the filter admits.
-    #[inline]
+    #[inline(always)]
     pub fn follows(&mut self, record: &Record) -> bool {
         let follows = match record.kind() {
             Kind::Original | Kind::Retransmission | Kind::SessionMessage | Kind::Ncf => {

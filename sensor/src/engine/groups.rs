@@ -10,12 +10,15 @@ use crate::time::{Time, WallOffset};
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Packets in one millisecond, and its end.
+/// Packets in one millisecond, and its start.
 type Peak = (u32, Time);
 
 #[derive(Default)]
+#[repr(C)]
 struct Meter {
-    current: Peak,
+    /// The millisecond in hand, and its packets so far.
+    millisecond: u64,
+    packets: u32,
     /// The best since the last sweep of the meters.
     unswept: Peak,
     ever: Peak,
@@ -25,17 +28,12 @@ struct Meter {
 }
 
 impl Meter {
-    #[inline]
-    fn best_unswept(&self) -> Peak {
-        if self.current.0 > self.unswept.0 { self.current } else { self.unswept }
-    }
-
     fn recent_best(&self) -> u32 {
-        self.best_unswept().0.max(self.recent.front().map_or(0, |peak| peak.0))
+        self.unswept.0.max(self.recent.front().map_or(0, |peak| peak.0))
     }
 
     fn best_ever(&self) -> Peak {
-        if self.best_unswept().0 > self.ever.0 { self.best_unswept() } else { self.ever }
+        if self.unswept.0 > self.ever.0 { self.unswept } else { self.ever }
     }
 }
 
@@ -82,17 +80,19 @@ impl Groups {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, slot: GroupSlot, at: Time) {
-        let meter = &mut self.meters[slot.0 as usize];
-        if at >= meter.current.1 {
-            meter.unswept = meter.best_unswept();
-            meter.current = (0, Time((at.0 - at.0 % MILLISECOND).saturating_add(MILLISECOND)));
-        } else if at.0 + MILLISECOND < meter.current.1.0 {
-            // A packet that was held back belongs to an earlier millisecond.
-            return;
+        let (meter, millisecond) = (&mut self.meters[slot.0 as usize], at.0 / MILLISECOND);
+        // A packet that was held back belongs to an earlier millisecond.
+        if millisecond >= meter.millisecond {
+            // No branch: whether a new millisecond has begun cannot be predicted.
+            meter.packets =
+                (meter.packets * u32::from(millisecond == meter.millisecond)).saturating_add(1);
+            meter.millisecond = millisecond;
+            if meter.packets > meter.unswept.0 {
+                meter.unswept = (meter.packets, Time(millisecond * MILLISECOND));
+            }
         }
-        meter.current.0 = meter.current.0.saturating_add(1);
     }
 
     pub fn sweep(&mut self, now: Time, window: Duration) {
@@ -101,32 +101,29 @@ impl Groups {
         }
         self.next_sweep = now + SECOND;
         for meter in &mut self.meters {
-            let best = meter.best_unswept();
+            let best = meter.unswept;
             meter.ever = meter.best_ever();
             while meter.recent.pop_back_if(|peak| peak.0 <= best.0).is_some() {}
             meter.recent.push_back(best);
             while meter.recent.pop_front_if(|peak| peak.1 + window < now).is_some() {}
             meter.unswept = Peak::default();
-            if meter.current.1 <= now {
-                meter.current.0 = 0;
-            }
         }
     }
 
     /// Packets a second in the busiest millisecond of the last second or two.
     pub fn latest_peak(&self, slot: GroupSlot) -> u64 {
         let meter = &self.meters[slot.0 as usize];
-        u64::from(meter.best_unswept().0.max(meter.recent.back().map_or(0, |peak| peak.0))) * 1_000
+        u64::from(meter.unswept.0.max(meter.recent.back().map_or(0, |peak| peak.0))) * 1_000
     }
 
     pub fn report(&self, clock: WallOffset) -> Vec<Group> {
         let report = |(&group, slot): (&SocketAddrV4, &GroupSlot)| {
             let meter = &self.meters[slot.0 as usize];
-            let (packets, end) = meter.best_ever();
+            let (packets, start) = meter.best_ever();
             Group {
                 group,
                 peak_packets_per_second: u64::from(packets) * 1_000,
-                peak_time: clock.wall(Time(end.0.saturating_sub(MILLISECOND))),
+                peak_time: clock.wall(start),
                 recent_peak_packets_per_second: u64::from(meter.recent_best()) * 1_000,
             }
         };

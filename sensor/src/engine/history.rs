@@ -37,7 +37,6 @@ pub enum Repair {
     Resent,
 }
 
-#[repr(C)]
 struct Block {
     /// A bit for each of `entries` that holds an original.
     seen: u64,
@@ -109,10 +108,6 @@ impl History {
             cargo,
         }
     }
-
-    fn block(&self, lease: &Lease) -> Option<&Block> {
-        self.holds(lease).then(|| &self.blocks[lease.slot])
-    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -124,29 +119,54 @@ pub enum Recall {
 
 /// One session's share of the history.
 #[derive(Default)]
+#[repr(C)]
 pub struct Track {
     /// The block last written, which the next original most likely belongs in.
     current: Lease,
+    /// Its `seen` bits, which are written to it only when another block takes over.
+    current_seen: u64,
     /// In order of sequence numbers.
     leases: VecDeque<Lease>,
     forgotten_below: u64,
 }
 
 impl Track {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, history: &mut History, sqn: u64, original: Original) {
         let number = sqn / BLOCK_LEN;
         if self.current.number != number || !history.holds(&self.current) {
-            history.recent = original.at.0 / 1_000;
-            self.current = self.lease_for(history, sqn);
+            self.change_block(history, sqn, original.at);
         }
         let (block, index) = (&mut history.blocks[self.current.slot], (sqn % BLOCK_LEN) as usize);
-        block.seen |= 1 << index;
+        self.current_seen |= 1 << index;
         let time_and_len = (original.at.0 / 1_000) << 16 | u64::from(original.len);
         block.entries[index] = Entry { time_and_len, cargo: original.cargo };
         if let Some(digest) = original.digest {
             block.digests.get_or_insert_with(|| Box::new([0; _]))[index] = digest;
         }
+    }
+
+    #[inline(never)]
+    fn change_block(&mut self, history: &mut History, sqn: u64, now: Time) {
+        if self.current_seen != 0 && history.holds(&self.current) {
+            history.blocks[self.current.slot].seen = self.current_seen;
+        }
+        history.recent = now.0 / 1_000;
+        self.current = self.lease_for(history, sqn);
+        self.current_seen = history.blocks[self.current.slot].seen;
+    }
+
+    /// The block, unless it has been overwritten, and its `seen` bits.
+    fn block<'a>(&self, history: &'a History, lease: &Lease) -> Option<(&'a Block, u64)> {
+        let block = history.holds(lease).then(|| &history.blocks[lease.slot])?;
+        Some((
+            block,
+            if lease.good_through == self.current.good_through {
+                self.current_seen
+            } else {
+                block.seen
+            },
+        ))
     }
 
     /// For a number that is not forgotten.
@@ -157,8 +177,10 @@ impl Track {
 
     /// By [`Repair`].
     pub fn repairs(&self, history: &History, sqn: u64) -> [bool; 2] {
-        let block = self.lease_of(sqn).and_then(|lease| history.block(lease));
-        block.map_or([0; 2], |block| block.repairs).map(|bits| bits >> (sqn % BLOCK_LEN) & 1 == 1)
+        let block = self.lease_of(sqn).and_then(|lease| self.block(history, lease));
+        block
+            .map_or([0; 2], |(block, _)| block.repairs)
+            .map(|bits| bits >> (sqn % BLOCK_LEN) & 1 == 1)
     }
 
     /// All below this may have been forgotten.
@@ -209,8 +231,8 @@ impl Track {
 
     pub fn recall(&self, history: &History, sqn: u64) -> Recall {
         let index = (sqn % BLOCK_LEN) as u32;
-        match self.lease_of(sqn).map(|lease| history.block(lease)) {
-            Some(Some(block)) if block.seen >> index & 1 == 1 => {
+        match self.lease_of(sqn).map(|lease| self.block(history, lease)) {
+            Some(Some((block, seen))) if seen >> index & 1 == 1 => {
                 Recall::Seen(history.original(block, index))
             }
             Some(None) => Recall::Forgotten,
@@ -227,9 +249,9 @@ impl Track {
         }
         for lease in self.leases.range(self.position(next / BLOCK_LEN)..).take(MOST_BLOCKS_SEARCHED)
         {
-            let block = history.block(lease)?;
+            let (block, seen) = self.block(history, lease)?;
             let skipped = next.saturating_sub(lease.number * BLOCK_LEN);
-            let later = block.seen >> skipped << skipped;
+            let later = seen >> skipped << skipped;
             if later != 0 {
                 return Some(history.original(block, later.trailing_zeros()));
             }
@@ -245,9 +267,9 @@ impl Track {
             .rev()
             .take(MOST_BLOCKS_SEARCHED);
         let before = earlier.find_map(|lease| {
-            let block = history.block(lease)?;
+            let (block, seen) = self.block(history, lease)?;
             let below = (sqn - lease.number * BLOCK_LEN).min(BLOCK_LEN);
-            let bits = block.seen & !u64::MAX.unbounded_shl(below as u32);
+            let bits = seen & !u64::MAX.unbounded_shl(below as u32);
             bits.checked_ilog2().map(|index| history.original(block, index).at)
         });
         (before, self.next_after(history, sqn).map(|original| original.at))

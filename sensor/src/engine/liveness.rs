@@ -27,8 +27,13 @@ pub struct Liveness {
     last_heard: Time,
     /// Only originals and SMs restart the source's SM timer.
     last_original: Time,
+    absence: Option<Box<Absence>>,
+    rest: Box<Rest>,
+}
+
+/// What an original does not touch.
+struct Rest {
     last_sm: Time,
-    absence: Option<Absence>,
     /// The interval that the next SM will have, if no original comes first.
     next_sm_interval: Duration,
     /// The interval that this source left between an original and an SM.
@@ -44,23 +49,30 @@ pub struct Liveness {
 
 impl Liveness {
     pub fn new(began: Time) -> Self {
-        Self {
-            last_heard: Time::default(),
-            last_original: Time::default(),
+        let rest = Rest {
             last_sm: Time::default(),
-            absence: None,
             next_sm_interval: Duration::MAX,
             first_sm_interval: Duration::ZERO,
             refusal: None,
             restarted: false,
+            began,
             sm_spacings: SmSpacings::default(),
             sm_run: None,
-            began,
+        };
+        Self {
+            last_heard: Time::default(),
+            last_original: Time::default(),
+            absence: None,
+            rest: Box::new(rest),
         }
     }
 
+    fn absence(&self) -> Option<Absence> {
+        self.absence.as_deref().copied()
+    }
+
     pub fn began(&self) -> Time {
-        self.began
+        self.rest.began
     }
 
     #[inline]
@@ -70,10 +82,10 @@ impl Liveness {
 
     /// Any packet from the source takes a silence or an exit back, unless it has restarted. Whether
     /// this one does.
-    #[inline]
+    #[inline(always)]
     pub fn heard(&mut self, at: Time) -> bool {
         self.last_heard = self.last_heard.max(at).max(Time(1));
-        self.absence.is_some() && !self.restarted && self.absence.take().is_some()
+        self.absence.is_some() && !self.rest.restarted && self.absence.take().is_some()
     }
 
     /// The packet just heard was an original.
@@ -84,15 +96,15 @@ impl Liveness {
 
     /// The packet just heard was an SM.
     pub fn session_message(&mut self, timers: &Timers) {
-        let last_beat = self.last_original.max(self.last_sm);
+        let last_beat = self.last_original.max(self.rest.last_sm);
         if last_beat != Time::default() {
             let interval = self.last_heard.since(last_beat);
             self.note_sm_interval(interval);
-            if self.last_original > self.last_sm {
-                self.first_sm_interval = interval.min(timers.sm_maximum_interval);
+            if self.last_original > self.rest.last_sm {
+                self.rest.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
             // A source that outwaits the maximum has another one than we were told.
-            self.next_sm_interval = if interval
+            self.rest.next_sm_interval = if interval
                 > timers.sm_maximum_interval.saturating_add(timers.sm_maximum_interval / 10)
             {
                 interval.saturating_mul(2)
@@ -100,32 +112,32 @@ impl Liveness {
                 interval.saturating_mul(2).min(timers.sm_maximum_interval)
             };
         }
-        self.last_sm = self.last_heard;
+        self.rest.last_sm = self.last_heard;
     }
 
     fn note_sm_interval(&mut self, interval: Duration) {
         let shortest =
             |known: Option<Duration>| Some(known.map_or(interval, |known| known.min(interval)));
-        let spacings = &mut self.sm_spacings;
-        if self.last_original > self.last_sm {
+        let spacings = &mut self.rest.sm_spacings;
+        if self.last_original > self.rest.last_sm {
             spacings.first = shortest(spacings.first);
-            self.sm_run = Some((interval, 1));
+            self.rest.sm_run = Some((interval, 1));
             return;
         }
         spacings.longest = spacings.longest.max(interval);
-        let (before, count) = self.sm_run.unwrap_or((Duration::ZERO, 1));
-        match self.sm_run {
+        let (before, count) = self.rest.sm_run.unwrap_or((Duration::ZERO, 1));
+        match self.rest.sm_run {
             Some((_, 1)) => spacings.second = shortest(spacings.second),
             Some(_) if interval.abs_diff(before) < before / 10 => {
                 spacings.plateau = shortest(spacings.plateau)
             }
             _ => {}
         }
-        self.sm_run = Some((interval, count.saturating_add(1)));
+        self.rest.sm_run = Some((interval, count.saturating_add(1)));
     }
 
     pub fn sm_spacings(&self) -> SmSpacings {
-        self.sm_spacings
+        self.rest.sm_spacings
     }
 
     pub fn next_packet_due(&self, timers: &Timers) -> Option<Time> {
@@ -134,7 +146,7 @@ impl Liveness {
 
     /// How long the source stayed after its last original: at least, and at most.
     pub fn linger(&self, timers: &Timers) -> Option<(Duration, Duration)> {
-        let Some(Absence::Exited { after, proof }) = self.absence else { return None };
+        let Some(Absence::Exited { after, proof }) = self.absence() else { return None };
         // A first SM may be late by a whole interval.
         let gone = proof.at.min(self.next_packet_due(timers)? + timers.sm_minimum_interval);
         (self.last_original != Time::default())
@@ -143,7 +155,7 @@ impl Liveness {
 
     /// The time and the kind of the event, and how a sentence about the source goes on.
     pub fn absence_in_words(&self) -> Option<(Time, EventKind, String)> {
-        Some(match self.absence? {
+        Some(match self.absence()? {
             Absence::Silent(at) => (at, EventKind::SourceSilent, "is silent".to_owned()),
             Absence::Exited { proof, .. } => {
                 (proof.at, EventKind::SourceExit, format!("exited: {}", proof.evidence.describe()))
@@ -152,28 +164,28 @@ impl Liveness {
     }
 
     pub fn refused(&mut self, at: Time, frame: u64) {
-        if self.refusal.is_none_or(|earlier| earlier.at < self.last_heard) {
-            self.refusal = Some(Proof { evidence: ExitEvidence::Icmp, at, frame });
+        if self.rest.refusal.is_none_or(|earlier| earlier.at < self.last_heard) {
+            self.rest.refusal = Some(Proof { evidence: ExitEvidence::Icmp, at, frame });
         }
     }
 
     /// Whether this is the exit, rather than more proof of an earlier one.
     pub fn restart(&mut self, at: Time, frame: u64) -> bool {
-        self.restarted = true;
+        self.rest.restarted = true;
         let proof =
             self.standing_refusal().unwrap_or(Proof { evidence: ExitEvidence::Restart, at, frame });
         self.exit_by(proof)
     }
 
     fn standing_refusal(&self) -> Option<Proof> {
-        self.refusal.filter(|refusal| refusal.at >= self.last_heard)
+        self.rest.refusal.filter(|refusal| refusal.at >= self.last_heard)
     }
 
     fn exit_by(&mut self, proof: Proof) -> bool {
         let is_news = !self.has_exited();
         if is_news {
-            let after = self.last_heard().unwrap_or(self.began).min(proof.at);
-            self.absence = Some(Absence::Exited { after, proof });
+            let after = self.last_heard().unwrap_or(self.rest.began).min(proof.at);
+            self.absence = Some(Box::new(Absence::Exited { after, proof }));
         }
         is_news
     }
@@ -208,37 +220,37 @@ impl Liveness {
         let silent_at = start + patience(self.sm_due_within(&config.timers));
         let falls_silent = self.absence.is_none() && silent_at <= now;
         if falls_silent {
-            self.absence = Some(Absence::Silent(silent_at));
+            self.absence = Some(Box::new(Absence::Silent(silent_at)));
         }
         falls_silent
     }
 
     fn sm_due_within(&self, timers: &Timers) -> Duration {
-        if self.last_original > self.last_sm {
-            self.first_sm_interval.max(timers.sm_minimum_interval)
-        } else if self.next_sm_interval == Duration::MAX {
+        if self.last_original > self.rest.last_sm {
+            self.rest.first_sm_interval.max(timers.sm_minimum_interval)
+        } else if self.rest.next_sm_interval == Duration::MAX {
             timers.sm_maximum_interval
         } else {
-            self.next_sm_interval
+            self.rest.next_sm_interval
         }
     }
 
     pub fn has_exited(&self) -> bool {
-        matches!(self.absence, Some(Absence::Exited { .. }))
+        matches!(self.absence(), Some(Absence::Exited { .. }))
     }
 
     pub fn state(&self) -> SourceState {
-        match self.absence {
+        match self.absence() {
             Some(Absence::Exited { .. }) => SourceState::Exited,
             Some(Absence::Silent(_)) => SourceState::Silent,
             None if self.last_heard().is_none() => SourceState::Silent,
-            None if self.last_sm > self.last_original => SourceState::Idle,
+            None if self.rest.last_sm > self.last_original => SourceState::Idle,
             None => SourceState::Active,
         }
     }
 
     pub fn exit(&self, losses_left: u64, clock: WallOffset) -> Option<Exit> {
-        let Some(Absence::Exited { after, proof }) = self.absence else { return None };
+        let Some(Absence::Exited { after, proof }) = self.absence() else { return None };
         Some(Exit {
             evidence: proof.evidence,
             after: clock.wall(after),

@@ -2,7 +2,7 @@
 //! snapshots come out.
 //!
 //! A packet does only the work that it alone can do. Whatever happens by the passing of time
-//! happens in a sweep over the live sessions, ten times a second.
+//! happens in a sweep over the live sessions, up to ten times a second.
 
 mod admission;
 mod candidates;
@@ -51,6 +51,8 @@ use timeline::Allowance;
 use topics::Directory;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// From these numbers of live sessions on, the interval doubles: a sweep misses the cache for each.
+const CROWDS: [usize; 2] = [300, 900];
 /// How far back a daemon's timelines reach, at least.
 const TIMELINE_SPAN: Duration = Duration::from_secs(600);
 
@@ -73,6 +75,8 @@ struct Shared {
     sight: Sight,
     groups: Groups,
     timelines: Allowance,
+    /// From the last sweep to the next.
+    sweep_interval: Duration,
     /// None if nobody takes them.
     events: Option<Vec<Event>>,
     loss_records: Option<Vec<LossRecord>>,
@@ -132,6 +136,7 @@ impl Engine {
                 room: Room::new(&config.limits),
                 sight: Sight::new(config.alerts.mirror_quiet),
                 groups: Groups::new(),
+                sweep_interval: SWEEP_INTERVAL,
                 timelines: Allowance::new(Some(TIMELINE_SPAN)),
                 events: Some(Vec::new()),
                 loss_records: None,
@@ -231,8 +236,10 @@ impl Engine {
             self.sweep(last_sighted);
         }
         self.sweep(now);
-        let interval = SWEEP_INTERVAL.as_nanos() as u64;
-        self.next_sweep = Time(now.0 - now.0 % interval) + SWEEP_INTERVAL;
+        let interval =
+            SWEEP_INTERVAL * (1 << CROWDS.partition_point(|&crowd| crowd <= self.table.awake()));
+        self.next_sweep = Time(now.0 - now.0 % interval.as_nanos() as u64) + interval;
+        self.shared.sweep_interval = interval;
     }
 
     fn sweep(&mut self, now: Time) {
@@ -255,7 +262,7 @@ impl Engine {
 }
 
 impl Sink for Engine {
-    #[inline]
+    #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.other_frames(observation.at, 1);
         if !self.table.deliver(observation, &mut self.shared) {
@@ -263,7 +270,7 @@ impl Sink for Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn other_frames(&mut self, at: Time, count: u64) {
         self.advance(at);
         self.shared.sight.count_frames(self.now, count);
@@ -289,7 +296,7 @@ impl Sink for Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, now: Time) {
         if now >= self.next_sweep && now > self.now {
             self.sweep_up_to(now);

@@ -12,7 +12,6 @@ use crate::report::{Sample, Storm, Traffic};
 use crate::time::Time;
 
 const SECOND: Duration = Duration::from_secs(1);
-const SWEEPS_PER_SECOND: u64 = (SECOND.as_millis() / SWEEP_INTERVAL.as_millis()) as u64;
 const MOST_DRIVERS: usize = 5;
 
 /// The counters at one moment.
@@ -91,8 +90,9 @@ impl Pulse {
             retransmissions: narrow(load.retransmissions),
             naks: narrow(load.naks),
             ncfs: narrow(ncfs),
-            peak_rate: narrow(load.originals * SWEEPS_PER_SECOND),
+            peak_rate: narrow(per_second(load.originals, shared.sweep_interval)),
         };
+        self.timeline.no_finer_than(shared.sweep_interval);
         self.timeline.add(at, sample, !recovery.window.is_empty(), &mut shared.timelines);
         self.peak_naks = self.peak_naks.max(load.naks);
         if now + SWEEP_INTERVAL / 2 >= self.last_second.at + SECOND {
@@ -102,7 +102,10 @@ impl Pulse {
     }
 
     fn second(&mut self, now: Time, second: &Reading, recovery: &Recovery, shared: &Shared) {
-        self.peak_bytes_per_second = self.peak_bytes_per_second.max(second.original_bytes);
+        self.peak_bytes_per_second = self.peak_bytes_per_second.max(per_second(
+            second.original_bytes,
+            now.since(second.at).clamp(SECOND, SECOND + shared.sweep_interval),
+        ));
         let receivers = recovery.roster.len();
         let Some((seconds, load)) =
             self.storm_watch.second(second.load, receivers, &shared.config.alerts)
@@ -124,4 +127,8 @@ impl Pulse {
             drivers: recovery.roster.busiest(now, MOST_DRIVERS),
         });
     }
+}
+
+fn per_second(count: u64, time: Duration) -> u64 {
+    (count as f64 / time.as_secs_f64()).round() as u64
 }

@@ -132,7 +132,10 @@ impl Sight {
         }
         if self.links.values().any(|up| !up) {
             self.last_link_down = now;
-            self.blind_at(now);
+            self.blind_spells
+                .back_mut()
+                .into_iter()
+                .for_each(|spell| *spell = *spell.start()..=now.max(*spell.end()));
         }
     }
 

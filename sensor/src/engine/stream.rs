@@ -26,6 +26,7 @@ struct Stray {
     lead: u64,
 }
 
+#[repr(C)]
 pub struct Stream {
     /// Until `started`, the first sequence number heard of.
     lead: u64,
@@ -108,7 +109,7 @@ impl Stream {
     }
 
     /// Takes an original that is no copy. False if its number is not believed yet.
-    #[inline]
+    #[inline(always)]
     pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
         if !self.started || sqn != self.lead + 1 {
             return self.out_of_turn(history, sqn, original);

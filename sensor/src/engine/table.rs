@@ -1,10 +1,13 @@
 //! The confirmed sessions: finding them, sweeping them, and retiring those that have ended.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use sensor_ebpf::{Kind, SessionKey};
 
 use super::Shared;
@@ -16,12 +19,15 @@ use crate::time::Time;
 /// When room is needed, one of this many longest-ended sessions goes, an untroubled one if possible.
 const RETIREMENT_CHOICE: usize = 64;
 
+/// What an original touches comes first, so that it takes few cache lines.
+#[repr(C, align(64))]
 struct Slot {
-    session: Session,
     /// Whether its DATA or an SM has shown that it holds its address and port.
     holds_endpoint: bool,
-    /// Since when it has been left out of sweeps.
-    resting_since: Option<Time>,
+    /// Whether it is left out of sweeps.
+    is_resting: bool,
+    session: Session,
+    resting_since: Time,
 }
 
 /// A session's first DATA or SM.
@@ -34,9 +40,12 @@ struct Claim {
 
 #[derive(Default)]
 pub struct Table {
-    slots: Vec<Option<Slot>>,
+    /// A free one holds a blank session, which nothing refers to.
+    slots: Vec<Slot>,
     free: Vec<usize>,
-    by_key: HashMap<SessionKey, usize>,
+    /// Places in `slots`, which have the keys: with the keys in it, the table outgrows the cache.
+    by_key: HashTable<u32>,
+    hasher: RandomState,
     by_name: BTreeMap<(SocketAddrV4, u32), usize>,
     /// The session that last began on each address and port.
     holders: HashMap<SocketAddrV4, Claim>,
@@ -60,20 +69,22 @@ impl Table {
     pub fn insert(&mut self, key: SessionKey, at: Time, shared: &mut Shared) -> &mut Session {
         shared.room.sessions.force();
         let session = Session::new(key, at);
-        let index = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
-        self.by_key.insert(key, index);
-        self.by_name.insert((session.name.endpoint, key.id), index);
+        let endpoint = session.name.endpoint;
+        let slot = Slot { session, holds_endpoint: false, is_resting: false, resting_since: at };
+        let index = self.free.pop().unwrap_or(self.slots.len());
+        match self.slots.get_mut(index) {
+            Some(free) => *free = slot,
+            None => self.slots.push(slot),
+        }
+        let hash_of = |&index: &u32| self.hasher.hash_one(self.slots[index as usize].session.key);
+        self.by_key.insert_unique(self.hasher.hash_one(key), index as u32, hash_of);
+        self.by_name.insert((endpoint, key.id), index);
         self.awake.push(index);
-        &mut self.slots[index]
-            .insert(Slot { session, holds_endpoint: false, resting_since: None })
-            .session
+        &mut self.slots[index].session
     }
 
     /// False if the session is not in the table.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, observation: &Observation<'_>, shared: &mut Shared) -> bool {
         let Some(slot) = self.wake_slot(observation.record.session) else { return false };
         slot.session.observe(observation, shared);
@@ -105,14 +116,22 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn index_of(&self, key: SessionKey) -> Option<usize> {
+        let has_key = |&index: &u32| self.slots[index as usize].session.key == key;
+        self.by_key.find(self.hasher.hash_one(key), has_key).map(|&index| index as usize)
+    }
+
+    pub fn awake(&self) -> usize {
+        self.awake.len()
+    }
+
+    #[inline(always)]
     fn wake_slot(&mut self, key: SessionKey) -> Option<&mut Slot> {
-        let index = *self.by_key.get(&key)?;
-        let slot = self.slots[index].as_mut()?;
-        if let Some(since) = slot.resting_since {
-            slot.resting_since = None;
-            self.resting.remove(&(since, index));
-            self.awake.push(index);
+        let index = self.index_of(key)?;
+        let slot = &mut self.slots[index];
+        if slot.is_resting {
+            rouse(slot, index, &mut self.resting, &mut self.awake);
         }
         Some(slot)
     }
@@ -123,15 +142,16 @@ impl Table {
     }
 
     pub fn get(&self, key: SessionKey) -> Option<&Session> {
-        Some(&self.slots[*self.by_key.get(&key)?].as_ref()?.session)
+        Some(&self.slots[self.index_of(key)?].session)
     }
 
     pub fn in_order(&self) -> impl Iterator<Item = &Session> {
-        self.by_name.values().filter_map(|&index| Some(&self.slots[index].as_ref()?.session))
+        self.by_name.values().map(|&index| &self.slots[index].session)
     }
 
     pub fn get_mut(&mut self, key: SessionKey) -> Option<&mut Session> {
-        Some(&mut self.slots[*self.by_key.get(&key)?].as_mut()?.session)
+        let index = self.index_of(key)?;
+        Some(&mut self.slots[index].session)
     }
 
     pub fn has_older_at_endpoint(&self, key: SessionKey, than: Time) -> bool {
@@ -147,10 +167,10 @@ impl Table {
 
     pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
         self.awake.retain(|&index| {
-            let Some(slot) = &mut self.slots[index] else { return false };
+            let slot = &mut self.slots[index];
             slot.session.sweep(now, shared);
             if slot.session.is_at_rest(now, &shared.config) {
-                slot.resting_since = Some(now);
+                (slot.is_resting, slot.resting_since) = (true, now);
                 self.resting.insert((now, index));
                 if let Some(ended) =
                     self.ended.as_mut().filter(|ended| ended.len() < shared.room.sessions.limit())
@@ -159,38 +179,44 @@ impl Table {
                     ended.push(slot.session.report(now, shared));
                 }
             }
-            slot.resting_since.is_none()
+            !slot.is_resting
         });
     }
 
     pub fn finish(&mut self, now: Time, shared: &mut Shared) {
-        self.sessions().for_each(|session| session.finish(now, shared));
+        self.by_name.values().for_each(|&index| self.slots[index].session.finish(now, shared));
     }
 
     /// Retires one session that came to rest before that time.
     pub fn retire_ended(&mut self, before: Time, shared: &mut Shared) -> Option<SessionKey> {
         let &(_, index) = self.resting.first().filter(|(since, _)| *since < before)?;
-        self.retire(index, shared)
+        Some(self.retire(index, shared))
     }
 
     pub fn retire_for_room(&mut self, shared: &mut Shared) -> Option<SessionKey> {
         let unrecovered = |&index: &usize| {
-            let hosts =
-                self.slots[index].iter().flat_map(|slot| slot.session.tally().hosts.into_values());
+            let hosts = self.slots[index].session.tally().hosts.into_values();
             hosts.map(|losses| losses.unrecovered()).sum::<u64>()
         };
         let mut oldest = self.resting.iter().take(RETIREMENT_CHOICE).map(|&(_, index)| index);
         let index =
             oldest.clone().find(|index| unrecovered(index) == 0).or_else(|| oldest.next())?;
-        self.retire(index, shared)
+        Some(self.retire(index, shared))
     }
 
-    fn retire(&mut self, index: usize, shared: &mut Shared) -> Option<SessionKey> {
-        let Slot { mut session, resting_since, .. } = self.slots[index].take()?;
+    fn retire(&mut self, index: usize, shared: &mut Shared) -> SessionKey {
+        let resting_since = self.slots[index].resting_since;
+        let blank = Session::new(SessionKey::default(), Time::default());
+        let mut session = std::mem::replace(&mut self.slots[index].session, blank);
         let report::SourceName { endpoint, id, group } = session.name;
-        self.resting.remove(&(resting_since.unwrap_or_default(), index));
+        self.resting.remove(&(resting_since, index));
         self.free.push(index);
-        self.by_key.remove(&session.key);
+        if let Ok(entry) = self
+            .by_key
+            .find_entry(self.hasher.hash_one(session.key), |&other| other as usize == index)
+        {
+            entry.remove();
+        }
         self.by_name.remove(&(endpoint, id));
         if self.holders.get(&endpoint).is_some_and(|holder| holder.key == session.key) {
             self.holders.remove(&endpoint);
@@ -198,10 +224,9 @@ impl Table {
         self.omitted += 1;
         session.release(shared);
 
-        let same_endpoint = self.by_name.range((endpoint, 0)..=(endpoint, u32::MAX));
-        let labels_live_on = same_endpoint
-            .filter_map(|(_, &other)| self.slots[other].as_ref())
-            .any(|other| other.session.name.group == group);
+        let mut same_endpoint = self.by_name.range((endpoint, 0)..=(endpoint, u32::MAX));
+        let labels_live_on =
+            same_endpoint.any(|(_, &other)| self.slots[other].session.name.group == group);
         let tally = session.tally();
         let retired = Arc::make_mut(&mut self.retired);
         retired.all += &tally;
@@ -215,23 +240,16 @@ impl Table {
             let Some((_, losses)) = retired.all.hosts.pop_last() else { break };
             *retired.all.hosts.entry(Ipv4Addr::UNSPECIFIED).or_default() += losses;
         }
-        Some(session.key)
-    }
-
-    fn sessions(&mut self) -> impl Iterator<Item = &mut Session> {
-        self.slots.iter_mut().flatten().map(|slot| &mut slot.session)
+        session.key
     }
 
     pub fn forget_reports(&mut self) {
-        self.sessions().for_each(Session::forget_report);
+        self.slots.iter_mut().for_each(|slot| slot.session.forget_report());
     }
 
     pub fn reports(&mut self, now: Time, shared: &Shared) -> Vec<Arc<report::Session>> {
         let slots = &mut self.slots;
-        self.by_name
-            .values()
-            .filter_map(|&index| Some(slots[index].as_mut()?.session.report(now, shared)))
-            .collect()
+        self.by_name.values().map(|&index| slots[index].session.report(now, shared)).collect()
     }
 
     pub fn retired(&self) -> Arc<Retired> {
@@ -241,4 +259,16 @@ impl Table {
     pub fn omitted(&self) -> u64 {
         self.omitted
     }
+}
+
+#[cold]
+fn rouse(
+    slot: &mut Slot,
+    index: usize,
+    resting: &mut BTreeSet<(Time, usize)>,
+    awake: &mut Vec<usize>,
+) {
+    slot.is_resting = false;
+    resting.remove(&(slot.resting_since, index));
+    awake.push(index);
 }

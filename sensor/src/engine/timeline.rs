@@ -89,6 +89,12 @@ impl Timeline {
         }
     }
 
+    pub fn no_finer_than(&mut self, step: Duration) {
+        while Duration::from_nanos(self.step) < step {
+            self.coarsen();
+        }
+    }
+
     fn coarsen(&mut self) {
         let odd = self.first as usize % 2;
         let mut merged =

@@ -18,7 +18,7 @@ pub struct Evidence {
     pub first_fragment_frame: u64,
     /// Of originals.
     pub peak_bytes_per_second: u64,
-    /// The most sequence numbers NAKed in a tenth of a second.
+    /// The most sequence numbers NAKed between two sweeps.
     pub peak_naks: u64,
     /// The latest.
     pub storm: Option<Storm>,

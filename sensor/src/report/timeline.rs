@@ -27,7 +27,8 @@ pub struct Sample {
     pub naks: u32,
     /// Sequence numbers.
     pub ncfs: u32,
-    /// Originals a second, in the step's busiest tenth of a second.
+    /// Originals a second, between the step's two busiest sweeps: a tenth of a second, or up to four
+    /// in a large plant.
     pub peak_rate: u32,
 }
 

@@ -109,7 +109,7 @@ impl Format {
     }
 
     /// Parses the record at the start of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, bytes: &[u8]) -> Record {
         match self {
             Format::Pcap(pcap) => pcap.record(bytes),

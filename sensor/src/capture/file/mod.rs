@@ -7,6 +7,7 @@ mod link;
 mod outlet;
 mod pcap;
 mod pcapng;
+mod read_ahead;
 mod reader;
 mod sorter;
 mod stray;
@@ -20,6 +21,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use self::outlet::Outlet;
+pub use self::read_ahead::ReadAhead;
 use self::reader::{Next, Reader};
 use super::{Decoder, Sink};
 use crate::config::CaptureConfig;
@@ -176,6 +178,12 @@ impl Files {
                 Next::Frame(at) if (at, index) < rival => {
                     reader.deliver(|packet| self.outlet.deliver(packet, sink));
                     *left -= 1;
+                    *left -= reader.deliver_run(
+                        rival.0,
+                        *left,
+                        #[inline(always)]
+                        |packet| self.outlet.deliver(packet, sink),
+                    );
                 }
                 Next::Frame(_) | Next::End => return Ok(true),
                 Next::Unread => break,

@@ -40,7 +40,7 @@ impl Outlet {
         (if at + disorder < self.reached { self.reached } else { at }) + self.stepped
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
         let Frame { at, dropped, wire_len, .. } = packet.frame;
         if at >= self.reached {
@@ -58,7 +58,7 @@ impl Outlet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
         let Packet { number, frame, bytes, .. } = *packet;
         let (at, wire_len) = (frame.at + self.stepped, frame.wire_len.max(bytes.len()));

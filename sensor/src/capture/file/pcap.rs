@@ -1,8 +1,6 @@
 //! The classic pcap format.
 
-use pcap_parser::{
-    Linktype, parse_pcap_frame, parse_pcap_frame_be, parse_pcap_frame_modified, parse_pcap_header,
-};
+use pcap_parser::{Linktype, parse_pcap_header};
 
 use super::format::{Frame, Record, word};
 use super::link::Link;
@@ -10,7 +8,8 @@ use crate::time::Time;
 
 /// Four times libpcap's largest snap length, which leaves room for offloaded TCP segments.
 const MAX_FRAME_BYTES: u32 = 1 << 20;
-const CAPTURED_LEN_AT: usize = 8;
+const HEADER_BYTES: usize = 16;
+const MODIFIED_HEADER_BYTES: usize = 24;
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 pub struct Pcap {
@@ -33,34 +32,36 @@ impl Pcap {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, bytes: &[u8]) -> Record {
-        if word(bytes, CAPTURED_LEN_AT, self.big_endian).is_some_and(|len| len > MAX_FRAME_BYTES) {
+        // The parser's own function for records costs more than classifying the frame.
+        let header_len = if self.modified { MODIFIED_HEADER_BYTES } else { HEADER_BYTES };
+        let Some(header) = bytes.first_chunk::<HEADER_BYTES>() else { return Record::Incomplete };
+        let field = |at| word(header, at, self.big_endian).unwrap_or_default();
+        let [seconds, ticks, captured_len, wire_len] = [field(0), field(4), field(8), field(12)];
+        if captured_len > MAX_FRAME_BYTES {
             return Record::Damaged("a packet has an impossible length");
         }
-        let parsed = match (self.big_endian, self.modified) {
-            (false, false) => parse_pcap_frame(bytes),
-            (false, true) => parse_pcap_frame_modified(bytes),
-            (true, _) => parse_pcap_frame_be(bytes),
-        };
-        let Ok((rest, packet)) = parsed else { return Record::Incomplete };
+        let record_len = header_len + captured_len as usize;
+        if bytes.len() < record_len {
+            return Record::Incomplete;
+        }
         // Records have no marker or checksum, so only nonsense in them shows damage.
-        let nanos = u64::from(packet.ts_usec) * self.nanos_per_tick;
+        let nanos = u64::from(ticks) * self.nanos_per_tick;
         if nanos > NANOS_PER_SECOND {
             return Record::Damaged("a packet has an impossible time");
         }
-        if packet.caplen == 0 && packet.origlen == 0 {
+        if captured_len == 0 && wire_len == 0 {
             return Record::Damaged("a packet has no length");
         }
-        let record_len = bytes.len() - rest.len();
         Record::Frame(Frame {
-            at: Time(u64::from(packet.ts_sec) * NANOS_PER_SECOND + nanos),
+            at: Time(u64::from(seconds) * NANOS_PER_SECOND + nanos),
             link: self.link,
             interface: 0,
             dropped: 0,
-            data_at: record_len - packet.data.len(),
-            captured_len: packet.data.len(),
-            wire_len: packet.origlen as usize,
+            data_at: header_len,
+            captured_len: captured_len as usize,
+            wire_len: wire_len as usize,
             record_len,
         })
     }

@@ -118,6 +118,37 @@ impl Reader {
         self.input.consume(record_len);
     }
 
+    /// Hands on up to `most` frames from before that time, for as long as they are buffered and
+    /// need no second look, which is nearly always. Gives how many.
+    #[inline]
+    pub fn deliver_run(
+        &mut self,
+        before: Time,
+        most: usize,
+        mut take: impl FnMut(&Packet<'_>),
+    ) -> usize {
+        let is_plain =
+            self.sorter.is_none() && self.head.is_none() && self.dropped == 0 && !self.ended;
+        let Some(mut reached) = self.reached.filter(|_| is_plain) else { return 0 };
+        let (file, buffered) = (self.input.name(), self.input.buffered());
+        let (mut rest, mut count) = (buffered, 0);
+        while count < most
+            && let Record::Frame(frame) = self.format.record(rest)
+            && frame.at < before
+            && frame.dropped == 0
+            && is_near(frame.at, reached, DISORDER)
+        {
+            reached = reached.max(frame.at);
+            count += 1;
+            let number = self.frames + count as u64;
+            take(&Packet { file, number, frame, bytes: frame.bytes(rest), disorder: DISORDER });
+            rest = &rest[frame.record_len..];
+        }
+        self.input.consume(buffered.len() - rest.len());
+        (self.reached, self.frames) = (Some(reached), self.frames + count as u64);
+        count
+    }
+
     /// Reads until the next frame is there, and gives its time. None at the end.
     pub fn wait_for_frame(&mut self) -> Result<Option<Time>> {
         loop {
@@ -178,7 +209,7 @@ impl Reader {
     fn settle(&mut self, mut frame: Frame) -> Next {
         let disorder = self.disorder();
         match self.reached {
-            Some(reached) if frame.at <= reached + disorder && reached <= frame.at + disorder => {
+            Some(reached) if is_near(frame.at, reached, disorder) => {
                 self.reached = Some(reached.max(frame.at));
             }
             _ => match self.judge_jump(frame.at) {
@@ -279,4 +310,9 @@ impl Reader {
         let name = self.input.name();
         anyhow!("{name} {why}: capture on an Ethernet interface, with `tcpdump -i eth0 -w FILE`")
     }
+}
+
+#[inline]
+fn is_near(a: Time, b: Time, disorder: Duration) -> bool {
+    a.min(b) + disorder >= a.max(b)
 }

@@ -81,7 +81,7 @@ pub fn retransmit_rate_limited(case: &Case<'_>) -> Option<Weighed> {
             count(shed)
         ),
         evidence: format!(
-            "Its NCFs say so{}. Receivers NAKed up to {} in a tenth of a second; a shed one must be NAKed again.",
+            "Its NCFs say so{}. Receivers NAKed up to {} at once; a shed one must be NAKed again.",
             frame(session.evidence.rate_limit_frame),
             counted(burst, "datagram")
         ),

@@ -31,26 +31,32 @@ pub fn peer(record: &Record) -> SocketAddrV4 {
     SocketAddrV4::new(record.peer_address.into(), record.peer_port)
 }
 
+/// In the order of how often a field is needed. An original needs the first three cache lines.
+#[repr(C)]
 pub struct Session {
     pub key: SessionKey,
-    pub name: SourceName,
     group: GroupSlot,
-    /// None until a multicast packet is seen; 0 if it had no tag.
-    vlan: Option<u16>,
-    traffic: Traffic,
     /// The shortest and the longest original.
     lengths: (u16, u16),
-    stream: Stream,
-    topics: Topics,
-    liveness: Liveness,
+    /// Whether a multicast packet has been seen.
+    is_placed: bool,
+    changed: bool,
+    /// Originals and their bytes, which `traffic()` adds to the other counts.
+    originals: (u64, u64),
     /// A copy of the one figure of `recovery` that every original needs.
     oldest_unanswered: u64,
-    changed: bool,
+    liveness: Liveness,
+    topics: Topics,
+    stream: Stream,
+    pub name: SourceName,
     rest: Box<Rest>,
 }
 
 /// What a plain original does not touch.
 struct Rest {
+    /// 0 without a tag.
+    vlan: u16,
+    traffic: Traffic,
     recovery: Recovery,
     pulse: Pulse,
     gaps: Gaps,
@@ -73,8 +79,8 @@ impl Session {
             key,
             name: SourceName { endpoint, id: key.id, group: UNKNOWN_GROUP },
             group: GroupSlot::default(),
-            vlan: None,
-            traffic: Traffic::default(),
+            is_placed: false,
+            originals: (0, 0),
             lengths: (u16::MAX, 0),
             stream: Stream::new(),
             topics: Topics::default(),
@@ -82,6 +88,8 @@ impl Session {
             oldest_unanswered: u64::MAX,
             changed: true,
             rest: Box::new(Rest {
+                vlan: 0,
+                traffic: Traffic::default(),
                 recovery: Recovery::default(),
                 pulse: Pulse::new(began),
                 gaps: Gaps::default(),
@@ -105,6 +113,7 @@ impl Session {
     }
 
     /// The first word on its group counts.
+    #[cold]
     pub fn join(&mut self, group: SocketAddrV4, shared: &mut Shared) {
         if self.name.group == UNKNOWN_GROUP && group != UNKNOWN_GROUP {
             (self.name.group, self.group, self.changed) = (group, shared.groups.join(group), true);
@@ -117,7 +126,7 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
         self.changed = true;
         match observation.record.kind() {
@@ -126,7 +135,7 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn original(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
         let Observation { at, ref record, .. } = *observation;
         let sqn = self.stream.widen(record.sqn);
@@ -149,6 +158,7 @@ impl Session {
         }
     }
 
+    #[cold]
     fn fragmented(&mut self, frame: u64) {
         if self.rest.fragmented == 0 {
             self.rest.first_fragment_frame = frame;
@@ -182,7 +192,7 @@ impl Session {
             Kind::Ncf => {
                 let reason = NcfReason::from_code(record.reason);
                 self.count_from_source(kind, observation, shared);
-                self.traffic.ncf_entries[reason as usize] += entries;
+                self.rest.traffic.ncf_entries[reason as usize] += entries;
                 self.recover(at, frame, shared, |recovery, scene| {
                     recovery.ncf(scene, reason, entries, listed)
                 });
@@ -190,7 +200,7 @@ impl Session {
             }
             Kind::Nak => {
                 self.count(kind, record, shared);
-                self.traffic.nak_entries += entries;
+                self.rest.traffic.nak_entries += entries;
                 self.rest.last_nak = at;
                 self.note_repairs(observation.listed(), Repair::Naked, shared);
                 observation.listed().take(1).for_each(|sqn| self.stream.follow_nak(sqn));
@@ -216,14 +226,26 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, kind: Kind, record: &Record, shared: &mut Shared) {
         shared.sight.lbtrm_frames += 1;
-        self.traffic.packets[kind as usize] += 1;
-        self.traffic.bytes[kind as usize] += u64::from(record.payload_len);
+        let traffic = &mut self.rest.traffic;
+        let (packets, bytes) = match kind {
+            Kind::Original => (&mut self.originals.0, &mut self.originals.1),
+            _ => (&mut traffic.packets[kind as usize], &mut traffic.bytes[kind as usize]),
+        };
+        *packets += 1;
+        *bytes += u64::from(record.payload_len);
     }
 
-    #[inline]
+    fn traffic(&self) -> Traffic {
+        let mut traffic = self.rest.traffic;
+        traffic.packets[Kind::Original as usize] += self.originals.0;
+        traffic.bytes[Kind::Original as usize] += self.originals.1;
+        traffic
+    }
+
+    #[inline(always)]
     fn count_from_source(
         &mut self,
         kind: Kind,
@@ -231,8 +253,8 @@ impl Session {
         shared: &mut Shared,
     ) {
         let Observation { at, ref record, .. } = *observation;
-        if self.vlan.is_none() {
-            self.vlan = Some(record.vlan);
+        if !self.is_placed {
+            (self.is_placed, self.rest.vlan) = (true, record.vlan);
             self.join(peer(record), shared);
         }
         self.count(kind, record, shared);
@@ -240,7 +262,7 @@ impl Session {
         self.hear(at, shared);
     }
 
-    #[inline]
+    #[inline(always)]
     fn hear(&mut self, at: Time, shared: &mut Shared) {
         if self.liveness.heard(at) {
             self.come_back(at, shared);
@@ -255,7 +277,7 @@ impl Session {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn move_trail(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
         self.stream.move_trail(observation.record.trail);
         let trail = self.stream.trail();
@@ -303,7 +325,7 @@ impl Session {
     /// Packets that only the kernel's counters saw.
     pub fn missed(&mut self, at: Time, traffic: &Traffic, shared: &mut Shared) {
         self.changed = true;
-        self.traffic += traffic;
+        self.rest.traffic += traffic;
         let all: u64 = traffic.packets.iter().sum();
         shared.sight.lbtrm_frames += all;
         self.rest.missed_originals += traffic.packets[Kind::Original as usize];
@@ -357,8 +379,9 @@ impl Session {
         }
         self.stream.trim(&shared.history);
         self.changed |= self.recover(now, 0, shared, Recovery::sweep);
+        let traffic = self.traffic();
         let Rest { pulse, recovery, .. } = &mut *self.rest;
-        pulse.sweep(now, &self.traffic, recovery, shared);
+        pulse.sweep(now, &traffic, recovery, shared);
     }
 
     /// Whether it has ended, and time alone will change nothing more. A source that was never

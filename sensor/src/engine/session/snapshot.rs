@@ -21,7 +21,7 @@ impl Session {
     pub fn tally(&self) -> Tally {
         let recovery = &self.rest.recovery;
         Tally {
-            traffic: self.traffic,
+            traffic: self.traffic(),
             recovery: recovery.histogram,
             hosts: recovery.roster.by_host(),
         }
@@ -42,10 +42,11 @@ impl Session {
         let (timers, evidence) = (self.spacings(shared), self.evidence());
         let mut losses = LossCounts::default();
         tally.hosts.values().for_each(|&of_host| losses += of_host);
-        let Traffic { packets, nak_entries, ncf_entries, .. } = self.traffic;
+        let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
         let refused = ncf_entries.iter().sum();
-        let Rest { recovery, pulse, fragmented, left_earlier, found_absent, .. } = &mut *self.rest;
+        let Rest { vlan, recovery, pulse, fragmented, left_earlier, found_absent, .. } =
+            &mut *self.rest;
         let receivers =
             recovery.roster.reports(&View { stream: &self.stream, topics: &self.topics, clock });
         let lags = || receivers.iter().map(|receiver| receiver.lag_packets);
@@ -58,7 +59,7 @@ impl Session {
             exit: self.liveness.exit(losses.certain(LossReason::SourceExit) - *left_earlier, clock),
             first_packet: clock.wall(self.liveness.began()),
             last_packet: self.liveness.last_heard().map(|at| clock.wall(at)),
-            vlan: self.vlan.filter(|&vlan| vlan != 0),
+            vlan: Some(*vlan).filter(|&vlan| vlan != 0),
             data: DataCounts {
                 originals: count(Kind::Original),
                 retransmissions: count(Kind::Retransmission),

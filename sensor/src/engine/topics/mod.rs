@@ -37,7 +37,7 @@ struct Topic {
 
 impl Topic {
     /// Gives the message's number.
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, message: Message) -> u32 {
         self.later_fragments = self.later_fragments.wrapping_add(u32::from(!message.begins));
         let number = message.topic_sqn.wrapping_sub(self.later_fragments);
@@ -62,7 +62,8 @@ pub struct Topics {
     /// Whether some datagram was not read to its end.
     partial: bool,
     /// Kept only for more than a few.
-    slots: HashMap<u32, u32>,
+    #[expect(clippy::box_collection, reason = "it keeps a session's busy fields close together")]
+    slots: Option<Box<HashMap<u32, u32>>>,
 }
 
 impl Topics {
@@ -71,7 +72,7 @@ impl Topics {
     }
 
     /// Counts an original's messages.
-    #[inline]
+    #[inline(always)]
     pub fn unload(
         &mut self,
         datagram: &Observation<'_>,
@@ -114,10 +115,10 @@ impl Topics {
         cargo
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, index: u32) -> Option<u32> {
-        if self.topics.len() > FEW_TOPICS {
-            return self.slots.get(&index).copied();
+        if let Some(slots) = &self.slots {
+            return slots.get(&index).copied();
         }
         self.topics.iter().position(|topic| topic.index == index).map(|slot| slot as u32)
     }
@@ -139,8 +140,9 @@ impl Topics {
         }
         self.topics.push(Topic { index, name, ..Topic::default() });
         if self.topics.len() > FEW_TOPICS {
-            let unhashed = self.topics.iter().zip(0..).skip(self.slots.len());
-            self.slots.extend(unhashed.map(|(topic, slot)| (topic.index, slot)));
+            let slots = self.slots.get_or_insert_default();
+            let unhashed = self.topics.iter().zip(0..).skip(slots.len());
+            slots.extend(unhashed.map(|(topic, slot)| (topic.index, slot)));
         }
         let slot = self.topics.len() as u32 - 1;
         self.announce(at, slot, source, shared);

@@ -2,6 +2,8 @@
 
 mod files;
 mod reference;
+mod sensors;
+mod veths;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -17,7 +19,10 @@ use crate::support::forms::udp_frame;
 use crate::support::pcap::{self, Frame};
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    [reference::trials(), files::trials()].into_iter().flatten().collect()
+    [reference::trials(), files::trials(), sensors::trials(), veths::trials()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn diff(a: impl AsRef<OsStr>, b: impl AsRef<OsStr>) -> Command {

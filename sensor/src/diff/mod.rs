@@ -4,21 +4,28 @@
 
 mod files;
 mod filter;
+mod live;
 mod outcome;
 mod text;
 mod verdict;
 
+use std::ffi::OsStr;
 use std::ops::{Index, IndexMut};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 pub use self::filter::Filter;
+pub use self::live::digests;
+use self::live::{Checkpoint, Point, Sensor};
 pub use self::outcome::Diff;
 use self::outcome::SessionDiff;
 pub use self::text::render;
 use crate::config::Config;
+use crate::notify::client::Access;
+use crate::notify::url::Url;
 
 /// A is nearer the source, and B nearer the receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,6 +45,10 @@ impl Side {
     fn name(self) -> &'static str {
         ["A", "B"][self]
     }
+
+    fn sign(self, warnings: &[String]) -> Vec<String> {
+        warnings.iter().map(|text| format!("{}: {text}", self.name())).collect()
+    }
 }
 
 impl<T> Index<Side> for [T; 2] {
@@ -54,19 +65,65 @@ impl<T> IndexMut<Side> for [T; 2] {
     }
 }
 
-/// What either way of comparing is given.
+/// What a side is.
+pub enum Input<'a> {
+    File(&'a Path),
+    Sensor(Url, Access<'a>),
+}
+
+impl<'a> Input<'a> {
+    pub fn parse(text: &'a OsStr, access: Access<'a>) -> Result<Input<'a>> {
+        let Some(url) = text.to_str().filter(|text| text.contains("://")) else {
+            return Ok(Input::File(Path::new(text)));
+        };
+        let url: Url = url.parse()?;
+        let ca_file = access.ca_file.filter(|_| url.is_https());
+        Ok(Input::Sensor(url, Access { ca_file, ..access }))
+    }
+
+    fn name(&self) -> String {
+        match self {
+            Input::File(path) => file_name(path),
+            Input::Sensor(url, _) => url.reveal().trim_end_matches('/').to_owned(),
+        }
+    }
+}
+
+/// What both ways of comparing are given.
 pub struct Job<'a> {
     pub config: &'a Config,
     pub filter: &'a Filter,
+    pub settle: Duration,
+    pub checkpoint: Option<&'a Path>,
     /// Takes the work done, and all the work if that is known.
     pub progress: &'a dyn Fn(u64, Option<u64>),
 }
 
-pub fn compare_files(paths: [&Path; 2], job: &Job) -> Result<Diff> {
-    let (sessions, warnings) = files::compare(paths, job)?;
-    let diff = Diff::new(paths.map(file_name), sessions, warnings, job.filter)?;
-    diff.ensure_overlap()?;
-    Ok(diff)
+/// The checkpoint is for the caller to save once the result is out, so that none is lost.
+pub fn compare(inputs: &[Input; 2], job: &Job) -> Result<(Diff, Option<Checkpoint>)> {
+    let names = inputs.each_ref().map(Input::name);
+    if let [Input::File(a), Input::File(b)] = *inputs {
+        ensure!(job.checkpoint.is_none(), "two files are compared whole: leave out --checkpoint");
+        let (sessions, warnings) = files::compare([a, b], job)?;
+        let diff = Diff::new(names, sessions, warnings, job.filter)?;
+        diff.ensure_overlap()?;
+        return Ok((diff, None));
+    }
+    let mut checkpoint = job.checkpoint.map(|path| Checkpoint::load(path, &names)).transpose()?;
+    let open = |input: &Input| match input {
+        Input::File(path) => Point::read(path, job),
+        Input::Sensor(url, access) => Sensor::new(url, *access).map(Point::Sensor),
+    };
+    let points = [open(&inputs[0])?, open(&inputs[1])?];
+    let warnings = Side::BOTH.map(|side| side.sign(&points[side].warnings())).concat();
+    let mut from_the_start = Default::default();
+    let next = checkpoint.as_mut().map_or(&mut from_the_start, |it| &mut it.next);
+    let is_resumed = !next.is_empty();
+    let diff = Diff::new(names, live::compare(&points, next, job)?, warnings, job.filter)?;
+    if !is_resumed {
+        diff.ensure_overlap()?;
+    }
+    Ok((diff, checkpoint))
 }
 
 fn file_name(path: &Path) -> String {

@@ -141,7 +141,7 @@ impl Reading {
         let mut warnings = Vec::new();
         let mut topics: HashMap<SessionKey, Vec<&TopicName>> = HashMap::default();
         for (side, ending) in Side::BOTH.into_iter().zip(&endings) {
-            warnings.extend(ending.warnings.iter().map(|text| format!("{}: {text}", side.name())));
+            warnings.extend(side.sign(&ending.warnings));
             for session in &ending.report.sessions {
                 let known = topics.entry(session.source.into()).or_default();
                 known.extend(session.topics.iter().map(|topic| &topic.id));

@@ -1,0 +1,70 @@
+//! Where a repeated comparison goes on.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::diff::file_name;
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint {
+    version: u64,
+    sides: [String; 2],
+    /// The next sequence number to compare, by source string.
+    pub next: BTreeMap<String, u32>,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+impl Checkpoint {
+    /// An empty one if there is no file yet.
+    pub fn load(path: &Path, sides: &[String; 2]) -> Result<Checkpoint> {
+        let (name, path) = (file_name(path), path.to_owned());
+        let bytes = match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Ok(Checkpoint {
+                    version: VERSION,
+                    sides: sides.clone(),
+                    next: BTreeMap::new(),
+                    path,
+                });
+            }
+            read => read.with_context(|| format!("cannot read the checkpoint {name}"))?,
+        };
+        let foreign = || format!("{name} is no checkpoint: name another file, or remove it");
+        let document: serde_json::Value =
+            serde_json::from_slice(&bytes).ok().with_context(foreign)?;
+        let version = document["version"].as_u64().with_context(foreign)?;
+        ensure!(
+            version == VERSION,
+            "{name} is a checkpoint of version {version}, and this program reads {VERSION}: \
+             upgrade, or name another file"
+        );
+        let checkpoint: Checkpoint = serde_json::from_value(document).ok().with_context(foreign)?;
+        ensure!(
+            checkpoint.sides == *sides,
+            "{name} is the checkpoint of other sides: give each pair a file of its own"
+        );
+        Ok(Checkpoint { path, ..checkpoint })
+    }
+
+    /// A crash leaves the old file or the new one, and never a part of either.
+    pub fn save(&self) -> Result<()> {
+        let draft = self.path.with_added_extension(format!("{}.new", std::process::id()));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(self)?)?;
+            file.sync_all()?;
+            std::fs::rename(&draft, &self.path)
+        };
+        write()
+            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+            .with_context(|| format!("cannot write the checkpoint {}", file_name(&self.path)))
+    }
+}

@@ -1,0 +1,168 @@
+//! What a sensor tells of its recent originals: the API's documents, and how an engine fills them.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::diff::widen;
+use crate::engine::{Engine, Sighting, Watched};
+use crate::report::{Report, SourceName};
+use crate::time::{Time, WallTime};
+
+/// In one request, so that it holds up the sensing for a few milliseconds at most.
+pub const MOST_NUMBERS: u32 = 1 << 15;
+/// Every JSON parser keeps this many exactly.
+const DIGEST_BITS: u32 = 48;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Watch {
+    #[schema(value_type = String)]
+    pub since: jiff::Timestamp,
+    /// The sensor's present. It stands still once a file has been read.
+    #[schema(value_type = String)]
+    pub until: jiff::Timestamp,
+    /// Those whose source has been heard.
+    pub sessions: Vec<WatchedSession>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WatchedSession {
+    #[serde(deserialize_with = "parse_source")]
+    pub source: SourceName,
+    #[schema(value_type = String)]
+    pub first_packet: jiff::Timestamp,
+    #[schema(value_type = String)]
+    pub last_packet: jiff::Timestamp,
+    /// The first and the last sequence number that are remembered.
+    #[schema(value_type = Option<Vec<u32>>)]
+    pub range: Option<[u32; 2]>,
+    /// Empty unless they were asked for.
+    pub topics: Vec<WatchedTopic>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WatchedTopic {
+    pub name: Option<String>,
+    pub index: u32,
+}
+
+fn parse_source<'de, D: serde::Deserializer<'de>>(from: D) -> Result<SourceName, D::Error> {
+    String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+}
+
+impl Watch {
+    pub fn of(report: &Report, watched: &[Watched], with_topics: bool) -> Watch {
+        let ends = |it: &Watched| (it.source, [*it.sqns.start() as u32, *it.sqns.end() as u32]);
+        let ranges: foldhash::HashMap<_, _> = watched.iter().map(ends).collect();
+        let sessions = report.sessions.iter().filter_map(|session| {
+            let topics = session.topics.iter().filter(|_| with_topics).map(|topic| WatchedTopic {
+                name: topic.id.name.as_deref().map(str::to_owned),
+                index: topic.id.index,
+            });
+            Some(WatchedSession {
+                source: session.source,
+                first_packet: session.first_packet.timestamp(),
+                last_packet: session.last_packet.map(WallTime::timestamp)?,
+                range: ranges.get(&session.source).copied(),
+                topics: topics.collect(),
+            })
+        });
+        let wall = |time: Time| report.clock.wall(time).timestamp();
+        let since = wall(report.capture.watching_since);
+        Watch { since, until: wall(report.now), sessions: sessions.collect() }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct BlockQuery {
+    /// A whole source string.
+    #[serde(deserialize_with = "parse_source")]
+    #[param(value_type = String)]
+    pub source: SourceName,
+    /// The first sequence number.
+    pub first: u32,
+    /// How many sequence numbers, up to 32768.
+    pub count: u32,
+    /// How many of them go into each digest.
+    pub block: u32,
+}
+
+impl BlockQuery {
+    pub fn check(&self) -> Result<()> {
+        let is_sound = [self.count, self.block].iter().all(|it| (1..=MOST_NUMBERS).contains(it));
+        ensure!(is_sound, "count and block must be from 1 to {MOST_NUMBERS}");
+        Ok(())
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.count.div_ceil(self.block) as usize
+    }
+}
+
+/// Inclusive ranges, counted from the first number asked for.
+pub type Offsets = Vec<[u32; 2]>;
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Blocks {
+    /// For each block, a digest of its originals' numbers and lengths; 0 if it has none.
+    pub lengths: Vec<u64>,
+    /// The same of their payloads, over those that were captured whole.
+    pub payloads: Vec<u64>,
+    /// Inclusive ranges, counted from `first`, as are the rest.
+    #[schema(value_type = Vec<Vec<u32>>)]
+    pub unseen: Offsets,
+    /// Dropped by the sensor itself, or not remembered.
+    #[schema(value_type = Vec<Vec<u32>>)]
+    pub unknown: Offsets,
+    #[schema(value_type = Vec<Vec<u32>>)]
+    pub naked: Offsets,
+    #[schema(value_type = Vec<Vec<u32>>)]
+    pub resent: Offsets,
+}
+
+impl Blocks {
+    /// For a query that has been checked.
+    pub fn of(engine: &Engine, query: BlockQuery) -> Blocks {
+        let zeros = vec![0; query.blocks()];
+        let mut blocks = Blocks { lengths: zeros.clone(), payloads: zeros, ..Blocks::default() };
+        let Some(watched) = engine.watched().into_iter().find(|it| it.source == query.source)
+        else {
+            return Blocks { unknown: vec![[0, query.count - 1]], ..blocks };
+        };
+        let first = widen(query.first, *watched.sqns.end());
+        engine.recall(query.source, first..=first + u64::from(query.count - 1), |sqn, recalled| {
+            let offset = (sqn - first) as u32;
+            let block = (offset / query.block) as usize;
+            match recalled.original {
+                Sighting::Seen { len, digest } => {
+                    mix(&mut blocks.lengths[block], sqn, len.into());
+                    digest.into_iter().for_each(|it| mix(&mut blocks.payloads[block], sqn, it));
+                }
+                Sighting::Unseen => add(&mut blocks.unseen, offset),
+                Sighting::Unknown => add(&mut blocks.unknown, offset),
+            }
+            if recalled.naked {
+                add(&mut blocks.naked, offset);
+            }
+            if recalled.resent {
+                add(&mut blocks.resent, offset);
+            }
+        });
+        blocks
+    }
+}
+
+fn mix(digest: &mut u64, sqn: u64, value: u32) {
+    let hash = xxh3_64(&(sqn << 32 | u64::from(value)).to_le_bytes());
+    *digest = (*digest ^ hash >> (u64::BITS - DIGEST_BITS)).max(1);
+}
+
+fn add(offsets: &mut Offsets, offset: u32) {
+    match offsets.last_mut() {
+        Some([_, last]) if *last + 1 == offset => *last = offset,
+        _ => offsets.push([offset, offset]),
+    }
+}

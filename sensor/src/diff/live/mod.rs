@@ -1,0 +1,156 @@
+//! A running sensor against another, or against a file.
+//!
+//! The sides are asked twice how far they have come. Only what had been sent by the first time is
+//! compared, and as they know it at the second, so nothing is missing for being in flight.
+
+mod checkpoint;
+mod descent;
+pub mod digests;
+mod point;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use anyhow::Result;
+use sensor_ebpf::SessionKey;
+
+pub use self::checkpoint::Checkpoint;
+use self::descent::Descent;
+use self::digests::{MOST_NUMBERS, Watch, WatchedSession};
+pub use self::point::{Point, Sensor};
+use super::outcome::{Presence, SessionDiff, Span, Tally};
+use super::{Job, ORIGIN, Side, widen};
+use crate::report::{SourceName, TopicName};
+
+/// One session in one pass's answers.
+type Listed<'a> = [Option<&'a WatchedSession>; 2];
+
+/// A session that both sides have.
+struct Plan {
+    source: SourceName,
+    sqns: Range<u64>,
+    /// Where the last comparison stopped, if the numbers since have been forgotten.
+    forgotten_from: Option<u64>,
+    cut_off_at: Option<Side>,
+}
+
+/// Goes on from `next`, and moves it on.
+pub fn compare(
+    points: &[Point; 2],
+    next: &mut BTreeMap<String, u32>,
+    job: &Job,
+) -> Result<Vec<SessionDiff>> {
+    let before = ask_both(points, |point| point.watch(job.filter.needs_topics()))?;
+    std::thread::sleep(job.settle);
+    let after = ask_both(points, |point| point.watch(false))?;
+    let is_live = Side::BOTH.map(|side| after[side].until > before[side].until);
+    let (earlier, later) = (by_session(&before), by_session(&after));
+    let sources = later.values().flatten().flatten().map(|session| session.source.to_string());
+    let still_known: foldhash::HashSet<_> = sources.collect();
+    next.retain(|source, _| still_known.contains(source));
+
+    let (mut sessions, mut plans) = (Vec::new(), Vec::new());
+    for (key, &was) in &earlier {
+        let is = later.get(key).copied().unwrap_or_default();
+        let Some(source) = is[0].or(is[1]).map(|session| session.source) else { continue };
+        if !job.filter.admits(source, &topics(was).iter().collect::<Vec<_>>()) {
+            continue;
+        }
+        match Side::BOTH.into_iter().find(|&side| was[side].or(is[side]).is_none()) {
+            Some(lacking) => {
+                let outside =
+                    is[lacking.other()].is_some_and(|it| is_outside(it, lacking, &after, is_live));
+                sessions.push(SessionDiff::one_sided(source, lacking.other(), outside));
+            }
+            None => plans.push(Plan::new(source, was, is, next.get(&source.to_string()), is_live)),
+        }
+    }
+
+    let total = plans.iter().map(|plan| plan.sqns.end - plan.sqns.start).sum();
+    let mut done = 0;
+    for Plan { source, sqns, forgotten_from, cut_off_at } in plans {
+        let mut tally = Tally::default();
+        if let Some(from) = forgotten_from {
+            tally.compare(from, sqns.start - 1, [Presence::Unknown; 2]);
+        }
+        let ask = |query| ask_both(points, |point| point.blocks(query));
+        for first in sqns.clone().step_by(MOST_NUMBERS as usize) {
+            let count = (sqns.end - first).min(MOST_NUMBERS.into());
+            Descent { source, ask: &ask, tally: &mut tally }.compare(first, count as u32)?;
+            done += count;
+            (job.progress)(done, Some(total));
+        }
+        if !sqns.is_empty() {
+            tally.cover(forgotten_from.unwrap_or(sqns.start), sqns.end - 1);
+            next.insert(source.to_string(), sqns.end as u32);
+        }
+        sessions.push(SessionDiff { cut_off_at, ..SessionDiff::shared(source, tally) });
+    }
+    Ok(sessions)
+}
+
+impl Plan {
+    fn new(
+        source: SourceName,
+        was: Listed,
+        is: Listed,
+        next: Option<&u32>,
+        is_live: [bool; 2],
+    ) -> Plan {
+        let nothing = Plan { source, sqns: 0..0, forgotten_from: None, cut_off_at: None };
+        let [Some(a), Some(b)] = is.map(|session| session?.range) else { return nothing };
+        let near = widen(a[1], ORIGIN);
+        let leads = [a, b].map(|[_, last]| widen(last, near));
+        let start =
+            |side: Side| leads[side] - u64::from([a, b][side][1].wrapping_sub([a, b][side][0]));
+        let earlier_leads = was.map(|session| Some(widen(session?.range?[1], near)));
+        let Some(sent) = earlier_leads.into_iter().flatten().max() else { return nothing };
+        let is_stuck = |side: Side| earlier_leads[side] == Some(leads[side]) && leads[side] < sent;
+        let cut_off_at = Side::BOTH.into_iter().find(|&side| is_live[side] && is_stuck(side));
+        let next = next.map(|&next| widen(next, near));
+        let first = start(Side::A).max(start(Side::B)).max(next.unwrap_or_default());
+        let end = (sent.min(leads[0]).min(leads[1]) + 1).max(first);
+        let forgotten_from = next.filter(|&next| next < first && first < end);
+        Plan { source, sqns: first..end, forgotten_from, cut_off_at }
+    }
+}
+
+fn ask_both<T>(points: &[Point; 2], ask: impl Fn(&Point) -> Result<T>) -> Result<[T; 2]> {
+    Ok([ask(&points[Side::A])?, ask(&points[Side::B])?])
+}
+
+fn by_session(watches: &[Watch; 2]) -> BTreeMap<SessionKey, Listed<'_>> {
+    let mut sessions: BTreeMap<_, Listed> = BTreeMap::new();
+    for side in Side::BOTH {
+        for session in &watches[side].sessions {
+            sessions.entry(session.source.into()).or_default()[side] = Some(session);
+        }
+    }
+    sessions
+}
+
+fn topics(listed: Listed) -> Vec<TopicName> {
+    let topics = listed.into_iter().flatten().flat_map(|session| &session.topics);
+    topics
+        .map(|it| TopicName { name: it.name.as_deref().map(Into::into), index: it.index })
+        .collect()
+}
+
+/// Whether the session ran only while `lacking` was not watching. Two live clocks are compared with
+/// each other; any others are believed if the watches overlap by them.
+fn is_outside(
+    session: &WatchedSession,
+    lacking: Side,
+    watches: &[Watch; 2],
+    is_live: [bool; 2],
+) -> bool {
+    let nanos = |time: jiff::Timestamp| u64::try_from(time.as_nanosecond()).unwrap_or_default();
+    let [own, other] = [lacking.other(), lacking]
+        .map(|it| Span(nanos(watches[it].since), nanos(watches[it].until)));
+    let life = Span(nanos(session.first_packet), nanos(session.last_packet));
+    match is_live {
+        // A live side is still watching, and has had the settle time to see a session that is new.
+        [true, true] => life.shifted(other.1.wrapping_sub(own.1) as i64).1 < other.0,
+        _ => !own.misses(other) && life.misses(other),
+    }
+}

@@ -1,0 +1,123 @@
+//! A capture point that can be asked for digests: a running sensor, or a file read into an engine.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use ureq::http::{Request, StatusCode};
+
+use super::digests::{BlockQuery, Blocks, Watch};
+use crate::capture::file::Files;
+use crate::diff::Job;
+use crate::engine::Engine;
+use crate::notify::client::{Access, Client};
+use crate::notify::url::Url;
+use crate::report::{Report, WarningCode};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MOST_ANSWER_BYTES: u64 = 256 << 20;
+const FRAMES_PER_STEP: usize = 1 << 16;
+
+pub enum Point {
+    Sensor(Sensor),
+    File(Box<(Engine, Report)>),
+}
+
+impl Point {
+    pub fn read(path: &Path, job: &Job) -> Result<Point> {
+        let mut config = job.config.clone();
+        config.engine.session_retention = Duration::MAX;
+        config.limits.listed_topics = config.limits.topics;
+        let (mut engine, mut files) = (Engine::new(&config), Files::open(&[path.to_owned()])?);
+        while files.feed(&mut engine, FRAMES_PER_STEP)? {
+            engine.take_membership();
+            engine.take_events();
+            engine.take_ended();
+            (job.progress)(files.progress().read, files.progress().total);
+        }
+        let report = engine.snapshot();
+        Ok(Point::File(Box::new((engine, report))))
+    }
+
+    /// What keeps a file from being compared in full.
+    pub fn warnings(&self) -> Vec<String> {
+        let Point::File(file) = self else { return Vec::new() };
+        let (engine, report) = file.as_ref();
+        let faults = report.capture.warnings.iter().filter(|warning| {
+            use WarningCode::{LimitReached, ShortSnaplen, TruncatedFile};
+            matches!(warning.code, TruncatedFile | ShortSnaplen | LimitReached)
+        });
+        let kept: u64 = engine.watched().iter().map(|it| it.sqns.end() - it.sqns.start() + 1).sum();
+        let originals: u64 = report.sessions.iter().map(|it| it.data.originals).sum();
+        let too_long = "Only the end of the file was kept; limits.history_datagrams says how much.";
+        // An original with a number that was never borne out is counted, but not kept.
+        let too_long = (kept + kept / 100 < originals).then(|| too_long.to_owned());
+        faults.map(|warning| warning.message.clone()).chain(too_long).collect()
+    }
+
+    pub fn watch(&self, with_topics: bool) -> Result<Watch> {
+        match self {
+            Point::Sensor(sensor) => sensor.get(&format!("?topics={with_topics}")),
+            Point::File(file) => Ok(Watch::of(&file.1, &file.0.watched(), with_topics)),
+        }
+    }
+
+    pub fn blocks(&self, query: BlockQuery) -> Result<Blocks> {
+        let sensor = match self {
+            Point::Sensor(sensor) => sensor,
+            Point::File(file) => return Ok(Blocks::of(&file.0, query)),
+        };
+        let BlockQuery { source, first, count, block } = query;
+        let blocks: Blocks = sensor
+            .get(&format!("/blocks?source={source}&first={first}&count={count}&block={block}"))?;
+        let lists = [&blocks.unseen, &blocks.unknown, &blocks.naked, &blocks.resent];
+        ensure!(
+            [blocks.lengths.len(), blocks.payloads.len()] == [query.blocks(); 2]
+                && lists.into_iter().flatten().all(|&[from, to]| from <= to && to < count),
+            "{} sent digests that do not fit the request: check its version",
+            sensor.url
+        );
+        Ok(blocks)
+    }
+}
+
+pub struct Sensor {
+    url: Url,
+    client: Client,
+}
+
+impl Sensor {
+    pub fn new(url: &Url, access: Access) -> Result<Sensor> {
+        ensure!(!url.reveal().contains('?'), "give the URL of {url} without a query");
+        let client = Client::new(url, access, TIMEOUT)?;
+        Ok(Sensor { url: url.ending_in("/api/v1").ending_in("/digests"), client })
+    }
+
+    fn get<T: DeserializeOwned>(&self, rest: &str) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: String,
+        }
+
+        let url = &self.url;
+        let cannot_ask = || format!("cannot reach the sensor at {url}");
+        let request = Request::get(url.reveal() + rest).body(())?;
+        let mut response = self.client.run(request).with_context(cannot_ask)?;
+        let body = response.body_mut().with_config().limit(MOST_ANSWER_BYTES).read_to_vec();
+        let body = body.with_context(cannot_ask)?;
+        match response.status() {
+            StatusCode::OK => serde_json::from_slice(&body)
+                .ok()
+                .with_context(|| format!("{url} does not answer like a sensor: check the URL")),
+            StatusCode::UNAUTHORIZED => bail!("{url} wants its token: give it with --token-file"),
+            StatusCode::NOT_FOUND => bail!("{url} has no digests: check that it is a sensor's URL"),
+            status => {
+                let cause = serde_json::from_slice(&body).map(|it: Refusal| it.error);
+                let cause = crate::um::printable(&cause.unwrap_or_default());
+                bail!("{url} answers {status}: {cause}")
+            }
+        }
+    }
+}

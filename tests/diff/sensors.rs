@@ -1,0 +1,149 @@
+//! Daemons that have read files, against each other and against files.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+
+use super::{
+    Captures, Source, alter, assert_losses_everywhere, at, diff, differences, losses_everywhere,
+    outcome,
+};
+use crate::support::command::{refusal, sensor};
+use crate::support::daemon::Daemon;
+use crate::support::needs::trials;
+use crate::support::reference::session;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        any_mix_of_files_and_sensors_gives_one_answer: [],
+        several_requests_cover_a_long_session: [],
+        a_checkpoint_skips_what_was_compared: [],
+        tls_and_tokens_are_used_and_insisted_on: [],
+        a_side_that_cannot_be_asked_is_an_error: [],
+    ]
+}
+
+fn serve(capture: &Path) -> Daemon {
+    Daemon::start(sensor().args(["run", "--read"]).arg(capture)).ready()
+}
+
+fn at_once(mut command: Command) -> Command {
+    command.arg("--settle=0s");
+    command
+}
+
+fn any_mix_of_files_and_sensors_gives_one_answer() {
+    for first in [1000, u32::MAX - 20] {
+        let files = losses_everywhere(first);
+        let (a, b) = (serve(&files.a), serve(&files.b));
+        for command in [diff(&a.url, &b.url), diff(&files.a, &b.url), diff(&a.url, &files.b)] {
+            assert_losses_everywhere(&outcome(at_once(command).args(["--topic", "7"]), 1), first);
+        }
+        outcome(&mut at_once(diff(&files.b, &b.url)), 0);
+    }
+}
+
+fn several_requests_cover_a_long_session() {
+    // B starts after the wrap, so the two widen their numbers differently.
+    let sqn = |n: u32| n.wrapping_sub(100);
+    let mut a: Vec<_> = (0..70_000).map(|n| at(n, Source(1).original(sqn(n)))).collect();
+    let mut b = a[200..69_000].to_vec();
+    alter(&mut b[32_768].bytes);
+    b.remove(32_767);
+    a.splice(0..0, (0..10).map(|n| at(0, Source(2).original(n))));
+    a.splice(999..999, (0..10).map(|n| at(988, Source(3).original(n))));
+    let files = Captures::new(&a, &b);
+    let found = outcome(&mut at_once(diff(&files.a, &serve(&files.b).url)), 1);
+    let long = session(&found, &Source(1).name());
+    assert_eq!(differences(long), [vec![], vec![sqn(32_967)], vec![sqn(32_968)]]);
+    assert_eq!(long["range"], json!([100, 68_899]));
+    for (source, outside_watch) in [(Source(2), true), (Source(3), false)] {
+        let session = session(&found, &source.name());
+        assert_eq!(session["only_at"], "a");
+        assert_eq!(session["outside_watch"], outside_watch);
+    }
+}
+
+fn a_checkpoint_skips_what_was_compared() {
+    let files = losses_everywhere(1000);
+    let (b, path) = (serve(&files.b), files.folder.path().join("checkpoint"));
+    let resumed = |mut command: Command| {
+        command.arg("--checkpoint").arg(&path);
+        at_once(command)
+    };
+    let again = || resumed(diff(&files.a, &b.url));
+    assert_losses_everywhere(&outcome(&mut again(), 1), 1000);
+    assert_eq!(outcome(&mut again(), 0)["sessions"][0]["compared"], 0);
+
+    let saved = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(&path, saved.replace(": 1300", ": 990")).unwrap();
+    assert_eq!(outcome(&mut again(), 1)["sessions"][0]["unknown"], json!([[990, 999]]));
+
+    assert!(refusal(&mut resumed(diff(&b.url, &files.a))).contains("other sides"));
+    assert!(refusal(&mut resumed(files.diff())).contains("two files"));
+    let newer = saved.replace("\"version\": 1", "\"version\": 2");
+    for (content, cause) in [(newer.as_str(), "version 2"), ("notes", "no checkpoint")] {
+        std::fs::write(&path, content).unwrap();
+        assert!(refusal(&mut again()).contains(cause));
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), content);
+    }
+}
+
+fn tls_and_tokens_are_used_and_insisted_on() {
+    let files = losses_everywhere(1000);
+    let write = |name: &str, content: &str| {
+        let path = files.folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    };
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (chain, key) =
+        (write("chain", &made.cert.pem()), write("key", &made.signing_key.serialize_pem()));
+    let [(a, token_a), (b, token_b)] = [("a", &files.a), ("b", &files.b)].map(|(name, capture)| {
+        let token = write(name, &format!("{name}-0123456789abcdef"));
+        let config = format!(
+            "[server]\ntoken_file = {token:?}\ntls_certificate_file = {chain:?}\ntls_key_file = {key:?}"
+        );
+        let config = write(&format!("{name}.toml"), &config);
+        (Daemon::start(sensor().args(["run", "--read"]).arg(capture).arg("--config").arg(config)), token)
+    });
+    let secure = || {
+        let mut command = at_once(diff(&a.url, &b.url));
+        command.arg("--require-tls").arg("--token-file").arg(&token_a);
+        command
+    };
+    let trusting = || {
+        let mut command = secure();
+        command.arg("--ca-file").arg(&chain);
+        command
+    };
+    let found = crate::support::daemon::eventually("both files to be read", || {
+        let output = trusting().arg("--token-file-b").arg(&token_b).arg("--json").output().unwrap();
+        let found: serde_json::Value = serde_json::from_slice(&output.stdout).ok()?;
+        (found["sessions"][0]["losses"]["between"]["resent"] == 2).then_some(found)
+    });
+    assert_losses_everywhere(&found, 1000);
+    let wrong_token = refusal(&mut trusting());
+    assert!(wrong_token.contains(&format!("{} wants its token", b.url)), "{wrong_token}");
+    assert!(refusal(&mut secure()).contains("certificate"));
+    let plain = b.url.replace("https", "http");
+    assert!(refusal(diff(&files.a, plain).arg("--require-tls")).contains("plain HTTP"));
+}
+
+fn a_side_that_cannot_be_asked_is_an_error() {
+    let files = losses_everywhere(1000);
+    let b = serve(&files.b);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let hangs_up = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| drop(listener.accept()));
+        assert!(refusal(&mut diff(&b.url, &hangs_up)).contains("cannot reach the sensor"));
+    });
+    assert!(refusal(&mut diff(&files.a, format!("{}/elsewhere", b.url))).contains("no digests"));
+    let blocks = format!("/api/v1/digests/blocks?source={}&first=0", Source(1).name());
+    for (rest, status) in [("32768&block=1", 200), ("32769&block=1", 400), ("1&block=0", 400)] {
+        assert_eq!(b.request(&format!("{blocks}&count={rest}")).0, status, "{rest}");
+    }
+}

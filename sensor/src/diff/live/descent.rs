@@ -1,69 +1,87 @@
-//! Compares a stretch of one session by digests, and asks for finer ones only where they differ.
+//! Compares stretches of sessions by digests, and asks for finer ones only where they differ.
 
 use anyhow::Result;
 
 use super::digests::{BlockQuery, Blocks, MOST_NUMBERS, Offsets};
 use crate::diff::Side;
-use crate::diff::outcome::{Presence, Repair, Tally};
-use crate::report::SourceName;
+use crate::diff::outcome::{Presence, Repair, SessionDiff, Tally};
 
 /// The numbers in a block at each level.
 const LEVELS: [u32; 3] = [MOST_NUMBERS, 64, 1];
 /// Blocks that differ are asked for together across this many that agree, to save round trips.
-const BRIDGED_BLOCKS: usize = 8;
+const BRIDGED_BLOCKS: u32 = 16;
 
-pub struct Descent<'a> {
-    pub source: SourceName,
-    /// Gives both sides' answers.
-    pub ask: &'a dyn Fn(BlockQuery) -> Result<[Blocks; 2]>,
-    pub tally: &'a mut Tally,
+/// Up to [`MOST_NUMBERS`] numbers of one session.
+#[derive(Clone, Copy)]
+pub struct Stretch {
+    /// Its session's place among the results.
+    pub session: usize,
+    pub first: u64,
+    pub count: u32,
 }
 
-impl Descent<'_> {
-    /// Takes up to [`MOST_NUMBERS`] numbers.
-    pub fn compare(&mut self, first: u64, count: u32) -> Result<()> {
-        let answers = self.descend(first, count, &LEVELS)?;
-        let mut facts = vec![([Presence::Seen; 2], Repair::default()); count as usize];
-        for side in Side::BOTH {
-            let Blocks { unseen, unknown, naked, resent, .. } = &answers[side];
-            each(unseen).for_each(|at| facts[at].0[side] = Presence::Unseen);
-            each(unknown).for_each(|at| facts[at].0[side] = Presence::Unknown);
-            each(naked).for_each(|at| facts[at].1.naked[side] = true);
-            each(resent).for_each(|at| facts[at].1.resent[side] = true);
-        }
-        let mut next = first;
-        for alike in facts.chunk_by(PartialEq::eq) {
-            let ((presence, repair), last) = (alike[0], next + alike.len() as u64 - 1);
-            self.tally.compare(next, last, presence);
-            self.tally.place(next, last, presence, repair);
-            next = last + 1;
-        }
-        Ok(())
-    }
+/// Gives both sides' answers to each query.
+pub type Ask<'a> = &'a dyn Fn(&[BlockQuery]) -> Result<[Vec<Blocks>; 2]>;
 
-    /// Finds the mismatches, and gives the answers of the first of `levels`.
-    fn descend(&mut self, first: u64, count: u32, levels: &[u32]) -> Result<[Blocks; 2]> {
-        let (block, finer) = (levels[0], &levels[1..]);
-        let query = BlockQuery { source: self.source, first: first as u32, count, block };
-        let [a, b] = (self.ask)(query)?;
-        self.tally.payloads_compared |=
-            a.payloads.iter().zip(&b.payloads).any(|(&a, &b)| a.min(b) > 0);
-        // Where a side has nothing, nothing can mismatch.
-        let clash = |a: u64, b: u64| a != b && a != 0 && b != 0;
-        let differs = |&at: &usize| {
-            clash(a.lengths[at], b.lengths[at]) || clash(a.payloads[at], b.payloads[at])
+/// A sensor answers only between two snapshots, so each level's questions are put together.
+pub fn compare(stretches: &[Stretch], sessions: &mut [SessionDiff], ask: Ask) -> Result<()> {
+    let mut stretches = stretches.to_vec();
+    for block in LEVELS {
+        let query = |&Stretch { session, first, count }: &Stretch| BlockQuery {
+            source: sessions[session].source,
+            first: first as u32,
+            count,
+            block,
         };
-        let differing: Vec<usize> = (0..query.blocks()).filter(differs).collect();
-        if finer.is_empty() {
-            differing.into_iter().for_each(|at| self.tally.mismatch(first + at as u64));
-        } else {
+        let [at_a, at_b] = ask(&stretches.iter().map(query).collect::<Vec<_>>())?;
+        for (stretch, (a, b)) in
+            std::mem::take(&mut stretches).into_iter().zip(at_a.iter().zip(&at_b))
+        {
+            let tally = &mut sessions[stretch.session].tally;
+            let differing = differing(a, b);
+            if block == LEVELS[0] {
+                tally.payloads_compared |= a.payloads[0] != 0 && b.payloads[0] != 0;
+                judge(stretch, [a, b], tally);
+            }
+            if block == 1 {
+                differing.into_iter().for_each(|at| tally.mismatch(stretch.first + u64::from(at)));
+                continue;
+            }
             for near in differing.chunk_by(|before, after| after - before <= BRIDGED_BLOCKS) {
-                let from = near[0] as u32 * block;
-                let end = count.min((near[near.len() - 1] as u32 + 1) * block);
-                self.descend(first + u64::from(from), end - from, finer)?;
+                let (from, end) = (near[0] * block, (near[near.len() - 1] + 1) * block);
+                let (first, count) =
+                    (stretch.first + u64::from(from), end.min(stretch.count) - from);
+                stretches.push(Stretch { first, count, ..stretch });
             }
         }
-        Ok([a, b])
+    }
+    Ok(())
+}
+
+/// The blocks that may hold a mismatch. Where a side has nothing, there can be none.
+fn differing(a: &Blocks, b: &Blocks) -> Vec<u32> {
+    let clash = |a: u64, b: u64| a != b && a != 0 && b != 0;
+    let differs =
+        |&at: &usize| clash(a.lengths[at], b.lengths[at]) || clash(a.payloads[at], b.payloads[at]);
+    (0..a.lengths.len()).filter(differs).map(|at| at as u32).collect()
+}
+
+/// Takes what is missing, and places the losses.
+fn judge(stretch: Stretch, answers: [&Blocks; 2], tally: &mut Tally) {
+    let mut facts = vec![([Presence::Seen; 2], Repair::default()); stretch.count as usize];
+    for side in Side::BOTH {
+        let Blocks { unseen, unknown, naked, resent, .. } = answers[side];
+        each(unseen).for_each(|at| facts[at].0[side] = Presence::Unseen);
+        each(unknown).for_each(|at| facts[at].0[side] = Presence::Unknown);
+        each(naked).for_each(|at| facts[at].1.naked[side] = true);
+        each(resent).for_each(|at| facts[at].1.resent[side] = true);
+    }
+    let mut next = stretch.first;
+    for alike in facts.chunk_by(PartialEq::eq) {
+        let ((presence, repair), last) = (alike[0], next + alike.len() as u64 - 1);
+        tally.compare(next, last, presence);
+        tally.place(next, last, presence, repair);
+        next = last + 1;
     }
 }
 
@@ -84,13 +102,15 @@ mod tests {
         let [mut a, mut b] = [(); 2].map(|()| Wire::new(&Config::default()));
         a.originals(0..30_000);
         b.originals((0..30_000).filter(|sqn| !lost.contains(sqn)));
-        let (sent, mut tally) = (Cell::new(0), Tally::default());
-        let ask = |query: BlockQuery| {
-            sent.set(sent.get() + query.blocks());
-            Ok([&a, &b].map(|wire| Blocks::of(&wire.engine, query)))
+        let sent = Cell::new(0);
+        let ask = |queries: &[BlockQuery]| {
+            sent.set(sent.get() + queries.iter().map(BlockQuery::blocks).sum::<usize>());
+            Ok([&a, &b]
+                .map(|wire| queries.iter().map(|&it| Blocks::of(&wire.engine, it)).collect()))
         };
-        let source = a.engine.watched()[0].source;
-        Descent { source, ask: &ask, tally: &mut tally }.compare(0, 30_000).unwrap();
+        let mut sessions = [SessionDiff::shared(a.engine.watched()[0].source, Tally::default())];
+        compare(&[Stretch { session: 0, first: 0, count: 30_000 }], &mut sessions, &ask).unwrap();
+        let [SessionDiff { tally, .. }] = sessions;
         assert_eq!(tally.counts.mismatched, 0);
         (tally.missing_from_b.0, sent.get())
     }

@@ -15,12 +15,15 @@ use anyhow::Result;
 use sensor_ebpf::SessionKey;
 
 pub use self::checkpoint::Checkpoint;
-use self::descent::Descent;
+use self::descent::Stretch;
 use self::digests::{MOST_NUMBERS, Watch, WatchedSession};
 pub use self::point::{Point, Sensor};
 use super::outcome::{Presence, SessionDiff, Span, Tally};
 use super::{Job, ORIGIN, Side, widen};
 use crate::report::{SourceName, TopicName};
+
+/// Bounds the answers that are held at once.
+const STRETCHES_PER_ROUND: usize = 32;
 
 /// One session in one pass's answers.
 type Listed<'a> = [Option<&'a WatchedSession>; 2];
@@ -66,25 +69,26 @@ pub fn compare(
         }
     }
 
-    let total = plans.iter().map(|plan| plan.sqns.end - plan.sqns.start).sum();
-    let mut done = 0;
+    let mut stretches = Vec::new();
     for Plan { source, sqns, forgotten_from, cut_off_at } in plans {
         let mut tally = Tally::default();
         if let Some(from) = forgotten_from {
             tally.compare(from, sqns.start - 1, [Presence::Unknown; 2]);
         }
-        let ask = |query| ask_both(points, |point| point.blocks(query));
-        for first in sqns.clone().step_by(MOST_NUMBERS as usize) {
-            let count = (sqns.end - first).min(MOST_NUMBERS.into());
-            Descent { source, ask: &ask, tally: &mut tally }.compare(first, count as u32)?;
-            done += count;
-            (job.progress)(done, Some(total));
-        }
         if !sqns.is_empty() {
             tally.cover(forgotten_from.unwrap_or(sqns.start), sqns.end - 1);
             next.insert(source.to_string(), sqns.end as u32);
         }
+        stretches.extend(sqns.clone().step_by(MOST_NUMBERS as usize).map(|first| {
+            let count = (sqns.end - first).min(MOST_NUMBERS.into()) as u32;
+            Stretch { session: sessions.len(), first, count }
+        }));
         sessions.push(SessionDiff { cut_off_at, ..SessionDiff::shared(source, tally) });
+    }
+    let ask = |queries: &[_]| ask_both(points, |point| point.blocks(queries));
+    for (round, some) in stretches.chunks(STRETCHES_PER_ROUND).enumerate() {
+        (job.progress)((round * STRETCHES_PER_ROUND) as u64, Some(stretches.len() as u64));
+        descent::compare(some, &mut sessions, &ask)?;
     }
     Ok(sessions)
 }

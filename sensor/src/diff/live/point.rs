@@ -17,6 +17,8 @@ use crate::notify::url::Url;
 use crate::report::{Report, WarningCode};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// Half of what a sensor lets wait.
+const REQUESTS_AT_ONCE: usize = 16;
 const MOST_ANSWER_BYTES: u64 = 256 << 20;
 const FRAMES_PER_STEP: usize = 1 << 16;
 
@@ -64,22 +66,11 @@ impl Point {
         }
     }
 
-    pub fn blocks(&self, query: BlockQuery) -> Result<Blocks> {
-        let sensor = match self {
-            Point::Sensor(sensor) => sensor,
-            Point::File(file) => return Ok(Blocks::of(&file.0, query)),
-        };
-        let BlockQuery { source, first, count, block } = query;
-        let blocks: Blocks = sensor
-            .get(&format!("/blocks?source={source}&first={first}&count={count}&block={block}"))?;
-        let lists = [&blocks.unseen, &blocks.unknown, &blocks.naked, &blocks.resent];
-        ensure!(
-            [blocks.lengths.len(), blocks.payloads.len()] == [query.blocks(); 2]
-                && lists.into_iter().flatten().all(|&[from, to]| from <= to && to < count),
-            "{} sent digests that do not fit the request: check its version",
-            sensor.url
-        );
-        Ok(blocks)
+    pub fn blocks(&self, queries: &[BlockQuery]) -> Result<Vec<Blocks>> {
+        match self {
+            Point::Sensor(sensor) => sensor.all_blocks(queries),
+            Point::File(file) => Ok(queries.iter().map(|&it| Blocks::of(&file.0, it)).collect()),
+        }
     }
 }
 
@@ -93,6 +84,35 @@ impl Sensor {
         ensure!(!url.reveal().contains('?'), "give the URL of {url} without a query");
         let client = Client::new(url, access, TIMEOUT)?;
         Ok(Sensor { url: url.ending_in("/api/v1").ending_in("/digests"), client })
+    }
+
+    fn all_blocks(&self, queries: &[BlockQuery]) -> Result<Vec<Blocks>> {
+        let shares = queries.chunks(queries.len().div_ceil(REQUESTS_AT_ONCE).max(1));
+        let ask = |share: &[BlockQuery]| -> Result<Vec<_>> {
+            share.iter().map(|&it| self.blocks(it)).collect()
+        };
+        std::thread::scope(|scope| {
+            let askers: Vec<_> = shares.map(|share| scope.spawn(move || ask(share))).collect();
+            let mut all = Vec::new();
+            for asker in askers {
+                all.extend(asker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            }
+            Ok(all)
+        })
+    }
+
+    fn blocks(&self, query: BlockQuery) -> Result<Blocks> {
+        let BlockQuery { source, first, count, block } = query;
+        let blocks: Blocks = self
+            .get(&format!("/blocks?source={source}&first={first}&count={count}&block={block}"))?;
+        let lists = [&blocks.unseen, &blocks.unknown, &blocks.naked, &blocks.resent];
+        ensure!(
+            [blocks.lengths.len(), blocks.payloads.len()] == [query.blocks(); 2]
+                && lists.into_iter().flatten().all(|&[from, to]| from <= to && to < count),
+            "{} sent digests that do not fit the request: check its version",
+            self.url
+        );
+        Ok(blocks)
     }
 
     fn get<T: DeserializeOwned>(&self, rest: &str) -> Result<T> {

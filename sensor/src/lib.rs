@@ -9,6 +9,8 @@ mod diagnosis;
 mod diff;
 mod doctor;
 mod engine;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod history;
 mod inventory;
 mod notify;

@@ -1,6 +1,6 @@
 //! UM's own counters, from an lbmmon log, beside the wire's.
 
-mod log;
+pub mod log;
 mod pairing;
 mod text;
 

@@ -1,0 +1,253 @@
+//! What the fuzz targets run. The tests run the same on seeded input.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use sensor_ebpf::{Kind, Record, SessionKey};
+
+use crate::capture::file::Files;
+use crate::capture::{Decoder, DropStage, Note, Observation, Sink};
+use crate::config::Config;
+use crate::diagnosis::alerts::Alerts;
+use crate::diagnosis::diagnose;
+use crate::engine::Engine;
+use crate::inventory::Inventory;
+use crate::report::{Report, Traffic};
+use crate::time::{Time, WallTime};
+use crate::{render, um};
+
+const START: Time = Time(1_700_000_000_000_000_000);
+
+/// Limits and thresholds so low that a short input reaches them.
+fn tight_config() -> Config {
+    let mut config = Config::default();
+    let (limits, alerts) = (&mut config.limits, &mut config.alerts);
+    (limits.sessions, limits.candidates, limits.topics) = (3, 4, 12);
+    (limits.receivers, limits.receivers_per_session, limits.pending_losses) = (5, 3, 24);
+    (limits.history_datagrams, limits.listed_losses, limits.alerts, limits.findings) =
+        (256, 2, 4, 4);
+    (alerts.storm_min_naks, alerts.storm_for, alerts.slow_receiver_packets) =
+        (2, Duration::from_secs(1), 3);
+    (alerts.host_loss_sessions, alerts.host_loss_min_naks, alerts.unreachable_hosts) = (2, 2, 2);
+    (config.engine.session_retention, config.engine.receiver_retention) =
+        (Duration::from_secs(5), Duration::from_secs(20));
+    config
+}
+
+/// Ends the capture, and does all that is done with a report.
+fn conclude(mut engine: Engine, config: &Config) -> Report {
+    engine.finish();
+    let mut report = engine.snapshot();
+    diagnose(&mut report, config);
+    assert!(report.sessions.len() <= config.limits.sessions);
+    assert!(
+        report.sessions.iter().map(|it| it.receivers.len()).sum::<usize>()
+            <= config.limits.receivers
+    );
+    for losses in report.sessions.iter().flat_map(|it| &it.receivers).map(|it| it.losses) {
+        assert!(losses.lost >= losses.recovered + losses.unrecovered(), "{losses:?}");
+    }
+    serde_json::to_vec(&report).expect("a report is JSON");
+    let text = render::text::render(&report, &config.alerts);
+    assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+    report
+}
+
+/// Ethernet frames, each after a byte that gives its length: tunnels, fragments, LBT-RM, messages
+/// and advertisements.
+pub fn frames(mut input: &[u8]) {
+    let config = tight_config();
+    let (mut engine, mut decoder, mut count) = (Engine::new(&config), Decoder::default(), 0);
+    while let Some(&len) = input.split_off_first()
+        && let Some(frame) = input.split_off(..usize::from(len))
+    {
+        count += 1;
+        decoder.observe_frame(
+            &mut engine,
+            START + Duration::from_millis(count),
+            count,
+            frame,
+            frame.len(),
+        );
+    }
+    decoder.finish(&mut engine);
+    let capture = conclude(engine, &config).capture;
+    assert_eq!(capture.frames + capture.duplicates, count, "each frame counts once");
+}
+
+/// A capture file in any format.
+pub fn capture_file(input: &[u8]) {
+    // A small compressed input can hold any number of frames.
+    const MOST_FRAMES: usize = 1_000;
+    let mut file =
+        File::from(memfd_create("capture", MFdFlags::empty()).expect("a file in memory"));
+    file.write_all(input).expect("room in memory");
+    let Ok(mut files) = Files::open(&[format!("/proc/self/fd/{}", file.as_raw_fd()).into()]) else {
+        return;
+    };
+    let config = tight_config();
+    let mut engine = Engine::keeping_ended(&config);
+    for _ in 0..4 {
+        if !matches!(files.feed(&mut engine, MOST_FRAMES), Ok(true)) {
+            break;
+        }
+    }
+    conclude(engine, &config);
+}
+
+/// UM's config and monitor log, and the sensor's own config and inventory.
+pub fn text_files(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let _ = (um::config::parse(&text), um::parse_source(&text), Config::parse(&text));
+    let _ = um::stats::log::read(input, |_, record| _ = (record.publisher(), record.subscriber()));
+    if let Ok(inventory) = Inventory::parse(&text) {
+        let _ = (inventory.open_for(WallTime(START.0)), inventory.expected(WallTime(START.0)));
+    }
+}
+
+/// Five bytes for each step, on a few sessions and receivers, so that packets meet each other.
+pub fn engine(input: &[u8]) {
+    const PAUSES_IN_MICROS: [u64; 8] =
+        [0, 1, 900, 20_000, 300_000, 1_100_000, 4_000_000, 70_000_000];
+    const JUMPS: [u32; 8] = [0, 0, 0, 0, 0, 1_500, 2_000_000_000, u32::MAX - 70_000];
+    let config = tight_config();
+    let (mut engine, mut alerts) = (Engine::new(&config).with_loss_records(), Alerts::new(&config));
+    let (mut at, mut leads) = (START, [u32::MAX - 20; 4]);
+    for (&[action, who, pause, near, far], frame) in input.as_chunks().0.iter().zip(1..) {
+        at = at
+            + Duration::from_micros(
+                PAUSES_IN_MICROS[usize::from(pause % 8).min(usize::from(pause / 32))],
+            );
+        let session =
+            SessionKey::new(0x0a00_0001 + u32::from(who % 4).min(2), 14390, 1 + u32::from(who % 4));
+        let lead = &mut leads[usize::from(who % 4)];
+        let sqn = lead.wrapping_sub(u32::from(near % 32)).wrapping_add(JUMPS[usize::from(far % 8)]);
+        let list = [sqn, sqn.wrapping_add(1), sqn.wrapping_sub(3)].map(u32::to_be_bytes);
+        let messages =
+            [12, u32::from(near % 16), sqn, 12, u32::from(far / 16), sqn].map(u32::to_be_bytes);
+        let (kind, sqn, body) = match action % 16 {
+            0..=3 => {
+                *lead = lead
+                    .wrapping_add(1 + u32::from(near / 64))
+                    .wrapping_add(JUMPS[usize::from(far % 8)]);
+                (Kind::Original, *lead, messages.as_flattened())
+            }
+            4 => (Kind::Original, sqn, &messages.as_flattened()[..12]),
+            5 | 6 => (Kind::Retransmission, sqn, messages.as_flattened()),
+            7 => (Kind::SessionMessage, sqn, &[][..]),
+            8..=10 => (Kind::Nak, 0, list.as_flattened()),
+            11 => (Kind::Ncf, 0, list.as_flattened()),
+            12 => (Kind::Unreachable, 0, &[][..]),
+            13 => {
+                engine.note(at, trouble(near, session));
+                continue;
+            }
+            _ => {
+                engine.advance(at);
+                alerts.evaluate(&engine.snapshot());
+                for watched in engine.watched() {
+                    let first = *watched.sqns.start();
+                    engine.recall(watched.source, first..=first + 70, |_, _| {});
+                }
+                let _ = (
+                    engine.take_events(),
+                    engine.take_ended(),
+                    engine.take_loss_records(),
+                    engine.take_membership(),
+                );
+                continue;
+            }
+        };
+        let mut record = Record::default();
+        record.set_kind(kind);
+        (record.session, record.sqn, record.trail) =
+            (session, sqn, lead.wrapping_sub(u32::from(far / 8)));
+        (record.payload_len, record.entries, record.reason, record.ip_id) =
+            (44, 3, near / 64, pause.into());
+        (record.peer_address, record.peer_port) = match kind {
+            Kind::Nak | Kind::Unreachable => {
+                (0x0a00_0101 + u32::from(who / 64), 40_000 + u16::from(who / 32 % 2))
+            }
+            _ => (0xef01_0101, 14400),
+        };
+        engine.observe(&Observation { at, frame, record, body, body_len: body.len() });
+    }
+    alerts.evaluate(&conclude(engine, &config));
+}
+
+fn trouble(choice: u8, session: SessionKey) -> Note {
+    match choice % 4 {
+        0 => Note::Dropped { stage: DropStage::Ring, frames: 1 },
+        1 => Note::Missed { session, traffic: Traffic { packets: [2; _], ..Traffic::default() } },
+        link => Note::Link { interface: "mirror".to_owned(), up: link == 3 },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulate::demo_frames;
+
+    fn on_mutations(seed: &[u8], rounds: usize, target: fn(&[u8])) {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..rounds {
+            let mut input = seed.to_vec();
+            for _ in 0..random.usize(..8) {
+                input[random.usize(..seed.len())] = random.u8(..);
+            }
+            target(&input[..random.usize(seed.len() / 2..=seed.len())]);
+        }
+    }
+
+    fn some_frames() -> impl Iterator<Item = Vec<u8>> {
+        demo_frames(1).map(|(_, frame)| frame).filter(|frame| frame.len() < 256).take(30)
+    }
+
+    #[test]
+    fn damaged_frames_count_once_each() {
+        let seed: Vec<u8> =
+            some_frames().flat_map(|frame| [vec![frame.len() as u8], frame].concat()).collect();
+        on_mutations(&seed, 1_000, frames);
+    }
+
+    #[test]
+    fn damaged_files_give_a_report_or_a_refusal() {
+        let words =
+            |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+        let records = some_frames().flat_map(|frame| {
+            [words(&[1_700_000_000, 0, frame.len() as u32, frame.len() as u32]), frame].concat()
+        });
+        let seed: Vec<u8> = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1])
+            .into_iter()
+            .chain(records)
+            .collect();
+        on_mutations(&seed, 500, capture_file);
+    }
+
+    #[test]
+    fn damaged_text_is_read_or_refused() {
+        let xml = r#"<um-configuration><templates><template name="t"><options type="source">
+            <option name="transport_lbtrm_ignore_interval" default-value="200"/></options></template></templates></um-configuration>"#;
+        let log = "Source statistics received from a at 10.0.0.1, process ID=1, sent Mon May 23 15:11:20 2022\n\
+            Source: LBTRM:10.0.0.1:14390:1:239.1.1.1:14400\nTransport: LBT-RM\n\tLBT-RM datagrams sent : 5\n";
+        for seed in [
+            xml,
+            log,
+            "receiver transport_lbtrm_nak_backoff_interval 400 # ms\n",
+            include_str!("../../deploy/inventory.toml"),
+        ] {
+            on_mutations(seed.as_bytes(), 300, text_files);
+        }
+    }
+
+    #[test]
+    fn any_order_of_packets_keeps_the_books_balanced() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..300 {
+            engine(&std::iter::repeat_with(|| random.u8(..)).take(2_000).collect::<Vec<_>>());
+        }
+    }
+}

@@ -9,7 +9,7 @@ use super::{AlertName, Cause, Moment};
 use crate::diagnosis::common_subnet;
 use crate::inventory::Subject;
 use crate::report::{ExitEvidence, LossReason, Session, Severity, SourceName, SourceState};
-use crate::time::Time;
+use crate::time::{Time, WallTime};
 use crate::words::{count, counted, list};
 
 /// Sources that are cut off together are found silent within this time, if they were busy.
@@ -89,15 +89,15 @@ impl SourceRules {
         let patience = config.timers.sm_maximum_interval.saturating_mul(2);
         if is_blind {
             self.missing.clear();
+            self.next_missing_check = Time::NEVER;
+        } else if self.next_missing_check == Time::NEVER {
             self.next_missing_check = now + patience;
         } else if now >= self.next_missing_check.max(report.capture.watching_since + patience) {
             self.next_missing_check = now + MISSING_CHECK;
             // A source that has just exited has its own alert, which this one takes over from.
             let is_accounted_for = |it: &&Session| {
                 let has_paged = it.found_absent >= moment.since
-                    && moment
-                        .inventory
-                        .should_be_up(&Subject::source(it), moment.wall(it.found_absent));
+                    && is_wanted(moment, it, moment.wall(it.found_absent));
                 it.heard.is_some() && (it.exit.is_none() || has_paged)
             };
             let present = report
@@ -132,6 +132,15 @@ impl SourceRules {
         }
         self.missing.iter().map(|cause| Cause { at: now, ..cause.clone() }).collect()
     }
+}
+
+/// Whether it should be up at that time, and should have been when it was last heard. One that left
+/// at Friday's close is no news on Monday: whether it comes back is `LbtSourceMissing`'s question.
+fn is_wanted(moment: Moment<'_>, session: &Session, time: WallTime) -> bool {
+    let subject = Subject::source(session);
+    [time, session.last_packet.unwrap_or(time)]
+        .into_iter()
+        .all(|time| moment.inventory.should_be_up(&subject, time))
 }
 
 /// Each host once, of sessions that are in the report's order.
@@ -217,8 +226,7 @@ fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static
         description += &format!(" They left {} losses unrecovered.", count(left));
     }
     // Publishers that leave at the close go together too.
-    let is_expected =
-        |it: &&Session| moment.inventory.should_be_up(&Subject::source(it), moment.wall(at));
+    let is_expected = |it: &&Session| is_wanted(moment, it, moment.wall(at));
     let is_closed = [last_packet, moment.wall(at)]
         .into_iter()
         .any(|time| moment.inventory.plant_is_closed(time));
@@ -242,7 +250,7 @@ fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
         .flatten()
         .find(|&at| at >= moment.since)?;
     let source = session.source.endpoint;
-    let should_be_up = || moment.inventory.should_be_up(&Subject::source(session), exit.before);
+    let should_be_up = || is_wanted(moment, session, exit.before);
     let (severity, summary) = match exit.losses_left {
         0 if should_be_up() => {
             (Severity::Critical, format!("Source {source} exited while it should be up"))
@@ -270,10 +278,7 @@ fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
 fn silent<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
     let last_packet = session.last_packet.filter(|_| session.state == SourceState::Silent)?;
     let source = session.source.endpoint;
-    let (severity, summary) = match moment
-        .inventory
-        .should_be_up(&Subject::source(session), moment.wall(moment.now))
-    {
+    let (severity, summary) = match is_wanted(moment, session, moment.wall(moment.now)) {
         true => (Severity::Critical, format!("Source {source} is silent while it should be up")),
         false => (Severity::Info, format!("Source {source} is silent")),
     };

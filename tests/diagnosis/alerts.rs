@@ -209,7 +209,7 @@ fn a_slow_receiver_is_told_of_before_the_window_runs_out() {
 
 fn events_tell_the_story_at_wire_times() {
     let run = Plant::named("restart")
-        .receivers(json!({ "loss": [{ "rate": 0.1, "burst": 60 }], "tail_loss": 5 }))
+        .receivers(json!({ "loss": [{ "rate": 0.1 }, { "rate": 0.05, "burst": 60 }] }))
         .run();
     let daemon = run.daemon();
     let (report, events) = (daemon.json("/api/v1/report"), daemon.json("/api/v1/events"));

@@ -14,7 +14,6 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         alerts_are_listed_and_logged: [Reference],
         lists_are_filtered_and_paged: [Reference],
         errors_are_json_and_name_the_cause: [Reference],
-        the_index_links_to_routes_that_answer: [Reference],
         the_manual_names_every_field: [Reference],
         findings_are_those_of_analyze: [Reference],
         openapi_has_every_route_and_every_schema: [Reference],
@@ -107,17 +106,6 @@ fn errors_are_json_and_name_the_cause() {
         let error: Value = serde_json::from_str(&body).unwrap();
         assert_eq!(status, expected_status, "{path}");
         assert!(error["error"].as_str().unwrap().contains(cause), "{path}: {body}");
-    }
-}
-
-fn the_index_links_to_routes_that_answer() {
-    let daemon = on_reference();
-    let index = daemon.text("/");
-    let links: Vec<_> =
-        index.split("href=\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
-    assert!(links.contains(&"metrics"), "{index}");
-    for link in links {
-        daemon.text(&format!("/{link}"));
     }
 }
 

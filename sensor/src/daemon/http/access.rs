@@ -9,14 +9,20 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
+use rustls::crypto::tls13::OkmBlock;
 use subtle::ConstantTimeEq;
 
+use super::pages::{self, sign_in};
 use super::{ApiError, App};
+use crate::render::pages::sha256;
 
 pub const MOST_BODY_BYTES: usize = 4096;
 
-/// Probes cannot be given a secret.
-const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
+/// Probes cannot be given a secret, and a browser has yet to be.
+const OPEN_ROUTES: [&str; 4] = ["/healthz", "/readyz", sign_in::IN, sign_in::OUT];
 
 /// It has neither `Debug` nor `Display`, so it cannot reach a log.
 pub struct Token(Vec<u8>);
@@ -39,6 +45,20 @@ impl Token {
     pub fn is(&self, offered: &[u8]) -> bool {
         self.0.ct_eq(offered).into()
     }
+
+    /// For a cookie: the second at which it ends, and an HMAC of that. It does not reveal the
+    /// token, outlives a restart, and is void once the token changes.
+    pub(super) fn pass_until(&self, end: i64) -> String {
+        let suite = TLS13_AES_128_GCM_SHA256.tls13().expect("it is a suite of TLS 1.3");
+        let key = OkmBlock::new(&sha256(&self.0));
+        let seal = suite.hkdf_provider.hmac_sign(&key, format!("pages until {end}").as_bytes());
+        format!("{end}.{}", URL_SAFE_NO_PAD.encode(seal))
+    }
+
+    pub(super) fn honours(&self, pass: &str, now: i64) -> bool {
+        let end = pass.split('.').next().and_then(|end| end.parse().ok());
+        end.is_some_and(|end| now < end && self.pass_until(end).as_bytes().ct_eq(pass.as_bytes()).into())
+    }
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
@@ -47,12 +67,15 @@ fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
 }
 
 pub(super) async fn guard(State(app): State<App>, request: Request, next: Next) -> Response {
-    let admitted =
-        OPEN_ROUTES.contains(&request.uri().path())
-            || app.shared.board.settings().token.as_ref().is_none_or(|token| {
-                bearer(request.headers()).is_some_and(|offered| token.is(offered))
-            });
-    let mut response = if !admitted {
+    let settings = app.shared.board.settings();
+    let admitted = OPEN_ROUTES.contains(&request.uri().path())
+        || settings.token.as_ref().is_none_or(|token| {
+            bearer(request.headers()).is_some_and(|offered| token.is(offered))
+                || sign_in::admits(&request, &settings, token)
+        });
+    let mut response = if !admitted && request.method().is_safe() && pages::is_wanted_by(&request) {
+        sign_in::challenge(&request)
+    } else if !admitted {
         app.shared.counts.refused_tokens.fetch_add(1, Relaxed);
         let advice = "the token is missing or wrong; send `Authorization: Bearer TOKEN`";
         ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError::new(StatusCode::UNAUTHORIZED, advice))
@@ -67,4 +90,19 @@ pub(super) async fn guard(State(app): State<App>, request: Request, next: Next) 
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Token;
+
+    #[test]
+    fn a_pass_ends_with_its_time_or_its_token() {
+        let token = Token(b"0123456789abcdef".to_vec());
+        let pass = token.pass_until(100);
+        assert!(token.honours(&pass, 99));
+        assert!(!token.honours(&pass, 100));
+        assert!(!token.honours(&pass.replacen("100", "200", 1), 99));
+        assert!(!Token(b"0123456789abcdeF".to_vec()).honours(&pass, 99));
+    }
 }

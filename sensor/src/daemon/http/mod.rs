@@ -55,20 +55,28 @@ impl App {
         }
     }
 
-    /// Makes a body off the async workers, where a large one would hold up the health routes.
+    /// Works off the async workers, where a large body would hold up the health routes.
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce(&Shared) -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let turn = turns.clone().acquire_owned().await.map_err(ApiError::internal)?;
+        let shared = self.shared.clone();
+        let working = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&shared)
+        });
+        working.await.map_err(ApiError::internal)
+    }
+
     async fn render(
         &self,
         turns: &Arc<Semaphore>,
         content_type: &'static str,
         body: impl FnOnce(&Shared) -> Result<Vec<u8>, ApiError> + Send + 'static,
     ) -> Reply {
-        let turn = turns.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        let shared = self.shared.clone();
-        let rendering = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            body(&shared)
-        });
-        let body = rendering.await.map_err(ApiError::internal)??;
+        let body = self.in_turn(turns, body).await??;
         Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
     }
 

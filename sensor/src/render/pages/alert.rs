@@ -114,6 +114,9 @@ impl Incident {
                 @if let Some(href) = self.id.and_then(|id| links.live(&format!("history/alerts/{id}/download"))) {
                     a.button href=(href) { "Save as one file" }
                 }
+                @if let Some(href) = alert.annotation("recording").strip_prefix("/api/").and_then(|it| links.live(&format!("api/{it}"))) {
+                    a.button href=(href) { "Packet recording" }
+                }
             }
             (self.facts(links))
             div.halves {

@@ -89,6 +89,7 @@ impl Frame {
                 span.brand { "lbt-sensor" }
                 span.subject { (self.subject) }
                 nav aria-label="Pages" {
+                    @if !self.links.is_live() && let Some(href) = self.links.to("alert") { a href=(href) { "Alert" } }
                     @for (tab, path, name) in TABS {
                         @if let Some(href) = self.links.to(path) {
                             a href=(href) aria-current=[(self.tab == Some(tab)).then_some("page")] { (name) }

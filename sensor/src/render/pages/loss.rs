@@ -9,7 +9,7 @@ use super::parts::{
     seconds, session_link, source_parts, spaced, table, time, why_unrecovered,
 };
 use super::{Links, View, links, session};
-use crate::words::{count, counted};
+use crate::words::counted;
 
 /// A NAK this soon after a retransmission crossed it, and does not show that it was missed.
 const CROSSING_SECONDS: f64 = 0.001;
@@ -29,6 +29,8 @@ pub(super) fn list<'a>(
     losses: impl Iterator<Item = (&'a str, &'a Loss)>,
     with_sessions: bool,
 ) -> Markup {
+    let mut losses: Vec<_> = losses.collect();
+    losses.sort_by_key(|(source, it)| (it.reason.is_none(), it.reason.as_ref().map(|_| (*source, it.sqn))));
     let rows = html! {
         @for (source, loss) in losses {
             @let (word, detail) = outcome(loss);
@@ -100,16 +102,16 @@ fn story(session: &Session, loss: &Loss) -> String {
             "Recovered {} after the gap showed, with {naks}.",
             seconds(loss.recovery_seconds)
         ),
-        Some(reason) => format!("Not recovered after {naks}: {}.", why_unrecovered(reason)),
+        Some(reason) => format!("Not recovered: {}. By then the receiver had sent {naks}.", why_unrecovered(reason)),
     };
     if loss.uncertain {
         story += " The mirror or the sensor was dropping packets, and may have missed the repair.";
     }
     let receiver = session.receivers.iter().filter(|it| it.address == loss.receiver);
     for stranded in receiver.flat_map(|it| &it.stranded).filter(|it| it.sqn == loss.sqn) {
-        let (messages, topic) = (count(stranded.messages), &stranded.topic);
+        let (messages, topic) = (counted(stranded.messages, "message"), &stranded.topic);
         story += &format!(
-            " From here on, an ordered subscriber never gets {messages} of the messages of {topic}."
+            " From here on, an ordered subscriber to {topic} misses {messages}."
         );
     }
     story

@@ -54,7 +54,8 @@ pub fn view(links: &Links, session: &Session, context: &Context) -> View {
         }
         (receivers(links, session))
         (loss::list(links, session.worst_losses.iter().map(|it| (session.source.as_str(), it)), false))
-        div.halves { (topics(session)) (timers(session)) }
+        (topics(session))
+        (timers(session))
         (um_counters(session))
         @if let Some(events) = context.events {
             (history::events(links, events, false, html! {
@@ -165,8 +166,9 @@ fn timers(session: &Session) -> Markup {
         @for (name, found) in known {
             @let range = Range { min: found.min, max: found.max, evidence: String::new() };
             tr {
-                td.prose { (spaced(name).replace("nak", "NAK").replace("sm ", "SM ")) br; small { (found.evidence) } }
+                td { (spaced(name).replace("nak", "NAK").replace("sm ", "SM ")) }
                 td.n { (if name == TimerRanges::WINDOW { range.in_words(|it| bytes(it as u64)) } else { range.as_time() }) }
+                td.prose.wide { small { (found.evidence) } }
             }
         }
     };
@@ -174,7 +176,7 @@ fn timers(session: &Session) -> Markup {
         true => {
             note("Timers show in the spacing of NAKs and session messages, and none has been seen.")
         }
-        false => table(&["Timer and evidence", ">Found"], rows),
+        false => table(&["Timer", ">Found", "Evidence"], rows),
     };
     panel("Timers", "From the spacing of packets.", body)
 }

@@ -184,7 +184,7 @@ pub fn nak_sparkline(
         @if most > 0 {
             svg.spark width=(SPARK_BARS * 2) height=(SPARK_HEIGHT) role="img" {
                 title { "NAKs in the last " (seconds(Some(span.as_secs_f64()))) }
-                line.grid x2="100%" y1="100%" y2="100%" {}
+                line.grid x2="100%" y1="13.5" y2="13.5" {}
                 path d=(bars.iter().enumerate().filter(|(_, naks)| **naks > 0).map(bar).collect::<String>()) {}
             }
         }

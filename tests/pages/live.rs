@@ -1,0 +1,146 @@
+//! What only the daemon's pages do: refresh, sign in, and look back.
+
+use serde_json::json;
+
+use super::{Browser, CHROMIUM, ENTER};
+use crate::daemon::{EARLY_EXIT, Piped, Simulated, reading};
+use crate::support::daemon::{Daemon, eventually};
+use crate::support::needs::trials;
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    trials![
+        a_refresh_keeps_focus_text_and_place: [CHROMIUM],
+        a_browser_signs_in_and_may_only_read: [CHROMIUM],
+        an_alerts_links_outlive_it: [],
+        evidence_of_format_1_opens: [],
+        an_empty_page_says_why: [],
+    ]
+}
+
+const TOKEN: &str = "token-0123456789abcdef";
+
+fn a_refresh_keeps_focus_text_and_place() {
+    let simulated = Simulated::new(
+        r#"
+        duration = "12s"
+        sources = [{ count = 30, rate = 10 }, { name = "late", first_host = "10.9.9.9", start = "3s", rate = 10 }]
+        "#,
+    );
+    let mut piped = Piped::start(&simulated, "");
+    piped.send_until(3);
+    let browser = Browser::start();
+    browser.open(&piped.daemon.url);
+    browser.press("#q", "", "half typed");
+    browser.eval("scrollTo(0, 120)");
+    assert!(!browser.text().contains("10.9.9.9"));
+    piped.send_until(7);
+    browser.wait_for("10.9.9.9");
+    assert_eq!(browser.eval("[document.activeElement.id, q.value, scrollY > 0]"), json!(["q", "half typed", true]));
+    browser.assert_quiet_console();
+
+    // Paused, it must not fetch through a whole turn of its timer.
+    browser.click("#pause", "Pause");
+    browser.eval(
+        "(window.turns = window.fetches = 0, window.fetch = () => Promise.reject(fetches++),
+         window.later = setTimeout, window.setTimeout = it => (turns++, later(it, 20)))",
+    );
+    let fetches_at = |turn: u32| {
+        eventually("the timer", || browser.eval(&format!("turns >= {turn} ? fetches : null")).as_u64())
+    };
+    assert_eq!(fetches_at(3), 0);
+    browser.click("#pause", "resume");
+    browser.wait_for("The sensor does not answer");
+}
+
+fn a_browser_signs_in_and_may_only_read() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let config = format!("server.token_file = {:?}", simulated.file("token", TOKEN));
+    let mut command = reading(&simulated.capture);
+    let daemon = Daemon::start(command.arg("--config").arg(simulated.file("config.toml", config))).ready();
+    let browser = Browser::start();
+    let runbook = format!("{}/docs/alerts.md#lbtsourceexited", daemon.url);
+    browser.open(&runbook);
+    browser.press("#token", "", &format!("wrong{ENTER}"));
+    browser.wait_for("That is not the token");
+    assert!(browser.cookies().is_empty());
+    browser.press("#token", "", &format!("{TOKEN}{ENTER}"));
+    browser.wait_for("LbtSourceExited");
+    assert_eq!(browser.eval("location.href"), runbook);
+
+    let cookie = &browser.cookies()[0];
+    assert_eq!((&cookie["httpOnly"], &cookie["sameSite"]), (&json!(true), &json!("Lax")));
+    assert!(!cookie.to_string().contains(TOKEN) && !daemon.log().contains(TOKEN));
+    let status = |method| browser.eval(&format!("fetch('/api/v1/alerts', {{ method: '{method}' }}).then(it => it.status)"));
+    assert_eq!([status("GET"), status("POST")], [200, 401]);
+    browser.click("button", "Sign out");
+    browser.wait_for("This sensor takes a token");
+    assert_eq!(status("GET"), 401);
+
+    let sign_in = |site| {
+        let request = ureq::post(format!("{}/sign-in", daemon.url)).header("Sec-Fetch-Site", site);
+        let request = request.config().max_redirects(0).http_status_as_error(false).build();
+        request.send_form([("token", TOKEN), ("next", "//elsewhere.invalid")]).unwrap()
+    };
+    assert_eq!(sign_in("cross-site").status(), 403);
+    assert!(sign_in("same-origin").headers()["location"].as_bytes().starts_with(b"./"));
+}
+
+fn an_alerts_links_outlive_it() {
+    let simulated = Simulated::new(&EARLY_EXIT.replace("\"3s\"", "\"30s\""));
+    let config = simulated.file("config.toml", "[alerts]\nhold = \"2s\"\nkeep_resolved = \"1s\"");
+    let start = |capture| {
+        let mut command = reading(capture);
+        command.arg("--config").arg(&config).arg("--state-dir").arg(simulated.path("state"));
+        Daemon::start(&mut command).ready()
+    };
+    start(simulated.capture.clone()).end_with(nix::sys::signal::Signal::SIGTERM);
+    let daemon = start(simulated.file("empty.pcap", crate::support::pcap::encode([])));
+    assert!(daemon.list("/api/v1/alerts", "alerts").is_empty());
+    let alert = &daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts")[0];
+    let [summary, source, runbook] = ["summary", "session", "runbook_url"].map(|it| alert["annotations"][it].as_str().unwrap());
+
+    let page = daemon.text(&format!("/alerts/{}", alert["fingerprint"].as_str().unwrap()));
+    for part in [summary, "Resolved", "Check the publisher", "class=\"strip naks\"", "class=\"ladder\""] {
+        assert!(page.contains(part), "{part}");
+    }
+    assert!(daemon.text(&format!("/sessions/{source}")).contains("summary from the history"));
+    let (chapter, anchor) = runbook.split_once('#').unwrap();
+    assert!(daemon.text(&format!("/{chapter}")).contains(&format!("id=\"{anchor}\"")));
+}
+
+fn evidence_of_format_1_opens() {
+    let folder = tempfile::tempdir().unwrap();
+    let [capture, config] = ["empty.pcap", "config.toml"].map(|name| folder.path().join(name));
+    std::fs::write(&capture, crate::support::pcap::encode([])).unwrap();
+    std::fs::write(&config, "history.retention = \"100years\"").unwrap();
+    std::fs::write(folder.path().join("history.sqlite"), include_bytes!("../fixtures/history-format-1.sqlite")).unwrap();
+    let daemon = Daemon::start(reading(capture).arg("--config").arg(config).arg("--state-dir").arg(folder.path())).ready();
+    let id = &daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts")[0]["id"];
+    let stored = &daemon.json(&format!("/api/v1/history/alerts/{id}"))["evidence"]["sessions"][0];
+    let page = daemon.text(&format!("/history/alerts/{id}/download"));
+    let ladder = format!("Sequence number {}<", stored["worst_losses"][0]["sqn"]);
+    for part in [stored["source"].as_str().unwrap(), &ladder, "class=\"strip naks\""] {
+        assert!(page.contains(part), "{part}");
+    }
+}
+
+fn an_empty_page_says_why() {
+    let capture = tempfile::NamedTempFile::new().unwrap();
+    crate::support::pcap::write(capture.path(), []);
+    let daemon = Daemon::start(&mut reading(capture.path())).ready();
+    for (path, status, why) in [
+        ("/", 200, "No frame has arrived"),
+        ("/receivers", 200, "No NAK has been seen"),
+        ("/alerts", 200, "No alert is firing"),
+        ("/history", 200, "No alert has fired"),
+        ("/?page=last", 400, "Bad address"),
+        ("/sessions/none", 404, "has not seen it"),
+        ("/receivers/10.0.0.1", 404, "No NAK has come from this host"),
+        ("/alerts/0123456789abcdef", 404, "without --state-dir"),
+        ("/history/alerts/one/download", 404, "No such alert"),
+        ("/docs/none.md", 404, "no chapter of that name"),
+    ] {
+        let (answer, page) = daemon.request(path);
+        assert!(answer == status && page.contains(why), "{path}: {answer}");
+    }
+}

@@ -41,7 +41,9 @@ fn walk_to_the_ladder(browser: &Browser) {
     browser.click("#sessions th > *", "NCF ratio");
     assert_eq!(sources(browser), ["10.29.4.121:12090", "10.29.4.121:12091"]);
     browser.press("#q", "", &format!("MULTI.1 exited{ENTER}"));
-    crate::support::daemon::eventually("the search", || (sources(browser) == ["10.29.4.121:12091"]).then_some(()));
+    crate::support::daemon::eventually("the search", || {
+        (sources(browser) == ["10.29.4.121:12091"]).then_some(())
+    });
 
     browser.press("#sessions a", "10.29.4.121:12091", ENTER);
     browser.wait_for(EXITED_SOURCE);
@@ -49,12 +51,23 @@ fn walk_to_the_ladder(browser: &Browser) {
     assert_eq!(browser.texts("svg.strip").len(), 4);
     let bars = browser.texts(".bars td:nth-child(n + 3)");
     assert_eq!(bars.iter().map(|it| it.parse::<u32>().unwrap()).sum::<u32>(), 508);
-    assert_eq!(browser.texts("[data-key='Worst losses'] td:first-child")[..6], UNRECOVERED.map(|it| it.to_string()));
+    assert_eq!(
+        browser.texts("[data-key='Worst losses'] td:first-child")[..6],
+        UNRECOVERED.map(|it| it.to_string())
+    );
     assert!(browser.texts("[data-key='Events'] td").contains(&"source exit".to_owned()));
 
     browser.click("a", "4894");
     browser.wait_for("Sequence number 4894");
-    let rungs = ["Original, lost", "Next packet", "NAK", "Retransmission, lost", "NAK", "NCF (ignored)", "Source gone"];
+    let rungs = [
+        "Original, lost",
+        "Next packet",
+        "NAK",
+        "Retransmission, lost",
+        "NAK",
+        "NCF (ignored)",
+        "Source gone",
+    ];
     assert_eq!(browser.texts(".ladder .name")[2..], rungs);
     assert_eq!(browser.texts("td.n")[2..], ["11758", "11759", "11871", "11872", "11926"]);
     assert!(browser.text().contains("29west.example.multi.0 misses 53 messages"));
@@ -72,7 +85,7 @@ fn the_overview_leads_to_the_ladder() {
     let daemon = Daemon::start(&mut reading(reference_file("test.pcap"))).ready();
     let browser = Browser::start();
     browser.open(&daemon.url);
-    assert!(browser.texts("h1")[0].contains("LbtSourceExited"));
+    assert!(browser.texts("h1")[0].starts_with("Source 10.29.4.121:12091 exited"));
     walk_to_the_ladder(&browser);
 }
 

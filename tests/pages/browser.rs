@@ -23,7 +23,8 @@ impl Browser {
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").stdout(std::fs::File::create(&log).unwrap()).stderr(Stdio::null());
         let profile = format!("--user-data-dir={}", folder.path().join("profile").display());
-        let mut browser = Browser { driver: command.spawn().unwrap(), url: String::new(), _folder: folder };
+        let mut browser =
+            Browser { driver: command.spawn().unwrap(), url: String::new(), _folder: folder };
         browser.url = eventually("chromedriver's port", || {
             let log = std::fs::read_to_string(&log).unwrap();
             let port = log.split_once("successfully on port ")?.1.split_once('.')?.0;
@@ -68,7 +69,8 @@ impl Browser {
     }
 
     pub fn be_a_phone(&self) {
-        let screen = json!({ "width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": false });
+        let screen =
+            json!({ "width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": false });
         self.devtools("Emulation.setDeviceMetricsOverride", screen);
     }
 
@@ -93,7 +95,9 @@ impl Browser {
 
     /// Of each element that is shown.
     pub fn texts(&self, selector: &str) -> Vec<String> {
-        let all = format!("[...document.querySelectorAll({selector:?})].filter(it => it.checkVisibility())");
+        let all = format!(
+            "[...document.querySelectorAll({selector:?})].filter(it => it.checkVisibility())"
+        );
         serde_json::from_value(self.eval(&format!("{all}.map(it => it.textContent)"))).unwrap()
     }
 
@@ -109,7 +113,10 @@ impl Browser {
             "[...document.querySelectorAll({selector:?})].find(it => it.checkVisibility() && it.textContent.includes({text:?}))"
         ));
         let id = found[ELEMENT].as_str();
-        format!("/element/{}", id.unwrap_or_else(|| panic!("no {selector} with {text:?} in {}", self.text())))
+        format!(
+            "/element/{}",
+            id.unwrap_or_else(|| panic!("no {selector} with {text:?} in {}", self.text()))
+        )
     }
 
     #[track_caller]

@@ -22,14 +22,17 @@ pub fn rows(csv: &str) -> Vec<HashMap<String, String>> {
 }
 
 fn the_csv_has_a_row_for_each_loss() {
-    let all = rows(&stdout(sensor().args(["analyze", "--csv", "-"]).arg(reference_file("test.pcap"))));
+    let all =
+        rows(&stdout(sensor().args(["analyze", "--csv", "-"]).arg(reference_file("test.pcap"))));
     assert_eq!(all.len(), 487 + 514);
     let unrecovered = all.iter().filter(|row| row["outcome"] == "unrecovered");
-    let mut unrecovered: Vec<_> = unrecovered.map(|row| (row["sqn"].parse().unwrap(), &*row["reason"])).collect();
+    let mut unrecovered: Vec<_> =
+        unrecovered.map(|row| (row["sqn"].parse().unwrap(), &*row["reason"])).collect();
     unrecovered.sort();
     assert_eq!(unrecovered, UNRECOVERED.map(|sqn| (sqn, "source_exit")));
     let exited = all.iter().filter(|row| row["source"] == EXITED_SOURCE);
-    let latencies: Vec<f64> = exited.filter_map(|row| row["recovery_seconds"].parse().ok()).collect();
+    let latencies: Vec<f64> =
+        exited.filter_map(|row| row["recovery_seconds"].parse().ok()).collect();
     assert_eq!(latencies.len(), 508);
     assert!((latencies.iter().sum::<f64>() / 508.0 / 0.300684 - 1.0).abs() < 0.01);
     for column in all[0].keys() {
@@ -39,7 +42,8 @@ fn the_csv_has_a_row_for_each_loss() {
 
 fn a_failed_export_destroys_nothing() {
     let simulated = Simulated::new(EARLY_EXIT);
-    let (older, junk) = (simulated.file("older", "kept"), simulated.file("junk", "no capture at all, but text"));
+    let (older, junk) =
+        (simulated.file("older", "kept"), simulated.file("junk", "no capture at all, but text"));
     let contents = || {
         let paths = fs::read_dir(simulated.path("")).unwrap().map(|entry| entry.unwrap().path());
         paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect::<HashMap<_, _>>()
@@ -74,11 +78,16 @@ fn ten_thousand_sessions_stay_small() {
     assert!(first.len() < 300 << 10, "{} bytes", first.len());
     assert!(first.contains("1 to 50 of 10,000") && last.contains("9,951 to 10,000 of 10,000"));
     assert_eq!([&first, &second, &last].map(|page| sources(page).len()), [50; 3]);
-    assert!(sources(&second).iter().all(|source| !first.contains(&format!("data-key=\"{source}\""))));
+    assert!(
+        sources(&second).iter().all(|source| !first.contains(&format!("data-key=\"{source}\"")))
+    );
     assert_eq!(sources(&daemon.text("/?q=10.1.1.10:")).len(), 10);
     assert!(sources(&daemon.text("/?sort=source"))[0].starts_with("LBTRM:10.1.1.10:14390:"));
 
     let file = stdout(sensor().args(["analyze", "--html", "-"]).arg(&simulated.capture));
     assert!(file.len() < 2 << 20, "{} bytes", file.len());
-    assert!(file.contains("the worst 30 of 10,000 sessions") && file.contains("Left out: 9,500 sessions"));
+    assert!(
+        file.contains("the worst 30 of 10,000 sessions")
+            && file.contains("Left out: 9,500 sessions")
+    );
 }

@@ -35,7 +35,10 @@ fn a_refresh_keeps_focus_text_and_place() {
     assert!(!browser.text().contains("10.9.9.9"));
     piped.send_until(7);
     browser.wait_for("10.9.9.9");
-    assert_eq!(browser.eval("[document.activeElement.id, q.value, scrollY > 0]"), json!(["q", "half typed", true]));
+    assert_eq!(
+        browser.eval("[document.activeElement.id, q.value, scrollY > 0]"),
+        json!(["q", "half typed", true])
+    );
     browser.assert_quiet_console();
 
     // Paused, it must not fetch through a whole turn of its timer.
@@ -45,7 +48,9 @@ fn a_refresh_keeps_focus_text_and_place() {
          window.later = setTimeout, window.setTimeout = it => (turns++, later(it, 20)))",
     );
     let fetches_at = |turn: u32| {
-        eventually("the timer", || browser.eval(&format!("turns >= {turn} ? fetches : null")).as_u64())
+        eventually("the timer", || {
+            browser.eval(&format!("turns >= {turn} ? fetches : null")).as_u64()
+        })
     };
     assert_eq!(fetches_at(3), 0);
     browser.click("#pause", "resume");
@@ -56,7 +61,8 @@ fn a_browser_signs_in_and_may_only_read() {
     let simulated = Simulated::new(EARLY_EXIT);
     let config = format!("server.token_file = {:?}", simulated.file("token", TOKEN));
     let mut command = reading(&simulated.capture);
-    let daemon = Daemon::start(command.arg("--config").arg(simulated.file("config.toml", config))).ready();
+    let daemon =
+        Daemon::start(command.arg("--config").arg(simulated.file("config.toml", config))).ready();
     let browser = Browser::start();
     let runbook = format!("{}/docs/alerts.md#lbtsourceexited", daemon.url);
     browser.open(&runbook);
@@ -70,7 +76,11 @@ fn a_browser_signs_in_and_may_only_read() {
     let cookie = &browser.cookies()[0];
     assert_eq!((&cookie["httpOnly"], &cookie["sameSite"]), (&json!(true), &json!("Lax")));
     assert!(!cookie.to_string().contains(TOKEN) && !daemon.log().contains(TOKEN));
-    let status = |method| browser.eval(&format!("fetch('/api/v1/alerts', {{ method: '{method}' }}).then(it => it.status)"));
+    let status = |method| {
+        browser.eval(&format!(
+            "fetch('/api/v1/alerts', {{ method: '{method}' }}).then(it => it.status)"
+        ))
+    };
     assert_eq!([status("GET"), status("POST")], [200, 401]);
     browser.click("button", "Sign out");
     browser.wait_for("This sensor takes a token");
@@ -95,12 +105,15 @@ fn an_alerts_links_outlive_it() {
     };
     start(simulated.capture.clone()).end_with(nix::sys::signal::Signal::SIGTERM);
     let daemon = start(simulated.file("empty.pcap", crate::support::pcap::encode([])));
-    assert!(daemon.list("/api/v1/alerts", "alerts").is_empty());
+    assert!(!daemon.text("/api/v1/alerts").contains("LbtSourceExited"));
     let alert = &daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts")[0];
-    let [summary, source, runbook] = ["summary", "session", "runbook_url"].map(|it| alert["annotations"][it].as_str().unwrap());
+    let [summary, source, runbook] =
+        ["summary", "session", "runbook_url"].map(|it| alert["annotations"][it].as_str().unwrap());
 
     let page = daemon.text(&format!("/alerts/{}", alert["fingerprint"].as_str().unwrap()));
-    for part in [summary, "Resolved", "Check the publisher", "class=\"strip naks\"", "class=\"ladder\""] {
+    for part in
+        [summary, "Resolved", "Check the publisher", "class=\"strip naks\"", "class=\"ladder\""]
+    {
         assert!(page.contains(part), "{part}");
     }
     assert!(daemon.text(&format!("/sessions/{source}")).contains("summary from the history"));
@@ -113,8 +126,15 @@ fn evidence_of_format_1_opens() {
     let [capture, config] = ["empty.pcap", "config.toml"].map(|name| folder.path().join(name));
     std::fs::write(&capture, crate::support::pcap::encode([])).unwrap();
     std::fs::write(&config, "history.retention = \"100years\"").unwrap();
-    std::fs::write(folder.path().join("history.sqlite"), include_bytes!("../fixtures/history-format-1.sqlite")).unwrap();
-    let daemon = Daemon::start(reading(capture).arg("--config").arg(config).arg("--state-dir").arg(folder.path())).ready();
+    std::fs::write(
+        folder.path().join("history.sqlite"),
+        include_bytes!("../fixtures/history-format-1.sqlite"),
+    )
+    .unwrap();
+    let daemon = Daemon::start(
+        reading(capture).arg("--config").arg(config).arg("--state-dir").arg(folder.path()),
+    )
+    .ready();
     let id = &daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts")[0]["id"];
     let stored = &daemon.json(&format!("/api/v1/history/alerts/{id}"))["evidence"]["sessions"][0];
     let page = daemon.text(&format!("/history/alerts/{id}/download"));

@@ -33,7 +33,12 @@ fn has_controls(text: &str) -> bool {
 fn check(browser: &Browser) -> bool {
     assert_eq!(browser.eval("document.querySelectorAll('u, #x, [style]').length"), 0);
     assert_eq!(browser.eval("document.scripts.length"), 1);
-    assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth"), true, "{}", browser.text());
+    assert_eq!(
+        browser.eval("document.documentElement.scrollWidth <= innerWidth"),
+        true,
+        "{}",
+        browser.text()
+    );
     let text = browser.texts("main").concat();
     assert!(!has_controls(&text), "{text:?}");
     browser.assert_quiet_console();
@@ -47,7 +52,10 @@ fn assert_policy_holds(browser: &Browser) {
         "document.body.append(document.createRange().createContextualFragment(\
          '<script>window.ran = true</script><p id=styled style=\"order: 7\">'))",
     );
-    assert_eq!(browser.eval("[window.ran, getComputedStyle(styled).order]"), serde_json::json!([null, "0"]));
+    assert_eq!(
+        browser.eval("[window.ran, getComputedStyle(styled).order]"),
+        serde_json::json!([null, "0"])
+    );
     assert!(browser.console().iter().any(|line| line.contains("Content Security Policy")));
 }
 
@@ -58,7 +66,8 @@ fn on_every_page() {
     let browser = Browser::start();
     browser.be_a_phone();
     let kind_of = |path: &str| {
-        let parts = path.split('/').map(|part| if part.contains(char::is_numeric) { "*" } else { part });
+        let parts =
+            path.split('/').map(|part| if part.contains(char::is_numeric) { "*" } else { part });
         parts.collect::<Vec<_>>().join("/")
     };
     let (mut waiting, mut seen, mut naming) = (vec!["/".to_owned()], BTreeSet::new(), Vec::new());
@@ -66,16 +75,27 @@ fn on_every_page() {
         if !seen.insert(kind_of(&path)) {
             continue;
         }
-        let is_page = daemon.text(&path).starts_with("<!DOCTYPE html>") && !path.ends_with("download");
+        let is_page =
+            daemon.text(&path).starts_with("<!DOCTYPE html>") && !path.ends_with("download");
         if is_page && !path.starts_with("/docs/") {
             browser.open(&format!("{}{path}", daemon.url));
             naming.extend(check(&browser).then(|| kind_of(&path)));
-            let links = browser.eval("[...document.links].filter(it => it.origin == origin).map(it => it.pathname)");
+            let links = browser.eval(
+                "[...document.links].filter(it => it.origin == origin).map(it => it.pathname)",
+            );
             waiting.extend(serde_json::from_value::<Vec<String>>(links).unwrap());
         }
     }
     naming.sort();
-    let expected = ["/", "/alerts/*", "/history", "/history/alerts/*", "/receivers/*", "/sessions/*", "/sessions/*/losses/*/*"];
+    let expected = [
+        "/",
+        "/alerts/*",
+        "/history",
+        "/history/alerts/*",
+        "/receivers/*",
+        "/sessions/*",
+        "/sessions/*/losses/*/*",
+    ];
     assert_eq!(naming, expected);
     browser.open(&format!("{}/?q=%22%3E%3Cu%20id=x%3E", daemon.url));
     check(&browser);

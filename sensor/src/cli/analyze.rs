@@ -202,7 +202,7 @@ pub(super) fn print<T: Serialize>(
             serde_json::to_writer_pretty(&mut out, result)?;
             writeln!(out)?;
         } else {
-            out.write_all(text(result).as_bytes())?;
+            out.write_all(pages::visible(&text(result), &['\n']).as_bytes())?;
         }
         out.flush()
     };

@@ -57,7 +57,9 @@ impl Token {
 
     pub(super) fn honours(&self, pass: &str, now: i64) -> bool {
         let end = pass.split('.').next().and_then(|end| end.parse().ok());
-        end.is_some_and(|end| now < end && self.pass_until(end).as_bytes().ct_eq(pass.as_bytes()).into())
+        end.is_some_and(|end| {
+            now < end && self.pass_until(end).as_bytes().ct_eq(pass.as_bytes()).into()
+        })
     }
 }
 

@@ -9,9 +9,11 @@ use super::parts::{
 };
 use super::session::{self, Context};
 use super::{Links, View, charts, findings, links, loss, manual, sight};
+use crate::words::{count, counted};
 
 const CHAPTER: &str = "alerts.md";
 const PAGE_ROWS: usize = 100;
+const MOST_SUFFERERS: usize = 3;
 /// Those that the page shows in other ways.
 const OWN_LABELS: [&str; 5] = ["alertname", "severity", "source", "group", "receiver"];
 
@@ -25,6 +27,11 @@ fn lasted(alert: &Alert) -> String {
 
 /// With an `id` it leads to that record of the history, and without to the latest of its labels.
 pub(super) fn row(links: &Links, alert: &Alert, id: Option<i64>) -> Markup {
+    row_with(links, alert, id, 0)
+}
+
+/// A row that also stands for `others`.
+pub(super) fn row_with(links: &Links, alert: &Alert, id: Option<i64>, others: usize) -> Markup {
     let path = match id {
         Some(id) => format!("history/alerts/{id}"),
         None => format!("alerts/{}", links::encode(&alert.fingerprint)),
@@ -36,6 +43,7 @@ pub(super) fn row(links: &Links, alert: &Alert, id: Option<i64>) -> Markup {
             span {
                 (alert.annotation("summary"))
                 @for (name, value) in inventory(alert) { " " span.label { (name) "=" (value) } }
+                @if others > 0 { " " small { (link(links.live("alerts"), format!("+{} like it", count(others as u64)))) } }
             }
             small {
                 @if alert.is_firing() { @if id.is_some() { b.bad { "firing" } " " } "since " }
@@ -123,6 +131,7 @@ impl Incident {
                 (panel("What happened", "Times are UTC.", html! { div.text {
                     p { (alert.annotation("description")) }
                     @if let Some(topics) = alert.annotations.get("topics") { p { "Topics: " b { (topics) } } }
+                    @if let Ok(evidence) = &self.evidence { (sufferers(links, evidence, alert.label("receiver"))) }
                 } }))
                 (panel("What to do", html! { @if let Some(href) = runbook_link { a href=(href) { "Runbook" } } },
                     runbook.map_or_else(|| note("This release's manual does not know this alert."), |it| html! { div.text { (it) } })))
@@ -147,6 +156,27 @@ impl Incident {
                 @if let Some(group) = alert.labels.get("group") { span { "Group " b { (group) } } }
                 @if let Some(host) = alert.labels.get("receiver") { span { "Receiver " (receiver_link(links, host)) } }
                 @for (name, value) in inventory(alert) { span.label { (name) "=" (value) } }
+            }
+        }
+    }
+}
+
+/// The receivers with the worst losses in the evidence: those on `host`, if the alert names one.
+fn sufferers(links: &Links, evidence: &Evidence, host: &str) -> Markup {
+    let all = evidence
+        .sessions
+        .iter()
+        .flat_map(|it| it.receivers.iter().map(move |receiver| (it, receiver)));
+    let mut hurt: Vec<_> = all
+        .filter(|(_, it)| host.is_empty() || it.address.split(':').next() == Some(host))
+        .collect();
+    hurt.sort_by_key(|(_, it)| std::cmp::Reverse((it.unrecovered, it.lost)));
+    html! {
+        @for (session, receiver) in hurt.into_iter().take(MOST_SUFFERERS) {
+            p {
+                (receiver_link(links, &receiver.address)) " lost " (counted(receiver.lost, "packet"))
+                @if evidence.sessions.len() > 1 { " of " (session_link(links, &session.source)) }
+                @if receiver.unrecovered > 0 { ", " span.bad { (count(receiver.unrecovered)) " unrecovered" } } "."
             }
         }
     }

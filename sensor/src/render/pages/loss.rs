@@ -30,7 +30,9 @@ pub(super) fn list<'a>(
     with_sessions: bool,
 ) -> Markup {
     let mut losses: Vec<_> = losses.collect();
-    losses.sort_by_key(|(source, it)| (it.reason.is_none(), it.reason.as_ref().map(|_| (*source, it.sqn))));
+    losses.sort_by_key(|(source, it)| {
+        (it.reason.is_none(), it.reason.as_ref().map(|_| (*source, it.sqn)))
+    });
     let rows = html! {
         @for (source, loss) in losses {
             @let (word, detail) = outcome(loss);
@@ -102,7 +104,10 @@ fn story(session: &Session, loss: &Loss) -> String {
             "Recovered {} after the gap showed, with {naks}.",
             seconds(loss.recovery_seconds)
         ),
-        Some(reason) => format!("Not recovered: {}. By then the receiver had sent {naks}.", why_unrecovered(reason)),
+        Some(reason) => format!(
+            "Not recovered: {}. By then the receiver had sent {naks}.",
+            why_unrecovered(reason)
+        ),
     };
     if loss.uncertain {
         story += " The mirror or the sensor was dropping packets, and may have missed the repair.";
@@ -110,9 +115,7 @@ fn story(session: &Session, loss: &Loss) -> String {
     let receiver = session.receivers.iter().filter(|it| it.address == loss.receiver);
     for stranded in receiver.flat_map(|it| &it.stranded).filter(|it| it.sqn == loss.sqn) {
         let (messages, topic) = (counted(stranded.messages, "message"), &stranded.topic);
-        story += &format!(
-            " From here on, an ordered subscriber to {topic} misses {messages}."
-        );
+        story += &format!(" From here on, an ordered subscriber to {topic} misses {messages}.");
     }
     story
 }

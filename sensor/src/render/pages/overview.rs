@@ -3,14 +3,11 @@
 use maud::{Markup, html};
 
 use super::model::{self, Alert, Capture, Finding};
-use super::parts::{badge, between, date_time, link, note, panel, rate, seconds, tile};
+use super::parts::{badge, between, date_time, left_out, link, panel, rate, seconds, tile};
 use super::session_list::{self, Listing};
 use super::{Links, View, alert, findings, links, receiver, sight};
 use crate::report::{LossCounts, Report, SourceState};
 use crate::words::{count, counted, percent};
-
-const MOST_ALERTS: usize = 10;
-const MOST_ALERT_NAMES: usize = 3;
 
 pub struct Overview<'a> {
     pub report: &'a Report,
@@ -56,13 +53,8 @@ impl Overview<'_> {
         findings: &'a [Finding],
         doubts: &[String],
     ) -> (&'a str, String) {
-        if let Some(alerts @ [gravest, ..]) = self.alerts {
-            let mut names: Vec<_> = alerts.iter().map(|alert| alert.label("alertname")).collect();
-            let mut seen = std::collections::HashSet::new();
-            names.retain(|name| seen.insert(*name));
-            let names = crate::words::list(&names, names.len(), MOST_ALERT_NAMES);
-            let firing = counted((alerts.len() + self.alerts_omitted) as u64, "alert");
-            return (gravest.label("severity"), format!("{firing} firing: {names}"));
+        if let Some([gravest, ..]) = self.alerts {
+            return (gravest.label("severity"), gravest.annotation("summary").to_owned());
         }
         if self.report.sessions.is_empty() {
             return (
@@ -119,10 +111,16 @@ impl Overview<'_> {
         let suffering = hosts.iter().filter(|host| host.losses.unrecovered() > 0).count() as u64;
         let worst = hosts.first().filter(|host| host.losses.lost > 0).map(|host| {
             let address = host.address.to_string();
-            let share = percent(host.losses.lost as f64 / losses.lost as f64);
-            (link(links.to(&links::receiver(&address)), &address), format!("{share} of all losses"))
+            let harm = match host.losses.unrecovered() {
+                0 => format!(
+                    "{} of all losses",
+                    percent(host.losses.lost as f64 / losses.lost as f64)
+                ),
+                some => format!("{} unrecovered", count(some)),
+            };
+            (link(links.to(&links::receiver(&address)), &address), harm)
         });
-        let (worst, share) = worst.unwrap_or((html! { "none" }, "no host has NAKed".to_owned()));
+        let (worst, harm) = worst.unwrap_or((html! { "none" }, "no host has NAKed".to_owned()));
         let (sight, why) = match doubts.len() as u64 {
             0 => ("Clear", "no drops, no warnings".to_owned()),
             _ if self.report.capture.frames == 0 => ("Blind", "no frame has arrived".to_owned()),
@@ -138,21 +136,23 @@ impl Overview<'_> {
                 (packets)
                 (tile("Lost", count(losses.lost), format!("{} recovered · {} pending", count(losses.recovered), count(losses.pending())), false))
                 (tile("Unrecovered", count(losses.unrecovered()), format!("at {}", counted(suffering, "receiver host")), suffering > 0))
-                (tile("Worst receiver", worst, share, false))
+                (tile("Worst receiver", worst, harm, false))
                 (tile("Sensor's view", sight, why, sight != "Clear"))
             }
         }
     }
 
+    /// One row for each kind, so that a flood of alerts does not bury the remedies.
     fn firing(&self, links: &Links, alerts: &[Alert]) -> Markup {
-        let rows = html! {
-            @for firing in alerts.iter().take(MOST_ALERTS) { (alert::row(links, firing, None)) }
-            @if alerts.len() > MOST_ALERTS {
-                (note(link(links.live("alerts"), format!("All {} firing alerts", count(alerts.len() as u64)))))
-            }
-            (super::parts::left_out(self.alerts_omitted as u64, "milder alerts, beyond limits.alerts"))
+        let is_alike = |a: &Alert, b: &Alert| {
+            ["alertname", "severity"].iter().all(|it| a.label(it) == b.label(it))
         };
-        panel("Firing alerts", "", rows)
+        let rows = html! {
+            @for alike in alerts.chunk_by(is_alike) { (alert::row_with(links, &alike[0], None, alike.len() - 1)) }
+            (left_out(self.alerts_omitted as u64, "milder alerts, beyond limits.alerts"))
+        };
+        let all = link(links.live("alerts"), format!("List all {}", count(alerts.len() as u64)));
+        panel("Firing alerts", all, rows)
     }
 }
 

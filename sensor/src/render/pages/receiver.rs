@@ -66,9 +66,9 @@ pub fn list(links: &Links, hosts: &[Host], page: usize) -> View {
         @for host in shown {
             tr data-key=(host.address) {
                 td { (receiver_link(links, &host.address.to_string())) }
-                (figure(host.sessions)) (figure(host.losses.lost))
+                (figure(host.losses.lost)) (harm(host.losses.unrecovered()))
                 (measure(percent(host.losses.lost as f64 / all_lost.max(1) as f64)))
-                (figure(host.losses.recovered)) (harm(host.losses.unrecovered()))
+                (figure(host.sessions))
                 (figure(host.losses.pending())) (figure(host.lag))
                 td { (date_time(host.last_nak.map(WallTime::timestamp))) }
             }
@@ -76,11 +76,10 @@ pub fn list(links: &Links, hosts: &[Host], page: usize) -> View {
     };
     let headings = [
         "Host",
-        ">Sessions",
         ">Lost",
-        ">Share of all",
-        ">Recovered",
         ">Unrecovered",
+        ">Share of all lost",
+        ">Sessions",
         ">Pending",
         ">Lag, packets",
         "Last NAK",
@@ -160,31 +159,30 @@ fn sessions(links: &Links, report: &Report, host: Ipv4Addr, page: usize) -> Mark
             @let sent = session.data.originals + session.data.unseen;
             tr data-key={ (session.source) (receiver.address) } {
                 td { (session_link(links, &session.source.to_string())) }
-                td { (badge(session.state.name())) }
-                td { (clipped(&session.topic_list(1), TOPIC_CHARACTERS)) }
-                td.n { (receiver.address.port()) }
-                (figure(receiver.losses.lost))
+                (figure(receiver.losses.lost)) (harm(receiver.losses.unrecovered()))
                 (measure(if sent == 0 { NONE.to_owned() } else { percent(receiver.losses.lost as f64 / sent as f64) }))
-                (harm(receiver.losses.unrecovered()))
                 (figure(receiver.lag_packets))
                 @for quantile in [receiver.recovery_seconds.p50, receiver.recovery_seconds.p99] {
                     (measure(seconds(quantile.map(|it| it.as_secs_f64()))))
                 }
+                td.n { (receiver.address.port()) }
+                td { (badge(session.state.name())) }
+                td { (clipped(&session.topic_list(1), TOPIC_CHARACTERS)) }
                 (stranded(&model::read::<Vec<_>>(&receiver.stranded)))
             }
         }
     };
     let headings = [
         "Session",
-        "State",
-        "Topics",
-        ">Port",
         ">Lost",
-        ">Of all sent",
         ">Unrecovered",
+        ">Share lost",
         ">Lag",
         ">Recovery p50",
         ">p99",
+        ">Port",
+        "State",
+        "Topics",
         "Stranded messages",
     ];
     let body = html! { (table(&headings, rows)) (more_rows(links, page, own.len(), "sessions with less harm")) };

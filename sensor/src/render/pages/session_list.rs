@@ -14,6 +14,8 @@ use super::{Links, charts, links};
 use crate::report::{Report, Session, SourceState};
 use crate::words::percent;
 
+/// Searching, sorting and paging come back to the table, and not to the top of the page.
+const ANCHOR: &str = "#list";
 const PAGE_ROWS: usize = 50;
 const FILE_ROWS: usize = 500;
 const TOPIC_CHARACTERS: usize = 32;
@@ -129,9 +131,13 @@ impl Listing<'_> {
         let (page, shown) =
             paged(&sessions, choice.page, if is_live { PAGE_ROWS } else { FILE_ROWS });
         let search = html! {
-            form.search role="search" {
+            form #list .search role="search" action=(ANCHOR) {
                 input #q type="search" name="q" value=(choice.q) aria-label="Search the sessions"
                     placeholder="Source, group, topic, receiver or state";
+                @if !choice.sort.is_empty() {
+                    input type="hidden" name="sort" value=(choice.sort);
+                    input type="hidden" name="order" value=(choice.order);
+                }
                 @if is_live { button { "Search" } }
             }
         };
@@ -146,7 +152,7 @@ impl Listing<'_> {
             @if is_live {
                 (pager(page, PAGE_ROWS, sessions.len(), |page| links::query(&[
                     ("q", &choice.q), ("sort", &choice.sort), ("order", &choice.order), ("page", page),
-                ])))
+                ]) + ANCHOR))
             } @else {
                 (left_out((sessions.len() - shown.len()) as u64, "sessions with less harm; analyze --json has them all"))
             }
@@ -184,7 +190,8 @@ impl Listing<'_> {
     fn heading(&self, column: &Column, is_live: bool) -> Markup {
         let descends = (self.choice.sort == column.name).then(|| self.choice.order == "desc");
         let next = if descends.map_or(column.is_figure, |it| !it) { "desc" } else { "asc" };
-        let href = links::query(&[("q", &self.choice.q), ("sort", column.name), ("order", next)]);
+        let href =
+            links::query(&[("q", &self.choice.q), ("sort", column.name), ("order", next)]) + ANCHOR;
         let sorted = descends.map(|it| if it { "descending" } else { "ascending" });
         html! {
             th.n[column.is_figure] scope="col" aria-sort=[sorted] {

@@ -24,7 +24,9 @@ fn unreadable(cause: impl std::fmt::Display) -> Refusal {
 fn no_such_alert(page: &Page) -> Refusal {
     let why = match page.shared.archive.durable {
         true => "It fired on another sensor, or longer ago than the history reaches.",
-        false => "It fired on another sensor, or before this one started: without --state-dir, the history ends with the process.",
+        false => {
+            "It fired on another sensor, or before this one started: without --state-dir, the history ends with the process."
+        }
     };
     Refusal::absent("No such alert", why)
 }
@@ -71,16 +73,23 @@ pub async fn history(visit: Visit) -> Response {
             let alerts = records(page, Table::Alerts, &filter(choice.alerts_before, ALERT_ROWS))?;
             let past = records(page, Table::Events, &filter(choice.events_before, EVENT_ROWS))?;
             let archive = &page.shared.archive;
-            let in_memory = "This history is in memory, and ends with the process. --state-dir keeps it.";
+            let in_memory =
+                "This history is in memory, and ends with the process. --state-dir keeps it.";
             let history = History {
                 choice,
                 older_alerts: alerts.next_cursor,
-                alerts: alerts.records.into_iter().map(|it| (it.id, model::read(it.document))).collect(),
+                alerts: alerts
+                    .records
+                    .into_iter()
+                    .map(|it| (it.id, model::read(it.document)))
+                    .collect(),
                 older_events: past.next_cursor,
                 events: events(past),
                 recordings: recordings(page),
-                caveat: (archive.failure().map(|why| format!("Nothing new is being stored: {why}")))
-                    .or_else(|| (!archive.durable).then(|| in_memory.to_owned())),
+                caveat: (archive
+                    .failure()
+                    .map(|why| format!("Nothing new is being stored: {why}")))
+                .or_else(|| (!archive.durable).then(|| in_memory.to_owned())),
             };
             Ok(vec![history.view(&page.frame.links)])
         })
@@ -113,7 +122,8 @@ pub async fn latest_alert(visit: Visit, Path(fingerprint): Path<String>) -> Resp
             let kinds = current.iter().map(|it| it.labels.name.name().to_owned()).collect();
             let began = current.map(|alert| alert.starts_at.to_string());
             let is_it = |it: &Value| {
-                it["fingerprint"] == fingerprint && began.as_ref().is_none_or(|at| it["startsAt"] == *at)
+                it["fingerprint"] == fingerprint
+                    && began.as_ref().is_none_or(|at| it["startsAt"] == *at)
             };
             let recorded = find(page, Table::Alerts, Filter { kinds, ..Filter::default() }, is_it)
                 .and_then(|record| stored(page, record.map(|it| it.id)));
@@ -121,8 +131,16 @@ pub async fn latest_alert(visit: Visit, Path(fingerprint): Path<String>) -> Resp
                 (None, recorded) => recorded?,
                 (Some(alert), Ok(recorded)) => Incident { alert, ..recorded },
                 (Some(alert), Err(_)) => {
-                    let why = page.shared.archive.failure().map(|why| format!("None could be stored: {why}"));
-                    Incident { alert, id: None, evidence: Err(why.unwrap_or(NO_EVIDENCE.to_owned())) }
+                    let why = page
+                        .shared
+                        .archive
+                        .failure()
+                        .map(|why| format!("None could be stored: {why}"));
+                    Incident {
+                        alert,
+                        id: None,
+                        evidence: Err(why.unwrap_or(NO_EVIDENCE.to_owned())),
+                    }
                 }
             };
             Ok(views(page, &incident))

@@ -28,7 +28,8 @@ impl<'a> Page<'a> {
     /// The gravest first, and causes before what follows from them.
     fn firing(&self, is_wanted: impl Fn(&Alert) -> bool, most: usize) -> Vec<model::Alert> {
         let mut firing: Vec<_> = self.snapshot.firing().filter(|it| is_wanted(it)).collect();
-        firing.sort_by_key(|it| (Reverse(it.labels.severity), it.labels.name, Reverse(it.starts_at)));
+        firing
+            .sort_by_key(|it| (Reverse(it.labels.severity), it.labels.name, Reverse(it.starts_at)));
         firing.into_iter().take(most).map(model::read).collect()
     }
 
@@ -79,12 +80,15 @@ pub async fn session(visit: Visit, Path(source): Path<String>) -> Response {
             let name = source.parse().ok();
             let findings = report.findings.iter().filter(|it| it.source == name);
             let source = Some(&session.source);
-            let filter = Filter { source: source.cloned(), limit: SESSION_EVENTS, ..Filter::default() };
+            let filter =
+                Filter { source: source.cloned(), limit: SESSION_EVENTS, ..Filter::default() };
             let events = past::records(page, Table::Events, &filter).map(past::events);
             let has_aged_out = page.current(&session.source).is_none();
             let caveat = match &events {
                 Err(refusal) => Some(html! { "Its events cannot be shown: " (refusal.why) }),
-                Ok(_) => has_aged_out.then(|| html! { "This session has aged out. This is its summary from the history." }),
+                Ok(_) => has_aged_out.then(
+                    || html! { "This session has aged out. This is its summary from the history." },
+                ),
             };
             let context = pages::session::Context {
                 findings: &findings.map(model::read).collect::<Vec<_>>(),

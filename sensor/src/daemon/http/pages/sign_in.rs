@@ -34,10 +34,17 @@ fn cookie_name(settings: &Settings) -> String {
 
 /// With no path, it holds for wherever a proxy has put the pages. `Lax`, and not `Strict`, lets an
 /// alert's link in a pager's web page open without signing in again.
-fn cookie(settings: &Settings, value: &str, lifetime: Duration) -> [(header::HeaderName, String); 1] {
+fn cookie(
+    settings: &Settings,
+    value: &str,
+    lifetime: Duration,
+) -> [(header::HeaderName, String); 1] {
     let (name, seconds) = (cookie_name(settings), lifetime.as_secs());
     let secure = if settings.tls.is_some() { "; Secure" } else { "" };
-    [(header::SET_COOKIE, format!("{name}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"))]
+    [(
+        header::SET_COOKIE,
+        format!("{name}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"),
+    )]
 }
 
 /// Another site can make a browser send the cookie, so it counts for nothing that changes state.
@@ -59,7 +66,8 @@ pub fn challenge(request: &Request) -> Response {
 
 fn ask(path: &str, next: &str, was_wrong: bool) -> Response {
     let frame = Frame { links: Links::from_page(path), ..Frame::default() };
-    let page = respond(StatusCode::UNAUTHORIZED, &frame, &[pages::sign_in(&frame.links, next, was_wrong)]);
+    let page =
+        respond(StatusCode::UNAUTHORIZED, &frame, &[pages::sign_in(&frame.links, next, was_wrong)]);
     ([(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()
 }
 
@@ -70,7 +78,8 @@ pub(super) async fn form() -> Redirect {
 
 fn refusal_of_other_sites(headers: &HeaderMap) -> Option<Response> {
     headers.get("sec-fetch-site").filter(|site| *site != "same-origin" && *site != "none")?;
-    let refusal = Refusal::new(StatusCode::FORBIDDEN, "Refused", "This form came from another site.");
+    let refusal =
+        Refusal::new(StatusCode::FORBIDDEN, "Refused", "This form came from another site.");
     Some(refusal.show(&Frame { links: Links::from_page(IN), ..Frame::default() }))
 }
 
@@ -101,6 +110,7 @@ pub(super) async fn sign_in(
 
 pub(super) async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Response {
     refusal_of_other_sites(&headers).unwrap_or_else(|| {
-        (cookie(&app.shared.board.settings(), "", Duration::ZERO), Redirect::to("./")).into_response()
+        (cookie(&app.shared.board.settings(), "", Duration::ZERO), Redirect::to("./"))
+            .into_response()
     })
 }

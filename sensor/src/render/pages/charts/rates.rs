@@ -23,6 +23,8 @@ const PEAK_SECONDS: f64 = 0.1;
 
 const SPARK_BARS: usize = 32;
 const SPARK_HEIGHT: u64 = 14;
+/// So that a stray NAK does not look like a storm.
+const SPARK_LEAST_TOP: u64 = 20;
 const SPARK_SPAN: Duration = Duration::from_secs(600);
 
 type Count = fn(&Sample) -> u32;
@@ -178,7 +180,11 @@ pub fn nak_sparkline(
     }
     let most = bars.into_iter().max().unwrap_or_default();
     let bar = |(nth, naks): (usize, &u64)| {
-        format!("M{} {SPARK_HEIGHT}v-{}", nth * 2 + 1, (naks * SPARK_HEIGHT).div_ceil(most))
+        format!(
+            "M{} {SPARK_HEIGHT}v-{}",
+            nth * 2 + 1,
+            (naks * SPARK_HEIGHT).div_ceil(most.max(SPARK_LEAST_TOP))
+        )
     };
     html! {
         @if most > 0 {

@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::capture::Sink;
-use crate::capture::file::Files;
+use crate::capture::file::{Files, ReadAhead};
 use crate::config::Config;
 use crate::diagnosis::diagnose;
 use crate::engine::Engine;
@@ -23,7 +23,6 @@ use output::{Output, cannot_write, is_standard};
 
 /// Work that is over sooner shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
-const FRAMES_PER_STEP: usize = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -169,9 +168,9 @@ fn read_in_steps<S: Sink>(
     sink: &mut S,
     mut after_step: impl FnMut(&mut S) -> Result<()>,
 ) -> Result<()> {
-    let mut files = Files::open(paths)?.filtered(&config.capture);
+    let mut files = ReadAhead::start(Files::open(paths)?.filtered(&config.capture))?;
     let bar = progress_bar(files.progress().total)?;
-    while files.feed(sink, FRAMES_PER_STEP)? {
+    while files.feed(sink)? {
         after_step(sink)?;
         if bar.elapsed() >= PROGRESS_AFTER {
             bar.set_position(files.progress().read);

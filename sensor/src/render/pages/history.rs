@@ -1,14 +1,18 @@
 //! The past: alerts, recordings and events.
 
-use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::model::{Alert, Event};
-use super::parts::{date_time, link, note, panel, session_link, spaced, table, time};
+use super::model::{Alert, Event, Recording, Recordings};
+use super::parts::{
+    badge, between, date_time, figure, left_out, link, note, panel, seconds, session_link, spaced,
+    table, time,
+};
 use super::{Links, View, alert, links};
-use crate::words::bytes;
+use crate::words::{bytes, list};
 
+const MOST_RECORDINGS: usize = 20;
+const MOST_CAUSES: usize = 3;
 const GRAVE_EVENTS: [&str; 3] = ["source_exit", "unrecovered_loss", "alert_firing"];
 
 #[derive(Clone, Default, Deserialize)]
@@ -22,15 +26,6 @@ pub struct Choice {
     pub events_before: Option<i64>,
 }
 
-pub struct Recording {
-    pub name: String,
-    /// Of its download, under `/`.
-    pub path: String,
-    pub time: Option<Timestamp>,
-    pub reason: String,
-    pub bytes: u64,
-}
-
 pub struct History {
     pub choice: Choice,
     /// Each with its id, the newest first.
@@ -38,8 +33,7 @@ pub struct History {
     pub older_alerts: Option<i64>,
     pub events: Vec<Event>,
     pub older_events: Option<i64>,
-    /// Or why there are none.
-    pub recordings: Result<Vec<Recording>, String>,
+    pub recordings: Recordings,
     pub caveat: Option<String>,
 }
 
@@ -87,21 +81,36 @@ impl History {
     }
 
     fn recordings(&self, links: &Links) -> Markup {
-        let rows = |recordings: &[Recording]| {
-            html! {
-                @for it in recordings {
-                    tr data-key=(it.name) {
-                        td { (date_time(it.time)) }
-                        td { (link(links.live(&it.path), &it.name)) }
-                        td.prose { (it.reason) }
-                        td.n { (bytes(it.bytes)) }
-                    }
-                }
+        let Recordings { recordings, unavailable } = &self.recordings;
+        let rows =
+            html! { @for it in recordings.iter().take(MOST_RECORDINGS) { (recording(links, it)) } };
+        html! {
+            @if !recordings.is_empty() { (table(&["Triggered", "File", "For", ">Covers", ">Frames", ">Size"], rows)) }
+            @if let Some(why) = unavailable { (note(why)) }
+            @else if recordings.is_empty() { (note("No alert or request has triggered one yet.")) }
+            (left_out(recordings.len().saturating_sub(MOST_RECORDINGS) as u64, "older ones; /api/v1/recordings lists them"))
+        }
+    }
+}
+
+fn recording(links: &Links, it: &Recording) -> Markup {
+    let is_saved = it.state == "saved";
+    let href = it.url.strip_prefix('/').filter(|_| is_saved).and_then(|path| links.live(path));
+    html! {
+        tr data-key=(it.id) {
+            td { (date_time(it.triggered_at)) }
+            td {
+                (link(href, &it.id))
+                @if !is_saved { " " (badge(&it.state)) }
+                @if it.headers_only { " " small { "headers only" } }
             }
-        };
-        match &self.recordings {
-            Ok(recordings) => table(&["Time", "File", "Reason", ">Size"], rows(recordings)),
-            Err(why) => note(why),
+            td.prose.wide {
+                (list(&it.causes, it.causes.len(), MOST_CAUSES))
+                @if let Some(error) = &it.error { br; span.bad { (error) } }
+            }
+            td.n { (seconds(it.from.zip(it.until).map(|(from, until)| between(from, until)))) }
+            (figure(it.frames))
+            td.n { (bytes(it.bytes)) }
         }
     }
 }

@@ -145,6 +145,20 @@ documents! {
         ends_at: Option<Timestamp>,
         fingerprint: String,
     }
+    Recordings { recordings: Vec<Recording>, unavailable: Option<String> }
+    Recording {
+        id: String,
+        url: String,
+        state: String,
+        error: Option<String>,
+        causes: Vec<String>,
+        triggered_at: Option<Timestamp>,
+        from: Option<Timestamp>,
+        until: Option<Timestamp>,
+        frames: u64,
+        bytes: u64,
+        headers_only: bool,
+    }
     Evidence {
         time: Option<Timestamp>,
         capture: Capture,

@@ -12,7 +12,7 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use serde::de::DeserializeOwned;
 
-use super::{ApiError, App};
+use super::App;
 use crate::daemon::Shared;
 use crate::daemon::board::Snapshot;
 use crate::render::pages::{self, Frame, Links, Tab, View, manual};
@@ -39,15 +39,6 @@ pub fn router() -> Router<App> {
 pub fn is_wanted_by(request: &Request) -> bool {
     let accepted = request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok());
     accepted.is_some_and(|types| types.contains("text/html"))
-}
-
-pub async fn fallback(request: Request) -> Response {
-    if !is_wanted_by(&request) {
-        let advice = "no such route; /api/v1/openapi.json lists them";
-        return ApiError::new(StatusCode::NOT_FOUND, advice).into_response();
-    }
-    let frame = Frame { links: Links::from_page(request.uri().path()), ..Frame::default() };
-    Refusal::absent("No such page", "Check the address, or start from the overview.").show(&frame)
 }
 
 async fn chapter(visit: Visit, name: Option<String>) -> Response {

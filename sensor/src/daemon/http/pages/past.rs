@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Page, Reads, Refusal, Visit};
 use crate::history::{self, Filter, Record, Table};
 use crate::render::pages::alert::Incident;
-use crate::render::pages::history::{Choice, History, Recording};
+use crate::render::pages::history::{Choice, History};
 use crate::render::pages::{Frame, Tab, View, model};
 
 const ALERT_ROWS: usize = 20;
@@ -85,7 +85,7 @@ pub async fn history(visit: Visit) -> Response {
                     .collect(),
                 older_events: past.next_cursor,
                 events: events(past),
-                recordings: recordings(page),
+                recordings: model::Recordings::default(),
                 caveat: (archive
                     .failure()
                     .map(|why| format!("Nothing new is being stored: {why}")))
@@ -94,10 +94,6 @@ pub async fn history(visit: Visit) -> Response {
             Ok(vec![history.view(&page.frame.links)])
         })
         .await
-}
-
-fn recordings(_page: &Page) -> Result<Vec<Recording>, String> {
-    Err("This sensor makes no recordings.".to_owned())
 }
 
 fn stored(page: &Page, id: Option<i64>) -> Result<Incident, Refusal> {

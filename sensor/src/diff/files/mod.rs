@@ -69,7 +69,7 @@ impl Reading {
         while let Some(side) = reading.next_side() {
             reading.take(side, readers[side].next_batch()?);
             let steps = reading.pairs.len() * EVENTS_PER_SESSION_AND_SWEEP / BATCH_EVENTS;
-            if reading.pace.step % (steps as u64).clamp(1, MOST_STEPS_PER_SWEEP) == 0 {
+            if reading.pace.step.is_multiple_of((steps as u64).clamp(1, MOST_STEPS_PER_SWEEP)) {
                 reading.sweep();
             }
             if let [Some(a), Some(b)] = reading.progress {

@@ -65,7 +65,7 @@ impl<'a> Subject<'a> {
             endpoint: Some(endpoint),
             host: Some(*endpoint.ip()),
             group: Some(group).filter(|group| !group.ip().is_unspecified()),
-            topics: Vec::new(),
+            topics: session.topics.iter().filter_map(|topic| topic.id.name.as_deref()).collect(),
         }
     }
 
@@ -86,14 +86,7 @@ pub struct Expected<'a> {
     pub labels: &'a BTreeMap<String, String>,
     /// When its hours began; zero if it should always be up.
     pub since: WallTime,
-    selector: &'a Selector,
     place: usize,
-}
-
-impl Expected<'_> {
-    pub fn matches(&self, subject: &Subject) -> bool {
-        self.selector.matches(subject)
-    }
 }
 
 impl Inventory {
@@ -169,9 +162,7 @@ impl Inventory {
                 Up::During(schedule) => due[schedule]?,
                 Up::Optional => return None,
             };
-            let (name, labels, selector) =
-                (entry.name.as_str(), &entry.labels_when_missing, &entry.selector);
-            Some(Expected { name, labels, since, selector, place })
+            Some(Expected { name: &entry.name, labels: &entry.labels_when_missing, since, place })
         });
         expected.collect()
     }

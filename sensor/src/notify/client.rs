@@ -42,8 +42,10 @@ impl Client {
         };
         let roots: Vec<_> =
             roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we do without")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(provider)
             .root_certs(RootCerts::new_with_certs(&roots));
         let config = Agent::config_builder()
             .tls_config(tls.build())

@@ -114,12 +114,13 @@ impl Route {
 
 fn external_url(config: &Config) -> String {
     let listen = config.server.listen;
+    let scheme = if config.server.tls_certificate_file.is_some() { "https" } else { "http" };
     match &config.notify.external_url {
         Some(url) => url.reveal().trim_end_matches('/').to_owned(),
         None if listen.ip().is_unspecified() => {
             let host = nix::unistd::gethostname().unwrap_or_else(|_| "localhost".into());
-            format!("http://{}:{}", host.display(), listen.port())
+            format!("{scheme}://{}:{}", host.display(), listen.port())
         }
-        None => format!("http://{listen}"),
+        None => format!("{scheme}://{listen}"),
     }
 }

@@ -1,0 +1,82 @@
+//! A webhook receiver on loopback.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub path: String,
+    pub authorization: Option<String>,
+    pub body: Value,
+    /// What it was answered.
+    pub status: u16,
+}
+
+#[derive(Clone)]
+pub struct Hook {
+    pub url: String,
+    status: Arc<AtomicU16>,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Hook {
+    pub fn start() -> Hook {
+        Hook::on(0, None)
+    }
+
+    pub fn on(port: u16, tls: Option<Arc<ServerConfig>>) -> Hook {
+        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+        let hook = Hook { url, status: Arc::new(200.into()), requests: Arc::default() };
+        let server = hook.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                // A client may hang up, as when it distrusts the certificate.
+                let _ = match tls.clone().map(|tls| ServerConnection::new(tls).unwrap()) {
+                    Some(connection) => server.serve(StreamOwned::new(connection, stream)),
+                    None => server.serve(stream),
+                };
+            }
+        });
+        hook
+    }
+
+    pub fn answer(&self, status: u16) {
+        self.status.store(status, Relaxed);
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+
+    /// The accepted messages about alerts of that name.
+    pub fn messages(&self, name: &str) -> Vec<Request> {
+        let mut requests = self.requests();
+        requests.retain(|it| it.status == 200 && it.body["commonLabels"]["alertname"] == name);
+        requests
+    }
+
+    fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
+        let mut reader = BufReader::new(stream);
+        let lines = reader.by_ref().lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let header = |name: &str| {
+            let mut fields = head.iter().filter_map(|line| line.split_once(": "));
+            fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, it)| it.to_owned())
+        };
+        let Some(length) = header("content-length") else { return Ok(()) };
+        let body = serde_json::from_reader(reader.by_ref().take(length.parse().unwrap()))?;
+        let (path, status) = (head[0].split(' ').nth(1).unwrap().into(), self.status.load(Relaxed));
+        let authorization = header("authorization");
+        self.requests.lock().unwrap().push(Request { path, authorization, body, status });
+        let headers = "Location: /moved\r\nContent-Length: 0\r\nConnection: close";
+        write!(reader.get_mut(), "HTTP/1.1 {status} Status\r\n{headers}\r\n\r\n")?;
+        reader.get_mut().flush()
+    }
+}

@@ -76,7 +76,7 @@ pub fn against_copying(bench: &Bench) -> Result<Vec<Row>> {
 
 pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
-    let storm = Plant { sessions: 100, rate: 250_000, receivers: 5, loss: 0.2, ..Plant::USUAL };
+    let storm = Plant { sessions: 100, rate: 100_000, seconds: 5.0, receivers: 5, loss: 0.2 };
     let shapes = [
         ("1 session, no loss", Plant { sessions: 1, loss: 0.0, ..Plant::USUAL }),
         ("10,000 sessions, 1% loss", Plant { sessions: 10_000, ..Plant::USUAL }),

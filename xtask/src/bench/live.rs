@@ -27,7 +27,7 @@ const FLAT_OUT: f64 = f64::INFINITY;
 /// What one sending of the workload gave.
 struct Step {
     sent: Sent,
-    /// Nanoseconds of CPU time that the watching process took.
+    /// Nanoseconds of CPU time a frame that the watching process took.
     watching: f64,
     dropped: u64,
 }
@@ -52,7 +52,7 @@ impl Load<'_> {
         let before = process.cpu("")?;
         let step = self.unwatched(rate)?;
         sleep(SETTLING);
-        Ok(Step { watching: process.cpu("")? - before, ..step })
+        Ok(Step { watching: (process.cpu("")? - before) / self.frames.len() as f64, ..step })
     }
 
     fn sensor(&self, rate: f64) -> Result<Step> {
@@ -99,12 +99,12 @@ fn without_drops(mut rate: f64, watch: impl Fn(f64) -> Result<Step>) -> Result<(
     bail!("frames are dropped at every rate: is the machine busy?")
 }
 
-/// A third of the frames, since there are many steps.
-const SHORT: Plant = Plant { seconds: 1.0, ..LIVE };
+/// A rate that the sender reaches whoever is watching.
+const STEADY: Plant = Plant { rate: 300_000, seconds: 1.5, ..LIVE };
 
 pub fn rate(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
-    let workload = LIVE.workload(bench)?;
+    let workload = Plant { seconds: 2.0, ..LIVE }.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
     let load = Load { bench, workload: &workload, frames: capture.frames(bench.most_frames) };
     let sides = bench
@@ -122,10 +122,10 @@ pub fn rate(bench: &Bench) -> Result<Vec<Row>> {
 
 pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
-    let workload = SHORT.workload(bench)?;
+    let workload = STEADY.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
     let load = Load { bench, workload: &workload, frames: capture.frames(bench.most_frames) };
-    let rate = f64::from(SHORT.rate);
+    let rate = f64::from(STEADY.rate);
     let [unwatched, floor, ours, tcpdump] = bench.interleave([
         &|| load.unwatched(rate),
         &|| load.floor(rate),
@@ -134,7 +134,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     ])?;
     let beyond = |steps: &[Step], baseline: &[Step]| {
         let extra = |(step, base): (&Step, &Step)| step.sent.busy + step.watching - base.sent.busy;
-        steps.iter().zip(baseline).map(|pair| extra(pair) / load.frames.len() as f64).collect()
+        steps.iter().zip(baseline).map(extra).collect()
     };
     let tcpdump: Vec<_> = beyond(&tcpdump, &unwatched);
     let row = |what, figures: Vec<_>| Row::ratio(what, " ns", &figures, &tcpdump);
@@ -148,7 +148,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
-    let plant = Plant { sessions: 10_000, rate: 300_000, seconds: 6.0, ..LIVE };
+    let plant = Plant { sessions: 10_000, seconds: 6.0, ..STEADY };
     let workload = plant.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
     let frames = capture.frames(bench.most_frames);

@@ -1,6 +1,6 @@
 //! Memory over a day in which sessions come and go.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::process::{Command, Stdio};
 
@@ -18,41 +18,47 @@ pub const FLAT: Target = Target::AtMost(1.1);
 
 const CAP: u64 = 1 << 30;
 
-/// Every two minutes, each source sends for ten seconds on a new session and a new port.
-const CHURN: &str = r#"
+/// Every hour brings 100 new sessions on new ports. The quiet between is quick to replay.
+const DAY: &str = r#"duration = "24h"
+    mirror = { stp_interval = "0s" }
     [[sources]]
-    count = 50
-    rate = 15.0
-    stagger = "2400ms"
-    send_for = "10s"
-    linger = "1s"
-    restart = { after = "109s", new_port = true }
+    count = 100
+    rate = 50.0
+    stagger = "1ms"
+    send_for = "5s"
+    linger = "100ms"
+    restart = { after = "3595s", new_port = true }
     [[receivers]]
     loss = [{ rate = 0.01 }]"#;
 
 pub fn day(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("prlimit", "util-linux")])?;
-    let hours = if bench.quick { 5 } else { 24 };
-    let workload = Workload::new(bench, &format!("duration = \"{hours}h\"{CHURN}"))?;
-    let capped = |arguments: &str| {
+    let workload = Workload::new(bench, DAY)?;
+    let config = bench.scratch.path().join("day.toml");
+    let capped = |arguments: &str, limits: &str| {
+        // Low enough to be reached before noon.
+        fs::write(&config, format!("[limits]\nhistory_datagrams = 131072\n{limits}"))?;
         let mut command = Command::new("prlimit");
         command.arg(format!("--as={CAP}")).arg(&bench.binary).args(arguments.split(' '));
+        command.arg("--config").arg(&config);
         // glibc would reserve 64 MiB of addresses for each thread.
         command.env("MALLOC_ARENA_MAX", "2").stdin(Stdio::piped());
-        command
+        anyhow::Ok(command)
     };
     let row = |name: &str, [half, whole]: [f64; 2]| {
-        let what = format!("Memory of {name} after {hours} hours, against half way");
+        let what = format!("Memory of {name} after a day, against at noon");
         Row::ratio(&what, " MiB", &[whole], &[half]).must(FLAT)
     };
 
-    let mut daemon = Daemon::start(bench, &mut capped("run --read -"))?;
+    let mut daemon = Daemon::start(bench, &mut capped("run --read -", "")?)?;
     let of_daemon = feed(&mut daemon.process, &workload)?;
     daemon.await_ready()?;
     daemon.metrics()?.counts()?.check(workload.truth)?;
 
     let printed = bench.scratch.path().join("day.json");
-    let mut analyze = Process::start(capped("analyze --json -").stdout(File::create(&printed)?))?;
+    // Unlike the daemon, it keeps ended sessions until their room is needed.
+    let mut command = capped("analyze --json -", "sessions = 1024")?;
+    let mut analyze = Process::start(command.stdout(File::create(&printed)?))?;
     let of_analyze = feed(&mut analyze, &workload)?;
     analyze.succeed()?;
     // Its list of sessions is bounded, so their sums are not the day's.

@@ -1,6 +1,7 @@
 //! The time and the memory that other programs take.
 
 use std::fs;
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,8 @@ use nix::sys::time::TimeValLike;
 
 /// Nanoseconds from the start of a command that must succeed to its end.
 pub fn time(command: &mut Command) -> Result<f64> {
-    let name = command.get_program().display().to_string();
+    let name =
+        Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
     let cpu_so_far = || {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
         anyhow::Ok((usage.user_time() + usage.system_time()).num_milliseconds())

@@ -2,18 +2,20 @@
 #![allow(unsafe_code, reason = "nix's sendmmsg fills in its headers while the clock runs")]
 
 use std::os::fd::AsRawFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, bind, socket};
 
 use super::mirror::{self, SWITCH};
+use super::table::median;
 
 pub struct Sent {
     /// Frames a second, as achieved.
     pub rate: f64,
-    /// Nanoseconds in the kernel, where a veth runs the receiving side's path too.
+    /// Nanoseconds a frame in the kernel, where a veth runs the receiving side's path too. It is
+    /// the median batch's, which leaves out the times when the CPU was taken away.
     pub busy: f64,
 }
 
@@ -31,9 +33,9 @@ pub fn send(frames: &[&[u8]], rate: f64) -> Result<Sent> {
         };
         let mut buffers: Vec<_> = frames.iter().map(buffer).collect();
         let mut messages: Vec<_> = buffers.iter_mut().map(message).collect();
-        let (start, mut busy) = (Instant::now(), Duration::ZERO);
+        let (start, mut busy) = (Instant::now(), Vec::new());
         mirror::pace(&mut messages, rate, |mut batch| {
-            let batch_start = Instant::now();
+            let (batch_start, length) = (Instant::now(), batch.len());
             while !batch.is_empty() {
                 // SAFETY: each message points to one of `buffers`, and that to one of `frames`,
                 // which the kernel only reads.
@@ -48,11 +50,11 @@ pub fn send(frames: &[&[u8]], rate: f64) -> Result<Sent> {
                 }
                 ensure!(batch_start.elapsed().as_secs() < 5, "the veth takes no more frames");
             }
-            busy += batch_start.elapsed();
+            busy.push(batch_start.elapsed().as_nanos() as f64 / length as f64);
             Ok(())
         })?;
         let rate = frames.len() as f64 / start.elapsed().as_secs_f64();
-        Ok(Sent { rate, busy: busy.as_nanos() as f64 })
+        Ok(Sent { rate, busy: median(&busy) })
     })
 }
 

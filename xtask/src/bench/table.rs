@@ -50,7 +50,7 @@ impl Row {
         let ratios: Vec<_> = sensor.iter().zip(peer).map(|(sensor, peer)| sensor / peer).collect();
         let sides = [sensor, peer].map(|side| format!("{}{unit}", rounded(median(side))));
         // A difference of two times may be negative, and would then meet any upper bound.
-        let excuse = (median(sensor).min(median(peer)) <= 0.0).then_some("lost in noise");
+        let excuse = sensor.iter().chain(peer).any(|&it| it <= 0.0).then_some("lost in noise");
         Row { sides, excuse, ..Row::alone(what, "×", &ratios) }
     }
 

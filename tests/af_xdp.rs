@@ -1,3 +1,179 @@
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    Vec::new()
+//! The daemon with `--capture af-xdp`, on a veth. Every sender here is paced.
+
+mod queues;
+
+use std::time::Duration;
+
+use libtest_mimic::Trial;
+use serde_json::{Value, json};
+
+use crate::live::forms::{assert_story, story};
+use crate::live::{IP, frames, replay, report_of, report_when, stopped, watch_with};
+use crate::recorder::assert_exit_is_recorded;
+use crate::support::command::{refusal, sensor};
+use crate::support::daemon::{Daemon, eventually, metric};
+use crate::support::forms;
+use crate::support::needs::Need::{Reference, Root, Tool};
+use crate::support::needs::trials;
+use crate::support::network::{MIRROR, Port, SWITCH, add_pair, ip, with_mirror};
+
+/// Set where the kernel may be lost, as in a virtual machine made for the tests.
+const DISPOSABLE: &str = "LBT_DISPOSABLE_KERNEL";
+
+pub fn trials() -> Vec<Trial> {
+    let ordinary = trials![
+        ten_frames_are_taken_from_the_host_and_no_others: [Root, IP],
+        batched_messages_count_exactly_in_either_mode: [Root, IP],
+        jumbo_frames_and_fragments_tell_the_same_story: [Root, IP],
+        an_interface_with_an_address_is_refused: [Root, IP],
+        the_reference_capture_gives_its_answers_and_a_recording:
+            [Root, IP, Reference, Tool("promtool"), Tool("tshark")],
+    ];
+    // They take the kernel's error paths, where a fault would end the machine.
+    let rough = trials![
+        a_full_socket_accounts_for_every_frame: [Root, IP],
+        an_interface_that_is_made_again_goes_on_with_plain_xdp: [Root, IP],
+    ];
+    let is_precious = std::env::var_os(DISPOSABLE).is_none();
+    let rough = rough.into_iter().map(|trial| trial.with_ignored_flag(is_precious));
+    ordinary.into_iter().chain(rough).chain(queues::trials()).collect()
+}
+
+fn watch(config: &str) -> Daemon {
+    watch_with(MIRROR, "af-xdp", &format!("capture.umem_bytes = {}\n{config}", 2 << 20))
+}
+
+fn send(switch: &Port, frames: impl IntoIterator<Item = Vec<u8>>) {
+    for frame in frames {
+        switch.send(&frame);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn message(topic: u32, sqn: u32, len: usize) -> Vec<u8> {
+    let mut message = [len as u32, topic, sqn].map(u32::to_be_bytes).concat();
+    message.resize(len, 0);
+    message
+}
+
+fn originals(range: std::ops::Range<u32>) -> impl Iterator<Item = Vec<u8>> {
+    range.map(|sqn| frames::original(sqn, &message(1, sqn, 30)))
+}
+
+/// Three messages of topic 1, and two of topic 2.
+fn batch(sqn: u32, message_len: usize) -> Vec<u8> {
+    let order = [(1, 3 * sqn), (2, 2 * sqn), (1, 3 * sqn + 1), (2, 2 * sqn + 1), (1, 3 * sqn + 2)];
+    frames::original(sqn, &order.map(|(topic, sqn)| message(topic, sqn, message_len)).concat())
+}
+
+fn topics(report: &Value) -> Value {
+    let topics = report["sessions"][0]["topics"].as_array().unwrap().iter();
+    topics.map(|it| json!([it["index"], it["messages"], it["lower_bound"]])).collect()
+}
+
+fn ten_frames_are_taken_from_the_host_and_no_others() {
+    with_mirror(|switch| {
+        let (daemon, host) = (watch(""), Port::listen(MIRROR));
+        assert!(daemon.log().contains("AF_XDP on mirror in copy mode"), "{}", daemon.log());
+        send(switch, originals(0..10));
+        assert_eq!(report_of(&daemon, 10)["sessions"][0]["data"]["originals"], 10);
+        assert_eq!(host.received(), 0);
+
+        let other = frames::udp((frames::SOURCE, 1), (frames::GROUP, 2), &[0xff; 2000]);
+        send(switch, forms::fragments(&other, 1500, 1));
+        assert_eq!(report_of(&daemon, 12)["capture"]["lbtrm_frames"], 10);
+        assert_eq!(host.received(), 2);
+        assert!(!daemon.log().contains("metadata"), "{}", daemon.log());
+    });
+}
+
+fn batched_messages_count_exactly_in_either_mode() {
+    for mode in ["driver", "generic"] {
+        with_mirror(|switch| {
+            let daemon = watch(&format!("capture.xdp_mode = '{mode}'"));
+            send(switch, (0..70).map(|sqn| batch(sqn, 40)));
+            for sqn in 70..80 {
+                let pieces = forms::fragments(&batch(sqn, 700), 1500, sqn as u16);
+                // The sensor waits only 10 ms for them, as they leave back to back.
+                std::thread::sleep(Duration::from_millis(20));
+                pieces.iter().for_each(|piece| switch.send(piece));
+            }
+            let report = report_of(&daemon, 100);
+            assert_eq!(topics(&report), json!([[1, 240, false], [2, 160, false]]), "{mode}");
+        });
+    }
+}
+
+fn jumbo_frames_and_fragments_tell_the_same_story() {
+    let split = |(frame, id): (Vec<u8>, _)| forms::fragments(&frame, 1500, id);
+    let fragments = story().into_iter().zip(1..).flat_map(split).collect();
+    for (form, frames) in [("jumbo", story()), ("fragments", fragments)] {
+        with_mirror(|switch| {
+            let daemon = watch("");
+            send(switch, frames.clone());
+            report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
+            assert_story(&report_of(&daemon, frames.len() as u64)["sessions"][0], form);
+            let log = daemon.log();
+            let must_bypass = form == "jumbo" && log.contains("need Linux 6.6");
+            assert_eq!(log.contains("too long for AF_XDP"), must_bypass, "{log}");
+        });
+    }
+}
+
+fn an_interface_with_an_address_is_refused() {
+    with_mirror(|_| {
+        ip(&format!("address add 10.9.9.9/24 dev {MIRROR}"));
+        let run = ["run", "-i", MIRROR, "--capture", "af-xdp", "--listen", "127.0.0.1:0"];
+        let message = refusal(sensor().args(run));
+        assert!(message.contains("10.9.9.9") && message.contains("allow_interface_address"));
+        watch("capture.allow_interface_address = true");
+    });
+}
+
+fn the_reference_capture_gives_its_answers_and_a_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = format!(
+        "capture.umem_bytes = {}\n[recorder]\nenabled = true\nafter = '1s'\ndirectory = {:?}",
+        8 << 20,
+        folder.path()
+    );
+    with_mirror(|switch| {
+        let daemon = watch_with(MIRROR, "af-xdp", &config);
+        replay::assert_reference_answers(switch, &daemon);
+        assert_exit_is_recorded(&daemon);
+    });
+}
+
+fn a_full_socket_accounts_for_every_frame() {
+    with_mirror(|switch| {
+        let daemon = watch("");
+        let (mut sent, mut dropped) = (0, 0);
+        // The second round shows that every chunk came back, and that only the increase counts.
+        for _ in 0..2 {
+            stopped(&daemon, || send(switch, originals(sent..sent + 1024 + 100)));
+            (sent, dropped) = (sent + 1024 + 100, dropped + 100);
+            let report = report_of(&daemon, sent.into());
+            assert_eq!(report["sessions"][0]["data"]["originals"], sent - dropped);
+            let metrics = daemon.text("/metrics");
+            let counted = metric(&metrics, "lbt_sensor_dropped_total", &["stage=\"ring\""]);
+            assert_eq!(counted, f64::from(dropped));
+        }
+        eventually("the alert", || daemon.firing("LbtSensorDropping").pop());
+    });
+}
+
+fn an_interface_that_is_made_again_goes_on_with_plain_xdp() {
+    with_mirror(|switch| {
+        let daemon = watch("");
+        send(switch, originals(0..10));
+        report_of(&daemon, 10);
+        ip(&format!("link delete {MIRROR}"));
+        let switch = add_pair(MIRROR, SWITCH);
+        eventually("attaching", || {
+            (daemon.log().matches("attached to").count() == 2).then_some(())
+        });
+        send(&switch, originals(10..20));
+        assert_eq!(report_of(&daemon, 20)["sessions"][0]["data"]["originals"], 20);
+        assert!(daemon.log().contains("restart for AF_XDP"), "{}", daemon.log());
+    });
 }

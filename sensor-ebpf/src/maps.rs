@@ -8,6 +8,8 @@ use crate::record::{Kind, Record};
 /// The names in the built object.
 pub mod name {
     pub const PROGRAM: &str = "lbt_sensor";
+    /// The program that redirects to AF_XDP sockets.
+    pub const AF_XDP_PROGRAM: &str = "lbt_af_xdp";
     /// The global [`Settings`](super::Settings).
     pub const SETTINGS: &str = "SETTINGS";
     /// The global [`Filter`](crate::Filter).
@@ -20,6 +22,10 @@ pub mod name {
     pub const SLOTS: &str = "SLOTS";
     /// A per-CPU hash from each confirmed session to its [`Missed`](super::Missed).
     pub const SESSIONS: &str = "SESSIONS";
+    /// A hash from an interface's index to its [`Port`](super::Port).
+    pub const PORTS: &str = "PORTS";
+    /// The AF_XDP sockets of all interfaces.
+    pub const SOCKETS: &str = "SOCKETS";
 }
 
 /// Fixed at load time, so the verifier removes the branches that they rule out.
@@ -52,11 +58,46 @@ pub struct Cpu {
     pub ignored_datagram: [u32; 4],
     /// The classifier's room to work in.
     pub scratch: Classified,
+    /// The socket for the frame in `scratch`, or [`Cpu::NO_SOCKET`].
+    pub socket: u64,
+    /// Frames that were meant for a socket, and went to the ring instead.
+    pub bypassed: u64,
 }
 
 impl Cpu {
     /// For a CPU that was offline when the rings were made.
     pub const NO_RING: u64 = u32::MAX as u64;
+    pub const NO_SOCKET: u64 = u32::MAX as u64;
+}
+
+/// An interface's AF_XDP sockets: one for each receive queue, in order.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Port {
+    pub first_socket: u32,
+    pub queues: u32,
+    pub longest_frame: u32,
+}
+
+/// The metadata before a redirected frame. Nothing else says whether there is any.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Stamp {
+    at: u64,
+    complement: u64,
+}
+
+impl Stamp {
+    #[inline(always)]
+    pub fn new(at: u64) -> Stamp {
+        Stamp { at, complement: !at }
+    }
+
+    /// Nanoseconds of `CLOCK_MONOTONIC`, if the program wrote these bytes.
+    #[inline(always)]
+    pub fn at(self) -> Option<u64> {
+        (self.complement == !self.at).then_some(self.at)
+    }
 }
 
 /// How many slots of a ring have ever been written and read. Each has one writer, and cache

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{IP, report_of, report_when, watch};
 use crate::support::command::stdout;
-use crate::support::daemon::{eventually, metric};
+use crate::support::daemon::{Daemon, eventually, metric};
 use crate::support::needs::Need::{Reference, Root, Tool};
 use crate::support::needs::{reference_file, trials};
 use crate::support::network::{MIRROR, Port, with_mirror};
@@ -33,34 +33,35 @@ fn replay(switch: &Port, frames: &[Frame]) -> Vec<Instant> {
 }
 
 fn the_reference_capture_gives_its_answers_live() {
-    let frames = pcap::read(reference_file("test.pcap"));
-    with_mirror(|switch| {
-        let daemon = watch(MIRROR, "");
-        let (sent, alerted) = std::thread::scope(|scope| {
-            let sender = scope.spawn(|| replay(switch, &frames));
-            let alert = eventually("the exit's alert", || daemon.firing("LbtSourceExited").pop());
-            let alerted = Instant::now();
-            assert_eq!(alert["labels"]["source"], "10.29.4.121:12091");
-            (sender.join().unwrap(), alerted)
-        });
-        let delay = alerted.checked_duration_since(sent[FIRST_ICMP_ERROR - 1]);
-        assert!(delay.is_some_and(|delay| delay < Duration::from_secs(1)), "alert after {delay:?}");
+    with_mirror(|switch| assert_reference_answers(switch, &watch(MIRROR, "")));
+}
 
-        report_of(&daemon, 12_058);
-        let report = report_when(&daemon, "the losses to settle", |report| {
-            report["sessions"].as_array().unwrap().iter().all(|session| session["pending"] == 0)
-        });
-        assert_counts_and_losses(&report);
-        assert_diagnosis(&report, &daemon.json("/api/v1/findings")["findings"]);
-        for (source, median) in MEDIANS {
-            let found = &session(&report, source)["receivers"][0]["recovery_seconds"]["p50"];
-            assert!((found.as_f64().unwrap() - median).abs() < 0.005, "{source}: p50 {found}");
-        }
-        for alert in ["LbtSourceExited", "LbtHighNcfRatio", "LbtUnrecoveredLoss"] {
-            assert!(!daemon.firing(alert).is_empty(), "{alert} does not fire");
-        }
-        assert_metrics(&daemon.text("/metrics"));
+pub fn assert_reference_answers(switch: &Port, daemon: &Daemon) {
+    let frames = pcap::read(reference_file("test.pcap"));
+    let (sent, alerted) = std::thread::scope(|scope| {
+        let sender = scope.spawn(|| replay(switch, &frames));
+        let alert = eventually("the exit's alert", || daemon.firing("LbtSourceExited").pop());
+        let alerted = Instant::now();
+        assert_eq!(alert["labels"]["source"], "10.29.4.121:12091");
+        (sender.join().unwrap(), alerted)
     });
+    let delay = alerted.checked_duration_since(sent[FIRST_ICMP_ERROR - 1]);
+    assert!(delay.is_some_and(|delay| delay < Duration::from_secs(1)), "alert after {delay:?}");
+
+    report_of(daemon, 12_058);
+    let report = report_when(daemon, "the losses to settle", |report| {
+        report["sessions"].as_array().unwrap().iter().all(|session| session["pending"] == 0)
+    });
+    assert_counts_and_losses(&report);
+    assert_diagnosis(&report, &daemon.json("/api/v1/findings")["findings"]);
+    for (source, median) in MEDIANS {
+        let found = &session(&report, source)["receivers"][0]["recovery_seconds"]["p50"];
+        assert!((found.as_f64().unwrap() - median).abs() < 0.005, "{source}: p50 {found}");
+    }
+    for alert in ["LbtSourceExited", "LbtHighNcfRatio", "LbtUnrecoveredLoss"] {
+        assert!(!daemon.firing(alert).is_empty(), "{alert} does not fire");
+    }
+    assert_metrics(&daemon.text("/metrics"));
 }
 
 fn assert_metrics(exposition: &str) {

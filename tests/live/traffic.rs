@@ -1,10 +1,11 @@
 //! Made-up frames over a veth into the daemon, with every one accounted for.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::{IP, frames, on_cpu, report_of, report_when, stopped, watch};
+use super::{IP, frames, nth_cpu, on_cpu, report_of, report_when, stopped, watch};
 use crate::support::daemon::{Daemon, eventually, metric};
 use crate::support::needs::{Need::Root, trials};
 use crate::support::network::{MIRROR, Port, with_mirror};
@@ -13,6 +14,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     trials![
         every_frame_counts_once_in_either_mode: [Root, IP],
         a_jumbo_nak_arrives_whole: [Root, IP],
+        only_the_sensing_thread_is_pinned: [Root, IP],
         a_batch_makes_topic_counts_lower_bounds: [Root, IP],
         counts_stay_exact_through_a_stall: [Root, IP],
         a_long_stall_invents_no_exit_and_no_certain_loss: [Root, IP],
@@ -70,6 +72,21 @@ fn a_batch_makes_topic_counts_lower_bounds() {
         assert_eq!(topic(10), json!([10, false]));
         switch.send(&frames::original(10, &message().repeat(3)));
         assert_eq!(topic(11), json!([11, true]));
+    });
+}
+
+fn only_the_sensing_thread_is_pinned() {
+    with_mirror(|_| {
+        let cpus_of = |task: &std::path::Path| {
+            let status = std::fs::read_to_string(task.join("status")).unwrap();
+            let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+            (status.starts_with("Name:\tsensing"), list.unwrap().trim().to_owned())
+        };
+        let (cpu, (_, all)) = (nth_cpu(1), cpus_of("/proc/thread-self".as_ref()));
+        let daemon = watch(MIRROR, &format!("capture.cpu = {cpu}"));
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.child.id())).unwrap();
+        let found: BTreeSet<_> = tasks.map(|task| cpus_of(&task.unwrap().path())).collect();
+        assert_eq!(found, BTreeSet::from([(false, all), (true, cpu.to_string())]));
     });
 }
 

@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Command;
 
 use nix::errno::Errno;
+use nix::mount::{MsFlags, mount, umount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{
     AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, bind, recv, send, socket,
@@ -35,6 +36,28 @@ pub fn with_mirror(test: impl FnOnce(&Port) + Send) {
 pub fn add_pair(mirror: &str, switch: &str) -> Port {
     ip(&format!("link add {mirror} mtu 9000 up type veth peer name {switch} mtu 9000"));
     ip(&format!("link set {switch} up"));
+    Port::open(switch, None)
+}
+
+/// As [`add_pair`], with a queue for each of `cpus`, on which what that CPU sends arrives.
+pub fn add_pair_with_queues(mirror: &str, switch: &str, cpus: &[usize]) -> Port {
+    let queues = format!("numtxqueues {0} numrxqueues {0}", cpus.len());
+    ip(&format!("link add {mirror} {queues} up type veth peer name {switch} {queues}"));
+    ip(&format!("link set {switch} up"));
+    // `/sys` shows the network namespace of whoever mounted it.
+    let steer = || {
+        let (sys, none) = (tempfile::tempdir().unwrap(), None::<&str>);
+        unshare(CloneFlags::CLONE_NEWNS).unwrap();
+        mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).unwrap();
+        mount(none, sys.path(), Some("sysfs"), MsFlags::empty(), none).unwrap();
+        for (queue, cpu) in cpus.iter().enumerate() {
+            let path = sys.path().join(format!("class/net/{switch}/queues/tx-{queue}/xps_cpus"));
+            let mask = format!("{:x}{}", 1_u32 << (cpu % 32), ",00000000".repeat(cpu / 32));
+            std::fs::write(path, mask).unwrap();
+        }
+        umount(sys.path()).unwrap();
+    };
+    std::thread::scope(|scope| scope.spawn(steer).join()).unwrap();
     Port::open(switch, None)
 }
 

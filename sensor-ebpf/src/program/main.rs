@@ -8,6 +8,7 @@ mod barrier;
 mod packet;
 mod pieces;
 mod ring;
+mod sockets;
 mod words;
 
 use aya_ebpf::Global;
@@ -58,11 +59,77 @@ fn watch(context: &XdpContext, cpu: &mut Cpu) {
         return;
     }
     let packet = Packet::new(context);
+    classify(&packet, cpu);
+    if sort(afresh(cpu)) {
+        push(context, &packet, cpu);
+    }
+}
+
+#[xdp(frags)]
+fn lbt_af_xdp(context: XdpContext) -> u32 {
+    if let Some(cpu) = CPUS.get_ptr_mut(0) {
+        // SAFETY: as above.
+        let cpu = unsafe { &mut *cpu };
+        cpu.socket = sockets::find(&context);
+        if is_for_socket(&context, afresh(cpu)) {
+            return sockets::redirect(&context, afresh(cpu).socket);
+        }
+    }
+    SETTINGS.load().verdict
+}
+
+/// As [`watch`], but what would go up through the ring is left for `cpu.socket`, if there is one.
+#[inline(always)]
+fn is_for_socket(context: &XdpContext, cpu: &mut Cpu) -> bool {
+    if cpu.socket != Cpu::NO_SOCKET
+        && let Some(plain) = PlainData::find(&Packet::new(context))
+    {
+        plain.fill(&mut cpu.scratch.record);
+        let is_wanted = loaded(&FILTER).admits_multicast(&afresh(cpu).scratch.record);
+        let kind = if is_wanted { plain.kind() } else { Kind::Other };
+        if let Some(frames) = cpu.frames.get_mut(kind as usize) {
+            *frames += 1;
+        }
+        return is_wanted;
+    }
+    let packet = Packet::new(context);
+    classify(&packet, afresh(cpu));
+    let cpu = afresh(cpu);
+    let piece = &cpu.scratch.piece;
+    if cpu.socket != Cpu::NO_SOCKET
+        && piece.is_multicast()
+        && piece.offset != 0
+        && sockets::recalls(piece)
+    {
+        cpu.pieces += 1;
+        return true;
+    }
+    if !sort(afresh(cpu)) {
+        return false;
+    }
+    let cpu = afresh(cpu);
+    if cpu.socket == Cpu::NO_SOCKET {
+        cpu.bypassed += 1;
+        push(context, &packet, cpu);
+        return false;
+    }
+    if cpu.scratch.piece.is_multicast() {
+        sockets::remember(&cpu.scratch.piece);
+    }
+    true
+}
+
+#[inline(always)]
+fn classify(packet: &Packet, cpu: &mut Cpu) {
     words::clear(&mut cpu.scratch);
-    if classify_into(&packet, Link::Ethernet, &mut cpu.scratch).is_none() {
+    if classify_into(packet, Link::Ethernet, &mut cpu.scratch).is_none() {
         cpu.scratch.record.set_kind(Kind::Other);
     }
-    if sort(afresh(cpu)) && ring::push(cpu.ring, &packet, &afresh(cpu).scratch).is_none() {
+}
+
+#[inline(always)]
+fn push(context: &XdpContext, packet: &Packet, cpu: &mut Cpu) {
+    if ring::push(cpu.ring, packet, &afresh(cpu).scratch).is_none() {
         count_missed(context, afresh(cpu));
     }
 }

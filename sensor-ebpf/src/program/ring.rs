@@ -36,7 +36,7 @@ pub fn push_plain(number: u64, plain: &PlainData<'_>, filter: &Filter) -> Option
 }
 
 #[inline(always)]
-fn now() -> u64 {
+pub fn now() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_ktime_get_ns() }
 }

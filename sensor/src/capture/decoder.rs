@@ -68,6 +68,7 @@ impl Decoder {
         wire_len: usize,
     ) {
         self.expire(sink, at);
+        sink.frame(at, Link::Ethernet, bytes, wire_len);
         let captured = (bytes, wire_len);
         let Some(plain) = PlainData::find(&captured) else {
             return self.observe(sink, Arrival { at, frame, vlan: 0 }, Link::Ethernet, captured);
@@ -89,6 +90,7 @@ impl Decoder {
         wire_len: usize,
     ) {
         self.expire(sink, at);
+        sink.frame(at, Link::Ip, bytes, wire_len);
         self.observe(sink, Arrival { at, frame, vlan: 0 }, Link::Ip, (bytes, wire_len));
     }
 
@@ -242,6 +244,15 @@ struct AfterKernel<'a, S> {
 }
 
 impl<S: Sink> Sink for AfterKernel<'_, S> {
+    /// Of a frame from an AF_XDP socket, the kernel has made no record.
+    #[inline]
+    fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
+        match link {
+            Link::Ethernet => self.decoder.observe_frame(self.sink, at, 0, bytes, wire_len),
+            Link::Ip => self.decoder.observe_ip_packet(self.sink, at, 0, bytes, wire_len),
+        }
+    }
+
     #[inline]
     fn observe(&mut self, observation: &Observation<'_>) {
         let Observation { at, frame, ref record, body, .. } = *observation;

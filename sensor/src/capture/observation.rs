@@ -1,6 +1,6 @@
 //! What a capture hands on, and the trait that takes it.
 
-use sensor_ebpf::{Record, SessionKey};
+use sensor_ebpf::{Link, Record, SessionKey};
 use serde::Serialize;
 
 use crate::report::{Traffic, Warning};
@@ -32,7 +32,7 @@ impl Observation<'_> {
 pub enum DropStage {
     /// The network card, before the XDP program.
     Nic,
-    /// A ring between the kernel and the daemon.
+    /// A ring or an AF_XDP socket between the kernel and the daemon.
     Ring,
     /// A full table in the engine.
     Limits,
@@ -76,6 +76,10 @@ pub enum Note {
 
 /// Takes a capture's stream. Times may run backwards by a little, as queues are merged.
 pub trait Sink {
+    /// A frame as it was captured, before anything is made of it. Plain XDP has none.
+    #[inline]
+    fn frame(&mut self, _at: Time, _link: Link, _bytes: &[u8], _wire_len: usize) {}
+
     /// One frame that the classifier made a record of.
     fn observe(&mut self, observation: &Observation<'_>);
 
@@ -91,6 +95,7 @@ pub trait Sink {
 /// Classifies one Ethernet frame into `sink`, with no filter and no memory of fragments.
 #[inline]
 pub fn observe_frame(sink: &mut impl Sink, at: Time, frame: u64, bytes: &[u8], wire_len: usize) {
+    sink.frame(at, Link::Ethernet, bytes, wire_len);
     let Some(found) = sensor_ebpf::classify(&(bytes, wire_len)) else {
         return sink.other_frames(at, 1);
     };

@@ -44,6 +44,8 @@ enum CaptureMode {
     /// Classify in the kernel, and leave every frame to the host
     #[default]
     Xdp,
+    /// Take whole Ultra Messaging frames away from the host, for exact topic counts and the flight recorder
+    AfXdp,
 }
 
 /// What every command that starts the daemon takes.
@@ -89,6 +91,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Box::new(Replay::new(Files::open(&[file])?.filtered(&daemon.config().capture), speed))
         }
         (None, CaptureMode::Xdp) => Box::new(Live::open(&args.interfaces, daemon.config())?),
+        (None, CaptureMode::AfXdp) => {
+            Box::new(Live::open_af_xdp(&args.interfaces, daemon.config())?)
+        }
     };
     daemon.serve(source)?;
     Ok(ExitCode::SUCCESS)

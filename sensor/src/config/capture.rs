@@ -23,6 +23,12 @@ pub struct CaptureConfig {
     pub promiscuous: bool,
     /// Memory for the rings of all CPUs together.
     pub ring_bytes: usize,
+    /// Memory for the frames of all AF_XDP sockets together.
+    pub umem_bytes: usize,
+    /// Lets AF_XDP take frames from an interface that the host seems to use.
+    pub allow_interface_address: bool,
+    /// The one CPU that the sensing thread runs on.
+    pub cpu: Option<usize>,
     /// How long a record waits for older ones from other CPUs.
     #[serde(with = "humantime_serde")]
     pub merge_delay: Duration,
@@ -64,6 +70,9 @@ impl Default for CaptureConfig {
             verdict: Verdict::Pass,
             promiscuous: true,
             ring_bytes: 8 << 20,
+            umem_bytes: 64 << 20,
+            allow_interface_address: false,
+            cpu: None,
             merge_delay: Duration::from_micros(500),
             include_sources: Vec::new(),
             exclude_sources: Vec::new(),
@@ -96,6 +105,10 @@ impl CaptureConfig {
         ensure!(
             (64 << 10..=1 << 30).contains(&self.ring_bytes),
             "capture.ring_bytes must be from 65536 (64 KiB) to 1073741824 (1 GiB)"
+        );
+        ensure!(
+            (2 << 20..=2 << 30).contains(&self.umem_bytes),
+            "capture.umem_bytes must be from 2097152 (2 MiB) to 2147483648 (2 GiB)"
         );
         ensure!(
             self.merge_delay <= Duration::from_millis(100),

@@ -1,11 +1,70 @@
-//! `[recorder]`
+//! `[recorder]`: the flight recorder.
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use crate::report::Severity;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct RecorderConfig {}
+pub struct RecorderConfig {
+    pub enabled: bool,
+    /// By default `recordings` under `--state-dir`.
+    pub directory: Option<PathBuf>,
+    /// Leaves the messages out of every frame, in memory too.
+    pub headers_only: bool,
+    #[serde(with = "humantime_serde")]
+    pub before: Duration,
+    #[serde(with = "humantime_serde")]
+    pub after: Duration,
+    /// The mildest alert that makes a recording.
+    pub min_severity: Severity,
+    /// For the frames of `before`. A recording holds twice this at most.
+    pub max_memory_bytes: usize,
+    pub max_disk_bytes: u64,
+    pub max_per_hour: usize,
+}
+
+impl Default for RecorderConfig {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            directory: None,
+            headers_only: false,
+            // An exit by silence is known only a minute after the last packet.
+            before: Duration::from_secs(90),
+            after: Duration::from_secs(10),
+            min_severity: Severity::Warning,
+            max_memory_bytes: 64 << 20,
+            max_disk_bytes: 2 << 30,
+            max_per_hour: 12,
+        }
+    }
+}
 
 impl RecorderConfig {
-    pub(super) fn check(&self) -> anyhow::Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
+        const HOUR: Duration = Duration::from_secs(3600);
+        ensure!(
+            (Duration::from_secs(1)..=HOUR).contains(&self.before),
+            "recorder.before must be from 1s to 1h"
+        );
+        ensure!(self.after <= HOUR, "recorder.after must be at most 1h");
+        ensure!(
+            self.max_memory_bytes >= 1 << 20,
+            "recorder.max_memory_bytes must be at least 1048576 (1 MiB)"
+        );
+        ensure!(
+            self.max_disk_bytes / 2 >= self.max_memory_bytes as u64,
+            "recorder.max_disk_bytes must be at least twice recorder.max_memory_bytes, to hold one recording"
+        );
+        ensure!(
+            (1..=3600).contains(&self.max_per_hour),
+            "recorder.max_per_hour must be from 1 to 3600"
+        );
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The daemon. One thread senses and posts snapshots on a board. The server, the history, the log
 //! and the notifications have threads of their own, so none of them can hold up the sensing.
 
+mod affinity;
 mod archive;
 mod board;
 pub mod demo;
@@ -31,6 +32,7 @@ use tracing::{info, warn};
 use crate::config::Config;
 use crate::history::Remembered;
 use crate::notify::Notifier;
+use crate::recorder::Recorder;
 use archive::{Archive, Writer};
 use board::Board;
 use sensing::Sensing;
@@ -39,12 +41,15 @@ use source::Source;
 
 /// How long each of open requests, the history, the notifications and the log may delay the exit.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// The same for a recording that is under way, which may be large.
+const RECORDING_GRACE: Duration = Duration::from_secs(10);
 
 /// What the daemon's threads have in common.
 struct Shared {
     board: Board,
     archive: Archive,
     notifier: Notifier,
+    recorder: Arc<Recorder>,
     counts: Counts,
     errands: errands::Errands,
 }
@@ -77,6 +82,7 @@ impl Daemon {
         let board = Board::default();
         board.replace_settings(Settings::open(origin.config()?)?);
         let settings = board.settings();
+        settings.config.capture.cpu.map_or(Ok(()), affinity::check)?;
         let notifier = Notifier::new(&settings.config)?;
 
         let address = settings.config.server.listen;
@@ -87,10 +93,12 @@ impl Daemon {
 
         let archive = Archive::new(state_dir.is_some());
         let (writer, remembered) = Writer::open(state_dir, &archive)?;
+        let recorder = Arc::new(Recorder::open(&settings.config.recorder, state_dir)?);
         let shared = Arc::new(Shared {
             board,
             archive,
             notifier,
+            recorder,
             counts: Counts::default(),
             errands: Default::default(),
         });
@@ -119,6 +127,7 @@ impl Daemon {
         let outcome = runtime.block_on(self.supervise(source));
         runtime.shutdown_background();
         shared.archive.close(EXIT_GRACE);
+        shared.recorder.flush(RECORDING_GRACE);
         shared.notifier.flush(EXIT_GRACE);
         logging::flush(EXIT_GRACE);
         outcome

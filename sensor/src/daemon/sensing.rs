@@ -9,14 +9,15 @@ use anyhow::{Context, Error, Result, anyhow};
 use tokio::sync::mpsc;
 use tracing::info;
 
-use super::Shared;
 use super::board::{Snapshot, Status};
 use super::logging::{self, EventLog};
 use super::settings::Settings;
-use super::source::{Progress, Source};
+use super::source::{Intake, Progress, Source};
+use super::{Shared, affinity};
 use crate::diagnosis::alerts::{Alert, Alerts};
 use crate::engine::Engine;
 use crate::history::Remembered;
+use crate::recorder::{Links, Tape};
 use crate::report::{Report, Session};
 
 /// How long the reading of a file, which loses nothing by it, waits for the history or the log.
@@ -40,8 +41,9 @@ impl Sensing {
         let (report_error, errors) = mpsc::channel(1);
         let sensing = Sensing { stopping: Arc::default(), errors };
         let stopping = sensing.stopping.clone();
+        let tape = shared.recorder.start(source.has_whole_frames())?;
         let work = move || {
-            let sense = || Sensor::new(remembered, &shared).run(source, &stopping);
+            let sense = || Sensor::new(remembered, tape, &shared).run(source, &stopping);
             let outcome = catch_unwind(AssertUnwindSafe(sense))
                 .unwrap_or_else(|_| {
                     Err(anyhow!("the sensing thread panicked; this is a bug, please report it with the lines above"))
@@ -75,14 +77,15 @@ impl Sensing {
 struct Sensor<'a> {
     shared: &'a Shared,
     settings: Arc<Settings>,
-    engine: Engine,
+    intake: Intake,
+    links: Links,
     alerts: Alerts,
     log: EventLog,
     snapshots: u64,
 }
 
 impl<'a> Sensor<'a> {
-    fn new(remembered: Remembered, shared: &'a Shared) -> Self {
+    fn new(remembered: Remembered, tape: Option<Tape>, shared: &'a Shared) -> Self {
         let settings = shared.board.settings();
         let mut engine = Engine::new(&settings.config);
         for (source, index, name) in remembered.topics {
@@ -90,25 +93,36 @@ impl<'a> Sensor<'a> {
         }
         let mut alerts = Alerts::new(&settings.config);
         alerts.reconfigure(&settings.config, settings.inventory.clone());
+        let links = Links::new(&remembered.firing);
         alerts.restore(remembered.firing);
-        Sensor { shared, settings, engine, alerts, log: EventLog::default(), snapshots: 0 }
+        Sensor {
+            shared,
+            settings,
+            intake: Intake { engine, tape },
+            links,
+            alerts,
+            log: EventLog::default(),
+            snapshots: 0,
+        }
     }
 
     fn run(mut self, mut source: Box<dyn Source>, stopping: &AtomicBool) -> Result<()> {
+        self.settings.config.capture.cpu.map_or(Ok(()), affinity::pin)?;
         while !stopping.load(Ordering::Relaxed) {
-            let progress = source.feed_interval(&mut self.engine)?;
+            let progress = source.feed_interval(&mut self.intake)?;
             self.follow_settings();
-            self.shared.errands.run(&self.engine, Duration::ZERO);
+            self.shared.errands.run(&self.intake.engine, Duration::ZERO);
             match progress {
                 Progress::Watching => self.shared.board.post(self.take_stock(false), Status::Ready),
                 Progress::Reading => {
                     self.shared.board.post(self.take_stock(false), Status::Starting);
                     self.shared.archive.make_room(FILE_PATIENCE);
+                    self.shared.recorder.flush(FILE_PATIENCE);
                 }
                 Progress::Ended => {
                     self.finish();
                     while !stopping.load(Ordering::Relaxed) {
-                        self.shared.errands.run(&self.engine, STOP_CHECK);
+                        self.shared.errands.run(&self.intake.engine, STOP_CHECK);
                     }
                     return Ok(());
                 }
@@ -121,7 +135,7 @@ impl<'a> Sensor<'a> {
     fn follow_settings(&mut self) {
         let settings = self.shared.board.settings();
         if !Arc::ptr_eq(&settings, &self.settings) {
-            self.engine.reconfigure(&settings.config);
+            self.intake.engine.reconfigure(&settings.config);
             self.alerts.reconfigure(&settings.config, settings.inventory.clone());
             self.settings = settings;
         }
@@ -129,10 +143,12 @@ impl<'a> Sensor<'a> {
 
     /// Takes a snapshot, and hands what has happened to the log, the history and the notifier.
     fn take_stock(&mut self, is_last: bool) -> Arc<Snapshot> {
-        let report = self.engine.snapshot();
+        let report = self.intake.engine.snapshot();
         self.alerts.history_failing(self.shared.archive.failure());
-        let changes = self.alerts.evaluate(&report);
-        let mut events = self.engine.take_events();
+        let mut changes = self.alerts.evaluate(&report);
+        let mut alerts = self.alerts.list();
+        self.record(&report, &mut changes, &mut alerts, is_last);
+        let mut events = self.intake.engine.take_events();
         self.log.happenings(report.now, &events, &changes);
         self.log.warnings(&report.capture.warnings, is_last);
         events.extend(changes.iter().map(Alert::event));
@@ -142,13 +158,13 @@ impl<'a> Sensor<'a> {
             number: self.snapshots,
             is_last,
             report,
-            alerts: self.alerts.list(),
+            alerts,
             alerts_omitted: self.alerts.turned_away(),
             settings: self.settings.clone(),
             diagnosed: Default::default(),
         });
         self.shared.notifier.update(&snapshot.alerts);
-        let mut ended = self.engine.take_ended();
+        let mut ended = self.intake.engine.take_ended();
         if is_last {
             ended.extend(lately_exited(&snapshot.report).cloned());
         }
@@ -156,14 +172,27 @@ impl<'a> Sensor<'a> {
         snapshot
     }
 
+    /// Has the recorder freeze what led to each new alert, and links the alerts to their recordings.
+    fn record(&mut self, report: &Report, changes: &mut [Alert], all: &mut [Alert], is_last: bool) {
+        let Some(tape) = &mut self.intake.tape else { return };
+        tape.advance(report.now, report.clock);
+        let base = self.settings.config.notify.external_url.as_ref().map(|url| url.reveal());
+        let base = base.as_deref().unwrap_or_default().trim_end_matches('/');
+        self.links.follow(&self.shared.recorder, base, changes, all);
+        if is_last {
+            tape.end();
+        }
+    }
+
     /// Whoever waits for readiness then finds the whole capture in the history and the log.
     fn finish(&mut self) {
-        self.engine.finish();
+        self.intake.engine.finish();
         let snapshot = self.take_stock(true);
         self.log.end_period();
         let frames = snapshot.report.capture.frames;
         info!("read {frames} frames; the clock has stopped, and the daemon goes on serving");
         self.shared.archive.flush(FILE_PATIENCE);
+        self.shared.recorder.flush(FILE_PATIENCE);
         logging::flush(super::EXIT_GRACE);
         self.shared.board.post(snapshot, Status::Ready);
     }
@@ -185,7 +214,7 @@ mod tests {
     struct Broken(fn() -> Result<Progress>);
 
     impl Source for Broken {
-        fn feed_interval(&mut self, _: &mut Engine) -> Result<Progress> {
+        fn feed_interval(&mut self, _: &mut Intake) -> Result<Progress> {
             self.0()
         }
     }
@@ -195,6 +224,7 @@ mod tests {
             board: Default::default(),
             archive: Archive::new(false),
             notifier: Notifier::new(&Default::default()).unwrap(),
+            recorder: Default::default(),
             counts: Default::default(),
             errands: Default::default(),
         });

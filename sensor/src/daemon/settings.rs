@@ -72,7 +72,7 @@ pub fn hold_fixed(new: &mut Config, running: &Config) -> Vec<&'static str> {
             }
         )*};
     }
-    hold!(server.listen, server.max_connections, capture, limits);
+    hold!(server.listen, server.max_connections, capture, limits, recorder);
 
     // A certificate can be replaced, but clients were told either http or https.
     if new.server.tls_key_file.is_some() != running.server.tls_key_file.is_some() {

@@ -28,6 +28,7 @@ pub struct Interface {
     status: LinkStatus,
     /// `None` while the interface is gone, or refuses the program.
     link: Option<OwnedFd>,
+    is_generic: bool,
     /// `None` if promiscuous mode is not wanted.
     promiscuity: Option<OwnedFd>,
     next_question: Time,
@@ -42,6 +43,8 @@ pub struct Changes {
     pub went_down: bool,
     /// Whether they can arrive again, or for the first time.
     pub came_up: bool,
+    /// Whether the interface was removed, or lost the program.
+    pub was_lost: bool,
     pub dropped: u64,
 }
 
@@ -58,6 +61,7 @@ impl Interface {
             netlink,
             status,
             link: None,
+            is_generic: false,
             promiscuity: None,
             next_question: Time::default(),
             was_up: None,
@@ -72,6 +76,14 @@ impl Interface {
 
     pub fn index(&self) -> u32 {
         self.status.index
+    }
+
+    pub fn mtu(&self) -> u32 {
+        self.status.mtu
+    }
+
+    pub fn is_generic(&self) -> bool {
+        self.is_generic
     }
 
     fn check_kind(&self) -> Result<()> {
@@ -96,7 +108,9 @@ impl Interface {
 
     fn attach(&mut self, program: BorrowedFd<'_>) -> Result<()> {
         self.check_kind()?;
-        let (link, mode) = self.hook(program)?;
+        let (link, hook) = self.hook(program)?;
+        self.is_generic = matches!(hook, Hook::Generic);
+        let mode = if self.is_generic { "generic" } else { "driver" };
         let name = &self.name;
         if let Some(socket) = &self.promiscuity {
             attach::promiscuous(socket, self.index())
@@ -107,17 +121,17 @@ impl Interface {
         Ok(())
     }
 
-    fn hook(&self, program: BorrowedFd<'_>) -> Result<(OwnedFd, &'static str)> {
+    fn hook(&self, program: BorrowedFd<'_>) -> Result<(OwnedFd, Hook)> {
         let mode = self.mode;
         let generic = || match attach::link(program, self.index(), Hook::Generic) {
-            Ok(link) => Ok((link, "generic")),
+            Ok(link) => Ok((link, Hook::Generic)),
             Err(errno) => Err(self.refusal(errno)),
         };
         if mode == XdpMode::Generic {
             return generic();
         }
         let why = match attach::link(program, self.index(), Hook::Driver) {
-            Ok(link) => return Ok((link, "driver")),
+            Ok(link) => return Ok((link, Hook::Driver)),
             Err(errno @ (Errno::EBUSY | Errno::EEXIST | Errno::EPERM)) => {
                 return Err(self.refusal(errno));
             }
@@ -179,6 +193,7 @@ impl Interface {
         Ok(Changes {
             went_down: flapped || (!is_up && was_up != Some(false)),
             came_up: is_up && (flapped || was_up != Some(true)),
+            was_lost: !stayed,
             // A reset of the card may zero its counters.
             dropped: if stayed { self.status.dropped.saturating_sub(before.dropped) } else { 0 },
         })

@@ -1,8 +1,10 @@
 //! Live capture through the XDP program.
 
+mod af_xdp;
 mod attach;
 mod clock;
 mod interface;
+mod mapping;
 mod merge;
 mod netlink;
 mod privileges;
@@ -14,11 +16,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sensor_ebpf::SessionKey;
+use tracing::warn;
 
 use super::{Decoder, DropStage, Note, Sink};
 use crate::config::Config;
 use crate::report::{Warning, WarningCode};
 use crate::time::Time;
+use af_xdp::{Ports, Queue};
 use clock::Clock;
 use interface::Interface;
 use merge::Merge;
@@ -28,40 +32,13 @@ use sessions::Sessions;
 /// Each wake-up costs CPU time, and each sleep needs room in the rings.
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
-/// One name, or several.
-pub trait Names {
-    fn names(&self) -> Vec<&str>;
-}
-
-impl Names for str {
-    fn names(&self) -> Vec<&str> {
-        vec![self]
-    }
-}
-
-impl Names for String {
-    fn names(&self) -> Vec<&str> {
-        vec![self]
-    }
-}
-
-impl Names for [String] {
-    fn names(&self) -> Vec<&str> {
-        self.iter().map(String::as_str).collect()
-    }
-}
-
-impl Names for Vec<String> {
-    fn names(&self) -> Vec<&str> {
-        self[..].names()
-    }
-}
-
 /// The XDP program on some interfaces, until this is dropped or the process ends. They share the
 /// rings, so their frames are merged by time like those of one interface's queues.
 pub struct Live {
     interfaces: Vec<Interface>,
     program: Program,
+    /// Only with AF_XDP.
+    ports: Option<Ports>,
     sessions: Sessions,
     merge: Merge,
     decoder: Decoder,
@@ -71,6 +48,8 @@ pub struct Live {
     /// The kernel's counts, as far as the sink has been told of them.
     reported: Totals,
     has_warned_of_cuts: bool,
+    has_warned_of_bypass: bool,
+    has_warned_of_stamps: bool,
     polled_at: Time,
     sleep: Duration,
 }
@@ -80,9 +59,24 @@ impl Live {
     /// again and to hold promiscuous mode.
     pub const CAPABILITIES_KEPT: &[caps::Capability] = &[];
 
-    pub fn open(names: &(impl Names + ?Sized), config: &Config) -> Result<Live> {
+    pub fn open(names: &[String], config: &Config) -> Result<Live> {
+        Live::start(Live::find(names, config)?, &[], config)
+    }
+
+    /// Takes whole UM frames, which the host then never sees.
+    pub fn open_af_xdp(names: &[String], config: &Config) -> Result<Live> {
+        let interfaces = Live::find(names, config)?;
+        let queue_counts = af_xdp::survey(&interfaces, &config.capture)?;
+        Live::start(interfaces, &queue_counts, config)
+    }
+
+    pub fn has_whole_frames(&self) -> bool {
+        self.ports.is_some()
+    }
+
+    fn find(names: &[String], config: &Config) -> Result<Vec<Interface>> {
         let mut interfaces: Vec<Interface> = Vec::new();
-        for name in names.names() {
+        for name in names {
             let found = Interface::find(name, &config.capture)?;
             ensure!(
                 interfaces.iter().all(|other| other.index() != found.index()),
@@ -91,17 +85,33 @@ impl Live {
             interfaces.push(found);
         }
         privileges::check()?;
+        Ok(interfaces)
+    }
+
+    fn start(
+        mut interfaces: Vec<Interface>,
+        queue_counts: &[u32],
+        config: &Config,
+    ) -> Result<Live> {
         let clock = Clock::start();
-        let (program, rings, sessions) = program::load(config)?;
+        let (mut program, rings, sessions) = program::load(config, queue_counts.iter().sum())?;
         let start = clock.now() - config.capture.merge_delay;
         for interface in &mut interfaces {
             interface.start(program.fd()?, &config.capture)?;
         }
         let mut merge = Merge::new(rings, clock.origin());
         merge.start_at(start);
+        let mut ports = None;
+        if !queue_counts.is_empty() {
+            let opened = Ports::open(&mut program, &interfaces, queue_counts, &config.capture)?;
+            (ports, merge.queues) = (Some(opened.0), opened.1);
+        }
+        // What came before the sockets were open is nothing to warn of.
+        let reported = Totals { bypassed: program.totals()?.bypassed, ..Totals::default() };
         Ok(Live {
             interfaces,
             program,
+            ports,
             sessions,
             merge,
             decoder: Decoder::new(&config.capture),
@@ -109,8 +119,10 @@ impl Live {
             clock,
             merge_delay: config.capture.merge_delay,
             activity_timeout: config.timers.activity_timeout,
-            reported: Totals::default(),
+            reported,
             has_warned_of_cuts: false,
+            has_warned_of_bypass: false,
+            has_warned_of_stamps: false,
             sleep: Duration::ZERO,
         })
     }
@@ -118,16 +130,25 @@ impl Live {
     /// Hands a bounded batch to `sink` and advances its clock. Unless the last call left a
     /// backlog, it first sleeps for up to 10 ms.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<()> {
-        std::thread::sleep(self.sleep);
+        self.rest();
         self.warn_of_cuts(sink);
+        self.warn_of_stamps();
         let sink = &mut self.decoder.after_kernel(sink);
         // In this order, every drop before the horizon is in the totals, and all those in the
         // totals are before `now`.
         let horizon = self.clock.now() - self.merge_delay;
         let totals = self.program.totals().context("cannot read the XDP program's counters")?;
+        let queues = self.merge.queues.iter_mut();
+        let queue_dropped = queues.map(Queue::newly_dropped).sum::<nix::Result<u64>>();
+        let queue_dropped = queue_dropped.context("cannot read an AF_XDP socket's counters")?;
         let (mut nic_dropped, mut came_up) = (0, Vec::new());
-        for interface in &mut self.interfaces {
+        for (nth, interface) in self.interfaces.iter_mut().enumerate() {
             let changes = interface.changes(horizon, self.program.fd()?)?;
+            if changes.was_lost
+                && let Some(ports) = &mut self.ports
+            {
+                ports.close(nth, interface.name(), &mut self.merge.queues)?;
+            }
             let link = |up| Note::Link { interface: interface.name().to_owned(), up };
             // The stream is about to cross the time in which that happened.
             if changes.went_down {
@@ -139,9 +160,17 @@ impl Live {
         let now = self.clock.now();
 
         let dropped = totals.dropped - self.reported.dropped;
-        let unrecorded = totals.other - self.reported.other + dropped;
+        let unrecorded = totals.other - self.reported.other + dropped + queue_dropped;
+        if totals.bypassed > self.reported.bypassed
+            && !std::mem::replace(&mut self.has_warned_of_bypass, true)
+        {
+            warn!(
+                "some frames are too long for AF_XDP, or come on a queue that has no socket: they \
+                 count as with plain XDP, and are not recorded"
+            );
+        }
         self.reported = totals;
-        self.merge.dropped(DropStage::Ring, dropped, now);
+        self.merge.dropped(DropStage::Ring, dropped + queue_dropped, now);
         self.merge.dropped(DropStage::Nic, nic_dropped, now);
         // A hole excuses a source's silence for one activity timeout. Before the stream goes
         // further into a longer one, the sink must know which sources were heard in it.
@@ -167,6 +196,27 @@ impl Live {
         self.sleep = batch.affordable_sleep(now.since(self.polled_at)).min(LONGEST_SLEEP);
         self.polled_at = now;
         Ok(())
+    }
+
+    fn rest(&self) {
+        let queues = &self.merge.queues;
+        if queues.is_empty() {
+            std::thread::sleep(self.sleep);
+        } else if queues.iter().any(Queue::is_busy) {
+            std::thread::sleep(self.sleep.min(af_xdp::LONGEST_BUSY_SLEEP));
+        } else {
+            af_xdp::wait_for_frames(queues, self.sleep);
+        }
+    }
+
+    fn warn_of_stamps(&mut self) {
+        if !self.has_warned_of_stamps && self.merge.queues.iter().any(Queue::lacks_stamps) {
+            self.has_warned_of_stamps = true;
+            warn!(
+                "the driver carries no XDP metadata, so frames are stamped as they are read: times \
+                 are good to about 2 ms; --capture xdp has exact ones"
+            );
+        }
     }
 
     fn warn_of_cuts(&mut self, sink: &mut impl Sink) {

@@ -4,13 +4,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Error, Result, anyhow};
-use aya::maps::{Map, MapData, PerCpuArray, PerCpuValues};
+use aya::maps::{HashMap, Map, MapData, PerCpuArray, PerCpuValues, XskMap};
 use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::{Pod, Zeroable};
 use sensor_ebpf::Kind;
-use sensor_ebpf::maps::{Cpu, Settings, Slot, name};
+use sensor_ebpf::maps::{Cpu, Port, Settings, Slot, name};
 
 use super::ring::Ring;
 use super::sessions::Sessions;
@@ -34,8 +34,11 @@ pub struct Plain<T>(pub T);
 // SAFETY: bytemuck's `Pod` promises all that aya's does: no padding, and no invalid bits.
 unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
+pub type PortMap = HashMap<MapData, u32, Plain<Port>>;
+
 pub struct Program {
     object: Ebpf,
+    name: &'static str,
     cpus: PerCpuArray<MapData, Plain<Cpu>>,
     logger: EbpfLogger<ToTracing>,
 }
@@ -47,13 +50,17 @@ pub struct Totals {
     pub dropped: u64,
     /// Those of `other` whose headers were cut off.
     pub cut_short: u64,
+    /// Frames that no AF_XDP socket could take. They did give a record, or are in `dropped`.
+    pub bypassed: u64,
 }
 
-pub fn load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
-    try_load(config).map_err(explain)
+/// With any `sockets`, it is the program that redirects to them.
+pub fn load(config: &Config, sockets: u32) -> Result<(Program, Vec<Ring>, Sessions)> {
+    try_load(config, sockets).map_err(explain)
 }
 
-fn try_load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
+fn try_load(config: &Config, sockets: u32) -> Result<(Program, Vec<Ring>, Sessions)> {
+    let chosen = if sockets == 0 { name::PROGRAM } else { name::AF_XDP_PROGRAM };
     let unreadable = |(path, error)| anyhow!("cannot read {path}: {error}");
     let online = aya::util::online_cpus().map_err(unreadable)?;
     let possible = aya::util::nr_cpus().map_err(unreadable)?;
@@ -72,8 +79,10 @@ fn try_load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
         .map_max_entries(name::CURSORS, online.len() as u32)
         .map_max_entries(name::SLOTS, (online.len() * slots) as u32)
         .map_max_entries(name::SESSIONS, config.limits.sessions as u32)
+        .map_max_entries(name::PORTS, sockets.max(1))
+        .map_max_entries(name::SOCKETS, sockets.max(1))
         .load(OBJECT)?;
-    let program: &mut Xdp = object.program_mut(name::PROGRAM).context("no program")?.try_into()?;
+    let program: &mut Xdp = object.program_mut(chosen).context("no program")?.try_into()?;
     program.load()?;
 
     let logger = EbpfLogger::init_with_logger(&mut object, ToTracing)?;
@@ -87,7 +96,7 @@ fn try_load(config: &Config) -> Result<(Program, Vec<Ring>, Sessions)> {
     let rings = Ring::map(cursors.fd().as_fd(), all_slots.fd().as_fd(), online.len(), slots)?;
     let sessions = Sessions::new(take(name::SESSIONS)?.try_into()?, possible);
     tracing::debug!("{} rings of {slots} records", rings.len());
-    Ok((Program { object, cpus, logger }, rings, sessions))
+    Ok((Program { object, name: chosen, cpus, logger }, rings, sessions))
 }
 
 /// The largest power of two that keeps `rings` rings within the budget.
@@ -129,7 +138,7 @@ fn explain(error: Error) -> Error {
 
 impl Program {
     pub fn fd(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.object.program(name::PROGRAM).context("no program")?.fd()?.as_fd())
+        Ok(self.object.program(self.name).context("no program")?.fd()?.as_fd())
     }
 
     pub fn totals(&self) -> Result<Totals> {
@@ -138,8 +147,14 @@ impl Program {
             totals.other += cpu.frames[Kind::Other as usize] + cpu.strangers;
             totals.dropped += cpu.dropped;
             totals.cut_short += cpu.cut_short;
+            totals.bypassed += cpu.bypassed;
         }
         Ok(totals)
+    }
+
+    pub fn take_socket_maps(&mut self) -> Result<(PortMap, XskMap<MapData>)> {
+        let mut take = |name| self.object.take_map(name).with_context(|| format!("no map {name}"));
+        Ok((take(name::PORTS)?.try_into()?, take(name::SOCKETS)?.try_into()?))
     }
 
     pub fn forward_logs(&mut self) {

@@ -1,43 +1,15 @@
 //! The reading end of a ring that one CPU's XDP program writes.
 #![allow(unsafe_code, reason = "the memory is shared with the kernel")]
 
-use std::ffi::c_void;
 use std::mem::offset_of;
-use std::num::NonZeroUsize;
 use std::os::fd::BorrowedFd;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use nix::errno::Errno;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::sys::mman::ProtFlags;
 use sensor_ebpf::maps::{Cursors, Slot};
 
-struct Mapping {
-    start: NonNull<c_void>,
-    len: usize,
-}
-
-// SAFETY: a mapping belongs to no thread, and each `Ring` keeps to its own part of it.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    fn new(map: BorrowedFd<'_>, len: usize, access: ProtFlags) -> nix::Result<Arc<Mapping>> {
-        let length = NonZeroUsize::new(len).ok_or(Errno::EINVAL)?;
-        // SAFETY: the kernel picks an unused address, and refuses a length beyond the map.
-        let start = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, map, 0) }?;
-        Ok(Arc::new(Mapping { start, len }))
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the last ring that pointed into it is gone.
-        let _ = unsafe { munmap(self.start, self.len) };
-    }
-}
+use super::mapping::Mapping;
 
 pub struct Ring {
     cursors: Arc<Mapping>,
@@ -61,8 +33,8 @@ impl Ring {
         len: usize,
     ) -> nix::Result<Vec<Ring>> {
         let writable = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        let cursors = Mapping::new(cursors, count * size_of::<Cursors>(), writable)?;
-        let slots = Mapping::new(slots, count * len * Slot::SIZE, ProtFlags::PROT_READ)?;
+        let cursors = Arc::new(Mapping::of(cursors, count * size_of::<Cursors>(), writable)?);
+        let slots = Arc::new(Mapping::of(slots, count * len * Slot::SIZE, ProtFlags::PROT_READ)?);
         let ring = |number| Ring {
             cursors: cursors.clone(),
             slots: slots.clone(),
@@ -92,19 +64,19 @@ impl Ring {
         (self.read < self.written).then(|| self.slot(self.read).at)
     }
 
-    /// The next packet and its body, if it is stamped `latest` or earlier.
+    /// The packet that [`Self::next_stamp`] has found, and its body.
     #[inline]
-    pub fn take(&mut self, latest: u64) -> Option<(&Slot, &[u8])> {
-        self.next_stamp().filter(|&stamp| stamp <= latest)?;
+    pub fn take(&mut self) -> (&Slot, &[u8]) {
+        assert!(self.read < self.written);
         let position = self.read;
         let captured = usize::from(self.slot(position).captured);
         self.read += Slot::span(captured) as u64;
         if captured <= Slot::BODY {
             let slot = self.slot(position);
-            return Some((slot, &slot.body[..captured]));
+            return (slot, &slot.body[..captured]);
         }
         self.join(position);
-        Some((self.slot(position), &self.joined[..captured]))
+        (self.slot(position), &self.joined[..captured])
     }
 
     fn join(&mut self, first: u64) {

@@ -8,9 +8,8 @@ use anyhow::Result;
 
 pub use veth::through_xdp;
 
-use super::source::{Frames, Progress, Replay, Source, Speed};
+use super::source::{Frames, Intake, Progress, Replay, Source, Speed};
 use crate::capture::observe_frame;
-use crate::engine::Engine;
 use crate::simulate::demo_frames;
 use crate::time::Time;
 
@@ -51,9 +50,9 @@ impl<I: Iterator<Item = Frame> + Send> Frames for InProcess<I> {
         Ok(self.frames.peek().map(|(offset, _)| self.start + *offset))
     }
 
-    fn feed_one(&mut self, engine: &mut Engine) -> Result<()> {
+    fn feed_one(&mut self, intake: &mut Intake) -> Result<()> {
         if let Some((offset, bytes)) = self.frames.next() {
-            observe_frame(engine, self.start + offset, 0, &bytes, bytes.len());
+            observe_frame(intake, self.start + offset, 0, &bytes, bytes.len());
         }
         Ok(())
     }

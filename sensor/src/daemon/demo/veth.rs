@@ -15,8 +15,7 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
 
 use crate::capture::xdp::Live;
 use crate::config::Config;
-use crate::daemon::source::{Progress, Source};
-use crate::engine::Engine;
+use crate::daemon::source::{Intake, Progress, Source};
 
 const SENDING_END: &str = "demo-switch";
 const SENSING_END: &str = "demo-mirror";
@@ -46,7 +45,7 @@ impl Veth {
             ip(&["link", "set", end, "up"])?;
         }
         let socket = packet_socket(SENDING_END).context("cannot open a packet socket")?;
-        Ok(Veth { live: Live::open(SENSING_END, config)?, socket, sender: None })
+        Ok(Veth { live: Live::open(&[SENSING_END.to_owned()], config)?, socket, sender: None })
     }
 
     /// Not before the first interval, when somebody empties the rings.
@@ -57,7 +56,7 @@ impl Veth {
 }
 
 impl Source for Veth {
-    fn feed_interval(&mut self, engine: &mut Engine) -> Result<Progress> {
+    fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
         if self.sender.is_none() {
             self.sender = Some(self.start().context("cannot start the demo's traffic")?);
         }
@@ -65,7 +64,7 @@ impl Source for Veth {
             let cause = sender.join().map_or("the sender panicked", Errno::desc);
             bail!("cannot send the demo's traffic: {cause}; try --in-process");
         }
-        self.live.feed_interval(engine)
+        self.live.feed_interval(intake)
     }
 
     fn capabilities(&self) -> Vec<Capability> {

@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
-use axum::routing::MethodRouter;
+use axum::routing::{MethodFilter, MethodRouter};
 use axum::{Json, Router, middleware};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 
 use super::query::{NoParameters, Parameters};
-use super::{ApiError, App, JSON, access, api, digests, history, monitoring, pages};
+use super::{ApiError, App, JSON, access, api, digests, history, monitoring, pages, recordings};
 
 /// Some routes' description, and their handlers by operation id.
-pub type Routes = (openapi::OpenApi, BTreeMap<&'static str, MethodRouter<App>>);
+pub type Routes = (openapi::OpenApi, BTreeMap<&'static str, Handler>);
+pub type Handler = fn(MethodFilter) -> MethodRouter<App>;
 
-/// Defines `table()` for the `GET` handlers named.
+/// Defines `table()` for the handlers named.
 macro_rules! routes {
     ($($module:ident::$handler:ident),* $(,)?) => {
         pub fn table() -> $crate::daemon::http::routes::Routes {
@@ -28,7 +29,8 @@ macro_rules! routes {
             )]
             struct Description;
 
-            let handlers = [$((stringify!($handler), axum::routing::get($module::$handler))),*];
+            let handlers: [(_, $crate::daemon::http::routes::Handler); _] =
+                [$((stringify!($handler), |method| axum::routing::on(method, $module::$handler))),*];
             (<Description as utoipa::OpenApi>::openapi(), handlers.into())
         }
     };
@@ -48,6 +50,9 @@ routes![
     history::past_alerts,
     history::past_alert,
     history::past_sessions,
+    recordings::recordings,
+    recordings::recording,
+    recordings::freeze,
     self::description,
 ];
 
@@ -61,14 +66,20 @@ pub fn router(app: App) -> Router {
     let (description, mut handlers) = all_routes();
     let mut router = pages::router();
     for (path, item) in description.paths.paths {
-        if let Some(handler) = item.get.and_then(|get| handlers.remove(&*get.operation_id?)) {
-            router = router.route(&path, handler);
+        for (method, operation) in [(MethodFilter::GET, item.get), (MethodFilter::POST, item.post)]
+        {
+            if let Some(handler) = operation.and_then(|it| handlers.remove(&*it.operation_id?)) {
+                router = router.route(&path, handler(method));
+            }
         }
     }
     router
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route; / lists them"))
         .method_not_allowed_fallback(async || {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET")
+            ApiError::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route does not take that method; try GET",
+            )
         })
         .layer(DefaultBodyLimit::max(access::MOST_BODY_BYTES))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
@@ -85,7 +96,8 @@ async fn description(_: Parameters<NoParameters>) -> Json<openapi::OpenApi> {
         .description("An error, with its cause")
         .content(JSON, Content::new(Some(Ref::from_schema_name("ErrorBody"))))
         .build();
-    for operation in document.paths.paths.values_mut().filter_map(|item| item.get.as_mut()) {
+    let items = document.paths.paths.values_mut();
+    for operation in items.flat_map(|item| item.get.iter_mut().chain(&mut item.post)) {
         // They would be the names of Rust modules.
         operation.tags = None;
         operation.responses.responses.insert("default".to_owned(), RefOr::T(error.clone()));

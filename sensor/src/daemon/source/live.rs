@@ -6,16 +6,16 @@ use anyhow::Result;
 use caps::Capability;
 use nix::sys::utsname::uname;
 
-use super::{INTERVAL, Progress, Source};
+use super::{INTERVAL, Intake, Progress, Source};
 use crate::capture::xdp::Live;
-use crate::engine::{Engine, Membership};
+use crate::engine::Membership;
 
 impl Source for Live {
-    fn feed_interval(&mut self, engine: &mut Engine) -> Result<Progress> {
+    fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
         let start = Instant::now();
         while start.elapsed() < INTERVAL {
-            self.poll(engine)?;
-            for change in engine.take_membership() {
+            self.poll(intake)?;
+            for change in intake.engine.take_membership() {
                 match change {
                     Membership::Confirmed(session) => self.track(session),
                     Membership::Retired(session) => self.forget(session),
@@ -23,6 +23,10 @@ impl Source for Live {
             }
         }
         Ok(Progress::Watching)
+    }
+
+    fn has_whole_frames(&self) -> bool {
+        Live::has_whole_frames(self)
     }
 
     fn capabilities(&self) -> Vec<Capability> {

@@ -1,5 +1,6 @@
 //! What a daemon can sense, cut into the intervals between its snapshots.
 
+mod intake;
 mod live;
 mod replay;
 
@@ -8,9 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 use caps::Capability;
 
+pub use intake::Intake;
 pub use replay::{Frames, Replay, Speed};
-
-use crate::engine::Engine;
 
 /// Capture time from one snapshot, and one evaluation of the alerts, to the next.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -26,7 +26,12 @@ pub enum Progress {
 
 pub trait Source: Send {
     /// Feeds the engine until the next snapshot is due.
-    fn feed_interval(&mut self, engine: &mut Engine) -> Result<Progress>;
+    fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress>;
+
+    /// Whether it has frames for the recorder.
+    fn has_whole_frames(&self) -> bool {
+        false
+    }
 
     /// Those that it still needs once it is open.
     fn capabilities(&self) -> Vec<Capability> {

@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::{INTERVAL, Progress, Source};
+use super::{INTERVAL, Intake, Progress, Source};
 use crate::capture::Sink;
 use crate::capture::file::Files;
-use crate::engine::Engine;
 use crate::time::Time;
 
 /// Ends an interval in a capture whose clock stands still.
@@ -25,7 +24,7 @@ pub trait Frames: Send {
     /// None at the end.
     fn next_time(&mut self) -> Result<Option<Time>>;
 
-    fn feed_one(&mut self, engine: &mut Engine) -> Result<()>;
+    fn feed_one(&mut self, intake: &mut Intake) -> Result<()>;
 }
 
 impl Frames for Files {
@@ -35,8 +34,8 @@ impl Frames for Files {
         Files::next_time(self)
     }
 
-    fn feed_one(&mut self, engine: &mut Engine) -> Result<()> {
-        self.feed(engine, 1).map(drop)
+    fn feed_one(&mut self, intake: &mut Intake) -> Result<()> {
+        self.feed(intake, 1).map(drop)
     }
 }
 
@@ -76,11 +75,15 @@ impl<F: Frames> Replay<F> {
 }
 
 impl<F: Frames> Source for Replay<F> {
-    fn feed_interval(&mut self, engine: &mut Engine) -> Result<Progress> {
+    fn has_whole_frames(&self) -> bool {
+        true
+    }
+
+    fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
         for _ in 0..MOST_FRAMES_PER_INTERVAL {
             let Some(next) = self.frames.next_time()? else {
                 // A reader tells of a cut-off last frame when it is asked for that frame.
-                self.frames.feed_one(engine)?;
+                self.frames.feed_one(intake)?;
                 return Ok(Progress::Ended);
             };
             if self.origin.is_none() {
@@ -91,17 +94,17 @@ impl<F: Frames> Source for Replay<F> {
             let due = self.snapshot_due();
             self.wait_for(next.min(due));
             if next > due {
-                engine.advance(due);
+                intake.advance(due);
                 self.last_snapshot = due;
                 break;
             }
-            self.frames.feed_one(engine)?;
+            self.frames.feed_one(intake)?;
             self.last_frame = next;
             // The last interval of a gap may be days long, and is not to be walked again in short ones.
             self.last_snapshot = self.last_snapshot.max(next - INTERVAL);
         }
         // No kernel map follows the engine's sessions here.
-        engine.take_membership();
+        intake.engine.take_membership();
         Ok(F::PROGRESS)
     }
 }

@@ -1,10 +1,13 @@
-//! Makes one stream in time order of all the rings, with the holes in it marked.
+//! Makes one stream in time order of all the rings and AF_XDP queues, with the holes in it marked.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::time::Duration;
 
+use sensor_ebpf::Link;
+
+use super::af_xdp::Queue;
 use super::ring::Ring;
 use crate::capture::{DropStage, Note, Observation, Sink};
 use crate::time::Time;
@@ -16,6 +19,8 @@ const REMINDER: Duration = Duration::from_millis(1);
 
 pub struct Merge {
     rings: Vec<Ring>,
+    /// Numbered after the rings.
+    pub queues: Vec<Queue>,
     /// The time of the kernel's stamp 0.
     origin: Time,
     /// The next stamp of each ring that has a packet, oldest first.
@@ -46,7 +51,8 @@ impl Batch {
 
 impl Merge {
     pub fn new(rings: Vec<Ring>, origin: Time) -> Merge {
-        Merge { rings, origin, heads: BinaryHeap::new(), holes: Holes::default(), reached: origin }
+        let (queues, heads, holes) = Default::default();
+        Merge { rings, queues, origin, heads, holes, reached: origin }
     }
 
     /// Nothing can have been captured before `start`.
@@ -74,8 +80,14 @@ impl Merge {
             fill = fill.max(ring.refresh());
             self.heads.extend(ring.next_stamp().map(|stamp| Reverse((stamp, number))));
         }
-        let backlog = self.hand_on(horizon.0.saturating_sub(self.origin.0), sink);
+        let latest = horizon.0.saturating_sub(self.origin.0);
+        for (queue, number) in self.queues.iter_mut().zip(self.rings.len()..) {
+            fill = fill.max(queue.refresh(latest));
+            self.heads.extend(queue.next_stamp().map(|stamp| Reverse((stamp, number))));
+        }
+        let backlog = self.hand_on(latest, sink);
         self.rings.iter_mut().for_each(Ring::release);
+        self.queues.iter_mut().for_each(Queue::release);
         if !backlog {
             self.reached = self.reached.max(horizon);
         }
@@ -87,17 +99,27 @@ impl Merge {
     fn hand_on(&mut self, latest: u64, sink: &mut impl Sink) -> bool {
         for _ in 0..BATCH {
             let Some(mut head) = self.heads.peek_mut() else { return false };
-            let Reverse((_, number)) = *head;
-            let ring = &mut self.rings[number];
-            let Some((slot, body)) = ring.take(latest) else { return false };
-            let at = Time(self.origin.0 + slot.at);
+            let Reverse((stamp, number)) = *head;
+            if stamp > latest {
+                return false;
+            }
+            let at = Time(self.origin.0 + stamp);
             self.reached = self.reached.max(at);
             if at >= self.holes.due {
                 self.holes.note(self.reached, sink);
             }
-            let body_len = slot.body_len.into();
-            sink.observe(&Observation { at, frame: 0, record: slot.record, body, body_len });
-            match ring.next_stamp() {
+            let next = if let Some(ring) = self.rings.get_mut(number) {
+                let (slot, body) = ring.take();
+                let body_len = slot.body_len.into();
+                sink.observe(&Observation { at, frame: 0, record: slot.record, body, body_len });
+                ring.next_stamp()
+            } else {
+                let queue = &mut self.queues[number - self.rings.len()];
+                let bytes = queue.take();
+                sink.frame(at, Link::Ethernet, bytes, bytes.len());
+                queue.next_stamp()
+            };
+            match next {
                 Some(stamp) => *head = Reverse((stamp, number)),
                 None => drop(PeekMut::pop(head)),
             }

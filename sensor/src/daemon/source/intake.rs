@@ -1,0 +1,44 @@
+//! Where a source's stream goes: into the engine, and its frames onto the recorder's tape.
+
+use sensor_ebpf::Link;
+
+use crate::capture::{Note, Observation, Sink};
+use crate::engine::Engine;
+use crate::recorder::Tape;
+use crate::time::Time;
+
+pub struct Intake {
+    pub engine: Engine,
+    pub tape: Option<Tape>,
+}
+
+impl Sink for Intake {
+    #[inline]
+    fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
+        if let Some(tape) = &mut self.tape {
+            tape.record(at, link, bytes, wire_len);
+        }
+    }
+
+    #[inline]
+    fn observe(&mut self, observation: &Observation<'_>) {
+        self.engine.observe(observation);
+    }
+
+    #[inline]
+    fn other_frames(&mut self, at: Time, count: u64) {
+        self.engine.other_frames(at, count);
+    }
+
+    fn note(&mut self, at: Time, note: Note) {
+        if let (Note::Dropped { frames, .. }, Some(tape)) = (&note, &mut self.tape) {
+            tape.dropped(*frames);
+        }
+        self.engine.note(at, note);
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Time) {
+        self.engine.advance(now);
+    }
+}

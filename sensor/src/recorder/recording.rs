@@ -1,0 +1,88 @@
+//! What is said of a recording, in the API and in the note beside its file.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::time::WallTime;
+
+/// What a recording's note is taken to need of the quota.
+pub const NOTE_BYTES: u64 = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Recording {
+    pub id: String,
+    /// The path at which it can be downloaded, once it is saved.
+    pub url: String,
+    pub state: State,
+    /// Why it could not be saved.
+    pub error: Option<String>,
+    /// The first 20 alerts or requests that it is for.
+    pub causes: Vec<String>,
+    #[serde(deserialize_with = "time")]
+    #[schema(value_type = String, format = DateTime)]
+    pub triggered_at: WallTime,
+    /// The time of its first frame.
+    #[serde(deserialize_with = "time")]
+    #[schema(value_type = String, format = DateTime)]
+    pub from: WallTime,
+    /// The time of its last frame.
+    #[serde(deserialize_with = "time")]
+    #[schema(value_type = String, format = DateTime)]
+    pub until: WallTime,
+    pub frames: u64,
+    /// The size of its file.
+    pub bytes: u64,
+    pub headers_only: bool,
+}
+
+fn time<'de, D: serde::Deserializer<'de>>(text: D) -> Result<WallTime, D::Error> {
+    String::deserialize(text)?.parse().map_err(serde::de::Error::custom)
+}
+
+impl Recording {
+    pub(super) fn disk_bytes(&self) -> u64 {
+        self.bytes + NOTE_BYTES
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = RecordingState)]
+pub enum State {
+    Recording,
+    Saved,
+    Failed,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = RecordingList)]
+pub struct Listing {
+    /// The newest first.
+    pub recordings: Vec<Recording>,
+    /// Why no recording can be made.
+    pub unavailable: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Unavailable(&'static str),
+    TooOften { wait: Duration },
+    DiskBusy,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Refusal::Unavailable(why) => f.write_str(why),
+            Refusal::TooOften { wait } => write!(
+                f,
+                "recorder.max_per_hour is used up; the next recording can start in {} s",
+                wait.as_secs() + 1
+            ),
+            Refusal::DiskBusy => f.write_str("earlier recordings are still waiting for the disk"),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A session whose DATA and NAKs come on different CPUs and queues, as a card spreads them.
+
+use std::process::Command;
+use std::sync::Barrier;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::message;
+use crate::live::{IP, frames, nth_cpu, on_cpu, report_of, report_when, stopped, watch_with};
+use crate::support::command::stdout;
+use crate::support::needs::Need::{Root, Tool};
+use crate::support::needs::trial;
+use crate::support::network::{Port, add_pair_with_queues, with_mirror};
+
+const PAIR: (&str, &str) = ("wide-mirror", "wide-switch");
+/// Longer than a NAK and its retransmission may cross by.
+const PACE: Duration = Duration::from_millis(3);
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    let test = |capture| {
+        let name = format!("af_xdp::queues::two_give_what_one_does_with_{capture}");
+        trial(name, &[Root, IP, Tool("ethtool")], move || two_give_what_one_does(capture))
+    };
+    vec![test("xdp"), test("af-xdp")]
+}
+
+/// Each frame with its sender, the source being 0. Only the order of the two tells which
+/// retransmissions were lost in turn: those of every fourth number.
+fn exchange() -> Vec<(usize, Vec<u8>)> {
+    let original = |sqn| (0, frames::original(sqn, &message(1, sqn, 30)));
+    let mut exchange: Vec<_> = (0..10).map(original).collect();
+    for sqn in 10..30 {
+        exchange.extend([original(sqn), (1, frames::nak(&[sqn - 1]))]);
+        exchange.push((0, frames::retransmission(sqn - 1, &message(1, sqn - 1, 30))));
+        exchange.extend((sqn % 4 == 1).then(|| (1, frames::nak(&[sqn - 1]))));
+    }
+    exchange.push((0, frames::unreachable(&frames::nak(&[28]), 44)));
+    exchange
+}
+
+/// Two threads take turns.
+fn perform(switch: &Port, exchange: &[(usize, Vec<u8>)], cpus: [usize; 2]) {
+    let turn = &Barrier::new(2);
+    let speak = move |role: usize| {
+        for (sender, frame) in exchange {
+            if *sender == role {
+                switch.send(frame);
+                std::thread::sleep(PACE);
+            }
+            turn.wait();
+        }
+    };
+    std::thread::scope(|scope| {
+        for role in 0..2 {
+            scope.spawn(move || on_cpu(cpus[role], || speak(role)));
+        }
+    });
+}
+
+/// What the sensor makes of the exchange, and the frames that each queue received.
+fn outcome(capture: &str, cpus: [usize; 2]) -> (Value, Vec<u64>) {
+    let (exchange, mut outcome) = (exchange(), None);
+    with_mirror(|_| {
+        let switch = add_pair_with_queues(PAIR.0, PAIR.1, &[nth_cpu(0), nth_cpu(1)]);
+        let daemon = watch_with(PAIR.0, capture, &format!("capture.umem_bytes = {}", 4 << 20));
+        // So that all the order there is comes from the stamps.
+        stopped(&daemon, || perform(&switch, &exchange, cpus));
+        report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
+        let report = report_of(&daemon, exchange.len() as u64);
+        let (session, receiver) = (&report["sessions"][0], &report["sessions"][0]["receivers"][0]);
+        let unrecovered = receiver["unrecovered_losses"].as_array().unwrap().iter();
+        let found = json!({
+            "data": [session["data"]["originals"], session["data"]["retransmissions"]],
+            "naks": session["naks"]["packets"],
+            "lost": receiver["lost"],
+            "lag": receiver["max_lag_packets"],
+            "unrecovered": unrecovered.map(|loss| &loss["sqn"]).collect::<Vec<_>>(),
+        });
+        assert!(!daemon.log().contains("no socket"), "{}", daemon.log());
+        let statistics = stdout(Command::new("ethtool").args(["-S", PAIR.0]));
+        let counts = statistics.lines().filter_map(|line| line.split_once("_xdp_packets: "));
+        outcome = Some((found, counts.map(|(_, count)| count.parse().unwrap()).collect()));
+    });
+    outcome.unwrap()
+}
+
+fn two_give_what_one_does(capture: &str) {
+    let ((one, together), (two, apart)) = (outcome(capture, [0, 0]), outcome(capture, [0, 1]));
+    assert_eq!((together, apart), (vec![76, 0], vec![51, 25]));
+    assert_eq!(two, one);
+    assert_eq!(
+        [&two["data"], &two["naks"], &two["lost"]],
+        [&json!([30, 20]), &json!(25), &json!(20)]
+    );
+    assert_eq!(two["unrecovered"], json!([12, 16, 20, 24, 28]));
+}

@@ -83,7 +83,12 @@ fn ten_frames_are_taken_from_the_host_and_no_others() {
         send(switch, forms::fragments(&other, 1500, 1));
         assert_eq!(report_of(&daemon, 12)["capture"]["lbtrm_frames"], 10);
         assert_eq!(host.received(), 2);
-        assert!(!daemon.log().contains("metadata"), "{}", daemon.log());
+        let log = daemon.log();
+        assert_eq!(
+            log.contains("stamped as they are read"),
+            log.contains("kernel refuses"),
+            "{log}"
+        );
     });
 }
 

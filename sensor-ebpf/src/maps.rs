@@ -14,6 +14,8 @@ pub mod name {
     pub const SETTINGS: &str = "SETTINGS";
     /// The global [`Filter`](crate::Filter).
     pub const FILTER: &str = "FILTER";
+    /// A global `u32`: 0 if redirected frames go without a [`Stamp`](super::Stamp).
+    pub const STAMPS: &str = "STAMPS";
     /// A per-CPU array of one [`Cpu`](super::Cpu).
     pub const CPUS: &str = "CPUS";
     /// A mappable array with the [`Cursors`](super::Cursors) of each ring.

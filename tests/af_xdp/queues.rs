@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::message;
+use super::{DISPOSABLE, message};
 use crate::live::{IP, frames, nth_cpu, on_cpu, report_of, report_when, stopped, watch_with};
 use crate::support::command::stdout;
 use crate::support::needs::Need::{Root, Tool};
@@ -22,7 +22,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         let name = format!("af_xdp::queues::two_give_what_one_does_with_{capture}");
         trial(name, &[Root, IP, Tool("ethtool")], move || two_give_what_one_does(capture))
     };
-    vec![test("xdp"), test("af-xdp")]
+    // It needs XDP metadata, which the virtual machine's kernel is known to allow.
+    vec![test("xdp"), test("af-xdp").with_ignored_flag(std::env::var_os(DISPOSABLE).is_none())]
 }
 
 /// Each frame with its sender, the source being 0. Only the order of the two tells which
@@ -52,8 +53,8 @@ fn perform(switch: &Port, exchange: &[(usize, Vec<u8>)], cpus: [usize; 2]) {
         }
     };
     std::thread::scope(|scope| {
-        for role in 0..2 {
-            scope.spawn(move || on_cpu(cpus[role], || speak(role)));
+        for (role, cpu) in cpus.into_iter().enumerate() {
+            scope.spawn(move || on_cpu(cpu, || speak(role)));
         }
     });
 }

@@ -1,5 +1,6 @@
 //! Hands whole frames to the AF_XDP sockets.
 
+use aya_ebpf::Global;
 use aya_ebpf::helpers::generated::bpf_xdp_adjust_meta;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, XskMap};
@@ -12,6 +13,9 @@ use crate::packet::Packet;
 use crate::{SETTINGS, ring};
 
 const REMEMBERED_DATAGRAMS: u32 = 1 << 12;
+
+#[unsafe(no_mangle)]
+static STAMPS: Global<u32> = Global::new(1);
 
 // The loader sets both sizes.
 #[map]
@@ -43,7 +47,7 @@ pub fn find(context: &XdpContext) -> u64 {
 pub fn redirect(context: &XdpContext, socket: u64) -> u32 {
     const LEN: usize = size_of::<Stamp>();
     // SAFETY: as in `find`. A driver that has no metadata refuses.
-    if unsafe { bpf_xdp_adjust_meta(context.ctx, -(LEN as i32)) } == 0 {
+    if STAMPS.load() != 0 && unsafe { bpf_xdp_adjust_meta(context.ctx, -(LEN as i32)) } == 0 {
         let stamp = Stamp::new(ring::now());
         let at = opaque(context.metadata());
         if opaque(at + LEN) <= context.data() {

@@ -213,7 +213,7 @@ impl Live {
         if !self.has_warned_of_stamps && self.merge.queues.iter().any(Queue::lacks_stamps) {
             self.has_warned_of_stamps = true;
             warn!(
-                "the driver carries no XDP metadata, so frames are stamped as they are read: times \
+                "frames come without XDP metadata, so they are stamped as they are read: times \
                  are good to about 2 ms; --capture xdp has exact ones"
             );
         }

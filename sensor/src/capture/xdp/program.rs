@@ -56,10 +56,16 @@ pub struct Totals {
 
 /// With any `sockets`, it is the program that redirects to them.
 pub fn load(config: &Config, sockets: u32) -> Result<(Program, Vec<Ring>, Sessions)> {
-    try_load(config, sockets).map_err(explain)
+    let loaded = match try_load(config, sockets, true) {
+        // Some kernels withhold the helper for metadata.
+        Err(error) if sockets > 0 && error.is::<ProgramError>() => try_load(config, sockets, false)
+            .inspect(|_| tracing::info!("this kernel refuses a program that writes XDP metadata")),
+        loaded => loaded,
+    };
+    loaded.map_err(explain)
 }
 
-fn try_load(config: &Config, sockets: u32) -> Result<(Program, Vec<Ring>, Sessions)> {
+fn try_load(config: &Config, sockets: u32, stamps: bool) -> Result<(Program, Vec<Ring>, Sessions)> {
     let chosen = if sockets == 0 { name::PROGRAM } else { name::AF_XDP_PROGRAM };
     let unreadable = |(path, error)| anyhow!("cannot read {path}: {error}");
     let online = aya::util::online_cpus().map_err(unreadable)?;
@@ -71,11 +77,13 @@ fn try_load(config: &Config, sockets: u32) -> Result<(Program, Vec<Ring>, Sessio
     };
     let settings = Plain(Settings { ring_slots: slots as u32, verdict });
     let filter = Plain(config.capture.filter());
+    let stamps = u32::from(stamps);
     let mut object = EbpfLoader::new()
         // The program reads no kernel structure, so the kernel's types need not be parsed.
         .btf(None)
         .override_global(name::SETTINGS, &settings, true)
         .override_global(name::FILTER, &filter, true)
+        .override_global(name::STAMPS, &stamps, true)
         .map_max_entries(name::CURSORS, online.len() as u32)
         .map_max_entries(name::SLOTS, (online.len() * slots) as u32)
         .map_max_entries(name::SESSIONS, config.limits.sessions as u32)

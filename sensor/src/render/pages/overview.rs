@@ -152,7 +152,7 @@ impl Overview<'_> {
             (left_out(self.alerts_omitted as u64, "milder alerts, beyond limits.alerts"))
         };
         let all = link(links.live("alerts"), format!("List all {}", count(alerts.len() as u64)));
-        panel("Firing alerts", all, rows)
+        panel("Firing alerts", html! { @if alerts.len() > 1 { (all) } }, rows)
     }
 }
 

@@ -26,7 +26,7 @@ pub fn doubts(capture: &Capture) -> Vec<String> {
 /// Nothing if there are no doubts.
 pub fn warnings(doubts: &[String]) -> Markup {
     let rows = html! {
-        @for doubt in doubts.iter().take(MOST_WARNINGS) { div.row { (badge("warning")) span { (doubt) } } }
+        @for doubt in doubts.iter().take(MOST_WARNINGS) { div.row { (badge("warning")) span.sentence { (doubt) } } }
         (left_out(doubts.len().saturating_sub(MOST_WARNINGS) as u64, "further warnings"))
     };
     html! { @if !doubts.is_empty() { (panel("Limits of the sensor's view", "Read the figures with care.", rows)) } }

@@ -136,3 +136,37 @@ pub(super) fn events(links: &Links, events: &[Event], with_sessions: bool, end: 
     };
     panel("Events", "The newest first.", body)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recorder::{self, State};
+    use crate::time::WallTime;
+
+    #[test]
+    fn a_recording_can_be_downloaded_once_it_is_saved() {
+        let row = |state| {
+            let made = recorder::Recording {
+                id: "a".into(),
+                url: "/api/v1/recordings/a.pcapng".into(),
+                state,
+                error: None,
+                causes: vec!["API request".into()],
+                triggered_at: WallTime(2_000_000_000),
+                from: WallTime(0),
+                until: WallTime(3_000_000_000),
+                frames: 1234,
+                bytes: 2048,
+                headers_only: false,
+            };
+            recording(&Links::from_page("/history"), &super::super::model::read(made)).0
+        };
+        let saved = row(State::Saved);
+        for part in
+            ["href=\"api/v1/recordings/a.pcapng\"", "00:00:02 UTC", "API request", "3.0 s", "1,234"]
+        {
+            assert!(saved.contains(part), "{part}: {saved}");
+        }
+        assert!(!row(State::Recording).contains("href"));
+    }
+}

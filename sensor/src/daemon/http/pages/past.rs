@@ -85,7 +85,7 @@ pub async fn history(visit: Visit) -> Response {
                     .collect(),
                 older_events: past.next_cursor,
                 events: events(past),
-                recordings: model::Recordings::default(),
+                recordings: model::read(page.shared.recorder.list()),
                 caveat: (archive
                     .failure()
                     .map(|why| format!("Nothing new is being stored: {why}")))

@@ -1,10 +1,10 @@
 //! One transport session: hands each packet to the parts that follow it.
 
 mod snapshot;
+mod sweep;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
-use std::time::Duration;
 
 use sensor_ebpf::{Kind, Record, SessionKey, flag};
 
@@ -19,13 +19,10 @@ use super::recovery::{Recovery, Scene};
 use super::stream::Stream;
 use super::topics::Topics;
 use crate::capture::Observation;
-use crate::config::Config;
 use crate::report::{self, EventKind, LossReason, NcfReason, SourceName, Traffic};
 use crate::time::Time;
 
 const UNKNOWN_GROUP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-/// At the end of a capture, a gap that has had this many initial backoffs is judged.
-const BACKOFFS_AT_THE_END: u32 = 4;
 
 pub fn peer(record: &Record) -> SocketAddrV4 {
     SocketAddrV4::new(record.peer_address.into(), record.peer_port)
@@ -332,66 +329,6 @@ impl Session {
         if all > traffic.packets[Kind::Nak as usize] {
             self.hear(at, shared);
         }
-    }
-
-    /// A new session has begun on this one's address and port.
-    pub fn restart(&mut self, at: Time, frame: u64, shared: &mut Shared) {
-        if self.liveness.restart(at, frame) {
-            self.found_absent(at, shared);
-        }
-    }
-
-    fn found_absent(&mut self, now: Time, shared: &mut Shared) {
-        self.changed = true;
-        self.rest.found_absent = now;
-        self.rest.pulse.timeline.outdate();
-        if let Some((at, kind, what)) = self.liveness.absence_in_words() {
-            shared.record(at, kind, &self.name, || format!("Source {} {what}", self.name.endpoint));
-        }
-        let by_host = self.rest.recovery.roster.by_host();
-        self.rest.left_earlier =
-            by_host.values().map(|losses| losses.certain(LossReason::SourceExit)).sum();
-        // Where the source cannot be heard, neither can its answers.
-        if self.liveness.has_exited() && self.liveness.last_heard().is_some() {
-            self.abandon_below(now, u64::MAX, LossReason::SourceExit, shared);
-        }
-    }
-
-    pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
-        let patience = self.rest.recovery.settle_time(&shared.config);
-        self.sweep_with(now, shared.config.engine.answer_grace, patience, shared);
-    }
-
-    pub fn finish(&mut self, now: Time, shared: &mut Shared) {
-        let patience =
-            shared.config.timers.nak_initial_backoff_interval.saturating_mul(BACKOFFS_AT_THE_END);
-        self.sweep_with(now, Duration::ZERO, patience, shared);
-        self.recover(now, 0, shared, Recovery::finish);
-        self.forget_report();
-    }
-
-    /// An ICMP error must have stood for `grace`, and a gap for `patience`.
-    fn sweep_with(&mut self, now: Time, grace: Duration, patience: Duration, shared: &mut Shared) {
-        let unseen = self.unseen();
-        self.rest.gaps.sweep(now, unseen, patience, &mut shared.sight);
-        if self.liveness.sweep(now, grace, shared) {
-            self.found_absent(now, shared);
-        }
-        self.stream.trim(&shared.history);
-        self.changed |= self.recover(now, 0, shared, Recovery::sweep);
-        let traffic = self.traffic();
-        let Rest { pulse, recovery, .. } = &mut *self.rest;
-        pulse.sweep(now, &traffic, recovery, shared);
-    }
-
-    /// Whether it has ended, and time alone will change nothing more. A source that was never
-    /// heard ends when its receivers stop NAKing.
-    pub fn is_at_rest(&self, now: Time, config: &Config) -> bool {
-        let is_forsaken = self.liveness.last_heard().is_none()
-            && self.rest.last_nak + config.timers.activity_timeout < now;
-        (self.liveness.has_exited() || is_forsaken)
-            && self.rest.recovery.is_at_rest()
-            && self.rest.gaps.is_at_rest()
     }
 
     pub fn release(&mut self, shared: &mut Shared) {

@@ -22,8 +22,6 @@ pub struct Recalled {
     pub original: Sighting,
     pub naked: bool,
     pub resent: bool,
-    /// That of its first message.
-    pub topic_index: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,16 +64,10 @@ impl Engine {
         // Whether the run of unseen numbers in hand passed while the sensor was blind.
         let mut run_is_unknown = None;
         for sqn in sqns {
-            let (original, topic_index) = match stream.recall(history, sqn) {
+            let original = match stream.recall(history, sqn) {
                 Recall::Seen(original) => {
                     run_is_unknown = None;
-                    let topic_index = self
-                        .shared
-                        .hold
-                        .pieces(original.cargo)
-                        .next()
-                        .map(|piece| session.topic_index(piece.slot));
-                    (Sighting::Seen { len: original.len, digest: original.digest }, topic_index)
+                    Sighting::Seen { len: original.len, digest: original.digest }
                 }
                 Recall::Unseen => {
                     let is_unknown = *run_is_unknown.get_or_insert_with(|| {
@@ -84,12 +76,12 @@ impl Engine {
                             .sight
                             .was_blind(after.unwrap_or_default()..=before.unwrap_or(Time::NEVER))
                     });
-                    (if is_unknown { Sighting::Unknown } else { Sighting::Unseen }, None)
+                    if is_unknown { Sighting::Unknown } else { Sighting::Unseen }
                 }
-                Recall::Forgotten => (Sighting::Unknown, None),
+                Recall::Forgotten => Sighting::Unknown,
             };
             let [naked, resent] = stream.track().repairs(history, sqn);
-            visit(sqn, Recalled { original, naked, resent, topic_index });
+            visit(sqn, Recalled { original, naked, resent });
         }
     }
 }
@@ -113,11 +105,11 @@ mod tests {
         wire.engine.recall(source, sqns, |_, it| recalled.push(it));
         assert!(matches!(
             recalled[1],
-            Recalled { original: Sighting::Seen { .. }, naked: false, topic_index: Some(7), .. }
+            Recalled { original: Sighting::Seen { .. }, naked: false, .. }
         ));
         assert_eq!(
             recalled[100],
-            Recalled { original: Sighting::Unseen, naked: true, resent: true, topic_index: None }
+            Recalled { original: Sighting::Unseen, naked: true, resent: true }
         );
         assert_eq!(
             [recalled[199].original, recalled[202].original],

@@ -4,8 +4,11 @@ use std::collections::VecDeque;
 
 use crate::config::AlertConfig;
 
-/// The usual rate is the lowest of this many seconds.
+/// The usual rate is the median of this many seconds.
 const BASELINE_SECONDS: usize = 10;
+/// This many times the usual rate is a burst. Within a storm, only a larger one is.
+const BURST: f64 = 1.5;
+const BURST_IN_A_STORM: f64 = 3.0;
 /// A burst may precede the trouble that it starts by this many seconds.
 const BURST_LEAD: u64 = 3;
 
@@ -41,7 +44,8 @@ impl StormWatch {
         let is_high = load.naks >= config.storm_min_naks
             && share(load.retransmissions) >= config.storm_ratio
             && share(load.fresh_losses) >= config.storm_ratio / 4.0;
-        let is_burst = self.is_burst(load.originals);
+        let is_burst =
+            self.surge(load.originals) >= if self.seconds > 0 { BURST_IN_A_STORM } else { BURST };
         if is_burst || !is_high {
             self.since_burst =
                 if is_burst { Some(0) } else { self.since_burst.map(|seconds| seconds + 1) };
@@ -55,20 +59,57 @@ impl StormWatch {
         self.sum.retransmissions += load.retransmissions;
         self.sum.naks += load.naks;
         // Loss that was always there, or that is one receiver's own, does not feed itself.
-        let feeds_itself = self.since_burst.is_some_and(|seconds| seconds <= BURST_LEAD)
+        let feeds_itself = self.was_calm
+            && self.since_burst.is_some_and(|seconds| seconds <= BURST_LEAD)
             || receivers > 1 && (self.was_calm || self.sum.retransmissions >= self.sum.originals);
         (feeds_itself && self.seconds >= config.storm_for.as_secs())
             .then_some((self.seconds, self.sum))
     }
 
-    fn is_burst(&mut self, originals: u64) -> bool {
-        let usual = self.rates.iter().copied().min();
+    /// This second's rate over the usual one.
+    fn surge(&mut self, originals: u64) -> f64 {
+        let mut rates = [u64::MAX; BASELINE_SECONDS];
+        rates.iter_mut().zip(&self.rates).for_each(|(copy, &rate)| *copy = rate);
+        let usual = *rates.select_nth_unstable(self.rates.len().saturating_sub(1) / 2).1;
         if originals > 0 {
             if self.rates.len() == BASELINE_SECONDS {
                 self.rates.pop_front();
             }
             self.rates.push_back(originals);
         }
-        usual.is_some_and(|usual| originals * 2 >= usual * 3)
+        originals as f64 / usual as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each second is its originals, and the percentage of them that one receiver loses.
+    fn storms(seconds: impl IntoIterator<Item = (u64, u64)>) -> bool {
+        let mut watch = StormWatch::default();
+        seconds.into_iter().any(|(originals, percent)| {
+            let lost = originals * percent / 100;
+            let load = Load { originals, retransmissions: lost, naks: lost, fresh_losses: lost };
+            watch.second(load, 1, &AlertConfig::default()).is_some()
+        })
+    }
+
+    fn after_a_burst(pattern: &[(u64, u64)]) -> impl Iterator<Item = (u64, u64)> {
+        [(400, 0); 5]
+            .into_iter()
+            .chain([(2_000, 50)])
+            .chain(pattern.iter().copied().cycle().take(20))
+    }
+
+    #[test]
+    fn a_storm_is_seen_through_an_uneven_rate_but_not_in_recurring_bursts() {
+        assert!(storms(after_a_burst(&[(400, 50), (400, 50), (400, 50), (620, 50)])));
+        assert!(!storms(after_a_burst(&[(400, 50), (2_000, 50)])));
+    }
+
+    #[test]
+    fn one_slow_second_makes_no_storm_of_steady_loss() {
+        assert!(!storms((0..30).map(|second| (if second == 3 { 200 } else { 400 }, 32))));
     }
 }

@@ -1,6 +1,8 @@
+use sensor_ebpf::SessionKey;
+
 use super::*;
 use crate::capture::{DropStage, Note, Sink};
-use crate::engine::testing::{Wire, at};
+use crate::engine::testing::{SOURCE, Wire, at};
 
 struct Watch {
     wire: Wire,
@@ -129,4 +131,43 @@ fn a_critical_alert_displaces_a_milder_one_when_room_runs_out() {
         [(2, Severity::Critical, "firing")]
     );
     assert_eq!(watch.alerts.turned_away(), 1);
+}
+
+#[test]
+fn a_blamed_hosts_loss_for_good_pages_on_any_session() {
+    let mut watch = Watch::new("");
+    for port in 1..=5 {
+        watch.wire.session = SessionKey::new(SOURCE.address, port, 1);
+        watch.wire.originals(0..30).nak(0..30);
+        (0..30).for_each(|sqn| _ = watch.wire.resend(sqn));
+    }
+    assert_eq!(
+        watch.changes(AlertName::ReceiverHostLoss, 600.0),
+        [(0, Severity::Warning, "firing")]
+    );
+    // On this session another host NAKs far more.
+    watch.wire.session = SOURCE;
+    watch.wire.nak([7]).receiver.set_ip([10, 0, 1, 2].into());
+    watch.wire.nak(100..200).trail = 8;
+    watch.wire.originals([300]);
+    let changes = watch.changes(AlertName::ReceiverHostLoss, 1_000.0);
+    assert_eq!(changes, [(1, Severity::Warning, "resolved"), (1, Severity::Critical, "firing")]);
+}
+
+#[test]
+fn a_quiet_mirror_pages_out_of_hours_if_a_source_should_be_up() {
+    // The wire's time is a Tuesday night.
+    let closed = "[plant]\ntime_zone = 'UTC'\nhours = '09:00-17:00'\n";
+    let always = "[[entries]]\nname = 'gateway'\naddress = '10.0.0.1'\nup = 'always'\n";
+    for (inventory, severity) in
+        [(closed.to_owned(), Severity::Info), (format!("{closed}{always}"), Severity::Critical)]
+    {
+        let mut watch = Watch::new("");
+        watch.alerts.reconfigure(&Config::default(), Inventory::parse(&inventory).unwrap().into());
+        let fired = watch.alerts.evaluate(&watch.wire.skip_to(100_000.0).report());
+        assert_eq!(
+            (fired[0].labels.name, fired[0].labels.severity),
+            (AlertName::MirrorQuiet, severity)
+        );
+    }
 }

@@ -32,6 +32,17 @@ impl Case<'_> {
         if has_harmed { Severity::Warning } else { self.severity_of_losing(datagrams) }
     }
 
+    /// Of `losses`, no more than the datagrams that passed the mirror and were asked for.
+    fn amount_missed(&self, losses: u64) -> String {
+        let missed = losses.min(self.session.evidence.origins.seen);
+        format!(
+            "{} of {} ({})",
+            counted(missed, "datagram"),
+            self.source,
+            percent(self.share_of_originals(missed))
+        )
+    }
+
     fn burst_in_words(&self) -> String {
         let group =
             self.report.groups.binary_search_by_key(&self.session.source.group, |it| it.group);
@@ -86,16 +97,10 @@ pub fn receiver_side(case: &Case<'_>) -> Option<Weighed> {
         session.tally.hosts.iter().map(|(&host, losses)| (host, losses.lost)).collect();
     hosts.sort_by_key(|&(host, lost)| (Reverse(lost), host));
     let &(worst_host, worst_lost) = hosts.first()?;
-    let amount = format!(
-        "{} of {} ({})",
-        counted(origins.seen, "datagram"),
-        case.source,
-        percent(case.share_of_originals(origins.seen))
-    );
     let (text, receiver) = if worst_lost as f64 >= session.losses.lost as f64 * LIONS_SHARE {
-        at_one_host(case, worst_host, &amount)?
+        at_one_host(case, worst_host)?
     } else {
-        (at_several(case, &hosts, &amount), None)
+        (at_several(case, &hosts), None)
     };
     let finding = case.finding(
         FindingCode::ReceiverSideLoss,
@@ -106,12 +111,14 @@ pub fn receiver_side(case: &Case<'_>) -> Option<Weighed> {
     Some(receiver.into_iter().fold(finding, Weighed::about))
 }
 
-fn at_one_host(case: &Case<'_>, host: Ipv4Addr, amount: &str) -> Option<(Text, Option<String>)> {
+fn at_one_host(case: &Case<'_>, host: Ipv4Addr) -> Option<(Text, Option<String>)> {
     let receivers =
         || case.session.receivers.iter().filter(|receiver| *receiver.address.ip() == host);
     let worst = receivers().max_by_key(|receiver| receiver.losses.lost)?;
     let of_host = case.session.tally.hosts[&host].lost;
-    let (who, place, remedy) = if worst.losses.lost as f64 >= of_host as f64 * LIONS_SHARE {
+    let is_alone = worst.losses.lost as f64 >= of_host as f64 * LIONS_SHARE;
+    let amount = case.amount_missed(if is_alone { worst.losses.lost } else { of_host });
+    let (who, place, remedy) = if is_alone {
         let remedy = format!(
             "# Check {host} for UDP receive errors (nstat); raise net.core.rmem_max to match.\n{LARGE_SOCKET_BUFFER}"
         );
@@ -140,7 +147,8 @@ fn at_one_host(case: &Case<'_>, host: Ipv4Addr, amount: &str) -> Option<(Text, O
     Some((text, Some(who)))
 }
 
-fn at_several(case: &Case<'_>, hosts: &[(Ipv4Addr, u64)], amount: &str) -> Text {
+fn at_several(case: &Case<'_>, hosts: &[(Ipv4Addr, u64)]) -> Text {
+    let amount = case.amount_missed(case.session.losses.lost);
     let subnet = common_subnet(hosts.iter().map(|&(host, _)| host))
         .map(|subnet| format!(" in {subnet}"))
         .unwrap_or_default();

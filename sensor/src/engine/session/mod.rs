@@ -105,10 +105,6 @@ impl Session {
         &self.stream
     }
 
-    pub fn topic_index(&self, slot: u32) -> u32 {
-        self.topics.id(slot).index
-    }
-
     /// The first word on its group counts.
     #[cold]
     pub fn join(&mut self, group: SocketAddrV4, shared: &mut Shared) {

@@ -1,6 +1,6 @@
 //! Loss, and recovery that is slow or fails.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use super::{AlertName, Cause, Moment};
@@ -16,12 +16,14 @@ struct Blame<'a> {
     last_nak: Time,
     /// Sessions on which it has lately lost data for good.
     harmed: usize,
+    /// Sessions on which it drives a NAK storm.
+    storms: usize,
 }
 
 #[derive(Default)]
 pub struct LossRules {
-    /// Hosts with an alert of their own, and when it last had a cause.
-    blamed: BTreeMap<Ipv4Addr, Time>,
+    /// Hosts with an alert of their own: when it last had a cause, and how severe it is.
+    blamed: BTreeMap<Ipv4Addr, (Time, Severity)>,
 }
 
 impl LossRules {
@@ -39,8 +41,9 @@ impl LossRules {
             let of_hosts = unrecovered_loss(moment, session).chain(slow_receivers(moment, session));
             causes.extend(symptoms.into_iter().flatten().chain(of_hosts).map(|cause| {
                 let culprit = cause.labels.receiver.or(main_naker.map(|(host, _)| host));
+                let cover = culprit.and_then(|host| self.blamed.get(&host));
                 Cause {
-                    covered: culprit.is_some_and(|host| self.blamed.contains_key(&host)),
+                    covered: cover.is_some_and(|&(_, severity)| severity >= cause.labels.severity),
                     ..cause
                 }
             }));
@@ -69,23 +72,39 @@ impl LossRules {
             blame.last_nak = receivers()
                 .map(|receiver| receiver.recent_naks.last())
                 .fold(blame.last_nak, Time::max);
-            blame.harmed += usize::from(
-                receivers().any(|receiver| receiver.last_unrecovered >= Some(moment.since)),
+            blame.storms += usize::from(
+                session
+                    .evidence
+                    .storm
+                    .as_ref()
+                    .is_some_and(|storm| storm.last_seen >= moment.since),
             );
+        }
+        // Its alert covers its losses on every session, so it must tell of them all.
+        for (session, _) in lossy {
+            let harmed = session
+                .receivers
+                .iter()
+                .filter(|receiver| receiver.last_unrecovered >= Some(moment.since));
+            for host in harmed.map(|receiver| *receiver.address.ip()).collect::<BTreeSet<_>>() {
+                hosts.entry(host).or_default().harmed += 1;
+            }
         }
         let is_guilty = |blame: &Blame<'_>| {
             blame.sessions.len() >= config.host_loss_sessions
                 && (blame.naks >= config.host_loss_min_naks as f64
                     || blame.harmed >= config.host_loss_sessions)
         };
-        self.blamed.retain(|_, at| *at >= moment.since);
+        self.blamed.retain(|_, (at, _)| *at >= moment.since);
         let mut causes = Vec::new();
         for (host, blame) in hosts {
             // Once blamed, it answers for whatever it loses for good, however little it NAKs.
-            let goes_on = blame.harmed > 0 && self.blamed.contains_key(&host);
+            let goes_on =
+                blame.harmed > 0 && !blame.sessions.is_empty() && self.blamed.contains_key(&host);
             if (is_guilty(&blame) || goes_on) && blame.last_nak >= moment.since {
-                self.blamed.insert(host, blame.last_nak);
-                causes.push(host_loss(host, &blame));
+                let cause = host_loss(host, &blame);
+                self.blamed.insert(host, (blame.last_nak, cause.labels.severity));
+                causes.push(cause);
             }
         }
         causes
@@ -118,7 +137,12 @@ fn host_loss(host: Ipv4Addr, blame: &Blame<'_>) -> Cause<'static> {
         description +=
             &format!(" On {} it has lost data for good.", counted(blame.harmed as u64, "session"));
     }
-    let severity = if blame.harmed > 0 { Severity::Critical } else { Severity::Warning };
+    if blame.storms > 0 {
+        description +=
+            &format!(" On {} it drives a NAK storm.", counted(blame.storms as u64, "session"));
+    }
+    let severity =
+        if blame.harmed + blame.storms > 0 { Severity::Critical } else { Severity::Warning };
     let summary = format!("Host {host} is losing packets on {sessions} sessions");
     Cause::new(AlertName::ReceiverHostLoss, severity, blame.last_nak, summary, description)
         .at_host(host)

@@ -90,8 +90,9 @@ fn mirror_quiet(moment: Moment<'_>) -> Option<Cause<'static>> {
     let (severity, summary) = if !down.is_empty() {
         (Severity::Critical, format!("The link of {} is down", down.join(" and ")))
     } else if quiet_for >= config.alerts.mirror_quiet {
-        let should_be_busy =
-            moment.inventory.open_for(moment.wall(now)) >= config.alerts.mirror_quiet;
+        let should_be_busy = moment.inventory.open_for(moment.wall(now))
+            >= config.alerts.mirror_quiet
+            || !moment.inventory.expected(moment.wall(now)).is_empty();
         let quiet_for = humantime::format_duration(Duration::from_secs(quiet_for.as_secs()));
         (
             if should_be_busy { Severity::Critical } else { Severity::Info },

@@ -235,10 +235,15 @@ fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static
     } else {
         Severity::Critical
     };
-    Some(
-        Cause::new(AlertName::SourcesUnreachable, severity, at, summary, description)
-            .since(last_packet),
-    )
+    let mut cause = Cause::new(AlertName::SourcesUnreachable, severity, at, summary, description);
+    // Where they all belong to one team, so does the alert.
+    let labels =
+        sessions.iter().map(|session| moment.inventory.labels_for(&Subject::source(session)));
+    cause.labels.inventory = labels.reduce(|mut common, other| {
+        common.retain(|name, value| other.get(name) == Some(value));
+        common
+    })?;
+    Some(cause.since(last_packet))
 }
 
 fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {

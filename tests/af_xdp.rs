@@ -13,30 +13,22 @@ use crate::recorder::assert_exit_is_recorded;
 use crate::support::command::{refusal, sensor};
 use crate::support::daemon::{Daemon, eventually, metric};
 use crate::support::forms;
-use crate::support::needs::Need::{Reference, Root, Tool};
+use crate::support::needs::Need::{DisposableKernel, Reference, Root, Tool};
 use crate::support::needs::trials;
 use crate::support::network::{MIRROR, Port, SWITCH, add_pair, ip, with_mirror};
 
-/// Set where the kernel may be lost, as in a virtual machine made for the tests.
-const DISPOSABLE: &str = "LBT_DISPOSABLE_KERNEL";
-
 pub fn trials() -> Vec<Trial> {
-    let ordinary = trials![
+    let trials = trials![
         ten_frames_are_taken_from_the_host_and_no_others: [Root, IP],
         batched_messages_count_exactly_in_either_mode: [Root, IP],
         jumbo_frames_and_fragments_tell_the_same_story: [Root, IP],
         an_interface_with_an_address_is_refused: [Root, IP],
         the_reference_capture_gives_its_answers_and_a_recording:
             [Root, IP, Reference, Tool("promtool"), Tool("tshark")],
+        rough_a_full_socket_accounts_for_every_frame: [Root, IP, DisposableKernel],
+        rough_an_interface_that_is_made_again_goes_on_with_plain_xdp: [Root, IP, DisposableKernel],
     ];
-    // They take the kernel's error paths, where a fault would end the machine.
-    let rough = trials![
-        a_full_socket_accounts_for_every_frame: [Root, IP],
-        an_interface_that_is_made_again_goes_on_with_plain_xdp: [Root, IP],
-    ];
-    let is_precious = std::env::var_os(DISPOSABLE).is_none();
-    let rough = rough.into_iter().map(|trial| trial.with_ignored_flag(is_precious));
-    ordinary.into_iter().chain(rough).chain(queues::trials()).collect()
+    trials.into_iter().chain(queues::trials()).collect()
 }
 
 fn watch(config: &str) -> Daemon {
@@ -149,7 +141,7 @@ fn the_reference_capture_gives_its_answers_and_a_recording() {
     });
 }
 
-fn a_full_socket_accounts_for_every_frame() {
+fn rough_a_full_socket_accounts_for_every_frame() {
     with_mirror(|switch| {
         let daemon = watch("");
         let (mut sent, mut dropped) = (0, 0);
@@ -167,7 +159,7 @@ fn a_full_socket_accounts_for_every_frame() {
     });
 }
 
-fn an_interface_that_is_made_again_goes_on_with_plain_xdp() {
+fn rough_an_interface_that_is_made_again_goes_on_with_plain_xdp() {
     with_mirror(|switch| {
         let daemon = watch("");
         send(switch, originals(0..10));

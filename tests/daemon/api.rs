@@ -141,8 +141,13 @@ fn openapi_has_every_route_and_every_schema() {
     let mut routes: Vec<_> = routes.filter(|it| it.starts_with('/') && *it != "/").collect();
     routes.sort();
     assert_eq!(described, routes);
-    for path in described {
-        let body = daemon.text(&path.replace("{id}", "1"));
+    let blocks = format!(
+        "/blocks?source={}&first=0&count=1&block=1",
+        crate::support::reference::SILENT_SOURCE
+    );
+    // A download needs a recording, and is tested with the recorder.
+    for path in described.into_iter().filter(|path| !path.ends_with("{file}")) {
+        let body = daemon.text(&path.replace("{id}", "1").replace("/blocks", &blocks));
         let schema = "/get/responses/200/content/application~1json/schema/$ref";
         let Some(name) = document["paths"][path].pointer(schema) else { continue };
         let schema = document.pointer(&name.as_str().unwrap()[1..]).unwrap();

@@ -12,12 +12,19 @@ pub enum Need {
     Root,
     Tool(&'static str),
     Reference,
+    /// For what takes the kernel's error paths, where a fault would end the machine.
+    DisposableKernel,
 }
 
 impl Need {
     fn lack(self) -> Option<String> {
         match self {
             Need::Root => (!nix::unistd::geteuid().is_root()).then(|| "needs root".to_owned()),
+            Need::DisposableKernel => {
+                std::env::var_os("LBT_DISPOSABLE_KERNEL").is_none().then(|| {
+                    "needs a kernel that may be lost: `cargo xtask vm --tests -- rough_`".to_owned()
+                })
+            }
             Need::Tool(name) => {
                 let path = std::env::var_os("PATH").unwrap_or_default();
                 let found = std::env::split_paths(&path).any(|dir| dir.join(name).is_file());

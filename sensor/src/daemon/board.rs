@@ -17,7 +17,7 @@ pub struct Snapshot {
     pub is_last: bool,
     /// Without findings.
     pub report: Report,
-    pub alerts: Vec<Alert>,
+    pub alerts: Arc<[Alert]>,
     /// Those that would be firing if `limits.alerts` left room.
     pub alerts_omitted: usize,
     pub settings: Arc<Settings>,

@@ -80,6 +80,7 @@ struct Sensor<'a> {
     intake: Intake,
     links: Links,
     alerts: Alerts,
+    listed: Arc<[Alert]>,
     log: EventLog,
     snapshots: u64,
 }
@@ -101,6 +102,7 @@ impl<'a> Sensor<'a> {
             intake: Intake { engine, tape },
             links,
             alerts,
+            listed: Arc::default(),
             log: EventLog::default(),
             snapshots: 0,
         }
@@ -146,8 +148,12 @@ impl<'a> Sensor<'a> {
         let report = self.intake.engine.snapshot();
         self.alerts.history_failing(self.shared.archive.failure());
         let mut changes = self.alerts.evaluate(&report);
-        let mut alerts = self.alerts.list();
-        self.record(&report, &mut changes, &mut alerts, is_last);
+        let mut listed = self.alerts.list_if_changed();
+        self.record(&report, &mut changes, listed.as_deref_mut(), is_last);
+        if let Some(listed) = listed {
+            self.shared.notifier.update(&listed);
+            self.listed = listed.into();
+        }
         let mut events = self.intake.engine.take_events();
         self.log.happenings(report.now, &events, &changes);
         self.log.warnings(&report.capture.warnings, is_last);
@@ -158,12 +164,11 @@ impl<'a> Sensor<'a> {
             number: self.snapshots,
             is_last,
             report,
-            alerts,
+            alerts: self.listed.clone(),
             alerts_omitted: self.alerts.turned_away(),
             settings: self.settings.clone(),
             diagnosed: Default::default(),
         });
-        self.shared.notifier.update(&snapshot.alerts);
         let mut ended = self.intake.engine.take_ended();
         if is_last {
             ended.extend(lately_exited(&snapshot.report).cloned());
@@ -173,12 +178,20 @@ impl<'a> Sensor<'a> {
     }
 
     /// Has the recorder freeze what led to each new alert, and links the alerts to their recordings.
-    fn record(&mut self, report: &Report, changes: &mut [Alert], all: &mut [Alert], is_last: bool) {
+    fn record(
+        &mut self,
+        report: &Report,
+        changes: &mut [Alert],
+        all: Option<&mut [Alert]>,
+        is_last: bool,
+    ) {
         let Some(tape) = &mut self.intake.tape else { return };
         tape.advance(report.now, report.clock);
         let base = self.settings.config.notify.external_url.as_ref().map(|url| url.reveal());
         let base = base.as_deref().unwrap_or_default().trim_end_matches('/');
-        self.links.follow(&self.shared.recorder, base, changes, all);
+        if let Some(all) = all {
+            self.links.follow(&self.shared.recorder, base, changes, all);
+        }
         if is_last {
             tape.end();
         }

@@ -25,7 +25,7 @@ pub fn checks(link: &Link, heard: &Heard) -> Vec<Check> {
 fn frames(link: &Link, heard: &Heard) -> Check {
     let span = humantime::format_duration(heard.duration);
     match (heard.report.capture.frames, heard.skipped) {
-        (0, _) if link.occupied.is_some() && heard.received > 0 => {
+        (0, _) if link.status.hook.is_some() && heard.received > 0 => {
             Check::warning("frames", "the attached XDP program keeps them all from the doctor")
                 .mend("curl http://127.0.0.1:19780/api/v1/report    # the sensor's own view")
         }

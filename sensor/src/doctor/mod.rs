@@ -1,7 +1,6 @@
 //! Whether this host and its mirror port are fit to run the sensor. No setting is changed.
 
 mod check;
-mod ethtool;
 mod host;
 mod link;
 mod mirror;
@@ -37,7 +36,7 @@ pub fn examine(
     port::settings(&link)?.into_iter().for_each(&mut tell);
 
     // Before the trial of driver mode, after which a card may be without a link for seconds.
-    if is_privileged && link.has_carrier {
+    if is_privileged && link.status.has_carrier {
         mirror::checks(&link, &tap::listen(&link, listen_for)?).into_iter().for_each(&mut tell);
     } else {
         tell(Check::warning("mirror", "not listened to, because of the failure above"));

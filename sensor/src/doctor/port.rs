@@ -3,9 +3,10 @@
 use anyhow::{Context, Result};
 
 use super::Check;
-use super::ethtool::{Ethtool, Feature, Setting};
-use super::link::{Hook, Link};
+use super::link::Link;
 use crate::capture::xdp::Live;
+use crate::capture::xdp::ethtool::{Ethtool, Feature, Setting};
+use crate::capture::xdp::netlink::{Hook, LinkStatus};
 use crate::config::{Config, XdpMode};
 
 const STANDARD_MTU: u32 = 1500;
@@ -46,12 +47,12 @@ pub fn settings(link: &Link) -> Result<Vec<Check>> {
 
 fn state(link: &Link, driver: Option<String>) -> Check {
     let name = &link.name;
-    if !link.is_ethernet {
+    if !link.status.is_ethernet {
         Check::failure("link", format!("{name} does not carry Ethernet frames"))
             .mend("choose the mirror port from `ip link`")
-    } else if !link.is_up {
+    } else if !link.status.is_up {
         Check::failure("link", format!("{name} is down")).mend(format!("ip link set {name} up"))
-    } else if !link.has_carrier {
+    } else if !link.status.has_carrier {
         Check::failure("link", format!("{name} has no carrier"))
             .mend("check the cable, and that the switch's port is enabled")
     } else {
@@ -78,7 +79,7 @@ fn address(link: &Link) -> Check {
 }
 
 fn mtu(link: &Link) -> Check {
-    let Link { name, mtu, wrong_length, .. } = link;
+    let Link { name, status: LinkStatus { mtu, wrong_length, .. }, .. } = link;
     if *mtu < STANDARD_MTU {
         Check::warning("mtu", format!("{mtu}, which is too small for a full Ethernet frame"))
             .mend(format!("ip link set {name} mtu {STANDARD_MTU}"))
@@ -135,11 +136,11 @@ pub fn xdp_mode(link: &Link, can_load: bool) -> Result<Check> {
     let link = Link::find(&link.name)?;
     let attached = "a program is attached already, and was left alone; it runs in";
     let untried = |why| Check::warning(SUBJECT, format!("not tried, because {why}"));
-    Ok(match link.occupied {
+    Ok(match link.status.hook {
         Some(Hook::Driver) => Check::ok(SUBJECT, format!("{attached} driver mode")),
         Some(Hook::Generic) => Check::warning(SUBJECT, format!("{attached} slower generic mode"))
             .mend("journalctl -u lbt-sensor -g generic    # says why"),
-        None if !can_load || !link.is_ethernet => untried("of the failure above"),
+        None if !can_load || !link.status.is_ethernet => untried("of the failure above"),
         None if link.assigned_address().is_some() => {
             untried("attaching can drop the link, and this one has an address")
         }
@@ -184,7 +185,11 @@ mod tests {
         assert!(small.to_string().ends_with("ethtool -G eth1 rx 4096"));
         let many = queues("eth1", "combined", Setting { now: 63, most: 63 }, 8);
         assert!(many.to_string().ends_with("ethtool -L eth1 combined 8"));
-        let link = Link { name: "eth1".to_owned(), mtu: 1500, wrong_length: 3, ..Link::default() };
+        let link = Link {
+            name: "eth1".to_owned(),
+            status: LinkStatus { mtu: 1500, wrong_length: 3, ..LinkStatus::default() },
+            ..Link::default()
+        };
         assert!(mtu(&link).to_string().ends_with("ip link set eth1 mtu 9000"));
     }
 }

@@ -35,8 +35,8 @@ pub struct Heard {
 
 pub fn listen(link: &Link, duration: Duration) -> Result<Heard> {
     let failed = || format!("cannot listen on {}", link.name);
-    let received_before = Link::find(&link.name)?.received;
-    let socket = open(link.index).with_context(failed)?;
+    let received_before = Link::find(&link.name)?.status.received;
+    let socket = open(link.status.index).with_context(failed)?;
     let mut engine = Engine::keeping_ended(&Config::default());
     let mut decoder = Decoder::default();
     let mut buffer = vec![0; LONGEST_FRAME];
@@ -56,7 +56,7 @@ pub fn listen(link: &Link, duration: Duration) -> Result<Heard> {
         report: engine.snapshot(),
         duration,
         skipped: skipped(&socket).with_context(failed)?,
-        received: Link::find(&link.name)?.received.saturating_sub(received_before),
+        received: Link::find(&link.name)?.status.received.saturating_sub(received_before),
     })
 }
 

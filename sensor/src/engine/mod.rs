@@ -43,7 +43,7 @@ use cargo::Hold;
 use copies::Copies;
 use groups::Groups;
 use history::History;
-pub use ledger::{Recalled, Sighting, Watched, digest};
+pub use ledger::{Sighting, Watched, digest};
 use room::Room;
 use sight::Sight;
 use table::Table;

@@ -147,6 +147,10 @@ struct CutWatch<'a, S> {
 }
 
 impl<S: Sink> Sink for CutWatch<'_, S> {
+    fn frame(&mut self, at: Time, link: sensor_ebpf::Link, bytes: &[u8], wire_len: usize) {
+        self.sink.frame(at, link, bytes, wire_len);
+    }
+
     fn observe(&mut self, observation: &Observation<'_>) {
         let kept = observation.body.len();
         if kept < observation.body_len {

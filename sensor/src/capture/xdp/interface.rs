@@ -202,7 +202,7 @@ impl Interface {
     /// The kernel ends a link without telling its owner.
     fn is_still_attached(&mut self) -> Result<bool> {
         match self.netlink.link(self.index()) {
-            Ok(status) if status.has_xdp => self.status = status,
+            Ok(status) if status.hook.is_some() => self.status = status,
             Ok(_) | Err(Errno::ENODEV) => {
                 warn!(
                     "{} has been removed, or has lost its XDP program: waiting for it",

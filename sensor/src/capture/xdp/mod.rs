@@ -3,10 +3,11 @@
 mod af_xdp;
 mod attach;
 mod clock;
+pub mod ethtool;
 mod interface;
 mod mapping;
 mod merge;
-mod netlink;
+pub mod netlink;
 mod privileges;
 mod program;
 mod ring;

@@ -12,26 +12,38 @@ use nix::sys::socket::{
 const HEADERS_LEN: usize = 32;
 
 const IFLA_XDP_ATTACHED: u16 = 2;
+const XDP_ATTACHED_SKB: u8 = 2;
 const ATTRIBUTE_TYPE: u16 = 0x3fff;
 
 // Indexes into `rtnl_link_stats64`.
+const RX_PACKETS: usize = 0;
 const RX_LENGTH_ERRORS: usize = 10;
 const RX_OVER_ERRORS: usize = 11;
 const RX_CRC_ERRORS: usize = 12;
 const RX_FIFO_ERRORS: usize = 14;
 const RX_MISSED_ERRORS: usize = 15;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Driver,
+    Generic,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LinkStatus {
     pub index: u32,
     pub is_ethernet: bool,
+    pub is_up: bool,
     pub has_carrier: bool,
     /// How often the carrier has come or gone.
     pub carrier_changes: u32,
-    pub has_xdp: bool,
+    /// Where an XDP program is attached.
+    pub hook: Option<Hook>,
     pub mtu: u32,
     /// Frames that the card lost before the XDP program could see them.
     pub dropped: u64,
+    pub received: u64,
+    pub wrong_length: u64,
 }
 
 pub struct Netlink {
@@ -79,10 +91,12 @@ fn parse(reply: &[u8]) -> nix::Result<LinkStatus> {
         return Err(Errno::from_raw(-i32::from_ne_bytes(field(reply, 16)?)));
     }
     let hardware = u16::from_ne_bytes(field(reply, 18)?);
+    let flags = i32::from_ne_bytes(field(reply, 24)?);
     let mut status = LinkStatus {
         index: u32::from_ne_bytes(field(reply, 20)?),
         is_ethernet: [libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK].contains(&hardware),
-        has_carrier: i32::from_ne_bytes(field(reply, 24)?) & libc::IFF_LOWER_UP != 0,
+        is_up: flags & libc::IFF_UP != 0,
+        has_carrier: flags & libc::IFF_LOWER_UP != 0,
         ..LinkStatus::default()
     };
     for (kind, value) in attributes(reply.get(HEADERS_LEN..).unwrap_or_default()) {
@@ -91,10 +105,17 @@ fn parse(reply: &[u8]) -> nix::Result<LinkStatus> {
             libc::IFLA_CARRIER_CHANGES => {
                 status.carrier_changes = u32::from_ne_bytes(field(value, 0)?)
             }
-            libc::IFLA_STATS64 => status.dropped = dropped(value)?,
+            libc::IFLA_STATS64 => {
+                status.dropped = dropped(value)?;
+                status.received = counter(value, RX_PACKETS)?;
+                status.wrong_length = counter(value, RX_LENGTH_ERRORS)?;
+            }
             libc::IFLA_XDP => {
-                status.has_xdp =
-                    attributes(value).any(|(kind, mode)| kind == IFLA_XDP_ATTACHED && mode != [0]);
+                status.hook = match attributes(value).find(|&(kind, _)| kind == IFLA_XDP_ATTACHED) {
+                    None | Some((_, [0])) => None,
+                    Some((_, [XDP_ATTACHED_SKB])) => Some(Hook::Generic),
+                    Some(_) => Some(Hook::Driver),
+                };
             }
             _ => {}
         }
@@ -116,11 +137,15 @@ fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
 /// `rx_dropped` is left out: it also counts frames that the program saw and the host then had no
 /// use for, which on a mirror port is most of them.
 fn dropped(statistics: &[u8]) -> nix::Result<u64> {
-    let counter = |index: usize| field(statistics, index * 8).map(u64::from_ne_bytes);
+    let counter = |index| counter(statistics, index);
     // Some drivers put one overrun under several of these names.
     let overruns =
         counter(RX_MISSED_ERRORS)?.max(counter(RX_FIFO_ERRORS)?).max(counter(RX_OVER_ERRORS)?);
     Ok(overruns + counter(RX_LENGTH_ERRORS)? + counter(RX_CRC_ERRORS)?)
+}
+
+fn counter(statistics: &[u8], index: usize) -> nix::Result<u64> {
+    field(statistics, index * 8).map(u64::from_ne_bytes)
 }
 
 fn field<const N: usize>(bytes: &[u8], at: usize) -> nix::Result<[u8; N]> {

@@ -74,7 +74,9 @@ pub fn router(app: App) -> Router {
         }
     }
     router
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route; / lists them"))
+        .fallback(async || {
+            ApiError::new(StatusCode::NOT_FOUND, "no such route; /api/v1/openapi.json lists them")
+        })
         .method_not_allowed_fallback(async || {
             ApiError::new(
                 StatusCode::METHOD_NOT_ALLOWED,

@@ -43,6 +43,8 @@ pub struct Alerts {
     firing: BTreeMap<Matter, Firing>,
     resolved: VecDeque<(Time, Alert)>,
     changes: Vec<Alert>,
+    /// Whether `list` may differ from what it last gave.
+    is_list_stale: bool,
     turned_away: usize,
     no_milder_than: Option<Severity>,
 }
@@ -56,6 +58,7 @@ impl Alerts {
             firing: BTreeMap::new(),
             resolved: VecDeque::new(),
             changes: Vec::new(),
+            is_list_stale: true,
             turned_away: 0,
             no_milder_than: None,
         }
@@ -105,7 +108,9 @@ impl Alerts {
             || self.resolved.front().is_some_and(|&(at, _)| is_stale(at))
         {
             self.resolved.pop_front();
+            self.is_list_stale = true;
         }
+        self.is_list_stale |= !self.changes.is_empty();
         std::mem::take(&mut self.changes)
     }
 
@@ -125,10 +130,11 @@ impl Alerts {
         let is_full = self.firing.len() >= self.config.limits.alerts;
         match self.firing.get_mut(&matter) {
             Some(firing) if firing.alert.labels.severity == severity => {
-                if Some(cause.at) >= firing.last_cause {
-                    firing.last_cause = Some(cause.at);
+                if Some(cause.at) >= firing.last_cause && !cause.is_told_by(&firing.alert) {
                     firing.alert.annotations = cause.annotations(&self.config.alerts.runbook_url);
+                    self.is_list_stale = true;
                 }
+                firing.last_cause = firing.last_cause.max(Some(cause.at));
                 return;
             }
             Some(firing) if firing.alert.labels.severity > severity => return,
@@ -186,8 +192,13 @@ impl Alerts {
         self.resolved.push_back((report.now, alert));
     }
 
+    /// The list, unless it is as at the last call: a copy of thousands of alerts takes milliseconds.
+    pub fn list_if_changed(&mut self) -> Option<Vec<Alert>> {
+        std::mem::take(&mut self.is_list_stale).then(|| self.list())
+    }
+
     /// Firing alerts, the most severe first, then the recently resolved.
-    pub fn list(&self) -> Vec<Alert> {
+    fn list(&self) -> Vec<Alert> {
         let mut alerts: Vec<_> = self.firing.values().map(|firing| firing.alert.clone()).collect();
         alerts.sort_by_key(|alert| Reverse(alert.labels.severity));
         alerts.extend(self.resolved.iter().rev().map(|(_, alert)| alert.clone()));

@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 pub use queue::{Queue, wait_for_frames};
 
+use super::ethtool::Ethtool;
 use super::interface::Interface;
 use super::program::{Plain, PortMap, Program};
 use crate::config::CaptureConfig;
@@ -45,7 +46,7 @@ pub fn survey(interfaces: &[Interface], config: &CaptureConfig) -> Result<Vec<u3
         if !config.allow_interface_address {
             refuse_address(&name.to_string_lossy())?;
         }
-        Ok(socket::receive_queues(&name).unwrap_or(1).max(1))
+        Ok(Ethtool::open(&name.to_string_lossy())?.all_receive_queues().unwrap_or(1).max(1))
     };
     interfaces.iter().map(survey).collect()
 }

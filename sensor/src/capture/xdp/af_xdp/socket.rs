@@ -1,9 +1,8 @@
 //! One AF_XDP socket, and the memory (UMEM) that its frames arrive in.
 #![allow(unsafe_code, reason = "the memory is shared with the kernel")]
 
-use std::ffi::CStr;
 use std::num::NonZeroU32;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,6 @@ use sensor_ebpf::maps::Stamp;
 use xdpilone::xdp::{SockAddrXdp, XdpDesc};
 use xdpilone::{DeviceQueue, IfInfo, RingRx, SocketConfig, Umem, UmemConfig};
 
-use crate::capture::xdp::attach::deaf_socket;
 use crate::capture::xdp::mapping::Mapping;
 
 pub const CHUNK: u32 = 2048;
@@ -22,7 +20,6 @@ pub const ROOM: u32 = CHUNK - 256;
 const LONGEST_CHAIN: u32 = 17 * ROOM;
 /// The kernel frees a queue some time after its last socket has closed, as in a restart.
 const REBIND_PATIENCE: Duration = Duration::from_secs(3);
-const ETHTOOL_GCHANNELS: u32 = 0x3c;
 
 pub struct Plan {
     pub interface: u32,
@@ -164,21 +161,4 @@ impl Socket {
             unsafe { self.memory.start.byte_add(at).cast().replace([0_u8; size_of::<Stamp>()]) };
         bytemuck::cast::<_, Stamp>(bytes).at()
     }
-}
-
-/// None if the driver does not say.
-pub fn receive_queues(name: &CStr) -> Option<u32> {
-    let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: channels.as_mut_ptr().cast() },
-    };
-    for (to, &from) in request.ifr_name.iter_mut().zip(name.to_bytes()) {
-        *to = from as libc::c_char;
-    }
-    let socket = deaf_socket().ok()?;
-    // SAFETY: the words are an `ethtool_channels`.
-    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &raw mut request) };
-    let [.., receiving, _sending, _other, combined] = channels;
-    (status >= 0).then_some(receiving + combined)
 }

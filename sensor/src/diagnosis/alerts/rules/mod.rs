@@ -7,7 +7,7 @@ mod sources;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use super::{AlertName, Labels};
+use super::{Alert, AlertName, Labels};
 use crate::config::Config;
 use crate::inventory::{Inventory, Subject};
 use crate::report::{Report, Session, Severity};
@@ -74,6 +74,12 @@ impl<'a> Cause<'a> {
             .flat_map(|subject| inventory.labels_for(&subject))
             .chain(self.labels.inventory.clone())
             .collect()
+    }
+
+    /// Whether the alert says what this would.
+    pub fn is_told_by(&self, alert: &Alert) -> bool {
+        alert.summary() == self.summary
+            && alert.annotations.get("description") == Some(&self.description)
     }
 
     pub fn annotations(&self, runbook: &str) -> BTreeMap<String, String> {

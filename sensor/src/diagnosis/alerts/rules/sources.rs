@@ -33,8 +33,10 @@ impl SourceRules {
     pub(super) fn causes<'a>(&mut self, moment: Moment<'a>, is_blind: bool) -> Vec<Cause<'a>> {
         self.note_outage(moment);
         let sessions = || moment.report.sessions.iter().map(AsRef::as_ref);
+        // An exit from before this has no alert left, nor has any that went with it.
+        let long_ago = moment.since - moment.config.timers.activity_timeout;
         let (excused, vanished): (Vec<_>, Vec<_>) = sessions()
-            .filter(|it| has_vanished(it))
+            .filter(|it| has_vanished(it) && (it.exit.is_none() || it.found_absent >= long_ago))
             .partition(|it| is_blind || self.is_excused(moment, it));
         let cut_off = cut_off_together(vanished, moment.config.alerts.unreachable_hosts);
         let covered: BTreeSet<SourceName> =

@@ -67,6 +67,11 @@ impl Ethtool<'_> {
         })
     }
 
+    /// Those that only receive, and the combined ones.
+    pub fn all_receive_queues(&self) -> Option<u32> {
+        self.ask(&[GCHANNELS], 9).map(|words| words[5] + words[8])
+    }
+
     pub fn receive_ring(&self) -> Option<Setting> {
         let words = self.ask(&[GRINGPARAM], 9)?;
         Some(Setting { now: words[5], most: words[1] })

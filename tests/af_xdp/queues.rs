@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{DISPOSABLE, message};
+use super::message;
 use crate::live::{IP, frames, nth_cpu, on_cpu, report_of, report_when, stopped, watch_with};
 use crate::support::command::stdout;
-use crate::support::needs::Need::{Root, Tool};
+use crate::support::needs::Need::{DisposableKernel, Root, Tool};
 use crate::support::needs::trial;
 use crate::support::network::{Port, add_pair_with_queues, with_mirror};
 
@@ -18,12 +18,16 @@ const PAIR: (&str, &str) = ("wide-mirror", "wide-switch");
 const PACE: Duration = Duration::from_millis(3);
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let test = |capture| {
-        let name = format!("af_xdp::queues::two_give_what_one_does_with_{capture}");
-        trial(name, &[Root, IP, Tool("ethtool")], move || two_give_what_one_does(capture))
-    };
-    // It needs XDP metadata, which the virtual machine's kernel is known to allow.
-    vec![test("xdp"), test("af-xdp").with_ignored_flag(std::env::var_os(DISPOSABLE).is_none())]
+    let needs = [Root, IP, Tool("ethtool"), DisposableKernel];
+    vec![
+        trial("af_xdp::two_queues_give_what_one_does_with_xdp", &needs[..3], || {
+            two_give_what_one_does("xdp")
+        }),
+        // It needs XDP metadata, which the guest's kernel is known to allow.
+        trial("af_xdp::rough_two_queues_give_what_one_does", &needs, || {
+            two_give_what_one_does("af-xdp")
+        }),
+    ]
 }
 
 /// Each frame with its sender, the source being 0. Only the order of the two tells which

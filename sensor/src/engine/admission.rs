@@ -42,7 +42,8 @@ impl Engine {
             | Kind::SessionMessage
             | Kind::Nak
             | Kind::Ncf => {
-                if self.candidates.offer(observation) || self.directory.has(key) {
+                let is_proven = self.candidates.offer(observation);
+                if is_proven || self.directory.has(key) {
                     self.admit(key);
                 }
             }

@@ -36,6 +36,16 @@ struct SessionEvidence<'a> {
     session: Session,
     #[schema(value_type = Object)]
     timeline: &'a Timeline,
+    recovery_histogram: Histogram<'a>,
+}
+
+/// Each count is of the recoveries up to its bound in seconds; the last, of those beyond all.
+#[derive(Serialize, ToSchema)]
+struct Histogram<'a> {
+    bounds: &'a [f64],
+    counts: &'a [u64],
+    /// Those of `counts` that met an NCF.
+    after_ncf: &'a [u64],
 }
 
 impl<'a> Evidence<'a> {
@@ -50,6 +60,11 @@ impl<'a> Evidence<'a> {
         let with_timeline = |session: &&'a Session| SessionEvidence {
             session: abridged(session, host),
             timeline: &session.timeline,
+            recovery_histogram: Histogram {
+                bounds: &crate::report::RECOVERY_BUCKETS,
+                counts: &session.tally.recovery.counts,
+                after_ncf: &session.evidence.recovery_after_ncf.counts,
+            },
         };
         Evidence {
             time: report.clock.wall(report.now),

@@ -61,8 +61,7 @@ pub struct Topics {
     batches: u32,
     /// Whether some datagram was not read to its end.
     partial: bool,
-    /// Kept only for more than a few.
-    #[expect(clippy::box_collection, reason = "it keeps a session's busy fields close together")]
+    /// Kept only for more than a few, and boxed to keep a session's busy fields close together.
     slots: Option<Box<HashMap<u32, u32>>>,
 }
 

@@ -2,13 +2,20 @@
 
 const REFRESH_MS = 3000;
 const PATIENCE_MS = 15000;
+/** @param {string} id */
 const byId = (id) => document.getElementById(id);
 
-const keyOf = (node) => node.nodeName + (node.dataset?.key ?? node.id ?? "");
+/** @param {Node} node */
+const keyOf = (node) =>
+  node.nodeName + (node instanceof Element ? (node.getAttribute("data-key") ?? node.id) : "");
 
-// Changes `old` into `fresh` in place, so that focus, scrolling and typed text stay.
+/**
+ * Changes `old` into `fresh` in place, so that focus, scrolling and typed text stay.
+ * @param {Node} old
+ * @param {Node} fresh
+ */
 function patch(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
+  if (!(old instanceof Element && fresh instanceof Element)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
@@ -19,6 +26,7 @@ function patch(old, fresh) {
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
+  /** @type {Map<string, ChildNode[]>} */
   const spare = new Map();
   for (const child of old.childNodes) {
     if (!spare.has(keyOf(child))) spare.set(keyOf(child), []);
@@ -34,12 +42,13 @@ function patch(old, fresh) {
   }
 }
 
+/** @returns {Promise<string>} What is wrong, if anything. */
 async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.status === 401) return "You are signed out. Reload to sign in.";
   if (!response.ok) return `The sensor answers with status ${response.status}. Reload to see why.`;
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  const focused = document.activeElement;
+  const focused = /** @type {HTMLElement} */ (document.activeElement);
   patch(document.querySelector("main"), fresh.querySelector("main"));
   patch(byId("stamp"), fresh.getElementById("stamp"));
   document.title = fresh.title;
@@ -48,6 +57,7 @@ async function refresh() {
   return "";
 }
 
+/** @param {HTMLElement} button */
 function keepFresh(button) {
   let paused = false;
   button.hidden = false;
@@ -67,14 +77,19 @@ function keepFresh(button) {
   setTimeout(tick, REFRESH_MS);
 }
 
+/** @param {HTMLTableElement} table */
 function sortAndSearch(table) {
   const rows = [...table.tBodies[0].rows];
   const headings = [...table.tHead.rows[0].cells];
   const text = new Intl.Collator("en", { numeric: true });
   headings.forEach((heading, column) => {
+    /** @param {HTMLTableRowElement} row */
     const key = (row) => row.dataset.sort.split(",")[column];
+    /** @type {(a: HTMLTableRowElement, b: HTMLTableRowElement) => number} */
     const compare = (a, b) =>
-      key(a) ? key(a) - key(b) : text.compare(a.cells[column].textContent, b.cells[column].textContent);
+      key(a)
+        ? Number(key(a)) - Number(key(b))
+        : text.compare(a.cells[column].textContent, b.cells[column].textContent);
     heading.addEventListener("click", () => {
       const was = heading.getAttribute("aria-sort");
       const descends = was ? was === "ascending" : heading.classList.contains("n");
@@ -83,15 +98,18 @@ function sortAndSearch(table) {
       table.tBodies[0].append(...rows.sort((a, b) => (descends ? compare(b, a) : compare(a, b))));
     });
   });
-  byId("q").form.addEventListener("submit", (event) => event.preventDefault());
-  byId("q").addEventListener("input", ({ target }) => {
-    const words = target.value.toLowerCase().split(/\s+/);
+  const search = /** @type {HTMLInputElement} */ (byId("q"));
+  search.form.addEventListener("submit", (event) => event.preventDefault());
+  search.addEventListener("input", () => {
+    const words = search.value.toLowerCase().split(/\s+/);
     for (const row of rows) row.hidden = !words.every((word) => row.dataset.text.includes(word));
     byId("no-match").hidden = rows.some((row) => !row.hidden);
   });
 }
 
 if (byId("pause")) keepFresh(byId("pause"));
-if (byId("sessions")?.hasAttribute("data-local")) sortAndSearch(byId("sessions"));
+const sessions = byId("sessions");
+if (sessions instanceof HTMLTableElement && sessions.hasAttribute("data-local")) sortAndSearch(sessions);
 // The server never sees a fragment, and a link to the manual needs it after signing in.
-if (byId("sign-in-form")) byId("sign-in-form").action += location.hash;
+const signIn = byId("sign-in-form");
+if (signIn instanceof HTMLFormElement) signIn.action += location.hash;

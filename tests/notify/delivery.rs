@@ -71,6 +71,8 @@ fn a_webhook_that_was_down_hears_of_the_firing_and_the_end() {
         let link =
             format!("https://sensor.example/alerts/{}", alert["fingerprint"].as_str().unwrap());
         assert_eq!(alert["generatorURL"], link);
+        let runbook = alert["annotations"]["runbook_url"].as_str().unwrap();
+        assert!(runbook.starts_with("https://sensor.example/docs/alerts.md#lbt"), "{runbook}");
     }
     assert_eq!(firing["groupKey"], resolved["groupKey"]);
     assert_eq!(firing["alerts"][0]["endsAt"], "0001-01-01T00:00:00Z");

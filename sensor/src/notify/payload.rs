@@ -20,7 +20,7 @@ pub fn for_alertmanager(letters: &[Letter], route: &Route, now: WallTime) -> Val
         };
         json!({
             "labels": labels(letter, route),
-            "annotations": letter.alert.annotations,
+            "annotations": annotations(letter, route),
             "startsAt": starts_at,
             "endsAt": ends_at,
             "generatorURL": generator_url(letter, route),
@@ -46,12 +46,12 @@ pub fn for_webhook(letter: &Letter, route: &Route) -> Value {
         "receiver": route.name,
         "groupLabels": labels,
         "commonLabels": labels,
-        "commonAnnotations": alert.annotations,
+        "commonAnnotations": annotations(letter, route),
         "externalURL": route.external_url,
         "alerts": [{
             "status": status,
             "labels": labels,
-            "annotations": alert.annotations,
+            "annotations": annotations(letter, route),
             "startsAt": alert.starts_at,
             "endsAt": ends_at,
             "generatorURL": generator_url(letter, route),
@@ -64,6 +64,17 @@ fn labels(letter: &Letter, route: &Route) -> BTreeMap<String, String> {
     let mut labels = route.labels.clone();
     labels.extend(letter.alert.labels.to_map());
     labels
+}
+
+/// A link to the sensor's own pages must be whole to work on someone's phone.
+fn annotations(letter: &Letter, route: &Route) -> BTreeMap<String, String> {
+    let mut annotations = letter.alert.annotations.clone();
+    for name in ["runbook_url", "recording"] {
+        if let Some(link) = annotations.get_mut(name).filter(|link| !link.contains("://")) {
+            *link = format!("{}/{}", route.external_url, link.trim_start_matches('/'));
+        }
+    }
+    annotations
 }
 
 fn generator_url(letter: &Letter, route: &Route) -> String {

@@ -61,7 +61,7 @@ fn watch(context: &XdpContext, cpu: &mut Cpu) {
     let packet = Packet::new(context);
     classify(&packet, cpu);
     if sort(afresh(cpu)) {
-        push(context, &packet, cpu);
+        push::<false>(context, &packet, cpu);
     }
 }
 
@@ -110,7 +110,7 @@ fn is_for_socket(context: &XdpContext, cpu: &mut Cpu) -> bool {
     let cpu = afresh(cpu);
     if cpu.socket == Cpu::NO_SOCKET {
         cpu.bypassed += 1;
-        push(context, &packet, cpu);
+        push::<true>(context, &packet, cpu);
         return false;
     }
     if cpu.scratch.piece.is_multicast() {
@@ -127,10 +127,12 @@ fn classify(packet: &Packet, cpu: &mut Cpu) {
     }
 }
 
+/// Generic so that each program has its own copy of the logging, which is then inlined. A shared
+/// copy leaves a symbol in the object whose name differs from one build machine to the next.
 #[inline(always)]
-fn push(context: &XdpContext, packet: &Packet, cpu: &mut Cpu) {
+fn push<const AF_XDP: bool>(context: &XdpContext, packet: &Packet, cpu: &mut Cpu) {
     if ring::push(cpu.ring, packet, &afresh(cpu).scratch).is_none() {
-        count_missed(context, afresh(cpu));
+        count_missed::<AF_XDP>(context, afresh(cpu));
     }
 }
 
@@ -162,7 +164,7 @@ fn sort(cpu: &mut Cpu) -> bool {
 }
 
 #[inline(always)]
-fn count_missed(context: &XdpContext, cpu: &mut Cpu) {
+fn count_missed<const AF_XDP: bool>(context: &XdpContext, cpu: &mut Cpu) {
     let record = &cpu.scratch.record;
     if let Some(missed) = SESSIONS.get_ptr_mut(record.session) {
         // SAFETY: as for `CPUS`. A removed entry stays valid until the program returns.
@@ -170,12 +172,12 @@ fn count_missed(context: &XdpContext, cpu: &mut Cpu) {
     }
     cpu.dropped += 1;
     if cpu.dropped == 1 {
-        log_first_drop(context, cpu.ring);
+        log_first_drop::<AF_XDP>(context, cpu.ring);
     }
 }
 
 #[inline(always)]
-fn log_first_drop(context: &XdpContext, ring: u64) {
+fn log_first_drop<const AF_XDP: bool>(context: &XdpContext, ring: u64) {
     if ring == Cpu::NO_RING {
         warn!(context, "frames arrive on a CPU that came online after the start: restart");
     } else {

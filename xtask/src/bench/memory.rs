@@ -37,7 +37,8 @@ pub fn day(bench: &Bench) -> Result<Vec<Row>> {
     let config = bench.scratch.path().join("day.toml");
     let capped = |arguments: &str, limits: &str| {
         // Low enough to be reached before noon.
-        fs::write(&config, format!("[limits]\nhistory_datagrams = 131072\n{limits}"))?;
+        let bounds = "[history]\nmax_memory_bytes = 1048576\n[limits]\nhistory_datagrams = 131072";
+        fs::write(&config, format!("{bounds}\n{limits}"))?;
         let mut command = Command::new("prlimit");
         command.arg(format!("--as={CAP}")).arg(&bench.binary).args(arguments.split(' '));
         command.arg("--config").arg(&config);

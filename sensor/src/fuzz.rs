@@ -173,7 +173,7 @@ pub fn engine(input: &[u8]) {
             }
             _ => (0xef01_0101, 14400),
         };
-        engine.observe(&Observation { at, frame, record, body, body_len: body.len() });
+        engine.observe(&Observation { at, frame, record: &record, body, body_len: body.len() });
     }
     alerts.evaluate(&conclude(engine, &config));
 }

@@ -14,6 +14,7 @@ pub mod fuzz;
 mod history;
 mod inventory;
 mod notify;
+mod prefetch;
 mod recorder;
 mod render;
 mod report;

@@ -77,7 +77,7 @@ impl Decoder {
         plain.fill(&mut record);
         let (rest, body_len) = (&bytes[PlainData::BODY_AT..], plain.body_len());
         let body = &rest[..body_len.min(rest.len())];
-        self.filter(sink, &Observation { at, frame, record, body, body_len });
+        self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
     }
 
     /// A packet from its IPv4 header on.
@@ -167,7 +167,7 @@ impl Decoder {
         if has_record {
             self.filter(
                 sink,
-                &Observation { at, frame, record, body: found.body(bytes), body_len },
+                &Observation { at, frame, record: &record, body: found.body(bytes), body_len },
             );
         } else {
             self.cut_short += u64::from(record.flags & flag::CUT_SHORT != 0);
@@ -213,7 +213,7 @@ impl Decoder {
 
     #[inline(always)]
     fn filter(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
-        if self.scope.filter.admits(&observation.record) {
+        if self.scope.filter.admits(observation.record) {
             self.pass_on(sink, observation);
         } else {
             sink.other_frames(observation.at, 1);
@@ -222,7 +222,7 @@ impl Decoder {
 
     #[inline(always)]
     fn pass_on(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
-        if !self.scope.follows(&observation.record) {
+        if !self.scope.follows(observation.record) {
             return sink.other_frames(observation.at, 1);
         }
         if observation.record.kind() == Kind::Nak && observation.body.len() < observation.body_len {
@@ -253,9 +253,14 @@ impl<S: Sink> Sink for AfterKernel<'_, S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn expect(&mut self, record: &Record) {
+        self.sink.expect(record);
+    }
+
+    #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
-        let Observation { at, frame, ref record, body, .. } = *observation;
+        let Observation { at, frame, record, body, .. } = *observation;
         self.decoder.expire(self.sink, at);
         if record.flags & flag::PIECE == 0 {
             return self.decoder.pass_on(self.sink, observation);

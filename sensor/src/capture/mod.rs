@@ -10,4 +10,4 @@ mod tests;
 pub mod xdp;
 
 pub use decoder::Decoder;
-pub use observation::{DropStage, Note, Observation, Sink, observe_frame};
+pub use observation::{DropStage, LOOKAHEAD, Note, Observation, Sink, observe_frame};

@@ -6,13 +6,16 @@ use serde::Serialize;
 use crate::report::{Traffic, Warning};
 use crate::time::{Time, WallOffset};
 
+/// Records that take about as long as a trip to main memory, or to another CPU's cache.
+pub const LOOKAHEAD: usize = 16;
+
 /// One classified packet.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
     pub at: Time,
     /// The frame's number in its file, from 1, as Wireshark counts. 0 when live.
     pub frame: u64,
-    pub record: Record,
+    pub record: &'a Record,
     /// As much as was captured of the messages of DATA, or of the list of a NAK or an NCF.
     pub body: &'a [u8],
     /// The length of the whole body.
@@ -80,6 +83,10 @@ pub trait Sink {
     #[inline]
     fn frame(&mut self, _at: Time, _link: Link, _bytes: &[u8], _wire_len: usize) {}
 
+    /// A hint that this record will be observed about [`LOOKAHEAD`] records from now.
+    #[inline]
+    fn expect(&mut self, _record: &Record) {}
+
     /// One frame that the classifier made a record of.
     fn observe(&mut self, observation: &Observation<'_>);
 
@@ -100,5 +107,5 @@ pub fn observe_frame(sink: &mut impl Sink, at: Time, frame: u64, bytes: &[u8], w
         return sink.other_frames(at, 1);
     };
     let body = found.body(bytes);
-    sink.observe(&Observation { at, frame, record: found.record, body, body_len: found.body_len });
+    sink.observe(&Observation { at, frame, record: &found.record, body, body_len: found.body_len });
 }

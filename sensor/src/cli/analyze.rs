@@ -23,6 +23,7 @@ use output::{Output, cannot_write, is_standard};
 
 /// Work that is over sooner shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
+const OUTPUT_BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -106,6 +107,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let worst = report.findings.iter().map(|finding| finding.severity).max();
     let failed = args.fail_on.is_some_and(|least| worst >= Some(least));
+    // The process ends here, and freeing each loss one by one would take a tenth of its time.
+    std::mem::forget((engine, report));
     Ok(ExitCode::from(u8::from(failed)))
 }
 
@@ -196,7 +199,7 @@ pub(super) fn print<T: Serialize>(
     text: impl Fn(&T) -> String,
 ) -> Result<()> {
     let write = || -> io::Result<()> {
-        let mut out = BufWriter::new(io::stdout().lock());
+        let mut out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout().lock());
         if json {
             serde_json::to_writer_pretty(&mut out, result)?;
             writeln!(out)?;

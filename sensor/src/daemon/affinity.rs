@@ -1,4 +1,4 @@
-//! `capture.cpu`.
+//! Where the daemon's threads run, and which gives way to which.
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -22,4 +22,17 @@ pub fn pin(cpu: usize) -> Result<()> {
          this process's cpuset allows"
     );
     Ok(())
+}
+
+/// Lets the sensing go first wherever it shares a CPU with the calling thread, which keeps about a
+/// tenth of that CPU. A scrape of a large plant otherwise takes half, and the rings overflow.
+#[allow(unsafe_code, reason = "nix has no call for this")]
+pub fn give_way() {
+    const NICER_BY: i32 = 10;
+    // SAFETY: neither takes a pointer. On Linux the process's id names its main thread, and 0 the
+    // calling one. Raising the value needs no privilege.
+    unsafe {
+        let usual = libc::getpriority(libc::PRIO_PROCESS, std::process::id());
+        libc::setpriority(libc::PRIO_PROCESS, 0, usual + NICER_BY);
+    }
 }

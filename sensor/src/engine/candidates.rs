@@ -29,7 +29,7 @@ pub struct Held {
 
 impl Held {
     pub fn observation(&self) -> Observation<'_> {
-        let Self { at, frame, record, ref body, body_len } = *self;
+        let Self { at, frame, ref record, ref body, body_len } = *self;
         Observation { at, frame, record, body, body_len }
     }
 
@@ -127,7 +127,7 @@ impl Candidates {
         if packets.len() == MOST_PACKETS {
             self.bytes -= packets.remove(0).size();
         }
-        let packet = Held { at, frame, record, body: body.into(), body_len };
+        let packet = Held { at, frame, record: *record, body: body.into(), body_len };
         self.bytes += packet.size();
         self.unconfirmed_frames += 1;
         packets.push(packet);

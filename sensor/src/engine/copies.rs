@@ -40,7 +40,7 @@ impl Copies {
             self.current.clear();
             self.current_since = at;
         }
-        let mut record = observation.record;
+        let mut record = *observation.record;
         // A copy from the far side of a router is on another VLAN.
         record.vlan = 0;
         let fingerprint = self.hasher.hash_one((bytemuck::bytes_of(&record), observation.body));

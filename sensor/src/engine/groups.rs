@@ -1,6 +1,7 @@
 //! The busiest millisecond of each multicast group: the bursts that a second's average hides.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hint::select_unpredictable;
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
@@ -13,12 +14,17 @@ const SECOND: Duration = Duration::from_secs(1);
 /// Packets in one millisecond, and its start.
 type Peak = (u32, Time);
 
-#[derive(Default)]
-#[repr(C)]
-struct Meter {
-    /// The millisecond in hand, and its packets so far.
+/// A group's millisecond in hand. Every packet needs one, so they lie close together.
+#[derive(Clone, Copy, Default)]
+struct Count {
     millisecond: u64,
     packets: u32,
+    /// As in [`Meter::unswept`].
+    to_beat: u32,
+}
+
+#[derive(Default)]
+struct Meter {
     /// The best since the last sweep of the meters.
     unswept: Peak,
     ever: Peak,
@@ -42,6 +48,7 @@ impl Meter {
 pub struct GroupSlot(u32);
 
 pub struct Groups {
+    counts: Vec<Count>,
     meters: Vec<Meter>,
     slots: BTreeMap<SocketAddrV4, GroupSlot>,
     free: Vec<GroupSlot>,
@@ -51,6 +58,7 @@ pub struct Groups {
 impl Groups {
     pub fn new() -> Self {
         Self {
+            counts: vec![Count::default()],
             meters: vec![Meter::default()],
             slots: BTreeMap::new(),
             free: Vec::new(),
@@ -61,6 +69,7 @@ impl Groups {
     pub fn join(&mut self, group: SocketAddrV4) -> GroupSlot {
         let slot = *self.slots.entry(group).or_insert_with(|| {
             self.free.pop().unwrap_or_else(|| {
+                self.counts.push(Count::default());
                 self.meters.push(Meter::default());
                 GroupSlot(self.meters.len() as u32 - 1)
             })
@@ -74,7 +83,7 @@ impl Groups {
         let meter = &mut self.meters[slot.0 as usize];
         meter.sessions -= 1;
         if meter.sessions == 0 {
-            *meter = Meter::default();
+            (*meter, self.counts[slot.0 as usize]) = Default::default();
             self.slots.remove(&group);
             self.free.push(slot);
         }
@@ -82,15 +91,15 @@ impl Groups {
 
     #[inline(always)]
     pub fn count(&mut self, slot: GroupSlot, at: Time) {
-        let (meter, millisecond) = (&mut self.meters[slot.0 as usize], at.0 / MILLISECOND);
+        let (count, millisecond) = (&mut self.counts[slot.0 as usize], at.0 / MILLISECOND);
         // A packet that was held back belongs to an earlier millisecond.
-        if millisecond >= meter.millisecond {
-            // No branch: whether a new millisecond has begun cannot be predicted.
-            meter.packets =
-                (meter.packets * u32::from(millisecond == meter.millisecond)).saturating_add(1);
-            meter.millisecond = millisecond;
-            if meter.packets > meter.unswept.0 {
-                meter.unswept = (meter.packets, Time(millisecond * MILLISECOND));
+        if millisecond >= count.millisecond {
+            let so_far = select_unpredictable(millisecond == count.millisecond, count.packets, 0);
+            (count.millisecond, count.packets) = (millisecond, so_far.wrapping_add(1));
+            if count.packets > count.to_beat {
+                count.to_beat = count.packets;
+                self.meters[slot.0 as usize].unswept =
+                    (count.packets, Time(millisecond * MILLISECOND));
             }
         }
     }
@@ -100,6 +109,7 @@ impl Groups {
             return;
         }
         self.next_sweep = now + SECOND;
+        self.counts.iter_mut().for_each(|count| count.to_beat = 0);
         for meter in &mut self.meters {
             let best = meter.unswept;
             meter.ever = meter.best_ever();

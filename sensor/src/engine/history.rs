@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::cargo::Cargo;
+use crate::prefetch;
 use crate::time::Time;
 
 const BLOCK_LEN: u64 = 64;
@@ -65,12 +66,11 @@ struct Lease {
 
 impl History {
     pub fn new(datagrams: usize) -> Self {
-        Self {
-            blocks: Vec::new(),
-            capacity: (datagrams as u64).div_ceil(BLOCK_LEN).max(2),
-            handed_out: 0,
-            recent: 0,
-        }
+        let capacity = (datagrams as u64).div_ceil(BLOCK_LEN).max(2);
+        let mut blocks = Vec::new();
+        // Pages cost nothing until they are used. Failing this, it is copied each time it grows.
+        let _ = blocks.try_reserve_exact(capacity as usize);
+        Self { blocks, capacity, handed_out: 0, recent: 0 }
     }
 
     fn lease(&mut self, number: u64) -> Lease {
@@ -141,6 +141,7 @@ impl Track {
         self.current_seen |= 1 << index;
         let time_and_len = (original.at.0 / 1_000) << 16 | u64::from(original.len);
         block.entries[index] = Entry { time_and_len, cargo: original.cargo };
+        prefetch::line(block.entries.as_ptr().wrapping_add(index + 1));
         if let Some(digest) = original.digest {
             block.digests.get_or_insert_with(|| Box::new([0; _]))[index] = digest;
         }
@@ -221,12 +222,13 @@ impl Track {
 
     /// Where the block of that number is, or would be.
     fn position(&self, number: u64) -> usize {
-        match self.leases.back() {
-            Some(newest) if newest.number >= number => {
-                self.leases.partition_point(|lease| lease.number < number)
-            }
-            _ => self.leases.len(),
-        }
+        let behind = self.leases.back().and_then(|newest| newest.number.checked_sub(number));
+        let Some(behind) = behind else { return self.leases.len() };
+        // Blocks mostly follow one another, and each step of a search misses the cache.
+        (self.leases.len() - 1)
+            .checked_sub(behind as usize)
+            .filter(|&guess| self.leases[guess].number == number)
+            .unwrap_or_else(|| self.leases.partition_point(|lease| lease.number < number))
     }
 
     pub fn recall(&self, history: &History, sqn: u64) -> Recall {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Shared;
 use crate::config::Timers;
+use crate::prefetch;
 use crate::report::{EventKind, Exit, ExitEvidence, SmSpacings, SourceState};
 use crate::time::{Time, WallOffset};
 
@@ -69,6 +70,10 @@ impl Liveness {
 
     fn absence(&self) -> Option<Absence> {
         self.absence.as_deref().copied()
+    }
+
+    pub fn prefetch(&self) {
+        prefetch::whole(&*self.rest);
     }
 
     pub fn began(&self) -> Time {

@@ -32,7 +32,7 @@ mod topics;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sensor_ebpf::SessionKey;
+use sensor_ebpf::{Record, SessionKey};
 
 use crate::capture::{Note, Observation, Sink};
 use crate::config::Config;
@@ -208,6 +208,11 @@ impl Engine {
         }
     }
 
+    /// How often it looks at what time has changed. Snapshots that come more often add little.
+    pub fn sweep_interval(&self) -> Duration {
+        self.shared.sweep_interval
+    }
+
     /// The changes since the last call. A daemon must call this regularly.
     pub fn take_membership(&mut self) -> Vec<Membership> {
         self.membership.as_mut().map(std::mem::take).unwrap_or_default()
@@ -262,6 +267,11 @@ impl Engine {
 }
 
 impl Sink for Engine {
+    #[inline(always)]
+    fn expect(&mut self, record: &Record) {
+        self.table.expect(record);
+    }
+
     #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.other_frames(observation.at, 1);

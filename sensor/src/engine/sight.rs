@@ -74,8 +74,10 @@ impl Sight {
     #[inline]
     pub fn count_frames(&mut self, now: Time, count: u64) {
         if count > 0 {
+            if self.frames == 0 {
+                self.first_frame = now;
+            }
             self.frames += count;
-            self.first_frame = self.first_frame.min(now);
             self.last_frame = now;
         }
     }

@@ -94,33 +94,28 @@ impl Stream {
         self.turns_over.then(|| self.window())
     }
 
-    /// Whether an original with this number has passed before.
-    #[inline]
-    pub fn is_copy(&self, history: &History, sqn: u64) -> bool {
-        sqn != self.lead + 1 && self.is_repeat(history, sqn)
+    #[inline(always)]
+    pub fn is_next(&self, sqn: u32) -> bool {
+        self.started && sqn == (self.lead + 1) as u32
     }
 
-    #[cold]
-    fn is_repeat(&self, history: &History, sqn: u64) -> bool {
+    /// Takes the original for which [`Self::is_next`] holds.
+    #[inline(always)]
+    pub fn next_original(&mut self, history: &mut History, original: Original) {
+        self.lead += 1;
+        self.track.record(history, self.lead, original);
+    }
+
+    /// Whether an original with this number has passed before.
+    pub fn is_copy(&self, history: &History, sqn: u64) -> bool {
         if self.is_far(sqn) {
             return self.stray.is_some_and(|stray| stray.sqn == sqn && stray.original.is_some());
         }
         (self.first..=self.lead).contains(&sqn) && self.track.recall(history, sqn) != Recall::Unseen
     }
 
-    /// Takes an original that is no copy. False if its number is not believed yet.
-    #[inline(always)]
+    /// Takes any original that is no copy. False if its number is not believed yet.
     pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
-        if !self.started || sqn != self.lead + 1 {
-            return self.out_of_turn(history, sqn, original);
-        }
-        self.lead = sqn;
-        self.track.record(history, sqn, original);
-        true
-    }
-
-    #[cold]
-    fn out_of_turn(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
         if !self.started {
             self.start(sqn);
         } else if self.is_far(sqn) {

@@ -8,16 +8,20 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use sensor_ebpf::{Kind, SessionKey};
+use sensor_ebpf::{Kind, Record, SessionKey};
 
 use super::Shared;
 use super::session::Session;
 use crate::capture::Observation;
+use crate::prefetch;
 use crate::report::{self, Retired};
 use crate::time::Time;
 
 /// When room is needed, one of this many longest-ended sessions goes, an untroubled one if possible.
 const RETIREMENT_CHOICE: usize = 64;
+
+/// How much of a slot an original touches.
+const BUSY_BYTES: usize = 192;
 
 /// What an original touches comes first, so that it takes few cache lines.
 #[repr(C, align(64))]
@@ -28,6 +32,22 @@ struct Slot {
     is_resting: bool,
     session: Session,
     resting_since: Time,
+}
+
+/// Where the sessions of the coming records probably are, by their ids, which are random.
+struct Hints([u32; 1 << 10]);
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl Hints {
+    #[inline(always)]
+    fn of(&mut self, key: SessionKey) -> &mut u32 {
+        &mut self.0[key.id as usize % self.0.len()]
+    }
 }
 
 /// A session's first DATA or SM.
@@ -49,6 +69,7 @@ pub struct Table {
     by_name: BTreeMap<(SocketAddrV4, u32), usize>,
     /// The session that last began on each address and port.
     holders: HashMap<SocketAddrV4, Claim>,
+    hints: Hints,
     awake: Vec<usize>,
     resting: BTreeSet<(Time, usize)>,
     retired: Arc<Retired>,
@@ -81,6 +102,21 @@ impl Table {
         self.by_name.insert((endpoint, key.id), index);
         self.awake.push(index);
         &mut self.slots[index].session
+    }
+
+    /// Fetches what the record will need of its session.
+    #[inline(always)]
+    pub fn expect(&mut self, record: &Record) {
+        // To compare the keys would be to wait for the slot. A wrong guess costs only time.
+        let Some(&index) = self.by_key.find(self.hasher.hash_one(record.session), |_| true) else {
+            return;
+        };
+        *self.hints.of(record.session) = index;
+        let slot = &self.slots[index as usize];
+        prefetch::start(slot, BUSY_BYTES);
+        if record.kind() != Kind::Original {
+            slot.session.prefetch_rest();
+        }
     }
 
     /// False if the session is not in the table.
@@ -116,7 +152,7 @@ impl Table {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn index_of(&self, key: SessionKey) -> Option<usize> {
         let has_key = |&index: &u32| self.slots[index as usize].session.key == key;
         self.by_key.find(self.hasher.hash_one(key), has_key).map(|&index| index as usize)
@@ -128,7 +164,11 @@ impl Table {
 
     #[inline(always)]
     fn wake_slot(&mut self, key: SessionKey) -> Option<&mut Slot> {
-        let index = self.index_of(key)?;
+        let mut index = *self.hints.of(key) as usize;
+        // A free slot has the id 0.
+        if key.id == 0 || self.slots.get(index).is_none_or(|slot| slot.session.key != key) {
+            index = self.index_of(key)?;
+        }
         let slot = &mut self.slots[index];
         if slot.is_resting {
             rouse(slot, index, &mut self.resting, &mut self.awake);
@@ -167,6 +207,8 @@ impl Table {
 
     pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
         self.awake.retain(|&index| {
+            // Sessions mostly stay in the order in which they were given their slots.
+            prefetch_in_turn(&self.slots, |ahead| Some(index + ahead));
             let slot = &mut self.slots[index];
             slot.session.sweep(now, shared);
             if slot.session.is_at_rest(now, &shared.config) {
@@ -195,8 +237,8 @@ impl Table {
 
     pub fn retire_for_room(&mut self, shared: &mut Shared) -> Option<SessionKey> {
         let unrecovered = |&index: &usize| {
-            let hosts = self.slots[index].session.tally().hosts.into_values();
-            hosts.map(|losses| losses.unrecovered()).sum::<u64>()
+            let hosts = self.slots[index].session.tally().hosts;
+            hosts.values().map(|losses| losses.unrecovered()).sum::<u64>()
         };
         let mut oldest = self.resting.iter().take(RETIREMENT_CHOICE).map(|&(_, index)| index);
         let index =
@@ -236,9 +278,10 @@ impl Table {
             retired.by_labels.remove(&(endpoint, group));
         }
         // Past as many hosts as there may be receivers, the rest are summed under the unspecified address.
-        while retired.all.hosts.len() > shared.room.receivers.limit().max(2) {
-            let Some((_, losses)) = retired.all.hosts.pop_last() else { break };
-            *retired.all.hosts.entry(Ipv4Addr::UNSPECIFIED).or_default() += losses;
+        let hosts = Arc::make_mut(&mut retired.all.hosts);
+        while hosts.len() > shared.room.receivers.limit().max(2) {
+            let Some((_, losses)) = hosts.pop_last() else { break };
+            *hosts.entry(Ipv4Addr::UNSPECIFIED).or_default() += losses;
         }
         session.key
     }
@@ -249,7 +292,12 @@ impl Table {
 
     pub fn reports(&mut self, now: Time, shared: &Shared) -> Vec<Arc<report::Session>> {
         let slots = &mut self.slots;
-        self.by_name.values().map(|&index| slots[index].session.report(now, shared)).collect()
+        let order: Vec<usize> = self.by_name.values().copied().collect();
+        let report = |(nth, &index): (usize, &usize)| {
+            prefetch_in_turn(slots, |ahead| order.get(nth + ahead).copied());
+            slots[index].session.report(now, shared)
+        };
+        order.iter().enumerate().map(report).collect()
     }
 
     pub fn retired(&self) -> Arc<Retired> {
@@ -259,6 +307,14 @@ impl Table {
     pub fn omitted(&self) -> u64 {
         self.omitted
     }
+}
+
+/// For a visit to many sessions: each step fetches what the step before has made known.
+fn prefetch_in_turn(slots: &[Slot], index_ahead: impl Fn(usize) -> Option<usize>) {
+    let session = |ahead| Some(&slots.get(index_ahead(ahead)?)?.session);
+    session(3).into_iter().for_each(prefetch::whole);
+    session(2).into_iter().for_each(Session::prefetch_rest);
+    session(1).into_iter().for_each(Session::prefetch_recovery);
 }
 
 #[cold]

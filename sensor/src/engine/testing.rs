@@ -71,7 +71,7 @@ impl Wire {
         self.engine.observe(&Observation {
             at: at(self.now),
             frame: self.frames,
-            record,
+            record: &record,
             body,
             body_len: body.len(),
         });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::AddAssign;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sensor_ebpf::Kind;
@@ -60,16 +61,17 @@ impl AddAssign<&Traffic> for Traffic {
 pub struct Tally {
     pub traffic: Traffic,
     pub recovery: Histogram,
-    /// By the receiver's host, receivers that have aged out included.
-    pub hosts: BTreeMap<Ipv4Addr, LossCounts>,
+    /// By the receiver's host, receivers that have aged out included. Snapshots share it.
+    pub hosts: Arc<BTreeMap<Ipv4Addr, LossCounts>>,
 }
 
 impl AddAssign<&Tally> for Tally {
     fn add_assign(&mut self, other: &Tally) {
         self.traffic += &other.traffic;
         self.recovery += &other.recovery;
-        for (&host, &losses) in &other.hosts {
-            *self.hosts.entry(host).or_default() += losses;
+        let hosts = Arc::make_mut(&mut self.hosts);
+        for (&host, &losses) in &*other.hosts {
+            *hosts.entry(host).or_default() += losses;
         }
     }
 }

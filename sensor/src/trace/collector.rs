@@ -78,7 +78,7 @@ impl Collector {
         observation: &Observation<'_>,
         peer: SocketAddrV4,
     ) -> Option<(SessionKey, PacketType)> {
-        let record = &observation.record;
+        let record = observation.record;
         let session = record.session;
         let path = (SessionKey::new(session.address, session.port, 0), peer);
         let lists = || observation.listed().any(|sqn| sqn == self.sqn);

@@ -79,6 +79,7 @@ pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
     let storm = Plant { sessions: 100, rate: 100_000, seconds: 5.0, receivers: 5, loss: 0.2 };
     let shapes = [
         ("1 session, no loss", Plant { sessions: 1, loss: 0.0, ..Plant::USUAL }),
+        ("1,000 sessions, no loss", Plant { loss: 0.0, ..Plant::USUAL }),
         ("10,000 sessions, 1% loss", Plant { sessions: 10_000, ..Plant::USUAL }),
         ("a NAK storm", storm),
     ];

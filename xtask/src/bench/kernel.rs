@@ -17,7 +17,7 @@ use super::{Bench, bpf, mirror};
 pub const LIVE: Plant = Plant { seconds: 3.0, ..Plant::USUAL };
 
 /// For the daemon to take in the last frame, and to put it in a snapshot.
-pub const SETTLING: Duration = Duration::from_millis(300);
+pub const SETTLING: Duration = Duration::from_millis(450);
 
 /// Fails unless the daemon took in all that it was given. Only a whole workload has a truth.
 pub fn check(metrics: &Metrics, given: usize, workload: &Workload) -> Result<()> {
@@ -81,7 +81,21 @@ pub fn program(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn reader(bench: &Bench) -> Result<Vec<Row>> {
-    let workload = LIVE.workload(bench)?;
+    const WHAT: &str = "Reader and engine, against the XDP program";
+    let without_loss = Plant { loss: 0.0, ..LIVE };
+    Ok(vec![
+        reading(bench, WHAT, LIVE)?.must(AtMost(1.5)).aim(AtMost(0.7)),
+        reading(bench, "The same with no loss", without_loss)?,
+        reading(
+            bench,
+            "The same with no loss and 1 session",
+            Plant { sessions: 1, ..without_loss },
+        )?,
+    ])
+}
+
+fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
+    let workload = plant.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
     let mut frames = capture.frames(bench.most_frames);
     let (mut reader, mut xdp) = (Vec::new(), Vec::new());
@@ -90,7 +104,7 @@ pub fn reader(bench: &Bench) -> Result<Vec<Row>> {
         let program = mirror::program()?.fd()?;
         let (before, start) = (daemon.process.cpu("sensing")?, Instant::now());
         mirror::on_senders_cpu(|| {
-            mirror::pace(&mut frames, LIVE.rate.into(), |batch| {
+            mirror::pace(&mut frames, plant.rate.into(), |batch| {
                 batch.iter().try_for_each(|it| bpf::test_run(program.as_fd(), it, 1).map(drop))
             })
         })?;
@@ -100,8 +114,7 @@ pub fn reader(bench: &Bench) -> Result<Vec<Row>> {
         check(&daemon.metrics_after(frames.len())?, frames.len(), &workload)?;
         xdp.extend(time_programs(bench, &daemon, [program.as_fd()], frames[0])?);
     }
-    let row = Row::ratio("Reader and engine, against the XDP program", " ns", &reader, &xdp);
-    Ok(vec![row.must(AtMost(1.5)).aim(AtMost(0.7))])
+    Ok(Row::ratio(what, " ns", &reader, &xdp))
 }
 
 pub fn idle(bench: &Bench) -> Result<Vec<Row>> {

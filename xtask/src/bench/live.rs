@@ -15,9 +15,9 @@ use super::kernel::{self, LIVE, SETTLING};
 use super::mirror::{self, MIRROR};
 use super::pcap::Pcap;
 use super::process::{self, Process};
-use super::sender::{self, Sent};
-use super::table::Row;
+use super::sender::{self, Control, Sent};
 use super::table::Target::{AtLeast, AtMost};
+use super::table::{Row, median};
 use super::workload::{Plant, Workload};
 use super::{Bench, bpf};
 use crate::tool;
@@ -36,27 +36,32 @@ struct Load<'a> {
     bench: &'a Bench,
     workload: &'a Workload,
     frames: Vec<&'a [u8]>,
+    control: Control,
 }
 
 impl Load<'_> {
-    fn unwatched(&self, rate: f64) -> Result<Step> {
-        Ok(Step { sent: sender::send(&self.frames, rate)?, watching: 0.0, dropped: 0 })
+    fn send(&self, rate: f64) -> Result<Step> {
+        Ok(Step {
+            sent: sender::send(&self.frames, rate, self.control)?,
+            watching: 0.0,
+            dropped: 0,
+        })
     }
 
     fn floor(&self, rate: f64) -> Result<Step> {
         let _link = bpf::attach(bpf::floor(bpf::XDP_PASS)?.as_fd(), MIRROR)?;
-        self.unwatched(rate)
+        self.send(rate)
     }
 
     fn watched_by(&self, process: &Process, rate: f64) -> Result<Step> {
         let before = process.cpu("")?;
-        let step = self.unwatched(rate)?;
+        let step = self.send(rate)?;
         sleep(SETTLING);
         Ok(Step { watching: (process.cpu("")? - before) / self.frames.len() as f64, ..step })
     }
 
-    fn sensor(&self, rate: f64) -> Result<Step> {
-        let daemon = Daemon::watch(self.bench, "")?;
+    fn sensor(&self, keys: &str, rate: f64) -> Result<Step> {
+        let daemon = Daemon::watch(self.bench, keys)?;
         let step = self.watched_by(&daemon.process, rate)?;
         let metrics = daemon.metrics_after(self.frames.len())?;
         let dropped = metrics.dropped()?;
@@ -106,9 +111,10 @@ pub fn rate(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
     let workload = Plant { seconds: 2.0, ..LIVE }.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
-    let load = Load { bench, workload: &workload, frames: capture.frames(bench.most_frames) };
+    let frames = capture.frames(bench.most_frames);
+    let load = Load { bench, workload: &workload, frames, control: Control::None };
     let sides = bench
-        .interleave([&|| without_drops(FLAT_OUT, |rate| load.sensor(rate)), &|| {
+        .interleave([&|| without_drops(FLAT_OUT, |rate| load.sensor("", rate)), &|| {
             without_drops(FLAT_OUT, |rate| load.tcpdump(rate))
         }])?;
     // Then it shows what the veth costs the sender, and not what the sensor can take.
@@ -124,26 +130,27 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
     let workload = STEADY.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
-    let load = Load { bench, workload: &workload, frames: capture.frames(bench.most_frames) };
-    let rate = f64::from(STEADY.rate);
-    let [unwatched, floor, ours, tcpdump] = bench.interleave([
-        &|| load.unwatched(rate),
-        &|| load.floor(rate),
-        &|| Ok(without_drops(rate, |rate| load.sensor(rate))?.0),
-        &|| Ok(without_drops(rate, |rate| load.tcpdump(rate))?.0),
-    ])?;
-    let beyond = |steps: &[Step], baseline: &[Step]| {
-        let extra = |(step, base): (&Step, &Step)| step.sent.busy + step.watching - base.sent.busy;
-        steps.iter().zip(baseline).map(extra).collect()
+    let frames = capture.frames(bench.most_frames);
+    let load = Load { bench, workload: &workload, frames, control: Control::Sent };
+    let cost = |watch: &dyn Fn(f64) -> Result<Step>| {
+        let (step, _) = without_drops(STEADY.rate.into(), watch)?;
+        Ok(step.sent.extra.context("nothing was sent")? + step.watching)
     };
-    let tcpdump: Vec<_> = beyond(&tcpdump, &unwatched);
-    let row = |what, figures: Vec<_>| Row::ratio(what, " ns", &figures, &tcpdump);
+    let [ours, dropping, floor, tcpdump] = bench.interleave([
+        &|| cost(&|rate| load.sensor("", rate)),
+        &|| cost(&|rate| load.sensor(r#"verdict = "drop""#, rate)),
+        &|| cost(&|rate| load.floor(rate)),
+        &|| cost(&|rate| load.tcpdump(rate)),
+    ])?;
+    let row = |what, figures: &[f64]| Row::ratio(what, " ns", figures, &tcpdump);
+    let is_out_of_reach = median(&floor) > median(&tcpdump);
     Ok(vec![
-        row("CPU per packet, against `tcpdump`", beyond(&ours, &unwatched))
+        row("CPU per packet, against `tcpdump`", &ours)
             .must(AtMost(1.0))
-            .aim(AtMost(0.5)),
-        row("The part that any XDP program costs on a veth", beyond(&floor, &unwatched)),
-        row("The rest, which is the sensor's own", beyond(&ours, &floor)),
+            .aim(AtMost(0.5))
+            .excused(is_out_of_reach.then_some("below the next row's floor")),
+        row("The same for an XDP program that only counts", &floor),
+        row("The same for the sensor with `verdict = \"drop\"`", &dropping),
     ])
 }
 
@@ -156,7 +163,7 @@ pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
     for _ in 0..bench.rounds {
         let daemon = Daemon::watch(bench, "")?;
         std::thread::scope(|scope| {
-            let sending = scope.spawn(|| sender::send(&frames, plant.rate.into()));
+            let sending = scope.spawn(|| sender::send(&frames, plant.rate.into(), Control::None));
             while !sending.is_finished() {
                 let start = Instant::now();
                 daemon.metrics()?;

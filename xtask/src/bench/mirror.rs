@@ -19,6 +19,8 @@ use crate::tool;
 pub const MIRROR: &str = "mirror";
 /// The end that sends.
 pub const SWITCH: &str = "switch";
+/// The sending end of a second pair, which nobody watches.
+pub const CONTROL: &str = "control";
 
 /// The CPUs that we may use, as the main thread has them.
 static CPUS: LazyLock<Vec<usize>> = LazyLock::new(|| {
@@ -35,8 +37,10 @@ pub fn inside<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         // With IPv6 the kernel would send frames of its own. It may have been built without.
         let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
         ip("link set lo up")?;
-        ip(&format!("link add {MIRROR} up type veth peer name {SWITCH}"))?;
-        ip(&format!("link set {SWITCH} up"))?;
+        for (receiving, sending) in [(MIRROR, SWITCH), ("unwatched", CONTROL)] {
+            ip(&format!("link add {receiving} up type veth peer name {sending}"))?;
+            ip(&format!("link set {sending} up"))?;
+        }
         work()
     })
 }

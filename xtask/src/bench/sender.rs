@@ -1,31 +1,37 @@
 //! Sends a fixed number of frames into the veth, through its queueing discipline.
 #![allow(unsafe_code, reason = "nix's sendmmsg fills in its headers while the clock runs")]
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, bind, socket};
 
-use super::mirror::{self, SWITCH};
+use super::mirror::{self, CONTROL, SWITCH};
 use super::table::median;
+
+/// Few enough to leave the sender time for them.
+const BATCHES_PER_CONTROL: usize = 8;
 
 pub struct Sent {
     /// Frames a second, as achieved.
     pub rate: f64,
-    /// Nanoseconds a frame in the kernel, where a veth runs the receiving side's path too. It is
-    /// the median batch's, which leaves out the times when the CPU was taken away.
-    pub busy: f64,
+    /// The median nanoseconds by which a frame took longer to send than on the unwatched veth. A
+    /// veth runs the receiving side's path in the sender's call. None without [`Control::Sent`].
+    pub extra: Option<f64>,
 }
 
-pub fn send(frames: &[&[u8]], rate: f64) -> Result<Sent> {
-    let address = nix::ifaddrs::getifaddrs()?
-        .filter(|entry| entry.interface_name == SWITCH)
-        .find_map(|entry| entry.address?.as_link_addr().copied())
-        .context("no veth to send on")?;
-    let socket = socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
-    bind(socket.as_raw_fd(), &address)?;
+/// Whether some batches also go to the unwatched veth, right after the watched one. The machine's
+/// speed drifts by more than a watcher costs, and only such pairs are free of that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Control {
+    Sent,
+    None,
+}
+
+pub fn send(frames: &[&[u8]], rate: f64, control: Control) -> Result<Sent> {
+    let (watched, unwatched) = (socket_on(SWITCH)?, socket_on(CONTROL)?);
     mirror::on_senders_cpu(|| {
         let buffer = |frame: &&[u8]| libc::iovec {
             iov_base: frame.as_ptr().cast_mut().cast(),
@@ -33,29 +39,56 @@ pub fn send(frames: &[&[u8]], rate: f64) -> Result<Sent> {
         };
         let mut buffers: Vec<_> = frames.iter().map(buffer).collect();
         let mut messages: Vec<_> = buffers.iter_mut().map(message).collect();
-        let (start, mut busy) = (Instant::now(), Vec::new());
-        mirror::pace(&mut messages, rate, |mut batch| {
-            let (batch_start, length) = (Instant::now(), batch.len());
-            while !batch.is_empty() {
-                // SAFETY: each message points to one of `buffers`, and that to one of `frames`,
-                // which the kernel only reads.
-                let sent = unsafe {
-                    libc::sendmmsg(socket.as_raw_fd(), batch.as_mut_ptr(), batch.len() as u32, 0)
-                };
-                match Errno::result(sent) {
-                    Ok(sent) => batch = &mut batch[sent as usize..],
-                    // The veth's short queue is full, and this CPU has to empty it.
-                    Err(Errno::ENOBUFS) => std::thread::yield_now(),
-                    Err(error) => return Err(error).context("cannot send"),
-                }
-                ensure!(batch_start.elapsed().as_secs() < 5, "the veth takes no more frames");
+        let (start, mut extras, mut batches) = (Instant::now(), Vec::new(), 0);
+        mirror::pace(&mut messages, rate, |batch| {
+            let is_paired = control == Control::Sent && batches % BATCHES_PER_CONTROL == 0;
+            batches += 1;
+            // Whichever goes first finds the frames cold in the cache, so they take turns.
+            if !is_paired {
+                send_batch(&watched, batch)?;
+            } else if extras.len() % 2 == 0 {
+                extras.push(send_batch(&watched, batch)? - send_batch(&unwatched, batch)?);
+            } else {
+                extras.push(-send_batch(&unwatched, batch)? + send_batch(&watched, batch)?);
             }
-            busy.push(batch_start.elapsed().as_nanos() as f64 / length as f64);
             Ok(())
         })?;
         let rate = frames.len() as f64 / start.elapsed().as_secs_f64();
-        Ok(Sent { rate, busy: median(&busy) })
+        let both_ways: Vec<_> =
+            extras.as_chunks().0.iter().map(|&[a, b]: &[f64; 2]| a.midpoint(b)).collect();
+        let extras = if both_ways.is_empty() { extras } else { both_ways };
+        Ok(Sent { rate, extra: (!extras.is_empty()).then(|| median(&extras)) })
     })
+}
+
+fn socket_on(interface: &str) -> Result<OwnedFd> {
+    let address = nix::ifaddrs::getifaddrs()?
+        .filter(|entry| entry.interface_name == interface)
+        .find_map(|entry| entry.address?.as_link_addr().copied())
+        .context("no veth to send on")?;
+    let socket = socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
+    bind(socket.as_raw_fd(), &address)?;
+    Ok(socket)
+}
+
+/// Gives the nanoseconds for each frame.
+fn send_batch(socket: &OwnedFd, mut batch: &mut [libc::mmsghdr]) -> Result<f64> {
+    let (start, length) = (Instant::now(), batch.len());
+    while !batch.is_empty() {
+        // SAFETY: each message points to one of `send`'s buffers, and that to one of its frames,
+        // which the kernel only reads.
+        let sent = unsafe {
+            libc::sendmmsg(socket.as_raw_fd(), batch.as_mut_ptr(), batch.len() as u32, 0)
+        };
+        match Errno::result(sent) {
+            Ok(sent) => batch = &mut batch[sent as usize..],
+            // The veth's short queue is full, and this CPU has to empty it.
+            Err(Errno::ENOBUFS) => std::thread::yield_now(),
+            Err(error) => return Err(error).context("cannot send"),
+        }
+        ensure!(start.elapsed().as_secs() < 5, "the veth takes no more frames");
+    }
+    Ok(start.elapsed().as_nanos() as f64 / length as f64)
 }
 
 fn message(buffer: &mut libc::iovec) -> libc::mmsghdr {

@@ -1,5 +1,6 @@
 //! Capture files, read as streams and merged by time.
 
+mod batch;
 mod compression;
 mod format;
 mod input;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sensor_ebpf::Kind;
 
 use super::format::Frame;
-use super::link::Start;
+use super::link::{Link, Start};
 use crate::capture::{Decoder, DropStage, Note, Observation, Sink};
 use crate::report::{Warning, WarningCode};
 use crate::time::{Time, WallOffset, WallTime};
@@ -23,13 +23,23 @@ pub struct Packet<'a> {
     pub disorder: Duration,
 }
 
+/// The same, on the steady timeline.
+#[derive(Clone, Copy)]
+struct Placed<'a> {
+    at: Time,
+    number: u64,
+    link: Link,
+    bytes: &'a [u8],
+    wire_len: usize,
+}
+
 #[derive(Default)]
 pub struct Outlet {
     pub decoder: Decoder,
     /// The latest timestamp since the clock last stepped back.
     reached: Time,
     /// All its steps together.
-    stepped: Duration,
+    stepped_nanos: u64,
     /// The codes that have been told, of those that are told once.
     told: Vec<WarningCode>,
 }
@@ -37,32 +47,35 @@ pub struct Outlet {
 impl Outlet {
     /// Where on the timeline the next frame falls.
     pub fn steady(&self, at: Time, disorder: Duration) -> Time {
-        (if at + disorder < self.reached { self.reached } else { at }) + self.stepped
+        (if at + disorder < self.reached { self.reached } else { at })
+            + Duration::from_nanos(self.stepped_nanos)
     }
 
     #[inline(always)]
-    pub fn deliver(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
-        let Frame { at, dropped, wire_len, .. } = packet.frame;
+    pub fn deliver(&mut self, packet: Packet<'_>, sink: &mut impl Sink) {
+        let Packet {
+            file, number, frame: Frame { at, link, dropped, wire_len, .. }, bytes, ..
+        } = packet;
         if at >= self.reached {
             self.reached = at;
         } else if at + packet.disorder < self.reached {
-            self.step_back(packet, sink);
+            self.step_back(at, file, number, sink);
         }
         if dropped > 0 {
             self.note_drops(dropped, sink);
         }
-        if packet.bytes.len() < wire_len {
-            self.decode_snapped(packet, sink);
+        let at = Time(at.0.saturating_add(self.stepped_nanos));
+        if bytes.len() < wire_len {
+            self.decode_snapped(file, Placed { at, number, link, bytes, wire_len }, sink);
         } else {
-            self.decode(packet, sink);
+            self.decode(Placed { at, number, link, bytes, wire_len: bytes.len() }, sink);
         }
     }
 
     #[inline(always)]
-    fn decode(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
-        let Packet { number, frame, bytes, .. } = *packet;
-        let (at, wire_len) = (frame.at + self.stepped, frame.wire_len.max(bytes.len()));
-        match frame.link.start(bytes) {
+    fn decode(&mut self, packet: Placed<'_>, sink: &mut impl Sink) {
+        let Placed { at, number, link, bytes, wire_len } = packet;
+        match link.start(bytes) {
             Start::Ethernet(skip) if skip <= bytes.len() => {
                 self.decoder.observe_frame(sink, at, number, &bytes[skip..], wire_len - skip);
             }
@@ -74,13 +87,13 @@ impl Outlet {
     }
 
     #[inline(never)]
-    fn decode_snapped(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
+    fn decode_snapped(&mut self, file: &str, packet: Placed<'_>, sink: &mut impl Sink) {
         let cut_before = self.decoder.cut_short();
         let mut watch = CutWatch { sink, lost: None };
         self.decode(packet, &mut watch);
         let headers = (self.decoder.cut_short() > cut_before).then_some("its headers");
         if let Some(lost) = headers.or(watch.lost) {
-            let (Packet { file, number, .. }, kept) = (packet, packet.bytes.len());
+            let (number, kept) = (packet.number, packet.bytes.len());
             self.warn_once(WarningCode::ShortSnaplen, sink, || {
                 format!(
                     "{file} keeps only {kept} bytes of frame {number}, which cuts off {lost}, so counts may be too low: capture whole frames, with `tcpdump -s 0`"
@@ -90,13 +103,12 @@ impl Outlet {
     }
 
     #[cold]
-    fn step_back(&mut self, packet: &Packet<'_>, sink: &mut impl Sink) {
-        let (from, step) = (WallTime(self.reached.0), self.reached.since(packet.frame.at));
-        self.stepped = self.stepped.saturating_add(step);
-        self.reached = packet.frame.at;
-        let offset = i64::try_from(self.stepped.as_nanos()).unwrap_or(i64::MAX);
+    fn step_back(&mut self, to: Time, file: &str, number: u64, sink: &mut impl Sink) {
+        let (from, step) = (WallTime(self.reached.0), self.reached.since(to));
+        self.stepped_nanos = self.stepped_nanos.saturating_add(step.as_nanos() as u64);
+        self.reached = to;
+        let offset = i64::try_from(self.stepped_nanos).unwrap_or(i64::MAX);
         sink.note(self.now(), Note::WallClock(WallOffset(-offset)));
-        let Packet { file, number, .. } = packet;
         self.warn_once(WarningCode::TimeWentBack, sink, || {
             format!(
                 "time steps back by {:.3} s from {from}, at frame {number} of {file}. Durations leave the step out, and times are shown by the clock as it ran last: let the capturing host slew its clock",
@@ -136,7 +148,7 @@ impl Outlet {
     }
 
     fn now(&self) -> Time {
-        self.reached + self.stepped
+        self.steady(self.reached, Duration::ZERO)
     }
 }
 

@@ -103,7 +103,7 @@ impl Reader {
 
     /// Hands on the frame that `peek` has just found.
     #[inline]
-    pub fn deliver(&mut self, take: impl FnOnce(&Packet<'_>)) {
+    pub fn deliver(&mut self, take: impl FnOnce(Packet<'_>)) {
         let (file, disorder) = (self.input.name(), self.disorder());
         let held = self.sorter.as_mut().and_then(Sorter::take);
         let (frame, number, bytes, record_len) = match &held {
@@ -114,7 +114,7 @@ impl Reader {
                 (frame, self.frames, frame.bytes(self.input.buffered()), frame.record_len)
             }
         };
-        take(&Packet { file, number, frame, bytes, disorder });
+        take(Packet { file, number, frame, bytes, disorder });
         self.input.consume(record_len);
     }
 
@@ -125,28 +125,22 @@ impl Reader {
         &mut self,
         before: Time,
         most: usize,
-        mut take: impl FnMut(&Packet<'_>),
+        take: impl FnMut(Packet<'_>),
     ) -> usize {
         let is_plain =
             self.sorter.is_none() && self.head.is_none() && self.dropped == 0 && !self.ended;
-        let Some(mut reached) = self.reached.filter(|_| is_plain) else { return 0 };
-        let (file, buffered) = (self.input.name(), self.input.buffered());
-        let (mut rest, mut count) = (buffered, 0);
-        while count < most
-            && let Record::Frame(frame) = self.format.record(rest)
-            && frame.at < before
-            && frame.dropped == 0
-            && is_near(frame.at, reached, DISORDER)
-        {
-            reached = reached.max(frame.at);
-            count += 1;
-            let number = self.frames + count as u64;
-            take(&Packet { file, number, frame, bytes: frame.bytes(rest), disorder: DISORDER });
-            rest = &rest[frame.record_len..];
-        }
-        self.input.consume(buffered.len() - rest.len());
-        (self.reached, self.frames) = (Some(reached), self.frames + count as u64);
-        count
+        let Some(reached) = self.reached.filter(|_| is_plain) else { return 0 };
+        let (file, rest) = (self.input.name(), self.input.buffered());
+        let run = Run { file, rest, reached, frames: self.frames };
+        let last = self.frames.saturating_add(most as u64);
+        // A loop for each format keeps a frame's fields in registers.
+        let Run { rest: left, reached, frames, .. } = match &self.format {
+            Format::Pcap(pcap) => run.until(before, last, |bytes| pcap.record(bytes), take),
+            Format::Pcapng(pcapng) => run.until(before, last, |bytes| pcapng.record(bytes), take),
+        };
+        self.input.consume(rest.len() - left.len());
+        self.reached = Some(reached);
+        (frames - std::mem::replace(&mut self.frames, frames)) as usize
     }
 
     /// Reads until the next frame is there, and gives its time. None at the end.
@@ -309,6 +303,39 @@ impl Reader {
     fn unusable(&self, why: &str) -> Error {
         let name = self.input.name();
         anyhow!("{name} {why}: capture on an Ethernet interface, with `tcpdump -i eth0 -w FILE`")
+    }
+}
+
+/// A reader's place among its buffered frames.
+struct Run<'a> {
+    file: &'a str,
+    rest: &'a [u8],
+    reached: Time,
+    frames: u64,
+}
+
+impl Run<'_> {
+    #[inline(always)]
+    fn until(
+        mut self,
+        before: Time,
+        last_frame: u64,
+        parse: impl Fn(&[u8]) -> Record,
+        mut take: impl FnMut(Packet<'_>),
+    ) -> Self {
+        while self.frames < last_frame
+            && let Record::Frame(frame) = parse(self.rest)
+            && frame.at < before
+            && frame.dropped == 0
+            && is_near(frame.at, self.reached, DISORDER)
+        {
+            self.reached = self.reached.max(frame.at);
+            self.frames += 1;
+            let (file, number, bytes) = (self.file, self.frames, frame.bytes(self.rest));
+            take(Packet { file, number, frame, bytes, disorder: DISORDER });
+            self.rest = &self.rest[frame.record_len..];
+        }
+        self
     }
 }
 

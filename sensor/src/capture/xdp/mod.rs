@@ -131,6 +131,7 @@ impl Live {
     /// Hands a bounded batch to `sink` and advances its clock. Unless the last call left a
     /// backlog, it first sleeps for up to 10 ms.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<()> {
+        self.sessions.add_waiting();
         self.rest();
         self.warn_of_cuts(sink);
         self.warn_of_stamps();
@@ -230,7 +231,7 @@ impl Live {
         }
     }
 
-    /// From now on the kernel counts the session's packets when a ring is full, and hands up
+    /// From one of the next polls on, the kernel counts the session's packets when a ring is full, and hands up
     /// its malformed ones.
     pub fn track(&mut self, key: SessionKey) {
         self.sessions.track(key);

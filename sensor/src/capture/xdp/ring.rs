@@ -3,13 +3,17 @@
 
 use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::sys::mman::ProtFlags;
+use sensor_ebpf::Record;
 use sensor_ebpf::maps::{Cursors, Slot};
 
 use super::mapping::Mapping;
+use crate::capture::LOOKAHEAD;
+use crate::prefetch;
 
 pub struct Ring {
     cursors: Arc<Mapping>,
@@ -64,6 +68,14 @@ impl Ring {
         (self.read < self.written).then(|| self.slot(self.read).at)
     }
 
+    /// What lies some slots on. It may be a part of a body, so it serves only as a hint.
+    #[inline]
+    pub fn look_ahead(&self) -> Option<&Record> {
+        let ahead = |steps| self.read + steps * LOOKAHEAD as u64;
+        prefetch::line_for_once(self.address(ahead(3)).as_ptr());
+        (ahead(1) < self.written).then(|| &self.slot(ahead(1)).record)
+    }
+
     /// The packet that [`Self::next_stamp`] has found, and its body.
     #[inline]
     pub fn take(&mut self) -> (&Slot, &[u8]) {
@@ -91,10 +103,16 @@ impl Ring {
 
     #[inline]
     fn slot(&self, position: u64) -> &Slot {
+        // SAFETY: any bits are a `Slot`. Callers ask only for published slots, which the kernel
+        // leaves alone until `release`, and that ends the borrow.
+        unsafe { self.address(position).as_ref() }
+    }
+
+    #[inline]
+    fn address(&self, position: u64) -> NonNull<Slot> {
         let index = self.number * self.len + (position as usize & (self.len - 1));
-        // SAFETY: the index is inside the mapping and any bits are a `Slot`. Callers ask only for
-        // published slots, which the kernel leaves alone until `release`, and that ends the borrow.
-        unsafe { self.slots.start.cast::<Slot>().add(index).as_ref() }
+        // SAFETY: the index is inside the mapping.
+        unsafe { self.slots.start.cast::<Slot>().add(index) }
     }
 
     fn cursor(&self, field: usize) -> &AtomicU64 {

@@ -1,6 +1,6 @@
 //! The kernel's table of confirmed sessions, which counts what the rings had no room for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,8 +13,9 @@ use crate::capture::{Note, Sink};
 use crate::report::Traffic;
 use crate::time::Time;
 
-// Reading a session takes a system call, just when the reader is short of time.
+// Reading or adding a session takes a system call, just when the reader is short of time.
 const READS_PER_POLL: usize = 128;
+const ADDITIONS_PER_POLL: usize = 128;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 type KernelTable = PerCpuHashMap<MapData, Plain<SessionKey>, Plain<Missed>>;
@@ -24,6 +25,8 @@ pub struct Sessions {
     possible_cpus: usize,
     /// Each session's counts, as far as they have been reported.
     reported: HashMap<SessionKey, Missed>,
+    /// Confirmed, and not yet in the table.
+    waiting: BTreeSet<SessionKey>,
     /// What the running sweep has yet to read.
     unread: Vec<SessionKey>,
     /// Whether a ring has dropped since the last sweep began.
@@ -40,6 +43,7 @@ impl Sessions {
             table,
             possible_cpus,
             reported: HashMap::new(),
+            waiting: BTreeSet::new(),
             unread: Vec::new(),
             stale: false,
             next_sweep: Time::default(),
@@ -50,12 +54,21 @@ impl Sessions {
 
     pub fn track(&mut self, key: SessionKey) {
         if !self.reported.contains_key(&key) {
+            self.waiting.insert(key);
+        }
+    }
+
+    /// A few at a time, since a start finds thousands at once.
+    pub fn add_waiting(&mut self) {
+        for _ in 0..ADDITIONS_PER_POLL {
+            let Some(key) = self.waiting.pop_first() else { return };
             let outcome = self.insert(key);
             self.warn_once(outcome);
         }
     }
 
     pub fn forget(&mut self, key: SessionKey) {
+        self.waiting.remove(&key);
         if self.reported.contains_key(&key) {
             let read = self.read(key);
             self.reported.remove(&key);

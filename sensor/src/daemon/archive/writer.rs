@@ -14,7 +14,7 @@ use tracing::{error, info};
 use super::Archive;
 use super::queue::Batch;
 use crate::config::HistoryConfig;
-use crate::daemon::Shared;
+use crate::daemon::{Shared, affinity};
 use crate::history::{self, Remembered, Store};
 
 /// Old records are looked for this often, even if nothing is written.
@@ -54,6 +54,7 @@ impl Writer {
     }
 
     fn run(mut self, shared: &Shared) {
+        affinity::give_way();
         let archive = &shared.archive;
         let (mut unwritten, mut retry) = (None, TICK);
         let mut closing = false;

@@ -1,6 +1,6 @@
 //! Where a source's stream goes: into the engine, and its frames onto the recorder's tape.
 
-use sensor_ebpf::Link;
+use sensor_ebpf::{Link, Record};
 
 use crate::capture::{Note, Observation, Sink};
 use crate::engine::Engine;
@@ -20,7 +20,12 @@ impl Sink for Intake {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn expect(&mut self, record: &Record) {
+        self.engine.expect(record);
+    }
+
+    #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.engine.observe(observation);
     }

@@ -13,7 +13,7 @@ use crate::engine::Membership;
 impl Source for Live {
     fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
         let start = Instant::now();
-        while start.elapsed() < INTERVAL {
+        while start.elapsed() < INTERVAL.max(intake.engine.sweep_interval()) {
             self.poll(intake)?;
             for change in intake.engine.take_membership() {
                 match change {

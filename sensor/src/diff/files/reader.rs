@@ -226,7 +226,7 @@ impl Sink for Sieve {
     #[inline]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.now = observation.at;
-        let record = &observation.record;
+        let record = observation.record;
         let known = self.known.get_mut(&record.session);
         let Some(known) = known.filter(|_| record.kind() != Kind::Resolution) else {
             return self.consider(observation);

@@ -13,7 +13,8 @@ const SIGNIFICANT_FIGURES: u8 = 2;
 
 /// In microseconds.
 enum Samples {
-    Sorted(Vec<u64>),
+    /// Sorted only for a summary.
+    Plain(Vec<u32>),
     Hdr(Box<Histogram<u32>>),
 }
 
@@ -29,7 +30,7 @@ pub struct Latency {
 impl Default for Latency {
     fn default() -> Self {
         Self {
-            samples: Samples::Sorted(Vec::new()),
+            samples: Samples::Plain(Vec::new()),
             count: 0,
             sum: Duration::ZERO,
             min: Duration::MAX,
@@ -46,20 +47,18 @@ impl Latency {
         self.min = self.min.min(latency);
         self.max = self.max.max(latency);
         self.summary = None;
-        let micros = latency.as_micros().min(u32::MAX.into()) as u64;
+        let micros = latency.as_micros().min(u32::MAX.into()) as u32;
         match &mut self.samples {
-            Samples::Sorted(sorted) if sorted.len() < MOST_PLAIN_SAMPLES => {
-                sorted.insert(sorted.partition_point(|&sample| sample < micros), micros);
-            }
-            Samples::Sorted(sorted) => {
+            Samples::Plain(plain) if plain.len() < MOST_PLAIN_SAMPLES => plain.push(micros),
+            Samples::Plain(plain) => {
                 let mut histogram =
                     Histogram::new(SIGNIFICANT_FIGURES).expect("the precision is valid");
-                for &sample in sorted.iter().chain([&micros]) {
-                    histogram += sample;
+                for &sample in plain.iter().chain([&micros]) {
+                    histogram += u64::from(sample);
                 }
                 self.samples = Samples::Hdr(Box::new(histogram));
             }
-            Samples::Hdr(histogram) => **histogram += micros,
+            Samples::Hdr(histogram) => **histogram += u64::from(micros),
         }
     }
 
@@ -80,10 +79,13 @@ impl Latency {
     }
 
     /// By nearest rank.
-    fn percentile(&self, percent: u64) -> Duration {
+    fn percentile(&mut self, percent: u64) -> Duration {
         let rank = (self.count * percent).div_ceil(100);
-        let micros = match &self.samples {
-            Samples::Sorted(sorted) => sorted[rank as usize - 1],
+        let micros = match &mut self.samples {
+            Samples::Plain(plain) => {
+                plain.sort();
+                plain[rank as usize - 1].into()
+            }
             Samples::Hdr(histogram) => {
                 // Half a rank down, so that rounding cannot tip the quantile into the next one.
                 let quantile = (rank as f64 - 0.5) / self.count as f64;

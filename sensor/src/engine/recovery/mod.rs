@@ -26,6 +26,7 @@ use super::room::Room;
 use super::stream::Stream;
 use super::topics::Topics;
 use crate::config::Config;
+use crate::prefetch;
 use crate::report::{Histogram, LossReason, NcfReason, Origins, Recent, SourceName};
 use crate::time::{Time, WallOffset};
 use habits::Habits;
@@ -93,6 +94,16 @@ pub struct Recovery {
 }
 
 impl Recovery {
+    /// Fetches all at once what a NAK, an answer or a verdict would wait for one by one.
+    pub fn prefetch(&self) {
+        self.window.prefetch();
+        self.repairs.prefetch();
+        prefetch::whole(&*self.habits.spacings);
+        let checks = self.checks.as_slice().as_ptr_range();
+        [checks.start, checks.end].into_iter().for_each(prefetch::line);
+        self.roster.prefetch();
+    }
+
     pub fn oldest_unanswered(&self) -> u64 {
         self.unanswered.first().map_or(u64::MAX, |&(sqn, _)| sqn)
     }

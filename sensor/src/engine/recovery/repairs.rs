@@ -6,12 +6,14 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::Scene;
 use super::loss::Mark;
 use crate::engine::cargo::Piece;
 use crate::engine::history::Recall;
 use crate::engine::room::Bound;
+use crate::prefetch;
 use crate::report::{NcfReason, Origins};
 use crate::time::Time;
 
@@ -28,9 +30,9 @@ pub struct Answer {
 pub struct Repair {
     /// When the original passed, and its topics' first messages.
     pub original: Option<Time>,
-    pub cargo: Box<[Piece]>,
+    pub cargo: SmallVec<[Piece; 2]>,
     /// The latest, oldest first.
-    pub answers: Vec<Answer>,
+    pub answers: SmallVec<[Answer; 1]>,
     pub resent: Option<Time>,
     pub refused: Option<Time>,
     /// Its pending losses, for whose sake it is kept.
@@ -60,6 +62,10 @@ pub struct Repairs {
 }
 
 impl Repairs {
+    pub fn prefetch(&self) {
+        prefetch::ends(&self.ages);
+    }
+
     pub fn get(&self, sqn: u64) -> Option<&Repair> {
         self.by_sqn.get(&sqn)
     }

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use super::receiver::Receiver;
 use super::{Scene, View};
 use crate::engine::Shared;
+use crate::prefetch;
 use crate::report::{self, EventKind, LossCounts, SlowSpell, SourceState};
 use crate::time::Time;
 
@@ -31,6 +32,13 @@ pub struct Roster {
 impl Roster {
     pub fn len(&self) -> usize {
         self.receivers.len()
+    }
+
+    /// With several, there is no telling which will be needed.
+    pub fn prefetch(&self) {
+        if self.receivers.len() == 1 {
+            self.receivers.values().for_each(|receiver| prefetch::whole(&**receiver));
+        }
     }
 
     pub fn get_mut(&mut self, address: SocketAddrV4) -> Option<&mut Receiver> {
@@ -158,6 +166,14 @@ impl Roster {
             (Reverse((it.losses.unrecovered(), it.losses.lost)), it.address)
         });
         reports
+    }
+
+    /// Of all receivers, those that have aged out included.
+    pub fn losses(&self) -> LossCounts {
+        let present = self.receivers.values().map(|receiver| &receiver.counts);
+        let mut sum = LossCounts::default();
+        self.departed.values().chain(present).for_each(|&counts| sum += counts);
+        sum
     }
 
     pub fn by_host(&self) -> BTreeMap<Ipv4Addr, LossCounts> {

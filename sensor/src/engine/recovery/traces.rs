@@ -20,6 +20,8 @@ pub struct Traces {
     unrecovered: VecDeque<Arc<LossTrace>>,
     /// The slowest first.
     slowest: Vec<Arc<LossTrace>>,
+    /// A copy of the last one's latency, which spares most recoveries a look at them.
+    least_slow: Duration,
 }
 
 impl Traces {
@@ -32,10 +34,15 @@ impl Traces {
         latency: Duration,
     ) {
         let most = if scene.shared.room.sessions.used() > MANY_SESSIONS { 1 } else { MOST_SLOWEST };
+        if self.slowest.len() >= most && latency <= self.least_slow {
+            return;
+        }
         let rank = self.slowest.partition_point(|trace| trace.recovery_seconds >= Some(latency));
         if rank < most {
             self.slowest.insert(rank, Arc::new(trace(scene, key, loss, repair)));
             self.slowest.truncate(most);
+            let last = self.slowest.last().and_then(|trace| trace.recovery_seconds);
+            self.least_slow = last.unwrap_or_default();
         }
     }
 

@@ -140,7 +140,7 @@ impl Recovery {
             reason,
             uncertain,
             first_nak: loss.first_nak,
-            cargo: repair.cargo.clone(),
+            cargo: repair.cargo[..].into(),
         };
         receiver.give_up(scene.now, listed, config.limits.listed_losses);
         self.traces.unrecovered(scene, key, loss, repair, (reason, uncertain));

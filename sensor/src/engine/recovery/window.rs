@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::prefetch;
 use crate::report::Recent;
 use crate::time::Time;
 
@@ -15,6 +16,10 @@ pub struct Window {
 }
 
 impl Window {
+    pub fn prefetch(&self) {
+        prefetch::ends(&self.seconds);
+    }
+
     pub fn add(&mut self, at: Time, counts: Recent) {
         let second = at.0 / SECOND;
         match self.seconds.back_mut() {

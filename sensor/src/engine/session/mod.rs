@@ -19,6 +19,7 @@ use super::recovery::{Recovery, Scene};
 use super::stream::Stream;
 use super::topics::Topics;
 use crate::capture::Observation;
+use crate::prefetch;
 use crate::report::{self, EventKind, LossReason, NcfReason, SourceName, Traffic};
 use crate::time::Time;
 
@@ -119,6 +120,18 @@ impl Session {
         }
     }
 
+    /// Fetches what any packet but an original needs.
+    #[inline(never)]
+    pub fn prefetch_rest(&self) {
+        prefetch::whole(self);
+        self.liveness.prefetch();
+        prefetch::whole(&*self.rest);
+    }
+
+    pub fn prefetch_recovery(&self) {
+        self.rest.recovery.prefetch();
+    }
+
     #[inline(always)]
     pub fn observe(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
         self.changed = true;
@@ -130,11 +143,30 @@ impl Session {
 
     #[inline(always)]
     fn original(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
-        let Observation { at, ref record, .. } = *observation;
-        let sqn = self.stream.widen(record.sqn);
+        if !self.stream.is_next(observation.record.sqn) {
+            return self.original_out_of_turn(observation, shared);
+        }
+        let original = self.count_original(observation, shared);
+        self.stream.next_original(&mut shared.history, original);
+        self.move_trail(observation, shared);
+    }
+
+    #[inline(never)]
+    fn original_out_of_turn(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
+        let sqn = self.stream.widen(observation.record.sqn);
         if self.stream.is_copy(&shared.history, sqn) {
             return shared.sight.duplicates += 1;
         }
+        let original = self.count_original(observation, shared);
+        if self.stream.original(&mut shared.history, sqn, original) {
+            self.move_trail(observation, shared);
+        }
+    }
+
+    /// Gives what is to be remembered of it.
+    #[inline(always)]
+    fn count_original(&mut self, observation: &Observation<'_>, shared: &mut Shared) -> Original {
+        let Observation { at, record, .. } = *observation;
         self.count_from_source(Kind::Original, observation, shared);
         self.liveness.original();
         self.lengths =
@@ -145,10 +177,7 @@ impl Session {
         let cargo = self.topics.unload(observation, &self.name, shared);
         let is_whole = observation.body.len() == observation.body_len;
         let digest = (shared.keeps_ledger && is_whole).then(|| digest(observation.body));
-        let original = Original { at, len: record.payload_len, digest, cargo };
-        if self.stream.original(&mut shared.history, sqn, original) {
-            self.move_trail(observation, shared);
-        }
+        Original { at, len: record.payload_len, digest, cargo }
     }
 
     #[cold]
@@ -161,7 +190,8 @@ impl Session {
 
     #[inline(never)]
     fn observe_rarer(&mut self, kind: Kind, observation: &Observation<'_>, shared: &mut Shared) {
-        let Observation { at, frame, ref record, .. } = *observation;
+        let Observation { at, frame, record, .. } = *observation;
+        self.prefetch_recovery();
         if shared.copies.is_copy(observation) {
             return shared.sight.duplicates += 1;
         }
@@ -245,7 +275,7 @@ impl Session {
         observation: &Observation<'_>,
         shared: &mut Shared,
     ) {
-        let Observation { at, ref record, .. } = *observation;
+        let Observation { at, record, .. } = *observation;
         if !self.is_placed {
             (self.is_placed, self.rest.vlan) = (true, record.vlan);
             self.join(peer(record), shared);

@@ -7,7 +7,7 @@ use sensor_ebpf::Kind;
 use super::{Rest, Session};
 use crate::engine::Shared;
 use crate::engine::recovery::View;
-use crate::report::{self, DataCounts, Evidence, LossCounts, LossReason, NakCounts, NcfCounts};
+use crate::report::{self, DataCounts, Evidence, LossReason, NakCounts, NcfCounts};
 use crate::report::{Spacings, Tally, Traffic, WindowExtent};
 use crate::time::Time;
 
@@ -20,11 +20,15 @@ impl Session {
 
     pub fn tally(&self) -> Tally {
         let recovery = &self.rest.recovery;
-        Tally {
-            traffic: self.traffic(),
-            recovery: recovery.histogram,
-            hosts: recovery.roster.by_host(),
-        }
+        // Counts only grow, so with the same sum and the same receivers nothing has changed.
+        let roster = &recovery.roster;
+        let unchanged = self.rest.report.as_ref().filter(|it| {
+            (it.losses, it.receivers.len(), it.receivers_omitted)
+                == (roster.losses(), roster.len(), roster.omitted)
+        });
+        let hosts =
+            unchanged.map_or_else(|| roster.by_host().into(), |it| Arc::clone(&it.tally.hosts));
+        Tally { traffic: self.traffic(), recovery: recovery.histogram, hosts }
     }
 
     pub fn report(&mut self, now: Time, shared: &Shared) -> Arc<report::Session> {
@@ -40,8 +44,7 @@ impl Session {
         let (config, clock) = (&shared.config, shared.sight.clock);
         let (tally, unseen) = (self.tally(), self.unseen().all);
         let (timers, evidence) = (self.spacings(shared), self.evidence());
-        let mut losses = LossCounts::default();
-        tally.hosts.values().for_each(|&of_host| losses += of_host);
+        let losses = self.rest.recovery.roster.losses();
         let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
         let refused = ncf_entries.iter().sum();

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 pub use directory::Directory;
 
@@ -32,7 +33,6 @@ struct Topic {
     batch: u32,
     messages: u64,
     bytes: u64,
-    name: Option<Arc<str>>,
 }
 
 impl Topic {
@@ -48,21 +48,25 @@ impl Topic {
         self.bytes += u64::from(message.len);
         number
     }
-
-    fn id(&self) -> TopicName {
-        TopicName { name: self.name.clone(), index: self.index }
-    }
 }
 
 #[derive(Default)]
 pub struct Topics {
-    /// A topic's place here is its slot.
-    topics: Vec<Topic>,
+    /// A topic's place here is its slot. A lone one lies among the session's other busy fields.
+    topics: SmallVec<[Topic; 1]>,
+    rest: Box<Rest>,
+}
+
+/// What a datagram with one message does not touch, in a session with few topics.
+#[derive(Default)]
+struct Rest {
+    /// By slot.
+    names: Vec<Option<Arc<str>>>,
     batches: u32,
     /// Whether some datagram was not read to its end.
     partial: bool,
-    /// Kept only for more than a few, and boxed to keep a session's busy fields close together.
-    slots: Option<Box<HashMap<u32, u32>>>,
+    /// Kept only for more than a few.
+    slots: HashMap<u32, u32>,
 }
 
 impl Topics {
@@ -79,9 +83,9 @@ impl Topics {
         shared: &mut Shared,
     ) -> Cargo {
         if let Some(message) = messages::single(datagram.body, datagram.body_len)
-            && let Some(slot) = self.slot(message.topic_index)
+            && let Some((slot, topic)) = self.find(message.topic_index)
         {
-            return Cargo::one(Piece { slot, number: self.topics[slot as usize].count(message) });
+            return Cargo::one(Piece { slot, number: topic.count(message) });
         }
         self.unload_any(datagram, source, shared)
     }
@@ -93,7 +97,7 @@ impl Topics {
         source: &SourceName,
         shared: &mut Shared,
     ) -> Cargo {
-        self.batches = self.batches.wrapping_add(1).max(1);
+        self.rest.batches = self.rest.batches.wrapping_add(1).max(1);
         let mut cargo = Cargo::default();
         let extent = messages::walk(datagram.body, datagram.body_len, |message| {
             let index = message.topic_index;
@@ -105,21 +109,29 @@ impl Topics {
             let topic = &mut self.topics[slot as usize];
             let number = topic.count(message);
             // What a loss strands begins with a topic's first message in the datagram.
-            if std::mem::replace(&mut topic.batch, self.batches) != self.batches {
+            if std::mem::replace(&mut topic.batch, self.rest.batches) != self.rest.batches {
                 cargo = shared.hold.load(cargo, Piece { slot, number });
             }
         });
-        self.partial |= extent == Extent::Partial;
+        self.rest.partial |= extent == Extent::Partial;
         shared.sight.malformed += u64::from(extent == Extent::Malformed);
         cargo
     }
 
     #[inline(always)]
-    fn slot(&self, index: u32) -> Option<u32> {
-        if let Some(slots) = &self.slots {
-            return slots.get(&index).copied();
+    fn find(&mut self, index: u32) -> Option<(u32, &mut Topic)> {
+        if self.topics.len() > FEW_TOPICS {
+            return self
+                .rest
+                .slots
+                .get(&index)
+                .map(|&slot| (slot, &mut self.topics[slot as usize]));
         }
-        self.topics.iter().position(|topic| topic.index == index).map(|slot| slot as u32)
+        (0..).zip(&mut self.topics).find(|(_, topic)| topic.index == index)
+    }
+
+    fn slot(&mut self, index: u32) -> Option<u32> {
+        self.find(index).map(|(slot, _)| slot)
     }
 
     fn add(
@@ -134,12 +146,10 @@ impl Topics {
             shared.room.topics.turn_away(1);
             return None;
         }
-        if self.topics.is_empty() {
-            self.topics.reserve_exact(1);
-        }
-        self.topics.push(Topic { index, name, ..Topic::default() });
+        self.topics.push(Topic { index, ..Topic::default() });
+        self.rest.names.push(name);
         if self.topics.len() > FEW_TOPICS {
-            let slots = self.slots.get_or_insert_default();
+            let slots = &mut self.rest.slots;
             let unhashed = self.topics.iter().zip(0..).skip(slots.len());
             slots.extend(unhashed.map(|(topic, slot)| (topic.index, slot)));
         }
@@ -160,7 +170,7 @@ impl Topics {
         let Some(slot) = self.slot(index) else {
             return self.add(at, index, Some(name.into()), source, shared).is_some();
         };
-        let known = &mut self.topics[slot as usize].name;
+        let known = &mut self.rest.names[slot as usize];
         let is_news = known.is_none();
         if is_news {
             *known = Some(name.into());
@@ -170,7 +180,7 @@ impl Topics {
     }
 
     fn announce(&self, at: Time, slot: u32, source: &SourceName, shared: &mut Shared) {
-        let id = self.topics[slot as usize].id();
+        let id = self.id(slot);
         let message = || format!("Topic {id} is on {}", source.endpoint);
         if let Some(event) = shared.record(at, EventKind::NewTopic, source, message) {
             event.topic = Some(id);
@@ -178,7 +188,8 @@ impl Topics {
     }
 
     pub fn id(&self, slot: u32) -> TopicName {
-        self.topics[slot as usize].id()
+        let slot = slot as usize;
+        TopicName { name: self.rest.names[slot].clone(), index: self.topics[slot].index }
     }
 
     pub fn names_in(&self, pieces: &[Piece]) -> Vec<String> {
@@ -189,29 +200,29 @@ impl Topics {
     pub fn stranded(&self, first: Piece, sqn: u64) -> Stranded {
         let topic = &self.topics[first.slot as usize];
         Stranded {
-            topic: topic.id().to_string(),
+            topic: self.id(first.slot).to_string(),
             messages: u64::from(topic.newest.wrapping_sub(first.number)) + 1,
             sqn: sqn as u32,
-            lower_bound: self.partial,
+            lower_bound: self.rest.partial,
         }
     }
 
     /// The busiest first.
     pub fn report(&self, most: usize) -> Vec<report::Topic> {
         let all_messages: u64 = self.topics.iter().map(|topic| topic.messages).sum();
-        let rank = |topic: &&Topic| (Reverse(topic.messages), topic.index);
-        let mut listed: Vec<_> = self.topics.iter().collect();
+        let rank = |(_, topic): &(u32, &Topic)| (Reverse(topic.messages), topic.index);
+        let mut listed: SmallVec<[_; FEW_TOPICS]> = (0..).zip(&self.topics).collect();
         if listed.len() > most {
             listed.select_nth_unstable_by_key(most, rank);
             listed.truncate(most);
         }
         listed.sort_unstable_by_key(rank);
-        let report = |topic: &Topic| report::Topic {
-            id: topic.id(),
+        let report = |(slot, topic): (u32, &Topic)| report::Topic {
+            id: self.id(slot),
             messages: topic.messages,
             bytes: topic.bytes,
             share: topic.messages as f64 / all_messages.max(1) as f64,
-            lower_bound: self.partial,
+            lower_bound: self.rest.partial,
         };
         listed.into_iter().map(report).collect()
     }

@@ -71,7 +71,7 @@ impl Sum {
     fn add_tally(&mut self, tally: &Tally) {
         self.traffic += &tally.traffic;
         self.recovery += &tally.recovery;
-        for (&host, &losses) in &tally.hosts {
+        for (&host, &losses) in &*tally.hosts {
             self.hosts.entry(host).or_default().losses += losses;
         }
     }

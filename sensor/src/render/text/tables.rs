@@ -48,7 +48,7 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
 pub fn losses_by_host(report: &Report) -> Vec<(Ipv4Addr, LossCounts)> {
     let tallies = report.sessions.iter().map(|session| &session.tally).chain([&report.retired.all]);
     let mut by_host: BTreeMap<Ipv4Addr, LossCounts> = BTreeMap::new();
-    for (&host, &losses) in tallies.flat_map(|tally| &tally.hosts) {
+    for (&host, &losses) in tallies.flat_map(|tally| &*tally.hosts) {
         *by_host.entry(host).or_default() += losses;
     }
     let mut hosts = Vec::from_iter(by_host);

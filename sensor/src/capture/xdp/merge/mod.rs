@@ -109,9 +109,12 @@ impl Merge {
                 self.holes.note(self.reached, sink);
             }
             let next = if let Some(ring) = self.rings.get_mut(number) {
+                if let Some(coming) = ring.look_ahead() {
+                    sink.expect(coming);
+                }
                 let (slot, body) = ring.take();
                 let body_len = slot.body_len.into();
-                sink.observe(&Observation { at, frame: 0, record: slot.record, body, body_len });
+                sink.observe(&Observation { at, frame: 0, record: &slot.record, body, body_len });
                 ring.next_stamp()
             } else {
                 let queue = &mut self.queues[number - self.rings.len()];

@@ -1,0 +1,134 @@
+//! What a sink was told, packed to be told to another on another CPU.
+//!
+//! Every cache line that crosses between CPUs is slow, so a usual packet takes just one.
+
+use sensor_ebpf::maps::Slot;
+use sensor_ebpf::{Kind, Record};
+
+use crate::capture::{LOOKAHEAD, Note, Observation, Sink};
+use crate::prefetch;
+use crate::time::Time;
+
+/// Waking a thread costs as much as a thousand frames.
+const MOST_FRAMES: usize = 1 << 13;
+const MOST_BYTES: usize = 1 << 20;
+
+/// An observation. Its frame number is one more than the last one's.
+#[repr(C, align(64))]
+struct Packet {
+    at: Time,
+    record: Record,
+    /// A body of any other length than `short_body`'s lies in the batch.
+    captured: u16,
+    body_len: u16,
+    short_body: [u8; Slot::BODY],
+}
+
+enum Call {
+    NextFrame(u64),
+    OtherFrames(Time, u64),
+    Note(Time, Note),
+    Advance(Time),
+}
+
+#[derive(Default)]
+pub struct Batch {
+    packets: Vec<Packet>,
+    bodies: Vec<u8>,
+    /// Each with the number of packets before it.
+    calls: Vec<(usize, Call)>,
+    /// The frame number that the next packet has, unless a call says otherwise.
+    next_frame: u64,
+}
+
+impl Sink for Batch {
+    #[inline(always)]
+    fn observe(&mut self, observation: &Observation<'_>) {
+        let Observation { at, frame, record, body, body_len } = *observation;
+        if frame != self.next_frame {
+            self.call(Call::NextFrame(frame));
+        }
+        self.next_frame = frame + 1;
+        prefetch::line_to_write(self.packets.as_ptr_range().end.wrapping_add(2 * LOOKAHEAD));
+        let (captured, short_body) = match body.first_chunk() {
+            Some(start) if body.len() == Slot::BODY || is_lone_message(record, start, body_len) => {
+                (Slot::BODY, *start)
+            }
+            _ => {
+                self.bodies.extend_from_slice(body);
+                (body.len(), [0; _])
+            }
+        };
+        // No body is longer than an IP packet.
+        let (captured, body_len) = (captured as u16, body_len as u16);
+        self.packets.push(Packet { at, record: *record, captured, body_len, short_body });
+    }
+
+    fn other_frames(&mut self, at: Time, count: u64) {
+        self.next_frame += count;
+        self.call(Call::OtherFrames(at, count));
+    }
+
+    fn note(&mut self, at: Time, note: Note) {
+        self.call(Call::Note(at, note));
+    }
+
+    fn advance(&mut self, now: Time) {
+        self.call(Call::Advance(now));
+    }
+}
+
+/// Whether it is an original with one message and no optional header, whose first word is then its
+/// length. Of that, a report needs only the header.
+#[inline(always)]
+fn is_lone_message(record: &Record, start: &[u8; Slot::BODY], body_len: usize) -> bool {
+    record.kind() == Kind::Original && start.starts_with(&(body_len as u32).to_be_bytes())
+}
+
+impl Batch {
+    #[inline(never)]
+    fn call(&mut self, call: Call) {
+        self.calls.push((self.packets.len(), call));
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.packets.len() + self.calls.len() >= MOST_FRAMES || self.bodies.len() >= MOST_BYTES
+    }
+
+    /// Leaves it empty.
+    pub fn replay(&mut self, sink: &mut impl Sink) {
+        let (mut told, mut frame, mut bodies) = (0, 0, &self.bodies[..]);
+        let calls = self.calls.drain(..).map(|(before, call)| (before, Some(call)));
+        for (before, call) in calls.chain([(self.packets.len(), None)]) {
+            for nth in told..before {
+                prefetch::line_for_once(self.packets.as_ptr().wrapping_add(nth + 3 * LOOKAHEAD));
+                if let Some(coming) = self.packets.get(nth + LOOKAHEAD) {
+                    sink.expect(&coming.record);
+                }
+                let Packet { at, ref record, captured, body_len, ref short_body } =
+                    self.packets[nth];
+                let mut body = &short_body[..];
+                if usize::from(captured) != body.len() {
+                    (body, bodies) = bodies.split_at(captured.into());
+                    prefetch::start(bodies.as_ptr(), 256);
+                }
+                sink.observe(&Observation { at, frame, record, body, body_len: body_len.into() });
+                frame += 1;
+            }
+            told = before;
+            match call {
+                Some(Call::NextFrame(next)) => frame = next,
+                Some(Call::OtherFrames(at, count)) => {
+                    frame += count;
+                    sink.other_frames(at, count);
+                }
+                Some(Call::Note(at, note)) => sink.note(at, note),
+                Some(Call::Advance(now)) => sink.advance(now),
+                None => {}
+            }
+        }
+        self.packets.clear();
+        self.bodies.clear();
+        self.next_frame = 0;
+    }
+}

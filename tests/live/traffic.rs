@@ -15,6 +15,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         every_frame_counts_once_in_either_mode: [Root, IP],
         a_jumbo_nak_arrives_whole: [Root, IP],
         only_the_sensing_thread_is_pinned: [Root, IP],
+        the_server_and_the_history_give_way_to_the_sensing: [Root, IP],
         a_batch_makes_topic_counts_lower_bounds: [Root, IP],
         counts_stay_exact_through_a_stall: [Root, IP],
         a_long_stall_invents_no_exit_and_no_certain_loss: [Root, IP],
@@ -87,6 +88,29 @@ fn only_the_sensing_thread_is_pinned() {
         let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.child.id())).unwrap();
         let found: BTreeSet<_> = tasks.map(|task| cpus_of(&task.unwrap().path())).collect();
         assert_eq!(found, BTreeSet::from([(false, all), (true, cpu.to_string())]));
+    });
+}
+
+fn the_server_and_the_history_give_way_to_the_sensing() {
+    with_mirror(|_| {
+        let niceness_of = |task: &std::path::Path| {
+            let stat = std::fs::read_to_string(task.join("stat")).ok()?;
+            let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+            Some((name.to_owned(), fields.split(' ').nth(16)?.parse::<i32>().ok()?))
+        };
+        let (_, usual) = niceness_of("/proc/thread-self".as_ref()).unwrap();
+        let daemon = watch(MIRROR, "");
+        daemon.text("/metrics");
+        let nicer = (usual + 10).min(19);
+        let expected = [("history", nicer), ("http", nicer), ("sensing", usual)];
+        let expected = expected.map(|(name, niceness)| (name.to_owned(), niceness));
+        eventually("the threads' priorities", || {
+            let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.child.id())).unwrap();
+            let mut found: BTreeSet<_> =
+                tasks.filter_map(|task| niceness_of(&task.ok()?.path())).collect();
+            found.retain(|(name, _)| expected.iter().any(|(wanted, _)| wanted == name));
+            found.iter().eq(&expected).then_some(())
+        });
     });
 }
 

@@ -23,7 +23,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::sync::oneshot;
@@ -80,8 +79,6 @@ impl Daemon {
     pub fn prepare(origin: Origin, state_dir: Option<&Path>) -> Result<Daemon> {
         // A limit on file size then fails the write, as a full disk does, and kills nobody.
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
-        // Clearing a huge page stalls the sensing, and they add a tenth to the daemon's memory.
-        let _ = prctl::set_thp_disable(true);
         let board = Board::default();
         board.replace_settings(Settings::open(origin.config()?)?);
         let settings = board.settings();

@@ -1,5 +1,7 @@
 //! Which topics' messages a datagram carried, in eight bytes.
 
+use bytemuck::{Pod, Zeroable};
+
 /// A topic's first message in a datagram: the topic's slot in its session, and the message's number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Piece {
@@ -8,7 +10,8 @@ pub struct Piece {
 }
 
 /// A datagram's pieces. One fits in here; several lie in the [`Hold`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Cargo {
     /// The slot with [`Cargo::ONE`] set, or else how many lie in the ring.
     tag: u32,

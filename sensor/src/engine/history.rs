@@ -5,7 +5,10 @@
 
 use std::collections::VecDeque;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::cargo::Cargo;
+use super::reserve::Reserve;
 use crate::prefetch;
 use crate::time::Time;
 
@@ -24,7 +27,8 @@ pub struct Original {
 }
 
 /// An original in 16 bytes. Its digest, which few captures give, is kept apart.
-#[derive(Clone, Copy, Default)]
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 struct Entry {
     /// The low 48 bits of the time in microseconds, above the length.
     time_and_len: u64,
@@ -38,17 +42,19 @@ pub enum Repair {
     Resent,
 }
 
+#[derive(Default)]
 struct Block {
-    /// A bit for each of `entries` that holds an original.
+    /// A bit for each of its entries that holds an original.
     seen: u64,
     /// Bits alike, by [`Repair`].
     repairs: [u64; 2],
     digests: Option<Box<[u32; BLOCK_LEN as usize]>>,
-    entries: [Entry; BLOCK_LEN as usize],
 }
 
 pub struct History {
     blocks: Vec<Block>,
+    /// By block. They lie apart, so that handing a block out touches little memory.
+    entries: Reserve<[Entry; BLOCK_LEN as usize]>,
     capacity: u64,
     handed_out: u64,
     /// A recent time, in microseconds, which gives the entries' times their high bits.
@@ -67,22 +73,18 @@ struct Lease {
 impl History {
     pub fn new(datagrams: usize) -> Self {
         let capacity = (datagrams as u64).div_ceil(BLOCK_LEN).max(2);
-        let mut blocks = Vec::new();
-        // Pages cost nothing until they are used. Failing this, it is copied each time it grows.
-        let _ = blocks.try_reserve_exact(capacity as usize);
-        Self { blocks, capacity, handed_out: 0, recent: 0 }
+        let entries = Reserve::new(capacity as usize);
+        Self { blocks: Vec::new(), entries, capacity, handed_out: 0, recent: 0 }
     }
 
     fn lease(&mut self, number: u64) -> Lease {
         let slot = (self.handed_out % self.capacity) as usize;
         match self.blocks.get_mut(slot) {
-            Some(block) => (block.seen, block.repairs, block.digests) = (0, [0; 2], None),
-            None => self.blocks.push(Block {
-                seen: 0,
-                repairs: [0; 2],
-                digests: None,
-                entries: [Entry::default(); _],
-            }),
+            Some(block) => *block = Block::default(),
+            None => {
+                self.blocks.push(Block::default());
+                self.entries.reach(slot);
+            }
         }
         let good_through = self.handed_out + self.capacity;
         self.handed_out += 1;
@@ -94,13 +96,13 @@ impl History {
         self.handed_out <= lease.good_through
     }
 
-    fn original(&self, block: &Block, index: u32) -> Original {
-        let Entry { time_and_len, cargo } = block.entries[index as usize];
+    fn original(&self, slot: usize, index: u32) -> Original {
+        let Entry { time_and_len, cargo } = self.entries.items()[slot][index as usize];
         let ahead = (time_and_len & !0xffff).wrapping_sub(self.recent << 16) as i64 >> 16;
         Original {
             at: Time(self.recent.saturating_add_signed(ahead).saturating_mul(1_000)),
             len: time_and_len as u16,
-            digest: block
+            digest: self.blocks[slot]
                 .digests
                 .as_ref()
                 .map(|digests| digests[index as usize])
@@ -137,13 +139,15 @@ impl Track {
         if self.current.number != number || !history.holds(&self.current) {
             self.change_block(history, sqn, original.at);
         }
-        let (block, index) = (&mut history.blocks[self.current.slot], (sqn % BLOCK_LEN) as usize);
+        let (entries, index) =
+            (&mut history.entries.items_mut()[self.current.slot], (sqn % BLOCK_LEN) as usize);
         self.current_seen |= 1 << index;
         let time_and_len = (original.at.0 / 1_000) << 16 | u64::from(original.len);
-        block.entries[index] = Entry { time_and_len, cargo: original.cargo };
-        prefetch::line(block.entries.as_ptr().wrapping_add(index + 1));
+        entries[index] = Entry { time_and_len, cargo: original.cargo };
+        prefetch::line(entries.as_ptr().wrapping_add(index + 1));
         if let Some(digest) = original.digest {
-            block.digests.get_or_insert_with(|| Box::new([0; _]))[index] = digest;
+            history.blocks[self.current.slot].digests.get_or_insert_with(|| Box::new([0; _]))
+                [index] = digest;
         }
     }
 
@@ -157,17 +161,17 @@ impl Track {
         self.current_seen = history.blocks[self.current.slot].seen;
     }
 
-    /// The block, unless it has been overwritten, and its `seen` bits.
-    fn block<'a>(&self, history: &'a History, lease: &Lease) -> Option<(&'a Block, u64)> {
-        let block = history.holds(lease).then(|| &history.blocks[lease.slot])?;
-        Some((
-            block,
-            if lease.good_through == self.current.good_through {
-                self.current_seen
-            } else {
-                block.seen
-            },
-        ))
+    /// The block's slot, unless it has been overwritten, and its `seen` bits.
+    fn block(&self, history: &History, lease: &Lease) -> Option<(usize, u64)> {
+        let is_current = lease.good_through == self.current.good_through;
+        let seen = || if is_current { self.current_seen } else { history.blocks[lease.slot].seen };
+        history.holds(lease).then(|| (lease.slot, seen()))
+    }
+
+    /// Fetches what a change of block needs.
+    pub fn prefetch(&self, history: &History) {
+        prefetch::ends(&self.leases);
+        prefetch::line(history.blocks.as_ptr().wrapping_add(self.current.slot));
     }
 
     /// For a number that is not forgotten.
@@ -180,7 +184,7 @@ impl Track {
     pub fn repairs(&self, history: &History, sqn: u64) -> [bool; 2] {
         let block = self.lease_of(sqn).and_then(|lease| self.block(history, lease));
         block
-            .map_or([0; 2], |(block, _)| block.repairs)
+            .map_or([0; 2], |(slot, _)| history.blocks[slot].repairs)
             .map(|bits| bits >> (sqn % BLOCK_LEN) & 1 == 1)
     }
 
@@ -234,8 +238,8 @@ impl Track {
     pub fn recall(&self, history: &History, sqn: u64) -> Recall {
         let index = (sqn % BLOCK_LEN) as u32;
         match self.lease_of(sqn).map(|lease| self.block(history, lease)) {
-            Some(Some((block, seen))) if seen >> index & 1 == 1 => {
-                Recall::Seen(history.original(block, index))
+            Some(Some((slot, seen))) if seen >> index & 1 == 1 => {
+                Recall::Seen(history.original(slot, index))
             }
             Some(None) => Recall::Forgotten,
             _ if sqn < self.forgotten_below => Recall::Forgotten,
@@ -251,11 +255,11 @@ impl Track {
         }
         for lease in self.leases.range(self.position(next / BLOCK_LEN)..).take(MOST_BLOCKS_SEARCHED)
         {
-            let (block, seen) = self.block(history, lease)?;
+            let (slot, seen) = self.block(history, lease)?;
             let skipped = next.saturating_sub(lease.number * BLOCK_LEN);
             let later = seen >> skipped << skipped;
             if later != 0 {
-                return Some(history.original(block, later.trailing_zeros()));
+                return Some(history.original(slot, later.trailing_zeros()));
             }
         }
         None
@@ -269,10 +273,10 @@ impl Track {
             .rev()
             .take(MOST_BLOCKS_SEARCHED);
         let before = earlier.find_map(|lease| {
-            let (block, seen) = self.block(history, lease)?;
+            let (slot, seen) = self.block(history, lease)?;
             let below = (sqn - lease.number * BLOCK_LEN).min(BLOCK_LEN);
             let bits = seen & !u64::MAX.unbounded_shl(below as u32);
-            bits.checked_ilog2().map(|index| history.original(block, index).at)
+            bits.checked_ilog2().map(|index| history.original(slot, index).at)
         });
         (before, self.next_after(history, sqn).map(|original| original.at))
     }

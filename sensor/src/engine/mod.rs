@@ -16,6 +16,7 @@ mod liveness;
 mod one_way;
 mod pulse;
 mod recovery;
+mod reserve;
 mod room;
 mod session;
 mod sight;

@@ -155,6 +155,7 @@ impl Stream {
         let Some(earlier) =
             earlier.filter(|earlier| earlier.sqn.abs_diff(latest.sqn) <= LONGEST_DELAY)
         else {
+            self.track.prefetch(history);
             return false;
         };
         self.stray = None;

@@ -304,3 +304,30 @@ fn a_step_of_the_wall_clock_moves_times_and_no_duration() {
     assert_eq!(slowest(&mut wire), Some(Duration::from_millis(46)));
     assert_eq!(wire.report().sessions[0].first_packet.0, at(0.0).0 - 3_600_000_000_000);
 }
+
+#[test]
+fn a_hint_at_another_session_with_the_same_id_misleads_nothing() {
+    let mut wire = wire();
+    let mut hint = sensor_ebpf::Record::default();
+    hint.session = SOURCE;
+    wire.session = SessionKey::new(SOURCE.address + 1, SOURCE.port, SOURCE.id);
+    wire.originals(0..5);
+    wire.engine.expect(&hint);
+    wire.originals(5..7);
+    let originals: Vec<_> = wire.report().sessions.iter().map(|it| it.data.originals).collect();
+    assert_eq!(originals, [10, 7]);
+}
+
+#[test]
+fn each_snapshot_has_the_losses_by_host_of_its_own_moment() {
+    let mut wire = wire();
+    let by_host = |wire: &mut Wire| -> Vec<_> {
+        let hosts = wire.report().sessions[0].tally.hosts.clone();
+        hosts.values().map(|losses| (losses.lost, losses.recovered)).collect()
+    };
+    assert_eq!(by_host(wire.nak([3])), [(1, 0)]);
+    assert_eq!(by_host(wire.resend(3)), [(1, 0)]);
+    assert_eq!(by_host(wire.until(4_000.0)), [(1, 1)]);
+    wire.receiver.set_ip([10, 0, 1, 2].into());
+    assert_eq!(by_host(wire.nak([4, 5])), [(1, 1), (2, 0)]);
+}

@@ -132,3 +132,66 @@ impl Batch {
         self.next_frame = 0;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The frame number, the body and its whole length; or no body for other frames.
+    type Told = (u64, Option<Vec<u8>>, usize);
+
+    impl Sink for Vec<Told> {
+        fn observe(&mut self, it: &Observation<'_>) {
+            self.push((it.frame, Some(it.body.to_vec()), it.body_len));
+        }
+
+        fn other_frames(&mut self, _: Time, count: u64) {
+            self.push((count, None, 0));
+        }
+
+        fn note(&mut self, _: Time, _: Note) {}
+
+        fn advance(&mut self, _: Time) {}
+    }
+
+    fn observe(sink: &mut impl Sink, kind: Kind, frame: u64, body: &[u8]) {
+        let mut record = Record::default();
+        record.set_kind(kind);
+        sink.observe(&Observation { at: Time(0), frame, record: &record, body, body_len: 40 });
+    }
+
+    #[test]
+    fn frame_numbers_and_bodies_come_out_as_they_went_in() {
+        let (mut random, mut batch) = (fastrand::Rng::with_seed(4), Batch::default());
+        let mut frame = 0;
+        for _ in 0..3 {
+            let (mut direct, mut replayed) = (Vec::<Told>::new(), Vec::<Told>::new());
+            for _ in 0..500 {
+                frame = if random.u8(..5) == 0 { random.u64(..9_000) } else { frame + 1 };
+                if random.u8(..4) == 0 {
+                    direct.other_frames(Time(0), 1);
+                    batch.other_frames(Time(0), 1);
+                } else {
+                    let body: Vec<_> = (0..random.u8(..=40)).map(|_| random.u8(1..)).collect();
+                    observe(&mut direct, Kind::Original, frame, &body);
+                    observe(&mut batch, Kind::Original, frame, &body);
+                }
+            }
+            batch.replay(&mut replayed);
+            assert_eq!(replayed, direct);
+        }
+    }
+
+    #[test]
+    fn only_an_originals_lone_message_is_cut_to_its_header() {
+        let (mut batch, mut told) = (Batch::default(), Vec::<Told>::new());
+        for (kind, first_len) in [(Kind::Original, 40), (Kind::Original, 20), (Kind::Nak, 40)] {
+            let mut body = [0; 40];
+            body[3] = first_len;
+            observe(&mut batch, kind, 1, &body);
+        }
+        batch.replay(&mut told);
+        let kept: Vec<_> = told.into_iter().map(|(_, body, _)| body.unwrap().len()).collect();
+        assert_eq!(kept, [12, 40, 40]);
+    }
+}

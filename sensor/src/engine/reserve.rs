@@ -1,0 +1,46 @@
+//! A large array of zeros that takes memory only as far as it is in use.
+
+use std::alloc::{Layout, handle_alloc_error};
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use memmap2::{Advice, MmapMut, MmapOptions};
+
+/// A fault for each page takes about three times as long as asking for this much at once.
+const STEP: usize = 256 << 10;
+
+pub struct Reserve<T> {
+    bytes: MmapMut,
+    /// How many of them have been asked for.
+    backed: usize,
+    items: PhantomData<T>,
+}
+
+impl<T: Pod> Reserve<T> {
+    pub fn new(len: usize) -> Self {
+        let layout = Layout::array::<T>(len).expect("the config bounds the length");
+        let bytes = MmapOptions::new().len(layout.size()).no_reserve_swap().map_anon();
+        let bytes = bytes.unwrap_or_else(|_| handle_alloc_error(layout));
+        Self { bytes, backed: 0, items: PhantomData }
+    }
+
+    /// Says that the items up to this one are about to be written.
+    pub fn reach(&mut self, index: usize) {
+        if (index + 1) * size_of::<T>() > self.backed {
+            let step = STEP.min(self.bytes.len() - self.backed);
+            // Before Linux 5.14 this fails, and the pages come one by one.
+            let _ = self.bytes.advise_range(Advice::PopulateWrite, self.backed, step);
+            self.backed += step;
+        }
+    }
+
+    #[inline(always)]
+    pub fn items(&self) -> &[T] {
+        bytemuck::cast_slice(&self.bytes)
+    }
+
+    #[inline(always)]
+    pub fn items_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.bytes)
+    }
+}

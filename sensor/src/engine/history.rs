@@ -210,6 +210,7 @@ impl Track {
         }
     }
 
+    #[inline(always)]
     fn lease_for(&mut self, history: &mut History, sqn: u64) -> Lease {
         let number = sqn / BLOCK_LEN;
         self.trim(history);
@@ -217,11 +218,16 @@ impl Track {
         self.forgotten_below = self.forgotten_below.min(sqn);
         let position = self.position(number);
         match self.leases.get_mut(position).filter(|lease| lease.number == number) {
-            Some(lease) if history.holds(lease) => {}
-            Some(lease) => *lease = history.lease(number),
-            None => self.leases.insert(position, history.lease(number)),
+            Some(lease) if history.holds(lease) => *lease,
+            overwritten => {
+                let lease = history.lease(number);
+                match overwritten {
+                    Some(overwritten) => *overwritten = lease,
+                    None => self.leases.insert(position, lease),
+                }
+                lease
+            }
         }
-        self.leases[position]
     }
 
     /// Where the block of that number is, or would be.

@@ -115,6 +115,7 @@ impl Stream {
     }
 
     /// Takes any original that is no copy. False if its number is not believed yet.
+    #[inline(always)]
     pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
         if !self.started {
             self.start(sqn);
@@ -129,6 +130,7 @@ impl Stream {
         sqn > self.lead + BELIEVABLE_JUMP || sqn + LONGEST_DELAY < self.lead
     }
 
+    #[inline(always)]
     fn place(&mut self, history: &mut History, sqn: u64, original: Original) {
         self.move_lead(sqn);
         if sqn < self.first {
@@ -150,6 +152,7 @@ impl Stream {
     }
 
     /// Whether the number bears out the one before.
+    #[inline(always)]
     fn jump(&mut self, history: &mut History, latest: Stray) -> bool {
         let earlier = self.stray.replace(latest).filter(|earlier| earlier.lead == self.lead);
         let Some(earlier) =

@@ -148,7 +148,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
         row("CPU per packet, against `tcpdump`", &ours)
             .must(AtMost(1.0))
             .aim(AtMost(0.5))
-            .excused(is_out_of_reach.then_some("below the next row's floor")),
+            .excused(is_out_of_reach.then_some("the floor is above it")),
         row("The same for an XDP program that only counts", &floor),
         row("The same for the sensor with `verdict = \"drop\"`", &dropping),
     ])

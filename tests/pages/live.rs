@@ -14,6 +14,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         an_alerts_links_outlive_it: [],
         evidence_of_format_1_opens: [],
         an_empty_page_says_why: [],
+        a_phone_shows_each_event_whole_and_a_wrong_address_as_a_page: [CHROMIUM],
     ]
 }
 
@@ -153,7 +154,7 @@ fn an_empty_page_says_why() {
         ("/receivers", 200, "No NAK has been seen"),
         ("/alerts", 200, "No alert is firing"),
         ("/history", 200, "No alert has fired"),
-        ("/?page=last", 400, "Bad address"),
+        ("/?page=last", 400, "cannot be read (page: invalid digit"),
         ("/sessions/none", 404, "has not seen it"),
         ("/receivers/10.0.0.1", 404, "No NAK has come from this host"),
         ("/alerts/0123456789abcdef", 404, "without --state-dir"),
@@ -163,4 +164,22 @@ fn an_empty_page_says_why() {
         let (answer, page) = daemon.request(path);
         assert!(answer == status && page.contains(why), "{path}: {answer}");
     }
+}
+
+fn a_phone_shows_each_event_whole_and_a_wrong_address_as_a_page() {
+    let simulated = Simulated::new(EARLY_EXIT);
+    let daemon = Daemon::start(&mut reading(&simulated.capture)).ready();
+    let browser = Browser::start();
+    browser.be_a_phone();
+    browser.open(&format!("{}/history", daemon.url));
+    browser.wait_for("sent its first NAK");
+    assert!(browser.texts("td:first-child").iter().rev().is_sorted());
+    let cells = "[...document.querySelectorAll('td')]";
+    let rightmost = format!("Math.max(...{cells}.map(it => it.getBoundingClientRect().right))");
+    assert_eq!(browser.eval(&format!("{rightmost} <= innerWidth")), true);
+
+    browser.open(&format!("{}/no/such/page", daemon.url));
+    browser.wait_for("No such page");
+    browser.click("nav a", "Overview");
+    browser.wait_for("Firing alerts");
 }

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter};
 use axum::{Json, Router, middleware};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -74,9 +75,7 @@ pub fn router(app: App) -> Router {
         }
     }
     router
-        .fallback(async || {
-            ApiError::new(StatusCode::NOT_FOUND, "no such route; /api/v1/openapi.json lists them")
-        })
+        .fallback(not_found)
         .method_not_allowed_fallback(async || {
             ApiError::new(
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -86,6 +85,14 @@ pub fn router(app: App) -> Router {
         .layer(DefaultBodyLimit::max(access::MOST_BODY_BYTES))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
         .with_state(app)
+}
+
+async fn not_found(request: Request) -> Response {
+    if pages::is_wanted_by(&request) && !request.uri().path().starts_with("/api/") {
+        return pages::not_found(&request);
+    }
+    let why = "no such route; /api/v1/openapi.json lists them";
+    ApiError::new(StatusCode::NOT_FOUND, why).into_response()
 }
 
 /// This document.

@@ -25,7 +25,7 @@ pub fn list(links: &Links, findings: &[Finding], omitted: u64) -> Markup {
         @for (rank, alike) in kinds.iter().enumerate() {
             (entry(links, alike, rank == 0 || rank < MOST_UNFOLDED && alike[0].severity == "critical"))
         }
-        (left_out(omitted, "milder findings, beyond limits.findings"))
+        (left_out(omitted, "further findings, beyond limits.findings"))
     };
     html! { @if !kinds.is_empty() { (panel("Findings", "Causes and remedies. Times are UTC.", entries)) } }
 }

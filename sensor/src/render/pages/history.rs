@@ -5,11 +5,11 @@ use serde::Deserialize;
 
 use super::model::{Alert, Event, Recording, Recordings};
 use super::parts::{
-    badge, between, date_time, figure, left_out, link, note, panel, seconds, session_link, spaced,
-    table, time,
+    badge, between, date_time, left_out, link, note, panel, seconds, session_link, spaced, table,
+    time,
 };
 use super::{Links, View, alert, links};
-use crate::words::{bytes, list};
+use crate::words::{bytes, count, list};
 
 const MOST_RECORDINGS: usize = 20;
 const MOST_CAUSES: usize = 3;
@@ -86,7 +86,7 @@ impl History {
             html! { @for it in recordings.iter().take(MOST_RECORDINGS) { (recording(links, it)) } };
         html! {
             @if !recordings.is_empty() { (table(&["Triggered", "File", "For", ">Covers", ">Frames", ">Size"], rows)) }
-            @if let Some(why) = unavailable { (note(why)) }
+            @if let Some(why) = unavailable { p.note.sentence { (why) "." } }
             @else if recordings.is_empty() { (note("No alert or request has triggered one yet.")) }
             (left_out(recordings.len().saturating_sub(MOST_RECORDINGS) as u64, "older ones; /api/v1/recordings lists them"))
         }
@@ -109,15 +109,18 @@ fn recording(links: &Links, it: &Recording) -> Markup {
                 @if let Some(error) = &it.error { br; span.bad { (error) } }
             }
             td.n { (seconds(it.from.zip(it.until).map(|(from, until)| between(from, until)))) }
-            (figure(it.frames))
+            td.n data-unit="frames" { (count(it.frames)) }
             td.n { (bytes(it.bytes)) }
         }
     }
 }
 
 pub(super) fn events(links: &Links, events: &[Event], with_sessions: bool, end: Markup) -> Markup {
+    // They come in the order of recording, and an alert is dated back to its cause.
+    let mut by_time: Vec<_> = events.iter().collect();
+    by_time.sort_by_key(|event| std::cmp::Reverse(event.time));
     let rows = html! {
-        @for event in events {
+        @for event in by_time {
             tr {
                 td { (time(event.time, "%F %T%.3f")) }
                 td.bad[GRAVE_EVENTS.contains(&event.kind.as_str())] { (spaced(&event.kind)) }
@@ -131,7 +134,7 @@ pub(super) fn events(links: &Links, events: &[Event], with_sessions: bool, end: 
         false => &["Time", "Event", "Detail"],
     };
     let body = html! {
-        @if events.is_empty() { (note("No such event is on record.")) } @else { (table(headings, rows)) }
+        @if events.is_empty() { (note("No event is on record here.")) } @else { (table(headings, rows)) }
         (end)
     };
     panel("Events", "The newest first.", body)

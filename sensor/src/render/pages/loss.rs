@@ -66,8 +66,8 @@ pub fn view(links: &Links, session: &Session, loss: &Loss) -> View {
         @for rung in &rungs {
             tr {
                 td { (time(Some(rung.time), "%T%.6f")) }
-                td.prose { (rung.label) @if !rung.remark.is_empty() { br; small { (rung.remark) } } }
-                (measure(rung.frame.map_or(NONE.to_owned(), |frame| frame.to_string())))
+                td.prose.wide { (rung.label) @if !rung.remark.is_empty() { br; small { (rung.remark) } } }
+                @if let Some(frame) = rung.frame { td.n data-name="frame" { (frame) } } @else { (measure(NONE.to_owned())) }
             }
         }
     };

@@ -133,7 +133,7 @@ impl Listing<'_> {
         let search = html! {
             form #list .search role="search" action=(ANCHOR) {
                 input #q type="search" name="q" value=(choice.q) aria-label="Search the sessions"
-                    placeholder="Source, group, topic, receiver or state";
+                    placeholder="Address, topic or state";
                 @if !choice.sort.is_empty() {
                     input type="hidden" name="sort" value=(choice.sort);
                     input type="hidden" name="order" value=(choice.order);

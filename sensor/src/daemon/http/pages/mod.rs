@@ -41,6 +41,11 @@ pub fn is_wanted_by(request: &Request) -> bool {
     accepted.is_some_and(|types| types.contains("text/html"))
 }
 
+pub fn not_found(request: &Request) -> Response {
+    let frame = Frame { links: Links::from_page(request.uri().path()), ..Frame::default() };
+    Refusal::absent("No such page", "Check the address, or start from the overview.").show(&frame)
+}
+
 async fn chapter(visit: Visit, name: Option<String>) -> Response {
     visit
         .show(Tab::Manual, Reads::Snapshot, move |page| {
@@ -83,7 +88,11 @@ struct Page<'a> {
 impl Page<'_> {
     fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         let parsed = Query::try_from_uri(&self.uri).map(|Query(query)| query);
-        parsed.map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, "Bad address", cause))
+        parsed.map_err(|refused| {
+            let cause = anyhow::Error::from(refused).root_cause().to_string();
+            let why = format!("What follows its question mark cannot be read ({cause}).");
+            Refusal::new(StatusCode::BAD_REQUEST, "Bad address", why)
+        })
     }
 }
 

@@ -111,6 +111,7 @@ fn filters_choose_sessions() {
     let file = reference_file("test.pcap");
     for (filter, expected) in [
         ("--source f9d74f3e", &[SILENT_SOURCE][..]),
+        ("--source 0xF9D74F3E", &[SILENT_SOURCE]),
         ("--source 10.29.4.121:12091", &[EXITED_SOURCE]),
         ("--group 239.101.3.10", &[SILENT_SOURCE, EXITED_SOURCE]),
         ("--topic 29west.example.multi.1", &[EXITED_SOURCE]),

@@ -9,5 +9,6 @@ mod scope;
 mod tests;
 pub mod xdp;
 
+pub use crate::report::DropStage;
 pub use decoder::Decoder;
-pub use observation::{DropStage, LOOKAHEAD, Note, Observation, Sink, observe_frame};
+pub use observation::{LOOKAHEAD, Note, Observation, Sink, observe_frame};

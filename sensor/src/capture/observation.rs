@@ -1,9 +1,8 @@
 //! What a capture hands on, and the trait that takes it.
 
 use sensor_ebpf::{Link, Record, SessionKey};
-use serde::Serialize;
 
-use crate::report::{Traffic, Warning};
+use crate::report::{DropStage, Traffic, Warning};
 use crate::time::{Time, WallOffset};
 
 /// Records that take about as long as a trip to main memory, or to another CPU's cache.
@@ -26,30 +25,6 @@ impl Observation<'_> {
     /// The sequence numbers that a NAK or an NCF lists, as far as they were captured.
     pub fn listed(&self) -> impl Iterator<Item = u32> + '_ {
         self.body.as_chunks().0.iter().copied().map(u32::from_be_bytes)
-    }
-}
-
-/// Where the sensor itself lost something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DropStage {
-    /// The network card, before the XDP program.
-    Nic,
-    /// A ring or an AF_XDP socket between the kernel and the daemon.
-    Ring,
-    /// A full table in the engine.
-    Limits,
-}
-
-impl DropStage {
-    pub const ALL: [DropStage; 3] = [DropStage::Nic, DropStage::Ring, DropStage::Limits];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            DropStage::Nic => "nic",
-            DropStage::Ring => "ring",
-            DropStage::Limits => "limits",
-        }
     }
 }
 

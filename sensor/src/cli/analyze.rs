@@ -2,17 +2,14 @@
 
 mod output;
 
-use std::io::{self, BufWriter, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde::Serialize;
 
-use crate::capture::Sink;
-use crate::capture::file::{Files, ReadAhead};
+use super::console::print;
+use super::reading::{Settings, read_in_steps};
 use crate::config::Config;
 use crate::diagnosis::diagnose;
 use crate::engine::Engine;
@@ -20,10 +17,6 @@ use crate::render::{csv, pages, text};
 use crate::report::{Report, Severity};
 use crate::um::stats;
 use output::{Output, cannot_write, is_standard};
-
-/// Work that is over sooner shows no progress bar.
-const PROGRESS_AFTER: Duration = Duration::from_millis(500);
-const OUTPUT_BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,27 +46,6 @@ pub struct Args {
     /// Exit with status 1 if a finding is this severe, or worse
     #[arg(long, value_name = "SEVERITY")]
     fail_on: Option<Severity>,
-}
-
-#[derive(clap::Args)]
-pub(super) struct Settings {
-    /// Timers, thresholds and limits, in TOML
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-
-    /// Take the timers from the applications' UM config, flat or XML
-    #[arg(long, value_name = "FILE")]
-    um_config: Option<PathBuf>,
-}
-
-impl Settings {
-    pub fn load(&self) -> Result<Config> {
-        let mut config = Config::load(self.config.as_deref())?;
-        if let Some(path) = &self.um_config {
-            config.apply_um_config(path)?;
-        }
-        Ok(config)
-    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -158,59 +130,5 @@ impl<'a> Exports<'a> {
         out.write_all(html.as_bytes())
             .and_then(|()| out.finish())
             .with_context(|| cannot_write(path))
-    }
-}
-
-pub(super) fn read_all(paths: &[PathBuf], config: &Config, sink: &mut impl Sink) -> Result<()> {
-    read_in_steps(paths, config, sink, |_| Ok(()))
-}
-
-fn read_in_steps<S: Sink>(
-    paths: &[PathBuf],
-    config: &Config,
-    sink: &mut S,
-    mut after_step: impl FnMut(&mut S) -> Result<()>,
-) -> Result<()> {
-    let mut files = ReadAhead::start(Files::open(paths)?.filtered(&config.capture))?;
-    let bar = progress_bar(files.progress().total)?;
-    while files.feed(sink)? {
-        after_step(sink)?;
-        if bar.elapsed() >= PROGRESS_AFTER {
-            bar.set_position(files.progress().read);
-        }
-    }
-    Ok(())
-}
-
-/// It draws on standard error, and only if that is a terminal.
-fn progress_bar(total_bytes: Option<u64>) -> Result<ProgressBar> {
-    let (bar, template) = match total_bytes {
-        Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
-        None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
-    };
-    Ok(bar
-        .with_style(ProgressStyle::with_template(template)?)
-        .with_finish(ProgressFinish::AndClear))
-}
-
-pub(super) fn print<T: Serialize>(
-    result: &T,
-    json: bool,
-    text: impl Fn(&T) -> String,
-) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let mut out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout().lock());
-        if json {
-            serde_json::to_writer_pretty(&mut out, result)?;
-            writeln!(out)?;
-        } else {
-            out.write_all(pages::visible(&text(result), &['\n']).as_bytes())?;
-        }
-        out.flush()
-    };
-    match write() {
-        // Whoever closed the pipe has read all they wanted.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the report"),
     }
 }

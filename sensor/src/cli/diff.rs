@@ -6,15 +6,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::analyze::print;
+use super::console::{Progress, print};
 use crate::config::Config;
 use crate::diff::{self, Filter, Input, Job};
-use crate::notify::client::Access;
-
-/// Work that is over sooner shows no progress bar.
-const PROGRESS_AFTER: Duration = Duration::from_millis(500);
+use crate::outbound::client::Access;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,27 +74,16 @@ impl Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let inputs = [args.input(&args.a, None)?, args.input(&args.b, args.token_file_b.as_ref())?];
     let config = Config::load(args.config.as_deref())?;
-    // It draws on standard error, and only if that is a terminal.
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("{spinner} {wide_bar} {percent}%, {eta} left")?)
-        .with_finish(ProgressFinish::AndClear);
-    let progress = |done, total: Option<u64>| {
-        if bar.elapsed() >= PROGRESS_AFTER {
-            bar.update(|state| {
-                total.into_iter().for_each(|total| state.set_len(total));
-                state.set_pos(done);
-            });
-        }
-    };
+    let progress = Progress::new("{spinner} {wide_bar} {percent}%, {eta} left")?;
     let job = Job {
         config: &config,
         filter: &args.filter,
         settle: args.settle,
         checkpoint: args.checkpoint.as_deref(),
-        progress: &progress,
+        progress: &|done, total| progress.show(done, total),
     };
     let (diff, checkpoint) = diff::compare(&inputs, &job)?;
-    bar.finish_and_clear();
+    drop(progress);
     print(&diff, args.json, diff::render)?;
     checkpoint.map(|checkpoint| checkpoint.save()).transpose()?;
     Ok(ExitCode::from(u8::from(diff.differ)))

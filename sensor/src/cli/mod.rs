@@ -2,10 +2,12 @@
 
 mod analyze;
 mod check_config;
+mod console;
 mod demo;
 mod diff;
 mod doctor;
 mod generate;
+mod reading;
 mod run;
 mod simulate;
 mod trace;

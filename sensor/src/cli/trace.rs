@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::analyze::{Settings, print, read_all};
+use super::console::print;
+use super::reading::{Settings, read_in_steps};
 use crate::trace::{Collector, Trace, render};
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let config = args.settings.load()?;
     let mut collector = Collector::new(&args.source, args.sqn, &config);
-    read_all(&args.files, &config, &mut collector)?;
+    read_in_steps(&args.files, &config, &mut collector, |_| Ok(()))?;
     let trace = Trace::of(collector, &args.source, &config)?;
     print(&trace, args.json, render)?;
     Ok(ExitCode::SUCCESS)

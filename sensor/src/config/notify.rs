@@ -10,7 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, de};
 
 use super::check_label;
-use crate::notify::url::Url;
+use crate::outbound::url::Url;
 use crate::report::Severity;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

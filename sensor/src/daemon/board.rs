@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::lock;
 use super::settings::Settings;
 use crate::diagnosis::alerts::Alert;
 use crate::diagnosis::diagnose;
 use crate::report::Report;
+use crate::sync::lock;
 
 /// A report, and the alerts as they stood at its time.
 #[derive(Default)]

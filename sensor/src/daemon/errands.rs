@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::lock;
 use crate::engine::Engine;
+use crate::sync::lock;
 
 const MOST_WAITING: usize = 32;
 /// The sensing takes on no further errand after this much of an interval.

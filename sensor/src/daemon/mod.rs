@@ -18,8 +18,8 @@ mod systemd;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -175,11 +175,6 @@ async fn reload_on(mut hangup: unix::Signal, origin: Origin, shared: Arc<Shared>
     while hangup.recv().await.is_some() {
         tokio::task::block_in_place(|| reload::reload(&origin, &shared));
     }
-}
-
-/// What these locks guard is whole between any two statements, so a panic elsewhere spoils nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn cannot_listen(address: SocketAddr, error: std::io::Error) -> anyhow::Error {

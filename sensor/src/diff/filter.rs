@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use crate::report::{SourceName, TopicName};
-use crate::um::without_index;
+use crate::um::has_fields;
 
 /// A session must fit one value of each kind that is given.
 #[derive(clap::Args)]
@@ -41,11 +41,7 @@ impl Filter {
 
     /// `topics` are those that either side knows of.
     pub fn admits(&self, source: SourceName, topics: &[&TopicName]) -> bool {
-        let fields = format!(":{source}:").to_ascii_lowercase();
-        let is_source = |part: &String| {
-            let part = without_index(part).trim_matches(':').to_ascii_lowercase();
-            fields.contains(&format!(":{part}:"))
-        };
+        let is_source = |part: &String| has_fields(source, part);
         let is_group = |&Group(address, port): &Group| {
             address == *source.group.ip() && port.is_none_or(|port| port == source.group.port())
         };

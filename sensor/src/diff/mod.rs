@@ -24,8 +24,9 @@ pub use self::outcome::Diff;
 use self::outcome::SessionDiff;
 pub use self::text::render;
 use crate::config::Config;
-use crate::notify::client::Access;
-use crate::notify::url::Url;
+use crate::outbound::client::Access;
+use crate::outbound::url::Url;
+use crate::plain_text::file_name;
 
 /// A is nearer the source, and B nearer the receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -125,19 +126,6 @@ pub fn compare(inputs: &[Input; 2], job: &Job) -> Result<(Diff, Option<Checkpoin
     }
     Ok((diff, checkpoint))
 }
-
-fn file_name(path: &Path) -> String {
-    path.display().to_string().replace(char::is_control, "?")
-}
-
-/// The 64-bit number nearest to `near` that ends in these 32 bits.
-#[inline]
-fn widen(sqn: u32, near: u64) -> u64 {
-    near.wrapping_add_signed(i64::from(sqn.wrapping_sub(near as u32) as i32))
-}
-
-/// Where widening starts: far from both ends of 64 bits.
-const ORIGIN: u64 = 1 << 62;
 
 impl Diff {
     fn new(

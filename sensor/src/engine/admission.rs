@@ -91,7 +91,7 @@ impl Engine {
         let is_restart = multicast.is_some() && self.table.has_older_at_endpoint(key, began);
         let session = self.table.insert(key, began, &mut self.shared);
         if let Some(group) =
-            multicast.map(|packet| peer(&packet.record)).or(listing.as_ref().map(|it| it.group))
+            multicast.map(|packet| peer(packet.record)).or(listing.as_ref().map(|it| it.group))
         {
             session.join(group, &mut self.shared);
         }

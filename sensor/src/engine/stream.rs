@@ -1,15 +1,13 @@
 //! The run of a session's sequence numbers: its lead, its trail, and what the sensor did not see.
-//!
-//! Sequence numbers are widened to 64 bits on the way in, so nothing else has to know that they wrap.
+//! They are [widened](crate::sqn) on the way in.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use super::history::{History, Original, Recall, Repair, Track};
+use crate::sqn::{ORIGIN, widen};
 use crate::time::Time;
 
-/// Far enough from both ends of 64 bits that no run of jumps reaches one.
-const ORIGIN: u64 = 1 << 62;
 /// A longer jump moves the lead only once the next packet bears it out.
 const BELIEVABLE_JUMP: u64 = 1 << 10;
 /// An original this far behind is no mere copy or straggler.
@@ -61,7 +59,7 @@ impl Stream {
     /// The 64-bit number nearest to the lead that ends in these 32 bits.
     #[inline]
     pub fn widen(&self, sqn: u32) -> u64 {
-        self.lead.wrapping_add_signed(i64::from(sqn.wrapping_sub(self.lead as u32) as i32))
+        widen(sqn, self.lead)
     }
 
     /// Until the source is heard, its receivers' NAKs keep the numbers on one side of a wrap.

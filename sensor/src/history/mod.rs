@@ -7,7 +7,7 @@ mod records;
 mod retention;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -32,7 +32,7 @@ impl Database {
 
     /// A panic rolls its transaction back, so it leaves the connection fit for use.
     fn lock(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.0)
     }
 }
 

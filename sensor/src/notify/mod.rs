@@ -3,16 +3,14 @@
 //! The notifier turns each list of alerts into changes, and puts those in every target's outbox. A
 //! thread for each target empties it, so a target that hangs holds up only itself.
 
-pub mod client;
 mod outbox;
 mod payload;
 mod route;
 mod target;
 #[cfg(test)]
 mod tests;
-pub mod url;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
@@ -20,6 +18,7 @@ use foldhash::HashMap;
 
 use crate::config::Config;
 use crate::diagnosis::alerts::{Alert, Labels};
+use crate::sync::lock;
 use crate::time::WallTime;
 use outbox::News;
 use route::Route;
@@ -172,9 +171,4 @@ fn changes(known: &mut Option<HashMap<Labels, Arc<Alert>>>, alerts: &[Alert]) ->
 fn wall_clock() -> WallTime {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     WallTime(since_epoch.as_nanos().try_into().unwrap_or(u64::MAX))
-}
-
-/// One target's panic must not reach the thread that senses.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

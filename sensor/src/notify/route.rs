@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::client::{Access, Client, read_secret};
 use super::outbox::Policy;
-use super::url::Url;
 use crate::config::{Config, TargetConfig};
+use crate::outbound::client::{Access, Client, read_secret};
+use crate::outbound::url::Url;
 use crate::report::Severity;
 
 /// Alertmanager resolves an alert that it has not heard of for this many resends.

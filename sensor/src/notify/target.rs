@@ -9,7 +9,8 @@ use ureq::http::StatusCode;
 
 use super::outbox::{Letter, News, Outbox};
 use super::route::{Kind, Route};
-use super::{TargetStats, lock, payload, wall_clock};
+use super::{TargetStats, payload, wall_clock};
+use crate::sync::lock;
 
 /// As many as Prometheus puts in a request.
 const BATCH: usize = 256;

@@ -121,9 +121,8 @@ impl Recorder {
         drop(self.changed.wait_timeout_while(self.desk(), patience, is_busy));
     }
 
-    /// The desk is whole between any two statements, so a panic elsewhere spoils nothing.
     fn desk(&self) -> MutexGuard<'_, Desk> {
-        self.desk.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.desk)
     }
 
     fn write(&self) {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::pages::visible;
+use crate::plain_text::visible;
 use crate::report::{LossOutcome, LossRecord};
 
 const COLUMNS: [&str; 12] = [

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::capture::DropStage;
 use crate::time::{Time, WallTime};
 
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
@@ -78,4 +77,28 @@ pub enum WarningCode {
     MirrorLoss,
     ShortSnaplen,
     TimeWentBack,
+}
+
+/// Where the sensor itself lost something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DropStage {
+    /// The network card, before the XDP program.
+    Nic,
+    /// A ring or an AF_XDP socket between the kernel and the daemon.
+    Ring,
+    /// A full table in the engine.
+    Limits,
+}
+
+impl DropStage {
+    pub const ALL: [DropStage; 3] = [DropStage::Nic, DropStage::Ring, DropStage::Limits];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            DropStage::Nic => "nic",
+            DropStage::Ring => "ring",
+            DropStage::Limits => "limits",
+        }
+    }
 }

@@ -20,7 +20,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
-pub use capture::{Capture, Dropped, Warning, WarningCode};
+pub use capture::{Capture, DropStage, Dropped, Warning, WarningCode};
 pub use event::{Event, EventKind};
 pub use evidence::{Evidence, Fading, Origins, RefusedRepeat, RefusedRepeats, SlowSpell, Storm};
 pub use finding::{Finding, FindingCode};

@@ -97,14 +97,15 @@ impl std::str::FromStr for SourceName {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let ["LBTRM", address, port, id, group, group_port] =
+        let [transport, address, port, id, group, group_port] =
             text.split(':').collect::<Vec<_>>()[..]
         else {
             anyhow::bail!("{text:?} is no source string");
         };
+        anyhow::ensure!(transport.eq_ignore_ascii_case("LBTRM"), "{text:?} is no LBT-RM source");
         Ok(Self {
             endpoint: SocketAddrV4::new(address.parse()?, port.parse()?),
-            id: u32::from_str_radix(id, 16)?,
+            id: u32::from_str_radix(id.trim_start_matches("0x"), 16)?,
             group: SocketAddrV4::new(group.parse()?, group_port.parse()?),
         })
     }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::plain_text::printable;
 use crate::report::{Session, SourceName};
-use crate::um::{names_session, parse_source, printable, without_index};
+use crate::um::{has_fields, names_session, parse_source, without_index};
 
 const MOST_LISTED: usize = 20;
 
@@ -19,7 +20,7 @@ pub fn choose<'a>(sessions: &'a [Arc<Session>], wanted: &str) -> Result<&'a Sess
         matching(&|source| names_session(whole, source))
     } else {
         // Whole fields come first, or 10.0.0.1 could never be told from 10.0.0.10.
-        match matching(&|source| has_fields(source, &part)) {
+        match matching(&|source| has_fields(source, wanted)) {
             none if none.is_empty() => {
                 matching(&|source| source.to_string().to_ascii_lowercase().contains(&part))
             }
@@ -32,19 +33,6 @@ pub fn choose<'a>(sessions: &'a [Arc<Session>], wanted: &str) -> Result<&'a Sess
         [] => bail!("no session matches `{wanted}`; give one of {}", list(&matching(&|_| true))),
         _ => bail!("{} sessions match `{wanted}`; give one of {}", found.len(), list(&found)),
     }
-}
-
-/// Whether `part` is a run of the source string's fields.
-fn has_fields(source: SourceName, part: &str) -> bool {
-    const ID_FIELD: usize = 3;
-    let text = source.to_string().to_ascii_lowercase();
-    let fields: Vec<(usize, &str)> = text.split(':').enumerate().collect();
-    let wanted: Vec<&str> = part.trim_matches(':').split(':').collect();
-    let same = |(&(place, field), wanted): (&(usize, &str), &&str)| match place {
-        ID_FIELD => u32::from_str_radix(wanted.trim_start_matches("0x"), 16) == Ok(source.id),
-        _ => field == *wanted,
-    };
-    fields.windows(wanted.len()).any(|run| run.iter().zip(&wanted).all(same))
 }
 
 fn list(sessions: &[&Session]) -> String {

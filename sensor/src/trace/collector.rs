@@ -137,6 +137,11 @@ fn key(source: SourceName) -> SessionKey {
 }
 
 impl Sink for Collector {
+    #[inline]
+    fn expect(&mut self, record: &sensor_ebpf::Record) {
+        self.engine.expect(record);
+    }
+
     fn observe(&mut self, observation: &Observation<'_>) {
         self.engine.observe(observation);
         let Observation { at, frame, record, .. } = *observation;

@@ -4,14 +4,7 @@ use crate::report::SourceName;
 
 /// `LBTRM:address:port:id:group:port`, with or without a topic's `[index]`.
 pub fn parse_source(text: &str) -> Option<SourceName> {
-    let fields: Vec<&str> = without_index(text).split(':').collect();
-    let [transport, address, port, id, group, group_port] = fields[..] else { return None };
-    transport.eq_ignore_ascii_case("LBTRM").then_some(())?;
-    Some(SourceName {
-        endpoint: format!("{address}:{port}").parse().ok()?,
-        id: u32::from_str_radix(id.trim_start_matches("0x"), 16).ok()?,
-        group: format!("{group}:{group_port}").parse().ok()?,
-    })
+    without_index(text).parse().ok()
 }
 
 pub fn without_index(text: &str) -> &str {
@@ -22,4 +15,18 @@ pub fn without_index(text: &str) -> &str {
 pub fn names_session(name: SourceName, session: SourceName) -> bool {
     let same_group = name.group == session.group || session.group.ip().is_unspecified();
     (name.endpoint, name.id) == (session.endpoint, session.id) && same_group
+}
+
+/// Whether `part` is a run of the source string's fields. An id is compared as a number.
+pub fn has_fields(source: SourceName, part: &str) -> bool {
+    const ID_FIELD: usize = 3;
+    let text = source.to_string().to_ascii_lowercase();
+    let fields: Vec<(usize, &str)> = text.split(':').enumerate().collect();
+    let part = without_index(part).to_ascii_lowercase();
+    let wanted: Vec<&str> = part.trim_matches(':').split(':').collect();
+    let same = |(&(place, field), wanted): (&(usize, &str), &&str)| match place {
+        ID_FIELD => u32::from_str_radix(wanted.trim_start_matches("0x"), 16) == Ok(source.id),
+        _ => field == *wanted,
+    };
+    fields.windows(wanted.len()).any(|run| run.iter().zip(&wanted).all(same))
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::compression::{Compression, Source};
+use crate::plain_text::file_name;
 
 /// Few system calls, yet small enough to be parsed while it is still in the CPU's cache.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -57,7 +58,7 @@ impl Input {
             );
             return Ok(Input::new("standard input".to_owned(), io::stdin(), None));
         }
-        let name = path.display().to_string().replace(char::is_control, "?");
+        let name = file_name(path);
         let cannot_open = || format!("cannot open the capture {name}");
         let file = File::open(path).with_context(cannot_open)?;
         let metadata = file.metadata().with_context(cannot_open)?;

@@ -9,10 +9,10 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use super::board::Snapshot;
-use super::lock;
 use crate::diagnosis::alerts::Alert;
 use crate::history::Reader;
 use crate::report::{Event, Session};
+use crate::sync::lock;
 use queue::Queue;
 pub use writer::Writer;
 

@@ -10,19 +10,17 @@ use super::{ApiError, App, Reply};
 use crate::diff::digests::{BlockQuery, Blocks, Watch};
 use crate::engine::Engine;
 
-super::routes::routes![self::watch, self::blocks];
-
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct WatchQuery {
+pub struct WatchQuery {
     /// Whether to list each session's topics.
     topics: bool,
 }
 
 /// The sequence numbers that are remembered of each session.
 #[utoipa::path(get, path = "/api/v1/digests", params(WatchQuery), responses((status = OK, body = Watch)))]
-async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQuery>) -> Reply {
+pub async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQuery>) -> Reply {
     let watched = ask(&app, Engine::watched).await?;
     app.json(move |snapshot| {
         serde_json::to_vec(&Watch::of(&snapshot.report, &watched, query.topics))
@@ -32,7 +30,7 @@ async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQuery>
 
 /// Digests of a session's recent originals.
 #[utoipa::path(get, path = "/api/v1/digests/blocks", params(BlockQuery), responses((status = OK, body = Blocks)))]
-async fn blocks(State(app): State<App>, Parameters(query): Parameters<BlockQuery>) -> Reply {
+pub async fn blocks(State(app): State<App>, Parameters(query): Parameters<BlockQuery>) -> Reply {
     query.check().map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
     let blocks = ask(&app, move |engine| Blocks::of(engine, query)).await?;
     app.json(move |_| serde_json::to_vec(&blocks)).await

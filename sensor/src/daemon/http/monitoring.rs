@@ -7,8 +7,9 @@ use axum::http::StatusCode;
 
 use super::{ApiError, App, Reply};
 use crate::daemon::board::Status;
-use crate::daemon::{Shared, lock, logging};
+use crate::daemon::{Shared, logging};
 use crate::render::metrics::{CONTENT_TYPE, Service};
+use crate::sync::lock;
 
 /// Metrics in Prometheus's text format.
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]

@@ -14,29 +14,28 @@ use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 use super::query::{NoParameters, Parameters};
 use super::{ApiError, App, JSON, access, api, digests, history, monitoring, pages, recordings};
 
-/// Some routes' description, and their handlers by operation id.
-pub type Routes = (openapi::OpenApi, BTreeMap<&'static str, Handler>);
-pub type Handler = fn(MethodFilter) -> MethodRouter<App>;
+/// The routes' description, and their handlers by operation id.
+type Routes = (openapi::OpenApi, BTreeMap<&'static str, Handler>);
+type Handler = fn(MethodFilter) -> MethodRouter<App>;
 
 /// Defines `table()` for the handlers named.
 macro_rules! routes {
     ($($module:ident::$handler:ident),* $(,)?) => {
-        pub fn table() -> $crate::daemon::http::routes::Routes {
+        fn table() -> Routes {
             #[derive(utoipa::OpenApi)]
             #[openapi(
                 paths($($module::$handler),*),
-                components(schemas($crate::daemon::http::error::ErrorBody)),
+                components(schemas(super::error::ErrorBody)),
                 security(("token" = []), ()),
             )]
             struct Description;
 
-            let handlers: [(_, $crate::daemon::http::routes::Handler); _] =
+            let handlers: [(_, Handler); _] =
                 [$((stringify!($handler), |method| axum::routing::on(method, $module::$handler))),*];
             (<Description as utoipa::OpenApi>::openapi(), handlers.into())
         }
     };
 }
-pub(super) use routes;
 
 routes![
     monitoring::metrics,
@@ -54,17 +53,13 @@ routes![
     recordings::recordings,
     recordings::recording,
     recordings::freeze,
+    digests::watch,
+    digests::blocks,
     self::description,
 ];
 
-fn all_routes() -> Routes {
-    let ((description, mut handlers), (more, more_handlers)) = (table(), digests::table());
-    handlers.extend(more_handlers);
-    (description.merge_from(more), handlers)
-}
-
 pub fn router(app: App) -> Router {
-    let (description, mut handlers) = all_routes();
+    let (description, mut handlers) = table();
     let mut router = pages::router();
     for (path, item) in description.paths.paths {
         for (method, operation) in [(MethodFilter::GET, item.get), (MethodFilter::POST, item.post)]
@@ -98,7 +93,7 @@ async fn not_found(request: Request) -> Response {
 /// This document.
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, body = Object)))]
 async fn description(_: Parameters<NoParameters>) -> Json<openapi::OpenApi> {
-    let mut document = all_routes().0;
+    let mut document = table().0;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let error = ResponseBuilder::new()

@@ -9,9 +9,10 @@ use super::docket::Docket;
 use super::lane::Lane;
 use super::reader::Event;
 use super::transit::Transits;
+use crate::diff::Side;
 use crate::diff::outcome::{Presence, SessionDiff, Span, Tally};
-use crate::diff::{ORIGIN, Side, widen};
 use crate::report::SourceName;
+use crate::sqn::{ORIGIN, widen};
 use crate::time::Time;
 
 /// A gap stands once the originals behind it have waited this many batches for it to be filled.

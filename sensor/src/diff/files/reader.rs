@@ -211,7 +211,7 @@ impl Sieve {
 
 #[inline]
 fn for_each_event(observation: &Observation<'_>, session: u32, mut take: impl FnMut(Event)) {
-    let Observation { at, ref record, body, body_len, .. } = *observation;
+    let Observation { at, record, body, body_len, .. } = *observation;
     let kind = record.kind();
     let event = Event { at, session, sqn: record.sqn, digest: 0, len: record.payload_len, kind };
     match kind {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::diff::file_name;
+use crate::plain_text::file_name;
 
 const VERSION: u64 = 1;
 

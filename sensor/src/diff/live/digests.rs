@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::diff::widen;
 use crate::engine::{Engine, Sighting, Watched};
 use crate::report::{Report, SourceName};
+use crate::sqn::widen;
 use crate::time::{Time, WallTime};
 
 /// In one request, so that it holds up the sensing for a few milliseconds at most.

@@ -19,8 +19,9 @@ use self::descent::Stretch;
 use self::digests::{MOST_NUMBERS, Watch, WatchedSession};
 pub use self::point::{Point, Sensor};
 use super::outcome::{Presence, SessionDiff, Span, Tally};
-use super::{Job, ORIGIN, Side, widen};
+use super::{Job, Side};
 use crate::report::{SourceName, TopicName};
+use crate::sqn::{ORIGIN, widen};
 
 /// Bounds the answers that are held at once.
 const STRETCHES_PER_ROUND: usize = 32;

@@ -12,8 +12,8 @@ use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
 use crate::diff::Job;
 use crate::engine::Engine;
-use crate::notify::client::{Access, Client};
-use crate::notify::url::Url;
+use crate::outbound::client::{Access, Client};
+use crate::outbound::url::Url;
 use crate::report::{Report, WarningCode};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -135,7 +135,7 @@ impl Sensor {
             StatusCode::NOT_FOUND => bail!("{url} has no digests: check that it is a sensor's URL"),
             status => {
                 let cause = serde_json::from_slice(&body).map(|it: Refusal| it.error);
-                let cause = crate::um::printable(&cause.unwrap_or_default());
+                let cause = crate::plain_text::printable(&cause.unwrap_or_default());
                 bail!("{url} answers {status}: {cause}")
             }
         }

@@ -18,6 +18,6 @@ pub mod session;
 pub mod session_list;
 mod sight;
 
-pub use frame::{Frame, Tab, View, policy, sha256, visible};
+pub use frame::{Frame, Tab, View, policy, sha256};
 pub use links::Links;
 pub use parts::{notice, sign_in};

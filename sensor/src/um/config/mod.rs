@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 
-use super::printable;
+use crate::plain_text::printable;
 
 const PREFIX: &str = "transport_lbtrm_";
 const MOST_WARNINGS: usize = 10;

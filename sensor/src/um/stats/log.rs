@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
+use crate::plain_text::printable;
 use crate::report::SourceName;
 use crate::report::um::{Application, Publisher, Subscriber};
-use crate::um::{parse_source, printable};
+use crate::um::parse_source;
 
 const MOST_LINE_BYTES: u64 = 4096;
 const MOST_COUNTERS: usize = 64;

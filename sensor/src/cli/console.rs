@@ -1,0 +1,51 @@
+//! A command's result on standard output, and its progress on standard error.
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::plain_text::visible;
+
+/// Work that is over sooner shows no progress.
+const PROGRESS_AFTER: Duration = Duration::from_millis(500);
+const OUTPUT_BUFFER_BYTES: usize = 128 << 10;
+
+/// It draws only on a terminal, and is wiped when dropped.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new(template: &str) -> Result<Progress> {
+        let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?);
+        Ok(Progress(bar.with_finish(ProgressFinish::AndClear)))
+    }
+
+    pub fn show(&self, done: u64, total: Option<u64>) {
+        if self.0.elapsed() >= PROGRESS_AFTER {
+            self.0.update(|state| {
+                total.into_iter().for_each(|total| state.set_len(total));
+                state.set_pos(done);
+            });
+        }
+    }
+}
+
+pub fn print<T: Serialize>(result: &T, json: bool, text: impl Fn(&T) -> String) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let mut out = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout().lock());
+        if json {
+            serde_json::to_writer_pretty(&mut out, result)?;
+            writeln!(out)?;
+        } else {
+            out.write_all(visible(&text(result), &['\n']).as_bytes())?;
+        }
+        out.flush()
+    };
+    match write() {
+        // Whoever closed the pipe has read all they wanted.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the report"),
+    }
+}

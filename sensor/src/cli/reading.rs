@@ -1,0 +1,49 @@
+//! What the commands that read captures through the engine have in common.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::console::Progress;
+use crate::capture::Sink;
+use crate::capture::file::{Files, ReadAhead};
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Timers, thresholds and limits, in TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Take the timers from the applications' UM config, flat or XML
+    #[arg(long, value_name = "FILE")]
+    um_config: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn load(&self) -> Result<Config> {
+        let mut config = Config::load(self.config.as_deref())?;
+        if let Some(path) = &self.um_config {
+            config.apply_um_config(path)?;
+        }
+        Ok(config)
+    }
+}
+
+pub fn read_in_steps<S: Sink>(
+    paths: &[PathBuf],
+    config: &Config,
+    sink: &mut S,
+    mut after_step: impl FnMut(&mut S) -> Result<()>,
+) -> Result<()> {
+    let mut files = ReadAhead::start(Files::open(paths)?.filtered(&config.capture))?;
+    let progress = Progress::new(match files.progress().total {
+        Some(_) => "{wide_bar} {bytes} of {total_bytes}, {eta} left",
+        None => "{spinner} {bytes} read",
+    })?;
+    while files.feed(sink)? {
+        after_step(sink)?;
+        progress.show(files.progress().read, files.progress().total);
+    }
+    Ok(())
+}

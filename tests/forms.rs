@@ -14,6 +14,7 @@ use crate::support::forms::{self, ENCAPSULATIONS};
 use crate::support::needs::Need::{self, Reference, Tool};
 use crate::support::needs::{reference_file, trial, trials};
 use crate::support::pcap::{self, Frame};
+use crate::support::pcapng::{CLOCKS, Writer};
 use crate::support::sample::{self, FRAME_NUMBERS, assert_same, report, total};
 
 /// Loss, NCFs, and an exit that ICMP errors show.
@@ -125,13 +126,13 @@ fn tshark_reads_every_form() {
     let frames: Vec<_> = SIMULATED.frames.iter().step_by(20).cloned().collect();
     let frames: Vec<_> =
         frames.into_iter().filter(|frame| forms::udp_payload(&frame.bytes).is_some()).collect();
-    let mut file = pcapng::Writer::default();
+    let mut file = Writer::default();
     file.section(false);
     let mut written = 0;
     let encapsulated = ENCAPSULATIONS.iter().map(|&(_, form)| (pcap::ETHERNET, form));
     let linked = files::LINKS.iter().map(|&(_, link, form)| (link, form));
     for (interface, (link, form)) in (0..).zip(encapsulated.chain(linked)) {
-        let clock = pcapng::CLOCKS[interface as usize % pcapng::CLOCKS.len()];
+        let clock = CLOCKS[interface as usize % CLOCKS.len()];
         file.interface(link, clock);
         forms::rewrite(&frames, form).iter().for_each(|frame| file.packet(interface, frame, 0));
         written += frames.len();

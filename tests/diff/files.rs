@@ -10,7 +10,8 @@ use super::{
 };
 use crate::support::command::refusal;
 use crate::support::needs::trials;
-use crate::support::pcap::Frame;
+use crate::support::pcap::{ETHERNET, Frame};
+use crate::support::pcapng::{CLOCKS, Writer};
 use crate::support::reference::session;
 
 pub fn trials() -> Vec<libtest_mimic::Trial> {
@@ -21,6 +22,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         files_that_meet_late_are_compared_in_full: [],
         more_losses_than_stay_open_are_all_placed: [],
         a_long_outage_is_one_range: [],
+        what_a_capture_says_it_dropped_is_unknown: [],
         what_cannot_be_compared_is_refused: [],
     ]
 }
@@ -133,6 +135,30 @@ fn a_long_outage_is_one_range() {
     let session = &found["sessions"][0];
     assert_eq!(session["missing_from_b"], json!([[100, 8999]]));
     assert_eq!(session["losses"]["before_a"]["sqns"], json!([[9000, 1_999_999_999]]));
+}
+
+fn what_a_capture_says_it_dropped_is_unknown() {
+    let a = run(Source(1), 0..9000);
+    let mut b = Writer::default();
+    b.section(false);
+    b.interface(ETHERNET, CLOCKS[0]);
+    for (sqn, frame) in a.iter().enumerate() {
+        match sqn {
+            1000..1003 | 2000 | 3000..5000 | 7000 => {}
+            1003 => b.packet(0, frame, 3),
+            5000 => b.packet(0, frame, 2000),
+            // These drops were of other traffic, and excuse no later gap.
+            6000 => b.packet(0, frame, 4),
+            _ => b.packet(0, frame, 0),
+        }
+    }
+    let files = Captures::new(&a, &[]);
+    std::fs::write(&files.b, b.bytes).unwrap();
+    let found = outcome(&mut files.diff(), 1);
+    assert_eq!(found["sessions"][0]["unknown"], json!([[1000, 1002], [3000, 4999]]));
+    assert_eq!(found["sessions"][0]["missing_from_b"], json!([[2000, 2000], [7000, 7000]]));
+    let [warning] = &found["warnings"].as_array().unwrap()[..] else { panic!("{found}") };
+    assert!(warning.as_str().unwrap().starts_with("B: The capture itself dropped 2,007 frames"));
 }
 
 fn what_cannot_be_compared_is_refused() {

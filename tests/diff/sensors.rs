@@ -1,5 +1,6 @@
 //! Daemons that have read files, against each other and against files.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
@@ -22,6 +23,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_checkpoint_skips_what_was_compared: [],
         tls_and_tokens_are_used_and_insisted_on: [],
         a_side_that_cannot_be_asked_is_an_error: [],
+        a_busy_side_is_asked_again: [],
     ]
 }
 
@@ -146,4 +148,18 @@ fn a_side_that_cannot_be_asked_is_an_error() {
     for (rest, status) in [("32768&block=1", 200), ("32769&block=1", 400), ("1&block=0", 400)] {
         assert_eq!(b.request(&format!("{blocks}&count={rest}")).0, status, "{rest}");
     }
+}
+
+fn a_busy_side_is_asked_again() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for status in ["503 Service Unavailable", "401 Unauthorized"] {
+            let (mut stream, _) = listener.accept().unwrap();
+            BufReader::new(&stream).lines().map(Result::unwrap).find(String::is_empty);
+            let rest = "connection: close\r\ncontent-length: 0\r\n\r\n";
+            write!(stream, "HTTP/1.1 {status}\r\n{rest}").unwrap();
+        }
+    });
+    assert!(refusal(&mut diff(&losses_everywhere(1000).a, url)).contains("wants its token"));
 }

@@ -7,5 +7,6 @@ pub mod lbtrm;
 pub mod needs;
 pub mod network;
 pub mod pcap;
+pub mod pcapng;
 pub mod reference;
 pub mod sample;

@@ -1,4 +1,4 @@
-//! Questions for the engine, which the sensing thread answers between two snapshots.
+//! Questions for the engine, which the sensing thread answers when it has time to spare.
 
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::sync::lock;
 
 const MOST_WAITING: usize = 32;
-/// The sensing takes on no further errand after this much of an interval.
+/// The sensing takes on no further errand after this long.
 const TIME_TO_SPARE: Duration = Duration::from_millis(5);
 
 type Errand = Box<dyn FnOnce(&Engine) + Send>;

@@ -51,7 +51,7 @@ struct Shared {
     notifier: Notifier,
     recorder: Arc<Recorder>,
     counts: Counts,
-    errands: errands::Errands,
+    errands: Arc<errands::Errands>,
 }
 
 #[derive(Default)]

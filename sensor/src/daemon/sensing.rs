@@ -99,7 +99,7 @@ impl<'a> Sensor<'a> {
         Sensor {
             shared,
             settings,
-            intake: Intake { engine, tape },
+            intake: Intake { engine, tape, errands: shared.errands.clone() },
             links,
             alerts,
             listed: Arc::default(),
@@ -113,7 +113,7 @@ impl<'a> Sensor<'a> {
         while !stopping.load(Ordering::Relaxed) {
             let progress = source.feed_interval(&mut self.intake)?;
             self.follow_settings();
-            self.shared.errands.run(&self.intake.engine, Duration::ZERO);
+            self.intake.run_errands(Duration::ZERO);
             match progress {
                 Progress::Watching => self.shared.board.post(self.take_stock(false), Status::Ready),
                 Progress::Reading => {
@@ -124,7 +124,7 @@ impl<'a> Sensor<'a> {
                 Progress::Ended => {
                     self.finish();
                     while !stopping.load(Ordering::Relaxed) {
-                        self.shared.errands.run(&self.intake.engine, STOP_CHECK);
+                        self.intake.run_errands(STOP_CHECK);
                     }
                     return Ok(());
                 }

@@ -88,6 +88,9 @@ fn label(place: Place) -> &'static str {
 }
 
 fn repairs(losses: &Losses) -> String {
+    if losses.naked + losses.resent == 0 {
+        return "none NAKed or resent".to_owned();
+    }
     let [naked, resent, to_b] = [losses.naked, losses.resent, losses.resent_to_b].map(count);
     format!("{naked} NAKed, {resent} resent, {to_b} of those got through to B")
 }

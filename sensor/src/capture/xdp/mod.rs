@@ -200,6 +200,11 @@ impl Live {
         Ok(())
     }
 
+    /// Whether the rings fill too fast for a whole sleep.
+    pub fn is_behind(&self) -> bool {
+        self.sleep < LONGEST_SLEEP
+    }
+
     fn rest(&self) {
         let queues = &self.merge.queues;
         if queues.is_empty() {

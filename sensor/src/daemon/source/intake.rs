@@ -1,8 +1,12 @@
 //! Where a source's stream goes: into the engine, and its frames onto the recorder's tape.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use sensor_ebpf::{Link, Record};
 
 use crate::capture::{Note, Observation, Sink};
+use crate::daemon::errands::Errands;
 use crate::engine::Engine;
 use crate::recorder::Tape;
 use crate::time::Time;
@@ -10,6 +14,14 @@ use crate::time::Time;
 pub struct Intake {
     pub engine: Engine,
     pub tape: Option<Tape>,
+    pub(in crate::daemon) errands: Arc<Errands>,
+}
+
+impl Intake {
+    /// Waits up to `patience` for the first.
+    pub(in crate::daemon) fn run_errands(&self, patience: Duration) {
+        self.errands.run(&self.engine, patience);
+    }
 }
 
 impl Sink for Intake {

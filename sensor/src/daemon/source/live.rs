@@ -1,6 +1,6 @@
 //! An interface, through XDP.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use caps::Capability;
@@ -20,6 +20,9 @@ impl Source for Live {
                     Membership::Confirmed(session) => self.track(session),
                     Membership::Retired(session) => self.forget(session),
                 }
+            }
+            if !self.is_behind() {
+                intake.run_errands(Duration::ZERO);
             }
         }
         Ok(Progress::Watching)

@@ -3,6 +3,7 @@
 //! Ages are counted in the side's own batches, so they bound memory whatever the clocks say.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use super::reader::Event;
 use crate::diff::outcome::Presence;
@@ -41,6 +42,10 @@ pub struct Lane {
     pub prints: VecDeque<Print>,
     /// What is left of older prints.
     runs: VecDeque<Run>,
+    /// The capture has dropped frames since the lead last moved.
+    follows_drop: bool,
+    /// What the lead passed over at such times.
+    blind: VecDeque<RangeInclusive<u64>>,
     /// A far number that awaits a second one, and the lead at the time.
     stray: Option<(Print, u64)>,
     /// Packets that were too far behind to be compared.
@@ -54,9 +59,10 @@ impl Lane {
         let print = Print { sqn, at: event.at, digest: event.digest, len, batch };
         self.heard = event.at;
         if sqn == self.lead + 1 && len > 0 {
-            self.lead = sqn;
+            (self.lead, self.follows_drop) = (sqn, false);
             self.prints.push_back(print);
         } else {
+            self.follows_drop |= event.follows_drop;
             self.take_out_of_turn(print);
         }
     }
@@ -82,6 +88,12 @@ impl Lane {
     }
 
     fn insert(&mut self, print: Print) {
+        if print.sqn >= self.lead && std::mem::take(&mut self.follows_drop) && self.lead > 0 {
+            // Past the bound the last two become one, which errs on the side of not knowing.
+            let is_full = self.blind.len() >= MOST_RUNS;
+            let first = self.blind.pop_back_if(|_| is_full).map_or(self.lead + 1, |it| *it.start());
+            self.blind.push_back(first..=print.sqn);
+        }
         self.lead = self.lead.max(print.sqn);
         if print.len == 0 || self.runs.back().is_some_and(|run| print.sqn <= run.last) {
             return;
@@ -106,6 +118,15 @@ impl Lane {
             (None, Some(print)) if print.sqn == sqn => (Presence::Seen, sqn),
             (None, Some(print)) => (Presence::Unseen, print.sqn - 1),
             (None, None) => (Presence::Unseen, self.lead),
+        }
+    }
+
+    /// Whether the capture may itself have dropped `sqn`, and up to where that holds.
+    pub fn was_blind(&mut self, sqn: u64) -> (bool, u64) {
+        while self.blind.pop_front_if(|range| *range.end() < sqn).is_some() {}
+        match self.blind.front() {
+            Some(range) if range.contains(&sqn) => (true, *range.end()),
+            later => (false, later.map_or(u64::MAX, |range| range.start() - 1)),
         }
     }
 

@@ -117,7 +117,7 @@ impl Pair {
         loop {
             next = self.match_prints(next, pace);
             let [(at_a, until_a), (at_b, until_b)] = self.lanes.each_mut().map(|it| it.seek(next));
-            let (presence, last) = ([at_a, at_b], until_a.min(until_b).min(lead));
+            let (mut presence, mut last) = ([at_a, at_b], until_a.min(until_b).min(lead));
             if next > lead {
                 break;
             }
@@ -134,6 +134,13 @@ impl Pair {
             if !presence.contains(&Presence::Unseen) {
                 self.out_of_step += last - next + 1;
                 self.rough_skew = self.rough_skew.or_else(|| self.estimate_skew(next));
+            }
+            for (lane, presence) in self.lanes.iter_mut().zip(&mut presence) {
+                let (was_blind, until) = lane.was_blind(next);
+                last = last.min(until);
+                if was_blind && *presence == Presence::Unseen {
+                    *presence = Presence::Unknown;
+                }
             }
             if presence != [Presence::Seen; 2] {
                 self.tally.compare(next, last, presence);

@@ -16,6 +16,7 @@ use crate::config::Config;
 use crate::engine::{Engine, Membership, digest};
 use crate::report::{Report, SourceName};
 use crate::time::Time;
+use crate::words::counted;
 
 pub const BATCH_EVENTS: usize = 4096;
 const FRAMES_PER_STEP: usize = 1024;
@@ -34,6 +35,8 @@ pub struct Event {
     pub digest: u32,
     pub len: u16,
     pub kind: Kind,
+    /// The file tells of drops of its own since the session's last original or SM.
+    pub follows_drop: bool,
 }
 
 pub struct Batch {
@@ -84,6 +87,8 @@ impl Reader {
 struct Known {
     place: u32,
     group: Option<SocketAddrV4>,
+    /// [`Sieve::dropped`] at its last original or SM.
+    dropped: u64,
 }
 
 /// Keeps the packets of real sessions. An engine says which those are, and is spared the rest of
@@ -101,6 +106,8 @@ struct Sieve {
     events: Vec<Event>,
     began: Option<Time>,
     now: Time,
+    /// The frames that the file says it lacks.
+    dropped: u64,
     warnings: Vec<String>,
 }
 
@@ -123,6 +130,7 @@ impl Sieve {
             events: Vec::new(),
             began: None,
             now: Time::default(),
+            dropped: 0,
             warnings: Vec::new(),
         }
     }
@@ -153,6 +161,12 @@ impl Sieve {
             || report.capture.dropped.limits > 0 && self.known.len() >= self.most_sessions
         {
             self.warnings.push("Some sessions were left out: raise limits.sessions.".to_owned());
+        }
+        if self.dropped > 0 {
+            self.warnings.push(format!(
+                "The capture itself dropped {}. Where it does not say when, they show as missing.",
+                counted(self.dropped, "frame")
+            ));
         }
         let heard = self.known.iter().filter_map(|(&key, known)| {
             let endpoint = SocketAddrV4::new(key.address.into(), key.port);
@@ -201,7 +215,7 @@ impl Sieve {
             .entry(key)
             .or_insert_with(|| {
                 self.sessions.push(key);
-                Known { place, group: None }
+                Known { place, group: None, dropped: self.dropped }
             })
             .place;
         let held = self.held.iter_mut().rev().filter_map(|held| held.remove(&key)).flatten();
@@ -213,7 +227,15 @@ impl Sieve {
 fn for_each_event(observation: &Observation<'_>, session: u32, mut take: impl FnMut(Event)) {
     let Observation { at, record, body, body_len, .. } = *observation;
     let kind = record.kind();
-    let event = Event { at, session, sqn: record.sqn, digest: 0, len: record.payload_len, kind };
+    let event = Event {
+        at,
+        session,
+        sqn: record.sqn,
+        digest: 0,
+        len: record.payload_len,
+        kind,
+        follows_drop: false,
+    };
     match kind {
         Kind::Original if body.len() == body_len => take(Event { digest: digest(body), ..event }),
         Kind::Original | Kind::Retransmission | Kind::SessionMessage => take(event),
@@ -231,10 +253,14 @@ impl Sink for Sieve {
         let Some(known) = known.filter(|_| record.kind() != Kind::Resolution) else {
             return self.consider(observation);
         };
-        if known.group.is_none() && matches!(record.kind(), Kind::Original | Kind::SessionMessage) {
-            known.group = Some(SocketAddrV4::new(record.peer_address.into(), record.peer_port));
+        let mut follows_drop = false;
+        if matches!(record.kind(), Kind::Original | Kind::SessionMessage) {
+            let group = || SocketAddrV4::new(record.peer_address.into(), record.peer_port);
+            known.group.get_or_insert_with(group);
+            follows_drop = std::mem::replace(&mut known.dropped, self.dropped) != self.dropped;
         }
-        for_each_event(observation, known.place, |event| self.events.push(event));
+        let take = |event| self.events.push(Event { follows_drop, ..event });
+        for_each_event(observation, known.place, take);
         if self.needs_topics && record.kind() == Kind::Original {
             self.engine.observe(observation);
         }
@@ -245,8 +271,10 @@ impl Sink for Sieve {
     }
 
     fn note(&mut self, _: Time, note: Note) {
-        if let Note::Warning(warning) = note {
-            self.warnings.push(warning.message);
+        match note {
+            Note::Warning(warning) => self.warnings.push(warning.message),
+            Note::Dropped { frames, .. } => self.dropped = self.dropped.saturating_add(frames),
+            _ => {}
         }
     }
 

@@ -19,6 +19,9 @@ use crate::report::{Report, WarningCode};
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Half of what a sensor lets wait.
 const REQUESTS_AT_ONCE: usize = 16;
+/// Other comparisons may have filled its queue.
+const TRIES_WHILE_BUSY: usize = 20;
+const BUSY_PAUSE: Duration = Duration::from_millis(250);
 const MOST_ANSWER_BYTES: u64 = 256 << 20;
 const FRAMES_PER_STEP: usize = 1 << 16;
 
@@ -123,8 +126,15 @@ impl Sensor {
 
         let url = &self.url;
         let cannot_ask = || format!("cannot reach the sensor at {url}");
-        let request = Request::get(url.reveal() + rest).body(())?;
-        let mut response = self.client.run(request).with_context(cannot_ask)?;
+        let ask = || self.client.run(Request::get(url.reveal() + rest).body(())?);
+        let mut response = ask().with_context(cannot_ask)?;
+        for _ in 0..TRIES_WHILE_BUSY {
+            if response.status() != StatusCode::SERVICE_UNAVAILABLE {
+                break;
+            }
+            std::thread::sleep(BUSY_PAUSE);
+            response = ask().with_context(cannot_ask)?;
+        }
         let body = response.body_mut().with_config().limit(MOST_ANSWER_BYTES).read_to_vec();
         let body = body.with_context(cannot_ask)?;
         match response.status() {

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 use memmap2::{Advice, MmapMut, MmapOptions};
 
-/// A fault for each page takes about three times as long as asking for this much at once.
+/// Asking for this much at once is cheaper than a fault for each page.
 const STEP: usize = 256 << 10;
 
 pub struct Reserve<T> {

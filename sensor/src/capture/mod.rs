@@ -11,4 +11,4 @@ pub mod xdp;
 
 pub use crate::report::DropStage;
 pub use decoder::Decoder;
-pub use observation::{LOOKAHEAD, Note, Observation, Sink, observe_frame};
+pub use observation::{LOOKAHEAD, Note, Observation, Sink, observe_frame, peer};

@@ -1,5 +1,7 @@
 //! What a capture hands on, and the trait that takes it.
 
+use std::net::SocketAddrV4;
+
 use sensor_ebpf::{Link, Record, SessionKey};
 
 use crate::report::{DropStage, Traffic, Warning};
@@ -26,6 +28,12 @@ impl Observation<'_> {
     pub fn listed(&self) -> impl Iterator<Item = u32> + '_ {
         self.body.as_chunks().0.iter().copied().map(u32::from_be_bytes)
     }
+}
+
+/// The group; for a NAK or the error that quotes one, the receiver.
+#[inline]
+pub fn peer(record: &Record) -> SocketAddrV4 {
+    SocketAddrV4::new(record.peer_address.into(), record.peer_port)
 }
 
 /// What a capture knows besides its packets.

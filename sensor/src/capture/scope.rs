@@ -5,6 +5,7 @@ use std::net::SocketAddrV4;
 use foldhash::HashSet;
 use sensor_ebpf::{Filter, Kind, Record, SessionKey};
 
+use super::peer;
 use crate::config::CaptureConfig;
 
 /// A session is forgotten once at least as many others have been heard since its last packet.
@@ -38,8 +39,7 @@ impl Scope {
     pub fn follows(&mut self, record: &Record) -> bool {
         let follows = match record.kind() {
             Kind::Original | Kind::Retransmission | Kind::SessionMessage | Kind::Ncf => {
-                let destination = SocketAddrV4::new(record.peer_address.into(), record.peer_port);
-                !self.mim_destinations.contains(&destination)
+                !self.mim_destinations.contains(&peer(record))
             }
             Kind::Nak => self.recall(record.session),
             _ => return true,

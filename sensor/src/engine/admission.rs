@@ -5,10 +5,9 @@ use std::net::SocketAddrV4;
 use sensor_ebpf::{Kind, SessionKey};
 
 use super::candidates::Held;
-use super::session::peer;
 use super::topics::advertisements;
 use super::{Engine, Membership};
-use crate::capture::Observation;
+use crate::capture::{Observation, peer};
 use crate::report::{EventKind, SourceName};
 use crate::time::Time;
 

@@ -236,10 +236,7 @@ impl Table {
     }
 
     pub fn retire_for_room(&mut self, shared: &mut Shared) -> Option<SessionKey> {
-        let unrecovered = |&index: &usize| {
-            let hosts = self.slots[index].session.tally().hosts;
-            hosts.values().map(|losses| losses.unrecovered()).sum::<u64>()
-        };
+        let unrecovered = |&index: &usize| self.slots[index].session.losses().unrecovered();
         let mut oldest = self.resting.iter().take(RETIREMENT_CHOICE).map(|&(_, index)| index);
         let index =
             oldest.clone().find(|index| unrecovered(index) == 0).or_else(|| oldest.next())?;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use sensor_ebpf::{Kind, SessionKey};
 
 use super::PacketType;
-use crate::capture::{Note, Observation, Sink};
+use crate::capture::{Note, Observation, Sink, peer};
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::report::{Report, SourceName};
@@ -59,7 +59,7 @@ impl Collector {
     pub fn new(source: &str, sqn: u32, config: &Config) -> Collector {
         Collector {
             sqn,
-            only: crate::um::parse_source(source).map(key),
+            only: crate::um::parse_source(source).map(SessionKey::from),
             engine: Engine::keeping_ended(config),
             duplicate_window: config.engine.duplicate_window,
             stories: Stories::default(),
@@ -125,15 +125,11 @@ impl Stories {
     }
 
     pub fn of(&self, source: SourceName) -> Story<'_> {
-        match self.kept.get(&key(source)) {
+        match self.kept.get(&SessionKey::from(source)) {
             Some((sightings, omitted)) => Story { sightings, omitted: *omitted },
             None => Story { sightings: &[], omitted: self.unplaced },
         }
     }
-}
-
-fn key(source: SourceName) -> SessionKey {
-    SessionKey::new(source.endpoint.ip().to_bits(), source.endpoint.port(), source.id)
 }
 
 impl Sink for Collector {
@@ -145,7 +141,7 @@ impl Sink for Collector {
     fn observe(&mut self, observation: &Observation<'_>) {
         self.engine.observe(observation);
         let Observation { at, frame, record, .. } = *observation;
-        let peer = SocketAddrV4::new(record.peer_address.into(), record.peer_port);
+        let peer = peer(record);
         if let Some((session, kind)) = self.concerns(observation, peer)
             && self.only.is_none_or(|only| only == session)
         {

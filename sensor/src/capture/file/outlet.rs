@@ -47,8 +47,12 @@ pub struct Outlet {
 impl Outlet {
     /// Where on the timeline the next frame falls.
     pub fn steady(&self, at: Time, disorder: Duration) -> Time {
-        (if at + disorder < self.reached { self.reached } else { at })
-            + Duration::from_nanos(self.stepped_nanos)
+        self.on_timeline(if at + disorder < self.reached { self.reached } else { at })
+    }
+
+    #[inline(always)]
+    fn on_timeline(&self, stamp: Time) -> Time {
+        Time(stamp.0.saturating_add(self.stepped_nanos))
     }
 
     #[inline(always)]
@@ -64,7 +68,7 @@ impl Outlet {
         if dropped > 0 {
             self.note_drops(dropped, sink);
         }
-        let at = Time(at.0.saturating_add(self.stepped_nanos));
+        let at = self.on_timeline(at);
         if bytes.len() < wire_len {
             self.decode_snapped(file, Placed { at, number, link, bytes, wire_len }, sink);
         } else {
@@ -148,7 +152,7 @@ impl Outlet {
     }
 
     fn now(&self) -> Time {
-        self.steady(self.reached, Duration::ZERO)
+        self.on_timeline(self.reached)
     }
 }
 

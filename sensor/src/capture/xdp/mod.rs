@@ -236,8 +236,8 @@ impl Live {
         }
     }
 
-    /// From one of the next polls on, the kernel counts the session's packets when a ring is full, and hands up
-    /// its malformed ones.
+    /// From one of the next polls on, the kernel counts the session's packets when a ring is full,
+    /// and hands up its malformed ones.
     pub fn track(&mut self, key: SessionKey) {
         self.sessions.track(key);
     }

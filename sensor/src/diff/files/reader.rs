@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use sensor_ebpf::{Kind, SessionKey};
 
 use crate::capture::file::{Files, Progress};
-use crate::capture::{Note, Observation, Sink};
+use crate::capture::{Note, Observation, Sink, peer};
 use crate::config::Config;
 use crate::engine::{Engine, Membership, digest};
 use crate::report::{Report, SourceName};
@@ -255,8 +255,7 @@ impl Sink for Sieve {
         };
         let mut follows_drop = false;
         if matches!(record.kind(), Kind::Original | Kind::SessionMessage) {
-            let group = || SocketAddrV4::new(record.peer_address.into(), record.peer_port);
-            known.group.get_or_insert_with(group);
+            known.group.get_or_insert_with(|| peer(record));
             follows_drop = std::mem::replace(&mut known.dropped, self.dropped) != self.dropped;
         }
         let take = |event| self.events.push(Event { follows_drop, ..event });

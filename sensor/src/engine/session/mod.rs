@@ -18,16 +18,12 @@ use super::pulse::Pulse;
 use super::recovery::{Recovery, Scene};
 use super::stream::Stream;
 use super::topics::Topics;
-use crate::capture::Observation;
+use crate::capture::{Observation, peer};
 use crate::prefetch;
 use crate::report::{self, EventKind, LossReason, NcfReason, SourceName, Traffic};
 use crate::time::Time;
 
 const UNKNOWN_GROUP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-
-pub fn peer(record: &Record) -> SocketAddrV4 {
-    SocketAddrV4::new(record.peer_address.into(), record.peer_port)
-}
 
 /// In the order of how often a field is needed. An original needs the first three cache lines.
 #[repr(C)]

@@ -7,7 +7,7 @@ use sensor_ebpf::Kind;
 use super::{Rest, Session};
 use crate::engine::Shared;
 use crate::engine::recovery::View;
-use crate::report::{self, DataCounts, Evidence, LossReason, NakCounts, NcfCounts};
+use crate::report::{self, DataCounts, Evidence, LossCounts, LossReason, NakCounts, NcfCounts};
 use crate::report::{Spacings, Tally, Traffic, WindowExtent};
 use crate::time::Time;
 
@@ -18,13 +18,21 @@ impl Session {
         self.rest.recovery.roster.all_mut().for_each(|receiver| receiver.report = None);
     }
 
+    pub fn losses(&self) -> LossCounts {
+        self.rest.recovery.roster.losses()
+    }
+
     pub fn tally(&self) -> Tally {
+        self.tally_with(self.losses())
+    }
+
+    fn tally_with(&self, losses: LossCounts) -> Tally {
         let recovery = &self.rest.recovery;
         // Counts only grow, so with the same sum and the same receivers nothing has changed.
         let roster = &recovery.roster;
         let unchanged = self.rest.report.as_ref().filter(|it| {
             (it.losses, it.receivers.len(), it.receivers_omitted)
-                == (roster.losses(), roster.len(), roster.omitted)
+                == (losses, roster.len(), roster.omitted)
         });
         let hosts =
             unchanged.map_or_else(|| roster.by_host().into(), |it| Arc::clone(&it.tally.hosts));
@@ -42,9 +50,9 @@ impl Session {
 
     fn new_report(&mut self, now: Time, shared: &Shared) -> report::Session {
         let (config, clock) = (&shared.config, shared.sight.clock);
-        let (tally, unseen) = (self.tally(), self.unseen().all);
+        let losses = self.losses();
+        let (tally, unseen) = (self.tally_with(losses), self.unseen().all);
         let (timers, evidence) = (self.spacings(shared), self.evidence());
-        let losses = self.rest.recovery.roster.losses();
         let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
         let refused = ncf_entries.iter().sum();

@@ -27,7 +27,7 @@ impl Session {
         if let Some((at, kind, what)) = self.liveness.absence_in_words() {
             shared.record(at, kind, &self.name, || format!("Source {} {what}", self.name.endpoint));
         }
-        self.rest.left_earlier = self.rest.recovery.roster.losses().certain(LossReason::SourceExit);
+        self.rest.left_earlier = self.losses().certain(LossReason::SourceExit);
         // Where the source cannot be heard, neither can its answers.
         if self.liveness.has_exited() && self.liveness.last_heard().is_some() {
             self.abandon_below(now, u64::MAX, LossReason::SourceExit, shared);

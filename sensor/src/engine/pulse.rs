@@ -1,5 +1,6 @@
 //! Reads a session's counters at each sweep, so that rates cost its packets nothing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sensor_ebpf::Kind;
@@ -46,7 +47,7 @@ pub struct Pulse {
     pub timeline: Timeline,
     pub peak_bytes_per_second: u64,
     pub peak_naks: u64,
-    pub storm: Option<Storm>,
+    pub storm: Option<Arc<Storm>>,
     storm_watch: StormWatch,
 }
 
@@ -116,7 +117,7 @@ impl Pulse {
         let same = self.storm.take().filter(|storm| now.since(storm.last_seen) < SECOND * 2);
         let (began, frame) =
             same.map_or((began, recovery.last_nak_frame), |storm| (storm.began, storm.frame));
-        self.storm = Some(Storm {
+        self.storm = Some(Arc::new(Storm {
             began,
             last_seen: now,
             seconds,
@@ -125,7 +126,7 @@ impl Pulse {
             naks: load.naks,
             frame,
             drivers: recovery.roster.busiest(now, MOST_DRIVERS),
-        });
+        }));
     }
 }
 

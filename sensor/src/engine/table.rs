@@ -278,7 +278,7 @@ impl Table {
         let hosts = Arc::make_mut(&mut retired.all.hosts);
         while hosts.len() > shared.room.receivers.limit().max(2) {
             let Some((_, losses)) = hosts.pop_last() else { break };
-            *hosts.entry(Ipv4Addr::UNSPECIFIED).or_default() += losses;
+            **hosts.entry(Ipv4Addr::UNSPECIFIED).or_default() += *losses;
         }
         session.key
     }

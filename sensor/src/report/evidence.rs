@@ -1,6 +1,7 @@
 //! What the engine notes for the diagnosis, beyond the figures that the report shows.
 
 use std::net::SocketAddrV4;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Histogram;
@@ -12,7 +13,7 @@ pub struct Evidence {
     pub origins: Origins,
     pub refused_repeats: RefusedRepeats,
     /// The latencies of the recovered losses that met an NCF.
-    pub recovery_after_ncf: Histogram,
+    pub recovery_after_ncf: Arc<Histogram>,
     /// The first NCF for the retransmit rate limit.
     pub rate_limit_frame: u64,
     pub first_fragment_frame: u64,
@@ -21,7 +22,7 @@ pub struct Evidence {
     /// The most sequence numbers NAKed between two sweeps.
     pub peak_naks: u64,
     /// The latest.
-    pub storm: Option<Storm>,
+    pub storm: Option<Arc<Storm>>,
 }
 
 /// The distinct sequence numbers that were NAKed or resent.

@@ -27,7 +27,7 @@ pub use finding::{Finding, FindingCode};
 pub use receiver::{LatencySummary, LossCounts, LossReason, Receiver, UnrecoveredLoss};
 pub use session::{DataCounts, NakCounts, NcfCounts};
 pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
-pub use tally::{Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic};
+pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic};
 pub use timeline::{Group, Sample, Timeline};
 pub use timers::{NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WindowExtent};
 pub use topic::{Stranded, Topic, TopicName};

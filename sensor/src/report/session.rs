@@ -48,7 +48,7 @@ pub struct Session {
     /// With `--um-stats`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
-    pub um: Option<super::um::UmView>,
+    pub um: Option<Box<super::um::UmView>>,
     #[serde(skip)]
     pub tally: Tally,
     /// When the source was last found silent or exited.

@@ -57,12 +57,15 @@ impl AddAssign<&Traffic> for Traffic {
     }
 }
 
+/// Boxed, since a node has room for eleven and most sessions have one host.
+pub type ByHost<T> = BTreeMap<Ipv4Addr, Box<T>>;
+
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub traffic: Traffic,
     pub recovery: Histogram,
     /// By the receiver's host, receivers that have aged out included. Snapshots share it.
-    pub hosts: Arc<BTreeMap<Ipv4Addr, LossCounts>>,
+    pub hosts: Arc<ByHost<LossCounts>>,
 }
 
 impl AddAssign<&Tally> for Tally {
@@ -70,8 +73,8 @@ impl AddAssign<&Tally> for Tally {
         self.traffic += &other.traffic;
         self.recovery += &other.recovery;
         let hosts = Arc::make_mut(&mut self.hosts);
-        for (&host, &losses) in &*other.hosts {
-            *hosts.entry(host).or_default() += losses;
+        for (&host, losses) in &*other.hosts {
+            **hosts.entry(host).or_default() += **losses;
         }
     }
 }

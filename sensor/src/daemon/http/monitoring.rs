@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use super::{ApiError, App, Reply};
 use crate::daemon::board::Status;
 use crate::daemon::{Shared, logging};
-use crate::render::metrics::{CONTENT_TYPE, Service};
+use crate::render::metrics::{CONTENT_TYPE, Scrape, Service};
 use crate::sync::lock;
 
 /// Metrics in Prometheus's text format.
@@ -19,15 +19,15 @@ pub async fn metrics(State(app): State<App>) -> Reply {
         // The lock comes first, so that the exporter sees snapshots in their order.
         let mut exporter = lock(&exporter);
         let (now, settings) = (shared.board.snapshot(), shared.board.settings());
-        exporter
-            .render(
-                &now.report,
-                &now.alerts,
-                now.alerts_omitted,
-                &settings.inventory,
-                &service(shared),
-            )
-            .map_err(ApiError::internal)
+        let scrape = exporter.gather(
+            &now.report,
+            &now.alerts,
+            now.alerts_omitted,
+            &settings.inventory,
+            &service(shared),
+        );
+        drop(now);
+        scrape.and_then(Scrape::render).map_err(ApiError::internal)
     })
     .await
 }

@@ -17,6 +17,7 @@ use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Shared;
@@ -30,7 +31,6 @@ use crate::prefetch;
 use crate::report::{Histogram, LossReason, NcfReason, Origins, Recent, SourceName};
 use crate::time::{Time, WallOffset};
 use habits::Habits;
-use latency::Latency;
 use loss::{Loss, Mark, Outcome, Stage};
 use news::News;
 use repairs::{Answer, Repairs};
@@ -88,9 +88,9 @@ pub struct Recovery {
     pub rate_limit_frame: u64,
     pub habits: Habits,
     pub traces: Traces,
-    pub latency: Latency,
     pub histogram: Histogram,
-    pub histogram_after_ncf: Histogram,
+    /// Shared with the snapshots.
+    pub histogram_after_ncf: Arc<Histogram>,
 }
 
 impl Recovery {

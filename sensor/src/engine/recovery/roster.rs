@@ -1,7 +1,6 @@
 //! The receivers of one session: who they are, how they compare, and when they age out.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
@@ -9,11 +8,12 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::latency::Latency;
 use super::receiver::Receiver;
 use super::{Scene, View};
 use crate::engine::Shared;
 use crate::prefetch;
-use crate::report::{self, EventKind, LossCounts, SlowSpell, SourceState};
+use crate::report::{self, ByHost, EventKind, LatencySummary, LossCounts, SlowSpell, SourceState};
 use crate::time::Time;
 
 const IDLE_CHECK: Duration = Duration::from_secs(10);
@@ -23,7 +23,9 @@ pub struct Roster {
     /// Boxed, since a table has room for several and most sessions have one.
     receivers: HashMap<SocketAddrV4, Box<Receiver>>,
     /// The losses of receivers that have aged out, by host.
-    departed: BTreeMap<Ipv4Addr, LossCounts>,
+    departed: ByHost<LossCounts>,
+    /// Of all receivers. None while a single present one has all the samples.
+    latency: Option<Box<Latency>>,
     pub omitted: u64,
     next_idle_check: Time,
     anyone_behind: bool,
@@ -70,6 +72,26 @@ impl Roster {
             Entry::Vacant(_) => room.receivers.turn_away(1),
         }
         None
+    }
+
+    pub fn record_latency(&mut self, address: SocketAddrV4, latency: Duration) {
+        if self.latency.is_none() && self.receivers.len() > 1 {
+            self.latency = Some(Box::new(self.sole_latency().cloned().unwrap_or_default()));
+        }
+        self.latency.iter_mut().for_each(|all| all.record(latency));
+        self.get_mut(address).into_iter().for_each(|receiver| receiver.latency.record(latency));
+    }
+
+    /// Of all receivers, those that have aged out included.
+    pub fn latency(&mut self) -> LatencySummary {
+        match &mut self.latency {
+            Some(all) => all.summary(),
+            None => self.sole_latency().map(Latency::summary).unwrap_or_default(),
+        }
+    }
+
+    fn sole_latency(&mut self) -> Option<&mut Latency> {
+        self.all_mut().map(|receiver| &mut receiver.latency).find(|latency| !latency.is_empty())
     }
 
     /// Notes the receivers whose lag stays far above the others'. Whether there are any.
@@ -150,7 +172,10 @@ impl Roster {
             // Past as many hosts as receivers, the rest are summed under the unspecified address.
             let has_place = self.departed.len() < most || self.departed.contains_key(address.ip());
             let host = if has_place { *address.ip() } else { Ipv4Addr::UNSPECIFIED };
-            *self.departed.entry(host).or_default() += receiver.counts;
+            **self.departed.entry(host).or_default() += receiver.counts;
+            if self.latency.is_none() && !receiver.latency.is_empty() {
+                self.latency = Some(Box::new(receiver.latency));
+            }
         }
         let gone = before - self.receivers.len();
         room.receivers.release(gone);
@@ -172,14 +197,14 @@ impl Roster {
     pub fn losses(&self) -> LossCounts {
         let present = self.receivers.values().map(|receiver| &receiver.counts);
         let mut sum = LossCounts::default();
-        self.departed.values().chain(present).for_each(|&counts| sum += counts);
+        self.departed.values().map(AsRef::as_ref).chain(present).for_each(|&counts| sum += counts);
         sum
     }
 
-    pub fn by_host(&self) -> BTreeMap<Ipv4Addr, LossCounts> {
+    pub fn by_host(&self) -> ByHost<LossCounts> {
         let mut hosts = self.departed.clone();
         for (address, receiver) in &self.receivers {
-            *hosts.entry(*address.ip()).or_default() += receiver.counts;
+            **hosts.entry(*address.ip()).or_default() += receiver.counts;
         }
         hosts
     }

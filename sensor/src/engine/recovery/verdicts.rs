@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -105,11 +106,10 @@ impl Recovery {
         };
         receiver.counts.recovered += 1;
         let Some(latency) = loss.latency() else { return };
-        receiver.latency.record(latency);
-        self.latency.record(latency);
+        self.roster.record_latency(address, latency);
         self.histogram.record(latency);
         if met_ncf(loss, repair, config) {
-            self.histogram_after_ncf.record(latency);
+            Arc::make_mut(&mut self.histogram_after_ncf).record(latency);
         }
         self.traces.recovered(scene, key, loss, repair, latency);
         let slow_recoveries = u64::from(latency > config.alerts.slow_recovery);

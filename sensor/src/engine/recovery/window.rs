@@ -9,9 +9,31 @@ use crate::time::Time;
 
 const SECOND: u64 = 1_000_000_000;
 
+/// Doubling would leave a minute's window half empty.
+const GROWTH: usize = 8;
+
+/// A [`Recent`] of one second, in little more than half the room.
+struct Second {
+    number: u64,
+    counts: [u32; 4],
+}
+
+impl Second {
+    fn recent(&self) -> Recent {
+        let [naks, ncfs, recoveries, slow_recoveries] = self.counts.map(u64::from);
+        Recent { naks, ncfs, recoveries, slow_recoveries }
+    }
+
+    fn add(&mut self, Recent { naks, ncfs, recoveries, slow_recoveries }: Recent) {
+        for (count, more) in self.counts.iter_mut().zip([naks, ncfs, recoveries, slow_recoveries]) {
+            *count = count.saturating_add(more.try_into().unwrap_or(u32::MAX));
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Window {
-    seconds: VecDeque<(u64, Recent)>,
+    seconds: VecDeque<Second>,
     sum: Recent,
 }
 
@@ -21,21 +43,25 @@ impl Window {
     }
 
     pub fn add(&mut self, at: Time, counts: Recent) {
-        let second = at.0 / SECOND;
-        match self.seconds.back_mut() {
-            Some((newest, sum)) if *newest >= second => sum.combine(counts, u64::saturating_add),
-            _ => self.seconds.push_back((second, counts)),
+        let number = at.0 / SECOND;
+        let newest = self.seconds.pop_back_if(|newest| newest.number >= number);
+        let mut second = newest.unwrap_or(Second { number, counts: [0; _] });
+        self.sum.combine(second.recent(), u64::saturating_sub);
+        second.add(counts);
+        self.sum.combine(second.recent(), u64::saturating_add);
+        if self.seconds.len() == self.seconds.capacity() {
+            self.seconds.reserve_exact(GROWTH.max(self.seconds.len() / GROWTH));
         }
-        self.sum.combine(counts, u64::saturating_add);
+        self.seconds.push_back(second);
     }
 
     /// Whether anything has left the window.
     pub fn slide(&mut self, now: Time, length: Duration) -> bool {
         let before = self.seconds.len();
-        while let Some((_, counts)) =
-            self.seconds.pop_front_if(|(second, _)| *second < (now - length).0 / SECOND)
+        while let Some(second) =
+            self.seconds.pop_front_if(|second| second.number < (now - length).0 / SECOND)
         {
-            self.sum.combine(counts, u64::saturating_sub);
+            self.sum.combine(second.recent(), u64::saturating_sub);
         }
         self.seconds.len() < before
     }

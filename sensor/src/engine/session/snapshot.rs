@@ -88,7 +88,7 @@ impl Session {
             topics_omitted: (self.topics.len() - topics.len()) as u64,
             topics,
             losses,
-            recovery_seconds: recovery.latency.summary(),
+            recovery_seconds: recovery.roster.latency(),
             lag_spread_packets: lags().max().unwrap_or(0) - least_lag.unwrap_or(0),
             receivers,
             receivers_omitted: recovery.roster.omitted,
@@ -123,7 +123,7 @@ impl Session {
         Evidence {
             origins: recovery.origins(),
             refused_repeats: recovery.habits.refused_repeats,
-            recovery_after_ncf: recovery.histogram_after_ncf,
+            recovery_after_ncf: Arc::clone(&recovery.histogram_after_ncf),
             rate_limit_frame: recovery.rate_limit_frame,
             first_fragment_frame: *first_fragment_frame,
             peak_bytes_per_second: pulse.peak_bytes_per_second,

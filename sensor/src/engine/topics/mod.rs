@@ -224,6 +224,7 @@ impl Topics {
             share: topic.messages as f64 / all_messages.max(1) as f64,
             lower_bound: self.rest.partial,
         };
-        listed.into_iter().map(report).collect()
+        // Unlike the list itself, a slice collects into no more room than it needs.
+        listed.iter().copied().map(report).collect()
     }
 }

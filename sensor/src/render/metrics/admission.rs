@@ -22,7 +22,7 @@ pub struct Admission {
     admitted_info: BTreeSet<Described>,
 }
 
-type Sources<'a> = BTreeMap<SourceLabels, SourceSum<'a>>;
+type Sources = BTreeMap<SourceLabels, SourceSum>;
 
 impl Admission {
     pub fn new(most_series: usize) -> Self {
@@ -30,7 +30,7 @@ impl Admission {
     }
 
     /// Takes out of `sources` and `info` whatever has no place.
-    pub fn restrict(&mut self, sources: &mut Sources<'_>, info: &mut Info) -> SeriesCount {
+    pub fn restrict(&mut self, sources: &mut Sources, info: &mut Info) -> SeriesCount {
         self.release_departed(sources);
         self.admitted_info.retain(|described| info.contains_key(described));
         self.admit(sources, info);
@@ -50,7 +50,7 @@ impl Admission {
         series(self.admitted.values().map(BTreeSet::len)) + self.admitted_info.len()
     }
 
-    fn release_departed(&mut self, sources: &Sources<'_>) {
+    fn release_departed(&mut self, sources: &Sources) {
         self.admitted.retain(|labels, hosts| {
             let Some(source) = sources.get(labels) else { return false };
             hosts.retain(|host| source.sum.hosts.contains_key(host));
@@ -59,7 +59,7 @@ impl Admission {
     }
 
     /// The oldest source first, and its receivers with it.
-    fn admit(&mut self, sources: &Sources<'_>, info: &Info) {
+    fn admit(&mut self, sources: &Sources, info: &Info) {
         let mut room = self.most_series - self.exported();
         let mut take = |series: usize| room.checked_sub(series).map(|left| room = left).is_some();
 

@@ -9,6 +9,8 @@ use prometheus::{Encoder, TextEncoder};
 
 use crate::report::{Histogram, RECOVERY_BUCKETS};
 
+const BYTES_PER_SERIES: usize = 128;
+
 #[derive(Clone, Default)]
 pub struct Labels(Vec<LabelPair>);
 
@@ -25,10 +27,14 @@ impl Labels {
     }
 }
 
-#[derive(Default)]
 pub struct Exposition(Vec<u8>);
 
 impl Exposition {
+    /// A buffer that grows by doubling leaves as much again behind in the allocator.
+    pub fn with_room_for(series: usize) -> Self {
+        Self(Vec::with_capacity(series * BYTES_PER_SERIES))
+    }
+
     pub fn counter(
         &mut self,
         name: &str,

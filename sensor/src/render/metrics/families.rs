@@ -44,7 +44,7 @@ impl Scope {
     }
 }
 
-pub fn write(out: &mut Exposition, sums: &Sums<'_>) -> Result<()> {
+pub fn write(out: &mut Exposition, sums: &Sums) -> Result<()> {
     traffic(out, &ALL, &[(Labels::default(), &sums.all)])?;
     losses(out, &ALL, &[(Labels::default(), &sums.all.over_all_hosts())])?;
     losses(out, &HOST, &by_host(&Labels::default(), &sums.all).collect::<Vec<_>>())?;
@@ -79,7 +79,7 @@ pub fn write_groups(out: &mut Exposition, report: &Report) -> Result<()> {
 }
 
 fn by_host<'a>(labels: &Labels, sum: &'a Sum) -> impl Iterator<Item = (Labels, &'a HostSum)> {
-    sum.hosts.iter().map(|(host, sum)| (labels.and("receiver", host), sum))
+    sum.hosts.iter().map(|(host, sum)| (labels.and("receiver", host), &**sum))
 }
 
 fn traffic(out: &mut Exposition, scope: &Scope, rows: &[(Labels, &Sum)]) -> Result<()> {

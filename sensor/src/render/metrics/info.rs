@@ -18,9 +18,9 @@ pub enum Described {
 /// The sources and receiver hosts that the inventory says something of.
 pub type Info = BTreeMap<Described, BTreeMap<String, String>>;
 
-pub fn look_up(inventory: &Inventory, sums: &Sums<'_>) -> Info {
+pub fn look_up(inventory: &Inventory, sums: &Sums) -> Info {
     let sources = sums.sources.iter().map(|(&labels, source)| {
-        (Described::Source(labels), inventory.labels_for(&Subject::source(source.newest)))
+        (Described::Source(labels), inventory.labels_for(&Subject::source(&source.newest)))
     });
     let hosts = sums.all.hosts.keys();
     let hosts =

@@ -15,6 +15,7 @@ use crate::inventory::Inventory;
 use crate::report::Report;
 use admission::Admission;
 use exposition::Exposition;
+use info::Info;
 pub use service::Service;
 use sums::Sums;
 
@@ -32,23 +33,37 @@ impl Exporter {
         Self { admission: Admission::new(most_series) }
     }
 
-    pub fn render(
+    pub fn gather(
         &mut self,
         report: &Report,
         alerts: &[Alert],
         alerts_omitted: usize,
         inventory: &Inventory,
         service: &Service,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Scrape> {
         let mut sums = Sums::of(report);
         let mut info = info::look_up(inventory, &sums);
         let series = self.admission.restrict(&mut sums.sources, &mut info);
-        let mut out = Exposition::default();
+        let mut out = Exposition::with_room_for(series.exported);
         health::write(&mut out, report, series)?;
         health::write_alerts(&mut out, alerts, alerts_omitted)?;
         service::write(&mut out, service)?;
-        families::write(&mut out, &sums)?;
         families::write_groups(&mut out, report)?;
+        Ok(Scrape { out, sums, info })
+    }
+}
+
+/// The slow part of a scrape, which no longer needs the report and so does not keep it in memory.
+pub struct Scrape {
+    out: Exposition,
+    sums: Sums,
+    info: Info,
+}
+
+impl Scrape {
+    pub fn render(self) -> Result<Vec<u8>> {
+        let Scrape { mut out, sums, info } = self;
+        families::write(&mut out, &sums)?;
         info::write(&mut out, &info)?;
         Ok(out.into_bytes())
     }

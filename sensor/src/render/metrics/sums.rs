@@ -1,22 +1,23 @@
 //! Sessions added up by their labels, with what those that have aged out had counted.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
+use std::sync::Arc;
 
-use crate::report::{Histogram, LossCounts, Recent, Report, Session, Tally, Traffic};
+use crate::report::{ByHost, Histogram, LossCounts, Recent, Report, Session, Tally, Traffic};
 use crate::time::WallTime;
 
 /// `source` and `group`.
 pub type SourceLabels = (SocketAddrV4, SocketAddrV4);
 
-pub struct Sums<'a> {
+pub struct Sums {
     pub all: Sum,
-    pub sources: BTreeMap<SourceLabels, SourceSum<'a>>,
+    pub sources: BTreeMap<SourceLabels, SourceSum>,
 }
 
-pub struct SourceSum<'a> {
+pub struct SourceSum {
     pub sum: Sum,
-    pub newest: &'a Session,
+    pub newest: Arc<Session>,
     pub first_packet: WallTime,
 }
 
@@ -25,7 +26,7 @@ pub struct Sum {
     pub traffic: Traffic,
     pub recovery: Histogram,
     pub recent: Recent,
-    pub hosts: BTreeMap<Ipv4Addr, HostSum>,
+    pub hosts: ByHost<HostSum>,
 }
 
 /// The receivers on one host.
@@ -37,19 +38,19 @@ pub struct HostSum {
     pub worst_lag: u64,
 }
 
-impl<'a> Sums<'a> {
-    pub fn of(report: &'a Report) -> Self {
+impl Sums {
+    pub fn of(report: &Report) -> Self {
         let mut all = Sum::starting_from(Some(&report.retired.all));
         let mut sources = BTreeMap::new();
         for session in &report.sessions {
             let labels = (session.source.endpoint, session.source.group);
             let source = sources.entry(labels).or_insert_with(|| SourceSum {
                 sum: Sum::starting_from(report.retired.by_labels.get(&labels)),
-                newest: session,
+                newest: Arc::clone(session),
                 first_packet: session.first_packet,
             });
             if session.first_packet > source.newest.first_packet {
-                source.newest = session;
+                source.newest = Arc::clone(session);
             }
             source.first_packet = source.first_packet.min(session.first_packet);
             source.sum.add_session(session);
@@ -71,8 +72,8 @@ impl Sum {
     fn add_tally(&mut self, tally: &Tally) {
         self.traffic += &tally.traffic;
         self.recovery += &tally.recovery;
-        for (&host, &losses) in &*tally.hosts {
-            self.hosts.entry(host).or_default().losses += losses;
+        for (&host, losses) in &*tally.hosts {
+            self.hosts.entry(host).or_default().losses += **losses;
         }
     }
 

@@ -35,7 +35,7 @@ pub fn hosts(report: &Report) -> Vec<Host> {
     let mut hosts = BTreeMap::new();
     let tallies = report.sessions.iter().map(|session| (&session.tally, 1));
     for (tally, sessions) in tallies.chain([(&report.retired.all, 0)]) {
-        for (&address, &losses) in &*tally.hosts {
+        for (&address, losses) in &*tally.hosts {
             let none = Host {
                 address,
                 losses: LossCounts::default(),
@@ -44,7 +44,7 @@ pub fn hosts(report: &Report) -> Vec<Host> {
                 last_nak: None,
             };
             let host = hosts.entry(address).or_insert(none);
-            host.losses += losses;
+            host.losses += **losses;
             host.sessions += sessions;
         }
     }

@@ -48,8 +48,8 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
 pub fn losses_by_host(report: &Report) -> Vec<(Ipv4Addr, LossCounts)> {
     let tallies = report.sessions.iter().map(|session| &session.tally).chain([&report.retired.all]);
     let mut by_host: BTreeMap<Ipv4Addr, LossCounts> = BTreeMap::new();
-    for (&host, &losses) in tallies.flat_map(|tally| &*tally.hosts) {
-        *by_host.entry(host).or_default() += losses;
+    for (&host, losses) in tallies.flat_map(|tally| &*tally.hosts) {
+        *by_host.entry(host).or_default() += **losses;
     }
     let mut hosts = Vec::from_iter(by_host);
     hosts.sort_by_key(|(_, losses)| Reverse(harm(losses)));

@@ -71,7 +71,7 @@ impl Log {
         }
         pairing::find_receivers(&mut views, &report.sessions);
         for (place, view) in views {
-            Arc::make_mut(&mut report.sessions[place]).um = Some(view);
+            Arc::make_mut(&mut report.sessions[place]).um = Some(Box::new(view));
         }
         Ok(match (latest.is_empty(), stranger) {
             (true, Some(source)) => Some(format!(

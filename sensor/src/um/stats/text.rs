@@ -16,7 +16,7 @@ pub fn render(report: &Report) -> String {
     let mut known: Vec<(&Session, &UmView)> = report
         .sessions
         .iter()
-        .filter_map(|session| Some((&**session, session.um.as_ref()?)))
+        .filter_map(|session| Some((&**session, session.um.as_deref()?)))
         .collect();
     if known.is_empty() {
         return String::new();

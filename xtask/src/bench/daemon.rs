@@ -1,5 +1,6 @@
 //! A running daemon, and its metrics.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::net::{SocketAddr, TcpListener};
@@ -32,11 +33,21 @@ impl Daemon {
 
     /// A daemon that is ready on the mirror, with these keys of `[capture]`.
     pub fn watch(bench: &Bench, keys: &str) -> Result<Daemon> {
+        Daemon::on_mirror(bench, keys, &[])
+    }
+
+    /// The same as the service runs it, with its history on disk.
+    pub fn serve(bench: &Bench) -> Result<Daemon> {
+        let state = bench.scratch.path().join("state");
+        Daemon::on_mirror(bench, "", &["--state-dir".as_ref(), state.as_os_str()])
+    }
+
+    fn on_mirror(bench: &Bench, keys: &str, arguments: &[&OsStr]) -> Result<Daemon> {
         let config = bench.scratch.path().join("daemon.toml");
         fs::write(&config, format!("[capture]\nxdp_mode = \"driver\"\n{keys}"))?;
         let mut run = bench.sensor();
-        let mut daemon =
-            Daemon::start(bench, run.args(["run", "-i", MIRROR, "--config"]).arg(config))?;
+        run.args(["run", "-i", MIRROR, "--config"]).arg(config).args(arguments);
+        let mut daemon = Daemon::start(bench, &mut run)?;
         daemon.await_ready()?;
         Ok(daemon)
     }

@@ -154,36 +154,34 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     ])
 }
 
+/// Once, and long enough to fill the history and the sliding windows.
 pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
-    let plant = Plant { sessions: 10_000, seconds: 6.0, ..STEADY };
+    let plant = Plant { sessions: 10_000, seconds: 70.0, ..STEADY };
     let workload = plant.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
     let frames = capture.frames(bench.most_frames);
-    let (mut memory, mut dropped) = (Vec::new(), 0);
-    for _ in 0..bench.rounds {
-        let daemon = Daemon::watch(bench, "")?;
-        std::thread::scope(|scope| {
-            let sending = scope.spawn(|| sender::send(&frames, plant.rate.into(), Control::None));
-            while !sending.is_finished() {
-                let start = Instant::now();
-                daemon.metrics()?;
-                eprintln!("  a scrape: {} ms", start.elapsed().as_millis());
-                sleep(Duration::from_secs(1).saturating_sub(start.elapsed()));
-            }
-            sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
-        let metrics = daemon.metrics_after(frames.len())?;
-        match metrics.dropped()? {
-            0 => kernel::check(&metrics, frames.len(), &workload)?,
-            some => dropped += some,
+    let daemon = Daemon::serve(bench)?;
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(|| sender::send(&frames, plant.rate.into(), Control::None));
+        while !sending.is_finished() {
+            let start = Instant::now();
+            daemon.metrics()?;
+            let (took, peak) = (start.elapsed(), daemon.process.peak_memory()?);
+            eprintln!("  a scrape: {} ms; {peak:.0} MiB without the maps", took.as_millis());
+            sleep(Duration::from_secs(1).saturating_sub(took));
         }
-        memory.push(daemon.process.peak_memory()? + mirror::map_memory()?);
+        sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    let metrics = daemon.metrics_after(frames.len())?;
+    let dropped = metrics.dropped()?;
+    if dropped == 0 {
+        kernel::check(&metrics, frames.len(), &workload)?;
     }
+    let memory = daemon.process.peak_memory()? + mirror::map_memory()?;
     Ok(vec![
-        Row::alone("Memory with 10,000 sessions, maps included", " MiB", &memory)
+        Row::alone("Memory with 10,000 sessions, maps included", " MiB", &[memory])
             .must(AtMost(256.0))
             .aim(AtMost(128.0)),
-        Row::alone("Records dropped while scraped, in all rounds", "", &[dropped as f64])
-            .must(AtMost(0.0)),
+        Row::alone("Records dropped while scraped", "", &[dropped as f64]).must(AtMost(0.0)),
     ])
 }

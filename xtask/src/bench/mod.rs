@@ -36,8 +36,8 @@ pub struct Args {
     #[arg(long)]
     quick: bool,
     /// Give the kernel at most this many frames at a time, to try out a new machine
-    #[arg(long, value_name = "N", default_value_t = 2_000_000,
-          value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 22_000_000,
+          value_parser = clap::value_parser!(u32).range(1..=22_000_000))]
     most_frames: u32,
 }
 

@@ -179,7 +179,7 @@ impl Recovery {
                         self.habits.first_nak(wait);
                     }
                 }
-                entry.insert(Loss::new(scene.mark(), noticeable))
+                entry.insert(Box::new(Loss::new(scene.mark(), noticeable)))
             }
         };
         let config = &scene.shared.config.engine;

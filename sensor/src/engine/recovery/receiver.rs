@@ -26,8 +26,8 @@ pub struct Unrecovered {
 
 #[derive(Default)]
 pub struct Receiver {
-    /// Pending losses, and those that settled lately.
-    pub losses: HashMap<u64, Loss>,
+    /// Pending losses, and those that settled lately. Boxed, since a small table is mostly empty.
+    pub losses: HashMap<u64, Box<Loss>>,
     /// A NAK at or below this is for a loss that has been forgotten.
     pub forgotten_through: u64,
     pub counts: LossCounts,

@@ -55,7 +55,8 @@ impl Repair {
 
 #[derive(Default)]
 pub struct Repairs {
-    by_sqn: HashMap<u64, Repair>,
+    /// Boxed, since a small table is mostly empty.
+    by_sqn: HashMap<u64, Box<Repair>>,
     /// Each sequence number once, roughly by age.
     ages: VecDeque<(Time, u64)>,
     pub origins: Origins,
@@ -67,7 +68,7 @@ impl Repairs {
     }
 
     pub fn get(&self, sqn: u64) -> Option<&Repair> {
-        self.by_sqn.get(&sqn)
+        self.by_sqn.get(&sqn).map(AsRef::as_ref)
     }
 
     /// None if there is no room for a new one.
@@ -100,7 +101,7 @@ impl Repairs {
                 scene.shared.room.memories.force();
                 self.ages.push_back((scene.now, sqn));
                 let history = &scene.shared.history;
-                let mut repair = Repair::default();
+                let mut repair = Box::<Repair>::default();
                 match scene.stream.recall(history, sqn) {
                     Recall::Seen(original) => {
                         self.origins.seen += 1;

@@ -38,7 +38,7 @@ impl Default for Limits {
             listed_topics: 1_000,
             findings: 1_000,
             pending_losses: 1_048_576,
-            history_datagrams: 4_194_304,
+            history_datagrams: 3_145_728,
             listed_losses: 100,
             alerts: 4_096,
             metric_series: 100_000,

@@ -331,3 +331,24 @@ fn each_snapshot_has_the_losses_by_host_of_its_own_moment() {
     wire.receiver.set_ip([10, 0, 1, 2].into());
     assert_eq!(by_host(wire.nak([4, 5])), [(1, 1), (2, 0)]);
 }
+
+#[test]
+fn a_sessions_latency_covers_receivers_that_came_later_or_have_left() {
+    for (retention, present) in [("1h", 2), ("10s", 1)] {
+        let mut wire = wire_with(&format!("engine.receiver_retention = '{retention}'"));
+        wire.until(50.0).nak([4]).until(51.0).resend(4);
+        for second in 1..=30 {
+            wire.until(f64::from(second) * 1_000.0).sm(9);
+        }
+        assert_eq!(slowest(&mut wire), Some(Duration::from_millis(46)));
+        wire.receiver.set_port(1);
+        wire.originals([10, 11]).until(30_020.0).nak([10]).until(30_021.0).resend(10);
+        wire.engine.finish();
+        let session = &wire.report().sessions[0];
+        let all = session.recovery_seconds;
+        let millis = [all.min, all.max].map(|latency| latency.unwrap().as_millis());
+        assert_eq!((all.count, millis), (2, [20, 46]));
+        let each = Vec::from_iter(session.receivers.iter().map(|it| it.recovery_seconds.count));
+        assert_eq!(each, vec![1; present]);
+    }
+}

@@ -74,3 +74,19 @@ impl Window {
         self.seconds.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_that_overflows_leaves_nothing_behind() {
+        let mut window = Window::default();
+        for (second, naks) in [(100, 3_000_000_000), (100, 3_000_000_000), (101, 5), (100, 2)] {
+            window.add(Time(second * SECOND), Recent { naks, ..Recent::default() });
+        }
+        assert_eq!(window.sum().naks, u64::from(u32::MAX) + 7);
+        window.slide(Time(161 * SECOND), Duration::from_secs(60));
+        assert_eq!(window.sum().naks, 7);
+    }
+}

@@ -119,6 +119,8 @@ fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
 
 pub fn idle(bench: &Bench) -> Result<Vec<Row>> {
     let daemon = Daemon::watch(bench, "")?;
+    // Until then it is not idle, but starting.
+    sleep(Duration::from_secs(1));
     let percent = || {
         let (before, start) = (daemon.process.cpu("")?, Instant::now());
         sleep(Duration::from_secs(1));

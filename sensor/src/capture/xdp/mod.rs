@@ -12,6 +12,7 @@ mod privileges;
 mod program;
 mod ring;
 mod sessions;
+mod sleep;
 
 use std::time::Duration;
 
@@ -28,10 +29,9 @@ use clock::Clock;
 use interface::Interface;
 use merge::Merge;
 use program::{Program, Totals};
+use ring::Ring;
 use sessions::Sessions;
-
-/// Each wake-up costs CPU time, and each sleep needs room in the rings.
-const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+use sleep::SleepLimit;
 
 /// The XDP program on some interfaces, until this is dropped or the process ends. They share the
 /// rings, so their frames are merged by time like those of one interface's queues.
@@ -53,6 +53,7 @@ pub struct Live {
     has_warned_of_stamps: bool,
     polled_at: Time,
     sleep: Duration,
+    sleep_limit: SleepLimit,
 }
 
 impl Live {
@@ -100,6 +101,7 @@ impl Live {
         for interface in &mut interfaces {
             interface.start(program.fd()?, &config.capture)?;
         }
+        let sleep_limit = SleepLimit::new(rings.first().map_or(0, Ring::slots), start);
         let mut merge = Merge::new(rings, clock.origin());
         merge.start_at(start);
         let mut ports = None;
@@ -125,11 +127,12 @@ impl Live {
             has_warned_of_bypass: false,
             has_warned_of_stamps: false,
             sleep: Duration::ZERO,
+            sleep_limit,
         })
     }
 
     /// Hands a bounded batch to `sink` and advances its clock. Unless the last call left a
-    /// backlog, it first sleeps for up to 10 ms.
+    /// backlog, it first sleeps for up to 20 ms.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.sessions.add_waiting();
         self.rest();
@@ -195,14 +198,15 @@ impl Live {
         sink.advance(at);
         self.program.forward_logs();
 
-        self.sleep = batch.affordable_sleep(now.since(self.polled_at)).min(LONGEST_SLEEP);
+        let limit = self.sleep_limit.after_batch(now, batch.is_empty());
+        self.sleep = batch.affordable_sleep(now.since(self.polled_at)).min(limit);
         self.polled_at = now;
         Ok(())
     }
 
     /// Whether the rings fill too fast for a whole sleep.
     pub fn is_behind(&self) -> bool {
-        self.sleep < LONGEST_SLEEP
+        self.sleep < sleep::USUAL
     }
 
     fn rest(&self) {

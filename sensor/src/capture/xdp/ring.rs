@@ -51,6 +51,10 @@ impl Ring {
         Ok((0..count).map(ring).collect())
     }
 
+    pub fn slots(&self) -> usize {
+        self.len
+    }
+
     /// Takes in what has been published, and gives the share of the ring that is in use.
     pub fn refresh(&mut self) -> f64 {
         self.written = self.cursor(offset_of!(Cursors, written)).load(Ordering::Acquire);

@@ -39,6 +39,10 @@ pub struct Batch {
 }
 
 impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.fill == 0.0
+    }
+
     /// The time in which a quarter of a ring would fill, if this batch gathered in `elapsed`.
     pub fn affordable_sleep(&self, elapsed: Duration) -> Duration {
         if self.backlog {

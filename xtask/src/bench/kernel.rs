@@ -119,7 +119,7 @@ fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
 
 pub fn idle(bench: &Bench) -> Result<Vec<Row>> {
     let daemon = Daemon::watch(bench, "")?;
-    // Until then it is not idle, but starting.
+    // The reader sleeps longer only after a quiet second.
     sleep(Duration::from_secs(1));
     let percent = || {
         let (before, start) = (daemon.process.cpu("")?, Instant::now());

@@ -63,11 +63,7 @@ impl Load<'_> {
     fn sensor(&self, keys: &str, rate: f64) -> Result<Step> {
         let daemon = Daemon::watch(self.bench, keys)?;
         let step = self.watched_by(&daemon.process, rate)?;
-        let metrics = daemon.metrics_after(self.frames.len())?;
-        let dropped = metrics.dropped()?;
-        if dropped == 0 {
-            kernel::check(&metrics, self.frames.len(), self.workload)?;
-        }
+        let dropped = drops(&daemon, self.frames.len(), self.workload)?;
         Ok(Step { dropped, ..step })
     }
 
@@ -89,6 +85,16 @@ impl Load<'_> {
         ensure!(received == sent as f64, "tcpdump saw {received} of {sent} frames");
         Ok(Step { dropped: count("dropped by kernel")? as u64, ..step })
     }
+}
+
+/// How many of the frames the daemon dropped. If none, its counts must be right.
+fn drops(daemon: &Daemon, given: usize, workload: &Workload) -> Result<u64> {
+    let metrics = daemon.metrics_after(given)?;
+    let dropped = metrics.dropped()?;
+    if dropped == 0 {
+        kernel::check(&metrics, given, workload)?;
+    }
+    Ok(dropped)
 }
 
 /// The first step that drops nothing, from `rate` downwards, and whether that was the very first.
@@ -172,11 +178,7 @@ pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
         }
         sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
-    let metrics = daemon.metrics_after(frames.len())?;
-    let dropped = metrics.dropped()?;
-    if dropped == 0 {
-        kernel::check(&metrics, frames.len(), &workload)?;
-    }
+    let dropped = drops(&daemon, frames.len(), &workload)?;
     let memory = daemon.process.peak_memory()? + mirror::map_memory()?;
     Ok(vec![
         Row::alone("Memory with 10,000 sessions, maps included", " MiB", &[memory])

@@ -44,15 +44,19 @@ impl Window {
 
     pub fn add(&mut self, at: Time, counts: Recent) {
         let number = at.0 / SECOND;
-        let newest = self.seconds.pop_back_if(|newest| newest.number >= number);
-        let mut second = newest.unwrap_or(Second { number, counts: [0; _] });
+        let second = match self.seconds.back_mut() {
+            Some(newest) if newest.number >= number => newest,
+            _ => {
+                if self.seconds.len() == self.seconds.capacity() {
+                    self.seconds.reserve_exact(GROWTH.max(self.seconds.len() / GROWTH));
+                }
+                self.seconds.push_back_mut(Second { number, counts: [0; _] })
+            }
+        };
+        // A second may saturate, and the sum must hold only what will leave it again.
         self.sum.combine(second.recent(), u64::saturating_sub);
         second.add(counts);
         self.sum.combine(second.recent(), u64::saturating_add);
-        if self.seconds.len() == self.seconds.capacity() {
-            self.seconds.reserve_exact(GROWTH.max(self.seconds.len() / GROWTH));
-        }
-        self.seconds.push_back(second);
     }
 
     /// Whether anything has left the window.

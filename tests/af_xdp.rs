@@ -1,7 +1,10 @@
 //! The daemon with `--capture af-xdp`, on a veth. Every sender here is paced.
+//!
+//! Machines have gone down around AF_XDP sockets, so these tests run only in the QEMU guest.
 
 mod queues;
 
+use std::process::Command;
 use std::time::Duration;
 
 use libtest_mimic::Trial;
@@ -10,14 +13,18 @@ use serde_json::{Value, json};
 use crate::live::forms::{assert_story, story};
 use crate::live::{IP, frames, replay, report_of, report_when, stopped, watch_with};
 use crate::recorder::assert_exit_is_recorded;
-use crate::support::command::{refusal, sensor};
+use crate::support::command::{refusal, sensor, stdout};
 use crate::support::daemon::{Daemon, eventually, metric};
 use crate::support::forms;
-use crate::support::needs::Need::{DisposableKernel, Reference, Root, Tool};
-use crate::support::needs::trials;
+use crate::support::needs::Need::{Reference, Root, Tool};
+use crate::support::needs::{is_guest, trials};
 use crate::support::network::{MIRROR, Port, SWITCH, add_pair, ip, with_mirror};
 
 pub fn trials() -> Vec<Trial> {
+    if !is_guest() {
+        let host = trials![all_pass_in_the_guest: [Root, Reference, Tool("qemu-system-x86_64")]];
+        return host.into_iter().chain([queues::with_xdp()]).collect();
+    }
     let trials = trials![
         ten_frames_are_taken_from_the_host_and_no_others: [Root, IP],
         batched_messages_count_exactly_in_either_mode: [Root, IP],
@@ -25,10 +32,17 @@ pub fn trials() -> Vec<Trial> {
         an_interface_with_an_address_is_refused: [Root, IP],
         the_reference_capture_gives_its_answers_and_a_recording:
             [Root, IP, Reference, Tool("promtool"), Tool("tshark")],
-        rough_a_full_socket_accounts_for_every_frame: [Root, IP, DisposableKernel],
-        rough_an_interface_that_is_made_again_goes_on_with_plain_xdp: [Root, IP, DisposableKernel],
+        a_full_socket_accounts_for_every_frame: [Root, IP],
+        an_interface_that_is_made_again_goes_on_with_plain_xdp: [Root, IP],
     ];
-    trials.into_iter().chain(queues::trials()).collect()
+    trials.into_iter().chain([queues::with_af_xdp()]).collect()
+}
+
+fn all_pass_in_the_guest() {
+    let mut guest = Command::new(env!("CARGO"));
+    guest.args(["xtask", "vm", "--"]).arg(std::env::current_exe().unwrap());
+    let console = stdout(guest.args(["af_xdp::", "--color=never", "--test-threads=1"]));
+    assert!(console.contains("ok. 8 passed; 0 failed; 0 ignored"), "{console}");
 }
 
 fn watch(config: &str) -> Daemon {
@@ -141,7 +155,7 @@ fn the_reference_capture_gives_its_answers_and_a_recording() {
     });
 }
 
-fn rough_a_full_socket_accounts_for_every_frame() {
+fn a_full_socket_accounts_for_every_frame() {
     with_mirror(|switch| {
         let daemon = watch("");
         let (mut sent, mut dropped) = (0, 0);
@@ -159,7 +173,7 @@ fn rough_a_full_socket_accounts_for_every_frame() {
     });
 }
 
-fn rough_an_interface_that_is_made_again_goes_on_with_plain_xdp() {
+fn an_interface_that_is_made_again_goes_on_with_plain_xdp() {
     with_mirror(|switch| {
         let daemon = watch("");
         send(switch, originals(0..10));

@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use crate::support::command::sensor;
 use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::Need;
+use crate::support::needs::{Need, is_guest};
 
 pub const IP: Need = Need::Tool("ip");
 
@@ -43,6 +43,7 @@ fn watch(interface: &str, config: &str) -> Daemon {
 }
 
 pub fn watch_with(interface: &str, capture: &str, config: &str) -> Daemon {
+    assert!(capture != "af-xdp" || is_guest(), "AF_XDP sockets are bound only in the guest");
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, config).unwrap();
     let run = ["run", "-i", interface, "--capture", capture, "--config"];

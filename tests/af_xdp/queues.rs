@@ -4,12 +4,13 @@ use std::process::Command;
 use std::sync::Barrier;
 use std::time::Duration;
 
+use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use super::message;
 use crate::live::{IP, frames, nth_cpu, on_cpu, report_of, report_when, stopped, watch_with};
 use crate::support::command::stdout;
-use crate::support::needs::Need::{DisposableKernel, Root, Tool};
+use crate::support::needs::Need::{self, Root, Tool};
 use crate::support::needs::trial;
 use crate::support::network::{Port, add_pair_with_queues, with_mirror};
 
@@ -17,17 +18,14 @@ const PAIR: (&str, &str) = ("wide-mirror", "wide-switch");
 /// Longer than a NAK and its retransmission may cross by.
 const PACE: Duration = Duration::from_millis(3);
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let needs = [Root, IP, Tool("ethtool"), DisposableKernel];
-    vec![
-        trial("af_xdp::two_queues_give_what_one_does_with_xdp", &needs[..3], || {
-            two_give_what_one_does("xdp")
-        }),
-        // It needs XDP metadata, which the guest's kernel is known to allow.
-        trial("af_xdp::rough_two_queues_give_what_one_does", &needs, || {
-            two_give_what_one_does("af-xdp")
-        }),
-    ]
+const NEEDS: [Need; 3] = [Root, IP, Tool("ethtool")];
+
+pub fn with_xdp() -> Trial {
+    trial("live::two_queues_give_what_one_does", &NEEDS, || two_give_what_one_does("xdp"))
+}
+
+pub fn with_af_xdp() -> Trial {
+    trial("af_xdp::two_queues_give_what_one_does", &NEEDS, || two_give_what_one_does("af-xdp"))
 }
 
 /// Each frame with its sender, the source being 0. Only the order of the two tells which

@@ -15,7 +15,8 @@ pub fn sensor() -> Command {
 #[track_caller]
 pub fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(output.status.success(), "{command:?}: {errors}{out}");
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -12,19 +12,12 @@ pub enum Need {
     Root,
     Tool(&'static str),
     Reference,
-    /// For what takes the kernel's error paths, where a fault would end the machine.
-    DisposableKernel,
 }
 
 impl Need {
     fn lack(self) -> Option<String> {
         match self {
             Need::Root => (!nix::unistd::geteuid().is_root()).then(|| "needs root".to_owned()),
-            Need::DisposableKernel => {
-                std::env::var_os("LBT_DISPOSABLE_KERNEL").is_none().then(|| {
-                    "needs a kernel that may be lost: `cargo xtask vm --tests -- rough_`".to_owned()
-                })
-            }
             Need::Tool(name) => {
                 let path = std::env::var_os("PATH").unwrap_or_default();
                 let found = std::env::split_paths(&path).any(|dir| dir.join(name).is_file());
@@ -34,6 +27,11 @@ impl Need {
                 .then(|| format!("needs the reference capture's folder in {REFERENCE_VARIABLE}")),
         }
     }
+}
+
+/// Whether this is the QEMU guest, where a fault in the kernel ends nothing else.
+pub fn is_guest() -> bool {
+    std::env::var_os("LBT_DISPOSABLE_KERNEL").is_some()
 }
 
 pub fn reference_file(name: &str) -> PathBuf {

@@ -5,12 +5,12 @@ scripts=$(realpath "$(dirname "$0")")
 ((EUID == 0)) || { echo "error: making the guest needs root" >&2; exit 2; }
 cd "$1"
 
-readonly PACKAGES=systemd,systemd-sysv,kmod,procps,passwd,iproute2,ethtool,tcpreplay,curl,tzdata
+readonly PACKAGES=systemd,systemd-sysv,kmod,procps,passwd,iproute2,ethtool,tcpreplay,curl,tzdata,tshark,prometheus
 
 # The kernel's package is only unpacked: installed, it would build an initrd of its own.
 # shellcheck disable=SC2016
 mmdebstrap --quiet --variant=essential --include="$PACKAGES" \
-    --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/bin/prometheus' \
     --customize-hook='export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG
         apt-get download -qq -o APT::Sandbox::User=root \
             $(apt-cache depends linux-image-amd64 | sed -n "s/.*Depends: //p")' \

@@ -16,6 +16,8 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         the_reference_config_turns_silence_into_an_exit: [Reference],
         configs_are_read_however_they_are_saved: [],
         the_most_patient_application_sets_the_timers: [],
+        an_included_file_sets_the_timers: [],
+        an_unknown_um_application_is_pointed_out: [],
         the_wrong_file_is_refused: [],
         the_reference_log_names_the_applications: [Reference],
         the_reference_log_stands_beside_the_wire: [Reference],
@@ -133,6 +135,49 @@ fn the_most_patient_application_sets_the_timers() {
     let scratch = Scratch::new();
     assert_eq!(scratch.first_session("--um-config", xml(&[5000, 6000]))["state"], "exited");
     assert_ne!(scratch.first_session("--um-config", xml(&[5000, 30000, 6000]))["state"], "exited");
+}
+
+fn an_included_file_sets_the_timers() {
+    let scratch = Scratch::new();
+    let main = r#"<um-configuration><include xmlns="http://www.w3.org/2001/XInclude"
+        href="timers.xml"/></um-configuration>"#;
+    let message = refusal(&mut scratch.analyze("--um-config", main));
+    assert!(message.contains("timers.xml` is not read"), "{message}");
+    let included =
+        xml(&[5000]).replace("<um-configuration>", "").replace("</um-configuration>", "");
+    for bytes in as_saved(&included) {
+        std::fs::write(scratch.folder.path().join("timers.xml"), bytes).unwrap();
+        assert_eq!(scratch.first_session("--um-config", main)["state"], "exited");
+    }
+}
+
+fn an_unknown_um_application_is_pointed_out() {
+    let scratch = Scratch::new();
+    let [config, inventory] =
+        ["sensor.toml", "inventory.toml"].map(|it| scratch.folder.path().join(it));
+    std::fs::write(&config, format!("[inventory]\nfile = {inventory:?}")).unwrap();
+    let um_config = xml(&[5000]).replace("<application>", "<application name='algo'>");
+    let mut analyze = scratch.analyze("--um-config", &um_config);
+    analyze.arg("--config").arg(&config);
+    let mut check = sensor();
+    check.arg("check-config").arg(&config).arg("--um-config").arg(scratch.write(um_config));
+    let warnings = |command: &mut Command| {
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(warnings(&mut analyze).contains("cannot read the inventory"));
+    for (name, is_unknown) in [("algo", false), ("Algo", true)] {
+        let text =
+            format!("[[entries]] # Zürich\naddress = '10.0.0.0/8'\num_application = '{name}'");
+        for bytes in as_saved(&text) {
+            std::fs::write(&inventory, bytes).unwrap();
+            for command in [&mut analyze, &mut check] {
+                let warnings = warnings(command);
+                assert_eq!(warnings.contains("um_application"), is_unknown, "{warnings}");
+            }
+        }
+    }
 }
 
 fn the_wrong_file_is_refused() {

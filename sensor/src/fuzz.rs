@@ -101,7 +101,8 @@ pub fn capture_file(input: &[u8]) {
 /// UM's config and monitor log, and the sensor's own config and inventory.
 pub fn text_files(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    let _ = (um::config::parse(&text), um::parse_source(&text), Config::parse(&text));
+    let _ =
+        (um::config::UmConfig::parse(&text, None), um::parse_source(&text), Config::parse(&text));
     let _ = um::stats::log::read(input, |_, record| _ = (record.publisher(), record.subscriber()));
     if let Ok(inventory) = Inventory::parse(&text) {
         let _ = (inventory.open_for(WallTime(START.0)), inventory.expected(WallTime(START.0)));

@@ -13,10 +13,15 @@ pub struct Args {
     /// The TOML file. Run this as the daemon's user, who must be able to read the files it names
     #[arg(value_name = "FILE")]
     file: PathBuf,
+
+    /// Also check this UM config, and the inventory's application names against it
+    #[arg(long, value_name = "FILE")]
+    um_config: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let origin = Origin { file: Some(args.file.clone()), ..Origin::default() };
+    let origin =
+        Origin { file: Some(args.file.clone()), um_config: args.um_config, ..Origin::default() };
     Settings::open(origin.config()?)?;
     // The status says it too.
     let _ = writeln!(std::io::stdout(), "{} is valid", args.file.display());

@@ -25,6 +25,7 @@ impl Settings {
         let mut config = Config::load(self.config.as_deref())?;
         if let Some(path) = &self.um_config {
             config.apply_um_config(path)?;
+            config.apply_inventory_file();
         }
         Ok(config)
     }

@@ -12,6 +12,7 @@ mod refusal;
 mod server;
 mod text;
 mod timers;
+mod um;
 
 use std::path::Path;
 
@@ -43,6 +44,8 @@ pub struct Config {
     pub history: HistoryConfig,
     pub recorder: RecorderConfig,
     pub inventory: InventoryConfig,
+    #[serde(skip)]
+    pub um: um::Um,
 }
 
 impl Config {
@@ -70,26 +73,10 @@ impl Config {
         config.inventory.check()?;
         Ok(config)
     }
-
-    /// Takes the timers from a config file of Ultra Messaging's, flat or XML.
-    pub fn apply_um_config(&mut self, path: &Path) -> Result<()> {
-        let text = read_text(path)
-            .with_context(|| format!("cannot read the UM config file {}", path.display()))?;
-        let file = crate::um::config::parse(&text).with_context(|| path.display().to_string())?;
-        self.timers.apply_um(&file).with_context(|| path.display().to_string())?;
-        for warning in &file.warnings {
-            if tracing::dispatcher::has_been_set() {
-                tracing::warn!("{}: {warning}", path.display());
-            } else {
-                eprintln!("warning: {}: {warning}", path.display());
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Bytes of an unknown encoding may stand in a comment, but would change a password or a path.
-fn check_decoded(text: &str) -> Result<()> {
+pub fn check_decoded(text: &str) -> Result<()> {
     const UNDECODED: char = char::REPLACEMENT_CHARACTER;
     if text.contains(UNDECODED)
         && format!("{:?}", text.parse::<toml::Table>().ok()).contains(UNDECODED)

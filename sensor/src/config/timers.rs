@@ -1,17 +1,16 @@
 //! `[timers]`: Ultra Messaging's own timers, which do not show on the wire. The defaults are UM's.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::um::config::{OPTIONS, UmConfig};
+use crate::um::profile::Profile;
 
 /// As good as never, and safe to multiply.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timers {
     #[serde(with = "humantime_serde")]
@@ -30,10 +29,6 @@ pub struct Timers {
     pub sm_minimum_interval: Duration,
     #[serde(with = "humantime_serde")]
     pub sm_maximum_interval: Duration,
-    /// With `--um-config`: for each timer above and `transmission_window_size`, every value that the
-    /// file gives an application (UM's default if none), in milliseconds or bytes.
-    #[serde(skip)]
-    pub um_values: BTreeMap<&'static str, Vec<u64>>,
 }
 
 impl Default for Timers {
@@ -41,7 +36,6 @@ impl Default for Timers {
         Self {
             nak_initial_backoff_interval: Duration::from_millis(50),
             ignore_interval: Duration::from_millis(500),
-            um_values: BTreeMap::new(),
             nak_backoff_interval: Duration::from_millis(200),
             nak_suppress_interval: Duration::from_secs(1),
             nak_generation_interval: Duration::from_secs(10),
@@ -54,15 +48,19 @@ impl Default for Timers {
 
 impl Timers {
     /// Where applications differ the longest value counts: with it, the sensor is slowest to call a
-    /// loss unrecovered or a source gone. A timer that the file never sets stays as it is.
-    pub(super) fn apply_um(&mut self, file: &UmConfig) -> Result<()> {
-        self.um_values = OPTIONS.iter().map(|option| (option.key, file.values(option))).collect();
-        for option in OPTIONS.iter().filter(|option| file.sets(option)) {
-            let longest = file.values(option).into_iter().max().unwrap_or(option.default);
-            if let Some(timer) = self.by_key(option.key) {
+    /// loss unrecovered or a source gone. A timer that `file` never sets stays as it is.
+    pub fn with_longest(&self, fitting: &Profile, file: &Profile) -> Timers {
+        let mut timers = self.clone();
+        for (key, timer) in timers.by_key() {
+            let name = format!("transport_lbtrm_{key}");
+            if let Some(&longest) = fitting.values(&name).last().filter(|_| file.sets(&name)) {
                 *timer = Duration::from_millis(longest).min(LONGEST);
             }
         }
+        timers
+    }
+
+    pub(super) fn check_um(&self) -> Result<()> {
         ensure!(
             self.sm_minimum_interval <= self.sm_maximum_interval,
             "transport_lbtrm_sm_minimum_interval ({} ms) is above \
@@ -73,18 +71,17 @@ impl Timers {
         Ok(())
     }
 
-    fn by_key(&mut self, key: &str) -> Option<&mut Duration> {
-        Some(match key {
-            "nak_initial_backoff_interval" => &mut self.nak_initial_backoff_interval,
-            "ignore_interval" => &mut self.ignore_interval,
-            "nak_backoff_interval" => &mut self.nak_backoff_interval,
-            "nak_suppress_interval" => &mut self.nak_suppress_interval,
-            "nak_generation_interval" => &mut self.nak_generation_interval,
-            "activity_timeout" => &mut self.activity_timeout,
-            "sm_minimum_interval" => &mut self.sm_minimum_interval,
-            "sm_maximum_interval" => &mut self.sm_maximum_interval,
-            _ => return None,
-        })
+    fn by_key(&mut self) -> [(&'static str, &mut Duration); 8] {
+        [
+            ("nak_initial_backoff_interval", &mut self.nak_initial_backoff_interval),
+            ("nak_backoff_interval", &mut self.nak_backoff_interval),
+            ("nak_suppress_interval", &mut self.nak_suppress_interval),
+            ("nak_generation_interval", &mut self.nak_generation_interval),
+            ("activity_timeout", &mut self.activity_timeout),
+            ("ignore_interval", &mut self.ignore_interval),
+            ("sm_minimum_interval", &mut self.sm_minimum_interval),
+            ("sm_maximum_interval", &mut self.sm_maximum_interval),
+        ]
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -96,9 +93,8 @@ impl Timers {
         ] {
             ensure!(!value.is_zero(), "timers.{key} must be above zero");
         }
-        for key in OPTIONS.iter().map(|option| option.key) {
-            let fits = self.clone().by_key(key).is_none_or(|timer| *timer <= LONGEST);
-            ensure!(fits, "timers.{key} must be at most 365d");
+        for (key, timer) in self.clone().by_key() {
+            ensure!(*timer <= LONGEST, "timers.{key} must be at most 365d");
         }
         ensure!(
             self.sm_minimum_interval <= self.sm_maximum_interval,

@@ -47,13 +47,15 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn open(config: Config) -> Result<Settings> {
+    pub fn open(mut config: Config) -> Result<Settings> {
+        let inventory = Arc::new(Inventory::load(&config.inventory)?);
+        config.apply_inventory(&inventory);
         let server = &config.server;
         server.check_exposure()?;
         notify::check(&config)?;
         let tls_files = server.tls_certificate_file.as_deref().zip(server.tls_key_file.as_deref());
         Ok(Settings {
-            inventory: Arc::new(Inventory::load(&config.inventory)?),
+            inventory,
             token: server.token_file.as_deref().map(Token::read).transpose()?,
             tls: tls_files.map(|(certificate, key)| tls::load(certificate, key)).transpose()?,
             config,

@@ -32,6 +32,7 @@ struct WrittenEntry {
     topic: Option<TopicPattern>,
     labels: BTreeMap<String, String>,
     up: Option<String>,
+    um_application: Option<String>,
 }
 
 pub fn parse(text: &str) -> Result<Inventory> {
@@ -66,7 +67,7 @@ pub fn parse(text: &str) -> Result<Inventory> {
 
 impl WrittenEntry {
     fn check(self, schedule_names: &[String]) -> Result<Entry> {
-        let WrittenEntry { name, address, group, topic, labels, up } = self;
+        let WrittenEntry { name, address, group, topic, labels, up, um_application } = self;
         ensure!(
             address.is_some() || group.is_some() || topic.is_some(),
             "the entry applies to nothing: give it an address, a group or a topic"
@@ -79,12 +80,20 @@ impl WrittenEntry {
         }
         ensure!(topic.as_ref().is_none_or(|topic| !topic.0.is_empty()), "the topic is empty");
         ensure!(name.as_ref().is_none_or(|name| !name.is_empty()), "the name is empty");
+        ensure!(um_application.as_deref() != Some(""), "um_application is empty");
         labels.iter().try_for_each(|(name, value)| check_label(name, value))?;
 
         let up = up.map(|up| look_up(&up, schedule_names)).transpose()?;
         let selector = Selector { address, group, topic };
         let name = name.unwrap_or_else(|| selector.to_string());
-        Ok(Entry { name, selector, labels, labels_when_missing: BTreeMap::new(), up })
+        Ok(Entry {
+            name,
+            selector,
+            labels,
+            labels_when_missing: BTreeMap::new(),
+            up,
+            um_application,
+        })
     }
 }
 

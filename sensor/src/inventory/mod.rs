@@ -7,13 +7,13 @@ mod selector;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::config::InventoryConfig;
+use crate::config::{InventoryConfig, check_decoded, read_text};
 use crate::report::Session;
 use crate::time::WallTime;
 use index::Index;
@@ -37,6 +37,7 @@ struct Entry {
     labels: BTreeMap<String, String>,
     labels_when_missing: BTreeMap<String, String>,
     up: Option<Up>,
+    um_application: Option<String>,
 }
 
 /// When an entry's sources should be up.
@@ -60,12 +61,16 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn source(session: &'a Session) -> Self {
-        let (endpoint, group) = (session.source.endpoint, session.source.group);
+        let topics = session.topics.iter().filter_map(|topic| topic.id.name.as_deref());
+        Subject::session(session.source.endpoint, session.source.group, topics.collect())
+    }
+
+    pub fn session(endpoint: SocketAddrV4, group: SocketAddrV4, topics: Vec<&'a str>) -> Self {
         Subject {
             endpoint: Some(endpoint),
             host: Some(*endpoint.ip()),
             group: Some(group).filter(|group| !group.ip().is_unspecified()),
-            topics: session.topics.iter().filter_map(|topic| topic.id.name.as_deref()).collect(),
+            topics,
         }
     }
 
@@ -92,12 +97,13 @@ pub struct Expected<'a> {
 impl Inventory {
     pub fn load(config: &InventoryConfig) -> Result<Inventory> {
         let Some(path) = &config.file else { return Ok(Inventory::default()) };
-        let text = std::fs::read_to_string(path)
+        let text = read_text(path)
             .with_context(|| format!("cannot read the inventory {}", path.display()))?;
         Inventory::parse(&text).with_context(|| path.display().to_string())
     }
 
     pub fn parse(text: &str) -> Result<Inventory> {
+        check_decoded(text)?;
         file::parse(text)
     }
 
@@ -132,6 +138,15 @@ impl Inventory {
             add_missing(&mut labels, &self.entries[place].labels);
         }
         labels
+    }
+
+    /// The most specific entry with an `um_application` decides.
+    pub fn um_application(&self, subject: &Subject) -> Option<&str> {
+        self.matching(subject).find_map(|place| self.entries[place].um_application.as_deref())
+    }
+
+    pub fn um_applications(&self) -> BTreeSet<&str> {
+        self.entries.iter().filter_map(|entry| entry.um_application.as_deref()).collect()
     }
 
     /// The most specific entry with an `up` decides.

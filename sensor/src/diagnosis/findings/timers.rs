@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Case, Text, Weighed};
 use crate::report::{FindingCode, Histogram, LossReason, Severity, TimerRanges};
+use crate::um::profile::Parties;
 use crate::words::{bytes, count, counted, duration, frame};
 
 /// Fewer refusals, or a smaller share of the repeats, are accidents at the interval's edge.
@@ -104,13 +105,13 @@ pub fn window_too_small(case: &Case<'_>) -> Option<Weighed> {
 }
 
 pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
-    let stated = &case.config.timers.um_values;
-    if stated.is_empty() {
-        return None;
-    }
+    let (source, group) = (case.session.source.endpoint, case.session.source.group);
+    let stated = case.config.profile(&Parties { source, group, topics: &[], receiver: None });
     let (mut options, mut evidence, mut lines) = (Vec::new(), Vec::new(), Vec::new());
     for (name, range) in case.ranges.known() {
-        let Some(values @ [first, ..]) = stated.get(name).map(Vec::as_slice) else { continue };
+        let values @ [first, ..] = stated.values(&format!("transport_lbtrm_{name}")) else {
+            continue;
+        };
         let is_size = name == TimerRanges::WINDOW;
         if values
             .iter()

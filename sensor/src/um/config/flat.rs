@@ -1,8 +1,9 @@
 //! The flat form: `scope option value` on each line.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use super::{PREFIX, Settings, UmConfig, UmOption};
+use super::UmConfig;
+use super::options::{Settings, UmOption};
 
 const SCOPES: [&str; 7] =
     ["context", "event_queue", "hfx", "receiver", "source", "wildcard_receiver", "xsp"];
@@ -16,35 +17,36 @@ pub fn parse(text: &str) -> Result<UmConfig> {
         // Text from a web page brings spaces of other kinds, one of them without width.
         let is_space = |c: char| c.is_whitespace() || c == '\u{200b}';
         let words: Vec<&str> = line.split(is_space).filter(|word| !word.is_empty()).collect();
+        let place = format_args!("line {number}");
         match words[..] {
             [] => {}
             [scope, name, ref value @ ..] if is_scope(scope) && is_name(name) => {
                 options += 1;
-                if let Some(option) = UmOption::named(name)
-                    && config.in_scope(number, option, scope)
-                {
-                    settings.insert(option.key, option.read(number, &value.join(" "))?);
+                if let Some(option) = UmOption::named(name) {
+                    config.warnings.set(place, (scope, option, &value.join(" ")), &mut settings)?;
                 }
             }
             _ => {
-                if let Some(UmOption { scope, key, default, .. }) = mentioned(line) {
-                    bail!(
-                        "line {number}: not `scope option value`; write it like `{scope} \
-                         {PREFIX}{key} {default}`, or put # before it"
-                    );
-                }
                 strays += 1;
-                config.warn(format!("line {number}: not `scope option value`, and so left out"));
+                if let Some(option @ UmOption { scope, name, .. }) = mentioned(line) {
+                    let text = format!(
+                        "not `scope option value`; write it like `{scope} {name} {}`, or put # \
+                         before it",
+                        option.example()
+                    );
+                    config.warnings.mistake(place, option, text)?;
+                } else {
+                    config.warnings.add(place, "not `scope option value`, and so left out");
+                }
             }
         }
     }
     ensure!(
         options > 0 && options >= strays,
         "this is no UM config: give a file with lines like `receiver \
-         {PREFIX}nak_backoff_interval 200`, or XML with the root <um-configuration>"
+         transport_lbtrm_nak_backoff_interval 200`, or XML with the root <um-configuration>"
     );
-    config.give("source", &settings);
-    config.give("receiver", &settings);
+    config.applications.add_unrestricted(None, &settings);
     Ok(config)
 }
 
@@ -61,5 +63,6 @@ fn is_name_char(c: char) -> bool {
 }
 
 fn mentioned(line: &str) -> Option<&'static UmOption> {
-    line.split(|c| !is_name_char(c)).find_map(UmOption::named)
+    let options = line.split(|c| !is_name_char(c)).filter_map(UmOption::named);
+    options.min_by_key(|option| !option.is_strict)
 }

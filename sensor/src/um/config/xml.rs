@@ -2,199 +2,248 @@
 //! around them, then apply the templates that they name, then their own options.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use roxmltree::{Document, Node, ParsingOptions};
 
-use super::{Settings, UmConfig, UmOption, printable};
+use super::UmConfig;
+use super::applications::Rule;
+use super::element::{self, Element};
+use super::options::{Settings, Side, UmOption};
+use super::topics::Matcher;
+use crate::plain_text::printable;
 
 /// UM makes this context for its own monitoring, so it says nothing about the application's data.
 const MONITORING_CONTEXT: &str = "29west_statistics_context";
 
-pub fn parse(text: &str) -> Result<UmConfig> {
-    // XML allows nothing before its declaration, but people leave blank lines there.
-    let body = text.trim_start();
-    let skipped_lines = text[..text.len() - body.len()].matches('\n').count();
-    let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
-    let document = Document::parse_with_options(body, options).map_err(|error| {
-        let line = match error {
-            roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream => {
-                body.lines().count()
-            }
-            _ => error.pos().row as usize,
-        };
-        let cause = error.to_string().replace(&format!(" at {}", error.pos()), "");
-        anyhow!("line {}: mend the XML: {}", line + skipped_lines, printable(&cause))
-    })?;
-    let root = document.root_element();
+pub fn parse(text: &str, path: Option<&Path>) -> Result<UmConfig> {
+    let mut config = UmConfig::default();
+    let root = element::parse(text, path, &mut config.warnings)?;
     ensure!(
-        is(root, "um-configuration"),
+        root.is("um-configuration"),
         "this is no UM config: its root is <{}>; give the file whose root is <um-configuration>",
-        printable(root.tag_name().name())
+        printable(&root.name)
     );
-    let mut reader =
-        Reader { config: UmConfig::default(), templates: HashMap::new(), skipped_lines };
-    reader.read(root)?;
+    // An include that was not read may be the cause of an error, such as an unknown template.
+    let unread = config.warnings().first().cloned();
+    let mut reader = Reader { config, templates: HashMap::new(), application: None };
+    reader.read(&root).map_err(|error| match unread {
+        Some(unread) => anyhow!("{error}. Also, {unread}"),
+        None => error,
+    })?;
+    reader.config.applications.topics.compile()?;
     Ok(reader.config)
 }
 
 struct Reader {
     config: UmConfig,
     templates: HashMap<String, Settings>,
-    skipped_lines: usize,
+    /// The number of the application that is being read, if it has a name.
+    application: Option<usize>,
+}
+
+/// The topics that a `<topic>` or a `<wildcard-receiver>` stands for.
+#[derive(Clone, Copy, PartialEq)]
+enum Selection {
+    All,
+    Only(Matcher),
+    /// It may match any topic, and need not match any.
+    Unknown,
+}
+
+impl Selection {
+    fn matcher(self) -> Option<Matcher> {
+        if let Selection::Only(matcher) = self { Some(matcher) } else { None }
+    }
 }
 
 impl Reader {
-    fn read(&mut self, root: Node) -> Result<()> {
-        for template in root.descendants().filter(|&node| is(node, "template")) {
-            let name = attribute(template, "name").unwrap_or_default();
+    fn read(&mut self, root: &Element) -> Result<()> {
+        for template in root.find_all("template") {
+            let name = template.attribute("name").unwrap_or_default();
             let mut settings = self.templates.remove(name).unwrap_or_default();
-            self.apply_options(template, &mut settings)?;
+            self.apply_options(template, None, &mut settings)?;
             self.templates.insert(name.to_owned(), settings);
         }
-        let applications: Vec<_> =
-            root.descendants().filter(|&node| is(node, "application")).collect();
-        for &application in &applications {
-            self.read_application(application)?;
-        }
+        let applications = root.find_all("application");
         if applications.is_empty() {
-            ensure!(
-                !self.templates.is_empty(),
-                "the file has no <template> and no <application>; give the one with their options"
-            );
-            // Nothing says who uses which template, so any of them may be in use.
-            for (&key, &value) in self.templates.values().flatten() {
-                self.config.given.entry(key).or_default().insert(Some(value));
-            }
+            return self.use_every_template();
+        }
+        applications.into_iter().try_for_each(|application| self.read_application(application))
+    }
+
+    /// Nothing says who uses which template, so each value in any of them may be in use.
+    fn use_every_template(&mut self) -> Result<()> {
+        ensure!(
+            !self.templates.is_empty(),
+            "the file has no <template> and no <application>; give the one with their options"
+        );
+        let mut settings: Settings = self.templates.values().flat_map(Settings::clone).collect();
+        for template in self.templates.values() {
+            settings.extend(template);
+            self.config.applications.add_unrestricted(None, &settings);
         }
         Ok(())
     }
 
-    fn read_application(&mut self, application: Node) -> Result<()> {
-        let mut settings = self.settings_at(application, &Settings::new())?;
+    fn read_application(&mut self, application: &Element) -> Result<()> {
+        let name = application.attribute("name");
+        self.application = name.map(|name| self.config.applications.add_name(name));
+        let mut settings = self.settings_at(application, None, &Settings::new())?;
         let mut has_context = false;
-        for list in children(application, "contexts") {
-            settings = self.settings_at(list, &settings)?;
-            for context in children(list, "context").filter(|&context| {
-                !is_denied(context) && attribute(context, "name") != Some(MONITORING_CONTEXT)
+        for list in application.children("contexts") {
+            settings = self.settings_at(list, None, &settings)?;
+            for context in list.children("context").filter(|context| {
+                !is_denied(context) && context.attribute("name") != Some(MONITORING_CONTEXT)
             }) {
                 has_context = true;
                 self.read_context(context, &settings)?;
             }
         }
         if !has_context {
-            self.config.give("source", &settings);
-            self.config.give("receiver", &settings);
+            self.config.applications.add_unrestricted(self.application, &settings);
         }
         Ok(())
     }
 
-    fn read_context(&mut self, context: Node, inherited: &Settings) -> Result<()> {
-        let settings = self.settings_at(context, inherited)?;
-        for (name, scope) in [("sources", "source"), ("receivers", "receiver")] {
-            if children(context, name).next().is_none() {
-                self.config.give(scope, &settings);
+    fn read_context(&mut self, context: &Element, inherited: &Settings) -> Result<()> {
+        let settings = self.settings_at(context, None, inherited)?;
+        for (name, side) in [("sources", Side::Source), ("receivers", Side::Receiver)] {
+            if context.children(name).next().is_none() {
+                self.add(Rule { side, topics: None, except: None }, &settings);
             }
-            for list in children(context, name) {
-                self.read_topics(list, scope, &settings)?;
+            for list in context.children(name) {
+                self.read_topics(list, side, &settings)?;
             }
         }
-        for list in children(context, "wildcard-receivers").filter(Node::has_children) {
-            self.read_topics(list, "receiver", &settings)?;
+        for list in context.children("wildcard-receivers") {
+            self.read_wildcards(list, &settings)?;
         }
         Ok(())
     }
 
-    fn read_topics(&mut self, list: Node, scope: &str, inherited: &Settings) -> Result<()> {
-        let settings = self.settings_at(list, inherited)?;
-        let mut others_remain = !is(list, "wildcard-receivers");
-        for topic in children(list, "topic").chain(children(list, "wildcard-receiver")) {
-            let pattern = attribute(topic, "pattern").unwrap_or(".*");
-            let matches_all = matches!(pattern.trim_matches(['^', '$']), ".*" | ".+");
-            others_remain &= !matches_all || attribute(topic, "topicname").is_some();
-            if !is_denied(topic) {
-                let settings = self.settings_at(topic, &settings)?;
-                self.config.give(scope, &settings);
+    /// Where an allow and a deny both match a topic, the last word of `order` decides. That word
+    /// also decides for a topic that nothing matches.
+    fn read_topics(&mut self, list: &Element, side: Side, inherited: &Settings) -> Result<()> {
+        let scope = Some(if side == Side::Source { "source" } else { "receiver" });
+        let settings = self.settings_at(list, scope, inherited)?;
+        let order = list.attribute("order").unwrap_or_default();
+        let deny_wins = order.replace(' ', "").eq_ignore_ascii_case("allow,deny");
+        let topics: Vec<_> = list.children("topic").map(|it| (it, self.selection(it))).collect();
+        // In an open list these get no settings of the list. In a closed one they get none at all.
+        let excepted: Vec<_> = (topics.iter())
+            .filter_map(|&(topic, selection)| (!deny_wins || is_denied(topic)).then_some(selection))
+            .collect();
+        let excepts_all = excepted.contains(&Selection::All);
+        let matchers = excepted.into_iter().filter_map(Selection::matcher).collect();
+        let except = self.config.applications.except(matchers);
+        for (topic, selection) in topics.into_iter().filter(|(topic, _)| !is_denied(topic)) {
+            let settings = self.settings_at(topic, scope, &settings)?;
+            if !(deny_wins && excepts_all) {
+                let except = except.filter(|_| deny_wins);
+                self.add(Rule { side, topics: selection.matcher(), except }, &settings);
             }
         }
-        if others_remain {
-            self.config.give(scope, &settings);
+        if !deny_wins && !excepts_all {
+            self.add(Rule { side, topics: None, except }, &settings);
         }
         Ok(())
     }
 
-    fn settings_at(&mut self, node: Node, inherited: &Settings) -> Result<Settings> {
-        let mut settings = inherited.clone();
-        let names = attribute(node, "template").unwrap_or_default().split(',').map(str::trim);
+    /// UM compares these patterns with the application's as text, so a deny rules out no topic.
+    fn read_wildcards(&mut self, list: &Element, inherited: &Settings) -> Result<()> {
+        let wildcards = list.children("wildcard-receiver").chain(list.children("topic"));
+        for wildcard in wildcards.filter(|wildcard| !is_denied(wildcard)) {
+            let settings = self.settings_at(list, None, inherited)?;
+            let settings = self.settings_at(wildcard, None, &settings)?;
+            let topics = self.selection(wildcard).matcher();
+            self.add(Rule { side: Side::Receiver, topics, except: None }, &settings);
+        }
+        Ok(())
+    }
+
+    fn selection(&mut self, topic: &Element) -> Selection {
+        let topics = &mut self.config.applications.topics;
+        if let Some(name) = topic.attribute("topicname") {
+            return Selection::Only(topics.add_name(name));
+        }
+        let pattern = topic.attribute("pattern").unwrap_or(".*");
+        if topic.attribute("pattern-type") == Some("application-callback") {
+            Selection::Unknown
+        } else if matches!(pattern.trim_matches(['^', '$']), ".*" | ".+") {
+            Selection::All
+        } else if let Some(matcher) = topics.add_pattern(pattern) {
+            Selection::Only(matcher)
+        } else {
+            let text = format!(
+                "the sensor cannot compile the pattern `{}`, and takes it that any topic may match",
+                printable(pattern)
+            );
+            self.config.warnings.add(&topic.place, text);
+            Selection::Unknown
+        }
+    }
+
+    fn add(&mut self, rule: Rule, settings: &Settings) {
+        self.config.applications.add(self.application, rule, settings);
+    }
+
+    /// `scope` is that of an `<options>` without a type.
+    fn settings_at(
+        &mut self,
+        element: &Element,
+        scope: Option<&str>,
+        inherited: &Settings,
+    ) -> Result<Settings> {
+        let mut own = Settings::new();
+        let names = element.attribute("template").unwrap_or_default().split(',').map(str::trim);
         for name in names.filter(|name| !name.is_empty()) {
             let Some(template) = self.templates.get(name) else {
                 bail!(
-                    "line {}: there is no template `{}`; define it, or correct the name",
-                    self.line(node),
+                    "{}: there is no template `{}`; define it, or correct the name",
+                    element.place,
                     printable(name)
                 );
             };
-            settings.extend(template);
+            own.extend(template);
         }
-        self.apply_options(node, &mut settings)?;
-        Ok(settings)
+        self.apply_options(element, scope, &mut own)?;
+        // A context exists before its sources and receivers, so their templates cannot change it.
+        if !["application", "contexts", "context"].iter().any(|name| element.is(name)) {
+            own.retain(|name, _| UmOption::named(name).is_some_and(|it| it.scope != "context"));
+        }
+        Ok(inherited.clone().into_iter().chain(own).collect())
     }
 
-    fn apply_options(&mut self, node: Node, settings: &mut Settings) -> Result<()> {
-        for list in children(node, "options") {
-            let scope = attribute(list, "type").or_else(|| scope_of_place(node));
-            for element in children(list, "option") {
-                let Some(option) = attribute(element, "name").and_then(UmOption::named) else {
+    fn apply_options(
+        &mut self,
+        parent: &Element,
+        scope: Option<&str>,
+        settings: &mut Settings,
+    ) -> Result<()> {
+        let warnings = &mut self.config.warnings;
+        for list in parent.children("options") {
+            for element in list.children("option") {
+                let Some(option) = element.attribute("name").and_then(UmOption::named) else {
                     continue;
                 };
-                let line = self.line(element);
-                let Some(value) = attribute(element, "default-value") else {
-                    // Without a value, an option can still limit what the application may set.
-                    ensure!(
-                        element.children().any(|child| is(child, "allow") || is(child, "deny")),
-                        "line {line}: the option has no value; give it as default-value=\"{}\"",
-                        option.default
-                    );
-                    continue;
-                };
-                if self.config.in_scope(line, option, scope.unwrap_or(option.scope)) {
-                    settings.insert(option.key, option.read(line, value)?);
+                let scope = list.attribute("type").or(scope).unwrap_or(option.scope);
+                // Without a value, an option can still limit what the application may set.
+                let limits = element.children("allow").chain(element.children("deny")).count();
+                if let Some(value) = element.attribute("default-value") {
+                    warnings.set(&element.place, (scope, option, value), settings)?;
+                } else if limits == 0 {
+                    let example = option.example();
+                    let text =
+                        format!("the option has no value; give it as default-value=\"{example}\"");
+                    warnings.mistake(&element.place, option, text)?;
                 }
             }
         }
         Ok(())
     }
-
-    fn line(&self, node: Node) -> usize {
-        let before = &node.document().input_text().as_bytes()[..node.range().start];
-        before.iter().filter(|&&byte| byte == b'\n').count() + 1 + self.skipped_lines
-    }
 }
 
-fn scope_of_place(node: Node) -> Option<&'static str> {
-    node.ancestors().find_map(|node| {
-        [("sources", "source"), ("receivers", "receiver")]
-            .into_iter()
-            .find_map(|(name, scope)| is(node, name).then_some(scope))
-    })
-}
-
-fn is(node: Node, name: &str) -> bool {
-    node.tag_name().name().eq_ignore_ascii_case(name)
-}
-
-fn is_denied(node: Node) -> bool {
-    attribute(node, "rule").is_some_and(|rule| rule.eq_ignore_ascii_case("deny"))
-}
-
-fn children<'a, 'input>(
-    node: Node<'a, 'input>,
-    name: &'static str,
-) -> impl Iterator<Item = Node<'a, 'input>> {
-    node.children().filter(move |&child| is(child, name))
-}
-
-fn attribute<'a>(node: Node<'a, '_>, name: &str) -> Option<&'a str> {
-    let found = node.attributes().find(|attribute| attribute.name().eq_ignore_ascii_case(name));
-    found.map(|attribute| attribute.value().trim())
+fn is_denied(element: &Element) -> bool {
+    element.attribute("rule").is_some_and(|rule| rule.eq_ignore_ascii_case("deny"))
 }

@@ -1,9 +1,35 @@
+mod includes;
+mod profiles;
+
+use std::sync::Arc;
+
 use super::*;
+use crate::config::Config;
+use crate::um::profile::{Parties, Profile};
 
 const BACKOFF: &str = "transport_lbtrm_nak_backoff_interval";
 
+fn parse(text: &str) -> Result<UmConfig> {
+    UmConfig::parse(text, None)
+}
+
+fn config(file: UmConfig) -> Config {
+    let mut config = Config::default();
+    config.apply_um(file).unwrap();
+    config
+}
+
+fn parties<'a>(topics: &'a [&'a str]) -> Parties<'a> {
+    let (source, group) = ("10.1.1.1:14390".parse().unwrap(), "239.1.1.1:14400".parse().unwrap());
+    Parties { source, group, topics, receiver: None }
+}
+
+fn profile(text: &str, topics: &[&str]) -> Arc<Profile> {
+    config(parse(text).unwrap()).profile(&parties(topics))
+}
+
 fn backoffs(text: &str) -> Vec<u64> {
-    parse(text).unwrap().values(UmOption::named(BACKOFF).unwrap())
+    profile(text, &[]).values(BACKOFF).to_vec()
 }
 
 fn refusal(text: &str) -> String {
@@ -43,7 +69,7 @@ fn the_wrong_scope_has_no_effect_and_is_pointed_out() {
     let in_xml = xml(r#"<application template="a"/>"#).replacen("receiver", "source", 1);
     for text in [format!("\nsource {BACKOFF} 400"), in_xml] {
         assert_eq!(backoffs(&text), [200]);
-        let warnings = parse(&text).unwrap().warnings;
+        let warnings = parse(&text).unwrap().warnings.0;
         assert!(warnings[0].starts_with("line 2: ") && warnings[0].ends_with("is `receiver`"));
     }
 }

@@ -1,0 +1,112 @@
+//! Which settings a publisher or a subscriber of a topic may have. Equal settings are kept once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::options::{OPTIONS, Settings, Side};
+use super::topics::{Matcher, Topics};
+
+/// For each topic of a session, the names and patterns that match it.
+pub type Matches = BTreeSet<Vec<Matcher>>;
+
+/// A place in `Applications::settings`.
+type SettingsId = usize;
+
+/// A place in `Applications::exceptions`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Except(usize);
+
+/// Some topics that an application may use on one side.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub side: Side,
+    /// None for every topic.
+    pub topics: Option<Matcher>,
+    pub except: Option<Except>,
+}
+
+#[derive(Debug, Default)]
+pub struct Applications {
+    pub topics: Topics,
+    settings: IndexSet<Settings>,
+    exceptions: IndexSet<BTreeSet<Matcher>>,
+    /// The rules of every application, by side.
+    all: [Rules; 2],
+    named: IndexMap<String, [Rules; 2]>,
+}
+
+#[derive(Debug, Default)]
+struct Rules(BTreeMap<Option<Matcher>, BTreeMap<SettingsId, BTreeSet<Option<Except>>>>);
+
+impl Applications {
+    /// Gives the application's number. Applications with the same name share one.
+    pub fn add_name(&mut self, name: &str) -> usize {
+        let entry = self.named.entry(name.to_owned());
+        let number = entry.index();
+        entry.or_default();
+        number
+    }
+
+    pub fn number_of(&self, name: &str) -> Option<usize> {
+        self.named.get_index_of(name)
+    }
+
+    pub fn except(&mut self, topics: BTreeSet<Matcher>) -> Option<Except> {
+        (!topics.is_empty()).then(|| Except(self.exceptions.insert_full(topics).0))
+    }
+
+    pub fn add(&mut self, application: Option<usize>, rule: Rule, settings: &Settings) {
+        let of_side = OPTIONS.iter().filter(|option| option.side == rule.side);
+        let settings =
+            of_side.filter_map(|option| Some((option.name, *settings.get(option.name)?)));
+        let (id, _) = self.settings.insert_full(settings.collect());
+        let own = application.map(|number| &mut self.named[number]);
+        for sides in own.into_iter().chain([&mut self.all]) {
+            let by_settings = sides[rule.side as usize].0.entry(rule.topics).or_default();
+            by_settings.entry(id).or_default().insert(rule.except);
+        }
+    }
+
+    /// Adds an application that may publish and subscribe to every topic.
+    pub fn add_unrestricted(&mut self, application: Option<usize>, settings: &Settings) {
+        for side in [Side::Source, Side::Receiver] {
+            self.add(application, Rule { side, topics: None, except: None }, settings);
+        }
+    }
+
+    /// The first of these that exist: the settings of `application` for the topics, those of any
+    /// application for the topics, all those of `application`, and all that there are.
+    pub fn fitting(
+        &self,
+        side: Side,
+        application: Option<usize>,
+        matches: &Matches,
+    ) -> Vec<&Settings> {
+        let own = application.map(|number| &self.named[number]);
+        let candidates = own.into_iter().chain([&self.all]).map(|sides| &sides[side as usize]);
+        let by_topic = candidates.clone().map(|rules| self.for_topics(rules, matches));
+        let whole =
+            candidates.map(|rules| rules.0.values().flat_map(BTreeMap::keys).copied().collect());
+        let ids = by_topic.chain(whole).find(|ids| !ids.is_empty()).unwrap_or_default();
+        ids.into_iter().map(|id| &self.settings[id]).collect()
+    }
+
+    fn for_topics(&self, rules: &Rules, matches: &Matches) -> BTreeSet<SettingsId> {
+        let mut ids = BTreeSet::new();
+        for matchers in matches {
+            let allows = |except: &Option<Except>| {
+                except.is_none_or(|Except(place)| {
+                    !matchers.iter().any(|matcher| self.exceptions[place].contains(matcher))
+                })
+            };
+            let keys = matchers.iter().copied().map(Some).chain([None]);
+            for (&id, exceptions) in keys.filter_map(|key| rules.0.get(&key)).flatten() {
+                if !ids.contains(&id) && exceptions.iter().any(allows) {
+                    ids.insert(id);
+                }
+            }
+        }
+        ids
+    }
+}

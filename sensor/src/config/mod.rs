@@ -27,6 +27,7 @@ pub use inventory::*;
 pub use limits::Limits;
 pub use notify::*;
 pub use recorder::*;
+pub use refusal::paste_hint;
 pub use server::*;
 pub use text::read_text;
 pub use timers::*;

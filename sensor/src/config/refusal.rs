@@ -7,16 +7,24 @@ pub fn one_line(text: &str, error: &toml::de::Error) -> anyhow::Error {
     let line = before.matches('\n').count() + 1;
     let cause = cause(error.message(), text.get(span).unwrap_or_default());
     let cause = cause.trim().replace('\n', "; ").replace(char::is_control, " ");
-    let unplain = |c: char| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(c));
-    let hint = match text.lines().nth(line - 1) {
-        Some(line) if line.contains(unplain) => "; retype the line with plain quotes and spaces",
-        Some(line) if line.starts_with("```") => "; remove the Markdown fence",
+    let hint = match paste_hint(text, line) {
+        Some(hint) => hint,
         _ if cause.contains("must be quoted") => r#"; write text and durations like "200ms""#,
         _ => "",
     };
     match key(before) {
         Some(key) => anyhow::anyhow!("line {line}: {key}: {cause}{hint}"),
         None => anyhow::anyhow!("line {line}: {cause}{hint}"),
+    }
+}
+
+/// The fix for what a web page or a word processor left on a line.
+pub fn paste_hint(text: &str, line: usize) -> Option<&'static str> {
+    let unplain = |c: char| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(c));
+    match text.lines().nth(line - 1)? {
+        line if line.contains(unplain) => Some("; retype the line with plain quotes and spaces"),
+        line if line.starts_with("```") => Some("; remove the Markdown fence"),
+        _ => None,
     }
 }
 

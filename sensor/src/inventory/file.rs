@@ -9,7 +9,7 @@ use toml::Spanned;
 use super::schedule::Schedule;
 use super::selector::{Addresses, Selector, TopicPattern};
 use super::{Entry, Inventory, Up};
-use crate::config::check_label;
+use crate::config::{check_label, paste_hint};
 
 const PLANT: &str = "plant";
 const ALWAYS: &str = "always";
@@ -39,7 +39,8 @@ pub fn parse(text: &str) -> Result<Inventory> {
     let line = |offset: usize| text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
     let file: File = toml::from_str(text).map_err(|error| {
         let line = line(error.span().map_or(0, |span| span.start));
-        anyhow!("line {line}: {}", error.message().trim().replace('\n', "; "))
+        let hint = paste_hint(text, line).unwrap_or_default();
+        anyhow!("line {line}: {}{hint}", error.message().trim().replace('\n', "; "))
     })?;
 
     for name in [PLANT, ALWAYS, OPTIONAL] {

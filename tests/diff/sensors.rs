@@ -19,6 +19,7 @@ use crate::support::reference::session;
 pub fn trials() -> Vec<libtest_mimic::Trial> {
     trials![
         any_mix_of_files_and_sensors_gives_one_answer: [],
+        unrelated_sides_are_refused_unless_their_times_overlap: [],
         several_requests_cover_a_long_session: [],
         a_checkpoint_skips_what_was_compared: [],
         tls_and_tokens_are_used_and_insisted_on: [],
@@ -44,6 +45,27 @@ fn any_mix_of_files_and_sensors_gives_one_answer() {
             assert_losses_everywhere(&outcome(at_once(command).args(["--topic", "7"]), 1), first);
         }
         outcome(&mut at_once(diff(&files.b, &b.url)), 0);
+    }
+}
+
+fn unrelated_sides_are_refused_unless_their_times_overlap() {
+    let run = |source, from: u32| -> Vec<_> {
+        (0..500).map(|n| at(from + n, Source(source).original(n))).collect()
+    };
+    let each_way = |files: &Captures, b: &Daemon| [files.diff(), at_once(diff(&files.a, &b.url))];
+    for (a_from, b_from) in [(0, 600), (86_400_000, 0)] {
+        let files = Captures::new(&run(1, a_from), &run(2, b_from));
+        for mut command in each_way(&files, &serve(&files.b)) {
+            let message = refusal(&mut command);
+            assert!(message.contains("share no session and do not overlap in time"), "{message}");
+        }
+    }
+    for b in [run(2, 200), Vec::new()] {
+        let files = Captures::new(&run(1, 0), &b);
+        for mut command in each_way(&files, &serve(&files.b)) {
+            let found = outcome(&mut command, 1);
+            assert!(found["conclusion"].as_str().unwrap().starts_with("It is the network"));
+        }
     }
 }
 

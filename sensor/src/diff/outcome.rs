@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::Side;
 use crate::report::SourceName;
+use crate::time::WallTime;
 
 /// In one list. The counts stay exact beyond it.
 const MOST_RANGES: usize = 100_000;
@@ -236,4 +238,19 @@ impl Span {
         let margin = (Self::MARGIN.as_nanos() as u64).min(watch.1.saturating_sub(watch.0) / 10);
         self.1 < watch.0 + margin || self.0 > watch.1 - margin
     }
+}
+
+/// For sides that share no session: only their clocks can show that they watched the same traffic.
+pub fn ensure_concurrent([a, b]: [Span; 2]) -> Result<()> {
+    // A capture with no frame has no times, and may well have been running.
+    let is_empty = |watch: Span| watch.0 == 0;
+    let times = |watch: Span| format!("from {} to {}", WallTime(watch.0), WallTime(watch.1));
+    ensure!(
+        is_empty(a) || is_empty(b) || a.0 <= b.1 && b.0 <= a.1,
+        "the sides share no session and do not overlap in time (A {}, B {}): capture at both at \
+         the same time",
+        times(a),
+        times(b)
+    );
+    Ok(())
 }

@@ -17,7 +17,7 @@ use sensor_ebpf::SessionKey;
 
 use self::pair::{Pace, Pair};
 use self::reader::{BATCH_EVENTS, Batch, Ending, Reader};
-use super::outcome::{SessionDiff, Span};
+use super::outcome::{SessionDiff, Span, ensure_concurrent};
 use super::{Filter, Job, Side};
 use crate::capture::file::Progress;
 use crate::report::TopicName;
@@ -43,7 +43,7 @@ pub fn compare(paths: [&Path; 2], job: &Job) -> Result<(Vec<SessionDiff>, Vec<St
         drop(reading);
         reading = Reading::run(paths, skew, job)?;
     }
-    Ok(reading.finish(job.filter))
+    reading.finish(job.filter)
 }
 
 #[derive(Default)]
@@ -135,9 +135,12 @@ impl Reading {
         }
     }
 
-    fn finish(self, filter: &Filter) -> (Vec<SessionDiff>, Vec<String>) {
+    fn finish(self, filter: &Filter) -> Result<(Vec<SessionDiff>, Vec<String>)> {
         let endings: Vec<&Ending> = self.endings.iter().flatten().map(Box::as_ref).collect();
         let watches = Side::BOTH.map(|it| Span(endings[it as usize].began.0, self.clocks[it].0));
+        if !self.pairs.iter().any(|pair| pair.lanes.iter().all(|lane| lane.start.is_some())) {
+            ensure_concurrent(watches)?;
+        }
         let mut warnings = Vec::new();
         let mut topics: HashMap<SessionKey, Vec<&TopicName>> = HashMap::default();
         for (side, ending) in Side::BOTH.into_iter().zip(&endings) {
@@ -169,6 +172,6 @@ impl Reading {
             "lay too far behind the session's lead to be compared",
         );
         let finish = |(source, pair): (_, Pair)| pair.finish(source, watches, self.pace.skew);
-        (chosen.into_iter().filter_map(finish).collect(), warnings)
+        Ok((chosen.into_iter().filter_map(finish).collect(), warnings))
     }
 }

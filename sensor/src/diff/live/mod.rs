@@ -18,7 +18,7 @@ pub use self::checkpoint::Checkpoint;
 use self::descent::Stretch;
 use self::digests::{MOST_NUMBERS, Watch, WatchedSession};
 pub use self::point::{Point, Sensor};
-use super::outcome::{Presence, SessionDiff, Span, Tally};
+use super::outcome::{Presence, SessionDiff, Span, Tally, ensure_concurrent};
 use super::{Job, Side};
 use crate::report::{SourceName, TopicName};
 use crate::sqn::{ORIGIN, widen};
@@ -49,6 +49,10 @@ pub fn compare(
     let after = ask_both(points, |point| point.watch(false))?;
     let is_live = Side::BOTH.map(|side| after[side].until > before[side].until);
     let (earlier, later) = (by_session(&before), by_session(&after));
+    // Two live sides are both watching now, whatever their clocks say.
+    if is_live != [true; 2] && !later.values().any(|listed| listed.iter().all(Option::is_some)) {
+        ensure_concurrent(after.each_ref().map(span))?;
+    }
     let sources = later.values().flatten().flatten().map(|session| session.source.to_string());
     let still_known: foldhash::HashSet<_> = sources.collect();
     next.retain(|source, _| still_known.contains(source));
@@ -141,6 +145,14 @@ fn topics(listed: Listed) -> Vec<TopicName> {
         .collect()
 }
 
+fn nanos(time: jiff::Timestamp) -> u64 {
+    u64::try_from(time.as_nanosecond()).unwrap_or_default()
+}
+
+fn span(watch: &Watch) -> Span {
+    Span(nanos(watch.since), nanos(watch.until))
+}
+
 /// Whether the session ran only while `lacking` was not watching. Two live clocks are compared with
 /// each other; any others are believed if the watches overlap by them.
 fn is_outside(
@@ -149,9 +161,7 @@ fn is_outside(
     watches: &[Watch; 2],
     is_live: [bool; 2],
 ) -> bool {
-    let nanos = |time: jiff::Timestamp| u64::try_from(time.as_nanosecond()).unwrap_or_default();
-    let [own, other] = [lacking.other(), lacking]
-        .map(|it| Span(nanos(watches[it].since), nanos(watches[it].until)));
+    let [own, other] = [lacking.other(), lacking].map(|side| span(&watches[side]));
     let life = Span(nanos(session.first_packet), nanos(session.last_packet));
     match is_live {
         // A live side is still watching, and has had the settle time to see a session that is new.

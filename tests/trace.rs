@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::command::{analyze, json, refusal, sensor, stdout};
+use crate::support::lbtrm::{Source, at};
 use crate::support::needs::Need::{Reference, Tool};
 use crate::support::needs::{reference_file, trials};
 use crate::support::pcap;
@@ -21,6 +22,9 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
         a_source_may_be_given_in_part: [Reference],
         an_unclear_source_lists_the_candidates: [Reference],
         a_sequence_number_without_loss_or_packets: [Reference],
+        answers_to_another_receiver_are_not_counted: [],
+        a_nak_that_crossed_the_retransmission_shows_no_miss: [],
+        the_outcome_does_not_depend_on_the_list_of_losses: [],
         standard_input_and_a_short_id: [],
         the_mirrors_copies_change_no_conclusion: [],
         a_flood_about_one_number_is_counted_and_not_kept: [],
@@ -131,6 +135,61 @@ fn a_sequence_number_without_loss_or_packets() {
     let beyond = of_reference(SILENT_SOURCE, "5000");
     assert_eq!(beyond["packets"], json!([]));
     assert!(beyond["conclusion"].as_str().unwrap().starts_with("No packet"));
+}
+
+const SOURCE: Source = Source(1);
+
+/// The trace of number 5 of ten originals, after these packets and 20 s of SMs. Times are in microseconds.
+fn of_made_up(packets: Vec<(u64, Vec<u8>)>, config: &str) -> Value {
+    let originals = (0..10).map(|sqn| at(sqn.into(), SOURCE.data(sqn, 1)));
+    let sms = (1..=20).map(|second| at(second * 1_000_000, SOURCE.session_message(9)));
+    let packets = packets.into_iter().map(|(micros, bytes)| at(micros, bytes));
+    let mut frames: Vec<_> = originals.chain(sms).chain(packets).collect();
+    frames.sort_by_key(|frame| frame.time);
+    let folder = TempDir::new().unwrap();
+    let [capture, settings] = ["made-up.pcap", "config.toml"].map(|name| folder.path().join(name));
+    pcap::write(&capture, &frames);
+    std::fs::write(&settings, config).unwrap();
+    json(trace(&capture, &SOURCE.name(), "5").arg("--config").arg(settings).arg("--json"))
+}
+
+/// Receiver 2 NAKs these until it gives up.
+fn in_vain(sqns: &[u32]) -> impl Iterator<Item = (u64, Vec<u8>)> {
+    (1..50).map(|nth| (nth * 200_000, SOURCE.nak(2, sqns)))
+}
+
+fn answers_to_another_receiver_are_not_counted() {
+    let others = [
+        (30_000, SOURCE.nak(1, &[5])),
+        (30_050, SOURCE.nak(3, &[5])),
+        (30_100, SOURCE.retransmission(5, 1)),
+        (30_150, SOURCE.ncf(5)),
+    ];
+    let found = of_made_up(others.into_iter().chain(in_vain(&[5])).collect(), "");
+    let drawn_by = [3, 4].map(|nth| &found["packets"][nth]["drawn_by"]);
+    assert_eq!(drawn_by, ["10.8.0.1:45000", "10.8.0.3:45000"]);
+    let conclusion = found["conclusion"].as_str().unwrap();
+    assert!(conclusion.starts_with("10.8.0.2:45000 never recovered it"), "{conclusion}");
+    assert!(conclusion.ends_with("after 49 NAKs, 0 NCFs and 0 retransmissions."), "{conclusion}");
+}
+
+fn a_nak_that_crossed_the_retransmission_shows_no_miss() {
+    let packets = vec![
+        (330_000, SOURCE.nak(1, &[5])),
+        (330_100, SOURCE.retransmission(5, 1)),
+        (530_000, SOURCE.nak(1, &[5])),
+        (530_100, SOURCE.ncf(5)),
+    ];
+    let found = of_made_up(packets, "engine.crossing_window = '300ms'");
+    assert_eq!(column(&found, "crossed"), json!([false, false, false, true, false]));
+    assert_eq!(found["receivers"][0]["outcome"], "recovered");
+    assert_eq!(found["receivers"][0]["repair_frame"], found["packets"][2]["frame"]);
+}
+
+fn the_outcome_does_not_depend_on_the_list_of_losses() {
+    let found = of_made_up(in_vain(&[5, 6, 7]).collect(), "limits.listed_losses = 1");
+    assert_eq!(found["receivers"][0]["outcome"], "unrecovered");
+    assert_eq!(found["receivers"][0]["reason"], "nak_expired");
 }
 
 fn standard_input_and_a_short_id() {

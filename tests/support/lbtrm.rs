@@ -60,6 +60,11 @@ impl Source {
         self.multicast(2, &[0, lead, 0, 0x8003_0000])
     }
 
+    /// For the ignore interval.
+    pub fn ncf(self, sqn: u32) -> Vec<u8> {
+        self.multicast(4, &[0, 1 << 16 | 0x10, sqn])
+    }
+
     pub fn nak(self, receiver: u16, list: &[u32]) -> Vec<u8> {
         self.nak_claiming(list.len().try_into().unwrap(), receiver, list)
     }

@@ -34,7 +34,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let config = args.settings.load()?;
     let mut collector = Collector::new(&args.source, args.sqn, &config);
-    read_in_steps(&args.files, &config, &mut collector, |_| Ok(()))?;
+    read_in_steps(&args.files, &config, &mut collector, |collector| {
+        collector.take_losses();
+        Ok(())
+    })?;
     let trace = Trace::of(collector, &args.source, &config)?;
     print(&trace, args.json, render)?;
     Ok(ExitCode::SUCCESS)

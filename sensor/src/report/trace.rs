@@ -24,6 +24,8 @@ pub struct LossRecord {
     pub met_ncf: bool,
     /// Of a recovered loss whose start was seen.
     pub latency: Option<Duration>,
+    /// The receiver's, to the mirror. A NAK this soon after a retransmission crossed it.
+    pub round_trip: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +47,8 @@ pub struct LossTrace {
     #[serde(serialize_with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub recovery_seconds: Option<Duration>,
+    /// The receiver's, to the mirror. A NAK this soon after a retransmission crossed it.
+    pub round_trip_seconds: f64,
     /// All its NAKs, of which `steps` may lack some in the middle.
     pub nak_count: u32,
     pub steps: Vec<Step>,

@@ -11,7 +11,7 @@ use super::PacketType;
 use crate::capture::{Note, Observation, Sink, peer};
 use crate::config::Config;
 use crate::engine::Engine;
-use crate::report::{Report, SourceName};
+use crate::report::{LossRecord, Report, SourceName};
 use crate::time::Time;
 
 const MOST_PER_SESSION: usize = 20_000;
@@ -48,6 +48,8 @@ pub(super) struct Stories {
     total: usize,
     /// Packets of sessions that found no room at all.
     unplaced: u64,
+    /// The engine's latest verdict on the sequence number, for each receiver.
+    losses: HashMap<(SessionKey, SocketAddrV4), LossRecord>,
 }
 
 pub(super) struct Story<'a> {
@@ -60,15 +62,26 @@ impl Collector {
         Collector {
             sqn,
             only: crate::um::parse_source(source).map(SessionKey::from),
-            engine: Engine::keeping_ended(config),
+            engine: Engine::keeping_ended(config).with_loss_records(),
             duplicate_window: config.engine.duplicate_window,
             stories: Stories::default(),
             asking: HashMap::default(),
         }
     }
 
+    /// The caller must call this regularly, or the records of all losses pile up.
+    pub fn take_losses(&mut self) {
+        for loss in self.engine.take_loss_records() {
+            let session = SessionKey::from(loss.source);
+            if loss.sqn == self.sqn && self.stories.kept.get(&session).is_some_and(|it| it.1 == 0) {
+                self.stories.losses.insert((session, loss.receiver), loss);
+            }
+        }
+    }
+
     pub(super) fn finish(mut self) -> (Report, Stories) {
         self.engine.finish();
+        self.take_losses();
         (self.engine.snapshot(), self.stories)
     }
 
@@ -122,6 +135,10 @@ impl Stories {
         });
         sightings.push(new);
         self.total += 1;
+    }
+
+    pub fn loss(&self, source: SourceName, receiver: SocketAddrV4) -> Option<&LossRecord> {
+        self.losses.get(&(source.into(), receiver))
     }
 
     pub fn of(&self, source: SourceName) -> Story<'_> {

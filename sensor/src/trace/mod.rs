@@ -1,5 +1,6 @@
 //! The story of one sequence number.
 
+mod answers;
 mod choice;
 mod collector;
 mod outcome;
@@ -52,6 +53,10 @@ struct Packet {
     /// Who sent the NAK, or the NAK that the ICMP error answers.
     receiver: Option<SocketAddrV4>,
     reason: Option<&'static str>,
+    /// Whose NAK drew this NCF or retransmission.
+    drawn_by: Option<SocketAddrV4>,
+    /// This NAK left its receiver before the latest retransmission could arrive.
+    crossed: bool,
     /// The mirror's copy of an earlier packet.
     duplicate: bool,
     #[serde(skip)]
@@ -80,12 +85,20 @@ impl Trace {
                 kind,
                 receiver: matches!(kind, PacketType::Nak | PacketType::Icmp).then_some(peer),
                 reason: (kind == PacketType::Ncf).then(|| NcfReason::from_code(reason).name()),
+                drawn_by: None,
+                crossed: false,
                 duplicate,
                 at,
             });
         }
+        let loss_of = |receiver| stories.loss(session.source, receiver);
+        let crossing_window = config.engine.crossing_window;
+        answers::mark_drawn_by(&mut packets, crossing_window);
+        answers::mark_crossed(&mut packets, |receiver| {
+            loss_of(receiver).map_or(crossing_window, |loss| loss.round_trip)
+        });
         let (receivers, conclusion) = if story.omitted == 0 {
-            let receivers = outcome::by_receiver(&packets, session, sqn, config);
+            let receivers = outcome::by_receiver(&packets, loss_of);
             let conclusion = outcome::conclude(&packets, &receivers);
             (receivers, conclusion)
         } else {

@@ -1,14 +1,14 @@
-//! How the story ended.
+//! How the story ended: the engine's verdicts, with the packets that bear on each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 
 use serde::Serialize;
 
 use super::{Packet, PacketType, seconds, span};
-use crate::config::Config;
-use crate::report::{LossReason, Session};
+use crate::report::{LossOutcome, LossReason, LossRecord};
 use crate::time::Time;
+use crate::words::counted;
 
 #[derive(Serialize)]
 pub struct ReceiverOutcome {
@@ -17,108 +17,120 @@ pub struct ReceiverOutcome {
     outcome: Outcome,
     /// Why it is unrecovered.
     reason: Option<LossReason>,
+    /// It is unrecovered, but the sensor may have missed the repair.
+    uncertain: bool,
     /// The retransmission after which it asked no more.
     repair_frame: Option<u64>,
     #[serde(skip)]
     repaired: Option<Time>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+/// The worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Outcome {
-    Recovered,
     Unrecovered,
-    /// No answer to its last NAK was seen, and nothing shows how it ended.
+    /// Nothing shows how it ended.
     Unanswered,
+    Recovered,
 }
 
 fn of_type(packets: &[Packet], kind: PacketType) -> impl Iterator<Item = &Packet> {
     packets.iter().filter(move |packet| packet.kind == kind && !packet.duplicate)
 }
 
-/// Where the report judges the loss, this agrees with it.
-pub fn by_receiver(
+pub fn by_receiver<'a>(
     packets: &[Packet],
-    session: &Session,
-    sqn: u32,
-    config: &Config,
+    loss_of: impl Fn(SocketAddrV4) -> Option<&'a LossRecord>,
 ) -> Vec<ReceiverOutcome> {
-    let mut askers: BTreeMap<SocketAddrV4, (u64, Time)> = BTreeMap::new();
+    let mut askers: BTreeMap<SocketAddrV4, Vec<Time>> = BTreeMap::new();
     for nak in of_type(packets, PacketType::Nak) {
         let Some(address) = nak.receiver else { continue };
-        let (naks, last) = askers.entry(address).or_default();
-        (*naks, *last) = (*naks + 1, nak.at);
+        askers.entry(address).or_default().push(nak.at);
     }
     let resent: Vec<&Packet> = of_type(packets, PacketType::Retransmission).collect();
-    let judge = |(address, (naks, last_nak)): (SocketAddrV4, (u64, Time))| {
-        let reported = session.receivers.iter().find(|receiver| receiver.address == address);
-        let listed = reported.map_or(&[][..], |receiver| &receiver.unrecovered_losses);
-        let reason = listed.iter().find(|loss| loss.sqn == sqn).map(|loss| loss.reason);
-        let others_recovered = reported.is_some_and(|receiver| {
-            receiver.losses.lost - receiver.losses.recovered == listed.len() as u64
+    let describe = |(address, naks): (SocketAddrV4, Vec<Time>)| {
+        let loss = loss_of(address);
+        let (outcome, reason, uncertain) = match loss.map(|loss| loss.outcome) {
+            Some(LossOutcome::Recovered) => (Outcome::Recovered, None, false),
+            Some(LossOutcome::Unrecovered { reason, uncertain }) => {
+                (Outcome::Unrecovered, Some(reason), uncertain)
+            }
+            Some(LossOutcome::Pending) | None => (Outcome::Unanswered, None, false),
+        };
+        let repair = loss.filter(|_| outcome == Outcome::Recovered).and_then(|loss| {
+            // A NAK that came after the verdict had no part in it.
+            let last_nak = *naks.iter().take(loss.naks as usize).next_back()?;
+            resent.iter().find(|rx| rx.at + loss.round_trip >= last_nak).or(resent.last())
         });
-        let answer = resent.iter().find(|rx| rx.at >= last_nak - config.engine.crossing_window);
-        let repair = answer.or(resent.last().filter(|_| others_recovered));
-        let repair = repair.filter(|_| reason.is_none());
         ReceiverOutcome {
             address,
-            naks,
-            outcome: match (reason, repair) {
-                (Some(_), _) => Outcome::Unrecovered,
-                (None, Some(_)) => Outcome::Recovered,
-                (None, None) => Outcome::Unanswered,
-            },
+            naks: naks.len() as u64,
+            outcome,
             reason,
+            uncertain,
             repair_frame: repair.map(|rx| rx.frame),
             repaired: repair.map(|rx| rx.at),
         }
     };
-    askers.into_iter().map(judge).collect()
+    askers.into_iter().map(describe).collect()
 }
 
-/// One line, about the receiver that fared worst.
+/// One line, about the receivers that fared worst.
 pub fn conclude(packets: &[Packet], receivers: &[ReceiverOutcome]) -> String {
     let original = of_type(packets, PacketType::Data).next();
-    let resent = of_type(packets, PacketType::Retransmission).count() as u64;
-    let ncfs = of_type(packets, PacketType::Ncf).count() as u64;
-    let with = |outcome| receivers.iter().filter(move |receiver| receiver.outcome == outcome);
-    let who = |outcome, first: &ReceiverOutcome| match with(outcome).count() {
-        1 => first.address.to_string(),
+    let Some(worst) = receivers.iter().min_by_key(|it| (it.outcome, it.uncertain)) else {
+        let is_answer =
+            |it: &Packet| matches!(it.kind, PacketType::Ncf | PacketType::Retransmission);
+        return if packets.iter().any(is_answer) {
+            "The source answered a NAK that is not in the capture; does the mirror carry unicast?"
+        } else if original.is_some() {
+            "It was sent once, and no NAK for it was seen."
+        } else {
+            "No packet in the capture is about this sequence number."
+        }
+        .to_owned();
+    };
+    let verdict = |it: &ReceiverOutcome| (it.outcome, it.reason, it.uncertain);
+    let alike: Vec<_> = receivers.iter().filter(|it| verdict(it) == verdict(worst)).collect();
+    let who = match alike.len() {
+        1 => worst.address.to_string(),
         many => format!("{many} of the {} receivers that NAKed", receivers.len()),
     };
-    let effort = format!(
-        "{}, {} and {}",
-        counted(receivers.iter().map(|receiver| receiver.naks).sum(), "NAK"),
-        counted(ncfs, "NCF"),
-        counted(resent, "retransmission")
-    );
-    if let Some((first, reason)) = receivers.iter().find_map(|r| Some((r, r.reason?))) {
-        let who = who(Outcome::Unrecovered, first);
-        format!("{who} never recovered it: {}, after {effort}.", reason.describe())
-    } else if let Some(first) = with(Outcome::Unanswered).next() {
-        let who = who(Outcome::Unanswered, first);
-        format!("No retransmission followed the last NAK of {who}, after {effort}.")
-    } else if let Some((repaired, last)) =
-        receivers.iter().filter_map(|r| Some((r.repaired?, r))).max_by_key(|&(at, _)| at)
-    {
-        let who = who(Outcome::Recovered, last);
-        match original {
-            Some(original) => {
-                let took = span(seconds(original.at, repaired));
-                format!("{who} recovered it within {took} of the original, with {effort}.")
-            }
-            None => format!("{who} recovered it with {effort}. The original was not captured."),
+    let effort = effort(packets, &alike);
+    let repaired = alike.iter().filter_map(|it| it.repaired).max();
+    match (worst.reason.map(LossReason::describe), original.zip(repaired)) {
+        (Some(why), _) if worst.uncertain => format!(
+            "{who} may not have recovered it: {why}, after {effort}. The capture may lack the repair."
+        ),
+        (Some(why), _) => format!("{who} never recovered it: {why}, after {effort}."),
+        _ if worst.outcome == Outcome::Unanswered => {
+            format!("The capture does not show how it ended for {who}, after {effort}.")
         }
-    } else if resent + ncfs > 0 {
-        "The source answered a NAK that is not in the capture; does the mirror carry unicast?"
-            .into()
-    } else if original.is_some() {
-        "It was sent once, and no NAK for it was seen.".into()
-    } else {
-        "No packet in the capture is about this sequence number.".into()
+        (_, Some((original, repaired))) => {
+            let took = span(seconds(original.at, repaired));
+            format!("{who} recovered it within {took} of the original, with {effort}.")
+        }
+        _ if original.is_some() => format!("{who} recovered it with {effort}."),
+        _ => format!("{who} recovered it with {effort}. The original was not captured."),
     }
 }
 
-fn counted(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+/// These receivers' NAKs, the answers that they drew, and the retransmissions that repaired them.
+fn effort(packets: &[Packet], receivers: &[&ReceiverOutcome]) -> String {
+    let addresses: BTreeSet<_> = receivers.iter().map(|it| it.address).collect();
+    let repairs: BTreeSet<_> = receivers.iter().filter_map(|it| it.repaired).collect();
+    let theirs = |kind| {
+        let is_theirs = |packet: &&Packet| {
+            packet.receiver.or(packet.drawn_by).is_some_and(|it| addresses.contains(&it))
+                || kind == PacketType::Retransmission && repairs.contains(&packet.at)
+        };
+        of_type(packets, kind).filter(is_theirs).count() as u64
+    };
+    format!(
+        "{}, {} and {}",
+        counted(theirs(PacketType::Nak), "NAK"),
+        counted(theirs(PacketType::Ncf), "NCF"),
+        counted(theirs(PacketType::Retransmission), "retransmission")
+    )
 }

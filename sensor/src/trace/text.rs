@@ -11,7 +11,12 @@ pub fn render(trace: &Trace) -> String {
         lines.extend(trace.packets.iter().map(|packet| {
             let time = packet.time.timestamp().strftime("%T%.6f").to_string();
             let gap = packet.gap_seconds.map(span).unwrap_or_default();
-            row(&packet.frame.to_string(), &time, &gap, &describe(packet))
+            row(
+                &packet.frame.to_string(),
+                &time,
+                &gap,
+                &describe(packet, trace.receivers.len() > 1),
+            )
         }));
         lines.push(String::new());
     }
@@ -30,7 +35,7 @@ fn row(frame: &str, time: &str, gap: &str, packet: &str) -> String {
     format!("{frame:>9}  {time:<15}  {gap:>10}  {packet}")
 }
 
-fn describe(packet: &Packet) -> String {
+fn describe(packet: &Packet, several_receivers: bool) -> String {
     let receiver = packet.receiver.map(|address| address.to_string()).unwrap_or_default();
     let what = match packet.kind {
         PacketType::Data => "original".to_owned(),
@@ -39,5 +44,10 @@ fn describe(packet: &Packet) -> String {
         PacketType::Ncf => format!("NCF ({})", packet.reason.unwrap_or_default()),
         PacketType::Icmp => format!("ICMP port unreachable, to {receiver}"),
     };
-    if packet.duplicate { format!("{what}, the mirror's copy") } else { what }
+    match packet.drawn_by.filter(|_| several_receivers) {
+        _ if packet.duplicate => format!("{what}, the mirror's copy"),
+        _ if packet.crossed => format!("{what}, crossed the retransmission"),
+        Some(receiver) => format!("{what}, for {receiver}"),
+        None => what,
+    }
 }

@@ -102,6 +102,7 @@ fn trace(scene: &Scene<'_>, (sqn, receiver): LossKey, loss: &Loss, repair: &Repa
         reason: None,
         uncertain: false,
         recovery_seconds: loss.latency(),
+        round_trip_seconds: scene.shared.config.engine.crossing_window.as_secs_f64(),
         nak_count: loss.naks,
         steps,
     }

@@ -95,6 +95,7 @@ impl Recovery {
             naks: loss.naks,
             met_ncf: met_ncf(loss, repair, config),
             latency: loss.latency(),
+            round_trip: config.engine.crossing_window,
         });
     }
 

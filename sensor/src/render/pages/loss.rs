@@ -11,8 +11,8 @@ use super::parts::{
 use super::{Links, View, links, session};
 use crate::words::counted;
 
-/// A NAK this soon after a retransmission crossed it, and does not show that it was missed.
-const CROSSING_SECONDS: f64 = 0.001;
+/// For a stored loss that has no round trip.
+const LEAST_ROUND_TRIP_SECONDS: f64 = 0.001;
 const TOPIC_CHARACTERS: usize = 60;
 
 fn outcome(loss: &Loss) -> (&'static str, String) {
@@ -89,7 +89,7 @@ pub fn view(links: &Links, session: &Session, loss: &Loss) -> View {
         }
         p.callout { (story(session, loss)) }
         div.halves {
-            (panel("Ladder", "Not to scale. A dashed packet never arrived.", charts::ladder(&endpoint, &loss.receiver, &rungs)))
+            (panel("Ladder", "Not to scale. A dashed packet never arrived. A faint one answered another receiver.", charts::ladder(&endpoint, &loss.receiver, &rungs)))
             (panel("Packets", "", steps))
         }
     };
@@ -134,21 +134,38 @@ fn rungs(session: &Session, loss: &Loss) -> Vec<Rung> {
 }
 
 fn rung(loss: &Loss, step: &Step) -> Rung {
-    let asked_again = (loss.steps.iter())
-        .any(|later| later.kind == "nak" && between(step.time, later.time) > CROSSING_SECONDS);
+    let round_trip = loss.round_trip_seconds.max(LEAST_ROUND_TRIP_SECONDS);
+    let of_kind = |kind| loss.steps.iter().filter(move |it| it.kind == kind);
+    let latest = |kind, by: &Step| of_kind(kind).rfind(|it| it.time <= by.time);
+    let crossed = |nak: &Step| {
+        latest("retransmission", nak)
+            .is_some_and(|it| it.time < nak.time && between(it.time, nak.time) <= round_trip)
+    };
+    let asked_again = of_kind("nak").any(|nak| between(step.time, nak.time) > round_trip);
     let reason = step.reason.as_deref().unwrap_or_default();
-    let (arrow, label, remark) = match step.kind.as_str() {
-        "original" => {
-            (Arrow::Lost, "Original".into(), "Passed the mirror, and was lost further on.")
+    let label = match step.kind.as_str() {
+        "original" => "Original".into(),
+        "gap_shown" => "Next packet".into(),
+        "nak" => "NAK".into(),
+        "ncf" => format!("NCF ({})", spaced(reason)),
+        "retransmission" => "Retransmission".into(),
+        other => spaced(other),
+    };
+    let (arrow, remark) = match step.kind.as_str() {
+        _ if step.for_another_receiver => (Arrow::ForAnother, "Answered another receiver's NAK."),
+        "original" => (Arrow::Lost, "Passed the mirror, and was lost further on."),
+        "gap_shown" => (Arrow::Out, "Shows the receiver its gap."),
+        "nak" if crossed(step) => {
+            (Arrow::Back, "Left the receiver before the retransmission could arrive.")
         }
-        "gap_shown" => (Arrow::Out, "Next packet".into(), "Shows the receiver its gap."),
-        "nak" => (Arrow::Back, "NAK".into(), ""),
-        "ncf" => (Arrow::Out, format!("NCF ({})", spaced(reason)), refusal(reason)),
-        "retransmission" if asked_again => {
-            (Arrow::Lost, "Retransmission".into(), "Lost too: the receiver asked again.")
-        }
-        "retransmission" => (Arrow::Out, "Retransmission".into(), ""),
-        other => (Arrow::Out, spaced(other), ""),
+        "nak" => (Arrow::Back, ""),
+        "ncf" if reason == "ignored" && latest("nak", step).is_some_and(crossed) => (
+            Arrow::Out,
+            "Refused a NAK that crossed the retransmission. That is no sign of a miss.",
+        ),
+        "ncf" => (Arrow::Out, refusal(reason)),
+        "retransmission" if asked_again => (Arrow::Lost, "Lost too: the receiver asked again."),
+        _ => (Arrow::Out, ""),
     };
     Rung { time: step.time, arrow, label, remark: remark.to_owned(), frame: step.frame }
 }
@@ -161,5 +178,42 @@ fn refusal(reason: &str) -> &'static str {
         "rx_delay" => "The retransmission is waiting for the source's rate limit.",
         "shed" => "Refused: the source is at its retransmit rate limit.",
         _ => "Refused.",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::render::pages::model::read;
+
+    /// Each step has its millisecond, its kind, and whether it was for another receiver.
+    fn remarks(round_trip: Option<f64>, steps: &[(i64, &str, bool)]) -> Vec<String> {
+        let steps = steps.iter().map(|&(millis, kind, another)| {
+            let time = jiff::Timestamp::from_millisecond(millis).unwrap();
+            json!({ "time": time, "kind": kind, "reason": "ignored", "for_another_receiver": another })
+        });
+        let loss =
+            read(json!({ "round_trip_seconds": round_trip, "steps": Vec::from_iter(steps) }));
+        rungs(&Session::default(), &loss).into_iter().map(|rung| rung.remark).collect()
+    }
+
+    #[test]
+    fn only_a_nak_after_the_round_trip_shows_a_miss() {
+        let steps = [(0, "nak"), (1, "retransmission"), (200, "nak"), (201, "ncf")]
+            .map(|(millis, kind)| (millis, kind, false));
+        let far = remarks(Some(0.3), &steps);
+        assert_eq!(far[..2], ["", ""]);
+        assert!(far[2].starts_with("Left the receiver") && far[3].contains("no sign of a miss"));
+        for near in [Some(0.1), None].map(|round_trip| remarks(round_trip, &steps)) {
+            assert!(near[1].starts_with("Lost too") && near[3].starts_with("Refused as too soon"));
+        }
+    }
+
+    #[test]
+    fn an_answer_to_another_receiver_says_nothing_of_this_one() {
+        let steps = [(0, "retransmission", true), (5, "ncf", true), (30, "nak", false)];
+        assert_eq!(remarks(None, &steps)[..2], ["Answered another receiver's NAK."; 2]);
     }
 }

@@ -85,10 +85,17 @@ documents! {
         reason: Option<String>,
         uncertain: bool,
         recovery_seconds: Option<f64>,
+        round_trip_seconds: f64,
         nak_count: u64,
         steps: Vec<Step>,
     }
-    Step { time: Timestamp, kind: String, reason: Option<String>, frame: Option<u64> }
+    Step {
+        time: Timestamp,
+        kind: String,
+        reason: Option<String>,
+        frame: Option<u64>,
+        for_another_receiver: bool,
+    }
     Range { min: f64, max: Option<f64>, evidence: String }
     Um { publisher: Option<Application>, subscribers: Vec<Application> }
     Application {

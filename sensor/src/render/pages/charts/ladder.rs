@@ -14,6 +14,8 @@ pub enum Arrow {
     Out,
     /// From the source, and never arrived.
     Lost,
+    /// From the source, in answer to another receiver.
+    ForAnother,
     Back,
     /// No packet: the source's line ends.
     End,
@@ -48,6 +50,7 @@ pub fn ladder(source: &str, receiver: &str, rungs: &[Rung]) -> Markup {
                     @if nth > 0 { text y=(y + 2) { "+" (seconds(Some(between(rungs[nth - 1].time, rung.time)))) } }
                     @match rung.arrow {
                         Arrow::Out => line.packet x1=(SOURCE) x2=(RECEIVER) y1=(y - 3) y2=(y + 5) {},
+                        Arrow::ForAnother => line.packet opacity="0.35" x1=(SOURCE) x2=(RECEIVER) y1=(y - 3) y2=(y + 5) {},
                         Arrow::Back => line.packet x1=(RECEIVER) x2=(SOURCE) y1=(y - 3) y2=(y + 5) {},
                         Arrow::Lost => line.lost x1=(SOURCE) x2="80%" y1=(y - 3) y2=(y + 4) {},
                         Arrow::End => line.end x1="21%" x2="27%" y1=(y) y2=(y) {},
@@ -55,6 +58,7 @@ pub fn ladder(source: &str, receiver: &str, rungs: &[Rung]) -> Markup {
                     @match rung.arrow {
                         Arrow::End => text.name.bad x="29%" y=(y + 4) { (rung.label) },
                         Arrow::Lost => text.name.bad x="57%" y=(y - 8) text-anchor="middle" { (rung.label) ", lost" },
+                        Arrow::ForAnother => text x="57%" y=(y - 8) text-anchor="middle" { (rung.label) ", for another" },
                         _ => text.name x="57%" y=(y - 8) text-anchor="middle" { (rung.label) },
                     }
                 }

@@ -34,6 +34,7 @@ fn tight_config() -> Config {
     (alerts.host_loss_sessions, alerts.host_loss_min_naks, alerts.unreachable_hosts) = (2, 2, 2);
     (config.engine.session_retention, config.engine.receiver_retention) =
         (Duration::from_secs(5), Duration::from_secs(20));
+    config.engine.topic_retention = Duration::from_secs(10);
     config
 }
 

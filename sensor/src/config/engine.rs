@@ -33,6 +33,9 @@ pub struct EngineConfig {
     /// How long the daemon keeps a receiver that has stopped NAKing.
     #[serde(with = "humantime_serde")]
     pub receiver_retention: Duration,
+    /// How long the daemon keeps a topic that has no message and no advertisement.
+    #[serde(with = "humantime_serde")]
+    pub topic_retention: Duration,
 }
 
 impl Default for EngineConfig {
@@ -47,6 +50,7 @@ impl Default for EngineConfig {
             window: Duration::from_secs(60),
             session_retention: Duration::from_secs(3600),
             receiver_retention: Duration::from_secs(24 * 3600),
+            topic_retention: Duration::from_secs(24 * 3600),
         }
     }
 }

@@ -131,21 +131,27 @@ impl Candidates {
         self.bytes += packet.size();
         self.unconfirmed_frames += 1;
         packets.push(packet);
-        if confirms(packets) {
-            return true;
+        let is_confirmed = confirms(packets);
+        if !is_confirmed {
+            self.make_room();
         }
-        let most_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
-        while self.arrivals.len() > self.limit || self.bytes > most_bytes {
-            self.evict_oldest();
-        }
-        false
+        is_confirmed
     }
 
     /// The packets held of a session that is now confirmed.
     pub fn claim(&mut self, key: SessionKey) -> Vec<Held> {
         let packets = self.remove(key);
         self.unconfirmed_frames -= packets.len() as u64;
+        // Its entry in `arrivals` stays, and a flood of SMs must not make that list grow.
+        self.make_room();
         packets
+    }
+
+    fn make_room(&mut self) {
+        let most_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
+        while self.arrivals.len() > self.limit || self.bytes > most_bytes {
+            self.evict_oldest();
+        }
     }
 
     pub fn expire(&mut self, before: Time) {
@@ -164,5 +170,31 @@ impl Candidates {
         let packets = self.held.remove(&key).unwrap_or_default();
         self.bytes -= packets.iter().map(Held::size).sum::<usize>();
         packets
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sensor_ebpf::SessionKey;
+
+    use crate::config::Config;
+    use crate::engine::testing::Wire;
+
+    #[test]
+    fn candidates_age_out_and_leave_only_their_count() {
+        let mut wire =
+            Wire::new(&Config::parse("limits = { candidates = 8, sessions = 1 }").unwrap());
+        wire.originals(0..3);
+        for id in 1..=100 {
+            wire.session = SessionKey::new(1, 1, id);
+            // An SM proves its session, for which there is no room.
+            _ = if id <= 20 { wire.originals([0]) } else { wire.sm(0) };
+            assert!(wire.engine.candidates.arrivals.len() <= 8);
+        }
+        wire.session = SessionKey::new(1, 1, 101);
+        let capture = wire.originals([0]).until(400_000.0).report().capture;
+        let table = &wire.engine.candidates;
+        assert_eq!((table.held.len(), table.arrivals.len(), table.bytes), (0, 0, 0));
+        assert_eq!((capture.unconfirmed_frames, capture.warnings.len()), (21, 0));
     }
 }

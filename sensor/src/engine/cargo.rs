@@ -2,20 +2,29 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// A topic's first message in a datagram: the topic's slot in its session, and the message's number.
+/// A topic's first message in a datagram.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Piece {
+    /// The topic's index on the wire, which stays true after the topic has aged out.
     pub slot: u32,
+    /// The message's number. Only the low 31 bits count.
     pub number: u32,
+}
+
+impl Piece {
+    /// The messages from this one to that one, with both.
+    pub fn messages_through(self, number: u32) -> u64 {
+        u64::from(number.wrapping_sub(self.number) & !Cargo::ONE) + 1
+    }
 }
 
 /// A datagram's pieces. One fits in here; several lie in the [`Hold`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Cargo {
-    /// The slot with [`Cargo::ONE`] set, or else how many lie in the ring.
+    /// The message's number with [`Cargo::ONE`] set, or else how many lie in the ring.
     tag: u32,
-    /// The message's number, or else the first one's position in the ring.
+    /// The topic's index, or else the first one's position in the ring.
     value: u32,
 }
 
@@ -24,12 +33,12 @@ impl Cargo {
 
     #[inline]
     pub fn one(piece: Piece) -> Self {
-        Self { tag: Self::ONE | piece.slot, value: piece.number }
+        Self { tag: Self::ONE | piece.number, value: piece.slot }
     }
 
     fn single(self) -> Option<Piece> {
         (self.tag & Self::ONE != 0)
-            .then_some(Piece { slot: self.tag & !Self::ONE, number: self.value })
+            .then_some(Piece { slot: self.value, number: self.tag & !Self::ONE })
     }
 }
 

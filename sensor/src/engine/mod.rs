@@ -78,6 +78,8 @@ struct Shared {
     timelines: Allowance,
     /// From the last sweep to the next.
     sweep_interval: Duration,
+    /// How long a warning outlasts its cause.
+    warning_hold: Duration,
     /// None if nobody takes them.
     events: Option<Vec<Event>>,
     loss_records: Option<Vec<LossRecord>>,
@@ -113,6 +115,8 @@ impl Shared {
 pub struct Engine {
     now: Time,
     next_sweep: Time,
+    /// None before the first sweep.
+    next_topic_check: Option<Time>,
     table: Table,
     candidates: Candidates,
     directory: Directory,
@@ -122,11 +126,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// For a daemon: ended sessions and idle receivers age out.
+    /// For a daemon: ended sessions, idle receivers and idle topics age out.
     pub fn new(config: &Config) -> Self {
         Self {
             now: Time::default(),
             next_sweep: Time::default(),
+            next_topic_check: None,
             table: Table::new(true),
             directory: Directory::new(config.limits.topics),
             candidates: Candidates::new(config.limits.candidates),
@@ -138,6 +143,7 @@ impl Engine {
                 sight: Sight::new(config.alerts.mirror_quiet),
                 groups: Groups::new(),
                 sweep_interval: SWEEP_INTERVAL,
+                warning_hold: config.alerts.hold,
                 timelines: Allowance::new(Some(TIMELINE_SPAN)),
                 events: Some(Vec::new()),
                 loss_records: None,
@@ -153,8 +159,10 @@ impl Engine {
         let mut config = config.clone();
         config.engine.session_retention = Duration::MAX;
         config.engine.receiver_retention = Duration::MAX;
+        config.engine.topic_retention = Duration::MAX;
         let mut engine = Self { membership: None, table: Table::new(false), ..Self::new(&config) };
         engine.shared.timelines = Allowance::new(None);
+        engine.shared.warning_hold = Duration::MAX;
         engine.shared.events = None;
         engine.shared.keeps_ledger = false;
         engine
@@ -182,6 +190,7 @@ impl Engine {
         *current = Config { limits: current.limits.clone(), ..config.clone() };
         *copies = Copies::new(config.engine.duplicate_window);
         sight.quiet_after = config.alerts.mirror_quiet;
+        self.shared.warning_hold = config.alerts.hold;
     }
 
     /// The capture has ended: answered losses are recovered.
@@ -251,8 +260,10 @@ impl Engine {
     fn sweep(&mut self, now: Time) {
         self.shared.sight.sweep(now);
         self.shared.groups.sweep(now, self.shared.config.engine.window);
+        self.shared.room.sweep(self.now, now, self.shared.warning_hold);
         self.shared.timelines.begin_sweep();
         self.table.sweep(now, &mut self.shared);
+        self.age_topics(now);
         self.candidates.expire(now - self.shared.config.timers.activity_timeout);
         let ended_before = now - self.shared.config.engine.session_retention;
         while let Some(key) = self.table.retire_ended(ended_before, &mut self.shared) {

@@ -1,7 +1,10 @@
 //! How full each bounded table is, and what it has turned away.
 
+use std::time::Duration;
+
 use crate::config::Limits;
 use crate::report::{Warning, WarningCode};
+use crate::time::Time;
 
 pub struct Bound {
     /// The key under `[limits]`.
@@ -11,11 +14,15 @@ pub struct Bound {
     limit: usize,
     used: usize,
     turned_away: u64,
+    /// The part of that count which the present warning is about.
+    warned_of: u64,
+    /// None if something was turned away since the last sweep.
+    last_turned_away: Option<Time>,
 }
 
 impl Bound {
     fn new(key: &'static str, unit: &'static str, limit: usize) -> Self {
-        Self { key, unit, limit, used: 0, turned_away: 0 }
+        Self { key, unit, limit, used: 0, turned_away: 0, warned_of: 0, last_turned_away: None }
     }
 
     pub fn limit(&self) -> usize {
@@ -47,7 +54,11 @@ impl Bound {
     }
 
     pub fn turn_away(&mut self, count: u64) {
-        self.turned_away += count;
+        if count > 0 {
+            self.turned_away += count;
+            self.warned_of += count;
+            self.last_turned_away = None;
+        }
     }
 }
 
@@ -58,6 +69,8 @@ pub struct Room {
     pub receivers_per_session: Bound,
     pub pending_losses: Bound,
     pub topics: Bound,
+    /// How many topics would go if their room were needed.
+    pub idle_topics: usize,
     /// Those that wait to be taken. Every topic can bring one at once.
     pub events: Bound,
     /// Settled losses and retransmission times. When it is full they are forgotten early.
@@ -80,6 +93,7 @@ impl Room {
                 limits.pending_losses,
             ),
             topics: Bound::new("topics", "messages and advertisements", limits.topics),
+            idle_topics: 0,
             events: Bound::new("topics", "events", limits.topics.max(1 << 18)),
             memories: Bound::new("pending_losses", "", limits.pending_losses.saturating_mul(2)),
         }
@@ -93,7 +107,27 @@ impl Room {
         taken
     }
 
-    fn reached(&self) -> impl Iterator<Item = &Bound> {
+    /// In a full table a new topic takes the place of an idle one, which goes at the next sweep.
+    pub fn take_topic(&mut self) -> bool {
+        let taken = self.topics.used < self.topics.limit.saturating_add(self.idle_topics);
+        self.topics.used += usize::from(taken);
+        self.topics.turn_away(u64::from(!taken));
+        taken
+    }
+
+    /// Ends the warning of each table that has turned nothing away since `hold` before `now`.
+    pub fn sweep(&mut self, last_packet: Time, now: Time, hold: Duration) {
+        let Self {
+            sessions, receivers, receivers_per_session, pending_losses, topics, events, ..
+        } = self;
+        for bound in [sessions, receivers, receivers_per_session, pending_losses, topics, events] {
+            if *bound.last_turned_away.get_or_insert(last_packet) + hold < now {
+                bound.warned_of = 0;
+            }
+        }
+    }
+
+    fn bounds(&self) -> impl Iterator<Item = &Bound> {
         [
             &self.sessions,
             &self.receivers,
@@ -103,17 +137,17 @@ impl Room {
             &self.events,
         ]
         .into_iter()
-        .filter(|bound| bound.turned_away > 0)
     }
 
     pub fn turned_away(&self) -> u64 {
-        self.reached().map(|bound| bound.turned_away).sum()
+        self.bounds().map(|bound| bound.turned_away).sum()
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.reached().map(|Bound { key, unit, limit, turned_away, .. }| Warning {
+        let reached = self.bounds().filter(|bound| bound.warned_of > 0);
+        reached.map(|Bound { key, unit, limit, warned_of, .. }| Warning {
             code: WarningCode::LimitReached,
-            message: format!("limits.{key} ({limit}) was reached, and {turned_away} {unit} were not followed: raise it"),
+            message: format!("limits.{key} ({limit}) was reached, and {warned_of} {unit} were not followed: raise it"),
         })
     }
 }

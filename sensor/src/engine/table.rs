@@ -189,6 +189,11 @@ impl Table {
         self.by_name.values().map(|&index| &self.slots[index].session)
     }
 
+    /// Those at rest too.
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Session> {
+        self.slots.iter_mut().map(|slot| &mut slot.session)
+    }
+
     pub fn get_mut(&mut self, key: SessionKey) -> Option<&mut Session> {
         let index = self.index_of(key)?;
         Some(&mut self.slots[index].session)
@@ -284,7 +289,7 @@ impl Table {
     }
 
     pub fn forget_reports(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.session.forget_report());
+        self.all_mut().for_each(Session::forget_report);
     }
 
     pub fn reports(&mut self, now: Time, shared: &Shared) -> Vec<Arc<report::Session>> {

@@ -27,6 +27,8 @@ pub struct Session {
     pub naks: NakCounts,
     pub ncfs: NcfCounts,
     pub ncf_ratio: Option<f64>,
+    /// Of all its topics, with those that are not listed or have aged out.
+    pub messages: u64,
     /// The busiest `limits.listed_topics`.
     pub topics: Vec<Topic>,
     pub topics_omitted: u64,

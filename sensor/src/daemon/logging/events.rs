@@ -65,15 +65,22 @@ impl EventLog {
         }
     }
 
-    /// Logs the first warning of each code. Later ones differ mostly in their counts.
     pub fn warnings(&mut self, warnings: &[Warning], capture_ended: bool) {
-        for warning in warnings {
-            // Any capture may begin with other traffic.
-            let premature = warning.code == WarningCode::NoLbtrm && !capture_ended;
-            if !premature && self.warned_of.insert(warning.code) {
-                warn!("{}", warning.message);
-            }
+        for warning in self.new_warnings(warnings, capture_ended) {
+            warn!("{}", warning.message);
         }
+    }
+
+    /// The first of each code since that code was last absent. Later ones differ mostly in their counts.
+    fn new_warnings<'a>(
+        &mut self,
+        warnings: &'a [Warning],
+        capture_ended: bool,
+    ) -> Vec<&'a Warning> {
+        self.warned_of.retain(|&code| warnings.iter().any(|warning| warning.code == code));
+        // Any capture may begin with other traffic.
+        let due = warnings.iter().filter(|it| it.code != WarningCode::NoLbtrm || capture_ended);
+        due.filter(|warning| self.warned_of.insert(warning.code)).collect()
     }
 }
 
@@ -100,5 +107,18 @@ fn alert_change(alert: &Alert) {
         warn!(%kind, severity = %severity.name(), %at, summary, "{name} {status}");
     } else {
         info!(%kind, severity = %severity.name(), %at, summary, "{name} {status}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_is_logged_once_each_time_that_it_comes() {
+        let full = [Warning { code: WarningCode::LimitReached, message: String::new() }];
+        let mut log = EventLog::default();
+        let snapshots: [&[Warning]; 4] = [&full, &full, &[], &full];
+        assert_eq!(snapshots.map(|it| log.new_warnings(it, false).len()), [1, 0, 0, 1]);
     }
 }

@@ -115,6 +115,7 @@ impl Sieve {
     fn new(config: &Config, needs_topics: bool) -> Sieve {
         let mut config = config.clone();
         config.engine.session_retention = Duration::MAX;
+        config.engine.topic_retention = Duration::MAX;
         config.limits.history_datagrams = MOST_HELD;
         config.limits.pending_losses = MOST_HELD;
         config.limits.listed_topics = config.limits.topics;

@@ -34,6 +34,9 @@ impl Point {
     pub fn read(path: &Path, job: &Job) -> Result<Point> {
         let mut config = job.config.clone();
         config.engine.session_retention = Duration::MAX;
+        config.engine.topic_retention = Duration::MAX;
+        // A warning about any part of the file must still stand at its end.
+        config.alerts.hold = Duration::MAX;
         config.limits.listed_topics = config.limits.topics;
         let (mut engine, mut files) = (Engine::new(&config), Files::open(&[path.to_owned()])?);
         while files.feed(&mut engine, FRAMES_PER_STEP)? {

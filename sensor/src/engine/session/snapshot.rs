@@ -85,6 +85,7 @@ impl Session {
                 by_reason: ncf_entries,
             },
             ncf_ratio: (nak_entries > 0).then(|| refused as f64 / nak_entries as f64),
+            messages: self.topics.messages(),
             topics_omitted: (self.topics.len() - topics.len()) as u64,
             topics,
             losses,

@@ -6,6 +6,8 @@ use super::{Rest, Session};
 use crate::config::Config;
 use crate::engine::Shared;
 use crate::engine::recovery::Recovery;
+use crate::engine::room::Room;
+use crate::engine::topics::IdleCheck;
 use crate::report::LossReason;
 use crate::time::Time;
 
@@ -59,6 +61,14 @@ impl Session {
         let traffic = self.traffic();
         let Rest { pulse, recovery, .. } = &mut *self.rest;
         pulse.sweep(now, &traffic, recovery, shared);
+    }
+
+    pub fn age_topics(&mut self, check: IdleCheck, room: &mut Room) {
+        // The counts of stranded messages are read from the topics.
+        let may_strand = self.liveness.has_exited() && self.losses().unrecovered() > 0;
+        if !may_strand {
+            self.changed |= self.topics.age(check, room);
+        }
     }
 
     /// Whether it has ended, and time alone will change nothing more. A source that was never

@@ -1,8 +1,11 @@
 //! A session's topics: their names, their messages, and which datagram carried which.
 
 pub mod advertisements;
+mod ageing;
 mod directory;
 mod messages;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -10,6 +13,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+pub use ageing::IdleCheck;
 pub use directory::Directory;
 
 use super::Shared;
@@ -52,7 +56,7 @@ impl Topic {
 
 #[derive(Default)]
 pub struct Topics {
-    /// A topic's place here is its slot. A lone one lies among the session's other busy fields.
+    /// A lone one lies among the session's other busy fields.
     topics: SmallVec<[Topic; 1]>,
     rest: Box<Rest>,
 }
@@ -60,18 +64,33 @@ pub struct Topics {
 /// What a datagram with one message does not touch, in a session with few topics.
 #[derive(Default)]
 struct Rest {
-    /// By slot.
-    names: Vec<Option<Arc<str>>>,
+    /// In the order of the topics.
+    details: Vec<Details>,
     batches: u32,
     /// Whether some datagram was not read to its end.
     partial: bool,
-    /// Kept only for more than a few.
-    slots: HashMap<u32, u32>,
+    /// Places by topic index. Kept only for more than a few.
+    places: HashMap<u32, u32>,
+    /// Those of topics that found no room or have aged out.
+    other_messages: u64,
+    any_aged_out: bool,
+}
+
+struct Details {
+    name: Option<Arc<str>>,
+    /// Its last message or advertisement, as of the last idle check.
+    active: Time,
+    bytes_when_checked: u64,
 }
 
 impl Topics {
     pub fn len(&self) -> usize {
         self.topics.len()
+    }
+
+    /// All of the session's, whether or not their topics are still followed.
+    pub fn messages(&self) -> u64 {
+        self.rest.other_messages + self.topics.iter().map(|topic| topic.messages).sum::<u64>()
     }
 
     /// Counts an original's messages.
@@ -83,9 +102,10 @@ impl Topics {
         shared: &mut Shared,
     ) -> Cargo {
         if let Some(message) = messages::single(datagram.body, datagram.body_len)
-            && let Some((slot, topic)) = self.find(message.topic_index)
+            && let Some(place) = self.place(message.topic_index)
         {
-            return Cargo::one(Piece { slot, number: topic.count(message) });
+            let number = self.topics[place].count(message);
+            return Cargo::one(Piece { slot: message.topic_index, number });
         }
         self.unload_any(datagram, source, shared)
     }
@@ -101,16 +121,16 @@ impl Topics {
         let mut cargo = Cargo::default();
         let extent = messages::walk(datagram.body, datagram.body_len, |message| {
             let index = message.topic_index;
-            let Some(slot) =
-                self.slot(index).or_else(|| self.add(datagram.at, index, None, source, shared))
+            let Some(place) =
+                self.place(index).or_else(|| self.add(datagram.at, index, None, source, shared))
             else {
-                return;
+                return self.rest.other_messages += u64::from(message.begins);
             };
-            let topic = &mut self.topics[slot as usize];
+            let topic = &mut self.topics[place];
             let number = topic.count(message);
             // What a loss strands begins with a topic's first message in the datagram.
             if std::mem::replace(&mut topic.batch, self.rest.batches) != self.rest.batches {
-                cargo = shared.hold.load(cargo, Piece { slot, number });
+                cargo = shared.hold.load(cargo, Piece { slot: index, number });
             }
         });
         self.rest.partial |= extent == Extent::Partial;
@@ -119,19 +139,11 @@ impl Topics {
     }
 
     #[inline(always)]
-    fn find(&mut self, index: u32) -> Option<(u32, &mut Topic)> {
+    fn place(&self, index: u32) -> Option<usize> {
         if self.topics.len() > FEW_TOPICS {
-            return self
-                .rest
-                .slots
-                .get(&index)
-                .map(|&slot| (slot, &mut self.topics[slot as usize]));
+            return self.rest.places.get(&index).map(|&place| place as usize);
         }
-        (0..).zip(&mut self.topics).find(|(_, topic)| topic.index == index)
-    }
-
-    fn slot(&mut self, index: u32) -> Option<u32> {
-        self.find(index).map(|(slot, _)| slot)
+        self.topics.iter().position(|topic| topic.index == index)
     }
 
     fn add(
@@ -141,21 +153,23 @@ impl Topics {
         name: Option<Arc<str>>,
         source: &SourceName,
         shared: &mut Shared,
-    ) -> Option<u32> {
-        if !shared.room.topics.take() {
-            shared.room.topics.turn_away(1);
+    ) -> Option<usize> {
+        if !shared.room.take_topic() {
             return None;
         }
         self.topics.push(Topic { index, ..Topic::default() });
-        self.rest.names.push(name);
+        self.rest.details.push(Details { name, active: at, bytes_when_checked: 0 });
+        self.hash_new_places();
+        self.announce(at, index, source, shared);
+        Some(self.topics.len() - 1)
+    }
+
+    fn hash_new_places(&mut self) {
         if self.topics.len() > FEW_TOPICS {
-            let slots = &mut self.rest.slots;
-            let unhashed = self.topics.iter().zip(0..).skip(slots.len());
-            slots.extend(unhashed.map(|(topic, slot)| (topic.index, slot)));
+            let places = &mut self.rest.places;
+            let unhashed = self.topics.iter().zip(0..).skip(places.len());
+            places.extend(unhashed.map(|(topic, place)| (topic.index, place)));
         }
-        let slot = self.topics.len() as u32 - 1;
-        self.announce(at, slot, source, shared);
-        Some(slot)
     }
 
     /// Whether that is news.
@@ -167,29 +181,31 @@ impl Topics {
         source: &SourceName,
         shared: &mut Shared,
     ) -> bool {
-        let Some(slot) = self.slot(index) else {
+        let Some(place) = self.place(index) else {
             return self.add(at, index, Some(name.into()), source, shared).is_some();
         };
-        let known = &mut self.rest.names[slot as usize];
-        let is_news = known.is_none();
+        let details = &mut self.rest.details[place];
+        details.active = details.active.max(at);
+        let is_news = details.name.is_none();
         if is_news {
-            *known = Some(name.into());
-            self.announce(at, slot, source, shared);
+            details.name = Some(name.into());
+            self.announce(at, index, source, shared);
         }
         is_news
     }
 
-    fn announce(&self, at: Time, slot: u32, source: &SourceName, shared: &mut Shared) {
-        let id = self.id(slot);
+    fn announce(&self, at: Time, index: u32, source: &SourceName, shared: &mut Shared) {
+        let id = self.id(index);
         let message = || format!("Topic {id} is on {}", source.endpoint);
         if let Some(event) = shared.record(at, EventKind::NewTopic, source, message) {
             event.topic = Some(id);
         }
     }
 
-    pub fn id(&self, slot: u32) -> TopicName {
-        let slot = slot as usize;
-        TopicName { name: self.rest.names[slot].clone(), index: self.topics[slot].index }
+    /// A topic that has aged out goes by its index.
+    pub fn id(&self, index: u32) -> TopicName {
+        let name = self.place(index).and_then(|place| self.rest.details[place].name.clone());
+        TopicName { name, index }
     }
 
     pub fn names_in(&self, pieces: &[Piece]) -> Vec<String> {
@@ -198,27 +214,31 @@ impl Topics {
 
     /// A topic's messages from `first`, which is in datagram `sqn`, to its newest.
     pub fn stranded(&self, first: Piece, sqn: u64) -> Stranded {
-        let topic = &self.topics[first.slot as usize];
+        let topic = self.place(first.slot).map(|place| &self.topics[place]);
+        let (span, counted) =
+            topic.map_or((1, 0), |topic| (first.messages_through(topic.newest), topic.messages));
+        // If the topic aged out after `first`, only the messages counted since are certain.
+        let may_be_older = self.rest.any_aged_out && span > counted;
         Stranded {
             topic: self.id(first.slot).to_string(),
-            messages: u64::from(topic.newest.wrapping_sub(first.number)) + 1,
+            messages: if may_be_older { counted.max(1) } else { span },
             sqn: sqn as u32,
-            lower_bound: self.rest.partial,
+            lower_bound: self.rest.partial || may_be_older,
         }
     }
 
     /// The busiest first.
     pub fn report(&self, most: usize) -> Vec<report::Topic> {
-        let all_messages: u64 = self.topics.iter().map(|topic| topic.messages).sum();
-        let rank = |(_, topic): &(u32, &Topic)| (Reverse(topic.messages), topic.index);
-        let mut listed: SmallVec<[_; FEW_TOPICS]> = (0..).zip(&self.topics).collect();
+        let all_messages = self.messages();
+        let rank = |(_, topic): &(usize, &Topic)| (Reverse(topic.messages), topic.index);
+        let mut listed: SmallVec<[_; FEW_TOPICS]> = self.topics.iter().enumerate().collect();
         if listed.len() > most {
             listed.select_nth_unstable_by_key(most, rank);
             listed.truncate(most);
         }
         listed.sort_unstable_by_key(rank);
-        let report = |(slot, topic): (u32, &Topic)| report::Topic {
-            id: self.id(slot),
+        let report = |(place, topic): (usize, &Topic)| report::Topic {
+            id: TopicName { name: self.rest.details[place].name.clone(), index: topic.index },
             messages: topic.messages,
             bytes: topic.bytes,
             share: topic.messages as f64 / all_messages.max(1) as f64,

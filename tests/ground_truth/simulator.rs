@@ -1,11 +1,12 @@
 //! The simulator itself: its command line, and its truth against tshark's reading of its frames.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use libtest_mimic::Trial;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::command::{refusal, sensor, stdout};
 use crate::support::needs::{Need, trials};
@@ -15,7 +16,11 @@ pub fn trials() -> Vec<Trial> {
         a_seed_gives_the_same_bytes_from_a_name_or_a_file: [],
         bad_scenarios_are_refused: [],
         the_demo_has_trouble_early: [],
+        each_fault_has_its_documented_outcome: [],
+        a_far_receiver_is_repaired_when_the_retransmission_reaches_it: [],
+        a_restarted_receiver_naks_from_a_new_port: [],
         tshark_counts_what_the_truth_counts: [Need::Tool("tshark")],
+        tshark_decodes_each_fault: [Need::Tool("tshark")],
     ]
 }
 
@@ -80,6 +85,131 @@ fn the_demo_has_trouble_early() {
     assert!(exited["receivers"].as_array().unwrap().iter().any(|it| it["unrecovered"] != 0));
 }
 
+fn each_fault_has_its_documented_outcome() {
+    let dir = tempfile::tempdir().unwrap();
+    for (scenario, expected) in [
+        ("deaf-receiver", json!({ "lost": 5, "unrecovered": 5 })),
+        ("missed-repairs", json!({ "lost": 20, "unrecovered": 20, "never_got": 20 })),
+        ("long-pause", json!({ "lost": 6, "unrecovered": 6, "never_got": 6 })),
+        ("long-pause --nak-generation-interval 13s", json!({ "recovered": 6, "never_got": 0 })),
+        ("firewall", json!({ "lost": 4, "unrecovered": 4, "never_got": 4 })),
+        ("burst-loss", json!({ "recovered": 2000, "discarded": 2000, "never_got": 0 })),
+        ("burst-loss --topics 2", json!({ "recovered": 2000, "discarded": 0 })),
+        ("lost-tsni", json!({ "lost": 1, "unrecovered": 1, "never_got": 0 })),
+        // 2,000 arrive in the pause. One is being read, and 1,500 fit the buffer.
+        ("paused-receiver", json!({ "lost": 499, "recovered": 499, "never_got": 0 })),
+    ] {
+        let sessions = sessions(dir.path(), &format!("--scenario {scenario}"));
+        let receiver = &sessions[0]["receivers"][0];
+        for (key, value) in expected.as_object().unwrap() {
+            assert_eq!(receiver[key], *value, "{scenario}: {key}");
+        }
+        let holds_message = &receiver["losses"][0]["holds_message"];
+        assert_eq!(*holds_message, scenario != "lost-tsni", "{scenario}");
+    }
+
+    let paused = &sessions(dir.path(), "--scenario long-pause")[0]["receivers"][0]["losses"][0];
+    assert_eq!(paused["retransmissions"], json!([14.01]));
+    let silent = &sessions(dir.path(), "--scenario no-naks")[0];
+    assert_eq!(silent["naks"]["packets"], 0);
+    assert!(silent["data"]["unseen"] != 0);
+    assert_eq!(silent["receivers"][0]["never_got"], silent["data"]["unseen"]);
+}
+
+fn a_far_receiver_is_repaired_when_the_retransmission_reaches_it() {
+    const DELAY: f64 = 0.15;
+    let dir = tempfile::tempdir().unwrap();
+    let args = "--scenario far-receiver --loss 0.2 --nak-generation-interval 1s";
+    let sessions = sessions(dir.path(), args);
+    let seconds = |value: &Value| value.as_f64().unwrap();
+    let times = |list: &Value| list.as_array().unwrap().iter().map(seconds).collect::<Vec<_>>();
+    let (mut crossed, mut given_up) = (0, 0);
+    for loss in sessions[0]["receivers"][0]["losses"].as_array().unwrap() {
+        let [revealed, noticed, ended] =
+            ["revealed", "noticed", "ended"].map(|it| seconds(&loss[it]));
+        let last_nak = *times(&loss["naks"]).last().unwrap();
+        assert!(noticed - revealed > DELAY - 1e-6, "{loss}");
+        let is_recovered = loss["outcome"] == "recovered";
+        let stops_asking = if is_recovered { ended + DELAY } else { ended };
+        assert!(last_nak - DELAY < stops_asking + 1e-6, "{loss}");
+        assert!(stops_asking < noticed + 1.0 + 1e-6, "{loss}");
+        assert_eq!(times(&loss["retransmissions"]).contains(&ended), is_recovered, "{loss}");
+        crossed += u32::from(is_recovered && last_nak > ended);
+        given_up += u32::from(!is_recovered);
+    }
+    assert!(crossed > 100 && given_up > 10, "{crossed} crossed, {given_up} given up");
+}
+
+fn a_restarted_receiver_naks_from_a_new_port() {
+    let dir = tempfile::tempdir().unwrap();
+    let sessions = sessions(dir.path(), "--scenario receiver-restart --loss 0.2");
+    let [first, second] = &sessions[0]["receivers"].as_array().unwrap()[..] else {
+        panic!("not two receivers");
+    };
+    assert_eq!([&first["address"], &second["address"]], ["10.2.1.10:45000", "10.2.1.10:45001"]);
+    let [before, after] = [first, second].map(|it| it["losses"].as_array().unwrap());
+    assert!(before.iter().all(|loss| loss["ended"].as_f64().unwrap() <= 2.0));
+    assert!(before.iter().any(|loss| loss["reason"] == "receiver_exit"));
+    assert!(after.iter().all(|loss| loss["noticed"].as_f64().unwrap() >= 3.0));
+}
+
+/// A line for each frame of `a.pcap`, with these fields.
+fn tshark(dir: &Path, fields: &str, filter: &str) -> String {
+    let mut tshark = Command::new("tshark");
+    tshark.current_dir(dir).args("-r a.pcap -o ip.check_checksum:TRUE -T fields".split(' '));
+    for port in ["12965,lbmr", "14390,lbtrm", "14400,lbtrm"] {
+        tshark.args(["-d", &format!("udp.port=={port}")]);
+    }
+    stdout(tshark.args(["-Y", filter]).args(fields.split(' ').flat_map(|field| ["-e", field])))
+}
+
+fn tshark_decodes_each_fault() {
+    let dir = tempfile::tempdir().unwrap();
+    let decode = |scenario: &str, fields: &str, filter: &str| {
+        let sessions = sessions(dir.path(), &format!("--scenario {scenario}"));
+        let sound = format!("{filter} && !_ws.malformed && !(ip.checksum.status == 0)");
+        let lines = tshark(dir.path(), fields, &sound);
+        (sessions, lines.lines().map(str::to_owned).collect::<Vec<_>>())
+    };
+    let distinct = |lines: &[String]| lines.iter().cloned().collect::<BTreeSet<_>>();
+
+    // 100 messages on two topics, and then a TSNI every 5 s.
+    let (truth, tsnis) =
+        decode("lost-tsni --rate 20", "lbtrm.data.sqn lbmc.tsni.tsni_rec.sqn", "lbmc.tsni");
+    assert_eq!(tsnis, [100, 101, 102, 103].map(|sqn| format!("{sqn:#010x}\t49,49")));
+    assert_eq!(truth[0]["data"]["tsnis"], 4);
+
+    let (truth, errors) = decode("firewall --rate 500", "ip.src icmp.type icmp.code", "icmp");
+    assert_eq!(truth[0]["firewall_errors"], errors.len());
+    assert_eq!(distinct(&errors), ["10.1.1.1,10.2.1.10\t3\t3".to_owned()].into());
+
+    let (truth, tagged) = decode("two-vlans --rate 20", "vlan.id lbtrm.hdr.session_id", "lbtrm");
+    let of_session = |it: &Value| format!("{}\t0x{}", it["vlan"], session_id(it));
+    assert_eq!(distinct(&tagged), truth.iter().map(of_session).collect());
+
+    let (truth, senders) = decode(
+        "stray-sm --rate 20",
+        "ip.src udp.srcport lbtrm.hdr.ucast_port lbtrm.hdr.session_id",
+        "lbtrm.sm",
+    );
+    let (own, stray): (Vec<_>, Vec<_>) =
+        senders.iter().partition(|it| it.ends_with(session_id(&truth[0])));
+    assert_eq!(stray.len(), 1);
+    assert_eq!(stray[0].rsplit_once('\t').unwrap().0, own[0].rsplit_once('\t').unwrap().0);
+
+    let originals = "lbtrm.data && lbtrm.data.flags_fec_type.rx == 0";
+    let (_, copies) = decode("mirror-copies --rate 20", "lbtrm.data.sqn ip.id", originals);
+    assert_eq!((copies.len(), distinct(&copies).len()), (200, 200));
+
+    let (_, sqns) = decode("reordered --rate 500", "lbtrm.data.sqn", originals);
+    assert_eq!(distinct(&sqns).len(), 2500);
+    assert!(!sqns.is_sorted());
+}
+
+fn session_id(session: &Value) -> &str {
+    session["source"].as_str().unwrap().split(':').nth(3).unwrap()
+}
+
 fn tshark_counts_what_the_truth_counts() {
     const FIELDS: &str = "lbtrm.hdr.session_id lbtrm.hdr.type lbtrm.data.flags_fec_type.rx \
         lbtrm.nak.list.nak lbtrm.ncf.list.ncf lbmc.tidx lbmc.frag.offset lbmr.tir.name \
@@ -87,12 +217,7 @@ fn tshark_counts_what_the_truth_counts() {
     let dir = tempfile::tempdir().unwrap();
     for scenario in ["fragments --loss 0.05 --rate 50", "exit --rate 200"] {
         let sessions = sessions(dir.path(), &format!("--scenario {scenario}"));
-        let mut tshark = Command::new("tshark");
-        tshark.current_dir(&dir).args("-r a.pcap -o ip.check_checksum:TRUE -T fields".split(' '));
-        for port in ["12965,lbmr", "14390,lbtrm", "14400,lbtrm"] {
-            tshark.args(["-d", &format!("udp.port=={port}")]);
-        }
-        let decoded = stdout(tshark.args(FIELDS.split(' ').flat_map(|field| ["-e", field])));
+        let decoded = tshark(dir.path(), FIELDS, "frame");
         let rows: Vec<Row> = decoded.lines().map(Row::new).collect();
         assert!(rows.iter().all(|row| row.is_sound), "{scenario}");
         for session in &sessions {
@@ -141,7 +266,7 @@ impl<'a> Row<'a> {
 }
 
 fn compare_with_tshark(session: &Value, rows: &[Row]) {
-    let id = session["source"].as_str().unwrap().split(':').nth(3).unwrap();
+    let id = session_id(session);
     let of = |kind| rows.iter().filter(move |row| row.session_id == id && row.kind == kind);
     assert_eq!(session["data"]["originals"], of("original").count());
     assert_eq!(session["data"]["retransmissions"], of("retransmission").count());

@@ -128,7 +128,7 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 fn execute(args: &Args) -> Result<()> {
     if args.list {
         for named in SCENARIOS {
-            writeln!(io::stdout(), "{:<15}{}", named.name, named.summary)?;
+            writeln!(io::stdout(), "{:<18}{}", named.name, named.summary)?;
         }
         return Ok(());
     }

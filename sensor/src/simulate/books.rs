@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::clock::Micros;
-use super::layout::Packing;
+use super::numbering::Numbering;
 use super::packet::Refusal;
 use super::source::{Content, Multicast};
 
@@ -12,10 +12,12 @@ use super::source::{Content, Multicast};
 #[derive(Default)]
 pub struct Tally {
     pub originals: u64,
+    pub tsnis: u64,
     pub retransmissions: u64,
     pub session_messages: u64,
     pub naks: Lists,
     pub ncfs: Ncfs,
+    pub firewall_errors: u64,
     pub icmp_errors: u64,
     pub first_icmp_error: Option<Micros>,
     /// The first and last datagram that the capture shows to have been sent while it ran.
@@ -53,7 +55,7 @@ impl Tally {
         }
     }
 
-    pub fn multicast(&mut self, packet: &Multicast, packing: Packing) {
+    pub fn multicast(&mut self, packet: &Multicast, numbering: &Numbering) {
         self.last_packet = Some(packet.stamp);
         if let Some(Details { trails, .. }) = &mut self.details
             && packet.trail > trails.last().map_or(0, |&(trail, _)| trail)
@@ -63,8 +65,9 @@ impl Tally {
         match &packet.content {
             &Content::Original { datagram, .. } => {
                 self.originals += 1;
+                self.tsnis += u64::from(!numbering.holds_message(datagram));
                 self.shown.get_or_insert((datagram, datagram)).1 = datagram;
-                for piece in packing.pieces(datagram).filter(|piece| piece.fragment == 0) {
+                for piece in numbering.pieces(datagram).filter(|piece| piece.fragment == 0) {
                     self.messages_by_topic[piece.topic] += 1;
                 }
             }
@@ -126,6 +129,8 @@ pub enum End {
     Repaired {
         stamp: Micros,
         asked: bool,
+        /// Burst loss had given up on a message of it.
+        discarded: bool,
     },
     GaveUp(Micros, Reason),
     Pending,
@@ -137,6 +142,7 @@ pub enum Reason {
     SourceExit,
     WindowAdvance,
     NakExpired,
+    ReceiverExit,
 }
 
 /// One receiver's closed gaps on one session.
@@ -147,6 +153,9 @@ pub struct Ledger {
     pub pending: u64,
     pub repaired_before_nak: u64,
     pub never_shown: u64,
+    /// Datagrams with messages that it did not get and no longer asks for.
+    pub never_got: u64,
+    pub discarded: u64,
     pub left_by_exit: Vec<u64>,
     pub losses: Option<Vec<(History, End)>>,
 }

@@ -3,7 +3,10 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::scenario::{Bursts, Capacity, Loss, Period, Receivers, Restart, Scenario, Sources};
+use super::scenario::{
+    Bursts, Capacity, Copies, Firewall, Loss, Period, ReceiverRestart, Receivers, Reorder, Restart,
+    Scenario, Sources, Tsni,
+};
 
 pub struct Named {
     pub name: &'static str,
@@ -36,6 +39,21 @@ pub const SCENARIOS: &[Named] = &[
     named("mirror-loss", "The mirror drops 2% of frames, and receivers lose nothing", mirror_loss),
     named("cut-off", "The sources of one subnet are cut off together", cut_off),
     named("fragments", "Batched messages, UM fragments and IP fragments, with loss", fragments),
+    named("far-receiver", "A receiver 150 ms away loses 2%, and its NAKs cross the repairs", far_receiver),
+    named("deaf-receiver", "A receiver notices a gap, then hears no more multicast and NAKs on", deaf_receiver),
+    named("missed-repairs", "A receiver misses 20 datagrams and every retransmission", missed_repairs),
+    named("long-pause", "A source stops for 12 s, and answers NAKs after the receiver gave up", long_pause),
+    named("paused-receiver", "A receiver stops for 2 s, and its socket buffer overflows", paused_receiver),
+    named("receiver-restart", "A lossy receiver exits and comes back on a new port", receiver_restart),
+    named("firewall", "A firewall rejects NAKs from its own address while the source sends on", firewall),
+    named("burst-loss", "2,000 messages in a row are lost, repaired and then discarded", burst_loss),
+    named("lost-tsni", "A receiver misses only the last TSNI before the source exits", lost_tsni),
+    named("stray-sm", "One SM with another session id comes from a live source's port", stray_sm),
+    named("two-vlans", "Two sources in separate VLANs have the same address and port", two_vlans),
+    named("no-naks", "Packets are lost before the mirror, and receivers never NAK", no_naks),
+    named("mirror-copies", "The mirror sees each packet twice, with a new IP id", mirror_copies),
+    named("reordered", "One original in ten reaches the mirror up to 24 ms late", reordered),
+    named("quiet-hours", "A source is idle for three hours, and then receivers lose 5%", quiet_hours),
     named("churn", "Twenty sources whose sessions come and go for ten minutes", churn),
     named("scale", "Five million 99-byte frames over 10,000 sessions", scale),
     named("demo", "A small plant for ten minutes, with a lossy receiver and a source that exits", demo),
@@ -207,7 +225,7 @@ fn cut_off() -> Scenario {
         count: 4,
         first_host: Ipv4Addr::new(10, 1, 2, 10),
         rate: 200.0,
-        cut_off: Some(Period { from: secs(10), ..Period::default() }),
+        cut_off: Some(onwards(secs(10))),
         ..Sources::default()
     });
     scenario
@@ -229,6 +247,126 @@ fn fragments() -> Scenario {
         ..Sources::default()
     });
     scenario
+}
+
+/// One receiver that misses what is sent in the `lasts` from 2 s on, as changed.
+fn one_gap_with(lasts: Duration, change: impl FnOnce(&mut Sources, &mut Receivers)) -> Scenario {
+    lossy_with(|sources, receivers| {
+        receivers.count = 1;
+        receivers.loss = loss_during(1.0, once(secs(2), lasts));
+        change(sources, receivers);
+    })
+}
+
+fn onwards(from: Duration) -> Period {
+    Period { from, ..Period::default() }
+}
+
+fn far_receiver() -> Scenario {
+    lossy_with(|_, receivers| {
+        receivers.count = 1;
+        receivers.delay = millis(150);
+        receivers.loss[0].rate = 0.02;
+    })
+}
+
+fn deaf_receiver() -> Scenario {
+    one_gap_with(millis(5), |_, receivers| {
+        receivers.loss.extend(loss_during(1.0, onwards(millis(2010))));
+    })
+}
+
+fn missed_repairs() -> Scenario {
+    one_gap_with(millis(20), |sources, receivers| {
+        sources.ignore_interval = millis(200);
+        receivers.nak_backoff_interval = millis(400);
+        receivers.retransmission_loss = vec![Loss::random(1.0)];
+    })
+}
+
+fn long_pause() -> Scenario {
+    let scenario = one_gap_with(millis(6), |sources, _| {
+        sources.pause = vec![once(millis(2010), secs(12))];
+        sources.send_for = Some(secs(17));
+    });
+    Scenario { duration: secs(30), ..scenario }
+}
+
+fn paused_receiver() -> Scenario {
+    lossless_with(|_, receivers| {
+        receivers.count = 1;
+        receivers.pause = vec![once(secs(1), secs(2))];
+        receivers.capacity = Some(Capacity { rate: 100_000.0, buffer: 1500 });
+    })
+}
+
+fn receiver_restart() -> Scenario {
+    lossy_with(|_, receivers| {
+        receivers.count = 1;
+        receivers.restart = Some(ReceiverRestart { at: secs(2), after: secs(1) });
+    })
+}
+
+fn firewall() -> Scenario {
+    one_gap_with(millis(4), |sources, _| {
+        let address = Some(Ipv4Addr::new(10, 1, 1, 1));
+        sources.firewall = vec![Firewall { address, ..Firewall::default() }];
+        sources.send_for = None;
+    })
+}
+
+fn burst_loss() -> Scenario {
+    one_gap_with(secs(2), |sources, _| sources.topics = 1)
+}
+
+fn lost_tsni() -> Scenario {
+    let scenario = lossless_with(|sources, receivers| {
+        sources.tsni = Some(Tsni::default());
+        // Long enough for the SM that shows the gap, and too short for the NAK.
+        sources.linger = Some(millis(20_210));
+        receivers.count = 1;
+        receivers.loss = loss_during(1.0, once(millis(24_900), millis(200)));
+    });
+    Scenario { duration: secs(40), ..scenario }
+}
+
+fn stray_sm() -> Scenario {
+    lossy_with(|sources, _| sources.stray_sm = vec![secs(1).into()])
+}
+
+fn two_vlans() -> Scenario {
+    let mut scenario = lossy_with(|sources, _| sources.vlan = Some(10));
+    let twin = Sources { name: "orders".into(), vlan: Some(20), ..scenario.sources[0].clone() };
+    scenario.sources.push(twin);
+    scenario
+}
+
+fn no_naks() -> Scenario {
+    let mut scenario = upstream_loss();
+    scenario.receivers[0].send_naks = false;
+    scenario
+}
+
+fn mirror_copies() -> Scenario {
+    let mut scenario = lossy();
+    scenario.mirror.copies = Some(Copies { delay: Duration::from_micros(40), new_ip_id: true });
+    scenario
+}
+
+fn reordered() -> Scenario {
+    let mut scenario = lossless_with(|_, _| {});
+    scenario.mirror.reorder = Some(Reorder { rate: 0.1, delay: millis(24) });
+    scenario
+}
+
+fn quiet_hours() -> Scenario {
+    let quiet = secs(3 * 3600);
+    let scenario = lossy_with(|sources, receivers| {
+        sources.idle = vec![once(secs(1), quiet)];
+        sources.send_for = Some(quiet + secs(5));
+        receivers.loss = loss_during(0.05, onwards(quiet));
+    });
+    Scenario { duration: quiet + secs(20), ..scenario }
 }
 
 fn churn() -> Scenario {

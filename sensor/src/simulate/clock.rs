@@ -81,8 +81,8 @@ impl Alarm {
         earlier
     }
 
-    /// False for an event that an earlier one has replaced.
+    /// False for an event that an earlier one has replaced. An event is late after a pause.
     pub fn rings(&mut self, now: Micros) -> bool {
-        self.0.take_if(|at| *at == now).is_some()
+        self.0.take_if(|at| *at <= now).is_some()
     }
 }

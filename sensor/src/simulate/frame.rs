@@ -12,14 +12,20 @@ const ICMP: u8 = 1;
 const UDP: u8 = 17;
 const DONT_FRAGMENT: u16 = 0x4000;
 const MORE_FRAGMENTS: u16 = 0x2000;
+const VLAN_TAGGED: [u8; 2] = [0x81, 0x00];
+const IPV4: [u8; 2] = [0x08, 0x00];
+
+/// None for frames with no tag.
+pub type Vlan = Option<u16>;
 
 /// The IP layer of every host, each with its own rising packet id.
 #[derive(Default)]
 pub struct Hosts {
-    last_ids: HashMap<Ipv4Addr, u16>,
+    last_ids: HashMap<(Vlan, Ipv4Addr), u16>,
 }
 
 struct IpHeader {
+    vlan: Vlan,
     from: Ipv4Addr,
     to: Ipv4Addr,
     protocol: u8,
@@ -27,21 +33,22 @@ struct IpHeader {
 }
 
 impl Hosts {
-    fn header(&mut self, from: Ipv4Addr, to: Ipv4Addr, protocol: u8) -> IpHeader {
-        let id = self.last_ids.entry(from).or_default();
+    fn header(&mut self, vlan: Vlan, from: Ipv4Addr, to: Ipv4Addr, protocol: u8) -> IpHeader {
+        let id = self.last_ids.entry((vlan, from)).or_default();
         *id = id.wrapping_add(1);
-        IpHeader { from, to, protocol, id: *id }
+        IpHeader { vlan, from, to, protocol, id: *id }
     }
 
     /// A datagram as one frame, or as several IP fragments. The optional UDP checksum is left out.
     pub fn udp(
         &mut self,
+        vlan: Vlan,
         from: SocketAddrV4,
         to: SocketAddrV4,
         payload: &[u8],
         mtu: u16,
     ) -> Vec<Vec<u8>> {
-        let ip = self.header(*from.ip(), *to.ip(), UDP);
+        let ip = self.header(vlan, *from.ip(), *to.ip(), UDP);
         let length = UDP_HEADER + payload.len();
         let udp = [from.port(), to.port(), length as u16, 0].map(u16::to_be_bytes);
         let room = usize::from(mtu) - IP_HEADER;
@@ -57,16 +64,23 @@ impl Hosts {
         datagram.chunks(step).enumerate().map(fragment).collect()
     }
 
-    /// The error for a frame that `to` sent to a closed port. Like Linux's, it quotes as much of
+    /// "Destination unreachable" for a frame that `to` sent. Like Linux's, it quotes as much of
     /// the packet as fits in 576 bytes.
-    pub fn port_unreachable(&mut self, from: Ipv4Addr, to: Ipv4Addr, refused: &[u8]) -> Vec<u8> {
-        let packet = &refused[ETHERNET_HEADER..];
+    pub fn unreachable(
+        &mut self,
+        vlan: Vlan,
+        from: Ipv4Addr,
+        to: Ipv4Addr,
+        code: u8,
+        refused: &[u8],
+    ) -> Vec<u8> {
+        let packet = &refused[ip_offset(refused)..];
         let length = usize::from(u16::from_be_bytes([packet[2], packet[3]]));
-        let mut icmp = vec![3, 3, 0, 0, 0, 0, 0, 0];
+        let mut icmp = vec![3, code, 0, 0, 0, 0, 0, 0];
         icmp.extend(&packet[..length.min(576 - IP_HEADER - icmp.len())]);
         let sum = checksum(&icmp);
         icmp[2..4].copy_from_slice(&sum);
-        self.header(from, to, ICMP).frame(0, &[], &icmp)
+        self.header(vlan, from, to, ICMP).frame(0, &[], &icmp)
     }
 }
 
@@ -78,18 +92,43 @@ impl IpHeader {
         let mut out = Vec::with_capacity(frame_length);
         out.extend(mac(self.to));
         out.extend(mac(self.from));
-        out.extend([0x08, 0x00, 0x45, 0]);
+        if let Some(vlan) = self.vlan {
+            out.extend([VLAN_TAGGED, vlan.to_be_bytes()].as_flattened());
+        }
+        out.extend(IPV4);
+        out.extend([0x45, 0]);
         out.extend([length as u16, self.id, flags_and_offset].map(u16::to_be_bytes).as_flattened());
         out.extend([ttl, self.protocol, 0, 0]);
         out.extend(self.from.octets());
         out.extend(self.to.octets());
-        let sum = checksum(&out[ETHERNET_HEADER..]);
-        out[ETHERNET_HEADER + 10..][..2].copy_from_slice(&sum);
+        set_ip_checksum(&mut out);
         out.extend(header);
         out.extend(payload);
-        out.resize(frame_length, 0);
+        out.resize(frame_length.max(out.len()), 0);
         out
     }
+}
+
+fn ip_offset(frame: &[u8]) -> usize {
+    ETHERNET_HEADER + if frame[12..14] == VLAN_TAGGED { 4 } else { 0 }
+}
+
+fn set_ip_checksum(frame: &mut [u8]) {
+    let start = ip_offset(frame);
+    let header = &mut frame[start..][..IP_HEADER];
+    header[10..12].fill(0);
+    let sum = checksum(header);
+    header[10..12].copy_from_slice(&sum);
+}
+
+pub fn is_ip(frame: &[u8]) -> bool {
+    frame[ip_offset(frame) - 2..][..2] == IPV4
+}
+
+/// The fragments of one datagram get the same new id.
+pub fn change_ip_id(frame: &mut [u8]) {
+    frame[ip_offset(frame) + 4] ^= 0x80;
+    set_ip_checksum(frame);
 }
 
 fn mac(address: Ipv4Addr) -> [u8; 6] {

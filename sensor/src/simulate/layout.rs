@@ -4,6 +4,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 
+use super::clock::{Micros, NEVER, micros};
 use super::packet::{DATA_HEADER, FRAGMENT_HEADER, MESSAGE_HEADER};
 use super::scenario::{Receivers, Sources};
 
@@ -37,21 +38,30 @@ impl Sources {
 }
 
 impl Receivers {
-    pub(super) fn address(&self, nth: u32) -> SocketAddrV4 {
+    /// When the group's processes run: one span, or two with a restart.
+    pub(super) fn lives(&self) -> Vec<Range<Micros>> {
+        let restart = self.restart.as_ref();
+        let first = 0..restart.map_or(NEVER, |it| micros(it.at));
+        let second = restart.map(|it| first.end + micros(it.after)..NEVER);
+        std::iter::once(first).chain(second).collect()
+    }
+
+    pub(super) fn address(&self, nth: u32, restarts: usize) -> SocketAddrV4 {
         let per_host = u32::from(self.per_host);
         SocketAddrV4::new(
             host(self.first_host, self.hosts_per_subnet, nth / per_host),
-            port(self.first_port, u64::from(nth % per_host)),
+            port(self.first_port, u64::from(nth % per_host + restarts as u32 * per_host)),
         )
     }
 }
 
-/// How a session's messages fill its datagrams: several to one, or one over several.
+/// How a session's messages fill its datagrams: several to one, or one over several. Datagrams
+/// are counted here without TSNIs.
 #[derive(Clone, Copy)]
 pub struct Packing {
     pub message_bytes: u64,
     batch: u64,
-    topics: u64,
+    pub topics: u64,
     /// Datagrams that one message takes.
     pub fragments: u64,
     fragment_bytes: u64,
@@ -107,9 +117,22 @@ impl Packing {
         DATA_HEADER + self.batch * (self.piece_header_bytes() + body)
     }
 
+    /// How many of the messages below this number belong to the topic.
+    fn messages_before(&self, topic: usize, message: u64) -> u64 {
+        (message + self.topics - 1 - topic as u64) / self.topics
+    }
+
     /// A topic's messages from `datagram`'s first on, in a session that has sent `sent` datagrams.
     pub fn messages_from(&self, topic: usize, datagram: u64, sent: u64) -> u64 {
-        let before = |message: u64| (message + self.topics - 1 - topic as u64) / self.topics;
-        before(self.messages_in(sent - 1).end) - before(self.messages_in(datagram).start)
+        self.messages_before(topic, self.messages_in(sent - 1).end)
+            - self.messages_before(topic, self.messages_in(datagram).start)
+    }
+
+    /// The topic's next sequence number, in a session that has sent `sent` datagrams.
+    pub fn next_topic_sqn(&self, topic: usize, sent: u64) -> u64 {
+        let message = self.messages_in(sent).start;
+        let is_begun = message % self.topics == topic as u64;
+        self.messages_before(topic, message) * self.fragments
+            + if is_begun { sent % self.fragments } else { 0 }
     }
 }

@@ -3,8 +3,9 @@
 use fastrand::Rng;
 
 use super::clock::{Agenda, Micros, micros};
+use super::frame;
 use super::loss::LossyLink;
-use super::scenario::Scenario;
+use super::scenario::{Copies, Reorder, Scenario};
 
 pub struct Frame {
     pub stamp: Micros,
@@ -15,6 +16,8 @@ pub struct MirrorPort {
     /// NAKs are copied as they are sent, ahead of their stamps, so frames wait here for their turn.
     waiting: Agenda<Vec<u8>>,
     link: LossyLink,
+    copies: Option<Copies>,
+    reorder: Option<Reorder>,
     /// Its own, so that loss at the mirror changes nothing in the plant.
     rng: Rng,
     end: Micros,
@@ -25,6 +28,8 @@ impl MirrorPort {
         Self {
             waiting: Agenda::new(),
             link: LossyLink::new(&scenario.mirror.loss),
+            copies: scenario.mirror.copies.clone(),
+            reorder: scenario.mirror.reorder.clone(),
             rng,
             end: micros(scenario.duration),
         }
@@ -33,10 +38,25 @@ impl MirrorPort {
     /// Whether the frame is in the capture.
     pub fn copy(&mut self, stamp: Micros, frame: Vec<u8>) -> bool {
         let captured = stamp <= self.end && !self.link.loses(1, stamp, &mut self.rng);
-        if captured {
-            self.waiting.add(stamp, frame);
+        if !captured {
+            return false;
         }
-        captured
+        let copies = self.copies.as_ref().filter(|_| frame::is_ip(&frame));
+        let second = copies.map(|copies| (copies, frame.clone()));
+        self.waiting.add(stamp, frame);
+        if let Some((copies, mut frame)) = second {
+            if copies.new_ip_id {
+                frame::change_ip_id(&mut frame);
+            }
+            self.waiting.add(stamp + micros(copies.delay), frame);
+        }
+        true
+    }
+
+    /// How late the next original reaches the capture.
+    pub fn delay_of_original(&mut self) -> Micros {
+        let reorder = self.reorder.as_ref().filter(|reorder| self.rng.f64() < reorder.rate);
+        reorder.map_or(0, |reorder| self.rng.u64(..=micros(reorder.delay)))
     }
 
     /// Whether the first of a datagram's frames, which has its headers, is in the capture.

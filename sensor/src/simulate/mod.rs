@@ -10,10 +10,13 @@
 mod books;
 pub mod catalog;
 mod clock;
+mod delivery;
 mod frame;
+mod icmp;
 mod layout;
 mod loss;
 mod mirror;
+mod numbering;
 mod output;
 mod packet;
 mod receiver;

@@ -2,11 +2,14 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use super::layout::Packing;
+use super::numbering::Numbering;
 
 pub const DATA_HEADER: u64 = 20;
 pub const MESSAGE_HEADER: u64 = 12;
 pub const FRAGMENT_HEADER: u64 = 16;
+/// The control message's own header, and the start of the TSNI header.
+pub const TSNI_HEADERS: u64 = 8;
+pub const TSNI_RECORD: u64 = 8;
 /// Lists this long still fit the smallest `datagram_max_size`, 500 bytes.
 pub const LONGEST_LIST: usize = 120;
 pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 9, 10, 11), 12965);
@@ -34,7 +37,7 @@ pub struct Identity {
     pub group: SocketAddrV4,
     pub first_sqn: u32,
     pub first_topic_index: u32,
-    pub packing: Packing,
+    pub numbering: Numbering,
 }
 
 impl Identity {
@@ -63,15 +66,18 @@ impl Identity {
     }
 
     pub fn data(&self, datagram: u64, trail: u64, retransmission: bool) -> Vec<u8> {
-        let packing = self.packing;
-        let mut out = self.header(DATA, packing.datagram_bytes(datagram) as usize);
+        let packing = self.numbering.packing;
+        let mut out = self.header(DATA, self.numbering.datagram_bytes(datagram) as usize);
         self.push_sqns(&mut out, &[datagram, trail]);
         let flags = UNICAST_NAKS | if retransmission { RETRANSMISSION } else { 0 };
         let fec_symbol = (self.sqn(datagram) % (1 << LOG2_GROUP_SIZE)) as u8;
         out.extend([flags, LOG2_GROUP_SIZE, 0, fec_symbol]);
 
+        if !self.numbering.holds_message(datagram) {
+            self.push_tsni(&mut out, &self.numbering.tsni_records(datagram));
+        }
         let fragmented = packing.fragments > 1;
-        for piece in packing.pieces(datagram) {
+        for piece in self.numbering.pieces(datagram) {
             let body = piece.bytes.end - piece.bytes.start;
             out.extend([0, u8::from(fragmented)]);
             out.extend(((packing.piece_header_bytes() + body) as u16).to_be_bytes());
@@ -87,6 +93,19 @@ impl Identity {
             out.resize(out.len() + body as usize, b'a' + (piece.topic_sqn % 26) as u8);
         }
         out
+    }
+
+    fn push_tsni(&self, out: &mut Vec<u8>, records: &[(usize, u64)]) {
+        const CONTROL: u8 = 8;
+        const TSNI: u8 = 32;
+        const NOTHING_FOLLOWS: u8 = 255;
+        let length = TSNI_HEADERS + records.len() as u64 * TSNI_RECORD;
+        out.extend([CONTROL, TSNI]);
+        out.extend((length as u16).to_be_bytes());
+        out.extend([NOTHING_FOLLOWS, (length - 4) as u8, 0, records.len() as u8]);
+        for &(topic, last) in records {
+            out.extend([self.topic_index(topic), last as u32].map(u32::to_be_bytes).as_flattened());
+        }
     }
 
     pub fn session_message(&self, sm_sqn: u32, lead: u64, trail: u64) -> Vec<u8> {
@@ -142,6 +161,7 @@ impl Identity {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::simulate::layout::Packing;
     use crate::simulate::scenario::Sources;
 
     fn hex(bytes: &[u8]) -> String {
@@ -157,7 +177,7 @@ mod tests {
             group: "239.101.3.10:14400".parse().unwrap(),
             first_sqn: 0,
             first_topic_index: 0x50a5_3ee9,
-            packing: Packing::new(&Sources::default()),
+            numbering: Numbering::new(Packing::new(&Sources::default())),
         };
         let data = session.data(4, 0, true);
         assert_eq!(data.len(), 57);

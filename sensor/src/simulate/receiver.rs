@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::books::{End, History, Ledger, Reason};
 use super::clock::{Alarm, MILLISECOND, Micros, NEVER, micros};
+use super::delivery::Delivery;
 use super::packet::LONGEST_LIST;
 use super::scenario::Receivers;
 use super::source::{Content, Multicast, Source};
@@ -31,6 +32,9 @@ pub struct Subscription {
     pub receiver: usize,
     place: usize,
     config: Arc<Receivers>,
+    /// When its process exits.
+    exits: Micros,
+    delivery: Delivery,
     /// The next original that it expects, once it has joined. It never asks for what came before.
     expected: Option<u64>,
     last_heard: Micros,
@@ -47,6 +51,7 @@ impl Subscription {
         address: SocketAddrV4,
         receiver: usize,
         place: usize,
+        exits: Micros,
         ledger: Ledger,
     ) -> Self {
         Self {
@@ -55,6 +60,8 @@ impl Subscription {
             receiver,
             place,
             config,
+            exits,
+            delivery: Delivery::default(),
             expected: None,
             last_heard: 0,
             gaps: BTreeMap::new(),
@@ -84,14 +91,14 @@ impl Subscription {
         if revealed.is_some_and(|revealed| known > revealed) {
             self.revelations.push_back((known, packet.stamp));
         }
-        if !arrives {
-            return;
+        let may_join =
+            matches!(packet.content, Content::Original { .. } | Content::SessionMessage { .. });
+        if arrives && may_join && self.expected.is_none() {
+            self.expected = Some(known);
+            self.delivery.join(known);
         }
-        let Some(expected) = self.expected else {
-            if matches!(packet.content, Content::Original { .. } | Content::SessionMessage { .. }) {
-                self.expected = Some(next);
-                self.last_heard = now;
-            }
+        self.delivery.expect(next);
+        let Some(expected) = self.expected.filter(|_| arrives) else {
             return;
         };
         if expected < known {
@@ -100,18 +107,30 @@ impl Subscription {
         self.expected = Some(expected.max(next));
         while self.revelations.pop_front_if(|(below, _)| *below <= next).is_some() {}
 
+        let mut deliver = |datagram| {
+            self.delivery.take(datagram, &source.identity.numbering, self.config.maximum_burst_loss)
+        };
         match &packet.content {
             Content::Ncf(_, datagrams) => self.suppress(datagrams, now),
             Content::Retransmission(request) => {
                 self.last_heard = now;
                 if let Some(gap) = self.gaps.remove(&request.datagram) {
                     let asked = request.receiver == self.receiver;
-                    self.ledger.close(gap.history, End::Repaired { stamp: packet.stamp, asked });
+                    let discarded = deliver(request.datagram);
+                    let end = End::Repaired { stamp: packet.stamp, asked, discarded };
+                    self.ledger.close(gap.history, end);
                 } else if request.datagram >= expected {
+                    deliver(request.datagram);
                     self.ledger.repaired_before_nak += 1;
                 }
             }
-            _ => self.last_heard = now,
+            &Content::Original { datagram, .. } => {
+                self.last_heard = now;
+                if datagram >= expected {
+                    deliver(datagram);
+                }
+            }
+            Content::SessionMessage { .. } => self.last_heard = now,
         }
         while let Some(gap) = self.gaps.first_entry().filter(|gap| *gap.key() < packet.trail) {
             self.ledger.close(gap.remove().history, End::GaveUp(now, Reason::WindowAdvance));
@@ -124,6 +143,7 @@ impl Subscription {
         let suppressed = held.is_some();
         let backoff = randomised(self.config.nak_initial_backoff_interval, &mut around.rng);
         let nak_due = held.map_or(0, |newest| newest.nak_due).max(around.now + backoff);
+        let nak_due = if self.config.send_naks { nak_due } else { NEVER };
         for datagram in datagrams {
             while self.revelations.pop_front_if(|(below, _)| *below <= datagram).is_some() {}
             let revealed = self.revelations.front().map_or(around.now, |&(_, stamp)| stamp);
@@ -173,8 +193,8 @@ impl Subscription {
 
     fn send_nak(&mut self, datagrams: &[u64], source: &mut Source, around: &mut Surroundings) {
         let payload = source.identity.nak(datagrams);
-        let frame =
-            around.hosts.udp(self.address, source.identity.address, &payload, u16::MAX).remove(0);
+        let (vlan, to) = (source.config.vlan, source.identity.address);
+        let frame = around.hosts.udp(vlan, self.address, to, &payload, u16::MAX).remove(0);
         let at_mirror = around.now + micros(self.config.delay);
         let stamp = at_mirror + around.nak_stamp_delay;
         let reaches_mirror = around.rng.f64() >= self.config.nak_loss_before_mirror;
@@ -199,23 +219,35 @@ impl Subscription {
     }
 
     /// After the activity timeout a receiver forgets the session, and joins afresh if it goes on.
+    /// Its own exit ends the session too.
     fn end_session_if_inactive(&mut self, source: &Source, now: Micros) {
         let timeout = self.last_heard + micros(self.config.activity_timeout);
-        if self.expected.is_some() && timeout <= now {
+        if self.expected.is_some() && timeout.min(self.exits) <= now {
             self.expected = None;
             self.revelations.clear();
-            self.close_gaps(giving_up(source, timeout));
+            self.close_gaps(if self.exits < timeout {
+                End::GaveUp(self.exits, Reason::ReceiverExit)
+            } else {
+                giving_up(source, timeout)
+            });
         }
     }
 
     /// Closes the books when the capture or the session is over.
     pub fn finish(&mut self, source: &Source, now: Micros) {
         self.end_session_if_inactive(source, now);
-        self.close_gaps(if source.exited.is_some() {
-            giving_up(source, now)
-        } else {
-            End::Pending
-        });
+        if source.exited.is_some_and(|exit| exit < self.exits) {
+            // The last datagrams may have been lost upstream, with nothing after them to tell.
+            self.delivery.expect(source.sent);
+        }
+        if source.exited.is_some() {
+            self.close_gaps(giving_up(source, now));
+        }
+        let numbering = &source.identity.numbering;
+        let pending = self.gaps.keys().filter(|&&datagram| numbering.holds_message(datagram));
+        self.ledger.never_got = self.delivery.missing(numbering) - pending.count() as u64;
+        self.ledger.discarded = self.delivery.discarded;
+        self.close_gaps(End::Pending);
     }
 
     fn close_gaps(&mut self, end: End) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Micros, NEVER, micros};
+use super::icmp::PORT_UNREACHABLE;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -40,6 +41,8 @@ pub struct Mirror {
     pub stp_interval: Duration,
     /// Frames that reach their destination but not the capture.
     pub loss: Vec<Loss>,
+    pub copies: Option<Copies>,
+    pub reorder: Option<Reorder>,
 }
 
 impl Default for Mirror {
@@ -48,8 +51,30 @@ impl Default for Mirror {
             nak_stamp_delay: Duration::ZERO,
             stp_interval: Duration::from_secs(2),
             loss: Vec::new(),
+            copies: None,
+            reorder: None,
         }
     }
+}
+
+/// The mirror sees each IP packet twice, as on both sides of a firewall.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Copies {
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
+    pub new_ip_id: bool,
+}
+
+/// Some originals reach the capture late. Receivers get them in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reorder {
+    /// The share of originals, from 0 to 1.
+    pub rate: f64,
+    /// Each is late by a random time up to this.
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
 }
 
 /// A group of alike sources, each with one transport session at a time.
@@ -68,6 +93,8 @@ pub struct Sources {
     /// Sources take turns through this many multicast groups.
     pub groups: u16,
     pub destination_port: u16,
+    /// Tags every frame of their sessions. Each VLAN has addresses of its own.
+    pub vlan: Option<u16>,
 
     /// Original datagrams a second, from each source.
     pub rate: f64,
@@ -120,6 +147,18 @@ pub struct Sources {
     pub cut_off: Option<Period>,
     /// Packets that reach neither the mirror nor any receiver.
     pub upstream_loss: Vec<Loss>,
+    /// The application has no messages to send. Everything else goes on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub idle: Vec<Period>,
+    /// The process is stopped. It sends nothing, and NAKs wait in its socket.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pause: Vec<Period>,
+    pub tsni: Option<Tsni>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub firewall: Vec<Firewall>,
+    /// When an SM with another session id comes from the source's address and port.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stray_sm: Vec<humantime_serde::Serde<Duration>>,
 }
 
 impl Default for Sources {
@@ -134,6 +173,7 @@ impl Default for Sources {
             first_group: Ipv4Addr::new(224, 10, 10, 10),
             groups: 5,
             destination_port: 14400,
+            vlan: None,
             rate: 1000.0,
             message_bytes: 25,
             batch: 1,
@@ -159,7 +199,46 @@ impl Default for Sources {
             bursts: None,
             cut_off: None,
             upstream_loss: Vec::new(),
+            idle: Vec::new(),
+            pause: Vec::new(),
+            tsni: None,
+            firewall: Vec::new(),
+            stray_sm: Vec::new(),
         }
+    }
+}
+
+/// An idle session tells the last sequence number of each topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tsni {
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    /// TSNIs end this long after the last message.
+    #[serde(with = "humantime_serde")]
+    pub active_threshold: Duration,
+}
+
+impl Default for Tsni {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(5), active_threshold: Duration::from_secs(60) }
+    }
+}
+
+/// Rejects NAKs between the mirror and the source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Firewall {
+    /// Where its ICMP errors come from. Without it, from the source's address.
+    pub address: Option<Ipv4Addr>,
+    /// Of "destination unreachable": 3 is the port, 13 is "administratively prohibited".
+    pub code: u8,
+    pub during: Period,
+}
+
+impl Default for Firewall {
+    fn default() -> Self {
+        Self { address: None, code: PORT_UNREACHABLE, during: Period::default() }
     }
 }
 
@@ -205,6 +284,9 @@ pub struct Receivers {
     pub nak_generation_interval: Duration,
     #[serde(with = "humantime_serde")]
     pub activity_timeout: Duration,
+    pub send_naks: bool,
+    /// A longer gap in one topic's sequence numbers is given up at once.
+    pub maximum_burst_loss: u64,
 
     /// Between the mirror and a receiver, each way.
     #[serde(with = "humantime_serde")]
@@ -218,6 +300,13 @@ pub struct Receivers {
     pub loss: Vec<Loss>,
     /// Drawn once for the group, as behind one switch port.
     pub shared_loss: Vec<Loss>,
+    /// Like `loss`, for retransmissions only.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retransmission_loss: Vec<Loss>,
+    /// The processes are stopped. They send no NAKs, and packets wait in their sockets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pause: Vec<Period>,
+    pub restart: Option<ReceiverRestart>,
 }
 
 impl Default for Receivers {
@@ -234,6 +323,8 @@ impl Default for Receivers {
             nak_suppress_interval: Duration::from_secs(1),
             nak_generation_interval: Duration::from_secs(10),
             activity_timeout: Duration::from_secs(60),
+            send_naks: true,
+            maximum_burst_loss: 1024,
             delay: Duration::from_micros(50),
             tail_loss: 0,
             nak_loss_before_mirror: 0.0,
@@ -241,6 +332,9 @@ impl Default for Receivers {
             capacity: None,
             loss: Vec::new(),
             shared_loss: Vec::new(),
+            retransmission_loss: Vec::new(),
+            pause: Vec::new(),
+            restart: None,
         }
     }
 }
@@ -249,6 +343,16 @@ impl Receivers {
     pub fn take(&self, sources: &Sources) -> bool {
         self.sources.is_empty() || self.sources.contains(&sources.name)
     }
+}
+
+/// The receivers exit, and come back on new ports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReceiverRestart {
+    #[serde(with = "humantime_serde")]
+    pub at: Duration,
+    #[serde(default, with = "humantime_serde")]
+    pub after: Duration,
 }
 
 /// What one receiver can absorb from all its sessions, retransmissions included.
@@ -302,6 +406,15 @@ impl Period {
         now.checked_sub(micros(self.from)).is_some_and(|since| {
             since % self.every.map_or(NEVER, micros) < self.lasts.map_or(NEVER, micros)
         })
+    }
+
+    /// When the last of the periods that contain `now` ends, if any contains it.
+    pub(super) fn end_of_current(periods: &[Self], now: Micros) -> Option<Micros> {
+        let end = |period: &Self| {
+            let elapsed = (now - micros(period.from)) % period.every.map_or(NEVER, micros);
+            period.lasts.map_or(NEVER, |lasts| now - elapsed + micros(lasts))
+        };
+        periods.iter().filter(|period| period.contains(now)).map(end).max()
     }
 
     pub(super) fn next_start_after(&self, now: Micros) -> Micros {

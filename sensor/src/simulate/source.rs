@@ -9,9 +9,10 @@ use super::books::Tally;
 use super::clock::{Alarm, MILLISECOND, Micros, NEVER, SECOND, micros};
 use super::layout::Packing;
 use super::loss::LossyLink;
+use super::numbering::{Numbering, TOPICS_PER_TSNI};
 use super::packet::{Identity, LONGEST_LIST, RESOLVER, Refusal};
 use super::repair::{Repairs, Request, Verdict};
-use super::scenario::Sources;
+use super::scenario::{Period, Sources};
 use super::world::{Event, Surroundings};
 
 /// A packet to the session's group, as the model sees it.
@@ -62,6 +63,8 @@ pub struct Source {
     sm_due: Micros,
     sm_interval: Micros,
     sm_sqn: u32,
+    tsni_alarm: Alarm,
+    last_message: Micros,
     advertising_interval: Micros,
     repairs: Repairs,
     release_alarm: Alarm,
@@ -86,7 +89,7 @@ impl Source {
             audience,
             sends_from: SocketAddrV4::new(*identity.address.ip(), rng.u16(32768..61000)),
             upstream: LossyLink::new(&config.upstream_loss),
-            window: (config.window_bytes / identity.packing.datagram_bytes(0)).max(1),
+            window: (config.window_bytes / identity.numbering.datagram_bytes(0)).max(1),
             // A random phase keeps alike sources from sending in step.
             next_original: now as f64 + rng.f64() * SECOND as f64 / config.rate,
             stops: config.send_for.map_or(NEVER, |span| now + micros(span)),
@@ -94,6 +97,8 @@ impl Source {
             sm_due: NEVER,
             sm_interval: 0,
             sm_sqn: 0,
+            tsni_alarm: Alarm::default(),
+            last_message: 0,
             advertising_interval: 10 * MILLISECOND,
             repairs: Repairs::new(&config),
             release_alarm: Alarm::default(),
@@ -104,6 +109,9 @@ impl Source {
             around.schedule(now, Event::Advertise);
         }
         source.schedule_original(around);
+        for at in source.config.stray_sm.iter().map(|at| micros(**at)).filter(|&at| at >= now) {
+            around.schedule(at, Event::StraySessionMessage);
+        }
         let restart = source.config.restart.as_ref();
         let stays = restart.is_some_and(|it| it.then_stay && it.times == Some(life.restarts));
         if let Some(linger) = source.config.linger.filter(|_| !stays) {
@@ -139,6 +147,12 @@ impl Source {
 
     pub fn send_original(&mut self, around: &mut Surroundings) {
         let now = around.now;
+        if let Some(end) = Period::end_of_current(&self.config.idle, now) {
+            self.next_original = end as f64;
+            return self.schedule_original(around);
+        }
+        // It does not make up for the time of a pause.
+        self.next_original = self.next_original.max(now as f64);
         let bursts = self.config.bursts.as_ref();
         let burst = bursts.filter(|bursts| bursts.during.contains(now));
         let spacing = SECOND as f64 / burst.map_or(self.config.rate, |burst| burst.rate);
@@ -146,13 +160,55 @@ impl Source {
         self.next_original = (self.next_original + spacing).min(next_burst as f64);
         let still_to_come = ((self.stops as f64 - self.next_original) / spacing).ceil() as u64;
 
+        self.send_next_datagram(still_to_come, around);
+        self.schedule_original(around);
+        self.restart_sm_timer(around);
+        self.last_message = now;
+        if let Some(tsni) = &self.config.tsni {
+            around.set_alarm(&mut self.tsni_alarm, now + micros(tsni.interval), Event::Tsni);
+        }
+    }
+
+    fn send_next_datagram(&mut self, still_to_come: u64, around: &mut Surroundings) {
         let datagram = self.sent;
         self.sent += 1;
         self.multicast(Content::Original { datagram, still_to_come }, around);
-        self.schedule_original(around);
+    }
+
+    fn restart_sm_timer(&mut self, around: &mut Surroundings) {
         self.sm_interval = micros(self.config.sm_minimum_interval);
-        self.sm_due = now + self.sm_interval;
+        self.sm_due = around.now + self.sm_interval;
         around.set_alarm(&mut self.sm_alarm, self.sm_due, Event::SessionMessage);
+    }
+
+    pub fn send_tsnis_if_due(&mut self, around: &mut Surroundings) {
+        let now = around.now;
+        let Some(tsni) = self.config.tsni.clone().filter(|_| self.tsni_alarm.rings(now)) else {
+            return;
+        };
+        let mut due = self.last_message + micros(tsni.interval);
+        if due <= now {
+            let numbering = &self.identity.numbering;
+            let (packing, sent) = (numbering.packing, numbering.with_messages_below(self.sent));
+            let topics = (0..usize::from(self.config.topics)).step_by(TOPICS_PER_TSNI);
+            for first_topic in topics.filter(|&topic| packing.next_topic_sqn(topic, sent) > 0) {
+                self.identity.numbering.add_tsni(self.sent, first_topic);
+                self.send_next_datagram(u64::MAX, around);
+            }
+            self.restart_sm_timer(around);
+            due = now + micros(tsni.interval);
+        }
+        if due <= self.last_message + micros(tsni.active_threshold) {
+            around.set_alarm(&mut self.tsni_alarm, due, Event::Tsni);
+        }
+    }
+
+    /// No receiver has joined the session that it names, so only the mirror takes it.
+    pub fn send_stray_session_message(&mut self, around: &mut Surroundings) {
+        let payload = identify(&self.config, self.life, &mut around.rng).session_message(0, 0, 0);
+        if let Some(frames) = self.frames_to_mirror(self.identity.group, &payload, around) {
+            around.mirror.copy_datagram(around.now, frames);
+        }
     }
 
     pub fn send_session_message_if_due(&mut self, around: &mut Surroundings) {
@@ -189,7 +245,7 @@ impl Source {
         let trail = self.trail();
         let mut refusals = Vec::new();
         for &datagram in datagrams.iter().filter(|&&datagram| datagram >= trail) {
-            let bytes = self.identity.packing.datagram_bytes(datagram);
+            let bytes = self.identity.numbering.datagram_bytes(datagram);
             let request = Request { datagram, bytes, receiver };
             match self.repairs.judge(request, around.now) {
                 Verdict::Resend => self.multicast(Content::Retransmission(request), around),
@@ -234,9 +290,11 @@ impl Source {
         let Some(frames) = self.frames_to_mirror(self.identity.group, &payload, around) else {
             return;
         };
+        let is_original = matches!(content, Content::Original { .. });
+        let late = if is_original { around.mirror.delay_of_original() } else { 0 };
         let packet = Multicast { content, trail, stamp: around.now, frames: frames.len() };
-        if around.mirror.copy_datagram(around.now, frames) {
-            self.tally.multicast(&packet, self.identity.packing);
+        if around.mirror.copy_datagram(around.now + late, frames) {
+            self.tally.multicast(&packet, &self.identity.numbering);
         }
         for &(group, delay) in &self.audience {
             around.schedule(around.now + delay, Event::Arrival(group, Box::new(packet.clone())));
@@ -250,7 +308,8 @@ impl Source {
         payload: &[u8],
         around: &mut Surroundings,
     ) -> Option<Vec<Vec<u8>>> {
-        let frames = around.hosts.udp(self.sends_from, to, payload, self.config.mtu);
+        let frames =
+            around.hosts.udp(self.config.vlan, self.sends_from, to, payload, self.config.mtu);
         let lost = self.is_cut_off(around.now)
             || self.upstream.loses(frames.len(), around.now, &mut around.rng);
         (!lost).then_some(frames)
@@ -265,6 +324,6 @@ fn identify(config: &Sources, life: Life, rng: &mut Rng) -> Identity {
         group: config.group(life.nth),
         first_sqn: config.first_sqn,
         first_topic_index: rng.u32(1..1 << 31),
-        packing: Packing::new(config),
+        numbering: Numbering::new(Packing::new(config)),
     }
 }

@@ -23,6 +23,9 @@ impl Serialize for Time {
 #[derive(Serialize)]
 pub struct SessionTruth {
     source: String,
+    /// Of its group of sources in the scenario.
+    name: String,
+    vlan: Option<u16>,
     started: Time,
     last_packet: Option<Time>,
     exit: Option<Exit>,
@@ -30,8 +33,10 @@ pub struct SessionTruth {
     session_messages: u64,
     naks: Lists,
     ncfs: Ncfs,
+    /// ICMP errors with which a firewall rejected its NAKs.
+    firewall_errors: u64,
     topics: Vec<Topic>,
-    /// Those that noticed a gap.
+    /// Those that noticed a gap, or never got a message.
     receivers: Vec<ReceiverTruth>,
 }
 
@@ -47,6 +52,8 @@ struct Exit {
 struct Data {
     sent: u64,
     originals: u64,
+    /// Those of the originals that hold no message.
+    tsnis: u64,
     retransmissions: u64,
     unseen: u64,
 }
@@ -67,6 +74,10 @@ struct ReceiverTruth {
     pending: u64,
     repaired_before_nak: u64,
     never_shown: u64,
+    /// Datagrams with messages that it lost for good, whether or not it noticed or NAKed them.
+    never_got: u64,
+    /// Datagrams that were repaired, and then discarded as burst loss.
+    discarded: u64,
     stranded: Vec<Stranded>,
     #[serde(skip_serializing_if = "Option::is_none")]
     losses: Option<Vec<LossTruth>>,
@@ -83,6 +94,8 @@ struct LossTruth {
     sqn: u32,
     outcome: &'static str,
     reason: Option<Reason>,
+    holds_message: bool,
+    discarded: bool,
     /// From `revealed` to `ended`, if it was recovered.
     latency: Option<Time>,
     /// When the first packet that tells of the gap passed the mirror.
@@ -119,6 +132,8 @@ impl SessionTruth {
         };
         Self {
             source: source.identity.source_string(),
+            name: source.config.name.clone(),
+            vlan: source.config.vlan,
             started: Time(source.started),
             last_packet: tally.last_packet.map(Time),
             exit: source.exited.map(|at| Exit {
@@ -129,17 +144,19 @@ impl SessionTruth {
             data: Data {
                 sent: source.sent,
                 originals: tally.originals,
+                tsnis: tally.tsnis,
                 retransmissions: tally.retransmissions,
                 unseen: tally.shown.map_or(0, |(first, last)| last + 1 - first - tally.originals),
             },
             session_messages: tally.session_messages,
             naks: tally.naks,
             ncfs: tally.ncfs,
+            firewall_errors: tally.firewall_errors,
             topics: tally.messages_by_topic.iter().enumerate().map(topic).collect(),
             receivers: subscriptions
                 .into_iter()
                 .map(|subscription| ReceiverTruth::new(subscription, source))
-                .filter(|truth| truth.lost + truth.repaired_before_nak + truth.never_shown > 0)
+                .filter(|it| it.lost + it.repaired_before_nak + it.never_shown + it.never_got > 0)
                 .collect(),
         }
     }
@@ -156,6 +173,8 @@ impl ReceiverTruth {
             pending: ledger.pending,
             repaired_before_nak: ledger.repaired_before_nak,
             never_shown: ledger.never_shown,
+            never_got: ledger.never_got,
+            discarded: ledger.discarded,
             stranded: stranded(&ledger.left_by_exit, source),
             losses: ledger.losses.map(|mut losses| {
                 losses.sort_by_key(|(history, _)| history.datagram);
@@ -170,12 +189,14 @@ impl ReceiverTruth {
 
 /// Each topic's first message that the exit left unrecovered, and all behind it.
 fn stranded(left_by_exit: &[u64], source: &Source) -> Vec<Stranded> {
-    let packing = source.identity.packing;
+    let numbering = &source.identity.numbering;
+    let sent = numbering.with_messages_below(source.sent);
     let mut by_topic = BTreeMap::new();
     for &datagram in left_by_exit {
-        for piece in packing.pieces(datagram) {
+        for piece in numbering.pieces(datagram) {
             let most = by_topic.entry(piece.topic).or_insert(0);
-            *most = packing.messages_from(piece.topic, datagram, source.sent).max(*most);
+            let first = numbering.with_messages_below(datagram);
+            *most = numbering.packing.messages_from(piece.topic, first, sent).max(*most);
         }
     }
     let named = |(topic, messages)| Stranded { topic: source.topic_name(topic), messages };
@@ -197,6 +218,8 @@ impl LossTruth {
             sqn: source.identity.sqn(history.datagram),
             outcome,
             reason,
+            holds_message: source.identity.numbering.holds_message(history.datagram),
+            discarded: matches!(end, End::Repaired { discarded: true, .. }),
             latency: repair.map(|stamp| Time(stamp - history.revealed)),
             revealed: Time(history.revealed),
             noticed: Time(history.noticed),

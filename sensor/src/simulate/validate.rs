@@ -18,6 +18,8 @@ impl Scenario {
         let year = Duration::from_secs(365 * 86_400);
         ensure!(self.duration <= year, "duration must be at most 365 days");
         losses(&self.mirror.loss).context("mirror.loss")?;
+        let mut reorder = self.mirror.reorder.iter();
+        reorder.try_for_each(|it| within("mirror.reorder.rate", it.rate, 0.0..=1.0))?;
         for (nth, sources) in self.sources.iter().enumerate() {
             sources.validate().with_context(|| format!("sources[{nth}]"))?;
         }
@@ -33,13 +35,17 @@ impl Scenario {
             "receivers times their sources make {subscriptions}; use at most {MOST_SUBSCRIPTIONS}"
         );
 
-        let sources = self.sources.iter().flat_map(|s| (0..s.count).map(|nth| s.address(nth, 0)));
-        let receivers = self.receivers.iter().flat_map(|r| (0..r.count).map(|nth| r.address(nth)));
+        let sources =
+            self.sources.iter().flat_map(|s| (0..s.count).map(|nth| (s.vlan, s.address(nth, 0))));
+        let lives =
+            self.receivers.iter().flat_map(|r| (0..r.lives().len()).map(move |life| (r, life)));
+        let receivers =
+            lives.flat_map(|(r, life)| (0..r.count).map(move |nth| (None, r.address(nth, life))));
         let mut used = HashSet::new();
-        for address in sources.chain(receivers) {
+        for (vlan, address) in sources.chain(receivers) {
             ensure!(!address.ip().is_multicast(), "{address} is multicast; change first_host");
             ensure!(
-                used.insert(address),
+                used.insert((vlan, address)),
                 "{address} is used twice; give each group its own first_host or first_port"
             );
         }
@@ -91,6 +97,14 @@ impl Sources {
             period(&bursts.during).context("bursts")?;
         }
         self.cut_off.iter().try_for_each(period).context("cut_off")?;
+        self.idle.iter().try_for_each(period).context("idle")?;
+        self.pause.iter().try_for_each(period).context("pause")?;
+        self.vlan.map_or(Ok(()), |vlan| within("vlan", vlan, 1..=4094))?;
+        self.tsni.iter().try_for_each(|tsni| positive("tsni.interval", tsni.interval))?;
+        for firewall in &self.firewall {
+            within("firewall.code", firewall.code, 0..=15)?;
+            period(&firewall.during).context("firewall")?;
+        }
         losses(&self.upstream_loss).context("upstream_loss")
     }
 }
@@ -113,7 +127,9 @@ impl Receivers {
         within("nak_loss_before_mirror", self.nak_loss_before_mirror, 0.0..=1.0)?;
         within("nak_loss_after_mirror", self.nak_loss_after_mirror, 0.0..=1.0)?;
         self.capacity.iter().try_for_each(|capacity| rate("capacity.rate", capacity.rate))?;
+        self.pause.iter().try_for_each(period).context("pause")?;
         losses(&self.loss).context("loss")?;
+        losses(&self.retransmission_loss).context("retransmission_loss")?;
         losses(&self.shared_loss).context("shared_loss")
     }
 }

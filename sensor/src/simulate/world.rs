@@ -1,6 +1,6 @@
 //! The event loop: starts and retires sessions, and carries packets between their ends.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,27 +8,27 @@ use fastrand::Rng;
 use foldhash::HashMap;
 
 use super::books::{Ledger, Tally};
-use super::clock::{Agenda, Alarm, Micros, SECOND, micros};
-use super::frame::{self, Hosts};
+use super::clock::{Agenda, Alarm, Micros, micros};
+use super::frame::{self, Hosts, Vlan};
+use super::icmp::{IcmpLimiter, PORT_UNREACHABLE};
 use super::loss::{Buffer, LossyLink};
 use super::mirror::{Frame, MirrorPort};
 use super::receiver::Subscription;
-use super::scenario::{Receivers, Scenario, Sources};
+use super::scenario::{Period, Receivers, Scenario, Sources};
 use super::source::{Content, Life, Multicast, Source};
 use super::truth::SessionTruth;
 
 /// Sessions are numbered from 1 in the order in which they start.
 type SessionNumber = u64;
 
-/// Like Linux, a host sends a peer this many ICMP errors at once, and then one a second.
-const ICMP_BURST: u64 = 6;
-
 pub enum Event {
     SpanningTree,
     Start(Box<Life>),
     Advertise,
     Original,
+    Tsni,
     SessionMessage,
+    StraySessionMessage,
     Release,
     /// A multicast packet gets to this group of receivers.
     Arrival(usize, Box<Multicast>),
@@ -36,6 +36,8 @@ pub enum Event {
     NakTimer(usize),
     /// A NAK gets to the source's host.
     Nak(Box<Nak>),
+    /// The source reads a NAK that came during a pause.
+    QueuedNak(Box<Nak>),
     Exit,
     /// Every receiver has forgotten the session.
     Retire,
@@ -81,12 +83,16 @@ struct ReceiverGroup {
     config: Arc<Receivers>,
     shared_link: LossyLink,
     members: Range<usize>,
+    /// When their processes run. After a restart they are another group.
+    life: Range<Micros>,
 }
 
 /// What a receiver's subscriptions share.
 struct Receiver {
     address: SocketAddrV4,
+    group: usize,
     link: LossyLink,
+    retransmission_link: LossyLink,
     buffer: Buffer,
 }
 
@@ -102,9 +108,8 @@ pub struct World {
     sessions: HashMap<SessionNumber, Box<Session>>,
     sessions_started: SessionNumber,
     /// The session that listens on each open port.
-    ports: HashMap<SocketAddrV4, SessionNumber>,
-    /// When each host has its whole burst of ICMP errors to a peer again.
-    icmp_rested: HashMap<(Ipv4Addr, Ipv4Addr), Micros>,
+    ports: HashMap<(Vlan, SocketAddrV4), SessionNumber>,
+    icmp_limiter: IcmpLimiter,
     finished: Vec<SessionTruth>,
 }
 
@@ -132,18 +137,23 @@ impl World {
             }
         }
         let (mut receivers, mut receiver_groups) = (Vec::new(), Vec::new());
-        for config in scenario.receivers {
-            let first = receivers.len();
-            receivers.extend((0..config.count).map(|nth| Receiver {
-                address: config.address(nth),
-                link: LossyLink::new(&config.loss),
-                buffer: Buffer::default(),
-            }));
-            receiver_groups.push(ReceiverGroup {
-                shared_link: LossyLink::new(&config.shared_loss),
-                members: first..receivers.len(),
-                config: Arc::new(config),
-            });
+        for config in scenario.receivers.into_iter().map(Arc::new) {
+            for (restarts, life) in config.lives().into_iter().enumerate() {
+                let first = receivers.len();
+                receivers.extend((0..config.count).map(|nth| Receiver {
+                    address: config.address(nth, restarts),
+                    group: receiver_groups.len(),
+                    link: LossyLink::new(&config.loss),
+                    retransmission_link: LossyLink::new(&config.retransmission_loss),
+                    buffer: Buffer::default(),
+                }));
+                receiver_groups.push(ReceiverGroup {
+                    shared_link: LossyLink::new(&config.shared_loss),
+                    members: first..receivers.len(),
+                    life,
+                    config: Arc::clone(&config),
+                });
+            }
         }
         Self {
             around,
@@ -156,7 +166,7 @@ impl World {
             sessions: HashMap::default(),
             sessions_started: 0,
             ports: HashMap::default(),
-            icmp_rested: HashMap::default(),
+            icmp_limiter: IcmpLimiter::default(),
             finished: Vec::new(),
         }
     }
@@ -166,7 +176,31 @@ impl World {
         std::mem::take(&mut self.finished)
     }
 
+    /// When the process that takes this event runs again, if it is paused.
+    fn paused_until(&self, event: &Event) -> Option<Micros> {
+        let now = self.around.now;
+        let Session { source, subscriptions } = self.sessions.get(&self.around.session)?.as_ref();
+        let of_group = |group: usize| &self.receiver_groups[group].config.pause;
+        let pauses = match *event {
+            Event::SpanningTree | Event::Start(_) | Event::Retire => return None,
+            Event::Arrival(group, _) => of_group(group),
+            Event::NakTimer(place) => of_group(self.receivers[subscriptions[place].receiver].group),
+            _ if source.exited.is_some() => return None,
+            _ => &source.config.pause,
+        };
+        Period::end_of_current(pauses, now)
+    }
+
     fn handle(&mut self, event: Event) {
+        if let Event::Nak(nak) = &event
+            && !self.reaches_socket(nak)
+        {
+            return;
+        }
+        if let Some(resumes) = self.paused_until(&event) {
+            let event = if let Event::Nak(nak) = event { Event::QueuedNak(nak) } else { event };
+            return self.around.schedule(resumes, event);
+        }
         let around = &mut self.around;
         let session = self.sessions.get_mut(&around.session).map(Box::as_mut);
         match (event, session) {
@@ -183,13 +217,15 @@ impl World {
             (Event::NakTimer(place), Some(session)) => {
                 session.subscriptions[place].on_timer(&mut session.source, around);
             }
-            (Event::Nak(_), Some(session)) if session.source.is_cut_off(around.now) => {}
-            (Event::Nak(nak), Some(Session { source, .. })) => match source.exited {
-                None => source.answer_nak(nak.receiver, &nak.datagrams, around),
-                Some(_) => self.refuse(&nak),
-            },
             (Event::Retire, _) => self.retire(self.around.session),
             (_, Some(session)) if session.source.exited.is_some() => {}
+            (Event::Nak(nak) | Event::QueuedNak(nak), Some(session)) => {
+                session.source.answer_nak(nak.receiver, &nak.datagrams, around)
+            }
+            (Event::Tsni, Some(session)) => session.source.send_tsnis_if_due(around),
+            (Event::StraySessionMessage, Some(session)) => {
+                session.source.send_stray_session_message(around)
+            }
             (Event::Advertise, Some(session)) => session.source.advertise(around),
             (Event::Original, Some(session)) => session.source.send_original(around),
             (Event::SessionMessage, Some(session)) => {
@@ -198,7 +234,7 @@ impl World {
             (Event::Release, Some(session)) => session.source.release_retransmissions(around),
             (Event::Exit, Some(Session { source, .. })) => {
                 source.exited = Some(around.now);
-                self.ports.remove(&source.identity.address);
+                self.ports.remove(&(source.config.vlan, source.identity.address));
                 let groups = self.receiver_groups.iter().map(|group| &group.config);
                 let memory =
                     groups.map(|group| micros(group.activity_timeout) + 2 * micros(group.delay));
@@ -228,36 +264,44 @@ impl World {
                     self.receivers[receiver].address,
                     receiver,
                     subscriptions.len(),
+                    group.life.end,
                     Ledger::new(self.list_losses),
                 ));
             }
         }
         let tally = Tally::new(config.topics, self.list_losses);
         let source = Source::start(config, life, audience, tally, &mut self.around);
-        self.ports.insert(source.identity.address, self.sessions_started);
+        self.ports.insert((source.config.vlan, source.identity.address), self.sessions_started);
         self.sessions.insert(self.sessions_started, Box::new(Session { source, subscriptions }));
     }
 
-    /// A NAK for a session that has exited. A successor on its port drops it without a word.
-    fn refuse(&mut self, nak: &Nak) {
+    /// False if the source is cut off or gone, or a firewall rejects the NAK. Sends the ICMP error.
+    fn reaches_socket(&mut self, nak: &Nak) -> bool {
         let around = &mut self.around;
-        let Some(Session { source, .. }) = self.sessions.get_mut(&around.session).map(Box::as_mut)
-        else {
-            return;
+        let now = around.now;
+        let source = self.sessions.get_mut(&around.session).map(|session| &mut session.source);
+        let Some(source) = source.filter(|source| !source.is_cut_off(now)) else {
+            return false;
         };
-        if !source.config.icmp || self.ports.contains_key(&source.identity.address) {
-            return;
+        let (vlan, address) = (source.config.vlan, source.identity.address);
+        let to = *self.receivers[nak.receiver].address.ip();
+        let mut error_is_captured = |from, code| {
+            self.icmp_limiter.allows(vlan, from, to, now)
+                && around
+                    .mirror
+                    .copy(now, around.hosts.unreachable(vlan, from, to, code, &nak.frame))
+        };
+        if let Some(firewall) = source.config.firewall.iter().find(|it| it.during.contains(now)) {
+            let from = firewall.address.unwrap_or(*address.ip());
+            source.tally.firewall_errors += u64::from(error_is_captured(from, firewall.code));
+            return false;
         }
-        let (from, to) =
-            (*source.identity.address.ip(), *self.receivers[nak.receiver].address.ip());
-        let rested = self.icmp_rested.entry((from, to)).or_default();
-        if *rested <= around.now + (ICMP_BURST - 1) * SECOND {
-            *rested = around.now.max(*rested) + SECOND;
-            let error = around.hosts.port_unreachable(from, to, &nak.frame);
-            if around.mirror.copy(around.now, error) {
-                source.tally.icmp_error(around.now);
-            }
+        // A successor on the port drops the NAK and sends no error.
+        let is_closed = !self.ports.contains_key(&(vlan, address));
+        if is_closed && source.config.icmp && error_is_captured(*address.ip(), PORT_UNREACHABLE) {
+            source.tally.icmp_error(now);
         }
+        source.exited.is_none()
     }
 
     fn retire(&mut self, number: SessionNumber) {
@@ -302,14 +346,22 @@ fn deliver(
     around: &mut Surroundings,
 ) {
     let (now, config) = (around.now, &group.config);
+    // Earlier than now, if it has waited for a paused process.
+    let arrived = packet.stamp + micros(config.delay);
+    if arrived < group.life.start || now >= group.life.end {
+        return;
+    }
+    let is_retransmission = matches!(packet.content, Content::Retransmission(_));
     let in_tail = matches!(packet.content,
         Content::Original { still_to_come, .. } if still_to_come < config.tail_loss.into());
-    let lost_to_all = in_tail || group.shared_link.loses(packet.frames, now, &mut around.rng);
+    let lost_to_all = in_tail || group.shared_link.loses(packet.frames, arrived, &mut around.rng);
     let first = session.subscriptions.partition_point(|other| other.receiver < group.members.start);
     for subscription in &mut session.subscriptions[first..][..group.members.len()] {
         let receiver = &mut receivers[subscription.receiver];
         let lost = lost_to_all
-            || receiver.link.loses(packet.frames, now, &mut around.rng)
+            || receiver.link.loses(packet.frames, arrived, &mut around.rng)
+            || is_retransmission
+                && receiver.retransmission_link.loses(packet.frames, arrived, &mut around.rng)
             || config
                 .capacity
                 .as_ref()

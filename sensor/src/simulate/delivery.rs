@@ -1,0 +1,76 @@
+//! What a receiver's application gets of one session: UM's burst loss limit, and a count of the rest.
+
+use std::ops::Range;
+
+use super::numbering::Numbering;
+
+#[derive(Clone, Default)]
+struct Topic {
+    /// One past its highest sequence number so far.
+    next: Option<u64>,
+    /// Burst loss has given up on what was missing below this.
+    given_up_below: u64,
+}
+
+#[derive(Default)]
+pub struct Delivery {
+    topics: Vec<Topic>,
+    /// The datagrams that were sent to the receiver since it first joined.
+    due: Option<Range<u64>>,
+    /// Datagrams with messages that arrived, each counted once.
+    arrived: u64,
+    /// Those of them that came too late, because burst loss had given up on them.
+    pub discarded: u64,
+}
+
+impl Delivery {
+    /// Topics start afresh when a receiver joins again after its activity timeout.
+    pub fn join(&mut self, first: u64) {
+        self.topics.clear();
+        self.due.get_or_insert(first..first);
+    }
+
+    /// The datagrams below `next` have been sent to the receiver.
+    pub fn expect(&mut self, next: u64) {
+        if let Some(due) = &mut self.due {
+            due.end = due.end.max(next);
+        }
+    }
+
+    /// Takes a datagram that the receiver lacked. True if it discards a message of it.
+    pub fn take(&mut self, datagram: u64, numbering: &Numbering, burst_limit: u64) -> bool {
+        for (topic, last) in numbering.tsni_records(datagram) {
+            self.topic(topic).learn(last + 1, last + 1, burst_limit);
+        }
+        let mut is_discarded = false;
+        for piece in numbering.pieces(datagram) {
+            let topic = self.topic(piece.topic);
+            is_discarded |= piece.topic_sqn < topic.given_up_below;
+            topic.learn(piece.topic_sqn, piece.topic_sqn + 1, burst_limit);
+        }
+        self.arrived += u64::from(numbering.holds_message(datagram));
+        self.discarded += u64::from(is_discarded);
+        is_discarded
+    }
+
+    fn topic(&mut self, topic: usize) -> &mut Topic {
+        self.topics.resize(self.topics.len().max(topic + 1), Topic::default());
+        &mut self.topics[topic]
+    }
+
+    /// Datagrams with messages that were due and have not arrived, noticed or not.
+    pub fn missing(&self, numbering: &Numbering) -> u64 {
+        let below = |datagram| numbering.with_messages_below(datagram);
+        self.due.as_ref().map_or(0, |due| below(due.end) - below(due.start) - self.arrived)
+    }
+}
+
+impl Topic {
+    /// All sequence numbers below `known` exist, and `next` follows the highest.
+    fn learn(&mut self, known: u64, next: u64, burst_limit: u64) {
+        if self.next.is_some_and(|expected| known.saturating_sub(expected) > burst_limit) {
+            self.given_up_below = known;
+        }
+        self.next = self.next.max(Some(next));
+    }
+}

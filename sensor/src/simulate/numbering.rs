@@ -1,0 +1,60 @@
+//! What each of a session's datagrams holds. A TSNI takes a sequence number but holds no message.
+
+use super::layout::{Packing, Piece};
+use super::packet::{DATA_HEADER, TSNI_HEADERS, TSNI_RECORD};
+
+/// The length of a TSNI header has to fit in one byte.
+pub const TOPICS_PER_TSNI: usize = 31;
+
+pub struct Numbering {
+    pub packing: Packing,
+    /// The datagram of each TSNI so far, and its first topic.
+    tsnis: Vec<(u64, usize)>,
+}
+
+impl Numbering {
+    pub fn new(packing: Packing) -> Self {
+        Self { packing, tsnis: Vec::new() }
+    }
+
+    pub fn add_tsni(&mut self, datagram: u64, first_topic: usize) {
+        self.tsnis.push((datagram, first_topic));
+    }
+
+    /// How many datagrams below this one hold messages.
+    pub fn with_messages_below(&self, datagram: u64) -> u64 {
+        datagram - self.tsnis.partition_point(|&(tsni, _)| tsni < datagram) as u64
+    }
+
+    fn first_topic_of_tsni(&self, datagram: u64) -> Option<usize> {
+        let place = self.tsnis.binary_search_by_key(&datagram, |&(tsni, _)| tsni).ok()?;
+        Some(self.tsnis[place].1)
+    }
+
+    pub fn holds_message(&self, datagram: u64) -> bool {
+        self.first_topic_of_tsni(datagram).is_none()
+    }
+
+    /// Empty for a TSNI.
+    pub fn pieces(&self, datagram: u64) -> impl Iterator<Item = Piece> + use<> {
+        let pieces = self.packing.pieces(self.with_messages_below(datagram));
+        self.holds_message(datagram).then_some(pieces).into_iter().flatten()
+    }
+
+    /// Each topic of a TSNI with its last sequence number. Empty for any other datagram.
+    pub fn tsni_records(&self, datagram: u64) -> Vec<(usize, u64)> {
+        let Some(first) = self.first_topic_of_tsni(datagram) else { return Vec::new() };
+        let sent = self.with_messages_below(datagram);
+        let record =
+            |topic| Some((topic, self.packing.next_topic_sqn(topic, sent).checked_sub(1)?));
+        (first..self.packing.topics as usize).take(TOPICS_PER_TSNI).filter_map(record).collect()
+    }
+
+    /// The UDP payload of a datagram.
+    pub fn datagram_bytes(&self, datagram: u64) -> u64 {
+        match self.tsni_records(datagram).len() as u64 {
+            0 => self.packing.datagram_bytes(self.with_messages_below(datagram)),
+            records => DATA_HEADER + TSNI_HEADERS + records * TSNI_RECORD,
+        }
+    }
+}

@@ -17,6 +17,7 @@ mod notify;
 mod package;
 mod pages;
 mod recorder;
+mod score;
 mod support;
 mod trace;
 mod um;
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         analyze::trials(),
         daemon::trials(),
         ground_truth::trials(),
+        score::trials(),
         live::trials(),
         af_xdp::trials(),
         recorder::trials(),

@@ -3,6 +3,7 @@
 mod bench;
 mod ebpf;
 mod package;
+mod score;
 mod tool;
 mod vm;
 
@@ -21,6 +22,8 @@ enum Task {
     Ebpf(ebpf::Args),
     /// Build a statically linked binary, and a .deb and an .rpm of it
     Package(package::Args),
+    /// Score the verdicts on seeded plants against the ground truth, and print a table
+    Score(score::Args),
     /// Boot Debian 12 in QEMU, and check the packaged service or run a command there
     Vm(vm::Args),
 }
@@ -38,6 +41,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Bench(args) => bench::run(&args, &workspace),
         Task::Ebpf(args) => ebpf::run(&args, &workspace),
         Task::Package(args) => package::run(&args, &workspace),
+        Task::Score(args) => score::run(&args, &workspace),
         Task::Vm(args) => vm::run(&args, &workspace),
     }
 }

@@ -1,0 +1,136 @@
+//! The fifth row: the same incident alone, and after a day of other trouble.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::draw;
+use super::outputs::by_loss;
+use super::plant::{HOUR, MINUTE, Millis, Plant, SECOND, period, push, time};
+use super::run::{Programs, Run};
+use super::table::Count;
+
+/// Seeds that are multiples of this have their losses compared.
+const LOSSES_EVERY: u64 = 10;
+/// The daemon takes four snapshots for each second of the day, so fewer have their alerts compared.
+const ALERTS_EVERY: u64 = 50;
+
+const DAY: Millis = 24 * HOUR;
+const EPISODE: Millis = 3 * SECOND;
+/// The last episode starts this long before the incident. Its TSNIs and NAKs end within two minutes.
+const LAST_EPISODE: Millis = 23 * MINUTE;
+/// The capture of the incident alone starts this long before it, and so has an SM of each session.
+const LEAD: Millis = 30 * SECOND;
+
+/// Each adds its trouble to an episode that starts at the given time.
+const TROUBLES: [fn(&mut Plant, Millis); 5] =
+    [mirror_drops, heavy_repaired_loss, permanent_loss, false_exit_by_sm, false_exit_by_icmp];
+
+fn loss(rate: f64, from: Millis, lasts: Millis) -> Value {
+    json!({ "rate": rate, "during": period(from, lasts) })
+}
+
+fn add_to_all(tables: &mut [Value], key: &str, item: &Value) {
+    tables.iter_mut().for_each(|table| push(table, key, item.clone()));
+}
+
+fn mirror_drops(plant: &mut Plant, from: Millis) {
+    push(&mut plant.mirror, "loss", loss(0.2, from, EPISODE));
+}
+
+fn heavy_repaired_loss(plant: &mut Plant, from: Millis) {
+    add_to_all(&mut plant.receivers, "loss", &loss(0.2, from, EPISODE));
+}
+
+fn permanent_loss(plant: &mut Plant, from: Millis) {
+    add_to_all(&mut plant.receivers, "loss", &loss(0.03, from, EPISODE));
+    add_to_all(&mut plant.receivers, "retransmission_loss", &loss(1.0, from, MINUTE));
+}
+
+fn false_exit_by_sm(plant: &mut Plant, from: Millis) {
+    add_to_all(&mut plant.sources, "stray_sm", &time(from + SECOND));
+}
+
+fn false_exit_by_icmp(plant: &mut Plant, from: Millis) {
+    add_to_all(&mut plant.receivers, "loss", &loss(0.05, from, EPISODE));
+    add_to_all(&mut plant.sources, "firewall", &json!({ "during": period(from, 2 * EPISODE) }));
+}
+
+/// The sources send for a few seconds at a time, each time with another trouble.
+fn plant_after_a_day(seed: u64) -> Plant {
+    let mut plant = draw::plant_starting_at(seed, DAY);
+    let mut troubles = TROUBLES;
+    Rng::with_seed(seed).shuffle(&mut troubles);
+    let starts = [HOUR, 8 * HOUR, 16 * HOUR, DAY - HOUR, DAY - LAST_EPISODE];
+    let (mut idle, mut idle_from) = (Vec::new(), SECOND);
+    for (trouble, start) in troubles.into_iter().zip(starts) {
+        trouble(&mut plant, start);
+        idle.push(period(idle_from, start - idle_from));
+        idle_from = start + EPISODE;
+    }
+    idle.push(period(idle_from, DAY - idle_from));
+    for list in plant.sources.iter_mut().filter_map(|source| source["idle"].as_array_mut()) {
+        // The first period is the whole day.
+        list.splice(..1, idle.clone());
+    }
+    plant
+}
+
+pub fn changed_verdicts(programs: &Programs, seed: u64, folder: &Path) -> Result<Count> {
+    if !seed.is_multiple_of(LOSSES_EVERY) {
+        return Ok(Count::default());
+    }
+    let plant = plant_after_a_day(seed);
+    let after_a_day = Run::simulate(programs, &plant, &folder.join("after-a-day"))?;
+    let start = humantime::parse_rfc3339(&after_a_day.truth()?.start)?;
+    let cut = start + Duration::from_millis(DAY - LEAD);
+    let alone = Run::prepare(programs, &plant, &folder.join("alone"))?;
+    fs::write(alone.capture(), frames_from(&fs::read(after_a_day.capture())?, cut)?)?;
+
+    let with_alerts = seed.is_multiple_of(ALERTS_EVERY);
+    let (first, second) =
+        (verdicts(&alone, cut, with_alerts)?, verdicts(&after_a_day, cut, with_alerts)?);
+    let subjects: BTreeSet<_> = first.keys().chain(second.keys()).collect();
+    Ok(Count::of(subjects.into_iter().map(|subject| {
+        let [first, second] = [&first, &second].map(|it| it.get(subject).map_or("absent", |it| it));
+        (first != second).then(|| format!("{first} alone, but {second} after a day: {subject}"))
+    })))
+}
+
+/// What the sensor says of each loss and alert that begins after `cut`.
+fn verdicts(run: &Run, cut: SystemTime, with_alerts: bool) -> Result<BTreeMap<String, String>> {
+    // The sensor's times are all in this form, so they compare as text.
+    let cut = humantime::format_rfc3339_micros(cut).to_string();
+    let losses = run.analyze()?.losses;
+    let losses = by_loss(losses.iter().filter(|loss| loss.first_nak >= cut), |loss| {
+        let doubt = if loss.uncertain { "uncertain " } else { "" };
+        format!("{doubt}{} {}", loss.outcome, loss.reason).trim_end().to_owned()
+    });
+    let named = |((source, address, sqn), said)| (format!("{sqn} at {address} of {source}"), said);
+    let mut verdicts: BTreeMap<_, _> = losses.into_iter().map(named).collect();
+    if with_alerts {
+        let alerts = run.alerts()?.into_iter().filter(|alert| alert.starts_at >= cut);
+        let names = alerts.map(|it| format!("{} ({:?})", it.labels.alertname, it.labels.severity));
+        verdicts.extend(names.map(|name| (name, "raised".to_owned())));
+    }
+    Ok(verdicts)
+}
+
+/// The simulator's pcap without the frames before a whole second.
+fn frames_from(pcap: &[u8], cut: SystemTime) -> Result<Vec<u8>> {
+    const FILE_HEADER: usize = 24;
+    const RECORD_HEADER: usize = 16;
+    let cut = cut.duration_since(UNIX_EPOCH)?.as_secs();
+    let (header, mut rest) = pcap.split_at(FILE_HEADER);
+    while let [seconds, _, length, ..] = *rest.as_chunks().0
+        && u64::from(u32::from_le_bytes(seconds)) < cut
+    {
+        rest = &rest[RECORD_HEADER + u32::from_le_bytes(length) as usize..];
+    }
+    Ok([header, rest].concat())
+}

@@ -1,0 +1,86 @@
+//! The fourth row: remedies, applied to the plant.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::outputs::{Analysis, Finding, Truth};
+use super::plant::{Millis, Plant};
+use super::run::{Programs, Run};
+use super::table::Count;
+use super::um_config::UmConfig;
+
+const CURE: &str = "# Cure:";
+const NO_CURE: [&str; 3] = ["# May help:", "# Reports only:", "# Check:"];
+const LINGER: &str = "keep the publisher running for ";
+
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Cure {
+    config: UmConfig,
+    linger: Option<Millis>,
+}
+
+pub fn failed_remedies(
+    programs: &Programs,
+    plant: &Plant,
+    truth: &Truth,
+    analysis: &Analysis,
+    folder: &Path,
+) -> Result<Count> {
+    let (mut mistakes, mut has_advice) = (Vec::new(), false);
+    let mut cures: BTreeMap<Cure, Vec<&Finding>> = BTreeMap::new();
+    for finding in &analysis.report.findings {
+        has_advice |= finding.remedy.lines().any(|line| !line.starts_with('#'));
+        match safe_cure(&finding.remedy, &plant.config) {
+            Ok(cure) if cure == Cure::default() => {}
+            Ok(cure) => cures.entry(cure).or_default().push(finding),
+            Err(error) => mistakes.push(format!("the remedy of {}: {error:#}", finding.code)),
+        }
+    }
+    has_advice |= !cures.is_empty();
+    for (nth, (cure, findings)) in cures.into_iter().enumerate() {
+        let cured = Plant {
+            config: plant.config.with(&cure.config),
+            linger: plant.linger.map(|before| cure.linger.unwrap_or(before)),
+            ..plant.clone()
+        };
+        let name = format!("cure-{}", nth + 1);
+        let run = Run::simulate(programs, &cured, &folder.join(&name))?;
+        let (new_truth, remaining) = (run.truth()?, run.analyze()?.report.findings);
+        let stays = |old: &&Finding| {
+            let source = truth.source_of(old);
+            remaining.iter().any(|new| new.code == old.code && new_truth.source_of(new) == source)
+        };
+        let staying = findings.into_iter().find(stays);
+        mistakes.extend(staying.map(|it| format!("{} stays after {name}", it.code)));
+    }
+    Ok(Count::of(has_advice.then(|| (!mistakes.is_empty()).then(|| mistakes.join("; ")))))
+}
+
+/// The part of a remedy that claims to cure. An error if the remedy as a whole is not safe to paste.
+fn safe_cure(remedy: &str, config: &UmConfig) -> Result<Cure> {
+    let (mut all, mut cure) = (UmConfig::default(), Cure::default());
+    // Lines before the first mark claim to cure.
+    let mut cures = true;
+    for line in remedy.lines().filter(|line| !line.trim().is_empty()) {
+        cures = line.starts_with(CURE) || cures && !NO_CURE.iter().any(|it| line.starts_with(it));
+        if !line.starts_with('#') {
+            all.set_line(line)?;
+            if cures {
+                cure.config.set_line(line)?;
+            }
+        } else if let Some((_, rest)) = line.to_lowercase().split_once(LINGER).filter(|_| cures) {
+            let span = rest.split(" after").next().unwrap_or(rest).replace([' ', ','], "");
+            let span = humantime::parse_duration(&span).with_context(|| format!("{line:?}"))?;
+            cure.linger = Some(span.as_millis().try_into()?);
+        }
+    }
+    if let Some(rule) = config.rule_broken_by(&all)? {
+        bail!("it breaks the rule {rule}");
+    }
+    if let Some(option) = cure.config.unknown_option() {
+        bail!("the score does not know the effect of {option}");
+    }
+    Ok(cure)
+}

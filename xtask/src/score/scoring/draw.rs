@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use super::plant::{HOUR, LONGEST_INCIDENT, Millis, Plant, SECOND, period, push, time};
 use super::um_config::{self as um, UmConfig};
 
+type Fault = fn(&mut Draw);
+
 /// Each fault is drawn by itself, with this chance in percent.
-const FAULTS: [(u8, fn(&mut Draw)); 20] = [
+const FAULTS: [(u8, Fault); 20] = [
     (8, Draw::upstream_loss),
     (6, Draw::small_window),
     (4, Draw::low_retransmit_limit),

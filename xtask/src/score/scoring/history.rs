@@ -15,10 +15,8 @@ use super::plant::{HOUR, MINUTE, Millis, Plant, SECOND, period, push, time};
 use super::run::{Programs, Run};
 use super::table::Count;
 
-/// Seeds that are multiples of this have their losses compared.
-const LOSSES_EVERY: u64 = 10;
-/// The daemon takes four snapshots for each second of the day, so fewer have their alerts compared.
-const ALERTS_EVERY: u64 = 50;
+/// Only seeds that are multiples of this get a day. The daemon takes over a second to read one.
+const EVERY: u64 = 10;
 
 const DAY: Millis = 24 * HOUR;
 const EPISODE: Millis = 3 * SECOND;
@@ -82,7 +80,7 @@ fn plant_after_a_day(seed: u64) -> Plant {
 }
 
 pub fn changed_verdicts(programs: &Programs, seed: u64, folder: &Path) -> Result<Count> {
-    if !seed.is_multiple_of(LOSSES_EVERY) {
+    if !seed.is_multiple_of(EVERY) {
         return Ok(Count::default());
     }
     let plant = plant_after_a_day(seed);
@@ -92,9 +90,7 @@ pub fn changed_verdicts(programs: &Programs, seed: u64, folder: &Path) -> Result
     let alone = Run::prepare(programs, &plant, &folder.join("alone"))?;
     fs::write(alone.capture(), frames_from(&fs::read(after_a_day.capture())?, cut)?)?;
 
-    let with_alerts = seed.is_multiple_of(ALERTS_EVERY);
-    let (first, second) =
-        (verdicts(&alone, cut, with_alerts)?, verdicts(&after_a_day, cut, with_alerts)?);
+    let (first, second) = (verdicts(&alone, cut)?, verdicts(&after_a_day, cut)?);
     let subjects: BTreeSet<_> = first.keys().chain(second.keys()).collect();
     Ok(Count::of(subjects.into_iter().map(|subject| {
         let [first, second] = [&first, &second].map(|it| it.get(subject).map_or("absent", |it| it));
@@ -103,7 +99,7 @@ pub fn changed_verdicts(programs: &Programs, seed: u64, folder: &Path) -> Result
 }
 
 /// What the sensor says of each loss and alert that begins after `cut`.
-fn verdicts(run: &Run, cut: SystemTime, with_alerts: bool) -> Result<BTreeMap<String, String>> {
+fn verdicts(run: &Run, cut: SystemTime) -> Result<BTreeMap<String, String>> {
     // The sensor's times are all in this form, so they compare as text.
     let cut = humantime::format_rfc3339_micros(cut).to_string();
     let losses = run.analyze()?.losses;
@@ -112,13 +108,9 @@ fn verdicts(run: &Run, cut: SystemTime, with_alerts: bool) -> Result<BTreeMap<St
         format!("{doubt}{} {}", loss.outcome, loss.reason).trim_end().to_owned()
     });
     let named = |((source, address, sqn), said)| (format!("{sqn} at {address} of {source}"), said);
-    let mut verdicts: BTreeMap<_, _> = losses.into_iter().map(named).collect();
-    if with_alerts {
-        let alerts = run.alerts()?.into_iter().filter(|alert| alert.starts_at >= cut);
-        let names = alerts.map(|it| format!("{} ({:?})", it.labels.alertname, it.labels.severity));
-        verdicts.extend(names.map(|name| (name, "raised".to_owned())));
-    }
-    Ok(verdicts)
+    let alerts = run.alerts()?.into_iter().filter(|alert| alert.starts_at >= cut);
+    let alerts = alerts.map(|it| format!("{} ({:?})", it.labels.alertname, it.labels.severity));
+    Ok(losses.into_iter().map(named).chain(alerts.map(|name| (name, "raised".into()))).collect())
 }
 
 /// The simulator's pcap without the frames before a whole second.

@@ -110,6 +110,8 @@ impl Plant {
             (self.config.address(um::GROUP_LOW)?, self.config.address(um::GROUP_HIGH)?);
         let topics = source["topics"].as_u64().context("a source has no topics")?;
         let sessions = topics.min(1 + u64::from(high.to_bits().saturating_sub(low.to_bits())));
+        let rate = source["rate"].as_f64().context("a source has no rate")?;
+        source["rate"] = json!(rate / sessions as f64);
         source["first_group"] = json!(low);
         source["topics"] = json!(topics.div_ceil(sessions));
         for key in ["count", "per_host", "groups"] {

@@ -84,3 +84,35 @@ fn safe_cure(remedy: &str, config: &UmConfig) -> Result<Cure> {
     }
     Ok(cure)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_marked_cures_are_applied_and_all_lines_keep_the_rules() {
+        let read = |remedy: &str| super::safe_cure(remedy, &Default::default());
+        let cure = read(
+            "# Cure: keep the publisher running for 4.3 s after its last send.\n\
+             # More words.\n\
+             receiver transport_lbtrm_send_naks 1\n\
+             # Reports only: the loss.\n\
+             receiver delivery_control_loss_check_interval 2500\n\
+             receiver use_otr 1",
+        )
+        .unwrap();
+        assert_eq!(cure.linger, Some(4300));
+        assert_eq!(cure.config.to_string(), "receiver transport_lbtrm_send_naks 1\n");
+
+        for (remedy, cause) in [
+            ("# Cure: this.\nreceiver use_otr 1", "does not know"),
+            ("receiver use_otr 1", "does not know"),
+            ("# Check: this.\nreceiver delivery_control_loss_check_interval 2501", "4 x loss"),
+            ("# May help: this.\nsource transport_lbtrm_ignore_interval 101", "backoff / 2"),
+            ("receiver transport_lbtrm_activity_timeout 29999", "3 x SM"),
+            ("receiver transport_lbtrm_nak_generation_interval 399", "2 x backoff"),
+            ("context transport_lbtrm_multicast_address_low 239.1.1.1", "low <= high"),
+        ] {
+            let error = read(remedy).err().expect(remedy).to_string();
+            assert!(error.contains(cause), "{remedy}: {error}");
+        }
+    }
+}

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::frame::{Frame, Within};
 use crate::lbtrm::{self, Miss};
 use crate::network::{self, Ipv4, PROTOCOL_GRE, PROTOCOL_ICMP, PROTOCOL_UDP, UDP_HEADER_LEN, Udp};
-use crate::record::{Kind, Record, SessionKey, flag};
+use crate::record::{Kind, PORT_UNREACHABLE, Record, SessionKey, flag};
 use crate::{lbmr, tunnel};
 
 /// As when ERSPAN mirrors a VXLAN fabric.
@@ -18,7 +18,9 @@ const LONGEST_TRAILER: usize = 16;
 const FEWEST_HEADER_BYTES: usize = 42;
 
 const ICMP_HEADER_LEN: usize = 8;
-const PORT_UNREACHABLE: [u8; 2] = [3, 3];
+const DESTINATION_UNREACHABLE: u8 = 3;
+/// A bit for each code: port unreachable, and the three that mean "administratively prohibited".
+const REFUSAL_CODES: u16 = 1 << PORT_UNREACHABLE | 1 << 9 | 1 << 10 | 1 << 13;
 
 /// What a frame begins with.
 #[derive(Clone, Copy, Debug)]
@@ -195,9 +197,12 @@ fn resolution(ip: &Ipv4, udp: &Udp, out: &mut Classified) -> Kind {
 /// A quote is sure to hold only the IP and UDP headers, so the session id may stay 0.
 #[inline(always)]
 fn unreachable(frame: &impl Frame, ip: &Ipv4, record: &mut Record) -> Option<Kind> {
-    if ip.is_later_fragment() || *frame.read(ip.payload_at)? != PORT_UNREACHABLE {
+    let [kind, code] = *frame.read(ip.payload_at)?;
+    let is_refusal = kind == DESTINATION_UNREACHABLE && code < 16 && REFUSAL_CODES >> code & 1 == 1;
+    if ip.is_later_fragment() || !is_refusal {
         return None;
     }
+    (record.sqn, record.reason) = (ip.source, code);
     let quoted_ip = Ipv4::parse(frame, ip.payload_at + ICMP_HEADER_LEN)?;
     let quoted = Udp::parse(frame, &quoted_ip)?;
     let id = match lbtrm::Common::read(frame, &quoted) {

@@ -20,4 +20,4 @@ pub use filter::{Filter, Refused};
 pub use frame::Frame;
 pub use network::Ipv4;
 pub use plain::PlainData;
-pub use record::{Kind, Record, SessionKey, flag};
+pub use record::{Kind, PORT_UNREACHABLE, Record, SessionKey, flag};

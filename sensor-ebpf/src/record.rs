@@ -39,7 +39,7 @@ pub enum Kind {
     SessionMessage,
     Nak,
     Ncf,
-    /// An ICMP port-unreachable that may quote a NAK.
+    /// An ICMP error, port unreachable or administratively prohibited, that may quote a NAK.
     Unreachable,
     /// Topic resolution (LBMR) with advertisements. Its body is the whole UDP payload.
     Resolution,
@@ -82,6 +82,9 @@ pub mod flag {
     pub const PIECE: u8 = 4;
 }
 
+/// The ICMP code with which a host answers a packet to a closed port.
+pub const PORT_UNREACHABLE: u8 = 3;
+
 /// The fixed-size facts of one packet.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -89,7 +92,7 @@ pub struct Record {
     pub session: SessionKey,
     /// The multicast group; for a NAK or the error that quotes one, the receiver.
     pub peer_address: u32,
-    /// DATA: its sequence number. SM: the lead.
+    /// DATA: its sequence number. SM: the lead. ICMP: the address that sent the error.
     pub sqn: u32,
     /// The oldest datagram that the source can resend. Not in a NAK.
     pub trail: u32,
@@ -104,7 +107,7 @@ pub struct Record {
     pub entries: u16,
     kind: u8,
     pub flags: u8,
-    /// NCF: the reason code.
+    /// NCF: the reason code. ICMP: the code.
     pub reason: u8,
     padding: [u8; 3],
 }

@@ -215,6 +215,20 @@ fn the_short_cut_agrees_with_the_long_way() {
 }
 
 #[test]
+fn an_icmp_refusal_gives_its_sender_and_code() {
+    const CODE_AT: usize = 35;
+    let error = unreachable(&nak(&[4]), 44);
+    let from_firewall = changed(&error, 26, &[10, 9, 9, 1]);
+    for code in [3, 9, 10, 13] {
+        let record = found(&changed(&from_firewall, CODE_AT, &[code])).record;
+        assert_eq!((record.session, record.sqn, record.reason), (SESSION, 0x0a09_0901, code));
+    }
+    for code in [0, 1, 4, 19, 255] {
+        assert_eq!(kind(&changed(&error, CODE_AT, &[code])), Kind::Other, "code {code}");
+    }
+}
+
+#[test]
 fn a_short_quote_leaves_the_session_id_open() {
     let record = found(&unreachable(&nak(&[4]), 28)).record;
     assert_eq!(record.kind(), Kind::Unreachable);

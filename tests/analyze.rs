@@ -103,7 +103,7 @@ fn the_reference_text_leads_with_the_exit() {
         "10.29.4.121:12091 exited",
         reference::RECEIVER,
         "4689, 4731, 4781, 4855, 4894 and 4997",
-        "892 ms to 1.0 s after its last original",
+        "892 ms to 1.0 s after its last message",
         "20:11:27.433",
         "frame 11926",
     ] {

@@ -108,8 +108,9 @@ fn the_manual_names_every_metric() {
     let text = on_reference().text("/metrics");
     for declaration in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = declaration.split(' ').next().unwrap();
-        let name = name.replace("lbt_all_", "lbt_").replace("lbt_host_", "lbt_");
-        assert!(include_str!("../../docs/metrics.md").contains(&format!("`{name}`")), "{name}");
+        let plain = name.replace("lbt_all_", "lbt_").replace("lbt_host_", "lbt_");
+        let is_named = |name| include_str!("../../docs/metrics.md").contains(&format!("`{name}`"));
+        assert!(is_named(name) || is_named(&plain), "{name}");
     }
 }
 

@@ -4,7 +4,6 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use super::plant::{Plant, finding, items, text};
-use crate::support::command::{json, sensor};
 use crate::support::needs::{trial, trials};
 
 struct Case {
@@ -26,7 +25,7 @@ fn overloaded_by_a_burst() -> Plant {
         .lasting("8s")
 }
 
-const CASES: [Case; 11] = [
+const CASES: [Case; 13] = [
     Case {
         code: "nak_backoff_below_ignore_interval",
         raises: || Plant::named("lossy").loss(0.1).receivers(json!({ "count": 1 })),
@@ -53,6 +52,20 @@ const CASES: [Case; 11] = [
         // Losses just as final, but the source stays and so the receivers deliver the rest.
         near_miss: |plant| plant.sources(json!({ "linger": null, "window_bytes": 17_100 })),
         by_hand: |plant| plant.sources(json!({ "linger": "10s" })),
+    },
+    Case {
+        code: "unrecovered_loss",
+        raises: || Plant::named("deaf-receiver"),
+        // It misses many repairs, and gets each datagram in the end.
+        near_miss: |plant| plant.loss(0.15),
+        by_hand: |plant| plant.loss(0.01),
+    },
+    Case {
+        code: "naks_rejected",
+        raises: || Plant::named("firewall"),
+        // The same ICMP errors, from a source that has exited.
+        near_miss: |_| Plant::named("exit"),
+        by_hand: |plant| plant.sources(json!({ "firewall": null })),
     },
     Case {
         code: "topics_share_session",
@@ -124,7 +137,7 @@ const CASES: [Case; 11] = [
 /// The plant with a finding's remedy pasted into its applications' config.
 fn remedied(mut plant: Plant, remedy: &str) -> Plant {
     for line in remedy.lines() {
-        if let Some(rest) = line.strip_prefix("# Keep the publisher running for ") {
+        if let Some(rest) = line.strip_prefix("# Cure: keep the publisher running for ") {
             let seconds: f64 = rest.split(' ').next().unwrap().parse().unwrap();
             plant = plant.sources(json!({ "linger": format!("{seconds}s") }));
         }
@@ -265,14 +278,8 @@ fn loss_is_placed_at_a_receiver_a_host_or_several() {
 fn a_um_config_that_the_wire_belies_is_found() {
     let run = Plant::named("lossy").sources(json!({ "ignore_interval": "150ms" })).run();
     for (ignore_interval, is_belied) in [(150, false), (500, true)] {
-        let file = run.dir.path().join("um.cfg");
-        std::fs::write(
-            &file,
-            format!("source transport_lbtrm_ignore_interval {ignore_interval}\n"),
-        )
-        .unwrap();
-        let report =
-            json(sensor().args(["analyze", "--json", "--um-config"]).arg(file).arg(&run.capture));
+        let report = run
+            .report_with_um(&format!("source transport_lbtrm_ignore_interval {ignore_interval}"));
         let summary = finding(&report, "um_config_mismatch").map(|found| text(&found["summary"]));
         assert_eq!(
             summary.map(|it| it.ends_with("says: ignore_interval.")),

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::command::{analyze, sensor, stdout};
+use crate::support::command::{analyze, json, sensor, stdout};
 use crate::support::daemon::Daemon;
 
 #[derive(Clone)]
@@ -64,6 +65,19 @@ pub struct Run {
 impl Run {
     pub fn report(&self) -> Value {
         analyze(&self.capture)
+    }
+
+    pub fn analyze(&self) -> Command {
+        let mut command = sensor();
+        command.arg("analyze").arg(&self.capture);
+        command
+    }
+
+    /// With this text as the UM config file.
+    pub fn report_with_um(&self, config: &str) -> Value {
+        let file = self.dir.path().join("um.cfg");
+        fs::write(&file, config).unwrap();
+        json(self.analyze().args(["--json", "--um-config"]).arg(file))
     }
 
     pub fn truth(&self) -> Value {

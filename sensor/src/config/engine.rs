@@ -50,7 +50,7 @@ impl Default for EngineConfig {
             window: Duration::from_secs(60),
             session_retention: Duration::from_secs(3600),
             receiver_retention: Duration::from_secs(24 * 3600),
-            topic_retention: Duration::from_secs(24 * 3600),
+            topic_retention: Duration::from_secs(7 * 24 * 3600),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod alerts;
 mod findings;
+pub mod headline;
 
 use std::net::Ipv4Addr;
 

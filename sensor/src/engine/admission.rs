@@ -1,6 +1,7 @@
 //! How a session comes to be: by its own packets, or by an advertisement and one packet.
 
 use std::net::SocketAddrV4;
+use std::time::Duration;
 
 use sensor_ebpf::{Kind, SessionKey};
 
@@ -18,11 +19,11 @@ impl Engine {
         let key = observation.record.session;
         match observation.record.kind() {
             Kind::Unreachable => {
-                if let Some(session) = self.table.newest_at_endpoint(key) {
+                if let Some(session) = self.table.newest_at_endpoint(observation.record) {
                     session.observe(observation, &mut self.shared);
                 }
             }
-            Kind::Resolution if self.shared.copies.is_copy(observation) => {
+            Kind::Resolution if self.shared.copies.is_copy(observation, Duration::ZERO) => {
                 self.shared.sight.duplicates += 1
             }
             Kind::Resolution => {
@@ -41,7 +42,9 @@ impl Engine {
             | Kind::SessionMessage
             | Kind::Nak
             | Kind::Ncf => {
-                let is_proven = self.candidates.offer(observation);
+                // One stray SM must not end the session that runs on that address and port.
+                let one_sm_proves = !self.table.has_live_at_endpoint(observation.record);
+                let is_proven = self.candidates.offer(observation, one_sm_proves);
                 if is_proven || self.directory.has(key) {
                     self.admit(key);
                 }
@@ -87,7 +90,7 @@ impl Engine {
 
         let listing = self.directory.take(key);
         let multicast = packets().find(|packet| packet.record.kind() != Kind::Nak);
-        let is_restart = multicast.is_some() && self.table.has_older_at_endpoint(key, began);
+        let is_restart = multicast.is_some_and(|packet| self.table.has_older_at_endpoint(&packet));
         let session = self.table.insert(key, began, &mut self.shared);
         if let Some(group) =
             multicast.map(|packet| peer(packet.record)).or(listing.as_ref().map(|it| it.group))

@@ -4,6 +4,7 @@
 //! confirmed one out.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use sensor_ebpf::{Kind, Record, SessionKey};
@@ -16,6 +17,8 @@ const MOST_PACKETS: usize = 16;
 const BYTES_PER_CANDIDATE: usize = 512;
 /// Packets that must agree with each other, where there is no SM.
 const AGREEING_PACKETS: usize = 3;
+/// A packet that is repeated this soon may be the mirror's copy.
+const COPY_DELAY: Duration = Duration::from_millis(10);
 const NEAR_ORIGINALS: u32 = 64;
 const NEAR_OTHERS: u32 = 1 << 20;
 
@@ -68,19 +71,21 @@ impl Held {
 }
 
 /// Whether the latest packet proves the session.
-fn confirms(packets: &[Held]) -> bool {
+fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
     let Some(latest) = packets.last() else { return false };
-    if latest.record.kind() == Kind::SessionMessage {
-        return true;
-    }
     let agreeing = || packets.iter().filter(|packet| packet.agrees_with(latest));
+    if latest.record.kind() == Kind::SessionMessage {
+        let is_other =
+            |it: &Held| it.record.kind() != Kind::SessionMessage || it.at + COPY_DELAY < latest.at;
+        return one_sm_proves || agreeing().any(is_other);
+    }
     let consecutive = latest.has_message()
         && agreeing().any(|packet| packet.has_message() && packet.subject() != latest.subject());
     // A repeated original shows no run of sequence numbers, but a NAK is repeated by nature.
     let mut distinct: Vec<_> = agreeing()
         .map(|packet| {
             let kind = packet.record.kind();
-            let repeat = (kind == Kind::Nak).then_some(packet.at.0 / 10_000_000);
+            let repeat = (kind == Kind::Nak).then_some(packet.at.0 / COPY_DELAY.as_nanos() as u64);
             (kind as u8, packet.subject(), repeat)
         })
         .collect();
@@ -117,7 +122,7 @@ impl Candidates {
     }
 
     /// Holds the packet. Whether it confirms its session.
-    pub fn offer(&mut self, observation: &Observation<'_>) -> bool {
+    pub fn offer(&mut self, observation: &Observation<'_>, one_sm_proves: bool) -> bool {
         let Observation { at, frame, record, body, body_len } = *observation;
         let key = record.session;
         let packets = self.held.entry(key).or_insert_with(|| {
@@ -131,7 +136,7 @@ impl Candidates {
         self.bytes += packet.size();
         self.unconfirmed_frames += 1;
         packets.push(packet);
-        let is_confirmed = confirms(packets);
+        let is_confirmed = confirms(packets, one_sm_proves);
         if !is_confirmed {
             self.make_room();
         }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Piece {
     /// The topic's index on the wire, which stays true after the topic has aged out.
-    pub slot: u32,
+    pub index: u32,
     /// The message's number. Only the low 31 bits count.
     pub number: u32,
 }
@@ -30,15 +30,17 @@ pub struct Cargo {
 
 impl Cargo {
     const ONE: u32 = 1 << 31;
+    /// A datagram with only control messages, such as a TSNI.
+    pub const NO_MESSAGE: Cargo = Cargo { tag: 0, value: 1 };
 
     #[inline]
     pub fn one(piece: Piece) -> Self {
-        Self { tag: Self::ONE | piece.number, value: piece.slot }
+        Self { tag: Self::ONE | piece.number, value: piece.index }
     }
 
     fn single(self) -> Option<Piece> {
         (self.tag & Self::ONE != 0)
-            .then_some(Piece { slot: self.value, number: self.tag & !Self::ONE })
+            .then_some(Piece { index: self.value, number: self.tag & !Self::ONE })
     }
 }
 

@@ -16,9 +16,9 @@ const GENERATION_SIZE: usize = 1 << 15;
 pub struct Copies {
     window: Duration,
     hasher: RandomState,
-    /// Fingerprints and their times, in two generations of a window each.
-    current: HashMap<u64, Time>,
-    previous: HashMap<u64, Time>,
+    /// Fingerprints with their times and IP ids, in two generations of a window each.
+    current: HashMap<u64, (Time, u16)>,
+    previous: HashMap<u64, (Time, u16)>,
     current_since: Time,
 }
 
@@ -33,7 +33,8 @@ impl Copies {
         }
     }
 
-    pub fn is_copy(&mut self, observation: &Observation<'_>) -> bool {
+    /// A firewall can give a copy a new IP id. So within `any_id_within`, the id is not compared.
+    pub fn is_copy(&mut self, observation: &Observation<'_>, any_id_within: Duration) -> bool {
         let at = observation.at;
         if at > self.current_since + self.window || self.current.len() >= GENERATION_SIZE {
             std::mem::swap(&mut self.current, &mut self.previous);
@@ -43,11 +44,15 @@ impl Copies {
         let mut record = *observation.record;
         // A copy from the far side of a router is on another VLAN.
         record.vlan = 0;
+        let ip_id = std::mem::take(&mut record.ip_id);
         let fingerprint = self.hasher.hash_one((bytemuck::bytes_of(&record), observation.body));
         let earlier = self
             .current
-            .insert(fingerprint, at)
+            .insert(fingerprint, (at, ip_id))
             .or_else(|| self.previous.get(&fingerprint).copied());
-        earlier.is_some_and(|earlier| at.since(earlier).max(earlier.since(at)) <= self.window)
+        earlier.is_some_and(|(earlier, earlier_id)| {
+            let apart = at.since(earlier).max(earlier.since(at));
+            apart <= self.window && (earlier_id == ip_id || apart < any_id_within)
+        })
     }
 }

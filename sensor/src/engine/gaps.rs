@@ -2,64 +2,124 @@
 //! for the sensor alone.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::sight::Sight;
+use super::spells::Spells;
 use crate::time::Time;
 
-/// A session's unseen originals, and how many of them were NAKed or resent.
-#[derive(Clone, Copy)]
-pub struct Unseen {
-    pub all: u64,
-    pub asked_for: u64,
+/// Gaps are weighed against the others of this long a time.
+const TALLY_LENGTH: Duration = Duration::from_secs(60);
+
+/// The originals that were found missing between two sweeps.
+struct Gap {
+    found: Time,
+    /// They lie above the first of these sequence numbers, up to the second.
+    leads: (u64, u64),
+    missing: u64,
+    /// Of those, the ones that were NAKed, were resent or came late.
+    explained: u64,
 }
 
-impl Unseen {
-    /// A few NAKs may be late or lost, so where nearly all are asked for, none is unexplained.
-    fn unexplained(self) -> u64 {
-        Some(self.all.saturating_sub(self.asked_for))
-            .filter(|&unasked| unasked > self.all / 10)
-            .unwrap_or(0)
+/// The judged gaps since `began`.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    began: Time,
+    missing: u64,
+    unexplained: u64,
+    blamed: u64,
+}
+
+impl Tally {
+    fn with(self, gap: &Gap) -> Self {
+        let new = Self { began: gap.found, ..Self::default() };
+        let tally = if self.began + TALLY_LENGTH < gap.found { new } else { self };
+        let unexplained = tally.unexplained + gap.missing.saturating_sub(gap.explained);
+        Self { missing: tally.missing + gap.missing, unexplained, ..tally }
+    }
+
+    /// A few NAKs may be late or lost, so where nearly all are asked for, the mirror is not blamed.
+    fn not_yet_blamed(self) -> u64 {
+        if self.unexplained > self.missing / 10 { self.unexplained - self.blamed } else { 0 }
     }
 }
 
 #[derive(Default)]
 pub struct Gaps {
-    /// The count at the last sweep, and when it last rose.
+    /// The lead and the count of unseen originals at the last sweep.
+    lead: u64,
     unseen: u64,
-    last_rise: Time,
-    /// Counts that receivers may yet explain.
-    unripe: VecDeque<(Time, u64)>,
-    blamed: u64,
+    /// Originals that came late since the last sweep, and explanations for gaps above its lead.
+    came_late: u64,
+    explained: u64,
+    /// Those that receivers may yet explain, oldest first.
+    waiting: VecDeque<Gap>,
+    tally: Tally,
+    mirror_losses: Spells<16>,
 }
 
 impl Gaps {
-    /// Receivers have `patience` to NAK a gap.
-    pub fn sweep(&mut self, now: Time, unseen: Unseen, patience: Duration, sight: &mut Sight) {
-        if unseen.all != self.unseen {
-            (self.unseen, self.last_rise) = (unseen.all, now);
-            self.unripe.push_back((now, unseen.all));
+    /// An unseen original was NAKed or resent.
+    pub fn explain(&mut self, sqn: u64) {
+        let place = self.waiting.partition_point(|gap| gap.leads.1 < sqn);
+        match self.waiting.get_mut(place) {
+            Some(gap) => gap.explained += u64::from(sqn > gap.leads.0),
+            None => self.explained += u64::from(sqn > self.lead),
         }
-        while let Some((opened, count)) = self.unripe.pop_front_if(|(at, _)| *at + patience <= now)
-        {
-            let unexplained = Unseen { all: count.min(unseen.all), ..unseen }.unexplained();
-            if unexplained > self.blamed {
-                sight.unexplained_gap(now, opened, unexplained - self.blamed);
-                self.blamed = unexplained;
+    }
+
+    /// An unseen original has come after all.
+    pub fn came_late(&mut self, sqn: u64) {
+        self.came_late += 1;
+        self.explain(sqn);
+    }
+
+    /// Receivers have `patience` to NAK a gap. `blame` gets when the mirror lost how many originals.
+    pub fn sweep(
+        &mut self,
+        now: Time,
+        (lead, unseen): (u64, u64),
+        patience: Duration,
+        mut blame: impl FnMut(Time, u64),
+    ) {
+        let missing = (unseen + std::mem::take(&mut self.came_late)).saturating_sub(self.unseen);
+        let explained = std::mem::take(&mut self.explained);
+        if missing > 0 {
+            self.waiting.push_back(Gap {
+                found: now,
+                leads: (self.lead, lead),
+                missing,
+                explained,
+            });
+        }
+        (self.lead, self.unseen) = (lead, unseen);
+        while let Some(gap) = self.waiting.pop_front_if(|gap| gap.found + patience <= now) {
+            self.tally = self.tally.with(&gap);
+            let lost = self.tally.not_yet_blamed();
+            if lost > 0 {
+                self.tally.blamed += lost;
+                self.mirror_losses.add(gap.found, gap.found);
+                blame(gap.found, lost);
             }
         }
     }
 
     pub fn is_at_rest(&self) -> bool {
-        self.unripe.is_empty()
+        self.waiting.is_empty()
     }
 
-    /// The latest time at which the mirror may have lost a packet of this session.
-    pub fn last_suspicious(&self, now: Time, unseen: Unseen) -> Option<Time> {
-        (unseen.unexplained() > 0).then_some(if unseen.all > self.unseen {
-            now
-        } else {
-            self.last_rise
-        })
+    /// The unseen originals, and those of them that nobody will NAK any more.
+    pub fn unseen(&self) -> (u64, u64) {
+        let waiting: u64 = self.waiting.iter().map(|gap| gap.missing).sum();
+        (self.unseen, self.unseen.saturating_sub(waiting))
+    }
+
+    /// Whether the mirror lost originals of this session in `span`. A gap that is not yet judged
+    /// counts if it was found before `due`, since its first NAKs would then have come.
+    pub fn mirror_lost_in(&self, span: &RangeInclusive<Time>, due: Time) -> bool {
+        let waiting =
+            self.waiting.iter().filter(|gap| gap.found <= due && span.contains(&gap.found));
+        self.mirror_losses.overlap(span)
+            || waiting.fold(Tally::default(), Tally::with).not_yet_blamed() > 0
     }
 }

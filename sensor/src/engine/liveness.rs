@@ -8,6 +8,9 @@ use crate::prefetch;
 use crate::report::{EventKind, Exit, ExitEvidence, SmSpacings, SourceState};
 use crate::time::{Time, WallOffset};
 
+/// An active source has this long at most to show with its next packet that a sign of exit is false.
+const LONGEST_DOUBT: Duration = Duration::from_millis(500);
+
 /// A moment at which the source was certainly gone.
 #[derive(Clone, Copy)]
 pub struct Proof {
@@ -39,9 +42,10 @@ struct Rest {
     next_sm_interval: Duration,
     /// The interval that this source left between an original and an SM.
     first_sm_interval: Duration,
-    /// An ICMP error that the source has not yet had the time to belie.
-    refusal: Option<Proof>,
-    restarted: bool,
+    /// An ICMP error or a new session on its port. A later packet of the source shows it false.
+    sign_of_exit: Option<Proof>,
+    /// The last original with no message in it, and the last one before it that had a message.
+    last_control: (Time, Time),
     began: Time,
     sm_spacings: SmSpacings,
     /// The interval before the last SM, and how many SMs have come since an original.
@@ -54,8 +58,8 @@ impl Liveness {
             last_sm: Time::default(),
             next_sm_interval: Duration::MAX,
             first_sm_interval: Duration::ZERO,
-            refusal: None,
-            restarted: false,
+            sign_of_exit: None,
+            last_control: Default::default(),
             began,
             sm_spacings: SmSpacings::default(),
             sm_run: None,
@@ -85,12 +89,26 @@ impl Liveness {
         (self.last_heard != Time::default()).then_some(self.last_heard)
     }
 
-    /// Any packet from the source takes a silence or an exit back, unless it has restarted. Whether
-    /// this one does.
+    /// Whether the source was taken for silent or exited. Then [`Self::come_back`] must follow.
     #[inline(always)]
     pub fn heard(&mut self, at: Time) -> bool {
         self.last_heard = self.last_heard.max(at).max(Time(1));
-        self.absence.is_some() && !self.rest.restarted && self.absence.take().is_some()
+        self.absence.is_some()
+    }
+
+    /// Whether that takes an exit back.
+    pub fn come_back(&mut self) -> bool {
+        matches!(self.absence.take().as_deref(), Some(Absence::Exited { .. }))
+    }
+
+    /// The packet just heard is an original with no message in it. Comes before [`Self::original`].
+    pub fn control_message(&mut self) {
+        self.rest.last_control = (self.last_heard, self.last_message());
+    }
+
+    fn last_message(&self) -> Time {
+        let (control, before) = self.rest.last_control;
+        if self.last_original == control { before } else { self.last_original }
     }
 
     /// The packet just heard was an original.
@@ -149,13 +167,13 @@ impl Liveness {
         Some(self.last_heard()? + self.sm_due_within(timers))
     }
 
-    /// How long the source stayed after its last original: at least, and at most.
+    /// How long the source stayed after its last message: at least, and at most.
     pub fn linger(&self, timers: &Timers) -> Option<(Duration, Duration)> {
         let Some(Absence::Exited { after, proof }) = self.absence() else { return None };
         // A first SM may be late by a whole interval.
         let gone = proof.at.min(self.next_packet_due(timers)? + timers.sm_minimum_interval);
-        (self.last_original != Time::default())
-            .then(|| (after.since(self.last_original), gone.since(self.last_original)))
+        let last_message = Some(self.last_message()).filter(|&at| at != Time::default())?;
+        Some((after.since(last_message), gone.since(last_message)))
     }
 
     /// The time and the kind of the event, and how a sentence about the source goes on.
@@ -168,47 +186,53 @@ impl Liveness {
         })
     }
 
-    pub fn refused(&mut self, at: Time, frame: u64) {
-        if self.rest.refusal.is_none_or(|earlier| earlier.at < self.last_heard) {
-            self.rest.refusal = Some(Proof { evidence: ExitEvidence::Icmp, at, frame });
-        }
+    /// The first sign that stands counts.
+    pub fn suspect_exit(&mut self, sign: Proof, grace: Duration) {
+        self.rest.sign_of_exit = self.standing_sign(grace).or(Some(sign));
     }
 
-    /// Whether this is the exit, rather than more proof of an earlier one.
-    pub fn restart(&mut self, at: Time, frame: u64) -> bool {
-        self.rest.restarted = true;
-        let proof =
-            self.standing_refusal().unwrap_or(Proof { evidence: ExitEvidence::Restart, at, frame });
-        self.exit_by(proof)
+    fn standing_sign(&self, grace: Duration) -> Option<Proof> {
+        // The last packets of a session may pass the mirror after the first of its successor.
+        let late = |sign: &Proof| {
+            if sign.evidence == ExitEvidence::Restart { grace } else { Duration::ZERO }
+        };
+        self.rest.sign_of_exit.filter(|sign| sign.at + late(sign) >= self.last_heard)
     }
 
-    fn standing_refusal(&self) -> Option<Proof> {
-        self.rest.refusal.filter(|refusal| refusal.at >= self.last_heard)
+    /// Whether a new session has taken its port.
+    pub fn is_replaced(&self, grace: Duration) -> bool {
+        self.standing_sign(grace).is_some_and(|sign| sign.evidence == ExitEvidence::Restart)
+    }
+
+    /// When a sign of exit has stood for long enough.
+    fn proven_at(&self, sign: Proof, grace: Duration, timers: &Timers) -> Time {
+        // A first SM may be late by a whole interval.
+        let overdue = self.last_original + timers.sm_minimum_interval.saturating_mul(2);
+        (sign.at + grace).max(overdue.min(sign.at + LONGEST_DOUBT))
     }
 
     fn exit_by(&mut self, proof: Proof) -> bool {
-        let is_news = !self.has_exited();
-        if is_news {
-            let after = self.last_heard().unwrap_or(self.rest.began).min(proof.at);
-            self.absence = Some(Box::new(Absence::Exited { after, proof }));
-        }
-        is_news
+        let after = self.last_heard().unwrap_or(self.rest.began).min(proof.at);
+        self.absence = Some(Box::new(Absence::Exited { after, proof }));
+        true
     }
 
-    /// Whether the state has changed. An ICMP error counts once it is `grace` old.
-    pub fn sweep(&mut self, now: Time, grace: Duration, shared: &Shared) -> bool {
+    /// Whether the state has changed. `at_end`, a sign of exit counts at once.
+    pub fn sweep(&mut self, now: Time, at_end: bool, timers: &Timers, shared: &Shared) -> bool {
         if self.has_exited() {
             return false;
         }
-        if let Some(refusal) = self.standing_refusal().filter(|refusal| refusal.at + grace <= now) {
-            return self.exit_by(refusal);
-        }
         let Shared { config, sight, .. } = shared;
+        let grace = config.engine.answer_grace;
+        let is_proven = |sign: &Proof| at_end || self.proven_at(*sign, grace, timers) <= now;
+        if let Some(proof) = self.standing_sign(grace).filter(is_proven) {
+            return self.exit_by(proof);
+        }
         let Some(last_heard) = self.last_heard() else { return false };
-        if now < last_heard + config.engine.silence_margin.min(config.timers.activity_timeout) {
+        if now < last_heard + config.engine.silence_margin.min(timers.activity_timeout) {
             return false;
         }
-        let timeout = config.timers.activity_timeout;
+        let timeout = timers.activity_timeout;
         let start = sight.silence_start(last_heard, timeout);
         let patience = |interval: Duration| {
             let seconds = interval.min(timeout).as_secs_f64() * config.engine.silence_factor;
@@ -217,12 +241,11 @@ impl Liveness {
                 .saturating_add(config.engine.silence_margin)
         };
         // Once a quiet mirror delivers frames again, a source has the time for one SM.
-        let at =
-            (start + timeout).max(sight.last_quiet() + patience(config.timers.sm_maximum_interval));
+        let at = (start + timeout).max(sight.last_quiet() + patience(timers.sm_maximum_interval));
         if at <= now {
             return self.exit_by(Proof { evidence: ExitEvidence::Silence, at, frame: 0 });
         }
-        let silent_at = start + patience(self.sm_due_within(&config.timers));
+        let silent_at = start + patience(self.sm_due_within(timers));
         let falls_silent = self.absence.is_none() && silent_at <= now;
         if falls_silent {
             self.absence = Some(Box::new(Absence::Silent(silent_at)));
@@ -241,7 +264,12 @@ impl Liveness {
     }
 
     pub fn has_exited(&self) -> bool {
-        matches!(self.absence(), Some(Absence::Exited { .. }))
+        self.exited_by().is_some()
+    }
+
+    pub fn exited_by(&self) -> Option<Time> {
+        let Some(Absence::Exited { proof, .. }) = self.absence() else { return None };
+        Some(proof.at)
     }
 
     pub fn state(&self) -> SourceState {

@@ -11,15 +11,18 @@ mod copies;
 mod gaps;
 mod groups;
 mod history;
+mod icmp;
 mod ledger;
 mod liveness;
 mod one_way;
+mod profiles;
 mod pulse;
 mod recovery;
 mod reserve;
 mod room;
 mod session;
 mod sight;
+mod spells;
 mod storm;
 mod stream;
 mod table;
@@ -29,6 +32,9 @@ pub(crate) mod testing;
 mod tests;
 mod timeline;
 mod topics;
+#[cfg(test)]
+mod verdict_tests;
+mod waiting_naks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +56,7 @@ use sight::Sight;
 use table::Table;
 use timeline::Allowance;
 use topics::Directory;
+pub use waiting_naks::WaitingNaks;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// From these numbers of live sessions on, the interval doubles: a sweep misses the cache for each.
@@ -80,6 +87,8 @@ struct Shared {
     sweep_interval: Duration,
     /// How long a warning outlasts its cause.
     warning_hold: Duration,
+    /// Whether any has aged out since hosts were last looked at.
+    receivers_have_gone: bool,
     /// None if nobody takes them.
     events: Option<Vec<Event>>,
     loss_records: Option<Vec<LossRecord>>,
@@ -145,6 +154,7 @@ impl Engine {
                 sweep_interval: SWEEP_INTERVAL,
                 warning_hold: config.alerts.hold,
                 timelines: Allowance::new(Some(TIMELINE_SPAN)),
+                receivers_have_gone: false,
                 events: Some(Vec::new()),
                 loss_records: None,
                 hold: Hold::new(config.limits.history_datagrams),
@@ -191,6 +201,7 @@ impl Engine {
         *copies = Copies::new(config.engine.duplicate_window);
         sight.quiet_after = config.alerts.mirror_quiet;
         self.shared.warning_hold = config.alerts.hold;
+        self.table.outdate_profiles();
     }
 
     /// The capture has ended: answered losses are recovered.
@@ -203,8 +214,9 @@ impl Engine {
     pub fn snapshot(&mut self) -> Report {
         let sessions = self.table.reports(self.now, &self.shared);
         let Shared { sight, room, groups, .. } = &self.shared;
-        let mut capture = sight.report(room, self.candidates.unconfirmed_frames());
-        capture.warnings.extend(one_way::warnings(&sessions));
+        let since = self.now - self.shared.warning_hold;
+        let mut capture = sight.report(room, self.candidates.unconfirmed_frames(), since);
+        capture.warnings.extend(one_way::warnings(&sessions, since));
         Report {
             capture,
             sessions,
@@ -268,6 +280,9 @@ impl Engine {
         let ended_before = now - self.shared.config.engine.session_retention;
         while let Some(key) = self.table.retire_ended(ended_before, &mut self.shared) {
             self.announce(Membership::Retired(key));
+        }
+        if self.shared.config.engine.receiver_retention != Duration::MAX {
+            self.table.drop_past_hosts(now, &mut self.shared);
         }
     }
 

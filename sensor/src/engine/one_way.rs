@@ -3,27 +3,37 @@
 use std::sync::Arc;
 
 use crate::report::{Session, Warning, WarningCode};
+use crate::time::Time;
 use crate::words::{count, counted};
 
 /// Where other sessions have NAKs, this many answers to none are no accident of timing.
 const MANY_ANSWERS: u64 = 10;
 
-pub fn warnings(sessions: &[Arc<Session>]) -> impl Iterator<Item = Warning> {
+/// A session with no NAK and no answer since `since` is left out.
+pub fn warnings(sessions: &[Arc<Session>], since: Time) -> impl Iterator<Item = Warning> {
     let (mut unasked, mut often_unasked, mut unheard, mut any_naks) =
         ((0, 0), (0, 0), (0, 0), false);
     for session in sessions {
-        let (naks, answers) =
-            (session.naks.packets, session.data.retransmissions + session.ncfs.packets);
+        let Some(latest) = session.evidence.periods.last().filter(|it| it.last_packet >= since)
+        else {
+            continue;
+        };
+        let naks = session.naks.packets;
+        let answers = match naks {
+            0 => session.data.retransmissions + session.ncfs.packets,
+            _ if latest.counts.naks == 0 => latest.answers,
+            _ => 0,
+        };
         for (tally, applies, packets) in [
-            (&mut unasked, naks == 0 && answers > 0, answers),
-            (&mut often_unasked, naks == 0 && answers >= MANY_ANSWERS, answers),
+            (&mut unasked, naks == 0 && answers > 0 || answers >= MANY_ANSWERS, answers),
+            (&mut often_unasked, answers >= MANY_ANSWERS, answers),
             (&mut unheard, naks > 0 && session.last_packet.is_none(), naks),
         ] {
             if applies {
                 *tally = (tally.0 + 1, tally.1 + packets);
             }
         }
-        any_naks |= naks > 0;
+        any_naks |= latest.counts.naks > 0;
     }
     let warning = |code, (sessions, packets): (u64, u64), what: &str, advice: &str| {
         let message =

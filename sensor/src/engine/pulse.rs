@@ -65,6 +65,10 @@ impl Pulse {
         }
     }
 
+    pub fn usual_rate(&self) -> u64 {
+        self.storm_watch.usual_rate
+    }
+
     pub fn sweep(
         &mut self,
         now: Time,

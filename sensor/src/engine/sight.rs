@@ -1,16 +1,18 @@
 //! What the sensor has seen as a whole, and when it could not see.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::room::Room;
+use super::spells::Spells;
 use crate::capture::DropStage;
 use crate::report::{Capture, Dropped, Warning, WarningCode};
 use crate::time::{Time, WallOffset};
+use crate::words::counted;
 
 const MOST_WARNINGS: usize = 64;
-const MOST_BLIND_SPELLS: usize = 1_024;
+const MOST_SPELLS: usize = 1_024;
 /// A capture notes a drop or a dead link up to this much later.
 const NOTE_DELAY: Duration = Duration::from_millis(100);
 /// A dropped original shows as a gap with the session's next packet, within this time.
@@ -30,13 +32,19 @@ pub struct Sight {
     last_drop: Option<Time>,
     links: BTreeMap<String, bool>,
     last_link_down: Time,
-    /// When it dropped frames or had no link, oldest first.
-    blind_spells: VecDeque<RangeInclusive<Time>>,
+    /// When it dropped frames or had no link.
+    blind_spells: Spells<MOST_SPELLS>,
+    quiet_spells: Spells<MOST_SPELLS>,
+    mirror_losses: Spells<MOST_SPELLS>,
     /// The latest moment at which no frame had come for `quiet_after`.
     last_quiet: Time,
     lbtrm_frames_when_quiet: u64,
     mirror_lost: u64,
+    /// Of those, the ones on sessions whose receivers are set not to NAK.
+    lost_without_naks: u64,
     last_mirror_loss: Time,
+    /// The count of copies at the last sweep, and when it last rose.
+    last_copy: (u64, Time),
     warnings: Vec<Warning>,
     finished: bool,
 }
@@ -57,11 +65,15 @@ impl Sight {
             last_drop: None,
             links: BTreeMap::new(),
             last_link_down: Time::default(),
-            blind_spells: VecDeque::new(),
+            blind_spells: Spells::default(),
+            quiet_spells: Spells::default(),
+            mirror_losses: Spells::default(),
             last_quiet: Time::default(),
             lbtrm_frames_when_quiet: 0,
             mirror_lost: 0,
+            lost_without_naks: 0,
             last_mirror_loss: Time::default(),
+            last_copy: (0, Time::default()),
             warnings: Vec::new(),
             finished: false,
         }
@@ -96,21 +108,22 @@ impl Sight {
     }
 
     fn blind_at(&mut self, at: Time) {
-        let continued = self.blind_spells.pop_back_if(|spell| at <= *spell.end() + NOTE_DELAY * 2);
-        let (start, end) = continued.map_or((at - NOTE_DELAY, at), RangeInclusive::into_inner);
-        self.blind_spells.push_back(start..=end.max(at));
-        // The two oldest become one, which errs on the side of not knowing.
-        if self.blind_spells.len() > MOST_BLIND_SPELLS
-            && let Some(oldest) = self.blind_spells.pop_front()
-        {
-            self.blind_spells[0] = *oldest.start()..=*self.blind_spells[0].end();
-        }
+        self.blind_spells.add(at - NOTE_DELAY, at);
     }
 
     /// Whether it dropped frames or had no link at any time in `span`.
     pub fn was_blind(&self, span: RangeInclusive<Time>) -> bool {
-        let next = self.blind_spells.partition_point(|spell| spell.end() < span.start());
-        self.blind_spells.get(next).is_some_and(|spell| spell.start() <= span.end())
+        self.blind_spells.overlap(&span)
+    }
+
+    /// The same, or no frame at all came for long.
+    pub fn could_not_see(&self, span: &RangeInclusive<Time>) -> bool {
+        self.blind_spells.overlap(span) || self.quiet_spells.overlap(span)
+    }
+
+    /// On any session.
+    pub fn mirror_lost_in(&self, span: &RangeInclusive<Time>) -> bool {
+        self.mirror_losses.overlap(span)
     }
 
     pub fn warn(&mut self, warning: Warning) {
@@ -130,14 +143,14 @@ impl Sight {
     pub fn sweep(&mut self, now: Time) {
         if now >= self.quiet_from() {
             self.last_quiet = now;
+            self.quiet_spells.add(self.quiet_since(), now);
             self.lbtrm_frames_when_quiet = self.lbtrm_frames;
         }
         if self.links.values().any(|up| !up) {
-            self.last_link_down = now;
-            self.blind_spells
-                .back_mut()
-                .into_iter()
-                .for_each(|spell| *spell = *spell.start()..=now.max(*spell.end()));
+            self.blind_spells.add(std::mem::replace(&mut self.last_link_down, now), now);
+        }
+        if self.duplicates > self.last_copy.0 {
+            self.last_copy = (self.duplicates, now);
         }
     }
 
@@ -145,7 +158,7 @@ impl Sight {
         self.finished = true;
         // Frames came again and no session did: it was the sources that had gone, not the mirror.
         if self.last_frame >= self.last_quiet && self.lbtrm_frames == self.lbtrm_frames_when_quiet {
-            self.last_quiet = Time::default();
+            (self.last_quiet, self.quiet_spells) = Default::default();
         }
     }
 
@@ -158,27 +171,21 @@ impl Sight {
 
     /// Originals that nobody asked for were found missing at `opened`. Unless the sensor was
     /// dropping frames then, the mirror lost them.
-    pub fn unexplained_gap(&mut self, now: Time, opened: Time, originals: u64) {
+    pub fn unexplained_gap(&mut self, now: Time, opened: Time, originals: u64, may_not_nak: bool) {
         if self.last_drop.is_none_or(|at| at + DROP_TO_GAP < opened) {
             self.mirror_lost += originals;
+            self.lost_without_naks += if may_not_nak { originals } else { 0 };
+            self.mirror_losses.add(opened, opened);
             self.last_mirror_loss = now;
         }
-    }
-
-    pub fn last_mirror_loss(&self) -> Time {
-        self.last_mirror_loss
     }
 
     pub fn last_quiet(&self) -> Time {
         self.last_quiet
     }
 
-    /// The latest moment at which a packet may have gone unseen.
-    pub fn last_blind(&self) -> Time {
-        self.last_drop.unwrap_or_default().max(self.last_link_down).max(self.last_quiet)
-    }
-
-    pub fn report(&self, room: &Room, unconfirmed_frames: u64) -> Capture {
+    /// A warning whose cause ended before `since` is left out.
+    pub fn report(&self, room: &Room, unconfirmed_frames: u64, since: Time) -> Capture {
         let seen = |time| (self.frames > 0).then(|| self.clock.wall(time));
         Capture {
             frames: self.frames.saturating_sub(self.duplicates),
@@ -196,14 +203,14 @@ impl Sight {
                 .warnings
                 .iter()
                 .cloned()
-                .chain(self.own_warnings())
+                .chain(self.own_warnings(since))
                 .chain(room.warnings())
                 .collect(),
             quiet_since: self.quiet_since(),
         }
     }
 
-    fn own_warnings(&self) -> Vec<Warning> {
+    fn own_warnings(&self, since: Time) -> Vec<Warning> {
         let mut warnings = Vec::new();
         let mut warn = |code, message| warnings.push(Warning { code, message });
         if self.lbtrm_frames == 0 && (self.frames > 0 || self.finished) {
@@ -215,26 +222,29 @@ impl Sight {
                 ),
             );
         }
-        if self.duplicates > 0 {
-            let copies = self.duplicates;
+        if self.duplicates > self.last_copy.0 || self.duplicates > 0 && self.last_copy.1 >= since {
+            let copies = counted(self.duplicates, "frame");
             warn(
                 WarningCode::Duplicates,
                 format!(
-                    "{copies} frames were the mirror's copies of others, and are left out: mirror each packet once, on ingress or on egress"
+                    "the mirror's copies of other frames are left out ({copies}): mirror each packet once, on ingress or on egress"
                 ),
             );
         }
-        if self.mirror_lost > 0 {
-            let lost = self.mirror_lost;
-            warn(
-                WarningCode::MirrorLoss,
-                format!(
-                    "the mirror or the capture lost {lost} originals that no receiver lacked, so it may have lost NAKs and retransmissions too: check whether the mirror port is oversubscribed"
+        if self.mirror_lost > 0 && self.last_mirror_loss >= since {
+            let lost = counted(self.mirror_lost, "original");
+            let message = match self.lost_without_naks {
+                0 => format!(
+                    "the mirror or the capture lost {lost} that no receiver asked for, so it may have lost NAKs and retransmissions too: check whether the mirror port is oversubscribed. If receivers have transport_lbtrm_send_naks 0, they may lack those too"
                 ),
-            );
+                unasked => format!(
+                    "{lost} did not reach the sensor, {unasked} of them on sessions whose receivers have transport_lbtrm_send_naks 0 and never ask: either those receivers lack them too, or the mirror lost them"
+                ),
+            };
+            warn(WarningCode::MirrorLoss, message);
         }
         let Dropped { nic, ring, .. } = self.dropped;
-        if nic + ring > 0 {
+        if nic + ring > 0 && self.last_drop >= Some(since) {
             warn(
                 WarningCode::SensorDropped,
                 format!(

@@ -27,6 +27,8 @@ pub struct StormWatch {
     rates: VecDeque<u64>,
     /// Calm seconds since the last burst, if there was one.
     since_burst: Option<u64>,
+    /// Originals a second; 0 until a second with some has passed.
+    pub usual_rate: u64,
     was_calm: bool,
     seconds: u64,
     sum: Load,
@@ -72,6 +74,7 @@ impl StormWatch {
         rates.iter_mut().zip(&self.rates).for_each(|(copy, &rate)| *copy = rate);
         let usual = *rates.select_nth_unstable(self.rates.len().saturating_sub(1) / 2).1;
         if originals > 0 {
+            self.usual_rate = if self.rates.is_empty() { originals } else { usual };
             if self.rates.len() == BASELINE_SECONDS {
                 self.rates.pop_front();
             }

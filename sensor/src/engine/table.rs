@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
 use std::sync::Arc;
+use std::time::Duration;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use hashbrown::HashTable;
 use sensor_ebpf::{Kind, Record, SessionKey};
+use smallvec::SmallVec;
 
 use super::Shared;
 use super::session::Session;
@@ -19,6 +21,8 @@ use crate::time::Time;
 
 /// When room is needed, one of this many longest-ended sessions goes, an untroubled one if possible.
 const RETIREMENT_CHOICE: usize = 64;
+
+const HOST_CHECK: Duration = Duration::from_secs(10);
 
 /// How much of a slot an original touches.
 const BUSY_BYTES: usize = 192;
@@ -54,8 +58,13 @@ impl Hints {
 #[derive(Clone, Copy)]
 struct Claim {
     key: SessionKey,
+    vlan: u16,
     at: Time,
     frame: u64,
+}
+
+fn endpoint(key: SessionKey) -> SocketAddrV4 {
+    SocketAddrV4::new(key.address.into(), key.port)
 }
 
 #[derive(Default)]
@@ -67,13 +76,14 @@ pub struct Table {
     by_key: HashTable<u32>,
     hasher: RandomState,
     by_name: BTreeMap<(SocketAddrV4, u32), usize>,
-    /// The session that last began on each address and port.
-    holders: HashMap<SocketAddrV4, Claim>,
+    /// The session that last began on each address and port, in each VLAN.
+    holders: HashMap<SocketAddrV4, SmallVec<[Claim; 1]>>,
     hints: Hints,
     awake: Vec<usize>,
     resting: BTreeSet<(Time, usize)>,
     retired: Arc<Retired>,
     omitted: u64,
+    next_host_check: Time,
     /// The reports of sessions that have come to rest. None if nobody takes them.
     ended: Option<Vec<Arc<report::Session>>>,
 }
@@ -89,7 +99,8 @@ impl Table {
 
     pub fn insert(&mut self, key: SessionKey, at: Time, shared: &mut Shared) -> &mut Session {
         shared.room.sessions.force();
-        let session = Session::new(key, at);
+        let mut session = Session::new(key, at);
+        session.look_up_profiles(at, shared);
         let endpoint = session.name.endpoint;
         let slot = Slot { session, holds_endpoint: false, is_resting: false, resting_since: at };
         let index = self.free.pop().unwrap_or(self.slots.len());
@@ -128,25 +139,23 @@ impl Table {
             && matches!(observation.record.kind(), Kind::Original | Kind::SessionMessage)
         {
             slot.holds_endpoint = true;
-            let endpoint = slot.session.name.endpoint;
-            self.take_endpoint(endpoint, observation, shared);
+            self.take_endpoint(observation, shared);
         }
         true
     }
 
     #[cold]
-    fn take_endpoint(
-        &mut self,
-        endpoint: SocketAddrV4,
-        observation: &Observation<'_>,
-        shared: &mut Shared,
-    ) {
-        let claim =
-            Claim { key: observation.record.session, at: observation.at, frame: observation.frame };
-        let Some(holder) = self.holders.insert(endpoint, claim) else { return };
+    fn take_endpoint(&mut self, observation: &Observation<'_>, shared: &Shared) {
+        let Observation { at, frame, record, .. } = *observation;
+        let claim = Claim { key: record.session, vlan: record.vlan, at, frame };
+        let holders = self.holders.entry(endpoint(claim.key)).or_default();
+        let Some(holder) = holders.iter_mut().find(|holder| holder.vlan == claim.vlan) else {
+            return holders.push(claim);
+        };
         // A packet that was held back as a candidate's may be older than the holder.
-        let (older, newer) = if holder.at <= claim.at { (holder, claim) } else { (claim, holder) };
-        self.holders.insert(endpoint, newer);
+        let (older, newer) =
+            if holder.at <= claim.at { (*holder, claim) } else { (claim, *holder) };
+        *holder = newer;
         if let Some(session) = self.wake(older.key) {
             session.restart(newer.at, newer.frame, shared);
         }
@@ -199,15 +208,44 @@ impl Table {
         Some(&mut self.slots[index].session)
     }
 
-    pub fn has_older_at_endpoint(&self, key: SessionKey, than: Time) -> bool {
-        self.holders
-            .get(&SocketAddrV4::new(key.address.into(), key.port))
-            .is_some_and(|holder| holder.at <= than)
+    /// The session that last began on the packet's address and port, in the packet's VLAN.
+    fn holder(&self, record: &Record) -> Option<Claim> {
+        let holders = self.holders.get(&endpoint(record.session))?;
+        holders.iter().find(|holder| holder.vlan == record.vlan).copied()
     }
 
-    pub fn newest_at_endpoint(&mut self, key: SessionKey) -> Option<&mut Session> {
-        let holder = *self.holders.get(&SocketAddrV4::new(key.address.into(), key.port))?;
+    pub fn has_older_at_endpoint(&self, packet: &Observation<'_>) -> bool {
+        self.holder(packet.record).is_some_and(|holder| holder.at <= packet.at)
+    }
+
+    pub fn has_live_at_endpoint(&self, record: &Record) -> bool {
+        self.holder(record).and_then(|it| self.get(it.key)).is_some_and(|it| !it.has_exited())
+    }
+
+    /// For an ICMP error, which may be mirrored in another VLAN than the multicast.
+    pub fn newest_at_endpoint(&mut self, record: &Record) -> Option<&mut Session> {
+        let only = || self.holders.get(&endpoint(record.session)).filter(|all| all.len() == 1);
+        let holder = self.holder(record).or_else(|| Some(only()?[0]))?;
         self.wake(holder.key)
+    }
+
+    pub fn outdate_profiles(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.session.outdate_profiles());
+    }
+
+    /// A host with no receiver left on any session goes from every count by host at once, so that
+    /// no sum over sessions falls.
+    pub fn drop_past_hosts(&mut self, now: Time, shared: &mut Shared) {
+        if now < self.next_host_check || !std::mem::take(&mut shared.receivers_have_gone) {
+            return;
+        }
+        self.next_host_check = now + HOST_CHECK;
+        let present: HashSet<_> = self.slots.iter().flat_map(|slot| slot.session.hosts()).collect();
+        self.slots.iter_mut().for_each(|slot| slot.session.keep_hosts(&present));
+        let Retired { all, by_labels } = Arc::make_mut(&mut self.retired);
+        for tally in by_labels.values_mut().chain([all]) {
+            report::keep_hosts(Arc::make_mut(&mut tally.hosts), &mut tally.of_past_hosts, &present);
+        }
     }
 
     pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
@@ -216,7 +254,7 @@ impl Table {
             prefetch_in_turn(&self.slots, |ahead| Some(index + ahead));
             let slot = &mut self.slots[index];
             slot.session.sweep(now, shared);
-            if slot.session.is_at_rest(now, &shared.config) {
+            if slot.session.is_at_rest(now) {
                 (slot.is_resting, slot.resting_since) = (true, now);
                 self.resting.insert((now, index));
                 if let Some(ended) =
@@ -262,8 +300,11 @@ impl Table {
             entry.remove();
         }
         self.by_name.remove(&(endpoint, id));
-        if self.holders.get(&endpoint).is_some_and(|holder| holder.key == session.key) {
-            self.holders.remove(&endpoint);
+        if let Some(holders) = self.holders.get_mut(&endpoint) {
+            holders.retain(|holder| holder.key != session.key);
+            if holders.is_empty() {
+                self.holders.remove(&endpoint);
+            }
         }
         self.omitted += 1;
         session.release(shared);
@@ -279,11 +320,11 @@ impl Table {
         } else {
             retired.by_labels.remove(&(endpoint, group));
         }
-        // Past as many hosts as there may be receivers, the rest are summed under the unspecified address.
         let hosts = Arc::make_mut(&mut retired.all.hosts);
-        while hosts.len() > shared.room.receivers.limit().max(2) {
-            let Some((_, losses)) = hosts.pop_last() else { break };
-            **hosts.entry(Ipv4Addr::UNSPECIFIED).or_default() += *losses;
+        while hosts.len() > shared.room.receivers.limit()
+            && let Some((_, losses)) = hosts.pop_last()
+        {
+            retired.all.of_past_hosts += *losses;
         }
         session.key
     }

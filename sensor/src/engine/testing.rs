@@ -23,6 +23,8 @@ pub struct Wire {
     pub session: SessionKey,
     pub receiver: SocketAddrV4,
     pub trail: u32,
+    pub vlan: u16,
+    pub icmp_code: u8,
     pub frames: u64,
     now: f64,
 }
@@ -34,6 +36,8 @@ impl Wire {
             session: SOURCE,
             receiver: RECEIVER,
             trail: 0,
+            vlan: 0,
+            icmp_code: sensor_ebpf::PORT_UNREACHABLE,
             frames: 0,
             now: 0.0,
         }
@@ -64,6 +68,10 @@ impl Wire {
         record.session = self.session;
         (record.peer_address, record.peer_port) = (peer.ip().to_bits(), peer.port());
         (record.sqn, record.trail, record.reason) = (sqn, self.trail, 1);
+        if kind == Kind::Unreachable {
+            record.reason = self.icmp_code;
+        }
+        record.vlan = self.vlan;
         record.ip_id = self.frames as u16;
         if matches!(kind, Kind::Nak | Kind::Ncf) {
             record.entries = body.len() as u16 / 4;
@@ -116,7 +124,7 @@ impl Wire {
     }
 
     pub fn icmp(&mut self) -> &mut Self {
-        self.send(Kind::Unreachable, 0, &[])
+        self.send(Kind::Unreachable, self.session.address, &[])
     }
 
     pub fn report(&mut self) -> Report {

@@ -11,33 +11,33 @@ use crate::report::{ExitEvidence, LossReason, SourceState, WarningCode};
 use crate::time::WallOffset;
 
 /// Originals 0 to 9 have passed, at 0 to 9 ms.
-fn wire_with(config: &str) -> Wire {
+pub(super) fn wire_with(config: &str) -> Wire {
     let mut wire = Wire::new(&Config::parse(config).unwrap());
     wire.originals(0..10);
     wire
 }
 
-fn wire() -> Wire {
+pub(super) fn wire() -> Wire {
     wire_with("")
 }
 
 /// Lost, recovered, unrecovered and pending.
-fn outcomes(wire: &mut Wire) -> [u64; 4] {
+pub(super) fn outcomes(wire: &mut Wire) -> [u64; 4] {
     let losses = wire.report().sessions[0].losses;
     [losses.lost, losses.recovered, losses.unrecovered(), losses.pending()]
 }
 
-fn unrecovered(wire: &mut Wire) -> Vec<(u32, LossReason, bool)> {
+pub(super) fn unrecovered(wire: &mut Wire) -> Vec<(u32, LossReason, bool)> {
     let report = wire.report();
     let listed = &report.sessions[0].receivers[0].unrecovered_losses;
     listed.iter().map(|loss| (loss.sqn, loss.reason, loss.uncertain)).collect()
 }
 
-fn slowest(wire: &mut Wire) -> Option<Duration> {
+pub(super) fn slowest(wire: &mut Wire) -> Option<Duration> {
     wire.report().sessions[0].recovery_seconds.max
 }
 
-fn state(wire: &mut Wire) -> SourceState {
+pub(super) fn state(wire: &mut Wire) -> SourceState {
     wire.report().sessions[0].state
 }
 
@@ -57,13 +57,6 @@ fn another_nak_takes_the_answer_back() {
     assert_eq!(outcomes(wire.until(5_000.0)), [1, 0, 0, 1]);
     assert_eq!(outcomes(wire.nak([4]).resend(4).until(9_000.0)), [1, 1, 0, 0]);
     assert_eq!(slowest(&mut wire), Some(Duration::from_millis(4_995)));
-}
-
-#[test]
-fn a_retransmission_answers_a_nak_up_to_a_millisecond_after_it() {
-    let mut wire = wire();
-    wire.until(50.0).resend(3).resend(4).until(50.9).nak([3]).until(51.1).nak([4]);
-    assert_eq!(outcomes(wire.until(4_000.0)), [2, 1, 0, 1]);
 }
 
 #[test]
@@ -121,22 +114,6 @@ fn a_receiver_that_stops_asking_casts_doubt() {
 }
 
 #[test]
-fn a_far_receivers_nak_that_crossed_a_retransmission_pages_nobody() {
-    for (nak_at, uncertain) in [(60.0, true), (250.0, false)] {
-        let mut wire = wire();
-        wire.until(50.0)
-            .resend(4)
-            .until(nak_at)
-            .nak([4])
-            .ncf([4])
-            .until(300.0)
-            .sm(9)
-            .until(11_000.0);
-        assert_eq!(unrecovered(&mut wire), [(4, LossReason::NakExpired, uncertain)]);
-    }
-}
-
-#[test]
 fn the_sensors_own_drops_cast_doubt_and_excuse_silence() {
     let mut wire = wire();
     wire.until(50.0).nak([4]).until(250.0).nak([4]);
@@ -169,13 +146,13 @@ fn a_source_that_goes_on_sending_belies_an_icmp_error() {
 }
 
 #[test]
-fn a_restart_is_final_and_a_stale_nak_proves_none() {
+fn a_stale_nak_proves_no_restart_and_a_late_packet_undoes_none() {
     let mut wire = wire();
     wire.session = SessionKey::new(SOURCE.address, SOURCE.port, 0xffff);
     wire.until(20.0).nak([1]).until(40.0).nak([2]).until(60.0).nak([3]);
     assert_eq!((wire.report().sessions.len(), state(&mut wire)), (2, SourceState::Active));
     wire.sm(3).session = SOURCE;
-    let report = wire.originals([10]).report();
+    let report = wire.originals([10]).until(600.0).report();
     assert_eq!(report.sessions[0].exit.unwrap().evidence, ExitEvidence::Restart);
     assert_eq!(report.sessions[1].state, SourceState::Idle);
 }
@@ -230,7 +207,7 @@ fn a_predecessor_that_is_confirmed_late_is_the_one_that_restarted() {
     let mut wire = Wire::new(&Config::default());
     wire.originals([7]).session = SessionKey::new(SOURCE.address, SOURCE.port, 0xffff);
     wire.originals(0..5).session = SOURCE;
-    let report = wire.nak([5]).until(300.0).nak([5]).report();
+    let report = wire.nak([5]).until(300.0).nak([5]).until(600.0).report();
     assert_eq!(
         [report.sessions[0].state, report.sessions[1].state],
         [SourceState::Exited, SourceState::Active]
@@ -240,7 +217,7 @@ fn a_predecessor_that_is_confirmed_late_is_the_one_that_restarted() {
 #[test]
 fn losses_that_settle_at_once_are_bounded_too() {
     let mut wire = wire_with("limits.pending_losses = 10");
-    wire.icmp().until(200.0).nak(100..1_100);
+    wire.icmp().until(600.0).nak(100..1_100);
     assert_eq!((outcomes(&mut wire), wire.report().capture.dropped.limits), ([15, 0, 15, 0], 985));
 }
 
@@ -289,10 +266,7 @@ fn an_ended_session_ages_out_and_leaves_its_counts() {
     let report = wire.nak([4]).icmp().until(100_000.0).report();
     assert_eq!((report.sessions.len(), report.sessions_omitted), (0, 1));
     assert_eq!(report.retired.all.traffic.packets[0], 10);
-    assert_eq!(
-        report.retired.all.hosts.values().map(|losses| losses.unrecovered()).sum::<u64>(),
-        1
-    );
+    assert_eq!((report.retired.all.hosts.len(), report.losses().unrecovered()), (0, 1));
 }
 
 #[test]

@@ -1,21 +1,24 @@
 //! What the engine notes for the diagnosis, beyond the figures that the report shows.
 
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Histogram;
+use super::{Histogram, LossPeriod};
 use crate::time::{Time, WallTime};
+use crate::um::profile::Profile;
 use crate::words::{count, counted, duration, list, percent, time_of_day};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    pub origins: Origins,
-    pub refused_repeats: RefusedRepeats,
+    /// The latest, and the worst of each kind. Oldest first.
+    pub periods: Vec<Arc<LossPeriod>>,
+    pub profile: Arc<Profile>,
+    pub rejections: Option<Rejections>,
+    /// When an exit last proved false.
+    pub exit_taken_back: Option<Time>,
     /// The latencies of the recovered losses that met an NCF.
     pub recovery_after_ncf: Arc<Histogram>,
-    /// The first NCF for the retransmit rate limit.
-    pub rate_limit_frame: u64,
     pub first_fragment_frame: u64,
     /// Of originals.
     pub peak_bytes_per_second: u64,
@@ -25,35 +28,30 @@ pub struct Evidence {
     pub storm: Option<Arc<Storm>>,
 }
 
-/// The distinct sequence numbers that were NAKed or resent.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Origins {
-    /// Those whose original passed the mirror.
-    pub seen: u64,
-    pub unseen: u64,
-    /// Those that receivers on more than one host NAKed.
-    pub shared: u64,
-    /// A sequence number and a frame that asks for it.
-    pub first_unseen: Option<(u32, u64)>,
-}
-
-/// Receivers that missed the answer to their NAK, and asked again too soon.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RefusedRepeats {
-    /// All NAKs that followed a missed answer.
-    pub repeats: u64,
-    /// Those that drew an NCF for the ignore interval.
-    pub refused: u64,
-    pub example: Option<RefusedRepeat>,
-}
-
+/// ICMP errors for NAKs to a source that went on running.
 #[derive(Clone, Copy, Debug)]
-pub struct RefusedRepeat {
-    pub sqn: u32,
-    /// From the retransmission.
-    pub after: Duration,
-    pub nak_frame: u64,
-    pub ncf_frame: u64,
+pub struct Rejections {
+    /// The sender of the latest, and its ICMP code.
+    pub by: Ipv4Addr,
+    pub code: u8,
+    pub errors: u64,
+    pub first: Time,
+    pub first_frame: u64,
+    pub last: Time,
+    /// Whose NAK the latest quotes.
+    pub receiver: SocketAddrV4,
+}
+
+/// A run of one receiver's losses that holds more messages of a topic than UM's burst limit.
+#[derive(Clone, Debug)]
+pub struct BurstLoss {
+    pub topic: String,
+    pub messages: u64,
+    /// The first and the last datagram.
+    pub sqns: (u32, u32),
+    pub first_nak: WallTime,
+    pub frame: u64,
+    pub last_seen: Time,
 }
 
 #[derive(Clone, Debug)]

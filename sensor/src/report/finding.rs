@@ -26,6 +26,9 @@ pub struct Finding {
 pub enum FindingCode {
     SourceExitBeforeRecovery,
     StrandedMessages,
+    UnrecoveredLoss,
+    NaksRejected,
+    BurstLoss,
     NakStorm,
     WindowTooSmall,
     SlowReceiver,

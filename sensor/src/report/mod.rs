@@ -4,6 +4,8 @@ mod capture;
 mod event;
 mod evidence;
 mod finding;
+mod losses;
+mod period;
 mod receiver;
 mod schema;
 mod session;
@@ -22,12 +24,14 @@ use utoipa::ToSchema;
 
 pub use capture::{Capture, DropStage, Dropped, Warning, WarningCode};
 pub use event::{Event, EventKind};
-pub use evidence::{Evidence, Fading, Origins, RefusedRepeat, RefusedRepeats, SlowSpell, Storm};
+pub use evidence::{BurstLoss, Evidence, Fading, Rejections, SlowSpell, Storm};
 pub use finding::{Finding, FindingCode};
-pub use receiver::{LatencySummary, LossCounts, LossReason, Receiver, UnrecoveredLoss};
+pub use losses::{Certainty, LossCause, LossCounts, LossReason};
+pub use period::{FEWEST_NOTABLE, LossPeriod, ReceiverPeriod, RefusedRepeat};
+pub use receiver::{LatencySummary, Receiver, UnrecoveredLoss};
 pub use session::{DataCounts, NakCounts, NcfCounts};
 pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
-pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic};
+pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic, keep_hosts};
 pub use timeline::{Group, Sample, Timeline};
 pub use timers::{NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WindowExtent};
 pub use topic::{Stranded, Topic, TopicName};
@@ -53,6 +57,17 @@ pub struct Report {
     pub now: Time,
     #[serde(skip)]
     pub clock: WallOffset,
+}
+
+impl Report {
+    /// Over all sessions, those that have aged out included.
+    pub fn losses(&self) -> LossCounts {
+        let Tally { hosts, of_past_hosts, .. } = &self.retired.all;
+        let mut all = *of_past_hosts;
+        hosts.values().for_each(|losses| all += **losses);
+        self.sessions.iter().for_each(|session| all += session.losses);
+        all
+    }
 }
 
 #[derive(

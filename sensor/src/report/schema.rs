@@ -3,7 +3,7 @@
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::receiver::LossFields;
+use super::losses::LossFields;
 use super::{LossCounts, SourceName};
 use crate::time::WallTime;
 

@@ -11,6 +11,7 @@ use super::{
     Evidence, LatencySummary, LossCounts, LossTrace, Receiver, Spacings, Tally, Timeline, Topic,
 };
 use crate::time::{Time, WallTime};
+use crate::um::profile::OtherRecovery;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Session {
@@ -32,6 +33,8 @@ pub struct Session {
     /// The busiest `limits.listed_topics`.
     pub topics: Vec<Topic>,
     pub topics_omitted: u64,
+    /// Ways in which its receivers may still get what the transport lost, by `--um-config`.
+    pub other_recovery: Vec<OtherRecovery>,
     /// Over all receivers.
     #[serde(flatten)]
     pub losses: LossCounts,

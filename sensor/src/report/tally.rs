@@ -6,6 +6,7 @@ use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use sensor_ebpf::Kind;
 
 use super::{LossCounts, NcfReason};
@@ -66,12 +67,25 @@ pub struct Tally {
     pub recovery: Histogram,
     /// By the receiver's host, receivers that have aged out included. Snapshots share it.
     pub hosts: Arc<ByHost<LossCounts>>,
+    /// Of hosts that have no receiver left on any session.
+    pub of_past_hosts: LossCounts,
+}
+
+/// Moves the losses of all hosts but the `present` ones to `past`. Whether there were any.
+pub fn keep_hosts(
+    hosts: &mut ByHost<LossCounts>,
+    past: &mut LossCounts,
+    present: &HashSet<Ipv4Addr>,
+) -> bool {
+    let gone = hosts.extract_if(.., |host, _| !present.contains(host));
+    gone.map(|(_, losses)| *past += *losses).count() > 0
 }
 
 impl AddAssign<&Tally> for Tally {
     fn add_assign(&mut self, other: &Tally) {
         self.traffic += &other.traffic;
         self.recovery += &other.recovery;
+        self.of_past_hosts += other.of_past_hosts;
         let hosts = Arc::make_mut(&mut self.hosts);
         for (&host, losses) in &*other.hosts {
             **hosts.entry(host).or_default() += **losses;

@@ -46,6 +46,14 @@ impl Samples {
         sorted
     }
 
+    /// From the shortest wait to the median.
+    fn spread(&self) -> Duration {
+        let draws = self.sorted(|wait| self.is_plausible_draw(wait));
+        draws
+            .get(draws.len() / 2)
+            .map_or(Duration::ZERO, |median| median.saturating_sub(self.shortest + SLACK))
+    }
+
     /// The range of an interval that is randomised from 0.5 to 1.5 times.
     fn randomised(&self) -> Option<(Duration, Duration)> {
         let draws = self.sorted(|wait| self.is_plausible_draw(wait));
@@ -98,7 +106,7 @@ pub struct Spacings {
     pub naks: Arc<NakSpacings>,
     pub sms: SmSpacings,
     pub window: WindowExtent,
-    /// From the last original to the earliest and the latest moment of the exit.
+    /// From the last message to the earliest and the latest moment of the exit.
     pub linger: Option<(Duration, Duration)>,
 }
 
@@ -201,7 +209,9 @@ impl Spacings {
             ))
         };
         TimerRanges {
-            nak_initial_backoff_interval: randomised(&naks.first_naks, "first NAKs"),
+            // These waits include a round trip, so only their spread gives a lower bound.
+            nak_initial_backoff_interval: randomised(&naks.first_naks, "first NAKs")
+                .map(|range| Range { min: range.min.min(naks.first_naks.spread().as_secs_f64()), ..range }),
             nak_backoff_interval: randomised(&naks.repeats, "repeated NAKs"),
             nak_suppress_interval: naks.suppress(),
             ignore_interval: naks.ignore(),
@@ -210,7 +220,7 @@ impl Spacings {
             sm_maximum_interval: self.sms.maximum(),
             transmission_window_size: self.window.size(),
             linger: self.linger.map(|(low, high)| {
-                Range::of(low, Some(high), "From the last original to the source's last packet, and to when it was certainly gone.".into())
+                Range::of(low, Some(high), "From the last message to the source's last packet, and to when it was certainly gone.".into())
             }),
         }
     }
@@ -236,7 +246,12 @@ impl NakSpacings {
             duration(median),
             count(self.after_ncfs.count)
         );
-        Some(Range::of(quartile.saturating_sub(SLACK), Some(median + SLACK), evidence))
+        // The waits include a round trip, which is shorter than the quickest first NAK.
+        Some(Range::of(
+            quartile.saturating_sub(SLACK + self.first_naks.shortest),
+            Some(median + SLACK),
+            evidence,
+        ))
     }
 
     fn ignore(&self) -> Option<Range> {

@@ -60,6 +60,8 @@ pub struct Step {
     pub kind: StepKind,
     /// For an NCF.
     pub reason: Option<NcfReason>,
+    /// An NCF or a retransmission that another receiver's NAK drew.
+    pub for_another_receiver: bool,
     pub frame: Option<u64>,
 }
 

@@ -70,6 +70,19 @@ impl Profile {
         self.has("transport_lbtrm_send_naks", 0)
     }
 
+    /// Whether every receiver looks for loss by a timer, and so does not wait for the next packet.
+    pub fn checks_for_loss(&self) -> bool {
+        self.values("delivery_control_loss_check_interval")
+            .first()
+            .is_some_and(|&millis| millis > 0)
+    }
+
+    /// The longest gap in one topic that every receiver waits to have repaired.
+    pub fn burst_limit(&self) -> u64 {
+        const DEFAULT: u64 = 1_024;
+        *self.values("delivery_control_maximum_burst_loss").first().unwrap_or(&DEFAULT)
+    }
+
     pub fn is_smart_source(&self) -> bool {
         self.options.iter().any(|(name, values)| values.is_set && name.contains("smart_src"))
     }
@@ -87,6 +100,19 @@ impl Profile {
         .into_iter()
         .filter_map(|(way, applies)| applies.then_some(way))
         .collect()
+    }
+
+    /// A sentence without its full stop, to follow one that calls a loss final.
+    pub fn other_recovery_note(&self) -> Option<String> {
+        let ways = self.other_recovery().into_iter().map(|way| match way {
+            OtherRecovery::OffTransportRecovery => "by off-transport recovery",
+            OtherRecovery::Persistence => "from the persistence Store",
+            OtherRecovery::HotFailover => "from another feed by hot failover",
+        });
+        let ways = Some(ways.collect::<Vec<_>>().join(" or ")).filter(|ways| !ways.is_empty())?;
+        Some(format!(
+            "The application may still get the messages {ways}, which the sensor does not follow"
+        ))
     }
 
     fn has(&self, name: &str, value: u64) -> bool {

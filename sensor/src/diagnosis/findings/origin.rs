@@ -1,12 +1,14 @@
-//! Where loss arises: before the mirror, at one receiver, or at several together.
+//! Where loss arises: before the mirror, or after it at one receiver, one host or several.
 
 use std::cmp::Reverse;
-use std::net::Ipv4Addr;
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
-use super::overload::LARGE_SOCKET_BUFFER;
+use super::overload::with_socket_buffer;
+use super::remedy::at_most;
 use super::{Case, Text, Weighed};
 use crate::diagnosis::common_subnet;
-use crate::report::{FindingCode, Severity};
+use crate::report::{FindingCode, LossPeriod, ReceiverPeriod};
 use crate::words::{count, counted, frame, list, percent};
 
 /// A host with this share of a session's losses is the one to look at.
@@ -14,33 +16,27 @@ const LIONS_SHARE: f64 = 0.8;
 /// A mirror's gaps are NAKed as often as anything else. Upstream ones, this many times as often.
 const UPSTREAM_CONTRAST: f64 = 3.0;
 const FEWEST_UPSTREAM: u64 = 3;
+/// Hosts lose together if more than one of them NAKed this share of the lost datagrams.
+const SHARED: f64 = 0.25;
+
+fn loses_upstream(period: &LossPeriod) -> bool {
+    let origins = period.origins;
+    let of_unseen = origins.unseen as f64 / period.unseen.max(1) as f64;
+    let of_seen = origins.seen as f64 / period.span() as f64;
+    // With few receivers each NAK shows, so it takes a clear majority or a clear contrast.
+    let is_clear = of_unseen >= 0.9 || of_unseen >= 0.2 && of_unseen >= of_seen * UPSTREAM_CONTRAST;
+    period.unseen > 0 && is_clear && (origins.unseen >= FEWEST_UPSTREAM || origins.seen == 0)
+}
 
 impl Case<'_> {
-    fn loses_upstream(&self) -> bool {
-        let (data, origins) = (self.session.data, self.session.evidence.origins);
-        let of_unseen = origins.unseen as f64 / data.unseen.max(1) as f64;
-        let of_seen = origins.seen as f64 / data.originals.max(1) as f64;
-        // With few receivers each NAK shows, so it takes a clear majority or a clear contrast.
-        let is_clear =
-            of_unseen >= 0.9 || of_unseen >= 0.2 && of_unseen >= of_seen * UPSTREAM_CONTRAST;
-        data.unseen > 0 && is_clear && (origins.unseen >= FEWEST_UPSTREAM || origins.seen == 0)
-    }
-
-    /// Unrecovered losses make any amount of loss worth a look.
-    fn severity_of_origin(&self, datagrams: u64) -> Severity {
-        let has_harmed = self.session.losses.unrecovered() > self.session.losses.uncertain();
-        if has_harmed { Severity::Warning } else { self.severity_of_losing(datagrams) }
-    }
-
-    /// Of `losses`, no more than the datagrams that passed the mirror and were asked for.
-    fn amount_missed(&self, losses: u64) -> String {
-        let missed = losses.min(self.session.evidence.origins.seen);
-        format!(
-            "{} of {} ({})",
-            counted(missed, "datagram"),
-            self.source,
-            percent(self.share_of_originals(missed))
-        )
+    /// As in "50 datagrams of 10.1.1.10:14390 (5.0% while it lasted)".
+    fn amount(&self, period: &LossPeriod, datagrams: u64) -> String {
+        let share = match datagrams {
+            ..2 => String::new(),
+            _ if datagrams >= period.span() => " in a row".to_owned(),
+            _ => format!(" ({} while it lasted)", percent(datagrams as f64 / period.span() as f64)),
+        };
+        format!("{} of {}{share}", counted(datagrams, "datagram"), self.source)
     }
 
     fn burst_in_words(&self) -> String {
@@ -54,126 +50,138 @@ impl Case<'_> {
     }
 }
 
-pub fn upstream(case: &Case<'_>) -> Option<Weighed> {
-    if !case.loses_upstream() {
-        return None;
-    }
-    let (data, origins) = (case.session.data, case.session.evidence.origins);
-    let lost = origins.unseen.min(data.unseen);
-    let (sqn, asked_in) = origins.first_unseen?;
+pub fn upstream(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
+    let origins = period.origins;
+    let (sqn, asked_in) = origins.first_unseen.filter(|_| loses_upstream(period))?;
+    let lost = origins.unseen.min(period.unseen);
     let text = Text {
         summary: format!(
-            "Loss arises before the mirror: {} of {} ({}) never reached it.",
-            counted(lost, "datagram"),
-            case.source,
-            percent(case.share_of_originals(lost))
+            "Loss arises before the mirror: it never got {}.",
+            case.amount(period, lost)
         ),
         evidence: format!(
-            "Receivers asked for {} of the {} that the sensor did not see, first for {sqn}{}, and for {} of the {} that it saw.{}",
+            "In {}, receivers asked for {} of the {} that the sensor did not see, first for {sqn}{}, and for {} that it saw.{}",
+            case.minute(period),
             count(lost),
-            count(data.unseen),
+            count(period.unseen),
             frame(asked_in),
             count(origins.seen),
-            count(data.originals),
             case.burst_in_words()
         ),
-        remedy: format!(
-            "# Check {} for transmit drops, and the switches up to the mirror for discards.\n\
-             # If they come in bursts, this spreads the source's packets more evenly:\n\
-             context transport_lbtrm_rate_interval 5",
-            case.source.ip()
-        ),
+        remedy: case
+            .remedy()
+            .check(&format!(
+                "{} for transmit drops, and the switches up to the mirror for discards.",
+                case.source.ip()
+            ))
+            .may_help(
+                "if the drops come in bursts, this spreads the source's packets more evenly.",
+                &[at_most("context", "transport_lbtrm_rate_interval", 5)],
+            ),
     };
-    Some(case.finding(FindingCode::UpstreamLoss, case.severity_of_origin(lost), lost, text))
+    Some(case.finding(FindingCode::UpstreamLoss, case.severity_of_losing(period, lost), lost, text))
 }
 
-pub fn receiver_side(case: &Case<'_>) -> Option<Weighed> {
-    let (session, origins) = (case.session, case.session.evidence.origins);
+pub fn receiver_side(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
+    let origins = period.origins;
     // A few of the seen are asked for along with upstream losses, where the mirror reorders.
-    if origins.seen == 0 || case.loses_upstream() && origins.seen < origins.unseen / 10 {
+    if origins.seen == 0 || loses_upstream(period) && origins.seen < origins.unseen / 10 {
         return None;
     }
-    let mut hosts: Vec<_> =
-        session.tally.hosts.iter().map(|(&host, losses)| (host, losses.lost)).collect();
+    let mut hosts = BTreeMap::<Ipv4Addr, u64>::new();
+    for (address, part) in &period.receivers {
+        *hosts.entry(*address.ip()).or_default() += part.lost;
+    }
+    let all: u64 = hosts.values().sum();
+    let mut hosts = Vec::from_iter(hosts);
     hosts.sort_by_key(|&(host, lost)| (Reverse(lost), host));
     let &(worst_host, worst_lost) = hosts.first()?;
-    let (text, receiver) = if worst_lost as f64 >= session.losses.lost as f64 * LIONS_SHARE {
-        at_one_host(case, worst_host)?
+    let (text, receiver) = if worst_lost as f64 >= all as f64 * LIONS_SHARE {
+        at_one_host(case, period, (worst_host, worst_lost), all)?
     } else {
-        (at_several(case, &hosts), None)
+        (at_several(case, period, &hosts), None)
     };
-    let finding = case.finding(
-        FindingCode::ReceiverSideLoss,
-        case.severity_of_origin(origins.seen),
-        origins.seen,
-        text,
-    );
+    let severity = case.severity_of_losing(period, origins.seen);
+    let finding = case.finding(FindingCode::ReceiverSideLoss, severity, origins.seen, text);
     Some(receiver.into_iter().fold(finding, Weighed::about))
 }
 
-fn at_one_host(case: &Case<'_>, host: Ipv4Addr) -> Option<(Text, Option<String>)> {
-    let receivers =
-        || case.session.receivers.iter().filter(|receiver| *receiver.address.ip() == host);
-    let worst = receivers().max_by_key(|receiver| receiver.losses.lost)?;
-    let of_host = case.session.tally.hosts[&host].lost;
-    let is_alone = worst.losses.lost as f64 >= of_host as f64 * LIONS_SHARE;
-    let amount = case.amount_missed(if is_alone { worst.losses.lost } else { of_host });
-    let (who, place, remedy) = if is_alone {
-        let remedy = format!(
-            "# Check {host} for UDP receive errors (nstat); raise net.core.rmem_max to match.\n{LARGE_SOCKET_BUFFER}"
-        );
-        (worst.address.to_string(), "one receiver".to_owned(), remedy)
+fn at_one_host<'a>(
+    case: &'a Case<'_>,
+    period: &LossPeriod,
+    (host, of_host): (Ipv4Addr, u64),
+    all: u64,
+) -> Option<(Text<'a>, Option<String>)> {
+    let ports = SocketAddrV4::new(host, 0)..=SocketAddrV4::new(host, u16::MAX);
+    let receivers = || period.receivers.range(ports.clone());
+    let (address, worst) = receivers().max_by_key(|(_, part)| part.lost)?;
+    let is_alone = worst.lost as f64 >= of_host as f64 * LIONS_SHARE;
+    let mut evidence = format!(
+        "Each had passed the mirror. In {}, the host had {} of the session's {} losses, from its first NAK{} on.",
+        case.minute(period),
+        count(of_host),
+        count(all),
+        frame(worst.first_nak_frame),
+    );
+    let mut remedy = case.remedy();
+    let (who, place, lost) = if is_alone {
+        (address.to_string(), "one receiver".to_owned(), worst.lost)
     } else {
-        let remedy = format!(
-            "# Its receivers suffer alike: check the NIC of {host} for drops (ethtool -S), enlarge its\n# receive ring (ethtool -G), and check its switch port for output discards."
-        );
-        (
-            host.to_string(),
-            format!("the {} of one host", counted(receivers().count() as u64, "receiver")),
-            remedy,
-        )
+        let overlaps = |it: &ReceiverPeriod| {
+            it.first_loss <= worst.last_loss && worst.first_loss <= it.last_loss
+        };
+        if receivers().filter(|(_, part)| overlaps(part)).count() > 1 {
+            remedy = remedy.check(&format!(
+                "the NIC of {host} for drops (ethtool -S), and its switch port for output discards."
+            ));
+        } else {
+            evidence +=
+                " They lost at different times, as one application would that was restarted.";
+        }
+        let place = format!("the {} of one host", counted(receivers().count() as u64, "receiver"));
+        (host.to_string(), place, of_host)
     };
+    let amount = case.amount(period, lost.min(period.origins.seen));
     let text = Text {
         summary: format!("Loss arises after the mirror, at {place}: {who} missed {amount}."),
-        evidence: format!(
-            "Each had passed the mirror; the host has {} of the session's {} losses, from its first NAK{} on.{}",
-            count(of_host),
-            count(case.session.losses.lost),
-            frame(worst.first_nak_frame),
-            case.burst_in_words()
+        evidence: evidence + &case.burst_in_words(),
+        remedy: with_socket_buffer(
+            remedy.check(&format!("{host} for UDP receive errors (nstat).")),
         ),
-        remedy,
     };
     Some((text, Some(who)))
 }
 
-fn at_several(case: &Case<'_>, hosts: &[(Ipv4Addr, u64)]) -> Text {
-    let amount = case.amount_missed(case.session.losses.lost);
+fn at_several<'a>(case: &'a Case<'_>, period: &LossPeriod, hosts: &[(Ipv4Addr, u64)]) -> Text<'a> {
+    let origins = period.origins;
     let subnet = common_subnet(hosts.iter().map(|&(host, _)| host))
         .map(|subnet| format!(" in {subnet}"))
         .unwrap_or_default();
-    let first_nak =
-        case.session.receivers.iter().map(|receiver| receiver.first_nak_frame).min().unwrap_or(0);
+    let (together, doubt) = match origins.shared as f64 >= origins.seen as f64 * SHARED {
+        true => (" together", ""),
+        false => (
+            "",
+            " That does not show a common cause, nor rule one out: one host's NAK spares the others theirs.",
+        ),
+    };
+    let first_nak = period.receivers.values().map(|part| part.first_nak_frame).min().unwrap_or(0);
+    let amounts = hosts.iter().map(|(host, lost)| format!("{host} lost {}", count(*lost)));
     Text {
         summary: format!(
-            "Loss arises after the mirror, at {} hosts{subnet} together: they missed {amount}.",
-            count(hosts.len() as u64)
+            "Loss arises after the mirror, at {} hosts{subnet}{together}: they missed {}.",
+            count(hosts.len() as u64),
+            case.amount(period, origins.seen)
         ),
         evidence: format!(
-            "Each had passed the mirror. From the first NAK{} on, {}. More than one host NAKed {} of them; \
-             more may be shared, since one host's NAK spares the others theirs.{}",
+            "Each had passed the mirror. In {}{}, {}. More than one host NAKed {} of them.{doubt}{}",
+            case.minute(period),
             frame(first_nak),
-            list(
-                hosts.iter().map(|(host, lost)| format!("{host} lost {}", count(*lost))),
-                hosts.len(),
-                3
-            ),
-            count(case.session.evidence.origins.shared),
+            list(amounts, hosts.len(), 3),
+            count(origins.shared),
             case.burst_in_words()
         ),
-        remedy: format!(
-            "# Check the switch ports that these hosts share for output discards, and each host for UDP\n\
-             # receive errors (nstat). For the latter, with net.core.rmem_max to match:\n{LARGE_SOCKET_BUFFER}"
-        ),
+        remedy: with_socket_buffer(case.remedy().check(
+            "each host for UDP receive errors (nstat), and their switch ports for output discards.",
+        )),
     }
 }

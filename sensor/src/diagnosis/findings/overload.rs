@@ -3,14 +3,23 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::remedy::{Remedy, at_least, at_most};
 use super::{Case, MOST_RECEIVERS, Text, Weighed};
-use crate::report::{FindingCode, NcfReason, Severity};
+use crate::report::{FindingCode, LossPeriod, Severity};
 use crate::words::{count, counted, frame};
 
-pub const LARGE_SOCKET_BUFFER: &str = "context transport_lbtrm_receiver_socket_buffer 134217728";
+const RETRANSMIT_LIMIT: &str = "transport_lbtrm_retransmit_rate_limit";
+const DATA_LIMIT: &str = "transport_lbtrm_data_rate_limit";
 /// UM's rate limiter works in periods of 10 ms.
 const RATE_PERIODS_PER_SECOND: u64 = 100;
 const DEFAULT_DATA_RATE_LIMIT: u64 = 10_000_000;
+
+pub fn with_socket_buffer(remedy: Remedy<'_>) -> Remedy<'_> {
+    remedy.may_help(
+        "a larger socket buffer rides out bursts. Raise net.core.rmem_max to match.",
+        &[at_least("context", "transport_lbtrm_receiver_socket_buffer", 128 << 20)],
+    )
+}
 
 pub fn nak_storm(case: &Case<'_>) -> Option<Weighed> {
     let storm = case.session.evidence.storm.as_ref()?;
@@ -24,8 +33,9 @@ pub fn nak_storm(case: &Case<'_>) -> Option<Weighed> {
             humantime::format_duration(Duration::from_secs(storm.seconds))
         ),
         evidence: format!("{}{}.", storm.describe(), frame(storm.frame)),
-        remedy: format!(
-            "# A tenth of the data rate, so that recovery cannot crowd the data out.\ncontext transport_lbtrm_retransmit_rate_limit {tenth_of_data}"
+        remedy: case.remedy().check("why the receivers that NAK most are overloaded.").may_help(
+            "at a tenth of the data rate, recovery cannot crowd the data out.",
+            &[at_most("context", RETRANSMIT_LIMIT, tenth_of_data)],
         ),
     };
     let finding =
@@ -46,19 +56,31 @@ pub fn slow_receivers(case: &Case<'_>) -> Vec<Weighed> {
     slow.sort_by_key(|(_, spell)| Reverse(spell.worst_lag));
     let findings = slow.into_iter().take(MOST_RECEIVERS).map(|(receiver, spell)| {
         let text = Text {
-            summary: format!("Receiver {} fell {} behind {}.", receiver.address, counted(spell.worst_lag, "datagram"), case.source),
-            evidence: format!("{} It has NAKed {} since its first NAK{}.", spell.describe(), counted(receiver.losses.lost, "datagram"), frame(receiver.first_nak_frame)),
-            remedy: format!("# Rides out bursts; raise net.core.rmem_max to match. If it is slow on average, give it fewer topics.\n{LARGE_SOCKET_BUFFER}"),
+            summary: format!(
+                "Receiver {} fell {} behind {}.",
+                receiver.address,
+                counted(spell.worst_lag, "datagram"),
+                case.source
+            ),
+            evidence: format!(
+                "{} It has NAKed {} since its first NAK{}.",
+                spell.describe(),
+                counted(receiver.losses.lost, "datagram"),
+                frame(receiver.first_nak_frame)
+            ),
+            remedy: with_socket_buffer(
+                Remedy::new(&receiver.profile)
+                    .check("whether it is slow on average. If so, give it fewer topics."),
+            ),
         };
-        case.finding(FindingCode::SlowReceiver, Severity::Warning, spell.worst_lag, text).about(receiver.address)
+        case.finding(FindingCode::SlowReceiver, Severity::Warning, spell.worst_lag, text)
+            .about(receiver.address)
     });
     findings.collect()
 }
 
-pub fn retransmit_rate_limited(case: &Case<'_>) -> Option<Weighed> {
-    let session = case.session;
-    let [delayed, shed] =
-        [NcfReason::RxDelay, NcfReason::Shed].map(|reason| session.ncfs.by_reason[reason as usize]);
+pub fn retransmit_rate_limited(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
+    let (session, delayed, shed) = (case.session, period.delayed, period.shed);
     if delayed + shed == 0 {
         return None;
     }
@@ -66,13 +88,17 @@ pub fn retransmit_rate_limited(case: &Case<'_>) -> Option<Weighed> {
     let needed =
         (burst * case.datagram_bytes() * 8 * RATE_PERIODS_PER_SECOND).div_ceil(1_000_000).max(1)
             * 1_000_000;
-    let mut remedy = format!(
-        "# First remove the loss. This limit repairs the largest burst at once, but invites NAK storms.\n\
-         context transport_lbtrm_retransmit_rate_limit {needed}"
-    );
-    if needed >= DEFAULT_DATA_RATE_LIMIT {
-        remedy += "\n# transport_lbtrm_data_rate_limit must be higher still.";
+    let mut why =
+        "this limit repairs the largest burst at once, but invites NAK storms.".to_owned();
+    let mut settings = vec![at_least("context", RETRANSMIT_LIMIT, needed)];
+    // Without the config, a line for the data limit might lower it.
+    match case.profile().values(DATA_LIMIT) {
+        [] if needed < DEFAULT_DATA_RATE_LIMIT => {}
+        [] => why += &format!("\n{DATA_LIMIT} must be higher still."),
+        [lowest, ..] if *lowest > needed => {}
+        [.., highest] => settings.push(at_least("context", DATA_LIMIT, (2 * needed).max(*highest))),
     }
+    let remedy = case.remedy().check("first, what causes the loss.").may_help(&why, &settings);
     let text = Text {
         summary: format!(
             "Source {} hit its retransmit rate limit: {} delayed and {} shed.",
@@ -81,12 +107,14 @@ pub fn retransmit_rate_limited(case: &Case<'_>) -> Option<Weighed> {
             count(shed)
         ),
         evidence: format!(
-            "Its NCFs say so{}. Receivers NAKed up to {} at once; a shed one must be NAKed again.",
-            frame(session.evidence.rate_limit_frame),
+            "Its NCFs in {} say so{}. Receivers NAKed up to {} at once; a shed one must be NAKed again.",
+            case.minute(period),
+            frame(period.rate_limit_frame),
             counted(burst, "datagram")
         ),
         remedy,
     };
-    let severity = if shed > 0 { Severity::Warning } else { case.severity_of_losing(delayed * 10) };
+    let severity =
+        if shed > 0 { Severity::Warning } else { case.severity_of_losing(period, delayed * 10) };
     Some(case.finding(FindingCode::RetransmitRateLimited, severity, delayed + shed, text))
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::remedy::{Setting, at_least, at_most};
 use super::{Case, Text, Weighed};
-use crate::report::{FindingCode, Histogram, LossReason, Severity, TimerRanges};
-use crate::um::profile::Parties;
+use crate::report::{FindingCode, Histogram, LossPeriod, LossReason, Severity, TimerRanges};
 use crate::words::{bytes, count, counted, duration, frame};
 
 /// Fewer refusals, or a smaller share of the repeats, are accidents at the interval's edge.
@@ -12,8 +12,58 @@ const FEWEST_REFUSALS: u64 = 3;
 const LEAST_SHARE_REFUSED: f64 = 0.1;
 const MEBIBYTE: u64 = 1 << 20;
 
-pub fn backoff_below_ignore_interval(case: &Case<'_>) -> Option<Weighed> {
-    let (session, repeats) = (case.session, case.session.evidence.refused_repeats);
+/// The ignore interval that UM's manual advises, in milliseconds.
+const IGNORE: u64 = 200;
+
+impl Case<'_> {
+    /// An ignore interval of half the backoff at most, and a backoff of half the generation interval.
+    fn fitting_timers(&self) -> [Setting; 2] {
+        const IGNORE_OPTION: &str = "transport_lbtrm_ignore_interval";
+        let configured = self.profile().values(IGNORE_OPTION).last();
+        let ignore = IGNORE.min(*configured.unwrap_or(&IGNORE)).min(self.shortest_generation() / 4);
+        [
+            at_most("source", IGNORE_OPTION, ignore),
+            at_least("receiver", "transport_lbtrm_nak_backoff_interval", 2 * ignore),
+        ]
+    }
+
+    /// In bytes: what the window holds, and a generation interval at the peak rate.
+    fn window_bytes(&self) -> (u64, u64) {
+        let peak = self.session.evidence.peak_bytes_per_second;
+        let held = self.session.timers.window.datagrams * self.datagram_bytes();
+        (held, (peak as f64 * self.generation().as_secs_f64()) as u64)
+    }
+
+    pub fn window_is_too_small(&self) -> bool {
+        let (held, needed) = self.window_bytes();
+        self.session.timers.window.turns_over && held < needed || needed == 0
+    }
+
+    pub fn larger_window(&self) -> (String, Vec<Setting>) {
+        const LIMIT: &str = "transport_lbtrm_transmission_window_limit";
+        let (held, needed) = self.window_bytes();
+        // A tenth more allows for a peak that was measured a little low.
+        let needed = (needed + needed / 10).max(2 * held);
+        let why =
+            format!("the window then holds {} at the peak rate.", duration(self.generation()));
+        if self.profile().is_smart_source() {
+            let option = "transport_lbtrm_smart_src_transmission_window_buffer_count";
+            let buffers = needed.div_ceil(self.datagram_bytes().max(1)).next_power_of_two();
+            return (why, vec![at_least("source", option, buffers)]);
+        }
+        let size = needed.next_multiple_of(MEBIBYTE);
+        let mut settings =
+            vec![at_least("source", "transport_lbtrm_transmission_window_size", size)];
+        // A limit of 0 is none.
+        if self.profile().values(LIMIT).iter().any(|&limit| limit > 0) {
+            settings.push(at_least("source", LIMIT, 2 * size));
+        }
+        (why, settings)
+    }
+}
+
+pub fn backoff_below_ignore_interval(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
+    let (session, repeats) = (case.session, period.refused_repeats);
     if repeats.refused < FEWEST_REFUSALS
         || (repeats.refused as f64) < repeats.repeats as f64 * LEAST_SHARE_REFUSED
     {
@@ -48,26 +98,29 @@ pub fn backoff_below_ignore_interval(case: &Case<'_>) -> Option<Weighed> {
         );
     }
     let text = Text {
-        summary: format!("Source {} ignored {} repeated NAKs as too soon{cost}.", case.source, count(repeats.refused)),
+        summary: format!(
+            "Source {} ignored {} repeated NAKs in a minute as too soon{cost}.",
+            case.source,
+            count(repeats.refused)
+        ),
         evidence: evidence.trim_end().to_owned(),
-        remedy: "source transport_lbtrm_ignore_interval 200\nreceiver transport_lbtrm_nak_backoff_interval 400".to_owned(),
+        remedy: case
+            .remedy()
+            .cure("a repeated NAK then comes after the ignore interval.", &case.fitting_timers()),
     };
     // Each refusal costs a second, so they count well before losses as such do.
-    let severity = case.severity_of_losing(repeats.refused * 10);
+    let severity = case.severity_of_losing(period, repeats.refused * 10);
     Some(case.finding(FindingCode::NakBackoffBelowIgnoreInterval, severity, repeats.refused, text))
 }
 
 pub fn window_too_small(case: &Case<'_>) -> Option<Weighed> {
     let session = case.session;
-    let overtaken =
-        Some(session.losses.certain(LossReason::WindowAdvance)).filter(|&losses| losses > 0)?;
-    let held = session.timers.window.datagrams * case.datagram_bytes();
-    let (peak, generation) =
-        (session.evidence.peak_bytes_per_second.max(1), case.config.timers.nak_generation_interval);
-    let needed = ((peak as f64 * generation.as_secs_f64()) as u64)
-        .max(2 * held)
-        .div_ceil(MEBIBYTE)
-        .saturating_mul(MEBIBYTE);
+    let overtaken = session.losses.certain(LossReason::WindowAdvance);
+    if overtaken == 0 || !case.window_is_too_small() {
+        return None;
+    }
+    let (held, peak) = (case.window_bytes().0, session.evidence.peak_bytes_per_second.max(1));
+    let (why, settings) = case.larger_window();
     let mut evidence = format!(
         "The window holds {} ({}), which is {} at the peak of {} a second.",
         counted(session.timers.window.datagrams, "datagram"),
@@ -80,7 +133,7 @@ pub fn window_too_small(case: &Case<'_>) -> Option<Weighed> {
         .iter()
         .flat_map(|receiver| receiver.unrecovered_losses.iter().map(move |loss| (receiver, loss)));
     if let Some((receiver, loss)) =
-        { losses }.find(|(_, loss)| loss.reason == LossReason::WindowAdvance && !loss.uncertain)
+        { losses }.find(|(_, loss)| loss.reason == LossReason::WindowAdvance && loss.is_certain())
     {
         evidence += &format!(
             " {} NAKed {}{} and never got it.",
@@ -91,28 +144,29 @@ pub fn window_too_small(case: &Case<'_>) -> Option<Weighed> {
     }
     let text = Text {
         summary: format!(
-            "The window of {} moved on before recovery: {} lost for good.",
+            "The window of {} moved on before recovery: {} lost for good.{}",
             case.source,
-            counted(overtaken, "datagram")
+            counted(overtaken, "datagram"),
+            case.other_recovery()
         ),
         evidence,
-        remedy: format!(
-            "# Holds {} at the peak rate.\nsource transport_lbtrm_transmission_window_size {needed}",
-            duration(generation)
-        ),
+        remedy: case.remedy().cure(&why, &settings),
     };
     Some(case.finding(FindingCode::WindowTooSmall, Severity::Critical, overtaken, text))
 }
 
 pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
-    let (source, group) = (case.session.source.endpoint, case.session.source.group);
-    let stated = case.config.profile(&Parties { source, group, topics: &[], receiver: None });
-    let (mut options, mut evidence, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut options, mut evidence) = (Vec::new(), Vec::new());
+    // Without a config file, the ranges need not be worked out.
+    case.profile().values("transport_lbtrm_ignore_interval").first()?;
     for (name, range) in case.ranges.known() {
-        let values @ [first, ..] = stated.values(&format!("transport_lbtrm_{name}")) else {
+        let is_size = name == TimerRanges::WINDOW;
+        let values = case.profile().values(&format!("transport_lbtrm_{name}"));
+        // A Smart Source's window is set in buffers.
+        let Some(first) = values.first().filter(|_| !(is_size && case.profile().is_smart_source()))
+        else {
             continue;
         };
-        let is_size = name == TimerRanges::WINDOW;
         if values
             .iter()
             .any(|&value| range.contains(value as f64 / if is_size { 1.0 } else { 1e3 }))
@@ -127,8 +181,6 @@ pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
             "{name} is {in_file} by the file, but {on_wire} on the wire. {}",
             range.evidence
         ));
-        let scope = if name.starts_with("nak_") { "receiver" } else { "source" };
-        lines.push(format!("{scope} transport_lbtrm_{name} {first}"));
         options.push(name);
     }
     let text = Text {
@@ -138,10 +190,9 @@ pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
             options.join(", ")
         ),
         evidence: evidence.join(" "),
-        remedy: format!(
-            "# Check which file the applications load, and whether they override it. This one says:\n{}",
-            lines.join("\n")
-        ),
+        remedy: case
+            .remedy()
+            .check("which file the applications load, and whether they override it."),
     };
     (!options.is_empty()).then(|| {
         case.finding(FindingCode::UmConfigMismatch, Severity::Warning, options.len() as u64, text)

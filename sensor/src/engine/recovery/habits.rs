@@ -3,20 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::loss::{Loss, Repeat, Stage};
+use super::loss::Loss;
 use super::repairs::{Answer, Repair};
-use crate::config::EngineConfig;
-use crate::report::{NakSpacings, NcfReason, RefusedRepeat, RefusedRepeats};
+use crate::report::{NakSpacings, NcfReason};
 use crate::time::Time;
-
-/// After this many NAKs with no answer, only its generation interval stops a receiver.
-const NAKS_IN_VAIN: u8 = 4;
 
 #[derive(Default)]
 pub struct Habits {
     /// Shared with the snapshots.
     pub spacings: Arc<NakSpacings>,
-    pub refused_repeats: RefusedRepeats,
     pub observed_suppress: Duration,
 }
 
@@ -31,68 +26,38 @@ impl Habits {
         }
     }
 
-    /// Tells the loss of an NCF for its last NAK. An NCF itself touches no loss, or it would cost
-    /// as much as there are receivers waiting.
-    pub fn catch_up(&mut self, sqn: u64, loss: &mut Loss, repair: &Repair, config: &EngineConfig) {
-        let nak = loss.last_nak;
-        if repair.refused.is_none_or(|at| at + config.crossing_window < nak.at) {
-            return;
-        }
-        loss.shown_unanswered = true;
-        let is_prompt =
-            |at: Time| nak.at <= at + config.crossing_window && at <= nak.at + config.answer_grace;
-        let ignoring = repair
-            .answers
-            .iter()
-            .find(|it| it.refusal == Some(NcfReason::Ignored) && is_prompt(it.mark.at));
-        if let Some(ncf) = ignoring.filter(|_| loss.repeat == Repeat::MissedAnswer) {
-            loss.repeat = Repeat::TooSoon;
-            self.refused_repeats.refused += 1;
-            let resent =
-                repair.answers.iter().rfind(|it| it.refusal.is_none() && it.mark.at < nak.at);
-            self.refused_repeats.example =
-                self.refused_repeats.example.or(resent.map(|resent| RefusedRepeat {
-                    sqn: sqn as u32,
-                    after: nak.at.since(resent.mark.at),
-                    nak_frame: nak.frame,
-                    ncf_frame: ncf.mark.frame,
-                }));
-        }
-    }
-
-    /// Another NAK for the loss, before the loss itself takes it.
+    /// Another NAK for the loss, before the loss itself takes it. Gives the wait if it was a backoff.
+    /// The wait after an NCF includes the round trip, so that of a far receiver is left out.
     pub fn repeated_nak(
         &mut self,
         now: Time,
-        loss: &mut Loss,
+        loss: &Loss,
         repair: Option<&Repair>,
-        config: &EngineConfig,
-    ) {
-        let previous = loss.last_nak.at;
-        let since_previous = |at: &Time| {
-            *at + config.crossing_window >= previous && *at < now - config.crossing_window
-        };
-        let refused = repair.and_then(|repair| repair.refused).filter(since_previous);
-        let resent = repair.and_then(|repair| repair.resent).filter(since_previous);
-        let wait = now.since(previous);
-        if let Some(refused) = refused {
-            let spacings = self.spacings();
-            spacings.after_ncfs.add(now.since(refused));
-            self.observed_suppress =
-                spacings.typical_suppression().map_or(Duration::ZERO, |(low, _)| low);
-        } else if self.spacings.repeats.is_plausible_draw(wait) {
-            self.spacings().repeats.add(wait);
-        }
+        (crossing, is_far): (Duration, bool),
+    ) -> Option<Duration> {
         if now.since(loss.first_nak.at) > self.spacings.longest_asking {
             self.spacings().longest_asking = now.since(loss.first_nak.at);
         }
-
-        let missed =
-            matches!(loss.stage, Stage::Answered(at) if at <= previous + config.answer_grace);
-        self.refused_repeats.repeats += u64::from(missed);
-        loss.repeat = if missed { Repeat::MissedAnswer } else { Repeat::Plain };
-        loss.naks_in_vain =
-            if refused.or(resent).is_some() { 0 } else { loss.naks_in_vain.saturating_add(1) };
+        let previous = loss.last_nak.at;
+        let since_previous = |at: &Time| *at + crossing >= previous && *at < now - crossing;
+        let refused = repair.and_then(|repair| repair.refused);
+        match refused.filter(|at| is_far || since_previous(at)) {
+            Some(_) if is_far => None,
+            Some(refused) => {
+                let spacings = self.spacings();
+                spacings.after_ncfs.add(now.since(refused));
+                self.observed_suppress =
+                    spacings.typical_suppression().map_or(Duration::ZERO, |(low, _)| low);
+                None
+            }
+            None => {
+                let wait = now.since(previous);
+                if self.spacings.repeats.is_plausible_draw(wait) {
+                    self.spacings().repeats.add(wait);
+                }
+                Some(wait)
+            }
+        }
     }
 
     /// A retransmission or an NCF, before the repair takes it.
@@ -110,10 +75,10 @@ impl Habits {
         }
     }
 
-    /// The receiver has not NAKed this loss for a long time, though it never got an answer.
+    /// The receiver asked for this loss in vain, and has stopped.
     pub fn stopped_asking(&mut self, loss: &Loss) {
         let age = loss.noticeable.map(|noticeable| loss.last_nak.at.since(noticeable));
-        if loss.naks_in_vain >= NAKS_IN_VAIN && age > self.spacings.longest_before_giving_up {
+        if age > self.spacings.longest_before_giving_up {
             self.spacings().longest_before_giving_up = age;
         }
     }

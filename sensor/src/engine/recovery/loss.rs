@@ -1,9 +1,8 @@
 //! One sequence number that one receiver has NAKed.
 
-use std::time::Duration;
-
-use crate::config::Config;
-use crate::report::LossReason;
+use super::model::Model;
+use super::repairs::Repair;
+use crate::report::Certainty;
 use crate::time::Time;
 
 const MOST_REPEATS: usize = 24;
@@ -20,26 +19,12 @@ pub enum Stage {
     Unanswered,
     /// By the retransmission at that time. It may have been lost too.
     Answered(Time),
-    /// Remembered for a while, so that a late NAK makes no new loss.
-    Settled,
-}
-
-#[derive(Clone, Copy)]
-pub enum Outcome {
-    Recovered,
-    Unrecovered(LossReason),
-    /// The source cannot be heard, so it stays pending in the counts.
-    Unknown,
-}
-
-/// What led up to the last NAK.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Repeat {
-    Plain,
-    /// The NAK before was answered at once, and the receiver missed that.
-    MissedAnswer,
-    /// The same, and the source has ignored this NAK as too soon.
-    TooSoon,
+    /// Unrecovered for as long as the source's exit stands.
+    LeftByExit(Certainty),
+    /// Remembered for a while, so that a late NAK makes no new loss. `proven` is of a recovery.
+    Settled {
+        proven: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -47,6 +32,8 @@ pub struct Loss {
     pub stage: Stage,
     /// When the receiver could first notice the gap, if the sensor saw that.
     pub noticeable: Option<Time>,
+    /// An NCF may have put off the first NAK.
+    pub was_held: bool,
     pub first_nak: Mark,
     pub last_nak: Mark,
     /// The earliest NAKs between the first and the last.
@@ -54,59 +41,76 @@ pub struct Loss {
     pub naks: u32,
     /// NAKs in a row that got no answer at all.
     pub naks_in_vain: u8,
-    pub repeat: Repeat,
-    /// The last NAK was refused, or repeated one that got no answer. Either shows that the
-    /// receiver went without, which a retransmission missing from the mirror does not.
-    pub shown_unanswered: bool,
-    /// A retransmission came so shortly before the last NAK that a far receiver may have got it after.
-    pub may_have_crossed: bool,
+    /// Retransmissions that its NAKs show to have been missed, and the latest of them.
+    pub misses: u8,
+    pub last_missed: Time,
+    /// The NAK before the last was answered at once, and the receiver missed that answer.
+    pub missed_own_answer: bool,
+    /// It put off its last NAK, as only a receiver does that got an NCF.
+    pub heard_ncf: bool,
+    /// Whether one of its own NAKs drew an NCF.
+    pub was_refused: bool,
+    /// The last NAK repeated one that got no answer, or was refused for a retransmission that the
+    /// sensor saw. Neither happens when only the mirror drops a retransmission.
+    pub went_without: bool,
 }
 
 impl Loss {
-    pub fn new(nak: Mark, noticeable: Option<Time>) -> Self {
+    pub fn new(nak: Mark, noticeable: Option<Time>, was_held: bool) -> Self {
         Self {
             stage: Stage::Unanswered,
             noticeable,
+            was_held,
             first_nak: nak,
             last_nak: nak,
             middle_naks: Vec::new(),
             naks: 1,
             naks_in_vain: 0,
-            repeat: Repeat::Plain,
-            shown_unanswered: false,
-            may_have_crossed: false,
+            misses: 0,
+            last_missed: nak.at,
+            missed_own_answer: false,
+            heard_ncf: false,
+            was_refused: false,
+            went_without: false,
         }
     }
 
-    pub fn nak_again(&mut self, nak: Mark) {
-        if self.naks > 1 && self.stage != Stage::Settled && self.middle_naks.len() < MOST_REPEATS {
+    pub fn is_pending(&self) -> bool {
+        matches!(self.stage, Stage::Unanswered | Stage::Answered(_))
+    }
+
+    pub fn nak_again(&mut self, nak: Mark, repair: Option<&Repair>, model: &Model) {
+        let (previous, known_by) = (self.last_nak.at, nak.at - model.longest_round_trip);
+        let resent = repair.and_then(|repair| repair.resent);
+        let missed = repair.and_then(|repair| repair.resends().rfind(|&at| at <= known_by));
+        if let Some(missed) = missed.filter(|&at| at > self.last_missed) {
+            (self.misses, self.last_missed) = (self.misses.saturating_add(1), missed);
+        }
+        self.missed_own_answer = matches!(self.stage, Stage::Answered(at)
+            if at <= known_by && at <= previous + model.answer_grace && resent == Some(at));
+        let refused = repair.and_then(|repair| repair.refused);
+        self.heard_ncf = refused.is_some() && nak.at.since(previous) > model.longest_backoff;
+        let last_answer = resent.max(refused);
+        let was_answered = last_answer >= Some(previous - model.shortest_round_trip);
+        self.naks_in_vain = if was_answered { 0 } else { self.naks_in_vain.saturating_add(1) };
+        self.went_without =
+            u32::from(self.naks_in_vain) * nak.at.since(previous) > model.longest_round_trip;
+
+        let is_traced = !matches!(self.stage, Stage::Settled { .. });
+        if self.naks > 1 && is_traced && self.middle_naks.len() < MOST_REPEATS {
             self.middle_naks.push(self.last_nak);
         }
         self.naks = self.naks.saturating_add(1);
         self.last_nak = nak;
     }
 
-    pub fn latency(&self) -> Option<Duration> {
-        let Stage::Answered(at) = self.stage else { return None };
-        Some(at.since(self.noticeable?))
-    }
-
-    /// When the receiver gives up.
-    pub fn expiry(&self, config: &Config) -> Time {
-        self.noticeable.unwrap_or(self.first_nak.at) + config.timers.nak_generation_interval
-    }
-
-    /// Whether the receiver stopped asking, long before it had to, a source that could answer. It
-    /// then most likely got a retransmission that the sensor did not.
-    pub fn ceased_early(
-        &self,
-        now: Time,
-        last_heard: Time,
-        patience: Duration,
-        config: &Config,
-    ) -> bool {
-        (!self.shown_unanswered || self.may_have_crossed)
-            && last_heard > self.last_nak.at
-            && self.last_nak.at + patience < now.min(self.expiry(config))
+    /// The first retransmission that its last NAK does not show to have been missed. Without one,
+    /// the latest that may have crossed that NAK.
+    pub fn answer(&self, repair: &Repair, model: &Model) -> Option<Time> {
+        let nak = self.last_nak.at;
+        let noted = if let Stage::Answered(at) = self.stage { Some(at) } else { None };
+        let in_time = |at: &Time| *at + model.shortest_round_trip >= nak;
+        let first = noted.into_iter().chain(repair.resends()).filter(in_time).min();
+        first.or(repair.resent.filter(|&at| at + model.longest_round_trip >= nak))
     }
 }

@@ -16,7 +16,7 @@ const BURST_RISE: u64 = 4;
 struct Unrecovered {
     at: Time,
     first_sqn: u64,
-    topic_slot: Option<u32>,
+    topic_index: Option<u32>,
     losses: u64,
     reason: LossReason,
 }
@@ -60,21 +60,30 @@ impl News {
         at: Time,
         (sqn, receiver): LossKey,
         (reason, uncertain): (LossReason, bool),
-        topic_slot: Option<u32>,
+        topic_index: Option<u32>,
     ) {
-        let first = Unrecovered { at, first_sqn: sqn, topic_slot, losses: 0, reason };
+        let first = Unrecovered { at, first_sqn: sqn, topic_index, losses: 0, reason };
         self.unrecovered.entry((receiver, reason as u8, uncertain)).or_insert(first).losses += 1;
+    }
+
+    pub fn take_back_exit(&mut self) {
+        self.unrecovered.retain(|_, it| it.reason != LossReason::SourceExit);
     }
 
     pub fn publish(&mut self, scene: &mut Scene<'_>) {
         while let Some(((receiver, _, uncertain), it)) = self.unrecovered.pop_first() {
             let source = scene.name;
+            let profile = scene.profile;
             let message = || {
+                let other_recovery = profile
+                    .other_recovery_note()
+                    .map(|note| format!(". {note}"))
+                    .unwrap_or_default();
                 let verb = if uncertain { "may have lost" } else { "lost" };
                 let (losses, first, why) =
                     (counted(it.losses, "datagram"), it.first_sqn as u32, it.reason.describe());
                 format!(
-                    "{receiver} {verb} {losses} of {} for good, from sequence number {first}: {why}",
+                    "{receiver} {verb} {losses} of {} for good, from sequence number {first}: {why}{other_recovery}",
                     source.endpoint
                 )
             };
@@ -82,7 +91,7 @@ impl News {
                 scene.shared.record(it.at, EventKind::UnrecoveredLoss, source, message)
             {
                 event.receiver = Some(receiver.to_string());
-                event.topic = it.topic_slot.map(|slot| scene.topics.id(slot));
+                event.topic = it.topic_index.map(|index| scene.topics.id(index));
             }
         }
     }

@@ -7,19 +7,24 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::View;
+use super::burst::{Burst, Run};
 use super::latency::Latency;
-use super::loss::{Loss, Mark};
+use super::loss::{Loss, Mark, Stage};
+use super::model::Estimates;
 use crate::engine::cargo::Piece;
 use crate::engine::stream::Stream;
-use crate::report::{self, Fading, LossCounts, LossReason, NakCounts, SlowSpell, UnrecoveredLoss};
+use crate::report::{self, BurstLoss, Certainty, Fading, LossCause, LossCounts, LossReason};
+use crate::report::{NakCounts, SlowSpell, UnrecoveredLoss};
 use crate::time::Time;
+use crate::um::profile::Profile;
 
 const MOST_STRANDED_TOPICS: usize = 1_000;
 
 pub struct Unrecovered {
     pub sqn: u64,
     pub reason: LossReason,
-    pub uncertain: bool,
+    pub cause: LossCause,
+    pub certainty: Certainty,
     pub first_nak: Mark,
     pub cargo: Box<[Piece]>,
 }
@@ -30,9 +35,11 @@ pub struct Receiver {
     pub losses: HashMap<u64, Box<Loss>>,
     /// A NAK at or below this is for a loss that has been forgotten.
     pub forgotten_through: u64,
+    pub profile: Arc<Profile>,
+    pub estimates: Estimates,
+    pub run: Run,
     pub counts: LossCounts,
     pub naks: NakCounts,
-    pub late_naks: u64,
     pub last_nak: Time,
     pub first_nak_frame: u64,
     pub recent_naks: Fading,
@@ -45,12 +52,21 @@ pub struct Receiver {
     unanswered: BTreeSet<u64>,
     max_lag: u64,
     unrecovered: VecDeque<Unrecovered>,
-    last_unrecovered: Option<Time>,
-    /// By topic slot: the earliest datagram that an exit left unrecovered, and its message's number.
+    late_naks: u64,
+    /// By [`LossReason`]: when a loss was last unrecovered beyond doubt, and when one was in doubt.
+    last_unrecovered: [[Option<Time>; 2]; LossReason::ALL.len()],
+    last_unproven: Option<Time>,
+    /// The latest, and when it last grew.
+    burst: Option<Box<(Burst, Time)>>,
+    /// By topic index: the earliest datagram that an exit left unrecovered, and its message's number.
     stranded: BTreeMap<u32, (u64, u32)>,
 }
 
 impl Receiver {
+    pub fn new(profile: Arc<Profile>, first_nak_frame: u64) -> Self {
+        Self { profile, first_nak_frame, ..Self::default() }
+    }
+
     pub fn lag(&self, stream: &Stream) -> u64 {
         stream
             .lead()
@@ -67,6 +83,37 @@ impl Receiver {
 
     pub fn await_answer(&mut self, sqn: u64) {
         self.unanswered.insert(sqn);
+        self.losses.entry(sqn).and_modify(|loss| loss.stage = Stage::Unanswered);
+    }
+
+    /// A NAK for a loss that has its outcome. It takes the proof away from a recovery.
+    pub fn late_nak(&mut self, sqn: u64, now: Time) {
+        self.late_naks += 1;
+        let stage = self.losses.get_mut(&sqn).map(|loss| &mut loss.stage);
+        if let Some(Stage::Settled { proven: proven @ true }) = stage {
+            *proven = false;
+            self.lacks_proof(now);
+        }
+    }
+
+    pub fn add_to_run(&mut self, now: Time, sqn: u64, pieces: &[Piece]) {
+        if let Some(burst) = self.run.add(sqn, pieces, self.profile.burst_limit()) {
+            self.burst = Some(Box::new((burst, now)));
+        }
+    }
+
+    pub fn recovered(&mut self, now: Time, answer: Time, unproven: bool) {
+        self.counts.recovered += 1;
+        if unproven {
+            self.lacks_proof(now);
+        } else {
+            self.estimates.last_repair = self.estimates.last_repair.max(answer);
+        }
+    }
+
+    fn lacks_proof(&mut self, now: Time) {
+        self.counts.unproven_recovered += 1;
+        self.last_unproven = Some(now);
     }
 
     /// The lag grows until a loss stops waiting, so this is where it peaks.
@@ -77,12 +124,10 @@ impl Receiver {
     }
 
     pub fn give_up(&mut self, now: Time, loss: Unrecovered, most_listed: usize) {
-        self.counts.unrecovered_by_reason[loss.reason as usize] += 1;
-        if loss.uncertain {
-            self.counts.uncertain_by_reason[loss.reason as usize] += 1;
-        } else {
-            self.last_unrecovered = Some(now);
-        }
+        self.counts.unrecovered[loss.reason as usize][loss.certainty as usize] += 1;
+        // A datagram with no message has no place here, since it raises no alert.
+        let last = self.last_unrecovered[loss.reason as usize].get_mut(loss.certainty as usize);
+        last.into_iter().for_each(|last| *last = Some(now));
         self.unrecovered.push_back(loss);
         if self.unrecovered.len() > most_listed {
             self.unrecovered.pop_front();
@@ -91,18 +136,39 @@ impl Receiver {
 
     pub fn strand(&mut self, sqn: u64, cargo: &[Piece]) {
         for piece in cargo {
-            if self.stranded.len() < MOST_STRANDED_TOPICS || self.stranded.contains_key(&piece.slot)
+            if self.stranded.len() < MOST_STRANDED_TOPICS
+                || self.stranded.contains_key(&piece.index)
             {
-                let first = self.stranded.entry(piece.slot).or_insert((sqn, piece.number));
+                let first = self.stranded.entry(piece.index).or_insert((sqn, piece.number));
                 *first = (sqn, piece.number).min(*first);
             }
         }
     }
 
-    /// The source is back, so the receiver will give up in time and deliver the rest.
-    pub fn unstrand(&mut self) {
+    /// Gives the losses that are pending again.
+    pub fn take_back_exit(&mut self) -> Vec<u64> {
+        let (mut reopened, mut counts) = (Vec::new(), [0; Certainty::COUNT]);
+        for (&sqn, loss) in &mut self.losses {
+            if let Stage::LeftByExit(certainty) = loss.stage {
+                counts[certainty as usize] += 1;
+                loss.stage = Stage::Unanswered;
+                reopened.push(sqn);
+            }
+        }
+        let expired = self.counts.take_back_exit(counts);
+        let times = std::mem::take(&mut self.last_unrecovered[LossReason::SourceExit as usize]);
+        let of_expired = self.last_unrecovered[LossReason::NakExpired as usize].iter_mut();
+        for ((last, at), _) in of_expired.zip(times).zip(expired).filter(|&(_, count)| count > 0) {
+            *last = at.max(*last);
+        }
+        self.unanswered.extend(&reopened);
+        self.unrecovered.retain(|loss| !self.unanswered.contains(&loss.sqn));
+        let left = self.unrecovered.iter_mut().filter(|it| it.reason == LossReason::SourceExit);
+        left.for_each(|loss| loss.reason = LossReason::NakExpired);
+        // The source's packets make the receiver give up in time, and deliver the rest.
         self.stranded.clear();
         self.report = None;
+        reopened
     }
 
     pub fn report(&mut self, address: SocketAddrV4, view: &View<'_>) -> Arc<report::Receiver> {
@@ -119,7 +185,9 @@ impl Receiver {
         let listed = unrecovered.into_iter().map(|loss| UnrecoveredLoss {
             sqn: loss.sqn as u32,
             reason: loss.reason,
-            uncertain: loss.uncertain,
+            uncertain: loss.certainty == Certainty::Uncertain,
+            no_message: loss.certainty == Certainty::NoMessage,
+            cause: loss.cause,
             first_nak: clock.wall(loss.first_nak.at),
             frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
             topics: topics.names_in(&loss.cargo),
@@ -127,7 +195,18 @@ impl Receiver {
         let stranded = self
             .stranded
             .iter()
-            .map(|(&slot, &(sqn, number))| topics.stranded(Piece { slot, number }, sqn));
+            .map(|(&index, &(sqn, number))| topics.stranded(Piece { index, number }, sqn));
+        let burst = self.burst.as_deref().map(|(burst, last_seen)| BurstLoss {
+            topic: topics.id(burst.topic_index).to_string(),
+            messages: burst.messages,
+            sqns: (*burst.sqns.start() as u32, *burst.sqns.end() as u32),
+            first_nak: clock.wall(burst.first_nak.at),
+            frame: burst.first_nak.frame,
+            last_seen: *last_seen,
+        });
+        let last = |certainty: Certainty| {
+            self.last_unrecovered.iter().filter_map(|it| it[certainty as usize]).max()
+        };
         let report = report::Receiver {
             address,
             losses: self.counts,
@@ -140,7 +219,11 @@ impl Receiver {
             max_lag_packets: self.max_lag.max(lag_packets),
             headroom_packets,
             last_nak: clock.wall(self.last_nak),
-            last_unrecovered: self.last_unrecovered,
+            round_trip_seconds: self.estimates.round_trip(&self.profile),
+            last_unrecovered: last(Certainty::Certain),
+            last_in_doubt: last(Certainty::Uncertain).max(self.last_unproven),
+            burst: burst.map(Box::new),
+            profile: Arc::clone(&self.profile),
             first_nak_frame: self.first_nak_frame,
             recent_naks: self.recent_naks,
             slow: self.slow,

@@ -6,12 +6,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::latency::Latency;
 use super::receiver::Receiver;
-use super::{Scene, View};
-use crate::engine::Shared;
+use super::{LossKey, Scene, View};
+use crate::engine::{Shared, profiles};
 use crate::prefetch;
 use crate::report::{self, ByHost, EventKind, LatencySummary, LossCounts, SlowSpell, SourceState};
 use crate::time::Time;
@@ -24,6 +24,8 @@ pub struct Roster {
     receivers: HashMap<SocketAddrV4, Box<Receiver>>,
     /// The losses of receivers that have aged out, by host.
     departed: ByHost<LossCounts>,
+    /// Those of hosts that have aged out too.
+    pub of_past_hosts: LossCounts,
     /// Of all receivers. None while a single present one has all the samples.
     latency: Option<Box<Latency>>,
     pub omitted: u64,
@@ -41,6 +43,37 @@ impl Roster {
         if self.receivers.len() == 1 {
             self.receivers.values().for_each(|receiver| prefetch::whole(&**receiver));
         }
+    }
+
+    pub fn get(&self, address: SocketAddrV4) -> Option<&Receiver> {
+        self.receivers.get(&address).map(AsRef::as_ref)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.receivers.keys().map(|address| *address.ip())
+    }
+
+    /// Whether any has gone.
+    pub fn keep_hosts(&mut self, present: &HashSet<Ipv4Addr>) -> bool {
+        report::keep_hosts(&mut self.departed, &mut self.of_past_hosts, present)
+    }
+
+    pub fn set_profiles(&mut self, scene: &Scene<'_>) {
+        for (&address, receiver) in &mut self.receivers {
+            receiver.profile =
+                profiles::look_up(scene.name, scene.topics, Some(address), scene.shared);
+            receiver.report = None;
+        }
+    }
+
+    /// Gives the losses that are pending again.
+    pub fn take_back_exit(&mut self) -> Vec<LossKey> {
+        let past = self.departed.values_mut().map(AsMut::as_mut).chain([&mut self.of_past_hosts]);
+        past.for_each(|counts| _ = counts.take_back_exit([0; _]));
+        let reopen = |(&address, receiver): (&SocketAddrV4, &mut Box<Receiver>)| {
+            receiver.take_back_exit().into_iter().map(move |sqn| (sqn, address))
+        };
+        self.receivers.iter_mut().flat_map(reopen).collect()
     }
 
     pub fn get_mut(&mut self, address: SocketAddrV4) -> Option<&mut Receiver> {
@@ -65,9 +98,8 @@ impl Roster {
                 {
                     event.receiver = Some(address.to_string());
                 }
-                let receiver = entry.insert(Box::default());
-                receiver.first_nak_frame = scene.frame;
-                return Some(receiver);
+                let profile = profiles::look_up(source, scene.topics, Some(address), scene.shared);
+                return Some(entry.insert(Box::new(Receiver::new(profile, scene.frame))));
             }
             Entry::Vacant(_) => room.receivers.turn_away(1),
         }
@@ -169,16 +201,17 @@ impl Roster {
         for (address, receiver) in
             self.receivers.extract_if(|_, it| it.losses.is_empty() && it.last_nak + keep < now)
         {
-            // Past as many hosts as receivers, the rest are summed under the unspecified address.
-            let has_place = self.departed.len() < most || self.departed.contains_key(address.ip());
-            let host = if has_place { *address.ip() } else { Ipv4Addr::UNSPECIFIED };
-            **self.departed.entry(host).or_default() += receiver.counts;
+            match self.departed.len() < most || self.departed.contains_key(address.ip()) {
+                true => **self.departed.entry(*address.ip()).or_default() += receiver.counts,
+                false => self.of_past_hosts += receiver.counts,
+            }
             if self.latency.is_none() && !receiver.latency.is_empty() {
                 self.latency = Some(Box::new(receiver.latency));
             }
         }
         let gone = before - self.receivers.len();
         room.receivers.release(gone);
+        shared.receivers_have_gone |= gone > 0;
         self.omitted += gone as u64;
         gone > 0
     }
@@ -196,7 +229,7 @@ impl Roster {
     /// Of all receivers, those that have aged out included.
     pub fn losses(&self) -> LossCounts {
         let present = self.receivers.values().map(|receiver| &receiver.counts);
-        let mut sum = LossCounts::default();
+        let mut sum = self.of_past_hosts;
         self.departed.values().map(AsRef::as_ref).chain(present).for_each(|&counts| sum += counts);
         sum
     }

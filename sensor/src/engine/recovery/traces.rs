@@ -1,10 +1,11 @@
 //! The few losses of a session that are kept packet by packet.
 
 use std::collections::VecDeque;
+use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::loss::{Loss, Mark, Stage};
+use super::loss::{Loss, Mark};
 use super::repairs::Repair;
 use super::{LossKey, Scene};
 use crate::report::{LossReason, LossTrace, Step, StepKind};
@@ -14,6 +15,17 @@ const MOST_UNRECOVERED: usize = 20;
 const MOST_SLOWEST: usize = 5;
 /// With more sessions than this, each keeps only its slowest recovery.
 const MANY_SESSIONS: usize = 1_000;
+
+/// A loss at the moment of its outcome.
+#[derive(Clone, Copy)]
+pub struct Traced<'a> {
+    pub key: LossKey,
+    pub loss: &'a Loss,
+    pub repair: &'a Repair,
+    pub answer: Option<Time>,
+    pub latency: Option<Duration>,
+    pub round_trip: Duration,
+}
 
 #[derive(Default)]
 pub struct Traces {
@@ -25,21 +37,14 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn recovered(
-        &mut self,
-        scene: &Scene<'_>,
-        key: LossKey,
-        loss: &Loss,
-        repair: &Repair,
-        latency: Duration,
-    ) {
+    pub fn recovered(&mut self, scene: &Scene<'_>, traced: &Traced<'_>, latency: Duration) {
         let most = if scene.shared.room.sessions.used() > MANY_SESSIONS { 1 } else { MOST_SLOWEST };
         if self.slowest.len() >= most && latency <= self.least_slow {
             return;
         }
         let rank = self.slowest.partition_point(|trace| trace.recovery_seconds >= Some(latency));
         if rank < most {
-            self.slowest.insert(rank, Arc::new(trace(scene, key, loss, repair)));
+            self.slowest.insert(rank, Arc::new(trace(scene, traced)));
             self.slowest.truncate(most);
             let last = self.slowest.last().and_then(|trace| trace.recovery_seconds);
             self.least_slow = last.unwrap_or_default();
@@ -49,9 +54,7 @@ impl Traces {
     pub fn unrecovered(
         &mut self,
         scene: &Scene<'_>,
-        key: LossKey,
-        loss: &Loss,
-        repair: &Repair,
+        traced: &Traced<'_>,
         verdict: (LossReason, bool),
     ) {
         if self.unrecovered.len() == MOST_UNRECOVERED {
@@ -61,8 +64,16 @@ impl Traces {
         self.unrecovered.push_back(Arc::new(LossTrace {
             reason: Some(reason),
             uncertain,
-            ..trace(scene, key, loss, repair)
+            ..trace(scene, traced)
         }));
+    }
+
+    /// Drops the traces of losses that are pending again. The others had run out of time.
+    pub fn take_back_exit(&mut self, is_reopened: impl Fn(SocketAddrV4, u32) -> bool) {
+        self.unrecovered.retain(|trace| !is_reopened(trace.receiver, trace.sqn));
+        let left =
+            self.unrecovered.iter_mut().filter(|it| it.reason == Some(LossReason::SourceExit));
+        left.for_each(|trace| Arc::make_mut(trace).reason = Some(LossReason::NakExpired));
     }
 
     pub fn report(&self) -> Vec<Arc<LossTrace>> {
@@ -70,12 +81,14 @@ impl Traces {
     }
 }
 
-fn trace(scene: &Scene<'_>, (sqn, receiver): LossKey, loss: &Loss, repair: &Repair) -> LossTrace {
+fn trace(scene: &Scene<'_>, traced: &Traced<'_>) -> LossTrace {
+    let Traced { key: (sqn, receiver), loss, repair, answer, latency, round_trip } = *traced;
     let step = |kind, mark: Mark, reason| Step {
         time: scene.shared.sight.clock.wall(mark.at),
         kind,
         reason,
         frame: Some(mark.frame).filter(|&frame| frame != 0),
+        for_another_receiver: false,
     };
     let before = [(StepKind::Original, repair.original), (StepKind::GapShown, loss.noticeable)];
     let before = before
@@ -86,11 +99,13 @@ fn trace(scene: &Scene<'_>, (sqn, receiver): LossKey, loss: &Loss, repair: &Repa
         .chain(&loss.middle_naks)
         .chain((loss.naks > 1).then_some(&loss.last_nak));
     // What came after its answer was for other receivers.
-    let end =
-        if let Stage::Answered(at) = loss.stage { at.max(loss.last_nak.at) } else { Time::NEVER };
-    let answers = repair.answers.iter().filter(|answer| answer.mark.at <= end).map(|answer| {
+    let end = answer.map_or(Time::NEVER, |at| at.max(loss.last_nak.at));
+    let answers =
+        repair.answers.iter().filter(|it| it.mark.at <= end || it.asker == Some(receiver));
+    let answers = answers.map(|answer| {
         let kind = if answer.refusal.is_some() { StepKind::Ncf } else { StepKind::Retransmission };
-        step(kind, answer.mark, answer.refusal)
+        let for_another_receiver = answer.asker.is_some_and(|asker| asker != receiver);
+        Step { for_another_receiver, ..step(kind, answer.mark, answer.refusal) }
     });
     let mut steps: Vec<_> =
         before.chain(naks.map(|&nak| step(StepKind::Nak, nak, None))).chain(answers).collect();
@@ -101,8 +116,8 @@ fn trace(scene: &Scene<'_>, (sqn, receiver): LossKey, loss: &Loss, repair: &Repa
         topics: scene.topics.names_in(&repair.cargo),
         reason: None,
         uncertain: false,
-        recovery_seconds: loss.latency(),
-        round_trip_seconds: scene.shared.config.engine.crossing_window.as_secs_f64(),
+        recovery_seconds: latency,
+        round_trip_seconds: round_trip.as_secs_f64(),
         nak_count: loss.naks,
         steps,
     }

@@ -5,24 +5,30 @@ mod sweep;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
+use std::time::Duration;
 
 use sensor_ebpf::{Kind, Record, SessionKey, flag};
 
 use super::Shared;
-use super::gaps::{Gaps, Unseen};
+use super::cargo::Cargo;
+use super::gaps::Gaps;
 use super::groups::GroupSlot;
-use super::history::{Original, Repair};
+use super::history::{Original, Recall, Repair};
+use super::icmp::IcmpErrors;
 use super::ledger::digest;
-use super::liveness::Liveness;
+use super::liveness::{Liveness, Proof};
 use super::pulse::Pulse;
 use super::recovery::{Recovery, Scene};
 use super::stream::Stream;
-use super::topics::Topics;
+use super::topics::{Topics, has_no_message};
 use crate::capture::{Observation, peer};
 use crate::prefetch;
-use crate::report::{self, EventKind, LossReason, NcfReason, SourceName, Traffic};
+use crate::report::{self, EventKind, ExitEvidence, NcfReason, SourceName, Traffic};
 use crate::time::Time;
+use crate::um::profile::Profile;
 
+/// A mirror that has copied a packet of a session is taken to copy all of them for this long.
+const COPYING: Duration = Duration::from_secs(10);
 const UNKNOWN_GROUP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 
 /// In the order of how often a field is needed. An original needs the first three cache lines.
@@ -61,8 +67,12 @@ struct Rest {
     last_nak: Time,
     /// When the source was last found silent or exited.
     found_absent: Time,
-    /// Losses left by earlier exits, which a packet then took back.
-    left_earlier: u64,
+    exit_taken_back: Option<Time>,
+    icmp: IcmpErrors,
+    last_copy: Time,
+    profile: Arc<Profile>,
+    /// The config or the names of its topics have changed since the profiles were looked up.
+    profiles_are_old: bool,
     report: Option<Arc<report::Session>>,
 }
 
@@ -92,7 +102,11 @@ impl Session {
                 first_fragment_frame: 0,
                 last_nak: began,
                 found_absent: began,
-                left_earlier: 0,
+                exit_taken_back: None,
+                icmp: IcmpErrors::default(),
+                last_copy: Time::default(),
+                profile: Arc::default(),
+                profiles_are_old: true,
                 report: None,
             }),
         }
@@ -107,13 +121,23 @@ impl Session {
     pub fn join(&mut self, group: SocketAddrV4, shared: &mut Shared) {
         if self.name.group == UNKNOWN_GROUP && group != UNKNOWN_GROUP {
             (self.name.group, self.group, self.changed) = (group, shared.groups.join(group), true);
+            self.outdate_profiles();
         }
     }
 
     pub fn name_topic(&mut self, at: Time, index: u32, name: &str, shared: &mut Shared) {
         if self.topics.name(at, index, name, &self.name, shared) {
             self.changed = true;
+            self.outdate_profiles();
         }
+    }
+
+    pub fn outdate_profiles(&mut self) {
+        self.rest.profiles_are_old = true;
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.liveness.has_exited()
     }
 
     /// Fetches what any packet but an original needs.
@@ -151,7 +175,10 @@ impl Session {
     fn original_out_of_turn(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
         let sqn = self.stream.widen(observation.record.sqn);
         if self.stream.is_copy(&shared.history, sqn) {
-            return shared.sight.duplicates += 1;
+            return self.count_copy(observation.at, shared);
+        }
+        if self.stream.recall(&shared.history, sqn) == Recall::Unseen {
+            self.rest.gaps.came_late(sqn);
         }
         let original = self.count_original(observation, shared);
         if self.stream.original(&mut shared.history, sqn, original) {
@@ -159,18 +186,27 @@ impl Session {
         }
     }
 
+    fn count_copy(&mut self, at: Time, shared: &mut Shared) {
+        shared.sight.duplicates += 1;
+        self.rest.last_copy = at;
+    }
+
     /// Gives what is to be remembered of it.
     #[inline(always)]
     fn count_original(&mut self, observation: &Observation<'_>, shared: &mut Shared) -> Original {
         let Observation { at, record, .. } = *observation;
         self.count_from_source(Kind::Original, observation, shared);
-        self.liveness.original();
         self.lengths =
             (self.lengths.0.min(record.payload_len), self.lengths.1.max(record.payload_len));
         if record.flags & flag::FRAGMENTED != 0 {
             self.fragmented(observation.frame);
         }
-        let cargo = self.topics.unload(observation, &self.name, shared);
+        let mut cargo = self.topics.unload(observation, &self.name, shared);
+        if cargo == Cargo::default() && has_no_message(observation) {
+            cargo = Cargo::NO_MESSAGE;
+            self.liveness.control_message();
+        }
+        self.liveness.original();
         let is_whole = observation.body.len() == observation.body_len;
         let digest = (shared.keeps_ledger && is_whole).then(|| digest(observation.body));
         Original { at, len: record.payload_len, digest, cargo }
@@ -188,8 +224,16 @@ impl Session {
     fn observe_rarer(&mut self, kind: Kind, observation: &Observation<'_>, shared: &mut Shared) {
         let Observation { at, frame, record, .. } = *observation;
         self.prefetch_recovery();
-        if shared.copies.is_copy(observation) {
-            return shared.sight.duplicates += 1;
+        let timers = &self.rest.profile.timers;
+        let any_id_within = match kind {
+            Kind::Nak => timers.nak_backoff_interval / 4,
+            Kind::SessionMessage => timers.sm_minimum_interval / 4,
+            // Two receivers can draw the same answer at the same moment.
+            _ if self.rest.last_copy + COPYING < at => Duration::ZERO,
+            _ => Duration::MAX,
+        };
+        if shared.copies.is_copy(observation, any_id_within) {
+            return self.count_copy(at, shared);
         }
         let (entries, listed) = (u64::from(record.entries), observation.listed());
         match kind {
@@ -197,13 +241,13 @@ impl Session {
                 self.note_repairs([record.sqn], Repair::Resent, shared);
                 self.count_from_source(kind, observation, shared);
                 self.recover(at, frame, shared, |recovery, scene| {
-                    recovery.retransmission(scene, record.sqn)
+                    recovery.retransmission(scene, observation)
                 });
                 self.move_trail(observation, shared);
             }
             Kind::SessionMessage => {
                 self.count_from_source(kind, observation, shared);
-                self.liveness.session_message(&shared.config.timers);
+                self.liveness.session_message(&self.rest.profile.timers);
                 if self.stream.session_message(&mut shared.history, record.sqn, at) {
                     self.move_trail(observation, shared);
                 }
@@ -227,7 +271,14 @@ impl Session {
                     recovery.nak(scene, peer(record), entries, listed)
                 });
             }
-            Kind::Unreachable => self.liveness.refused(at, frame),
+            Kind::Unreachable => {
+                let config = &shared.config.engine;
+                self.rest.icmp.review(self.liveness.last_heard(), config);
+                if self.rest.icmp.add(observation, config) {
+                    let sign = Proof { evidence: ExitEvidence::Icmp, at, frame };
+                    self.liveness.suspect_exit(sign, config.answer_grace);
+                }
+            }
             Kind::Suspect => shared.sight.malformed += 1,
             _ => {}
         }
@@ -290,10 +341,15 @@ impl Session {
 
     #[cold]
     fn come_back(&mut self, at: Time, shared: &mut Shared) {
-        self.rest.recovery.roster.all_mut().for_each(|receiver| receiver.unstrand());
+        let had_exited = self.liveness.come_back();
         shared.record(at, EventKind::SourceBack, &self.name, || {
-            format!("Source {} is heard again", self.name.endpoint)
+            let correction = if had_exited { ": it had not exited" } else { "" };
+            format!("Source {} is heard again{correction}", self.name.endpoint)
         });
+        if had_exited {
+            self.rest.exit_taken_back = Some(at);
+            self.recover(at, 0, shared, Recovery::take_back_exit);
+        }
     }
 
     #[inline(always)]
@@ -301,18 +357,17 @@ impl Session {
         self.stream.move_trail(observation.record.trail);
         let trail = self.stream.trail();
         if trail > self.oldest_unanswered {
-            self.abandon_below(observation.at, trail, LossReason::WindowAdvance, shared);
+            self.decide_below(observation.at, trail, shared);
         }
     }
 
     #[cold]
-    fn abandon_below(&mut self, now: Time, sqn: u64, reason: LossReason, shared: &mut Shared) {
-        self.recover(now, 0, shared, |recovery, scene| recovery.abandon_below(scene, sqn, reason));
+    fn decide_below(&mut self, now: Time, sqn: u64, shared: &mut Shared) {
+        self.recover(now, 0, shared, |recovery, scene| recovery.decide_below(scene, sqn));
     }
 
-    fn unseen(&self) -> Unseen {
-        let all = self.stream.unseen().saturating_sub(self.rest.missed_originals);
-        Unseen { all, asked_for: self.rest.recovery.origins().unseen }
+    fn unseen(&self) -> u64 {
+        self.stream.unseen().saturating_sub(self.rest.missed_originals)
     }
 
     fn recover<T>(
@@ -322,7 +377,7 @@ impl Session {
         shared: &mut Shared,
         step: impl FnOnce(&mut Recovery, &mut Scene<'_>) -> T,
     ) -> T {
-        let last_suspicious_gap = self.rest.gaps.last_suspicious(now, self.unseen());
+        let Rest { recovery, gaps, profile, .. } = &mut *self.rest;
         let (name, stream, topics, liveness) =
             (&self.name, &self.stream, &self.topics, &self.liveness);
         let mut scene = Scene {
@@ -333,10 +388,11 @@ impl Session {
             stream,
             topics,
             liveness,
-            last_suspicious_gap,
+            gaps,
+            profile,
             shared,
         };
-        let result = step(&mut self.rest.recovery, &mut scene);
+        let result = step(recovery, &mut scene);
         self.oldest_unanswered = self.rest.recovery.oldest_unanswered();
         result
     }
@@ -348,7 +404,9 @@ impl Session {
         let all: u64 = traffic.packets.iter().sum();
         shared.sight.lbtrm_frames += all;
         self.rest.missed_originals += traffic.packets[Kind::Original as usize];
-        if all > traffic.packets[Kind::Nak as usize] {
+        // The counters are read late, so they do not show that a session outlived its successor's start.
+        let is_replaced = self.liveness.is_replaced(shared.config.engine.answer_grace);
+        if all > traffic.packets[Kind::Nak as usize] && !is_replaced {
             self.hear(at, shared);
         }
     }
@@ -357,6 +415,6 @@ impl Session {
         shared.room.sessions.release(1);
         shared.room.topics.release(self.topics.len());
         shared.groups.leave(self.name.group);
-        self.rest.recovery.release(&mut shared.room);
+        self.rest.recovery.release(shared);
     }
 }

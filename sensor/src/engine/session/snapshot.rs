@@ -36,7 +36,12 @@ impl Session {
         });
         let hosts =
             unchanged.map_or_else(|| roster.by_host().into(), |it| Arc::clone(&it.tally.hosts));
-        Tally { traffic: self.traffic(), recovery: recovery.histogram, hosts }
+        Tally {
+            traffic: self.traffic(),
+            recovery: recovery.histogram,
+            hosts,
+            of_past_hosts: roster.of_past_hosts,
+        }
     }
 
     pub fn report(&mut self, now: Time, shared: &Shared) -> Arc<report::Session> {
@@ -51,13 +56,12 @@ impl Session {
     fn new_report(&mut self, now: Time, shared: &Shared) -> report::Session {
         let (config, clock) = (&shared.config, shared.sight.clock);
         let losses = self.losses();
-        let (tally, unseen) = (self.tally_with(losses), self.unseen().all);
-        let (timers, evidence) = (self.spacings(shared), self.evidence());
+        let (tally, unseen) = (self.tally_with(losses), self.unseen());
+        let (timers, evidence) = (self.spacings(), self.evidence());
         let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
         let refused = ncf_entries.iter().sum();
-        let Rest { vlan, recovery, pulse, fragmented, left_earlier, found_absent, .. } =
-            &mut *self.rest;
+        let Rest { vlan, recovery, pulse, fragmented, profile, found_absent, .. } = &mut *self.rest;
         let receivers =
             recovery.roster.reports(&View { stream: &self.stream, topics: &self.topics, clock });
         let lags = || receivers.iter().map(|receiver| receiver.lag_packets);
@@ -67,7 +71,7 @@ impl Session {
         report::Session {
             source: self.name,
             state: self.liveness.state(),
-            exit: self.liveness.exit(losses.certain(LossReason::SourceExit) - *left_earlier, clock),
+            exit: self.liveness.exit(losses.certain(LossReason::SourceExit), clock),
             first_packet: clock.wall(self.liveness.began()),
             last_packet: self.liveness.last_heard().map(|at| clock.wall(at)),
             vlan: Some(*vlan).filter(|&vlan| vlan != 0),
@@ -88,6 +92,7 @@ impl Session {
             messages: self.topics.messages(),
             topics_omitted: (self.topics.len() - topics.len()) as u64,
             topics,
+            other_recovery: profile.other_recovery(),
             losses,
             recovery_seconds: recovery.roster.latency(),
             lag_spread_packets: lags().max().unwrap_or(0) - least_lag.unwrap_or(0),
@@ -99,13 +104,13 @@ impl Session {
             um: None,
             tally,
             found_absent: *found_absent,
-            heard: self.liveness.last_heard().zip(self.liveness.next_packet_due(&config.timers)),
+            heard: self.liveness.last_heard().zip(self.liveness.next_packet_due(&profile.timers)),
             timeline: pulse.timeline.report(now, clock),
             evidence,
         }
     }
 
-    fn spacings(&self, shared: &Shared) -> Spacings {
+    fn spacings(&self) -> Spacings {
         Spacings {
             naks: Arc::clone(&self.rest.recovery.habits.spacings),
             sms: self.liveness.sm_spacings(),
@@ -115,17 +120,19 @@ impl Session {
                 shortest_datagram: self.lengths.0,
                 longest_datagram: self.lengths.1,
             },
-            linger: self.liveness.linger(&shared.config.timers),
+            linger: self.liveness.linger(&self.rest.profile.timers),
         }
     }
 
     fn evidence(&self) -> Evidence {
-        let Rest { recovery, pulse, first_fragment_frame, .. } = &*self.rest;
+        let Rest { recovery, pulse, first_fragment_frame, profile, icmp, exit_taken_back, .. } =
+            &*self.rest;
         Evidence {
-            origins: recovery.origins(),
-            refused_repeats: recovery.habits.refused_repeats,
+            periods: recovery.periods.report(),
+            profile: Arc::clone(profile),
+            rejections: icmp.rejections(),
+            exit_taken_back: *exit_taken_back,
             recovery_after_ncf: Arc::clone(&recovery.histogram_after_ncf),
-            rate_limit_frame: recovery.rate_limit_frame,
             first_fragment_frame: *first_fragment_frame,
             peak_bytes_per_second: pulse.peak_bytes_per_second,
             peak_naks: pulse.peak_naks,

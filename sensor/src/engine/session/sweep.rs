@@ -1,14 +1,16 @@
 //! What happens to a session without a packet of its own: time passes, and its source goes.
 
-use std::time::Duration;
+use std::net::Ipv4Addr;
+
+use foldhash::HashSet;
 
 use super::{Rest, Session};
-use crate::config::Config;
-use crate::engine::Shared;
+use crate::engine::liveness::Proof;
 use crate::engine::recovery::Recovery;
 use crate::engine::room::Room;
 use crate::engine::topics::IdleCheck;
-use crate::report::LossReason;
+use crate::engine::{Shared, profiles};
+use crate::report::ExitEvidence;
 use crate::time::Time;
 
 /// At the end of a capture, a gap that has had this many initial backoffs is judged.
@@ -16,10 +18,9 @@ const BACKOFFS_AT_THE_END: u32 = 4;
 
 impl Session {
     /// A new session has begun on this one's address and port.
-    pub fn restart(&mut self, at: Time, frame: u64, shared: &mut Shared) {
-        if self.liveness.restart(at, frame) {
-            self.found_absent(at, shared);
-        }
+    pub fn restart(&mut self, at: Time, frame: u64, shared: &Shared) {
+        let sign = Proof { evidence: ExitEvidence::Restart, at, frame };
+        self.liveness.suspect_exit(sign, shared.config.engine.answer_grace);
     }
 
     fn found_absent(&mut self, now: Time, shared: &mut Shared) {
@@ -29,38 +30,60 @@ impl Session {
         if let Some((at, kind, what)) = self.liveness.absence_in_words() {
             shared.record(at, kind, &self.name, || format!("Source {} {what}", self.name.endpoint));
         }
-        self.rest.left_earlier = self.losses().certain(LossReason::SourceExit);
         // Where the source cannot be heard, neither can its answers.
         if self.liveness.has_exited() && self.liveness.last_heard().is_some() {
-            self.abandon_below(now, u64::MAX, LossReason::SourceExit, shared);
+            self.decide_below(now, u64::MAX, shared);
+        }
+    }
+
+    pub fn look_up_profiles(&mut self, now: Time, shared: &mut Shared) {
+        if std::mem::take(&mut self.rest.profiles_are_old) {
+            self.rest.profile = profiles::look_up(&self.name, &self.topics, None, shared);
+            self.recover(now, 0, shared, |recovery, scene| recovery.roster.set_profiles(scene));
+            self.changed = true;
         }
     }
 
     pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
-        let patience = self.rest.recovery.settle_time(&shared.config);
-        self.sweep_with(now, shared.config.engine.answer_grace, patience, shared);
+        self.sweep_with(now, false, shared);
     }
 
     pub fn finish(&mut self, now: Time, shared: &mut Shared) {
-        let patience =
-            shared.config.timers.nak_initial_backoff_interval.saturating_mul(BACKOFFS_AT_THE_END);
-        self.sweep_with(now, Duration::ZERO, patience, shared);
+        self.sweep_with(now, true, shared);
         self.recover(now, 0, shared, Recovery::finish);
         self.forget_report();
     }
 
-    /// An ICMP error must have stood for `grace`, and a gap for `patience`.
-    fn sweep_with(&mut self, now: Time, grace: Duration, patience: Duration, shared: &mut Shared) {
-        let unseen = self.unseen();
-        self.rest.gaps.sweep(now, unseen, patience, &mut shared.sight);
-        if self.liveness.sweep(now, grace, shared) {
+    fn sweep_with(&mut self, now: Time, at_end: bool, shared: &mut Shared) {
+        self.look_up_profiles(now, shared);
+        let (extent, traffic) = ((self.stream.lead().unwrap_or(0), self.unseen()), self.traffic());
+        let Rest { gaps, recovery, profile, icmp, .. } = &mut *self.rest;
+        let patience = match at_end {
+            true => profile.timers.nak_initial_backoff_interval.saturating_mul(BACKOFFS_AT_THE_END),
+            false => recovery.settle_time(profile, &shared.config),
+        };
+        gaps.sweep(now, extent, patience, |found, originals| {
+            shared.sight.unexplained_gap(now, found, originals, profile.may_not_nak())
+        });
+        self.changed |= icmp.review(self.liveness.last_heard(), &shared.config.engine);
+        if self.liveness.sweep(now, at_end, &profile.timers, shared) {
             self.found_absent(now, shared);
         }
         self.stream.trim(&shared.history);
         self.changed |= self.recover(now, 0, shared, Recovery::sweep);
-        let traffic = self.traffic();
-        let Rest { pulse, recovery, .. } = &mut *self.rest;
+        let Rest { pulse, recovery, gaps, .. } = &mut *self.rest;
         pulse.sweep(now, &traffic, recovery, shared);
+        recovery.periods.sweep(now, gaps.unseen(), pulse.usual_rate());
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.rest.recovery.roster.hosts()
+    }
+
+    pub fn keep_hosts(&mut self, present: &HashSet<Ipv4Addr>) {
+        if self.rest.recovery.roster.keep_hosts(present) {
+            self.rest.report = None;
+        }
     }
 
     pub fn age_topics(&mut self, check: IdleCheck, room: &mut Room) {
@@ -73,9 +96,9 @@ impl Session {
 
     /// Whether it has ended, and time alone will change nothing more. A source that was never
     /// heard ends when its receivers stop NAKing.
-    pub fn is_at_rest(&self, now: Time, config: &Config) -> bool {
+    pub fn is_at_rest(&self, now: Time) -> bool {
         let is_forsaken = self.liveness.last_heard().is_none()
-            && self.rest.last_nak + config.timers.activity_timeout < now;
+            && self.rest.last_nak + self.rest.profile.timers.activity_timeout < now;
         (self.liveness.has_exited() || is_forsaken)
             && self.rest.recovery.is_at_rest()
             && self.rest.gaps.is_at_rest()

@@ -26,6 +26,14 @@ use messages::{Extent, Message};
 /// Up to here, a search is quicker than a hash.
 const FEW_TOPICS: usize = 8;
 
+/// Whether the datagram holds only control messages, such as a TSNI.
+#[cold]
+pub fn has_no_message(datagram: &Observation<'_>) -> bool {
+    let mut has_message = false;
+    let extent = messages::walk(datagram.body, datagram.body_len, |_| has_message = true);
+    !datagram.body.is_empty() && extent == Extent::Whole && !has_message
+}
+
 #[derive(Default)]
 struct Topic {
     index: u32,
@@ -105,7 +113,7 @@ impl Topics {
             && let Some(place) = self.place(message.topic_index)
         {
             let number = self.topics[place].count(message);
-            return Cargo::one(Piece { slot: message.topic_index, number });
+            return Cargo::one(Piece { index: message.topic_index, number });
         }
         self.unload_any(datagram, source, shared)
     }
@@ -130,7 +138,7 @@ impl Topics {
             let number = topic.count(message);
             // What a loss strands begins with a topic's first message in the datagram.
             if std::mem::replace(&mut topic.batch, self.rest.batches) != self.rest.batches {
-                cargo = shared.hold.load(cargo, Piece { slot: index, number });
+                cargo = shared.hold.load(cargo, Piece { index: index, number });
             }
         });
         self.rest.partial |= extent == Extent::Partial;
@@ -208,19 +216,37 @@ impl Topics {
         TopicName { name, index }
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.rest.details.iter().filter_map(|details| details.name.as_deref())
+    }
+
+    /// Each topic's first message in a retransmission, which is not counted.
+    pub fn pieces_in(&self, datagram: &Observation<'_>) -> SmallVec<[Piece; 2]> {
+        let mut pieces = SmallVec::<[Piece; 2]>::new();
+        messages::walk(datagram.body, datagram.body_len, |message| {
+            let known = self.place(message.topic_index).map(|place| &self.topics[place]);
+            let number = message.topic_sqn.wrapping_sub(known.map_or(0, |it| it.later_fragments));
+            if pieces.len() < FEW_TOPICS && pieces.iter().all(|it| it.index != message.topic_index)
+            {
+                pieces.push(Piece { index: message.topic_index, number });
+            }
+        });
+        pieces
+    }
+
     pub fn names_in(&self, pieces: &[Piece]) -> Vec<String> {
-        pieces.iter().take(FEW_TOPICS).map(|piece| self.id(piece.slot).to_string()).collect()
+        pieces.iter().take(FEW_TOPICS).map(|piece| self.id(piece.index).to_string()).collect()
     }
 
     /// A topic's messages from `first`, which is in datagram `sqn`, to its newest.
     pub fn stranded(&self, first: Piece, sqn: u64) -> Stranded {
-        let topic = self.place(first.slot).map(|place| &self.topics[place]);
+        let topic = self.place(first.index).map(|place| &self.topics[place]);
         let (span, counted) =
             topic.map_or((1, 0), |topic| (first.messages_through(topic.newest), topic.messages));
         // If the topic aged out after `first`, only the messages counted since are certain.
         let may_be_older = self.rest.any_aged_out && span > counted;
         Stranded {
-            topic: self.id(first.slot).to_string(),
+            topic: self.id(first.index).to_string(),
             messages: if may_be_older { counted.max(1) } else { span },
             sqn: sqn as u32,
             lower_bound: self.rest.partial || may_be_older,

@@ -6,7 +6,7 @@ use sensor_ebpf::Kind;
 
 use super::exposition::{Exposition, Labels};
 use super::sums::{HostSum, Sum, Sums};
-use crate::report::{LossReason, NcfReason, RECOVERY_BUCKETS, Report, SourceState};
+use crate::report::{Certainty, LossReason, NcfReason, RECOVERY_BUCKETS, Report, SourceState};
 
 /// By [`Kind`].
 const TYPES: [&str; Kind::LBTRM] = ["data", "retransmission", "sm", "nak", "ncf"];
@@ -46,7 +46,27 @@ impl Scope {
 
 pub fn write(out: &mut Exposition, sums: &Sums) -> Result<()> {
     traffic(out, &ALL, &[(Labels::default(), &sums.all)])?;
-    losses(out, &ALL, &[(Labels::default(), &sums.all.over_all_hosts())])?;
+    let all = sums.all.over_all_hosts();
+    losses(out, &ALL, &[(Labels::default(), &all)])?;
+    for (name, help, count) in [
+        (
+            "unproven_total",
+            "Losses that were judged by their receiver's record",
+            all.losses.unproven(),
+        ),
+        (
+            "no_message_total",
+            "Unrecovered datagrams that held no message",
+            all.losses.with(Certainty::NoMessage),
+        ),
+        (
+            "taken_back_total",
+            "Verdicts of source_exit whose exit proved false",
+            all.losses.taken_back,
+        ),
+    ] {
+        out.counter(&ALL.name(name), &ALL.help(help), [(Labels::default(), count)])?;
+    }
     losses(out, &HOST, &by_host(&Labels::default(), &sums.all).collect::<Vec<_>>())?;
 
     let sources: Vec<_> = sums
@@ -132,13 +152,16 @@ fn losses(out: &mut Exposition, scope: &Scope, rows: &[(Labels, &HostSum)]) -> R
         &scope.name("unrecovered_total"),
         &scope.help("Losses that were never repaired"),
         split(rows, "reason", LossReason::ALL.map(LossReason::name), |host| {
-            host.losses.unrecovered_by_reason
+            // A counter never falls, so it keeps the verdicts that were taken back.
+            let mut counts = host.losses.unrecovered_by_reason();
+            counts[LossReason::SourceExit as usize] += host.losses.taken_back;
+            counts
         }),
     )?;
     out.counter(
         &scope.name("uncertain_total"),
-        &scope.help("Unrecovered losses whose repair the sensor may have missed"),
-        each(rows, |host| host.losses.uncertain()),
+        &scope.help("Unrecovered losses that may have been repaired after all"),
+        each(rows, |host| host.losses.uncertain() + host.losses.uncertain_taken_back),
     )?;
     out.gauge(
         &scope.name("pending_losses"),

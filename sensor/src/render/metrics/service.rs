@@ -6,6 +6,7 @@ use anyhow::Result;
 use super::exposition::{Exposition, Labels};
 use crate::notify::TargetStats;
 
+#[derive(Default)]
 pub struct Service {
     pub reload_failed: bool,
     pub restart_needed: bool,

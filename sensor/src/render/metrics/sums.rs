@@ -27,6 +27,7 @@ pub struct Sum {
     pub recovery: Histogram,
     pub recent: Recent,
     pub hosts: ByHost<HostSum>,
+    of_past_hosts: LossCounts,
 }
 
 /// The receivers on one host.
@@ -72,6 +73,7 @@ impl Sum {
     fn add_tally(&mut self, tally: &Tally) {
         self.traffic += &tally.traffic;
         self.recovery += &tally.recovery;
+        self.of_past_hosts += tally.of_past_hosts;
         for (&host, losses) in &*tally.hosts {
             self.hosts.entry(host).or_default().losses += **losses;
         }
@@ -88,7 +90,7 @@ impl Sum {
     }
 
     pub fn over_all_hosts(&self) -> HostSum {
-        let mut total = HostSum::default();
+        let mut total = HostSum { losses: self.of_past_hosts, ..HostSum::default() };
         for host in self.hosts.values() {
             total.losses += host.losses;
             total.pending += host.pending;

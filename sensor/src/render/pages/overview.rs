@@ -6,6 +6,7 @@ use super::model::{self, Alert, Capture, Finding};
 use super::parts::{badge, between, date_time, left_out, link, panel, rate, seconds, tile};
 use super::session_list::{self, Listing};
 use super::{Links, View, alert, findings, links, receiver, sight};
+use crate::diagnosis::headline;
 use crate::report::{LossCounts, Report, SourceState};
 use crate::words::{count, counted, percent};
 
@@ -24,8 +25,7 @@ impl Overview<'_> {
         let findings: Vec<Finding> = model::read(&report.findings);
         let doubts = sight::doubts(&capture);
         let hosts = receiver::hosts(report);
-        let mut losses = LossCounts::default();
-        hosts.iter().for_each(|host| losses += host.losses);
+        let losses = report.losses();
         let (level, headline) = self.verdict(&losses, &findings, &doubts);
         let body = html! {
             div.verdict data-is=(level) {
@@ -63,26 +63,20 @@ impl Overview<'_> {
             );
         }
         let lost = counted(losses.lost, "lost packet");
-        let outcome = match losses.unrecovered() {
-            0 if losses.lost == 0 => "No NAK was seen".to_owned(),
-            0 => format!("Receivers recovered {} of {lost}", count(losses.recovered)),
-            all if all == losses.uncertain() => {
-                format!("Receivers were not seen to recover {} of {lost}", count(all))
-            }
-            all => format!("Receivers never recovered {} of {lost}", count(all)),
-        };
+        let unrecovered = headline::unrecovered(self.report, losses);
+        let is_harmed = unrecovered.is_some();
+        let outcome = unrecovered.unwrap_or_else(|| match losses.lost {
+            0 => "No NAK was seen".to_owned(),
+            _ => format!("Receivers recovered {} of {lost}", count(losses.recovered)),
+        });
         let is_silent = self.report.sessions.iter().any(|it| it.state == SourceState::Silent);
         let gravest = findings.first().map_or("", |finding| &finding.severity);
         if self.alerts.is_some() && !self.listing.has_ended {
             // Findings and losses may be days old, while alerts are about now.
             (if doubts.is_empty() { "ok" } else { "info" }, "No alert is firing".to_owned())
-        } else if gravest == "critical" || losses.unrecovered() > losses.uncertain() {
+        } else if gravest == "critical" {
             ("critical", outcome)
-        } else if gravest == "warning"
-            || is_silent
-            || !doubts.is_empty()
-            || losses.unrecovered() > 0
-        {
+        } else if gravest == "warning" || is_silent || !doubts.is_empty() || is_harmed {
             ("warning", outcome)
         } else {
             (if losses.pending() > 0 { "info" } else { "ok" }, outcome)

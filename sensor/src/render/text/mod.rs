@@ -10,6 +10,7 @@ use self::layout::wrap;
 use self::problems::Problem;
 use self::words::{count, counted, duration};
 use crate::config::AlertConfig;
+use crate::diagnosis::headline;
 use crate::report::{Capture, LossCounts, Report, Severity, SourceState};
 
 const SCREEN_LINES: usize = 40;
@@ -21,8 +22,7 @@ const MOST_RECEIVER_LINES: usize = 6;
 /// What counts as wrong follows the alerts' thresholds, applied to the whole capture.
 pub fn render(report: &Report, thresholds: &AlertConfig) -> String {
     let hosts = tables::losses_by_host(report);
-    let mut losses = LossCounts::default();
-    hosts.iter().for_each(|&(_, of_host)| losses += of_host);
+    let losses = report.losses();
     let problems = problems::gather(report, thresholds);
 
     let mut head = wrap("", &verdict(report, &losses, &problems));
@@ -41,12 +41,10 @@ fn verdict(report: &Report, losses: &LossCounts, problems: &[Problem]) -> String
     if report.sessions.is_empty() {
         return "No LBT-RM session was found, so there is nothing to judge.".to_owned();
     }
-    let (lost, unrecovered) = (losses.lost, losses.unrecovered());
+    let lost = losses.lost;
     let all_lost = counted(lost, "lost packet");
-    let outcome = if unrecovered > 0 {
-        let certain = unrecovered > losses.uncertain();
-        let verb = if certain { "never recovered" } else { "were not seen to recover" };
-        return format!("Receivers {verb} {} of {all_lost}.", count(unrecovered));
+    let outcome = if let Some(unrecovered) = headline::unrecovered(report, losses) {
+        return unrecovered + ".";
     } else if lost == 0 {
         "no NAK was seen (loss shows only if unicast is captured too)".into()
     } else {

@@ -40,6 +40,22 @@ fn indented(paragraphs: &[String], columns: usize) -> Vec<String> {
     paragraphs.iter().flat_map(|text| wrap(&" ".repeat(columns), text)).collect()
 }
 
+/// Each line of a long comment keeps its `#`, so that it can still be pasted.
+fn remedy_lines(remedy: &[String]) -> Vec<String> {
+    let margin = " ".repeat(REMEDY_COLUMNS);
+    let lines = remedy.iter().flat_map(|line| match line.strip_prefix("# ") {
+        Some(comment) => {
+            let label = format!("{margin}# ");
+            wrap(&label, comment)
+                .into_iter()
+                .map(|line| label.clone() + &line[label.len()..])
+                .collect()
+        }
+        None => wrap(&margin, line),
+    });
+    lines.collect()
+}
+
 /// One problem for each kind of finding: its gravest case, and how many more there are.
 fn findings(report: &Report) -> impl Iterator<Item = Problem> {
     let mut by_code: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
@@ -95,8 +111,7 @@ pub fn lines(problems: &[Problem], room: usize) -> Vec<String> {
         problems.iter().map(Problem::headline_lines).take_while(&mut fits).collect();
     let mut if_it_fits = |lines: Vec<String>| if fits(&lines) { lines } else { Vec::new() };
     let told = &problems[..shown.len()];
-    let remedies: Vec<_> =
-        told.iter().map(|it| if_it_fits(indented(&it.remedy, REMEDY_COLUMNS))).collect();
+    let remedies: Vec<_> = told.iter().map(|it| if_it_fits(remedy_lines(&it.remedy))).collect();
     for ((lines, problem), remedy) in shown.iter_mut().zip(told).zip(remedies) {
         lines.extend(
             if_it_fits(indented(&problem.details, LABEL_COLUMNS)).into_iter().chain(remedy),

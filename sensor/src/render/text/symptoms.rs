@@ -4,12 +4,8 @@
 use super::problems::Problem;
 use super::words::{count, counted, duration, percent, source, time_of_day};
 use crate::config::AlertConfig;
-use crate::report::{
-    Exit, FindingCode, LossReason, NcfReason, RECOVERY_BUCKETS, Report, Session, Severity,
-    SourceState,
-};
-
-const MOST_LISTED_LOSSES: usize = 8;
+use crate::report::{Certainty, Exit, FindingCode, LossPeriod, LossReason, NcfReason, Report};
+use crate::report::{Session, Severity, SourceState};
 
 pub fn all(report: &Report, thresholds: &AlertConfig) -> impl Iterator<Item = Problem> {
     // A symptom is left out where a finding explains it.
@@ -27,16 +23,10 @@ pub fn all(report: &Report, thresholds: &AlertConfig) -> impl Iterator<Item = Pr
         FindingCode::NakStorm,
     ];
     [
-        unless(
-            &[FindingCode::SourceExitBeforeRecovery],
-            unrecovered(report, LossReason::SourceExit),
-        ),
-        unless(&[FindingCode::WindowTooSmall], unrecovered(report, LossReason::WindowAdvance)),
-        unrecovered(report, LossReason::NakExpired),
-        uncertain(report),
         unseen(report),
         unless(&refusals, refused_naks(report, thresholds)),
         unless(&refusals, slow_recovery(report, thresholds)),
+        no_message(report),
         pending(report),
         exited(report),
         silent(report),
@@ -82,59 +72,18 @@ impl<'a> Affected<'a> {
     }
 }
 
-fn unrecovered(report: &Report, reason: LossReason) -> Option<Problem> {
-    let affected = Affected::by(report, |session| session.losses.certain(reason))?;
-    let (packets, sources) = (counted(affected.total, "packet"), affected.sources());
-    let cause = match reason {
-        LossReason::SourceExit => format!("{sources} exited before recovery"),
-        LossReason::WindowAdvance => format!("the window of {sources} moved on before recovery"),
-        LossReason::NakExpired => format!("receivers gave up asking {sources}"),
-    };
-    let mut problem =
-        Problem::new(Severity::Critical, format!("{packets} lost for good: {cause}."));
-    problem.details.extend(worst_receiver(&affected, reason));
-    if let (LossReason::SourceExit, Some(exit)) = (reason, &affected.worst.exit) {
-        problem = problem.detail(format!("That source {}", exit_story(exit)));
-    }
-    Some(problem)
-}
-
-fn worst_receiver(affected: &Affected<'_>, reason: LossReason) -> Option<String> {
-    let receivers = affected.worst.receivers.iter().filter(|r| r.losses.certain(reason) > 0);
-    let others = (receivers.clone().count() as u64).checked_sub(1)?;
-    let receiver = receivers.rev().max_by_key(|receiver| receiver.losses.certain(reason))?;
-    let losses = receiver.unrecovered_losses.iter().filter(|l| l.reason == reason && !l.uncertain);
-    let listed: Vec<_> = losses.take(MOST_LISTED_LOSSES).map(|loss| loss.sqn.to_string()).collect();
-    let total = receiver.losses.certain(reason);
-    let missed = match (listed.len() as u64, listed.join(", ")) {
-        (0, _) => counted(total, "packet"),
-        (_, list) if total == 1 => format!("sequence number {list}"),
-        (shown, list) if shown == total => format!("sequence numbers {list}"),
-        (shown, list) => format!("sequence numbers {list} and {} more", count(total - shown)),
-    };
-    let mut text = format!("Receiver {} never got {missed}", receiver.address);
-    if affected.sessions > 1 {
-        text += &format!(" from {}", affected.worst_name);
-    }
-    if others > 0 {
-        text += &format!("; {} missed packets too", counted(others, "other receiver"));
-    }
-    Some(text + ".")
-}
-
 fn exit_story(exit: &Exit) -> String {
     let frame = exit.frame.map(|frame| format!(" (frame {frame})")).unwrap_or_default();
     let (after, before) = (time_of_day(exit.after), time_of_day(exit.before));
     format!("ended between {after} and {before}: {}{frame}.", exit.evidence.describe())
 }
 
-fn uncertain(report: &Report) -> Option<Problem> {
-    let affected = Affected::by(report, |session| session.losses.uncertain())?;
-    let (packets, sources) = (counted(affected.total, "packet"), affected.sources());
-    let headline = format!("{packets} from {sources} may have been lost for good.");
-    let why =
-        "The capture may lack their retransmissions: it has gaps, or the receivers stopped asking.";
-    Some(Problem::new(Severity::Warning, headline).detail(why))
+fn no_message(report: &Report) -> Option<Problem> {
+    let affected = Affected::by(report, |session| session.losses.with(Certainty::NoMessage))?;
+    let (packets, sources) = (counted(affected.total, "unrecovered packet"), affected.sources());
+    let headline =
+        format!("{packets} from {sources} held no message, only control data such as a TSNI.");
+    Some(Problem::new(Severity::Info, headline))
 }
 
 fn unseen(report: &Report) -> Option<Problem> {
@@ -144,16 +93,25 @@ fn unseen(report: &Report) -> Option<Problem> {
     let (packets, sources) = (counted(affected.total, "original packet"), affected.sources());
     let headline = format!("The capture lacks {packets} from {sources}.");
     let why = "The loss is before the capture point, or in the mirror or the capture itself.";
-    Some(Problem::new(Severity::Warning, headline).detail(why))
+    Some(Problem::new(Severity::Info, headline).detail(why))
+}
+
+/// Of a session's periods, the one with the greatest `amount`.
+fn worst_period(
+    session: &Session,
+    amount: impl Fn(&LossPeriod) -> u64,
+) -> Option<(&LossPeriod, u64)> {
+    let periods = session.evidence.periods.iter().map(|period| (&**period, amount(period)));
+    periods.max_by_key(|&(_, amount)| amount)
 }
 
 fn refused_naks(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
-    let affected = Affected::by(report, |session| {
-        let high = session.naks.sequence_numbers >= thresholds.ncf_min_naks
-            && session.ncf_ratio.is_some_and(|ratio| ratio > thresholds.ncf_ratio);
-        if high { session.ncfs.sequence_numbers } else { 0 }
-    })?;
-    let Session { naks, ncfs, ncf_ratio, .. } = affected.worst;
+    let refused = |period: &LossPeriod| {
+        if thresholds.refuses_too_many(period.counts) { period.counts.ncfs } else { 0 }
+    };
+    let affected =
+        Affected::by(report, |it| worst_period(it, refused).map_or(0, |(_, ncfs)| ncfs))?;
+    let (counts, ncfs) = (worst_period(affected.worst, refused)?.0.counts, &affected.worst.ncfs);
     let why = match NcfReason::ALL.into_iter().max_by_key(|&r| ncfs.by_reason[r as usize])? {
         NcfReason::NoRetry => "for good",
         NcfReason::Ignored => "for packets it had just resent",
@@ -165,29 +123,29 @@ fn refused_naks(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
         percent(thresholds.ncf_ratio),
     );
     Some(Problem::new(Severity::Warning, headline).detail(format!(
-        "{} turned down {} of {} ({}), mostly {why}.",
+        "{} turned down {} of {} ({}) in its worst minute, mostly {why}.",
         affected.example(),
-        count(ncfs.sequence_numbers),
-        count(naks.sequence_numbers),
-        percent((*ncf_ratio)?),
+        count(counts.ncfs),
+        count(counts.naks),
+        percent(counts.ncf_ratio()?),
     )))
 }
 
 fn slow_recovery(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
-    // Over a whole capture only the histogram counts slow recoveries, so its next bound serves.
-    let slow = thresholds.slow_recovery.as_secs_f64();
-    let bucket = RECOVERY_BUCKETS.iter().position(|&bound| bound >= slow)?;
-    let slow_ones = |session: &Session| {
-        let slow: u64 = session.tally.recovery.counts[bucket + 1..].iter().sum();
-        let tolerated = thresholds.slow_recovery_ratio * session.recovery_seconds.count as f64;
-        if slow >= thresholds.slow_recovery_min_count && slow as f64 > tolerated { slow } else { 0 }
+    let slow = |period: &LossPeriod| {
+        if thresholds.recovers_too_slowly(period.counts) {
+            period.counts.slow_recoveries
+        } else {
+            0
+        }
     };
+    let slow_ones = |session: &Session| worst_period(session, slow).map_or(0, |(_, slow)| slow);
     let affected = Affected::by(report, slow_ones)?;
     let headline = format!(
-        "Slow recovery: {} from {} took over {} s to arrive.",
+        "Slow recovery: {} from {} took over {} s to arrive, within a minute.",
         counted(affected.total, "lost packet"),
         affected.sources(),
-        RECOVERY_BUCKETS[bucket],
+        thresholds.slow_recovery.as_secs_f64(),
     );
     let slowest = report.sessions.iter().filter(|session| slow_ones(session) > 0);
     let slowest = slowest.max_by_key(|session| session.recovery_seconds.max)?;

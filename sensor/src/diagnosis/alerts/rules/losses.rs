@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use super::{AlertName, Cause, Moment};
-use crate::report::{LossCounts, LossReason, Session, Severity};
+use crate::report::{BurstLoss, LossCounts, LossReason, Session, Severity};
 use crate::time::Time;
 use crate::words::{count, counted, list, percent};
 
@@ -39,6 +39,7 @@ impl LossRules {
                 slow_recovery(moment, session),
             ];
             let of_hosts = unrecovered_loss(moment, session).chain(slow_receivers(moment, session));
+            causes.extend(taken_back(moment, session));
             causes.extend(symptoms.into_iter().flatten().chain(of_hosts).map(|cause| {
                 let culprit = cause.labels.receiver.or(main_naker.map(|(host, _)| host));
                 let cover = culprit.and_then(|host| self.blamed.get(&host));
@@ -60,7 +61,7 @@ impl LossRules {
         let mut hosts = BTreeMap::<Ipv4Addr, Blame<'a>>::new();
         for &(session, main_naker) in lossy {
             // What never reached the mirror is not the receiver's fault.
-            let origins = session.evidence.origins;
+            let origins = session.evidence.periods.last().map(|it| it.origins).unwrap_or_default();
             let Some((host, naks)) = main_naker.filter(|_| origins.seen >= origins.unseen) else {
                 continue;
             };
@@ -136,6 +137,9 @@ fn host_loss(host: Ipv4Addr, blame: &Blame<'_>) -> Cause<'static> {
     if blame.harmed > 0 {
         description +=
             &format!(" On {} it has lost data for good.", counted(blame.harmed as u64, "session"));
+        let notes =
+            blame.sessions.iter().filter_map(|it| it.evidence.profile.other_recovery_note());
+        description.extend(notes.take(1).map(|note| format!(" {note}.")));
     }
     if blame.storms > 0 {
         description +=
@@ -162,30 +166,87 @@ fn nak_storm<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> 
     Some(cause.of(session).since(storm.began))
 }
 
-/// One for each host, however many of its receivers suffer.
+/// One for each host, however many of its receivers suffer. Doubt lowers it to a warning.
 fn unrecovered_loss<'a>(
-    moment: Moment<'_>,
+    moment: Moment<'a>,
     session: &'a Session,
 ) -> impl Iterator<Item = Cause<'a>> + use<'a> {
-    let mut hosts = BTreeMap::<Ipv4Addr, (Time, LossCounts)>::new();
+    let mut hosts = BTreeMap::<Ipv4Addr, Harm<'a>>::new();
+    let recent = move |at: Option<Time>| at.filter(|&at| at >= moment.since);
     for receiver in &session.receivers {
-        if let Some(at) = receiver.last_unrecovered.filter(|&at| at >= moment.since) {
-            let (latest, losses) = hosts.entry(*receiver.address.ip()).or_default();
-            *latest = at.max(*latest);
-            *losses += receiver.losses;
+        let burst = receiver.burst.as_deref().filter(|burst| burst.last_seen >= moment.since);
+        let certain = recent(receiver.last_unrecovered);
+        let in_doubt = recent(receiver.last_in_doubt).max(burst.map(|burst| burst.last_seen));
+        if certain.or(in_doubt).is_some() {
+            let harm = hosts.entry(*receiver.address.ip()).or_default();
+            (harm.certain, harm.in_doubt) =
+                (harm.certain.max(certain), harm.in_doubt.max(in_doubt));
+            harm.burst = harm.burst.or(burst);
+            harm.losses += receiver.losses;
         }
     }
-    hosts.into_iter().map(move |(host, (at, losses))| {
+    hosts.into_iter().filter_map(move |(host, harm)| {
+        let (severity, verb, at) = match harm.certain {
+            Some(at) => (Severity::Critical, "lost", at),
+            None => (Severity::Warning, "may have lost", harm.in_doubt?),
+        };
+        let summary = format!("{host} {verb} data from {} for good", session.source.endpoint);
+        let cause = Cause::new(
+            AlertName::UnrecoveredLoss,
+            severity,
+            at,
+            summary,
+            harm.describe(moment, session),
+        );
+        Some(cause.of(session).at_host(host))
+    })
+}
+
+/// What one host has lately lost on one session, or may have.
+#[derive(Default)]
+struct Harm<'a> {
+    certain: Option<Time>,
+    in_doubt: Option<Time>,
+    burst: Option<&'a BurstLoss>,
+    losses: LossCounts,
+}
+
+impl Harm<'_> {
+    fn describe(&self, moment: Moment<'_>, session: &Session) -> String {
+        let losses = self.losses;
         let reasons = LossReason::ALL.into_iter().filter(|&reason| losses.certain(reason) > 0);
         let reasons: Vec<_> =
             reasons.map(|it| format!("{} because {}", losses.certain(it), it.describe())).collect();
-        let summary = format!("{host} lost data from {} for good", session.source.endpoint);
-        let description =
-            format!("Datagrams not recovered on this session: {}.", reasons.join(", "));
-        Cause::new(AlertName::UnrecoveredLoss, Severity::Critical, at, summary, description)
-            .of(session)
-            .at_host(host)
-    })
+        let in_doubt = losses.uncertain() + losses.unproven_recovered;
+        let firewall = session
+            .evidence
+            .rejections
+            .filter(|it| it.last + moment.config.timers.nak_generation_interval >= moment.since);
+        let sentences = [
+            self.certain.map(|_| format!("Datagrams not recovered on this session: {}", reasons.join(", "))),
+            (in_doubt > 0).then(|| format!("For {} the wire does not prove the outcome", counted(in_doubt, "datagram"))),
+            self.burst.map(|it| {
+                format!(
+                    "It missed {} of {} in a row, which UM discards: see delivery_control_maximum_burst_loss",
+                    counted(it.messages, "message"),
+                    it.topic
+                )
+            }),
+            firewall.map(|it| format!("A firewall at {} rejects NAKs", it.by)),
+            session.evidence.profile.other_recovery_note(),
+        ];
+        sentences.into_iter().flatten().collect::<Vec<_>>().join(". ") + "."
+    }
+}
+
+/// Withdraws the alerts of an exit that proved false, unless they still have a cause.
+fn taken_back<'a>(moment: Moment<'_>, session: &'a Session) -> Vec<Cause<'a>> {
+    let Some(at) = session.evidence.exit_taken_back.filter(|&at| at >= moment.since) else {
+        return Vec::new();
+    };
+    let hosts = session.receivers.iter().filter(|it| it.losses.taken_back > 0);
+    let withdrawn = Cause::withdrawal(AlertName::UnrecoveredLoss, at).of(session);
+    hosts.map(|it| withdrawn.clone().at_host(*it.address.ip())).collect()
 }
 
 fn slow_receivers<'a>(moment: Moment<'a>, session: &'a Session) -> impl Iterator<Item = Cause<'a>> {
@@ -207,9 +268,7 @@ fn slow_receivers<'a>(moment: Moment<'a>, session: &'a Session) -> impl Iterator
 
 fn high_ncf_ratio<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
     let (recent, config) = (session.recent, &moment.config.alerts);
-    let ratio = recent
-        .ncf_ratio()
-        .filter(|&ratio| recent.naks >= config.ncf_min_naks && ratio > config.ncf_ratio)?;
+    let ratio = recent.ncf_ratio().filter(|_| config.refuses_too_many(recent))?;
     let summary = format!("Source {} refuses {} of NAKs", session.source.endpoint, percent(ratio));
     let description = format!(
         "{} of {} recently NAKed sequence numbers drew an NCF. Each NCF silences a receiver for its suppress interval.",
@@ -224,9 +283,7 @@ fn high_ncf_ratio<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<
 fn slow_recovery<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
     let (slow, all, config) =
         (session.recent.slow_recoveries, session.recent.recoveries, &moment.config.alerts);
-    if slow < config.slow_recovery_min_count
-        || slow as f64 <= all as f64 * config.slow_recovery_ratio
-    {
+    if !config.recovers_too_slowly(session.recent) {
         return None;
     }
     let summary = format!("Recovery from {} is slow", session.source.endpoint);

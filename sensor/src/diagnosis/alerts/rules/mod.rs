@@ -48,6 +48,11 @@ impl<'a> Cause<'a> {
         }
     }
 
+    /// Ends the alert at once, if nothing else is a cause for it.
+    fn withdrawal(name: AlertName, at: Time) -> Self {
+        Self { covered: true, ..Self::new(name, Severity::Info, at, String::new(), String::new()) }
+    }
+
     fn of(mut self, session: &'a Session) -> Self {
         (self.labels.source, self.labels.group) =
             (Some(session.source.endpoint), Some(session.source.group));

@@ -69,7 +69,7 @@ impl SensorRules {
         let lost: u64 = self.mirror_losses.iter().map(|(_, lost)| lost).sum();
         (lost >= config.alerts.mirror_loss_min).then(|| {
             let description = format!(
-                "{} recent originals did not reach the sensor, and no receiver NAKed them. Losses from this time may be missing or uncertain.",
+                "{} recent originals did not reach the sensor, and no receiver NAKed them. Losses from this time may be missing or uncertain. Receivers with transport_lbtrm_send_naks 0 may lack those originals too.",
                 count(lost)
             );
             Cause::new(AlertName::MirrorLoss, Severity::Warning, now, "The mirror is losing packets".to_owned(), description)

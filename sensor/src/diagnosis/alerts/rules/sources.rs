@@ -48,6 +48,10 @@ impl SourceRules {
         let mut causes: Vec<Cause<'a>> = self.missing(moment, is_blind);
         causes.extend(unreachable(moment, &cut_off));
         for session in sessions() {
+            let taken_back = session.evidence.exit_taken_back.filter(|&at| at >= moment.since);
+            causes.extend(
+                taken_back.map(|at| Cause::withdrawal(AlertName::SourceExited, at).of(session)),
+            );
             let is_due = !may_have_company || session.found_absent + STRAGGLE <= moment.now;
             let cause = exited(moment, session)
                 .or_else(|| is_due.then(|| silent(moment, session)).flatten());
@@ -269,12 +273,14 @@ fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
             format!("Source {source} exited and left {left} losses unrecovered"),
         ),
     };
-    let description = format!(
+    let mut description = format!(
         "It ended between {} and {}: {}.",
         exit.after,
         exit.before,
         exit.evidence.describe()
     );
+    let note = session.evidence.profile.other_recovery_note().filter(|_| exit.losses_left > 0);
+    description.extend(note.map(|note| format!(" {note}.")));
     Some(
         Cause::new(AlertName::SourceExited, severity, at, summary, description)
             .of(session)

@@ -1,0 +1,68 @@
+//! Runs of consecutive losses. UM discards a run that holds too many messages of one topic, even
+//! when every datagram is repaired.
+
+use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
+
+use super::loss::Mark;
+use crate::engine::cargo::Piece;
+
+/// A run, and its topic with the most messages.
+#[derive(Clone)]
+pub struct Burst {
+    pub sqns: RangeInclusive<u64>,
+    pub first_nak: Mark,
+    pub topic_index: u32,
+    pub messages: u64,
+}
+
+/// One topic's part of a run.
+#[derive(Clone, Copy)]
+struct Part {
+    first_message: u32,
+    /// How far the other messages' numbers lie from that one.
+    behind: i32,
+    ahead: i32,
+    datagrams: u64,
+}
+
+/// The run that a receiver is NAKing.
+#[derive(Default)]
+pub struct Run {
+    first: u64,
+    last: u64,
+    first_nak: Mark,
+    topics: HashMap<u32, Part>,
+}
+
+impl Run {
+    /// Takes a new loss. `was_resent` tells of datagrams that another receiver NAKed first.
+    pub fn extend(&mut self, sqn: u64, nak: Mark, was_resent: impl Fn(u64) -> bool) {
+        const LONGEST_HOLE: u64 = 256;
+        let is_next = sqn > self.last && sqn - self.last <= LONGEST_HOLE;
+        if !is_next || !(self.last + 1..sqn).all(was_resent) {
+            (self.first, self.first_nak) = (sqn, nak);
+            self.topics.clear();
+            self.topics.shrink_to(4);
+        }
+        self.last = sqn;
+    }
+
+    /// Takes the messages of a lost datagram. Gives the run if they bring a topic over `limit`.
+    pub fn add(&mut self, sqn: u64, pieces: &[Piece], limit: u64) -> Option<Burst> {
+        let sqns = self.first..=self.last;
+        let counts = pieces.iter().filter(|_| sqns.contains(&sqn)).map(|piece| {
+            let new = Part { first_message: piece.number, behind: 0, ahead: 0, datagrams: 0 };
+            let part = self.topics.entry(piece.index).or_insert(new);
+            // Message numbers have 31 bits.
+            let offset = (piece.number.wrapping_sub(part.first_message) << 1) as i32 >> 1;
+            (part.behind, part.ahead) = (part.behind.min(offset), part.ahead.max(offset));
+            part.datagrams += 1;
+            // UM counts each fragment of a long message.
+            ((u64::from(part.ahead.abs_diff(part.behind)) + 1).max(part.datagrams), piece.index)
+        });
+        let (messages, topic_index) = counts.max().filter(|&(messages, _)| messages > limit)?;
+        Some(Burst { sqns, first_nak: self.first_nak, topic_index, messages })
+    }
+}

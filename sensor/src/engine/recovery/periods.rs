@@ -1,0 +1,73 @@
+//! Loss by the minute. Findings judge these periods, so the same trouble reads the same however
+//! long the session ran well before it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::report::LossPeriod;
+use crate::time::Time;
+
+const LENGTH: Duration = Duration::from_secs(60);
+/// So many are kept besides the worst of each kind.
+const LATEST: usize = 2;
+
+#[derive(Default)]
+pub struct Periods {
+    /// Oldest first. Snapshots share them.
+    all: Vec<Arc<LossPeriod>>,
+    /// The session's unseen originals that earlier times account for.
+    unseen_before: Option<u64>,
+}
+
+impl Periods {
+    /// The period for a NAK or an answer. One that is a minute old makes way for a new one.
+    pub fn at(&mut self, now: Time) -> &mut LossPeriod {
+        if self.all.last().is_none_or(|latest| latest.began + LENGTH <= now) {
+            self.drop_unremarkable();
+            self.all.reserve_exact(1);
+            self.all.push(Arc::new(LossPeriod { began: now, ..LossPeriod::default() }));
+            self.unseen_before = None;
+        }
+        let latest = self.all.len() - 1;
+        let period = Arc::make_mut(&mut self.all[latest]);
+        period.last_packet = now;
+        period
+    }
+
+    /// For an outcome, which comes some seconds after the packets.
+    pub fn latest(&mut self) -> Option<&mut LossPeriod> {
+        self.all.last_mut().map(Arc::make_mut)
+    }
+
+    fn drop_unremarkable(&mut self) {
+        let worst = LossPeriod::MEASURES.map(|measure| {
+            let with_any = self.all.iter().filter(|period| measure(period) > 0);
+            with_any.max_by_key(|period| period.rank(measure(period))).map(|period| period.began)
+        });
+        let latest = self.all.iter().rev().take(LATEST - 1).map(|period| period.began).min();
+        self.all
+            .retain(|period| Some(period.began) >= latest || worst.contains(&Some(period.began)));
+    }
+
+    /// `unseen` counts all of the session's unseen originals, and `old_unseen` those that nobody
+    /// will NAK any more.
+    pub fn sweep(&mut self, now: Time, (unseen, old_unseen): (u64, u64), usual_rate: u64) {
+        let Some(open) = self.all.last_mut().filter(|latest| now < latest.began + LENGTH) else {
+            return;
+        };
+        let unseen = unseen.saturating_sub(*self.unseen_before.get_or_insert(old_unseen));
+        if unseen != open.unseen || usual_rate > open.usual_rate {
+            let open = Arc::make_mut(open);
+            (open.unseen, open.usual_rate) = (unseen, usual_rate.max(open.usual_rate));
+        }
+    }
+
+    /// Whether any has gone.
+    pub fn drop_older(&mut self, than: Time) -> bool {
+        self.all.extract_if(.., |period| period.last_packet < than).count() > 0
+    }
+
+    pub fn report(&self) -> Vec<Arc<LossPeriod>> {
+        self.all.clone()
+    }
+}

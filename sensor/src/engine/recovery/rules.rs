@@ -1,0 +1,226 @@
+//! The rules that give a loss its outcome. `docs/figures.md` draws them as a diagram.
+//!
+//! A receiver never says that a retransmission arrived. Its silence proves a repair only if another
+//! NAK was due. All times are those at the mirror.
+
+use std::time::Duration;
+
+use super::model::Model;
+use crate::report::{LossCause, LossReason};
+use crate::time::Time;
+
+/// After this many NAKs with no answer, only its generation interval stops a receiver.
+pub const NAKS_IN_VAIN: u8 = 4;
+/// A receiver that missed this many retransmissions of one datagram may have given up.
+const MANY_MISSES: u8 = 4;
+/// With this many, and more than its record explains, it hears nothing.
+const MISSES_OF_A_DEAF_RECEIVER: u8 = 8;
+/// A receiver that goes on asking keeps a loss pending for this long at most.
+const LONGEST_ASKING: Duration = Duration::from_secs(120);
+
+/// What the wire has shown of one loss.
+#[derive(Clone, Copy)]
+pub struct Facts {
+    pub now: Time,
+    /// The capture has ended, so no further packet will come.
+    pub at_end: bool,
+    /// When the receiver could first notice the gap.
+    pub noticeable: Option<Time>,
+    pub first_nak: Time,
+    /// An NCF may have put off the first NAK.
+    pub was_held: bool,
+    pub last_nak: Time,
+    /// The first retransmission that the receiver has not shown it missed.
+    pub answer: Option<Time>,
+    /// The last NCF for this datagram that could put off the next NAK, and the last NCF for any.
+    pub refused: Option<Time>,
+    pub last_ncf: Option<Time>,
+    /// Retransmissions that the receiver has shown it missed.
+    pub misses: u8,
+    pub last_missed: Time,
+    /// It put off its last NAK, as only a receiver does that got an NCF.
+    pub heard_ncf: bool,
+    pub naks_in_vain: u8,
+    /// The last NAK shows that the receiver lacked the datagram, whatever the mirror dropped.
+    pub went_without: bool,
+    pub left_window: Option<Time>,
+    pub source_heard: Option<Time>,
+    pub source_exited: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Look again at that time.
+    Wait(Time),
+    Settle(Verdict),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// By the retransmission at that time.
+    Recovered {
+        at: Time,
+        unproven: bool,
+    },
+    Unrecovered {
+        reason: LossReason,
+        cause: LossCause,
+        in_doubt: bool,
+    },
+    /// The source cannot be heard, so it stays pending in the counts.
+    Unknown,
+}
+
+pub fn judge(facts: &Facts, model: &Model) -> Decision {
+    let loss = Timed::new(facts, model);
+    match facts.answer {
+        Some(answer) => loss.answered(answer),
+        None => loss.unanswered(),
+    }
+}
+
+/// When the sensor must have been able to see, for an unrecovered loss to be beyond doubt.
+pub fn span_in_question(facts: &Facts, model: &Model) -> (Time, Time) {
+    let gives_up = Timed::new(facts, model).gives_up_by.max(facts.last_nak);
+    (facts.first_nak, facts.now.min(gives_up + model.settle_time))
+}
+
+/// A loss with its receiver's timers applied.
+struct Timed<'a> {
+    facts: &'a Facts,
+    model: &'a Model,
+    /// A retransmission before the first of these is in time. One after the second is too late.
+    gives_up_from: Time,
+    gives_up_by: Time,
+    /// By when another NAK passes, if the receiver still lacks the datagram and still asks.
+    next_nak: Time,
+}
+
+impl<'a> Timed<'a> {
+    fn new(facts: &'a Facts, model: &'a Model) -> Self {
+        // After an outage a receiver notices a gap long after it could have. Its first NAK says when.
+        let held = if facts.was_held { model.suppress } else { Duration::ZERO };
+        let slowest_nak = model.longest_round_trip + model.longest_initial_backoff + held;
+        let noticed_from =
+            (facts.first_nak - slowest_nak).max(facts.noticeable.unwrap_or_default());
+        let noticed_by = (facts.first_nak - model.shortest_round_trip).max(noticed_from);
+        // Any NCF for the datagram puts off the NAKs of every receiver that lacks it.
+        let suppressed = facts.refused.map(|at| at + model.longest_round_trip + model.suppress);
+        Self {
+            facts,
+            model,
+            gives_up_from: noticed_from + model.shortest_generation,
+            gives_up_by: noticed_by + model.longest_generation,
+            next_nak: (facts.last_nak + model.longest_backoff).max(suppressed.unwrap_or_default()),
+        }
+    }
+
+    fn answered(&self, answer: Time) -> Decision {
+        let Self { facts, model, .. } = *self;
+        if self.had_given_up(answer) {
+            return unrecovered(LossReason::NakExpired, LossCause::AnsweredTooLate, false);
+        }
+        let settles = answer.max(facts.last_nak) + model.settle_time;
+        if facts.now < settles && !facts.at_end {
+            return Decision::Wait(settles);
+        }
+        // A NAK leaves the receiver half a round trip before it passes the mirror, and what the
+        // receiver knows then passed the mirror half a round trip earlier.
+        let next_nak = match self.next_nak > answer {
+            true => self.next_nak,
+            false => answer + model.longest_backoff,
+        };
+        let decided = (next_nak - model.shortest_round_trip).max(answer);
+        let misses_most = model.record.is_poor();
+        let hears_again = model.last_repair > facts.last_missed;
+        let probably_missed = misses_most || !hears_again && !model.record.explains(facts.misses);
+        // With no proof that the answer arrived, a NAK that probably followed it shows that it did not.
+        let was_missed =
+            answer + model.likely_round_trip.max(model.shortest_round_trip) < facts.last_nak;
+        let reason = if facts.left_window.is_some_and(|at| at <= decided.min(self.gives_up_from)) {
+            LossReason::WindowAdvance
+        } else if self.gives_up_from <= decided {
+            LossReason::NakExpired
+        } else if facts.now < next_nak && (!facts.at_end || misses_most || was_missed) {
+            return Decision::Wait(next_nak);
+        } else {
+            // With a shorter generation interval than the default, it would look just the same.
+            let may_have_given_up = facts.misses >= MANY_MISSES && !model.knows_generation;
+            // A receiver that died is silent too.
+            let unproven = may_have_given_up || was_missed && !model.is_far;
+            return Decision::Settle(Verdict::Recovered { at: answer, unproven });
+        };
+        if was_missed {
+            return unrecovered(reason, LossCause::MissedAnswers, true);
+        } else if !probably_missed {
+            return Decision::Settle(Verdict::Recovered { at: answer, unproven: true });
+        }
+        let is_deaf = facts.misses >= MISSES_OF_A_DEAF_RECEIVER && !hears_again && !facts.heard_ncf;
+        unrecovered(reason, LossCause::ProbablyMissedLast, !is_deaf)
+    }
+
+    fn had_given_up(&self, answer: Time) -> bool {
+        let Self { facts, model, .. } = *self;
+        // An NCF that came with the answer explains no silence before it.
+        let was_not_put_off = facts.refused >= Some(answer) && facts.naks_in_vain > 0;
+        let due =
+            if was_not_put_off { facts.last_nak + model.longest_backoff } else { self.next_nak };
+        let had_stopped = answer > due + model.longest_backoff;
+        match model.knows_generation {
+            true => answer > self.gives_up_by,
+            false => {
+                had_stopped && (answer > self.gives_up_by || facts.naks_in_vain >= NAKS_IN_VAIN)
+            }
+        }
+    }
+
+    fn unanswered(&self) -> Decision {
+        let Self { facts, model, .. } = *self;
+        let last_nak_due = match (facts.at_end, model.knows_generation) {
+            (true, _) => facts.last_nak,
+            (false, true) => facts.last_nak + model.longest_backoff,
+            (false, false) => self.next_nak,
+        };
+        let longest = facts.first_nak + LONGEST_ASKING.max(model.configured_generation);
+        let expires = self.gives_up_by.max(last_nak_due + model.answer_grace).min(longest);
+        let heard_since = facts.source_heard > Some(facts.last_nak);
+        let has_expired = heard_since && self.gives_up_by <= facts.now;
+
+        let reason = if heard_since && expires <= facts.now {
+            LossReason::NakExpired
+        } else if facts.source_exited {
+            if has_expired { LossReason::NakExpired } else { LossReason::SourceExit }
+        } else if facts.left_window.is_some() {
+            if has_expired { LossReason::NakExpired } else { LossReason::WindowAdvance }
+        } else if facts.now < expires {
+            return Decision::Wait(expires.min(facts.now + model.settle_time));
+        } else if facts.source_heard.is_none() {
+            return Decision::Settle(Verdict::Unknown);
+        } else {
+            // The source's next packet, or its exit, will say which it is.
+            return Decision::Wait(facts.now + model.longest_backoff);
+        };
+        let cause = match facts.misses > 0 && facts.naks_in_vain < NAKS_IN_VAIN {
+            true => LossCause::MissedAnswers,
+            false => LossCause::NotAnswered,
+        };
+        unrecovered(reason, cause, heard_since && self.stopped_early())
+    }
+
+    /// Whether the receiver stopped asking long before it had to. It then most likely got a
+    /// retransmission that the mirror dropped.
+    fn stopped_early(&self) -> bool {
+        let Self { facts, model, .. } = *self;
+        // In UM, an NCF for any datagram can put off all of a receiver's NAKs.
+        let put_off = facts.last_ncf.is_some_and(|at| at + model.suppress >= facts.last_nak);
+        let overdue = match put_off {
+            true => facts.last_nak + model.settle_time,
+            false => self.next_nak + model.longest_backoff,
+        };
+        !facts.went_without && overdue < facts.now.min(self.gives_up_from)
+    }
+}
+
+fn unrecovered(reason: LossReason, cause: LossCause, in_doubt: bool) -> Decision {
+    Decision::Settle(Verdict::Unrecovered { reason, cause, in_doubt })
+}

@@ -18,6 +18,7 @@ const PAIR: (&str, &str) = ("wide-mirror", "wide-switch");
 /// Longer than a NAK and its retransmission may cross by.
 const PACE: Duration = Duration::from_millis(3);
 
+const BACKOFF: std::time::Duration = std::time::Duration::from_millis(100);
 const NEEDS: [Need; 3] = [Root, IP, Tool("ethtool")];
 
 pub fn with_xdp() -> Trial {
@@ -46,8 +47,12 @@ fn exchange() -> Vec<(usize, Vec<u8>)> {
 fn perform(switch: &Port, exchange: &[(usize, Vec<u8>)], cpus: [usize; 2]) {
     let turn = &Barrier::new(2);
     let speak = move |role: usize| {
-        for (sender, frame) in exchange {
+        for (nth, (sender, frame)) in exchange.iter().enumerate() {
             if *sender == role {
+                // A NAK shows a miss only if it comes over a round trip after the retransmission.
+                if nth >= 2 && exchange[nth - 2].1 == *frame {
+                    std::thread::sleep(BACKOFF);
+                }
                 switch.send(frame);
                 std::thread::sleep(PACE);
             }

@@ -10,6 +10,8 @@ pub fn trials() -> Vec<Trial> {
     trials![
         a_receiver_that_never_gets_its_repairs_is_named: [],
         far_receivers_recover_and_page_nobody: [],
+        a_short_generation_interval_hides_no_loss: [],
+        a_true_config_is_no_mismatch: [],
         naks_that_never_reach_the_source_fail_the_analysis: [],
         a_burst_over_the_limit_counts_by_topic: [],
         an_old_mirror_drop_mutes_nothing: [],
@@ -99,6 +101,24 @@ fn far_receivers_recover_and_page_nobody() {
         );
         let with_config = run.report_with_um("receiver transport_lbtrm_nak_suppress_interval 1000");
         assert_eq!(finding(&with_config, "um_config_mismatch"), None);
+    }
+}
+
+fn a_short_generation_interval_hides_no_loss() {
+    let run = Plant::named("missed-repairs")
+        .receivers(json!({ "nak_generation_interval": "1500ms" }))
+        .run();
+    assert!(finding(&run.report(), "unrecovered_loss").is_some());
+    assert!(alert_severity(&run, "LbtUnrecoveredLoss").is_some());
+}
+
+fn a_true_config_is_no_mismatch() {
+    let paused = json!({ "pause": [{ "from": "2060ms", "lasts": "3s" }] });
+    let mut lossy_mirror = Plant::named("lossy").loss(0.2);
+    lossy_mirror.0["mirror"]["loss"] = json!([{ "rate": 0.1, "burst": 10 }]);
+    for plant in [Plant::named("firewall").receivers(paused), lossy_mirror] {
+        let report = plant.run().report_with_um("source transport lbtrm");
+        assert_eq!(finding(&report, "um_config_mismatch"), None);
     }
 }
 
@@ -201,6 +221,11 @@ fn gaps_that_nobody_naks_name_send_naks() {
 }
 
 fn reordering_is_no_mirror_loss() {
+    let mut far = Plant::named("far-receiver").receivers(json!({ "count": 3, "delay": "120ms" }));
+    far.0["mirror"]["reorder"] = json!({ "rate": 0.2, "delay": "80ms" });
+    let run = far.run();
+    assert_true_outcomes(&run, &run.report());
+
     let report = Plant::named("reordered").run().report();
     assert_eq!(
         (warning(&report, "mirror_loss"), &report["sessions"][0]["data"]["unseen"]),

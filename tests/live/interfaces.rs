@@ -102,11 +102,14 @@ fn an_interface_that_is_made_again_is_watched_again() {
                 let renamed = |frame| frames::changed(frame, frames::PAYLOAD_AT + 4, &[round]);
                 let (announcement, broken) = (frames::session_message(0, 0), frames::nak(&[]));
                 let (switch, round) = (switch.unwrap(), u64::from(round));
+                // Beside a live session, it takes two SMs some time apart to prove another.
                 switch.send(&renamed(&announcement));
-                report_of(&daemon, 2 * round);
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                switch.send(&renamed(&announcement));
+                report_of(&daemon, 3 * round);
                 switch.send(&renamed(&broken));
                 assert_eq!(
-                    report_of(&daemon, 2 * round + 1)["capture"]["malformed"],
+                    report_of(&daemon, 3 * round + 1)["capture"]["malformed"],
                     round,
                     "{mode}"
                 );

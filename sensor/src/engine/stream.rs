@@ -12,6 +12,8 @@ use crate::time::Time;
 const BELIEVABLE_JUMP: u64 = 1 << 10;
 /// An original this far behind is no mere copy or straggler.
 const LONGEST_DELAY: u64 = 1 << 16;
+/// Of so many originals in a row, a mirror that reorders does not delay all.
+const ORIGINALS_COMPARED: u64 = 16;
 const MOST_REVEALS: usize = 32;
 
 /// A far sequence number that awaits a second one.
@@ -36,6 +38,8 @@ pub struct Stream {
     /// The first sequence number that the sensor was there for.
     first: u64,
     unseen: u64,
+    /// An original has come after a later one.
+    is_reordered: bool,
     stray: Option<Stray>,
     /// The first SM for each lead.
     reveals: VecDeque<(u64, Time)>,
@@ -51,6 +55,7 @@ impl Stream {
             track: Track::default(),
             first: u64::MAX,
             unseen: 0,
+            is_reordered: false,
             stray: None,
             reveals: VecDeque::new(),
         }
@@ -130,6 +135,7 @@ impl Stream {
 
     #[inline(always)]
     fn place(&mut self, history: &mut History, sqn: u64, original: Original) {
+        self.is_reordered |= sqn < self.lead;
         self.move_lead(sqn);
         if sqn < self.first {
             self.unseen += self.first - sqn;
@@ -239,7 +245,9 @@ impl Stream {
         if self.recall(history, sqn) == Recall::Forgotten {
             return None;
         }
-        let by_original = self.track.next_after(history, sqn).map(|original| original.at);
+        let compared = sqn..sqn + if self.is_reordered { ORIGINALS_COMPARED } else { 1 };
+        let by_original =
+            compared.filter_map(|sqn| Some(self.track.next_after(history, sqn)?.at)).min();
         let by_sm = self.reveals.iter().find(|&&(lead, _)| lead >= sqn).map(|&(_, at)| at);
         by_original.into_iter().chain(by_sm).min()
     }

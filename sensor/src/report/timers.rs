@@ -18,7 +18,7 @@ const MOST_SAMPLES: usize = 64;
 #[derive(Clone, Debug, Default)]
 pub struct Samples {
     micros: Vec<u32>,
-    count: u64,
+    pub count: u64,
     shortest: Duration,
 }
 

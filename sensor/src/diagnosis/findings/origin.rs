@@ -117,7 +117,7 @@ fn at_one_host<'a>(
     let (address, worst) = receivers().max_by_key(|(_, part)| part.lost)?;
     let is_alone = worst.lost as f64 >= of_host as f64 * LIONS_SHARE;
     let mut evidence = format!(
-        "Each had passed the mirror. In {}, the host had {} of the session's {} losses, from its first NAK{} on.",
+        "Each had passed the mirror. In {}, the host's receivers had {} of the {} losses of all receivers, from its first NAK{} on.",
         case.minute(period),
         count(of_host),
         count(all),

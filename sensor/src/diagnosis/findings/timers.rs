@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use super::remedy::{Setting, at_least, at_most};
 use super::{Case, Text, Weighed};
-use crate::report::{FindingCode, Histogram, LossPeriod, LossReason, Severity, TimerRanges};
+use crate::report::{
+    FindingCode, Histogram, LossPeriod, LossReason, Severity, TimerRanges, Warning, WarningCode,
+};
 use crate::words::{bytes, count, counted, duration, frame};
 
 /// Fewer refusals, or a smaller share of the repeats, are accidents at the interval's edge.
 const FEWEST_REFUSALS: u64 = 3;
 const LEAST_SHARE_REFUSED: f64 = 0.1;
+/// Fewer NAKs may all have been held up, as by a pause of the receiver.
+const FEWEST_WAITS: u64 = 10;
 const MEBIBYTE: u64 = 1 << 20;
 
 /// The ignore interval that UM's manual advises, in milliseconds.
@@ -159,7 +163,20 @@ pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
     let (mut options, mut evidence) = (Vec::new(), Vec::new());
     // Without a config file, the ranges need not be worked out.
     case.profile().values("transport_lbtrm_ignore_interval").first()?;
-    for (name, range) in case.ranges.known() {
+    // A packet that the mirror dropped makes a wait look longer or shorter than it was.
+    let is_mirror_loss = |warning: &Warning| warning.code == WarningCode::MirrorLoss;
+    if case.report.capture.warnings.iter().any(is_mirror_loss)
+        || case.periods().any(|it| it.unseen > it.origins.unseen)
+    {
+        return None;
+    }
+    let naks = &case.session.timers.naks;
+    let has_few_samples = |name: &str| match name {
+        "nak_initial_backoff_interval" => naks.first_naks.count < FEWEST_WAITS,
+        "nak_backoff_interval" => naks.repeats.count < FEWEST_WAITS,
+        _ => false,
+    };
+    for (name, range) in case.ranges.known().filter(|(name, _)| !has_few_samples(name)) {
         let is_size = name == TimerRanges::WINDOW;
         let values = case.profile().values(&format!("transport_lbtrm_{name}"));
         // A Smart Source's window is set in buffers.

@@ -82,7 +82,11 @@ fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
         (case.unexplained(receiver), losses.uncertain() + losses.unproven_recovered);
     let (severity, amount, summary) = match (certain, in_doubt) {
         (0, 0) => return None,
-        (0, _) => (Severity::Warning, in_doubt, "may have lost"),
+        (0, _) => (
+            Severity::Warning,
+            in_doubt,
+            if in_doubt > 1 { "may have lost up to" } else { "may have lost" },
+        ),
         _ => (Severity::Critical, certain, "lost"),
     };
     let summary = format!(
@@ -113,7 +117,7 @@ fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
     if certain == 0 && losses.unproven_recovered > 0 {
         evidence += &format!(
             "For {}, counted as recovered, the wire does not prove that the retransmission arrived: \
-             the receiver had no time left for another NAK, or sent one late.",
+             the receiver may have given up before another NAK was due.",
             counted(losses.unproven_recovered, "datagram")
         );
         remedy = remedy.check("whether the application reported loss.");
@@ -142,7 +146,7 @@ pub fn naks_rejected(case: &Case<'_>) -> Option<Weighed> {
     };
     let text = Text {
         summary: format!(
-            "A firewall at {by} rejects NAKs to {source}, so those losses are not repaired."
+            "A firewall at {by} rejects NAKs to {source}, so the source does not get them."
         ),
         evidence: format!(
             "From {}{} it sent {} ({error}), the last to {}.{why}",

@@ -26,6 +26,12 @@ impl Habits {
         }
     }
 
+    pub fn backoff(&mut self, wait: Duration) {
+        if self.spacings.repeats.is_plausible_draw(wait) {
+            self.spacings().repeats.add(wait);
+        }
+    }
+
     /// Another NAK for the loss, before the loss itself takes it. Gives the wait if it was a backoff.
     /// The wait after an NCF includes the round trip, so that of a far receiver is left out.
     pub fn repeated_nak(
@@ -50,13 +56,7 @@ impl Habits {
                     spacings.typical_suppression().map_or(Duration::ZERO, |(low, _)| low);
                 None
             }
-            None => {
-                let wait = now.since(previous);
-                if self.spacings.repeats.is_plausible_draw(wait) {
-                    self.spacings().repeats.add(wait);
-                }
-                Some(wait)
-            }
+            None => Some(now.since(previous)),
         }
     }
 

@@ -59,8 +59,16 @@ impl Recovery {
             self.nak_entry(scene, (scene.stream.widen(sqn), from), ends_run, &model, &mut waits);
         }
         let Some(receiver) = self.roster.get_mut(from) else { return };
-        waits.first_nak.into_iter().for_each(|wait| receiver.estimates.first_nak(wait));
-        waits.repeat.into_iter().for_each(|wait| receiver.estimates.repeat(wait));
+        if let Some(wait) = waits.first_nak {
+            receiver.estimates.first_nak(wait);
+            if !model.is_far {
+                self.habits.first_nak(wait);
+            }
+        }
+        if let Some(wait) = waits.repeat {
+            receiver.estimates.repeat(wait);
+            self.habits.backoff(wait);
+        }
     }
 
     fn nak_entry(
@@ -94,9 +102,6 @@ impl Recovery {
             // A receiver notices a run of losses only at its end.
             if let Some(wait) = wait.filter(|_| ends_run) {
                 waits.first_nak = Some(waits.first_nak.map_or(wait, |other| other.min(wait)));
-                if !model.is_far {
-                    self.habits.first_nak(wait);
-                }
             }
         } else {
             return;

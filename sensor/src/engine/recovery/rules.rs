@@ -145,9 +145,10 @@ impl<'a> Timed<'a> {
             return Decision::Wait(next_nak);
         } else {
             // With a shorter generation interval than the default, it would look just the same.
-            let may_have_given_up = facts.misses >= MANY_MISSES && !model.knows_generation;
+            let may_have_given_up =
+                (probably_missed || facts.misses >= MANY_MISSES) && !model.knows_generation;
             // A receiver that died is silent too.
-            let unproven = may_have_given_up || was_missed && !model.is_far;
+            let unproven = may_have_given_up || was_missed && model.likely_round_trip.is_zero();
             return Decision::Settle(Verdict::Recovered { at: answer, unproven });
         };
         if was_missed {

@@ -45,6 +45,8 @@ fn verdict(report: &Report, losses: &LossCounts, problems: &[Problem]) -> String
     let all_lost = counted(lost, "lost packet");
     let outcome = if let Some(unrecovered) = headline::unrecovered(report, losses) {
         return unrecovered + ".";
+    } else if losses.unrecovered() > 0 && losses.pending() == 0 {
+        "every lost packet that held a message was recovered".into()
     } else if lost == 0 {
         "no NAK was seen (loss shows only if unicast is captured too)".into()
     } else {

@@ -100,8 +100,8 @@ fn doubts(capture: &Capture) -> Vec<Problem> {
     warnings.chain(malformed).map(|text| Problem::new(Severity::Warning, text)).collect()
 }
 
-/// At most `room` lines: first as many headlines as fit, then the remedies, then the details
-/// of the gravest.
+/// At most `room` lines: first as many headlines as fit, then the details of the gravest, then
+/// the remedies, then the other details.
 pub fn lines(problems: &[Problem], room: usize) -> Vec<String> {
     let mut spare = room - 1;
     let mut fits = |lines: &Vec<String>| {
@@ -111,11 +111,12 @@ pub fn lines(problems: &[Problem], room: usize) -> Vec<String> {
         problems.iter().map(Problem::headline_lines).take_while(&mut fits).collect();
     let mut if_it_fits = |lines: Vec<String>| if fits(&lines) { lines } else { Vec::new() };
     let told = &problems[..shown.len()];
+    let details = |problem: &Problem| indented(&problem.details, LABEL_COLUMNS);
+    let mut first_details = told.first().map(|problem| if_it_fits(details(problem)));
     let remedies: Vec<_> = told.iter().map(|it| if_it_fits(remedy_lines(&it.remedy))).collect();
     for ((lines, problem), remedy) in shown.iter_mut().zip(told).zip(remedies) {
-        lines.extend(
-            if_it_fits(indented(&problem.details, LABEL_COLUMNS)).into_iter().chain(remedy),
-        );
+        lines.extend(first_details.take().unwrap_or_else(|| if_it_fits(details(problem))));
+        lines.extend(remedy);
     }
     let omitted = (problems.len() - shown.len()) as u64;
     let mut lines = shown.concat();

@@ -2,47 +2,25 @@
 //!
 //! Machines have gone down around AF_XDP sockets, so these tests run only in the QEMU guest.
 
-mod queues;
+pub mod queues;
 
 use std::process::Command;
 use std::time::Duration;
 
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::live::forms::{assert_story, story};
-use crate::live::{IP, frames, replay, report_of, report_when, stopped, watch_with};
+use crate::live::replay;
 use crate::recorder::assert_exit_is_recorded;
-use crate::support::command::{refusal, sensor, stdout};
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::forms;
-use crate::support::needs::Need::{Reference, Root, Tool};
-use crate::support::needs::{is_guest, trials};
-use crate::support::network::{MIRROR, Port, SWITCH, add_pair, ip, with_mirror};
+use crate::support::*;
 
-pub fn trials() -> Vec<Trial> {
-    if !is_guest() {
-        let host = trials![all_pass_in_the_guest: [Root, Reference, Tool("qemu-system-x86_64")]];
-        return host.into_iter().chain([queues::with_xdp()]).collect();
-    }
-    let trials = trials![
-        ten_frames_are_taken_from_the_host_and_no_others: [Root, IP],
-        batched_messages_count_exactly_in_either_mode: [Root, IP],
-        jumbo_frames_and_fragments_tell_the_same_story: [Root, IP],
-        an_interface_with_an_address_is_refused: [Root, IP],
-        the_reference_capture_gives_its_answers_and_a_recording:
-            [Root, IP, Reference, Tool("promtool"), Tool("tshark")],
-        a_full_socket_accounts_for_every_frame: [Root, IP],
-        an_interface_that_is_made_again_goes_on_with_plain_xdp: [Root, IP],
-    ];
-    trials.into_iter().chain([queues::with_af_xdp()]).collect()
-}
-
+#[system_test(Host, Root, Reference, Tool("qemu-system-x86_64"))]
 fn all_pass_in_the_guest() {
     let mut guest = Command::new(env!("CARGO"));
     guest.args(["xtask", "vm", "--"]).arg(std::env::current_exe().unwrap());
     let console = stdout(guest.args(["af_xdp::", "--color=never", "--test-threads=1"]));
-    assert!(console.contains("ok. 8 passed; 0 failed; 0 ignored"), "{console}");
+    let passed = format!("ok. {} passed; 0 failed; 0 ignored", guest_test_count());
+    assert!(console.contains(&passed), "{console}");
 }
 
 fn watch(config: &str) -> Daemon {
@@ -56,12 +34,6 @@ fn send(switch: &Port, frames: impl IntoIterator<Item = Vec<u8>>) {
     }
 }
 
-fn message(topic: u32, sqn: u32, len: usize) -> Vec<u8> {
-    let mut message = [len as u32, topic, sqn].map(u32::to_be_bytes).concat();
-    message.resize(len, 0);
-    message
-}
-
 fn originals(range: std::ops::Range<u32>) -> impl Iterator<Item = Vec<u8>> {
     range.map(|sqn| frames::original(sqn, &message(1, sqn, 30)))
 }
@@ -73,10 +45,11 @@ fn batch(sqn: u32, message_len: usize) -> Vec<u8> {
 }
 
 fn topics(report: &Value) -> Value {
-    let topics = report["sessions"][0]["topics"].as_array().unwrap().iter();
+    let topics = list(&report["sessions"][0]["topics"]).iter();
     topics.map(|it| json!([it["index"], it["messages"], it["lower_bound"]])).collect()
 }
 
+#[system_test(Guest, Root, IP)]
 fn ten_frames_are_taken_from_the_host_and_no_others() {
     with_mirror(|switch| {
         let (daemon, host) = (watch(""), Port::listen(MIRROR));
@@ -98,6 +71,7 @@ fn ten_frames_are_taken_from_the_host_and_no_others() {
     });
 }
 
+#[system_test(Guest, Root, IP)]
 fn batched_messages_count_exactly_in_either_mode() {
     for mode in ["driver", "generic"] {
         with_mirror(|switch| {
@@ -115,6 +89,7 @@ fn batched_messages_count_exactly_in_either_mode() {
     }
 }
 
+#[system_test(Guest, Root, IP)]
 fn jumbo_frames_and_fragments_tell_the_same_story() {
     let split = |(frame, id): (Vec<u8>, _)| forms::fragments(&frame, 1500, id);
     let fragments = story().into_iter().zip(1..).flat_map(split).collect();
@@ -122,8 +97,8 @@ fn jumbo_frames_and_fragments_tell_the_same_story() {
         with_mirror(|switch| {
             let daemon = watch("");
             send(switch, frames.clone());
-            report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
-            assert_story(&report_of(&daemon, frames.len() as u64)["sessions"][0], form);
+
+            assert_story(&report_after_exit(&daemon, frames.len())["sessions"][0], form);
             let log = daemon.log();
             let must_bypass = form == "jumbo" && log.contains("need Linux 6.6");
             assert_eq!(log.contains("too long for AF_XDP"), must_bypass, "{log}");
@@ -131,6 +106,7 @@ fn jumbo_frames_and_fragments_tell_the_same_story() {
     }
 }
 
+#[system_test(Guest, Root, IP)]
 fn an_interface_with_an_address_is_refused() {
     with_mirror(|_| {
         ip(&format!("address add 10.9.9.9/24 dev {MIRROR}"));
@@ -141,6 +117,7 @@ fn an_interface_with_an_address_is_refused() {
     });
 }
 
+#[system_test(Guest, Root, IP, Reference, Tool("promtool"), Tool("tshark"))]
 fn the_reference_capture_gives_its_answers_and_a_recording() {
     let folder = tempfile::tempdir().unwrap();
     let config = format!(
@@ -155,6 +132,7 @@ fn the_reference_capture_gives_its_answers_and_a_recording() {
     });
 }
 
+#[system_test(Guest, Root, IP)]
 fn a_full_socket_accounts_for_every_frame() {
     with_mirror(|switch| {
         let daemon = watch("");
@@ -165,7 +143,7 @@ fn a_full_socket_accounts_for_every_frame() {
             (sent, dropped) = (sent + 1024 + 100, dropped + 100);
             let report = report_of(&daemon, sent.into());
             assert_eq!(report["sessions"][0]["data"]["originals"], sent - dropped);
-            let metrics = daemon.text("/metrics");
+            let metrics = daemon.metrics();
             let counted = metric(&metrics, "lbt_sensor_dropped_total", &["stage=\"ring\""]);
             assert_eq!(counted, f64::from(dropped));
         }
@@ -173,6 +151,7 @@ fn a_full_socket_accounts_for_every_frame() {
     });
 }
 
+#[system_test(Guest, Root, IP)]
 fn an_interface_that_is_made_again_goes_on_with_plain_xdp() {
     with_mirror(|switch| {
         let daemon = watch("");
@@ -180,11 +159,14 @@ fn an_interface_that_is_made_again_goes_on_with_plain_xdp() {
         report_of(&daemon, 10);
         ip(&format!("link delete {MIRROR}"));
         let switch = add_pair(MIRROR, SWITCH);
-        eventually("attaching", || {
-            (daemon.log().matches("attached to").count() == 2).then_some(())
-        });
+        wait_until("attaching", || daemon.log().matches("attached to").count() == 2);
         send(&switch, originals(10..20));
         assert_eq!(report_of(&daemon, 20)["sessions"][0]["data"]["originals"], 20);
         assert!(daemon.log().contains("restart for AF_XDP"), "{}", daemon.log());
     });
+}
+
+#[system_test(Guest, Root, IP, Tool("ethtool"))]
+fn two_queues_give_what_one_does() {
+    queues::assert_two_match_one("af-xdp");
 }

@@ -1,60 +1,16 @@
 //! `analyze`, on the reference capture and on simulated ones.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::command::{analyze, json, refusal, sensor, stdout};
-use crate::support::needs::Need::{Reference, Tool};
-use crate::support::needs::{reference_file, trials};
-use crate::support::pcap::{self, Frame};
-use crate::support::reference;
+use crate::support::*;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_reference_capture_gives_the_right_answers: [Reference],
-        the_reference_text_leads_with_the_exit: [Reference],
-        pcapng_gives_the_same_report: [Reference, Tool("editcap")],
-        standard_input_gives_the_same_report: [],
-        files_are_merged_by_time: [],
-        a_cut_off_file_gives_the_report_so_far: [],
-        malformed_packets_change_no_other_figure: [],
-        what_is_no_capture_is_refused: [],
-        a_wrong_config_key_is_refused: [],
-        the_config_sets_the_timers: [Reference],
-        a_closed_pipe_is_a_quiet_success: [],
-        only_a_whole_capture_of_lbtrm_is_called_healthy: [],
-        the_text_fits_a_screen: [],
-        fail_on_sets_the_status_and_keeps_the_report: [Reference],
-    ]
-}
-
-/// A folder with a simulated capture in it.
-struct Scratch {
-    folder: TempDir,
-    capture: PathBuf,
-}
-
-impl Scratch {
-    fn simulate(flags: &str) -> Scratch {
-        let folder = TempDir::new().unwrap();
-        let capture = folder.path().join("simulated.pcap");
-        stdout(sensor().arg("simulate").args(flags.split(' ')).arg("--out").arg(&capture));
-        Scratch { folder, capture }
-    }
-
-    fn lossy() -> Scratch {
-        Scratch::simulate("--scenario lossy --duration 5s --rate 200")
-    }
-
-    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.folder.path().join(name);
-        fs::write(&path, bytes).unwrap();
-        path
-    }
+fn lossy() -> Simulated {
+    Simulated::from_flags("--scenario lossy --duration 5s --rate 200")
 }
 
 /// The report without its frame numbers, which move when frames are added or filed apart.
@@ -81,12 +37,9 @@ fn unnumbered(value: Value) -> Value {
     }
 }
 
-fn text(capture: &Path) -> String {
-    stdout(sensor().arg("analyze").arg(capture))
-}
-
+#[system_test(Reference)]
 fn the_reference_capture_gives_the_right_answers() {
-    let report = analyze(reference_file("test.pcap"));
+    let report = analyze(reference_capture());
     assert_eq!(report["capture"]["frames"], 12058);
     assert_eq!(report["capture"]["first_frame"], "2022-05-23T20:11:19.767414Z");
     assert_eq!(report["capture"]["warnings"], serde_json::json!([]));
@@ -95,8 +48,9 @@ fn the_reference_capture_gives_the_right_answers() {
     reference::assert_exits(&report);
 }
 
+#[system_test(Reference)]
 fn the_reference_text_leads_with_the_exit() {
-    let text = text(&reference_file("test.pcap"));
+    let text = analyze_text(&reference_capture());
     let top = text.lines().take(7).collect::<Vec<_>>().join("\n");
     for fact in [
         "never recovered 6 of 1,001",
@@ -111,21 +65,23 @@ fn the_reference_text_leads_with_the_exit() {
     }
 }
 
+#[system_test(Reference)]
 fn fail_on_sets_the_status_and_keeps_the_report() {
-    let healthy = Scratch::simulate("--scenario healthy --duration 3s --rate 100");
-    let exit = reference_file("test.pcap");
+    let healthy = Simulated::from_flags("--scenario healthy --duration 3s --rate 100");
+    let exit = reference_capture();
     for (capture, severity, status) in
         [(&exit, "critical", 1), (&exit, "info", 1), (&healthy.capture, "warning", 0)]
     {
         let output = sensor().args(["analyze", "--fail-on", severity]).arg(capture).output();
         let output = output.unwrap();
         assert_eq!(output.status.code(), Some(status), "{severity}");
-        assert_eq!(String::from_utf8(output.stdout).unwrap(), text(capture));
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), analyze_text(capture));
     }
 }
 
+#[system_test(Reference, Tool("editcap"))]
 fn pcapng_gives_the_same_report() {
-    let (original, folder) = (reference_file("test.pcap"), TempDir::new().unwrap());
+    let (original, folder) = (reference_capture(), TempDir::new().unwrap());
     let expected = analyze(&original);
     // The last is made from the one before, and so keeps its nanoseconds.
     let mut from = original;
@@ -137,40 +93,43 @@ fn pcapng_gives_the_same_report() {
     }
 }
 
+#[system_test]
 fn standard_input_gives_the_same_report() {
-    let scratch = Scratch::lossy();
+    let simulated = lossy();
     let (outlet, mut inlet) = std::io::pipe().unwrap();
-    let mut file = File::open(&scratch.capture).unwrap();
+    let mut file = File::open(&simulated.capture).unwrap();
     let writer = std::thread::spawn(move || std::io::copy(&mut file, &mut inlet).unwrap());
     let report = json(sensor().args(["analyze", "--json", "-"]).stdin(outlet));
     writer.join().unwrap();
-    assert_eq!(report["capture"]["frames"], pcap::read(&scratch.capture).len());
-    assert_eq!(report, analyze(&scratch.capture));
+    assert_eq!(report["capture"]["frames"], simulated.frames().len());
+    assert_eq!(report, simulated.report());
 }
 
 /// As from a tap, which has one file for each direction.
+#[system_test]
 fn files_are_merged_by_time() {
-    let scratch = Scratch::lossy();
+    let simulated = lossy();
     let (naks, rest): (Vec<_>, Vec<_>) =
-        pcap::read(&scratch.capture).into_iter().partition(|frame| is_lbtrm(frame, NAK));
+        simulated.frames().into_iter().partition(|frame| is_lbtrm(frame, NAK));
     assert!(!naks.is_empty());
     let files =
-        [("naks", naks), ("rest", rest)].map(|(name, f)| scratch.write(name, pcap::encode(&f)));
+        [("naks", naks), ("rest", rest)].map(|(name, f)| simulated.file(name, pcap::encode(&f)));
     let merged = json(sensor().args(["analyze", "--json"]).args(files));
-    assert_eq!(unnumbered(merged), unnumbered(analyze(&scratch.capture)));
+    assert_eq!(unnumbered(merged), unnumbered(simulated.report()));
 }
 
+#[system_test]
 fn a_cut_off_file_gives_the_report_so_far() {
-    let scratch = Scratch::lossy();
-    let frames = pcap::read(&scratch.capture);
+    let simulated = lossy();
+    let frames = simulated.frames();
     let kept = frames.len() / 2;
     let bytes = pcap::encode(&frames[..=kept]);
-    let mut report = analyze(scratch.write("cut.pcap", &bytes[..bytes.len() - 9]));
+    let mut report = analyze(simulated.file("cut.pcap", &bytes[..bytes.len() - 9]));
     let warning = report["capture"]["warnings"].as_array_mut().unwrap().remove(0);
     assert_eq!(warning["code"], "truncated_file");
     let message = warning["message"].as_str().unwrap();
     assert!(message.contains(&format!("cut.pcap is cut off after frame {kept}")), "{message}");
-    assert_eq!(report, analyze(scratch.write("whole.pcap", pcap::encode(&frames[..kept]))));
+    assert_eq!(report, analyze(simulated.file("whole.pcap", pcap::encode(&frames[..kept]))));
 }
 
 // Places in an untagged frame without IP options.
@@ -185,9 +144,10 @@ fn is_lbtrm(frame: &Frame, kind: u8) -> bool {
     ipv4_udp && frame.bytes[LBTRM_AT] == kind
 }
 
+#[system_test]
 fn malformed_packets_change_no_other_figure() {
-    let scratch = Scratch::lossy();
-    let mut frames = pcap::read(&scratch.capture);
+    let simulated = lossy();
+    let mut frames = simulated.frames();
     let middle = frames.len() / 2;
     let copy_of =
         |kind| frames[..middle].iter().rfind(|f| is_lbtrm(f, kind)).unwrap().bytes.clone();
@@ -207,48 +167,50 @@ fn malformed_packets_change_no_other_figure() {
     let time = frames[middle].time;
     let malformed = [lying_count, short_header, unknown_type].map(|bytes| Frame { time, bytes });
     frames.splice(middle..middle, malformed);
-    let mut expected = analyze(&scratch.capture);
+    let mut expected = simulated.report();
     expected["capture"]["frames"] = frames.len().into();
     expected["capture"]["malformed"] = 3.into();
-    pcap::write(&scratch.capture, &frames);
-    assert_eq!(unnumbered(analyze(&scratch.capture)), unnumbered(expected));
+    pcap::write(&simulated.capture, &frames);
+    assert_eq!(unnumbered(simulated.report()), unnumbered(expected));
 }
 
+#[system_test]
 fn what_is_no_capture_is_refused() {
-    let scratch = Scratch::lossy();
+    let simulated = lossy();
     let header = pcap::encode([]);
     let wireless = [&header[..20], &105u32.to_le_bytes()].concat();
     for (path, cause) in [
-        (scratch.folder.path().join("missing"), "No such file"),
-        (scratch.folder.path().to_owned(), "is a folder"),
-        (scratch.write("nothing", ""), "is empty"),
-        (scratch.write("log", "a line of text\n".repeat(9)), "is not a capture"),
-        (scratch.write("stump", &header[..10]), "too short"),
-        (scratch.write("packed", [0x1f, 0x8b, 8, 0]), "gzip -dc"),
-        (scratch.write("wireless", wireless), "only Ethernet"),
+        (simulated.path("missing"), "No such file"),
+        (simulated.path(""), "is a folder"),
+        (simulated.file("nothing", ""), "is empty"),
+        (simulated.file("log", "a line of text\n".repeat(9)), "is not a capture"),
+        (simulated.file("stump", &header[..10]), "too short"),
+        (simulated.file("packed", [0x1f, 0x8b, 8, 0]), "gzip -dc"),
+        (simulated.file("wireless", wireless), "only Ethernet"),
     ] {
-        let message = refusal(sensor().arg("analyze").args([&scratch.capture, &path]));
+        let message = refusal(sensor().arg("analyze").args([&simulated.capture, &path]));
         assert!(message.contains(cause) && message.contains(path.to_str().unwrap()), "{message}");
     }
     assert!(refusal(sensor().args(["analyze", "-"])).contains("standard input is empty"));
     assert!(refusal(sensor().args(["analyze", "-", "-"])).contains("only once"));
 }
 
+#[system_test]
 fn a_wrong_config_key_is_refused() {
-    let scratch = Scratch::lossy();
-    let config = scratch.write("sensor.toml", "[timers]\nactivity_timout = \"5s\"\n");
-    let message = refusal(sensor().args(["analyze", "--config"]).args([&config, &scratch.capture]));
+    let simulated = lossy();
+    let config = simulated.file("sensor.toml", "[timers]\nactivity_timout = \"5s\"\n");
+    let message =
+        refusal(sensor().args(["analyze", "--config"]).args([&config, &simulated.capture]));
     for fact in ["sensor.toml", "line 2", "activity_timout", "activity_timeout"] {
         assert!(message.contains(fact), "{message}");
     }
 }
 
 /// With the activity timeout that the run really had, the silent source has exited too.
+#[system_test(Reference)]
 fn the_config_sets_the_timers() {
-    let config = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&config, "[timers]\nactivity_timeout = \"5s\"\nsm_maximum_interval = \"2s\"\n")
-        .unwrap();
-    let files = [config.path().to_owned(), reference_file("test.pcap")];
+    let config = temp_file("[timers]\nactivity_timeout = \"5s\"\nsm_maximum_interval = \"2s\"\n");
+    let files = [config.path().to_owned(), reference_capture()];
     let report = json(sensor().args(["analyze", "--json", "--config"]).args(files));
     assert_eq!(
         reference::session(&report, reference::SILENT_SOURCE)["exit"]["evidence"],
@@ -257,46 +219,49 @@ fn the_config_sets_the_timers() {
     reference::assert_counts_and_losses(&report);
 }
 
+#[system_test]
 fn a_closed_pipe_is_a_quiet_success() {
-    let scratch = Scratch::lossy();
+    let simulated = lossy();
     for flags in [&["analyze"][..], &["analyze", "--json"]] {
         let closed = Stdio::from(std::io::pipe().unwrap().1);
-        let output = sensor().args(flags).arg(&scratch.capture).stdout(closed).output().unwrap();
+        let output = sensor().args(flags).arg(&simulated.capture).stdout(closed).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }
 
+#[system_test]
 fn only_a_whole_capture_of_lbtrm_is_called_healthy() {
     let healthy = "No problem found";
-    let scratch = Scratch::simulate("--scenario lossy --loss 0 --duration 2s --rate 200");
-    assert!(text(&scratch.capture).starts_with(healthy));
+    let simulated = Simulated::from_flags("--scenario lossy --loss 0 --duration 2s --rate 200");
+    assert!(analyze_text(&simulated.capture).starts_with(healthy));
 
-    let silent_sources = Scratch::simulate("--scenario cut-off --rate 20");
-    assert!(text(&silent_sources.capture).starts_with("Needs a look"));
+    let silent_sources = Simulated::from_flags("--scenario cut-off --rate 20");
+    assert!(analyze_text(&silent_sources.capture).starts_with("Needs a look"));
 
-    let bytes = fs::read(&scratch.capture).unwrap();
+    let bytes = fs::read(&simulated.capture).unwrap();
     let other = Frame { time: std::time::Duration::from_secs(1), bytes: vec![0xff; 60] };
     for (bytes, reason) in [
         (bytes[..bytes.len() - 1].to_vec(), "cut off"),
         (pcap::encode([&other]), "No LBT-RM"),
         (pcap::encode([]), "No LBT-RM"),
     ] {
-        let text = text(&scratch.write("doubtful.pcap", bytes));
+        let text = analyze_text(&simulated.file("doubtful.pcap", bytes));
         assert!(!text.contains(healthy) && text.contains(reason), "{text}");
     }
 }
 
+#[system_test]
 fn the_text_fits_a_screen() {
-    let scratch = Scratch::simulate(
+    let simulated = Simulated::from_flags(
         "--scenario lossy --sources 120 --receivers 8 --rate 20 --loss 0.3 \
          --send-for 2s --linger 1s --duration 8s",
     );
-    let text = text(&scratch.capture);
+    let text = analyze_text(&simulated.capture);
     assert!(text.lines().count() <= 40 && text.lines().all(|line| line.len() <= 100), "{text}");
     let table = text.split("\n\n").find(|part| part.starts_with("Source")).unwrap();
     let rows = table.lines().count() - 2;
-    let report = analyze(&scratch.capture);
-    let sessions = report["sessions"].as_array().unwrap();
+    let report = simulated.report();
+    let sessions = list(&report["sessions"]);
     assert!(table.contains(&format!("and {} more sessions", sessions.len() - rows)), "{text}");
     let harm = |session: &&Value| (session["unrecovered"].as_u64(), session["lost"].as_u64());
     let worst = sessions.iter().max_by_key(harm).unwrap()["source"].as_str().unwrap();

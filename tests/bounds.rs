@@ -2,27 +2,9 @@
 
 use serde_json::Value;
 
-use crate::support::daemon::metric;
-use crate::support::lbtrm::{Source, at};
-use crate::support::needs::trials;
-use crate::support::pcap::Frame;
 use crate::support::reference::session;
-use crate::support::sample::{self, assert_same, list, report, take_warning, total, warning_codes};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        ten_thousand_sessions_fit: [],
-        a_thousand_receivers_with_a_million_pending_losses_fit: [],
-        a_hundred_thousand_topics_fit: [],
-        past_the_limit_of_sessions_the_first_are_kept: [],
-        past_the_limits_of_receivers_the_first_are_kept: [],
-        past_the_limit_of_losses_the_first_are_kept: [],
-        past_the_limit_of_series_the_totals_are_kept: [],
-        jumps_of_two_billion_are_harmless: [],
-        lying_nak_lists_are_harmless: [],
-        ended_sessions_leave_the_metrics: [],
-    ]
-}
+use crate::support::sample::{assert_same, report, take_warning, total, warning_codes};
+use crate::support::*;
 
 /// The packets, a microsecond apart.
 fn in_a_row(packets: impl IntoIterator<Item = Vec<u8>>) -> Vec<Frame> {
@@ -31,7 +13,7 @@ fn in_a_row(packets: impl IntoIterator<Item = Vec<u8>>) -> Vec<Frame> {
 
 /// Each source sends its first packet before any sends its second.
 fn originals(sources: u16, each: u32) -> impl Iterator<Item = Vec<u8>> {
-    (0..each).flat_map(move |sqn| (0..sources).map(move |source| Source(source).data(sqn, 1)))
+    (0..each).flat_map(move |sqn| (0..sources).map(move |source| Source(source).original(sqn)))
 }
 
 /// One session, on which each receiver NAKs every original.
@@ -45,15 +27,16 @@ fn all_lost(receivers: u16, each: u32) -> Vec<Frame> {
 #[track_caller]
 fn limited(frames: &[Frame], key: &str, limit: u32) -> (Value, u64) {
     let daemon = sample::daemon(frames, &format!("[limits]\n{key} = {limit}"));
-    let mut report = daemon.json("/api/v1/report");
+    let mut report = daemon.report();
     let message = take_warning(&mut report, "limit_reached");
     assert!(message.contains(&format!("limits.{key} ({limit})")), "{message}");
     let turned_away = report["capture"]["dropped"]["limits"].as_u64().unwrap();
-    let counted = metric(&daemon.text("/metrics"), "lbt_sensor_dropped_total", &["\"limits\""]);
+    let counted = metric(&daemon.metrics(), "lbt_sensor_dropped_total", &["\"limits\""]);
     assert_eq!(counted, turned_away as f64);
     (report, turned_away)
 }
 
+#[system_test]
 fn ten_thousand_sessions_fit() {
     let report = report(&in_a_row(originals(10_000, 3)));
     assert_eq!(list(&report["sessions"]).len(), 10_000);
@@ -61,6 +44,7 @@ fn ten_thousand_sessions_fit() {
     assert_eq!(warning_codes(&report), [""; 0]);
 }
 
+#[system_test]
 fn a_thousand_receivers_with_a_million_pending_losses_fit() {
     let report = report(&all_lost(1000, 1000));
     let receivers = list(&report["sessions"][0]["receivers"]);
@@ -69,14 +53,17 @@ fn a_thousand_receivers_with_a_million_pending_losses_fit() {
     assert_eq!(report["capture"]["dropped"]["limits"], 0);
 }
 
+#[system_test]
 fn a_hundred_thousand_topics_fit() {
-    let topics = |source| (0..100).map(move |sqn| Source(source).data(sqn, 7000 + sqn));
+    let original = |sqn| frames::original(sqn, &message(7000 + sqn, sqn, 16));
+    let topics = |source| (0..100).map(move |sqn| Source(source).sends(&original(sqn)));
     let report = report(&in_a_row((0..1000).flat_map(topics)));
     let topics = list(&report["sessions"]).iter().flat_map(|session| list(&session["topics"]));
     assert_eq!(topics.filter(|topic| topic["messages"] == 1).count(), 100_000);
     assert_eq!(warning_codes(&report), [""; 0]);
 }
 
+#[system_test]
 fn past_the_limit_of_sessions_the_first_are_kept() {
     let (report, turned_away) = limited(&in_a_row(originals(30, 10)), "sessions", 20);
     assert_eq!(list(&report["sessions"]).len(), 20);
@@ -86,6 +73,7 @@ fn past_the_limit_of_sessions_the_first_are_kept() {
     assert_eq!(turned_away, 10 * 10);
 }
 
+#[system_test]
 fn past_the_limits_of_receivers_the_first_are_kept() {
     for key in ["receivers", "receivers_per_session"] {
         let (report, turned_away) = limited(&all_lost(30, 10), key, 20);
@@ -97,18 +85,20 @@ fn past_the_limits_of_receivers_the_first_are_kept() {
     }
 }
 
+#[system_test]
 fn past_the_limit_of_losses_the_first_are_kept() {
     let mut frames = all_lost(3, 100);
-    frames.extend((0..100).map(|sqn| at(10_000, Source(0).retransmission(sqn, 1))));
+    frames.extend((0..100).map(|sqn| at(10_000, Source(0).retransmission(sqn))));
     let (report, turned_away) = limited(&frames, "pending_losses", 250);
     assert_eq!((total(&report, "/lost"), total(&report, "/recovered")), (250, 250));
     assert_eq!(turned_away, 50);
 }
 
+#[system_test]
 fn past_the_limit_of_series_the_totals_are_kept() {
     let naks = (0..200).map(|source| Source(source).nak(1, &[1]));
     let frames = in_a_row(originals(200, 3).chain(naks));
-    let metrics = sample::daemon(&frames, "[limits]\nmetric_series = 500").text("/metrics");
+    let metrics = sample::daemon(&frames, "[limits]\nmetric_series = 500").metrics();
     let with_source = metrics.lines().filter(|line| line.contains("source=\"10.7.")).count();
     assert!((1..=500).contains(&with_source), "{with_source} series");
     assert_eq!(metric(&metrics, "lbt_all_packets_total", &["type=\"data\""]), 600.0);
@@ -116,14 +106,17 @@ fn past_the_limit_of_series_the_totals_are_kept() {
 }
 
 /// If a jump cost in proportion to its length, these would take days.
+#[system_test]
 fn jumps_of_two_billion_are_harmless() {
     const JUMP: u32 = 2_000_000_000;
     let (jumper, bystander) = (Source(0), Source(1));
     let jumps = (1..=10_000u32).flat_map(|n| {
         let sqn = n.wrapping_mul(JUMP);
-        [jumper.data(sqn, 1), jumper.session_message(sqn), jumper.nak(1, &[sqn, sqn ^ JUMP])]
+        // The trailing edge stays at 0, so the window claims to hold the whole jump.
+        let data = jumper.sends(&frames::original(sqn, &message(7, sqn, 16)));
+        [data, jumper.sends(&frames::session_message(sqn, 0)), jumper.nak(1, &[sqn, sqn ^ JUMP])]
     });
-    let repair = [bystander.nak(1, &[5]), bystander.retransmission(5, 1)];
+    let repair = [bystander.nak(1, &[5]), bystander.retransmission(5)];
     let mut frames = in_a_row(originals(2, 10).chain(jumps));
     frames.extend(repair.map(|bytes| at(50_000, bytes)));
     frames.push(at(20_000_000, bystander.session_message(9)));
@@ -134,13 +127,18 @@ fn jumps_of_two_billion_are_harmless() {
     assert_eq!(bystander["recovery_seconds"]["count"], 1, "its history was crowded out");
 }
 
+#[system_test]
 fn lying_nak_lists_are_harmless() {
     let honest = [all_lost(1, 10), vec![at(45_000, Source(0).session_message(9))]].concat();
     let claims = [0, 1, 3, 400, u16::MAX];
     let mut frames = honest.clone();
     // Apart, or they would pass for the mirror's copies of one malformed packet.
     for (n, entries) in (1..).zip(claims) {
-        frames.push(at(n * 8000, Source(0).nak_claiming(entries, 2, &[3, 4])));
+        let nak = Source(0).nak(2, &[3, 4]);
+        frames.push(at(
+            n * 8000,
+            frames::changed(&nak, frames::PAYLOAD_AT + 8, &entries.to_be_bytes()),
+        ));
     }
     frames.sort_by_key(|frame| frame.time);
     let found = report(&frames);
@@ -148,18 +146,19 @@ fn lying_nak_lists_are_harmless() {
     assert_same(&found, &report(&honest), &["capture.frames", "malformed"], "with lies");
 }
 
+#[system_test]
 fn ended_sessions_leave_the_metrics() {
     let (ended, lasting) = (Source(0), Source(1));
     let mut frames = in_a_row(originals(2, 10));
     frames.extend((1..4000).map(|second| at(second * 1_000_000, lasting.session_message(9))));
     let has = |metrics: &str, source: Source| metrics.contains(&format!("\"{}\"", source.label()));
 
-    let within_the_hour = sample::daemon(&frames[..600], "").text("/metrics");
+    let within_the_hour = sample::daemon(&frames[..600], "").metrics();
     assert!(has(&within_the_hour, ended) && has(&within_the_hour, lasting));
 
     let daemon = sample::daemon(&frames, "");
-    let metrics = daemon.text("/metrics");
+    let metrics = daemon.metrics();
     assert!(!has(&metrics, ended) && has(&metrics, lasting), "{metrics}");
     assert_eq!(metric(&metrics, "lbt_all_packets_total", &["type=\"data\""]), 20.0);
-    assert_eq!(daemon.json("/api/v1/report")["sessions_omitted"], 1);
+    assert_eq!(daemon.report()["sessions_omitted"], 1);
 }

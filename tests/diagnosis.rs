@@ -6,10 +6,3 @@ mod findings;
 mod plant;
 mod reference;
 mod wire;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    [alerts::trials(), field::trials(), findings::trials(), reference::trials(), wire::trials()]
-        .into_iter()
-        .flatten()
-        .collect()
-}

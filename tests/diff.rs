@@ -12,18 +12,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
-use tempfile::TempDir;
 
-use crate::support::command::sensor;
-use crate::support::forms::udp_frame;
-use crate::support::pcap::{self, Frame};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    [reference::trials(), files::trials(), sensors::trials(), veths::trials()]
-        .into_iter()
-        .flatten()
-        .collect()
-}
+use crate::support::*;
 
 fn diff(a: impl AsRef<OsStr>, b: impl AsRef<OsStr>) -> Command {
     let mut command = sensor();
@@ -55,19 +45,16 @@ fn differences(session: &Value) -> [Vec<u32>; 3] {
 }
 
 struct Captures {
-    folder: TempDir,
+    folder: Folder,
     a: PathBuf,
     b: PathBuf,
 }
 
 impl Captures {
     fn new(a: &[Frame], b: &[Frame]) -> Captures {
-        let folder = TempDir::new().unwrap();
-        let [a, b] = [("a.pcap", a), ("b.pcap", b)].map(|(name, frames)| {
-            let path = folder.path().join(name);
-            pcap::write(&path, frames);
-            path
-        });
+        let folder = Folder::new();
+        let [a, b] =
+            [("a.pcap", a), ("b.pcap", b)].map(|(name, it)| folder.file(name, pcap::encode(it)));
         Captures { folder, a, b }
     }
 
@@ -76,53 +63,9 @@ impl Captures {
     }
 }
 
-/// Makes the frames of one session, whose address and group end in this number.
-#[derive(Clone, Copy)]
-struct Source(u8);
-
-impl Source {
-    const PORT: u16 = 14380;
-
-    fn name(self) -> String {
-        format!("LBTRM:10.0.0.{0}:14380:{0:08x}:239.1.1.{0}:14400", self.0)
-    }
-
-    fn payload(self, packet_type: u32, words: &[u32]) -> Vec<u8> {
-        let header = [packet_type << 24 | u32::from(Self::PORT), self.0.into()];
-        header.iter().chain(words).flat_map(|word| word.to_be_bytes()).collect()
-    }
-
-    fn multicast(self, packet_type: u32, words: &[u32]) -> Vec<u8> {
-        let (from, to) = (([10, 0, 0, self.0], 50000), ([239, 1, 1, self.0], 14400));
-        udp_frame(from, to, 0, &self.payload(packet_type, words))
-    }
-
-    /// With one message of topic 7.
-    fn data(self, sqn: u32, flags: u32) -> Vec<u8> {
-        self.multicast(0, &[sqn, sqn.wrapping_sub(5000), flags, 16, 7, sqn, !sqn])
-    }
-
-    fn original(self, sqn: u32) -> Vec<u8> {
-        self.data(sqn, 0x8003_0000)
-    }
-
-    fn retransmission(self, sqn: u32) -> Vec<u8> {
-        self.data(sqn, 0xa003_0000)
-    }
-
-    fn session_message(self, lead: u32) -> Vec<u8> {
-        self.multicast(2, &[0, lead, lead.wrapping_sub(5000), 0x8003_0000])
-    }
-
-    fn nak(self, sqn: u32) -> Vec<u8> {
-        let (from, to) = (([10, 0, 1, 1], 40000), ([10, 0, 0, self.0], Self::PORT));
-        udp_frame(from, to, 0, &self.payload(3, &[1 << 16, sqn]))
-    }
-}
-
 /// A frame at that many milliseconds into a capture.
-fn at(millis: u32, bytes: Vec<u8>) -> Frame {
-    Frame { time: Duration::from_secs(1_700_000_000) + Duration::from_millis(millis.into()), bytes }
+fn at_millis(millis: u32, bytes: Vec<u8>) -> Frame {
+    at(1000 * u64::from(millis), bytes)
 }
 
 fn an_hour_later(frames: &mut [Frame]) {
@@ -138,7 +81,7 @@ fn losses_everywhere(first: u32) -> Captures {
     let (source, mut a, mut b) = (Source(1), Vec::new(), Vec::new());
     for n in 0..300 {
         let sqn = first.wrapping_add(n);
-        let mut original = at(n, source.original(sqn));
+        let mut original = at_millis(n, source.original(sqn));
         a.extend((![10, 60].contains(&n)).then(|| original.clone()));
         if n == 200 {
             alter(&mut original.bytes);
@@ -147,11 +90,14 @@ fn losses_everywhere(first: u32) -> Captures {
     }
     let sqn = |n| first.wrapping_add(n);
     for side in [&mut a, &mut b] {
-        side.extend([10, 20, 21, 30].map(|n| at(300, source.nak(sqn(n)))));
-        side.extend([10, 20].map(|n| at(301, source.retransmission(sqn(n)))));
-        side.push(at(302, source.session_message(sqn(299))));
+        side.extend([10, 20, 21, 30].map(|n| at_millis(300, source.nak(1, &[sqn(n)]))));
+        side.extend([10, 20].map(|n| at_millis(301, source.retransmission(sqn(n)))));
+        side.push(at_millis(302, source.session_message(sqn(299))));
     }
-    a.extend([at(303, source.nak(sqn(40))), at(303, source.retransmission(sqn(21)))]);
+    a.extend([
+        at_millis(303, source.nak(1, &[sqn(40)])),
+        at_millis(303, source.retransmission(sqn(21))),
+    ]);
     an_hour_later(&mut b);
     Captures::new(&a, &b)
 }
@@ -178,7 +124,5 @@ fn assert_losses_everywhere(outcome: &Value, first: u32) {
         let found = ["naked", "resent", "resent_to_b"].map(|name| &losses[name]);
         assert_eq!(found, naked_resent_through, "{place}");
     }
-    assert!(
-        outcome["conclusion"].as_str().unwrap().starts_with("It is partly the network: 2 of 5")
-    );
+    assert!(text(&outcome["conclusion"]).starts_with("It is partly the network: 2 of 5"));
 }

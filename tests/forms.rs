@@ -6,16 +6,12 @@ mod pcapng;
 
 use std::sync::LazyLock;
 
-use libtest_mimic::Trial;
 use serde_json::Value;
 
-use crate::support::daemon::metric;
-use crate::support::forms::{self, ENCAPSULATIONS};
-use crate::support::needs::Need::{self, Reference, Tool};
-use crate::support::needs::{reference_file, trial, trials};
-use crate::support::pcap::{self, Frame};
+use crate::support::forms::ENCAPSULATIONS;
 use crate::support::pcapng::{CLOCKS, Writer};
-use crate::support::sample::{self, FRAME_NUMBERS, assert_same, report, total};
+use crate::support::sample::{FRAME_NUMBERS, assert_same, report, total};
+use crate::support::*;
 
 /// Loss, NCFs, and an exit that ICMP errors show.
 const SCENARIO: &str = r#"
@@ -51,9 +47,9 @@ impl Clean {
     }
 }
 
-static SIMULATED: LazyLock<Clean> = LazyLock::new(|| Clean::new(sample::simulated(SCENARIO)));
-static REFERENCE: LazyLock<Clean> =
-    LazyLock::new(|| Clean::new(pcap::read(reference_file("test.pcap"))));
+static SIMULATED: LazyLock<Clean> =
+    LazyLock::new(|| Clean::new(Simulated::new(SCENARIO).frames_in_micros()));
+static REFERENCE: LazyLock<Clean> = LazyLock::new(|| Clean::new(pcap::read(reference_capture())));
 
 type Check = (&'static str, &'static [Need], fn(&Clean));
 
@@ -61,8 +57,8 @@ const CHECKS: &[Check] = &[
     ("encapsulations", &[], encapsulations),
     ("byte_orders_and_resolutions", &[], files::byte_orders_and_resolutions),
     ("link_types", &[], files::link_types),
-    ("gzip", &[Tool("gzip")], |clean| files::compressed(clean, "gzip")),
-    ("zstd", &[Tool("zstd")], |clean| files::compressed(clean, "zstd")),
+    ("gzip", &[Need::Tool("gzip")], |clean| files::compressed(clean, "gzip")),
+    ("zstd", &[Need::Tool("zstd")], |clean| files::compressed(clean, "zstd")),
     ("snap_lengths", &[], files::snap_lengths),
     ("rotated_files", &[], files::rotated),
     ("pcapng_interfaces", &[], pcapng::interfaces),
@@ -72,18 +68,17 @@ const CHECKS: &[Check] = &[
     ("a_wrong_timestamp", &[], clocks::a_wrong_timestamp),
 ];
 
-pub fn trials() -> Vec<Trial> {
-    let mut all = trials![
-        a_datagram_counts_once_in_any_order_of_fragments: [],
-        tshark_reads_every_form: [Tool("tshark")],
-    ];
-    for &(name, needs, check) in CHECKS {
-        all.push(trial(format!("forms::simulated::{name}"), needs, move || check(&SIMULATED)));
-        let needs = [needs, &[Reference]].concat();
-        all.push(trial(format!("forms::reference::{name}"), &needs, move || check(&REFERENCE)));
-    }
-    all
-}
+// Each check runs on the simulated capture and on the reference capture.
+inventory::submit!(Tests(|| {
+    let both = |&(name, needs, check): &Check| {
+        let with_reference = [needs, &[Need::Reference]].concat();
+        [
+            Test::new("forms::simulated", name, needs, move || check(&SIMULATED)),
+            Test::new("forms::reference", name, &with_reference, move || check(&REFERENCE)),
+        ]
+    };
+    CHECKS.iter().flat_map(both).collect()
+}));
 
 fn encapsulations(clean: &Clean) {
     // The tag is the one thing that a report may tell of its encapsulation.
@@ -93,9 +88,10 @@ fn encapsulations(clean: &Clean) {
     }
 }
 
+#[system_test]
 fn a_datagram_counts_once_in_any_order_of_fragments() {
     let jumbo = SCENARIO.replace("rate = 300", "rate = 50\nmessage_bytes = 8000\nmtu = 9000");
-    let clean = Clean::new(sample::simulated(&jumbo));
+    let clean = Clean::new(Simulated::new(&jumbo).frames_in_micros());
     let is_original = |payload: &&[u8]| payload[0] == 0 && payload[16] & 0x20 == 0;
     let payloads = clean.frames.iter().filter_map(|frame| forms::udp_payload(&frame.bytes));
     let lengths: Vec<_> = payloads.filter(is_original).map(<[u8]>::len).collect();
@@ -115,13 +111,14 @@ fn a_datagram_counts_once_in_any_order_of_fragments() {
         assert_eq!(report["capture"]["warnings"], clean.report["capture"]["warnings"], "{order}");
         let aside = [FRAME_NUMBERS, &["fragmented"]].concat();
         assert_same(&report["sessions"], &clean.report["sessions"], &aside, order);
-        let metrics = sample::daemon(&frames, "").text("/metrics");
+        let metrics = sample::daemon(&frames, "").metrics();
         let bytes = metric(&metrics, "lbt_bytes_total", &["type=\"data\"", "source="]);
         assert_eq!(bytes, lengths.iter().sum::<usize>() as f64, "{order}");
     }
 }
 
 /// The forms are what they claim to be: Wireshark finds the same datagrams in each.
+#[system_test(Tool("tshark"))]
 fn tshark_reads_every_form() {
     let frames: Vec<_> = SIMULATED.frames.iter().step_by(20).cloned().collect();
     let frames: Vec<_> =
@@ -137,10 +134,10 @@ fn tshark_reads_every_form() {
         forms::rewrite(&frames, form).iter().for_each(|frame| file.packet(interface, frame, 0));
         written += frames.len();
     }
-    let file = sample::stored(file.bytes);
+    let file = temp_file(file.bytes);
     let mut tshark = std::process::Command::new("tshark");
     tshark.args("-T fields -E occurrence=l -e frame.time_epoch -e udp.payload -r".split(' '));
-    let decoded = crate::support::command::stdout(tshark.arg(file.path()));
+    let decoded = stdout(tshark.arg(file.path()));
     assert_eq!(decoded.lines().count(), written);
     for (line, Frame { time, bytes }) in decoded.lines().zip(frames.iter().cycle()) {
         let payload = forms::udp_payload(bytes).unwrap();

@@ -7,14 +7,11 @@ mod compare;
 mod simulator;
 mod truth;
 
-use std::fs;
-
 use fastrand::Rng;
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use self::truth::{Reason, Truth};
-use crate::support::command::{json, sensor, stdout};
+use crate::support::*;
 
 const DEFAULT_SEEDS: u64 = 4;
 
@@ -57,25 +54,20 @@ impl Plant {
             "timers": { "nak_generation_interval": generation },
             "limits": { "listed_losses": 1_000_000 },
         });
-        let dir = tempfile::tempdir().unwrap();
-        for (name, settings) in [("scenario.toml", scenario), ("sensor.toml", config)] {
-            fs::write(dir.path().join(name), toml::to_string(&settings).unwrap()).unwrap();
-        }
-        let simulate =
-            ["simulate", "--scenario-file", "scenario.toml", "--out", "a.pcap", "--seed"];
-        stdout(sensor().current_dir(&dir).args(simulate).arg(seed.to_string()));
-        let truth = fs::read(dir.path().join("a.pcap.truth.json")).unwrap();
-        let analyze = ["analyze", "a.pcap", "--json", "--config", "sensor.toml"];
-        (serde_json::from_slice(&truth).unwrap(), json(sensor().current_dir(&dir).args(analyze)))
+        let simulated =
+            Simulated::with_flags(&toml::to_string(&scenario).unwrap(), &format!("--seed {seed}"));
+        let config = simulated.file("sensor.toml", toml::to_string(&config).unwrap());
+        let report = json(simulated.analyze().args(["--json", "--config"]).arg(config));
+        (serde_json::from_value(simulated.truth()).unwrap(), report)
     }
 }
 
 /// `shows` tells that a run had what the property is about; some seed must.
-fn property(name: &str, vary: fn(&mut Plant, &mut Rng), shows: fn(&Truth) -> bool) -> Trial {
+fn property(name: &str, vary: fn(&mut Plant, &mut Rng), shows: fn(&Truth) -> bool) -> Test {
     // So that no two properties try the same plants.
     let first_seed = 1_000 * name.bytes().map(u64::from).sum::<u64>();
-    Trial::test(format!("ground_truth::{name}"), move || {
-        let seeds = std::env::var("LBT_TEST_SEEDS").map_or(Ok(DEFAULT_SEEDS), |n| n.parse())?;
+    Test::new(module_path!(), name, &[], move || {
+        let seeds = std::env::var("LBT_TEST_SEEDS").map_or(DEFAULT_SEEDS, |n| n.parse().unwrap());
         let (mut shown, mut losses, mut exact) = (false, 0, 0);
         for seed in first_seed..first_seed + seeds {
             let mut rng = Rng::with_seed(seed);
@@ -92,7 +84,6 @@ fn property(name: &str, vary: fn(&mut Plant, &mut Rng), shows: fn(&Truth) -> boo
             2 * exact >= losses,
             "the bounds hold only {exact} of {losses} losses to one answer"
         );
-        Ok(())
     })
 }
 
@@ -179,8 +170,10 @@ fn mixture(plant: &mut Plant, rng: &mut Rng) {
     }
 }
 
-pub fn trials() -> Vec<Trial> {
-    let properties = [
+inventory::submit!(Tests(properties));
+
+fn properties() -> Vec<Test> {
+    vec![
         property("no_loss", |plant, _| plant.receivers["loss"] = json!([]), |it| !has_loss(it)),
         property("one_receiver", |plant, _| plant.receivers["count"] = json!(1), has_loss),
         property(
@@ -237,6 +230,5 @@ pub fn trials() -> Vec<Trial> {
             |it| it.losses().any(|loss| loss.ended.is_none()),
         ),
         property("mixture", mixture, has_loss),
-    ];
-    properties.into_iter().chain(simulator::trials()).collect()
+    ]
 }

@@ -7,27 +7,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::daemon::{EARLY_EXIT, Piped, Simulated, reading};
-use crate::support::command::{BINARY, refusal};
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::Need::{Reference, Root, Tool};
-use crate::support::needs::{reference_file, trials};
-use crate::support::pcap;
 use crate::support::reference::{EXITED_SOURCE, RECEIVER};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        an_alert_keeps_its_evidence: [Reference],
-        a_restart_keeps_topic_names_and_firing_alerts: [],
-        what_was_shown_survives_kill_9: [],
-        a_full_disk_costs_history_and_not_the_sensing: [Root, Tool("unshare"), Tool("mount")],
-        old_records_go_and_firing_alerts_stay: [],
-        the_size_is_bounded: [],
-        an_unfit_database_is_left_untouched: [],
-        a_folder_that_cannot_serve_is_refused: [],
-        format_1_opens: [],
-    ]
-}
+use crate::support::*;
 
 const DATABASE: &str = "history.sqlite";
 /// Made by the daemon from the scenario beside it. It is never made again.
@@ -62,10 +43,11 @@ fn all(daemon: &Daemon, route: &str) -> Vec<Value> {
     records
 }
 
+#[system_test(Reference)]
 fn an_alert_keeps_its_evidence() {
     let simulated = Simulated::new(EARLY_EXIT);
     let state = simulated.path("a folder?mode=ro#%41");
-    let mut first = Daemon::start(&mut keeping(reference_file("test.pcap"), &state)).ready();
+    let mut first = Daemon::start(&mut keeping(reference_capture(), &state)).ready();
     assert_eq!(first.end_with(Signal::SIGTERM), Some(0));
     assert_eq!(std::fs::read_dir(&state).unwrap().count(), 1, "a clean stop leaves one file");
 
@@ -97,10 +79,11 @@ fn an_alert_keeps_its_evidence() {
         json!([EXITED_SOURCE, RECEIVER, 514, 6])
     );
     assert_eq!(session["worst_losses"][0]["reason"], "source_exit");
-    let samples = session["timeline"]["samples"].as_array().unwrap();
+    let samples = list(&session["timeline"]["samples"]);
     assert_eq!(samples.iter().map(|it| it["naks"].as_u64().unwrap()).sum::<u64>(), 722);
 }
 
+#[system_test]
 fn a_restart_keeps_topic_names_and_firing_alerts() {
     let simulated = Simulated::new(
         r#"
@@ -112,7 +95,7 @@ fn a_restart_keeps_topic_names_and_firing_alerts() {
         receivers = [{ sources = ["goes"], loss = [{ rate = 0.3 }] }]
         "#,
     );
-    let mut frames = pcap::read(&simulated.capture);
+    let mut frames = simulated.frames();
     let cut = frames.partition_point(|it| it.time < frames[0].time + Duration::from_secs(6));
     let mut rest = frames.split_off(cut);
     // Advertisements, which are the only frames that hold the name.
@@ -124,7 +107,7 @@ fn a_restart_keeps_topic_names_and_firing_alerts() {
     let topic = |daemon: &Daemon| {
         daemon.json("/api/v1/sessions?source=10.1.1.10")["sessions"][0]["topics"][0]["name"].clone()
     };
-    assert_eq!(topic(&Daemon::start(&mut reading(&after)).ready()), Value::Null);
+    assert_eq!(topic(&Daemon::reading(&after)), Value::Null);
 
     let state = simulated.path("state");
     let first = Daemon::start(&mut keeping(&before, &state)).ready();
@@ -146,6 +129,7 @@ fn a_restart_keeps_topic_names_and_firing_alerts() {
     assert!(same.len() == 1 && same[0]["status"] == "resolved", "{same:?}");
 }
 
+#[system_test]
 fn what_was_shown_survives_kill_9() {
     let simulated = Simulated::new(CHURN);
     let state = simulated.path("state");
@@ -154,9 +138,9 @@ fn what_was_shown_survives_kill_9() {
         let mut daemon = Daemon::start(&mut keeping(&simulated.capture, &state));
         let mut now = shown.clone();
         // Killed as soon as something new shows, which is while the capture is still being written.
-        eventually("new history", || {
+        wait_until("new history", || {
             now = ["events", "history/alerts"].map(|route| all(&daemon, route));
-            (now[0].len() > shown[0].len()).then_some(())
+            now[0].len() > shown[0].len()
         });
         daemon.end_with(Signal::SIGKILL);
         assert!(now[0].starts_with(&shown[0]), "events, in round {round}");
@@ -166,6 +150,7 @@ fn what_was_shown_survives_kill_9() {
     }
 }
 
+#[system_test(Root, Tool("unshare"), Tool("mount"))]
 fn a_full_disk_costs_history_and_not_the_sensing() {
     let simulated = Simulated::new(EARLY_EXIT);
     let state = simulated.path("state");
@@ -178,10 +163,9 @@ fn a_full_disk_costs_history_and_not_the_sensing() {
         PathBuf::from(format!("/proc/{}/root{}/filler", piped.daemon.child.id(), state.display()));
     assert!(std::fs::write(&filler, vec![0; 4 << 20]).is_err());
 
-    let is_up =
-        |daemon: &Daemon| metric(&daemon.text("/metrics"), "lbt_sensor_history_up", &[]) == 1.0;
+    let is_up = |daemon: &Daemon| metric(&daemon.metrics(), "lbt_sensor_history_up", &[]) == 1.0;
     piped.send_until(2);
-    eventually("the failure", || (!is_up(&piped.daemon)).then_some(()));
+    wait_until("the failure", || !is_up(&piped.daemon));
     let daemon = piped.finish();
     assert!(daemon.firing("LbtHistoryFailing")[0].to_string().contains("full"));
     assert_eq!(daemon.firing("LbtSourceExited").len(), 1);
@@ -195,6 +179,7 @@ fn a_full_disk_costs_history_and_not_the_sensing() {
     assert_eq!(daemon.list("/api/v1/events?kind=session_start", "events").len(), 1);
 }
 
+#[system_test]
 fn old_records_go_and_firing_alerts_stay() {
     let simulated = Simulated::new(&CHURN.replace("30s", "8s"));
     let daemon = reopen(&simulated, &simulated.path("state"), "").finish();
@@ -202,11 +187,7 @@ fn old_records_go_and_firing_alerts_stay() {
     assert!(!ended.is_empty() && !all(&daemon, "events").is_empty());
     let truth = simulated.truth();
     for session in ended {
-        let same = truth["sessions"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["source"] == session["source"]);
+        let same = list(&truth["sessions"]).iter().find(|it| it["source"] == session["source"]);
         assert_eq!(session["data"]["originals"], same.unwrap()["data"]["originals"]);
     }
 
@@ -214,13 +195,14 @@ fn old_records_go_and_firing_alerts_stay() {
     daemon.reload();
     let firing = daemon.list("/api/v1/alerts?status=firing", "alerts").len();
     assert!(firing > 0);
-    eventually("the records to age", || {
+    wait_until("the records to age", || {
         let left =
             ["events", "history/sessions", "history/alerts"].map(|it| all(&daemon, it).len());
-        (left == [0, 0, firing]).then_some(())
+        left == [0, 0, firing]
     });
 }
 
+#[system_test]
 fn the_size_is_bounded() {
     const MOST: u64 = 512 << 10;
     let simulated = Simulated::new(CHURN);
@@ -234,6 +216,7 @@ fn the_size_is_bounded() {
     assert!((MOST / 2..=MOST).contains(&bytes), "{bytes}");
 }
 
+#[system_test]
 fn an_unfit_database_is_left_untouched() {
     const USER_VERSION: usize = 60;
     const APPLICATION_ID: usize = 68;
@@ -271,6 +254,7 @@ fn an_unfit_database_is_left_untouched() {
     }
 }
 
+#[system_test]
 fn a_folder_that_cannot_serve_is_refused() {
     let simulated = Simulated::new(EARLY_EXIT);
     let taken = simulated.path("state");
@@ -281,6 +265,7 @@ fn a_folder_that_cannot_serve_is_refused() {
     }
 }
 
+#[system_test]
 fn format_1_opens() {
     let simulated = Simulated::new(EARLY_EXIT);
     let state = simulated.file(DATABASE, FORMAT_1).parent().unwrap().to_owned();

@@ -1,5 +1,8 @@
-//! Tests that drive the built binary. One that lacks root, a tool or the reference capture shows
-//! as ignored, with the reason.
+//! Tests that run the built binary. To add one, put `#[system_test]` on a function, with its needs
+//! if it has any: `#[system_test(Root, IP)]`. If a need is not met, the test shows as ignored.
+
+#[macro_use]
+extern crate test_macros;
 
 mod af_xdp;
 mod analyze;
@@ -23,30 +26,5 @@ mod trace;
 mod um;
 
 fn main() -> std::process::ExitCode {
-    let trials = [
-        analyze::trials(),
-        daemon::trials(),
-        ground_truth::trials(),
-        score::trials(),
-        live::trials(),
-        af_xdp::trials(),
-        recorder::trials(),
-        pages::trials(),
-        diff::trials(),
-        diagnosis::trials(),
-        um::trials(),
-        trace::trials(),
-        forms::trials(),
-        mirror::trials(),
-        bounds::trials(),
-        notify::trials(),
-        history::trials(),
-        monitoring::trials(),
-        package::trials(),
-    ];
-    libtest_mimic::run(
-        &libtest_mimic::Arguments::from_args(),
-        trials.into_iter().flatten().collect(),
-    )
-    .exit_code()
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), support::trials()).exit_code()
 }

@@ -6,29 +6,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::forms::{self, is_multicast};
-use crate::support::needs::trials;
-use crate::support::pcap::{self, Frame};
+use crate::support::forms::is_multicast;
 use crate::support::sample::{
-    self, FRAME_NUMBERS, assert_same, list, report, report_of_file, take_warning, text, total,
+    FRAME_NUMBERS, assert_same, report, report_of_file, take_warning, text_report, total,
     warning_codes,
 };
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        every_packet_twice_counts_once: [],
-        every_fragment_twice_counts_once: [],
-        small_reordering_changes_no_count: [],
-        drops_by_the_mirror_are_no_receivers_loss: [],
-        a_retransmission_that_only_the_mirror_dropped_pages_nobody: [],
-        a_lone_retransmission_that_the_mirror_dropped_pages_nobody: [],
-        multicast_alone_is_not_called_healthy: [],
-        naks_alone_are_not_called_healthy: [],
-        joining_mid_stream_invents_nothing: [],
-        an_outage_of_the_mirror_blames_no_source: [],
-        a_million_other_packets_make_no_session: [],
-    ]
-}
+use crate::support::*;
 
 const HEALTHY: &str = "No problem found";
 const COUNTS: [&str; 6] = [
@@ -43,7 +26,7 @@ const COUNTS: [&str; 6] = [
 /// Two sources that send for `seconds` and then idle, and receivers that lose this share.
 fn plant(seconds: u32, rate: u32, loss: f64, more: &str) -> Vec<Frame> {
     let duration = seconds + 15;
-    sample::simulated(&format!(
+    Simulated::new(&format!(
         "duration = '{duration}s'
         [[receivers]]
         count = 3
@@ -54,6 +37,7 @@ fn plant(seconds: u32, rate: u32, loss: f64, more: &str) -> Vec<Frame> {
         send_for = '{seconds}s'
         {more}"
     ))
+    .frames_in_micros()
 }
 
 /// Every loss is recovered, some only after repeated NAKs and retransmissions.
@@ -87,7 +71,7 @@ fn is_retransmission(frame: &Frame) -> bool {
 /// Every alert that fired while a daemon read the frames, as its name and severity.
 fn alerts(frames: &[Frame]) -> Vec<(String, String)> {
     let alerts = sample::daemon(frames, "").json("/api/v1/alerts");
-    let label = |alert: &Value, name: &str| alert["labels"][name].as_str().unwrap().to_owned();
+    let label = |alert: &Value, name: &str| text(&alert["labels"][name]).to_owned();
     list(&alerts["alerts"]).iter().map(|a| (label(a, "alertname"), label(a, "severity"))).collect()
 }
 
@@ -118,9 +102,10 @@ fn twice(frames: &[Frame], copy: impl Fn(&[u8]) -> Vec<u8>) -> Vec<Frame> {
     all
 }
 
+#[system_test]
 fn every_packet_twice_counts_once() {
     let (frames, clean) = lossy();
-    let tagged = |frame: &[u8]| forms::tagged(frame, 0x8100, 20);
+    let tagged = |frame: &[u8]| frames::tagged(frame, 0x8100, 20);
     for (how, frames) in [
         ("as it is", twice(&frames, <[u8]>::to_vec)),
         ("on another VLAN", twice(&frames, tagged)),
@@ -138,6 +123,7 @@ fn every_packet_twice_counts_once() {
     }
 }
 
+#[system_test]
 fn every_fragment_twice_counts_once() {
     let frames = plant(2, 100, 0.02, "message_bytes = 4000");
     let (clean, found) = (report(&frames), report(&twice(&frames, forms::routed)));
@@ -146,6 +132,7 @@ fn every_fragment_twice_counts_once() {
     assert_eq!(warning_codes(&found), ["duplicates"]);
 }
 
+#[system_test]
 fn small_reordering_changes_no_count() {
     let frames = plant(1, 5000, 0.01, "");
     let clean = report(&frames);
@@ -164,6 +151,7 @@ fn small_reordering_changes_no_count() {
     }
 }
 
+#[system_test]
 fn drops_by_the_mirror_are_no_receivers_loss() {
     let mut frames = plant(20, 200, 0.0, "");
     let (mut random, seconds, mut dropped) = (fastrand::Rng::with_seed(1), since_start(&frames), 0);
@@ -175,11 +163,12 @@ fn drops_by_the_mirror_are_no_receivers_loss() {
     let found = report(&frames);
     assert_eq!((total(&found, "/data/unseen"), total(&found, "/lost")), (dropped, 0));
     assert!(warning_codes(&found).contains(&"mirror_loss"), "{:?}", warning_codes(&found));
-    assert!(!text(&frames).contains(HEALTHY));
+    assert!(!text_report(&frames).contains(HEALTHY));
     let names: Vec<_> = alerts(&frames).into_iter().map(|(name, _)| name).collect();
     assert_eq!(names, ["LbtMirrorLoss"]);
 }
 
+#[system_test]
 fn a_retransmission_that_only_the_mirror_dropped_pages_nobody() {
     let (mut frames, clean) = lossy();
     let mut random = fastrand::Rng::with_seed(1);
@@ -192,6 +181,7 @@ fn a_retransmission_that_only_the_mirror_dropped_pages_nobody() {
 }
 
 /// With no gap in the originals to give the mirror away, the receivers' silence must.
+#[system_test]
 fn a_lone_retransmission_that_the_mirror_dropped_pages_nobody() {
     let (mut frames, _) = lossy();
     let last = frames.iter().rposition(is_retransmission).unwrap();
@@ -199,6 +189,7 @@ fn a_lone_retransmission_that_the_mirror_dropped_pages_nobody() {
     assert_nobody_is_blamed(&frames, &report(&frames));
 }
 
+#[system_test]
 fn multicast_alone_is_not_called_healthy() {
     let (mut frames, clean) = lossy();
     frames.retain(|frame| is_multicast(&frame.bytes));
@@ -206,10 +197,11 @@ fn multicast_alone_is_not_called_healthy() {
     assert_eq!(warning_codes(&found), ["no_naks_visible"]);
     assert_eq!(total(&found, "/data/retransmissions"), total(&clean, "/data/retransmissions"));
     assert_eq!(total(&found, "/lost"), 0);
-    assert!(!text(&frames).contains(HEALTHY));
+    assert!(!text_report(&frames).contains(HEALTHY));
     assert_nobody_is_blamed(&frames, &found);
 }
 
+#[system_test]
 fn naks_alone_are_not_called_healthy() {
     let mut frames = plant(70, 20, 0.05, "");
     let clean = report(&frames);
@@ -218,10 +210,11 @@ fn naks_alone_are_not_called_healthy() {
     assert_eq!(warning_codes(&found), ["no_data_visible"]);
     assert_eq!(total(&found, "/naks/sequence_numbers"), total(&clean, "/naks/sequence_numbers"));
     assert_eq!(total(&found, "/recovered"), 0);
-    assert!(!text(&frames).contains(HEALTHY));
+    assert!(!text_report(&frames).contains(HEALTHY));
     assert_nobody_is_blamed(&frames, &found);
 }
 
+#[system_test]
 fn joining_mid_stream_invents_nothing() {
     let (frames, _) = lossy();
     for eighths in 1..8 {
@@ -237,6 +230,7 @@ fn joining_mid_stream_invents_nothing() {
     }
 }
 
+#[system_test]
 fn an_outage_of_the_mirror_blames_no_source() {
     let whole = plant(120, 20, 0.05, "");
     let (clean, seconds) = (report(&whole), since_start(&whole));
@@ -256,6 +250,7 @@ fn an_outage_of_the_mirror_blames_no_source() {
     }
 }
 
+#[system_test]
 fn a_million_other_packets_make_no_session() {
     const OTHERS: u32 = 1_000_000;
     let (frames, clean) = lossy();

@@ -9,23 +9,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::notify::Folder;
-use crate::support::command::stdout;
-use crate::support::needs::Need::{self, Root, Tool};
-use crate::support::needs::trials;
-use crate::support::network::with_mirror;
+use crate::support::*;
 use servers::Server;
-
-const ALERTMANAGER: Need = Tool("prometheus-alertmanager");
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let own = trials![
-        the_rules_pass_their_cases: [Tool("promtool")],
-        severity_picks_the_receiver: [Tool("amtool")],
-        a_quiet_mirror_mutes_only_what_follows_from_it: [Root, Tool("ip"), ALERTMANAGER],
-    ];
-    [own, dashboards::trials(), stack::trials()].into_iter().flatten().collect()
-}
 
 fn deployed(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy").join(path)
@@ -35,6 +20,7 @@ fn deployed_text(path: &str) -> String {
     std::fs::read_to_string(deployed(path)).unwrap()
 }
 
+#[system_test(Tool("promtool"))]
 fn the_rules_pass_their_cases() {
     let promtool = |arguments: [&str; 2], file: &str| {
         stdout(Command::new("promtool").args(arguments).arg(deployed(file)))
@@ -43,6 +29,7 @@ fn the_rules_pass_their_cases() {
     promtool(["test", "rules"], "prometheus/lbt-sensor.test.yml");
 }
 
+#[system_test(Tool("amtool"))]
 fn severity_picks_the_receiver() {
     let config = deployed("alertmanager/alertmanager.yml");
     stdout(Command::new("amtool").arg("check-config").arg(&config));
@@ -56,6 +43,7 @@ fn severity_picks_the_receiver() {
     }
 }
 
+#[system_test(Root, IP, ALERTMANAGER)]
 fn a_quiet_mirror_mutes_only_what_follows_from_it() {
     let cases = [
         ("LbtMirrorQuiet", "a", "active"),
@@ -72,7 +60,7 @@ fn a_quiet_mirror_mutes_only_what_follows_from_it() {
         let alerts = cases.map(|(name, tap, _)| json!({ "labels": labels(name, tap) }));
         let request = ureq::post(format!("{}/api/v2/alerts", servers::ALERTMANAGER_URL));
         request.content_type("application/json").send(Value::from(alerts).to_string()).unwrap();
-        crate::support::daemon::eventually("the inhibition", || {
+        eventually("the inhibition", || {
             let alerts = alertmanager.get("/api/v2/alerts", &[])?;
             let is_as_expected = |&(name, tap, state): &(&str, &str, &str)| {
                 let mut alerts = alerts.as_array().unwrap().iter();

@@ -7,22 +7,9 @@ mod wire_text;
 
 use std::path::Path;
 
-use crate::daemon::reading;
-use crate::support::command::{sensor, stdout};
-use crate::support::daemon::Daemon;
-use crate::support::needs::{Need, reference_file, trials};
 use crate::support::reference::{EXITED_SOURCE, UNRECOVERED};
+use crate::support::*;
 use browser::{Browser, ENTER};
-
-const CHROMIUM: Need = Need::Tool("chromedriver");
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let own = trials![
-        the_overview_leads_to_the_ladder: [CHROMIUM, Need::Reference],
-        the_file_does_so_with_no_network: [CHROMIUM, Need::Reference],
-    ];
-    [own, exports::trials(), live::trials(), wire_text::trials()].into_iter().flatten().collect()
-}
 
 /// Gives the file's URL.
 fn write_html(capture: &Path, out: &Path) -> String {
@@ -41,9 +28,7 @@ fn walk_to_the_ladder(browser: &Browser) {
     browser.click("#sessions th > *", "NCF ratio");
     assert_eq!(sources(browser), ["10.29.4.121:12090", "10.29.4.121:12091"]);
     browser.press("#q", "", &format!("MULTI.1 exited{ENTER}"));
-    crate::support::daemon::eventually("the search", || {
-        (sources(browser) == ["10.29.4.121:12091"]).then_some(())
-    });
+    wait_until("the search", || sources(browser) == ["10.29.4.121:12091"]);
 
     browser.press("#sessions a", "10.29.4.121:12091", ENTER);
     browser.wait_for(EXITED_SOURCE);
@@ -81,17 +66,19 @@ fn walk_to_the_ladder(browser: &Browser) {
     browser.assert_quiet_console();
 }
 
+#[system_test(CHROMIUM, Reference)]
 fn the_overview_leads_to_the_ladder() {
-    let daemon = Daemon::start(&mut reading(reference_file("test.pcap"))).ready();
+    let daemon = Daemon::reading(reference_capture());
     let browser = Browser::start();
     browser.open(&daemon.url);
     assert!(browser.texts("h1")[0].starts_with("Source 10.29.4.121:12091 exited"));
     walk_to_the_ladder(&browser);
 }
 
+#[system_test(CHROMIUM, Reference)]
 fn the_file_does_so_with_no_network() {
     let folder = tempfile::tempdir().unwrap();
-    let url = write_html(&reference_file("test.pcap"), &folder.path().join("report.html"));
+    let url = write_html(&reference_capture(), &folder.path().join("report.html"));
     let browser = Browser::start();
     browser.go_offline();
     browser.open(&url);

@@ -2,75 +2,51 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
-use crate::live::{IP, frames, watch_with};
-use crate::support::command::{analyze, refusal, sensor, stdout};
-use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::Need::{Reference, Root, Tool};
-use crate::support::needs::{reference_file, trials};
-use crate::support::network::{MIRROR, with_mirror};
-use crate::support::pcap::{self, Frame};
 use crate::support::reference::{EXITED_SOURCE, UNRECOVERED, session};
-use crate::support::{forms, reference};
+use crate::support::*;
 
 const TOKEN: &str = "a-token-for-the-tests";
 const SECRET: &[u8] = b"SELL 500 ACME";
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_reference_exit_is_recorded_privately: [Reference, Tool("tshark")],
-        freezing_takes_a_token_and_keeps_to_the_rate_and_the_quota: [],
-        headers_only_keeps_the_counts_and_no_message: [],
-        a_failed_write_is_told_and_the_next_succeeds: [],
-        it_is_off_until_configured_and_refuses_a_shared_folder: [],
-        plain_xdp_says_that_it_cannot_record: [Root, IP],
-    ]
-}
-
 /// A state folder, a config and a capture.
-struct Site(TempDir);
+struct Site(Folder);
 
 impl Site {
     fn new(frames: impl IntoIterator<Item = Vec<u8>>) -> Site {
-        let site = Site(tempfile::tempdir().unwrap());
+        let site = Site(Folder::new());
         let stamp = |(bytes, nth): (_, u64)| Frame {
             time: Duration::from_millis(1_700_000_000_000 + nth),
             bytes,
         };
         let frames: Vec<_> = frames.into_iter().zip(0..).map(stamp).collect();
-        pcap::write(site.path("in.pcap"), &frames);
-        fs::write(site.path("token"), TOKEN).unwrap();
+        pcap::write(site.0.path("in.pcap"), &frames);
+        site.0.file("token", TOKEN);
         site
     }
 
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
     fn command(&self, capture: &Path, config: &str) -> Command {
-        fs::write(self.path("config.toml"), config).unwrap();
-        let mut command = sensor();
-        command.args(["run", "--config"]).arg(self.path("config.toml"));
-        command.arg("--state-dir").arg(self.path("state")).arg("--read").arg(capture);
+        let mut command = self.0.run(config);
+        command.arg("--state-dir").arg(self.0.path("state")).arg("--read").arg(capture);
         command
     }
 
     /// With a token, and these keys of `[recorder]`.
     fn guarded(&self, keys: &str) -> Daemon {
-        let token = self.path("token");
+        let token = self.0.path("token");
         let config = format!("server.token_file = {token:?}\n[recorder]\nenabled = true\n{keys}");
-        Daemon::start(&mut self.command(&self.path("in.pcap"), &config)).ready()
+        Daemon::start(&mut self.command(&self.0.path("in.pcap"), &config)).ready()
     }
 
     /// The modes and sizes of the recorder's files.
     fn files(&self) -> Vec<(u32, u64)> {
-        let entries = fs::read_dir(self.path("state/recordings")).unwrap();
+        let entries = fs::read_dir(self.0.path("state/recordings")).unwrap();
         let statuses = entries.map(|entry| entry.unwrap().metadata().unwrap());
         statuses.map(|status| (status.permissions().mode() & 0o777, status.len())).collect()
     }
@@ -115,18 +91,16 @@ fn download(daemon: &Daemon, url: &Value) -> NamedTempFile {
     let recording = finished(daemon, url);
     let (status, bytes) = call(daemon, "GET", url.as_str().unwrap(), TOKEN);
     assert_eq!((status, json!(bytes.len())), (200, recording["bytes"].clone()));
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, bytes).unwrap();
-    file
+    temp_file(bytes)
 }
 
 /// For a daemon that has seen the reference capture. Gives the recording's report.
 pub fn assert_exit_is_recorded(daemon: &Daemon) -> Value {
     let alert = daemon.firing("LbtSourceExited").pop().unwrap();
-    let link = alert["annotations"]["recording"].as_str().unwrap();
+    let link = text(&alert["annotations"]["recording"]);
     let url = json!(link[link.find("/api/").unwrap()..]);
     let (file, recording) = (download(daemon, &url), finished(daemon, &url));
-    let causes = recording["causes"].as_array().unwrap();
+    let causes = list(&recording["causes"]);
     assert!(causes.contains(&json!("LbtSourceExited 10.29.4.121:12091")), "{recording}");
 
     let fields = ["-T", "fields", "-e", "icmp.type", "-r"];
@@ -135,35 +109,37 @@ pub fn assert_exit_is_recorded(daemon: &Daemon) -> Value {
     assert!(icmp_types.lines().any(|kind| kind == "3"));
 
     let report = analyze(file.path());
-    let live = daemon.json("/api/v1/report");
+    let live = daemon.report();
     let (found, seen) = (session(&report, EXITED_SOURCE), session(&live, EXITED_SOURCE));
     assert_eq!(found["exit"]["evidence"], "icmp");
     for bound in ["after", "before"] {
         assert_eq!(found["exit"][bound], seen["exit"][bound]);
     }
-    let losses = found["receivers"][0]["unrecovered_losses"].as_array().unwrap();
+    let losses = list(&found["receivers"][0]["unrecovered_losses"]);
     assert!(losses.iter().map(|loss| loss["sqn"].clone()).eq(UNRECOVERED), "{losses:?}");
     report
 }
 
+#[system_test(Reference, Tool("tshark"))]
 fn the_reference_exit_is_recorded_privately() {
     let site = Site::new([]);
     let config = "notify.external_url = 'https://sensor.example/'\nrecorder.enabled = true";
-    let daemon = Daemon::start(&mut site.command(&reference_file("test.pcap"), config)).ready();
+    let daemon = Daemon::start(&mut site.command(&reference_capture(), config)).ready();
     let report = assert_exit_is_recorded(&daemon);
     reference::assert_counts_and_losses(&report);
     reference::assert_latencies(&report);
     let link = daemon.firing("LbtSourceExited")[0]["annotations"]["recording"].clone();
     assert!(link.as_str().unwrap().starts_with("https://sensor.example/api/v1/recordings/"));
 
-    let folder = fs::metadata(site.path("state/recordings")).unwrap();
+    let folder = fs::metadata(site.0.path("state/recordings")).unwrap();
     assert_eq!(folder.permissions().mode() & 0o777, 0o700);
     assert_eq!(site.files().len(), 2 * listed(&daemon).len());
     assert!(site.files().iter().all(|&(mode, _)| mode == 0o600));
     let (status, body) = freeze(&daemon);
-    assert!(status == 403 && body["error"].as_str().unwrap().contains("token_file"), "{body}");
+    assert!(status == 403 && text(&body["error"]).contains("token_file"), "{body}");
 }
 
+#[system_test]
 fn freezing_takes_a_token_and_keeps_to_the_rate_and_the_quota() {
     // More than the memory holds.
     let site = Site::new(data(1500, 100));
@@ -181,9 +157,9 @@ fn freezing_takes_a_token_and_keeps_to_the_rate_and_the_quota() {
     assert!(site.files().iter().map(|(_, bytes)| bytes).sum::<u64>() <= 2_200_000);
     let kept = listed(&daemon);
     assert!(kept.iter().map(|it| &it["url"]).eq([&urls[2], &urls[1]]));
-    let newest = urls[2].as_str().unwrap();
+    let newest = text(&urls[2]);
     assert_eq!(call(&daemon, "GET", newest, "wrong").0, 401);
-    for path in [urls[0].as_str().unwrap(), "/api/v1/recordings/..%2F..%2Fin.pcap"] {
+    for path in [text(&urls[0]), "/api/v1/recordings/..%2F..%2Fin.pcap"] {
         assert_eq!(call_json(&daemon, "GET", path).0, 404, "{path}");
     }
 
@@ -195,6 +171,7 @@ fn freezing_takes_a_token_and_keeps_to_the_rate_and_the_quota() {
     assert_eq!(report["sessions"][0]["last_packet"], "2023-11-14T22:13:21.499000Z");
 }
 
+#[system_test]
 fn headers_only_keeps_the_counts_and_no_message() {
     let other = frames::udp((frames::RECEIVER, 1), (frames::SOURCE, 2), &SECRET.repeat(200));
     let mut all: Vec<_> = data(10, 200).collect();
@@ -215,37 +192,37 @@ fn headers_only_keeps_the_counts_and_no_message() {
     }
 }
 
+#[system_test]
 fn a_failed_write_is_told_and_the_next_succeeds() {
     let site = Site::new(data(10, 1));
     let daemon = site.guarded("");
-    fs::remove_dir(site.path("state/recordings")).unwrap();
+    fs::remove_dir(site.0.path("state/recordings")).unwrap();
     let failed = finished(&daemon, &freeze(&daemon).1["url"]);
     assert!(failed["state"] == "failed" && failed["error"].is_string(), "{failed}");
-    assert_eq!(call_json(&daemon, "GET", failed["url"].as_str().unwrap()).0, 409);
-    fs::create_dir(site.path("state/recordings")).unwrap();
+    assert_eq!(call_json(&daemon, "GET", text(&failed["url"])).0, 409);
+    fs::create_dir(site.0.path("state/recordings")).unwrap();
     assert_eq!(finished(&daemon, &freeze(&daemon).1["url"])["state"], "saved");
 }
 
+#[system_test]
 fn it_is_off_until_configured_and_refuses_a_shared_folder() {
     let site = Site::new(data(10, 1));
-    let (capture, token) = (site.path("in.pcap"), site.path("token"));
+    let (capture, token) = (site.0.path("in.pcap"), site.0.path("token"));
     let daemon =
         Daemon::start(&mut site.command(&capture, &format!("server.token_file = {token:?}")))
             .ready();
     let (status, body) = freeze(&daemon);
-    assert!(
-        status == 409 && body["error"].as_str().unwrap().contains("recorder.enabled"),
-        "{body}"
-    );
-    assert!(!site.path("state/recordings").exists());
+    assert!(status == 409 && text(&body["error"]).contains("recorder.enabled"), "{body}");
+    assert!(!site.0.path("state/recordings").exists());
     drop(daemon);
 
-    fs::set_permissions(&site.0, fs::Permissions::from_mode(0o755)).unwrap();
-    let config = format!("[recorder]\nenabled = true\ndirectory = {:?}", site.0.path());
+    fs::set_permissions(site.0.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+    let config = format!("[recorder]\nenabled = true\ndirectory = {:?}", site.0.path(""));
     let message = refusal(site.command(&capture, &config).args(["--listen", "127.0.0.1:0"]));
     assert!(message.contains("not private"), "{message}");
 }
 
+#[system_test(Root, IP)]
 fn plain_xdp_says_that_it_cannot_record() {
     let folder = tempfile::tempdir().unwrap();
     let config = format!("[recorder]\nenabled = true\ndirectory = {:?}", folder.path());

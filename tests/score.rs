@@ -1,17 +1,11 @@
 //! A quick sample of `cargo xtask score`.
 
+use crate::support::*;
+
 #[path = "../xtask/src/score/scoring/mod.rs"]
 mod scoring;
 
-use libtest_mimic::Trial;
-
-use crate::support::command::BINARY;
-use crate::support::needs::trials;
-
-pub fn trials() -> Vec<Trial> {
-    trials![the_first_25_plants_meet_every_must: []]
-}
-
+#[system_test]
 fn the_first_25_plants_meet_every_must() {
     let programs = scoring::Programs { simulator: BINARY.into(), sensor: BINARY.into() };
     let score = scoring::score(&programs, 1..26, None).unwrap();

@@ -1,84 +1,44 @@
 //! `--um-config` and `--um-stats`, and config files as editors save them.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::support::command::{analyze, json, refusal, sensor, stdout};
-use crate::support::needs::Need::Reference;
-use crate::support::needs::{reference_file, trials};
 use crate::support::reference::{EXITED_SOURCE, RECEIVER, SILENT_SOURCE, session};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_reference_config_turns_silence_into_an_exit: [Reference],
-        configs_are_read_however_they_are_saved: [],
-        the_most_patient_application_sets_the_timers: [],
-        an_included_file_sets_the_timers: [],
-        an_unknown_um_application_is_pointed_out: [],
-        the_wrong_file_is_refused: [],
-        the_reference_log_names_the_applications: [Reference],
-        the_reference_log_stands_beside_the_wire: [Reference],
-        a_log_of_another_run_is_pointed_out: [],
-        a_log_is_read_however_it_is_saved_or_cut: [],
-        subscribers_that_look_alike_are_not_guessed: [],
-        names_from_the_log_stay_text: [],
-    ]
-}
+use crate::support::*;
 
 /// A capture whose first source exits without a sign, and is then silent for less than UM's
 /// default activity timeout.
-struct Scratch {
-    folder: TempDir,
-    capture: PathBuf,
-}
-
-impl Scratch {
-    fn new() -> Scratch {
-        let folder = TempDir::new().unwrap();
-        let scratch = Scratch { capture: folder.path().join("simulated.pcap"), folder };
-        let scenario = "duration = '12s'
+const SCENARIO: &str = "duration = '12s'
             [[sources]]\nrate = 50\nsend_for = '2s'\nlinger = '2s'\nicmp = false
             [[sources]]\nrate = 10\nfirst_port = 14399
             [[receivers]]\nloss = [{ rate = 0.1 }]";
-        let mut simulate = sensor();
-        simulate.args(["simulate", "--scenario-file"]).arg(scratch.write(scenario));
-        stdout(simulate.arg("--out").arg(&scratch.capture));
-        scratch
-    }
 
-    fn write(&self, bytes: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.folder.path().join("input");
-        std::fs::write(&path, bytes).unwrap();
-        path
-    }
-
-    fn analyze(&self, flag: &str, bytes: impl AsRef<[u8]>) -> Command {
-        let mut command = sensor();
-        command.arg("analyze").arg(&self.capture).arg(flag).arg(self.write(bytes));
-        command
-    }
-
-    fn first_session(&self, flag: &str, bytes: impl AsRef<[u8]>) -> Value {
-        json(self.analyze(flag, bytes).arg("--json"))["sessions"][0].take()
-    }
-
-    /// A record of the first session's receiver, as lbmmon would print it.
-    fn record(&self, application: &str) -> String {
-        let session = analyze(&self.capture)["sessions"][0].take();
-        let (source, naks) = (session["source"].as_str().unwrap(), &session["naks"]);
-        format!(
-            "Receiver statistics received from {application} at 192.0.2.7, process ID=1f, \
-             object ID=a0, sent Mon Jan  5 09:30:10 2026\nSource: {source}\nTransport: LBT-RM\n\
-             \tLBT-RM NAK packets sent : {}\n\tLBT-RM NAKs sent : {}\n\
-             \tLBT-RM LBM messages received with uninteresting topic : 1234\n\n",
-            naks["packets"], naks["sequence_numbers"]
-        )
-    }
+/// An `analyze` command that passes `bytes` as the file for `flag`.
+fn analyze_with(simulated: &Simulated, flag: &str, bytes: impl AsRef<[u8]>) -> Command {
+    let mut command = simulated.analyze();
+    command.arg(flag).arg(simulated.file("input", bytes));
+    command
 }
 
+fn first_session(simulated: &Simulated, flag: &str, bytes: impl AsRef<[u8]>) -> Value {
+    json(analyze_with(simulated, flag, bytes).arg("--json"))["sessions"][0].take()
+}
+
+/// A record of the first session's receiver, as lbmmon would print it.
+fn record(simulated: &Simulated, application: &str) -> String {
+    let session = simulated.report()["sessions"][0].take();
+    let (source, naks) = (session["source"].as_str().unwrap(), &session["naks"]);
+    format!(
+        "Receiver statistics received from {application} at 192.0.2.7, process ID=1f, \
+         object ID=a0, sent Mon Jan  5 09:30:10 2026\nSource: {source}\nTransport: LBT-RM\n\
+         \tLBT-RM NAK packets sent : {}\n\tLBT-RM NAKs sent : {}\n\
+         \tLBT-RM LBM messages received with uninteresting topic : 1234\n\n",
+        naks["packets"], naks["sequence_numbers"]
+    )
+}
+
+/// The text in each encoding in which an editor may save it.
 fn as_saved(text: &str) -> Vec<Vec<u8>> {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     vec![
@@ -108,59 +68,70 @@ fn xml(timeouts: &[u32]) -> String {
 
 fn on_reference(flag: &str, file: &str) -> Command {
     let mut command = sensor();
-    command.arg("analyze").arg(reference_file("test.pcap")).arg(flag).arg(reference_file(file));
+    command.arg("analyze").arg(reference_capture()).arg(flag).arg(reference_file(file));
     command
 }
 
+#[system_test(Reference)]
 fn the_reference_config_turns_silence_into_an_exit() {
     let report = json(on_reference("--um-config", "demo.cfg").arg("--json"));
     assert_eq!(session(&report, SILENT_SOURCE)["exit"]["evidence"], "silence");
 }
 
+#[system_test]
 fn configs_are_read_however_they_are_saved() {
-    let scratch = Scratch::new();
-    assert_ne!(analyze(&scratch.capture)["sessions"][0]["state"], "exited");
+    let simulated = Simulated::new(SCENARIO);
+    assert_ne!(simulated.report()["sessions"][0]["state"], "exited");
     for (flag, text) in [
         ("--config", "[timers] # Zürich\nactivity_timeout = '5s'\n"),
         ("--um-config", "receiver transport_lbtrm_activity_timeout 5000\n# Zürich\n"),
         ("--um-config", &xml(&[5000])),
     ] {
         for bytes in as_saved(text).into_iter().chain([text.replace('\n', "\r").into()]) {
-            assert_eq!(scratch.first_session(flag, &bytes)["state"], "exited", "{bytes:?}");
+            assert_eq!(first_session(&simulated, flag, &bytes)["state"], "exited", "{bytes:?}");
         }
     }
 }
 
+#[system_test]
 fn the_most_patient_application_sets_the_timers() {
-    let scratch = Scratch::new();
-    assert_eq!(scratch.first_session("--um-config", xml(&[5000, 6000]))["state"], "exited");
-    assert_ne!(scratch.first_session("--um-config", xml(&[5000, 30000, 6000]))["state"], "exited");
+    let simulated = Simulated::new(SCENARIO);
+    assert_eq!(first_session(&simulated, "--um-config", xml(&[5000, 6000]))["state"], "exited");
+    assert_ne!(
+        first_session(&simulated, "--um-config", xml(&[5000, 30000, 6000]))["state"],
+        "exited"
+    );
 }
 
+#[system_test]
 fn an_included_file_sets_the_timers() {
-    let scratch = Scratch::new();
+    let simulated = Simulated::new(SCENARIO);
     let main = r#"<um-configuration><include xmlns="http://www.w3.org/2001/XInclude"
         href="timers.xml"/></um-configuration>"#;
-    let message = refusal(&mut scratch.analyze("--um-config", main));
+    let message = refusal(&mut analyze_with(&simulated, "--um-config", main));
     assert!(message.contains("timers.xml` is not read"), "{message}");
     let included =
         xml(&[5000]).replace("<um-configuration>", "").replace("</um-configuration>", "");
     for bytes in as_saved(&included) {
-        std::fs::write(scratch.folder.path().join("timers.xml"), bytes).unwrap();
-        assert_eq!(scratch.first_session("--um-config", main)["state"], "exited");
+        simulated.file("timers.xml", bytes);
+        assert_eq!(first_session(&simulated, "--um-config", main)["state"], "exited");
     }
 }
 
+#[system_test]
 fn an_unknown_um_application_is_pointed_out() {
-    let scratch = Scratch::new();
-    let [config, inventory] =
-        ["sensor.toml", "inventory.toml"].map(|it| scratch.folder.path().join(it));
+    let simulated = Simulated::new(SCENARIO);
+    let [config, inventory] = ["sensor.toml", "inventory.toml"].map(|it| simulated.path(it));
     std::fs::write(&config, format!("[inventory]\nfile = {inventory:?}")).unwrap();
     let um_config = xml(&[5000]).replace("<application>", "<application name='algo'>");
-    let mut analyze = scratch.analyze("--um-config", &um_config);
+    let mut analyze = analyze_with(&simulated, "--um-config", &um_config);
     analyze.arg("--config").arg(&config);
     let mut check = sensor();
-    check.arg("check-config").arg(&config).arg("--um-config").arg(scratch.write(um_config));
+    check
+        .arg("check-config")
+        .arg(&config)
+        .arg("--um-config")
+        .arg(simulated.file("input", um_config));
     let warnings = |command: &mut Command| {
         let output = command.output().unwrap();
         assert!(output.status.success(), "{output:?}");
@@ -180,9 +151,10 @@ fn an_unknown_um_application_is_pointed_out() {
     }
 }
 
+#[system_test]
 fn the_wrong_file_is_refused() {
-    let scratch = Scratch::new();
-    let capture = std::fs::read(&scratch.capture).unwrap();
+    let simulated = Simulated::new(SCENARIO);
+    let capture = std::fs::read(&simulated.capture).unwrap();
     for (flag, bytes, cause) in [
         ("--um-config", &capture[..], "is not text"),
         ("--config", &capture[..], "is not text"),
@@ -191,11 +163,12 @@ fn the_wrong_file_is_refused() {
         ("--um-stats", &capture[..], "no lbmmon log"),
         ("--um-stats", b"", "no lbmmon log"),
     ] {
-        let message = refusal(&mut scratch.analyze(flag, bytes));
+        let message = refusal(&mut analyze_with(&simulated, flag, bytes));
         assert!(message.contains(cause), "{message}");
     }
 }
 
+#[system_test(Reference)]
 fn the_reference_log_names_the_applications() {
     let report = json(on_reference("--um-stats", "lbmmon.log").arg("--json"));
     for (source, publisher, lost, naks, uninteresting, matched_by) in [
@@ -206,7 +179,7 @@ fn the_reference_log_names_the_applications() {
         let um = &session(&report, source)["um"];
         assert_eq!(um["publisher"]["application"], publisher);
         assert_eq!(um["publisher"]["monitoring_address"], "10.29.3.121");
-        let [lossy, healthy] = &um["subscribers"].as_array().unwrap()[..] else { panic!("{um}") };
+        let [lossy, healthy] = list(&um["subscribers"])[..] else { panic!("{um}") };
         let fields = "application receiver matched_by lost naks uninteresting_messages";
         assert_eq!(
             fields.split(' ').map(|field| lossy[field].clone()).collect::<Value>(),
@@ -215,11 +188,12 @@ fn the_reference_log_names_the_applications() {
         assert_eq!(healthy["application"], "lbmwrcv");
         assert_eq!(healthy["receiver"], Value::Null);
     }
-    let mut findings = report["findings"].as_array().unwrap().iter();
+    let mut findings = list(&report["findings"]).iter();
     let shared = findings.find(|finding| finding["code"] == "topics_share_session").unwrap();
     assert!(shared["evidence"].as_str().unwrap().contains("lbmrcv at 10.29.3.101"), "{shared}");
 }
 
+#[system_test(Reference)]
 fn the_reference_log_stands_beside_the_wire() {
     let text = stdout(&mut on_reference("--um-stats", "lbmmon.log"));
     for fact in [
@@ -235,21 +209,23 @@ fn the_reference_log_stands_beside_the_wire() {
     }
 }
 
+#[system_test]
 fn a_log_of_another_run_is_pointed_out() {
-    let scratch = Scratch::new();
-    let log = scratch.record("prices").replace("LBTRM:10.", "LBTRM:11.");
-    let output = scratch.analyze("--um-stats", log).output().unwrap();
+    let simulated = Simulated::new(SCENARIO);
+    let log = record(&simulated, "prices").replace("LBTRM:10.", "LBTRM:11.");
+    let output = analyze_with(&simulated, "--um-stats", log).output().unwrap();
     assert!(output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("matches no session"));
     assert!(!String::from_utf8_lossy(&output.stdout).contains("prices"));
 }
 
+#[system_test]
 fn a_log_is_read_however_it_is_saved_or_cut() {
-    let scratch = Scratch::new();
-    let record = scratch.record("prices");
+    let simulated = Simulated::new(SCENARIO);
+    let record = record(&simulated, "prices");
     let cut = record.replace("1234", "1") + &record + record.trim_end().trim_end_matches("34");
     for bytes in as_saved(&record).into_iter().chain([cut.into()]) {
-        let session = scratch.first_session("--um-stats", bytes);
+        let session = first_session(&simulated, "--um-stats", bytes);
         let subscriber = &session["um"]["subscribers"][0];
         assert_eq!(subscriber["uninteresting_messages"], 1234);
         assert_eq!(subscriber["process_id"], 31);
@@ -257,16 +233,23 @@ fn a_log_is_read_however_it_is_saved_or_cut() {
     }
 }
 
+#[system_test]
 fn subscribers_that_look_alike_are_not_guessed() {
-    let scratch = Scratch::new();
-    let session = scratch.first_session("--um-stats", scratch.record("a") + &scratch.record("b"));
-    let subscribers = session["um"]["subscribers"].as_array().unwrap();
+    let simulated = Simulated::new(SCENARIO);
+    let session =
+        first_session(&simulated, "--um-stats", record(&simulated, "a") + &record(&simulated, "b"));
+    let subscribers = list(&session["um"]["subscribers"]);
     assert_eq!(subscribers.len(), 2);
     assert!(subscribers.iter().all(|subscriber| subscriber["receiver"].is_null()));
 }
 
+#[system_test]
 fn names_from_the_log_stay_text() {
-    let scratch = Scratch::new();
-    let text = stdout(&mut scratch.analyze("--um-stats", scratch.record("a\x1b[2J\u{202e}\rb")));
+    let simulated = Simulated::new(SCENARIO);
+    let text = stdout(&mut analyze_with(
+        &simulated,
+        "--um-stats",
+        record(&simulated, "a\x1b[2J\u{202e}\rb"),
+    ));
     assert!(text.contains("Subscriber a?[2J??b at 192.0.2.7"), "{text}");
 }

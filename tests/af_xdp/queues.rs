@@ -4,30 +4,15 @@ use std::process::Command;
 use std::sync::Barrier;
 use std::time::Duration;
 
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use super::message;
-use crate::live::{IP, frames, nth_cpu, on_cpu, report_of, report_when, stopped, watch_with};
-use crate::support::command::stdout;
-use crate::support::needs::Need::{self, Root, Tool};
-use crate::support::needs::trial;
-use crate::support::network::{Port, add_pair_with_queues, with_mirror};
+use crate::support::*;
 
 const PAIR: (&str, &str) = ("wide-mirror", "wide-switch");
 /// Longer than a NAK and its retransmission may cross by.
 const PACE: Duration = Duration::from_millis(3);
 
 const BACKOFF: std::time::Duration = std::time::Duration::from_millis(100);
-const NEEDS: [Need; 3] = [Root, IP, Tool("ethtool")];
-
-pub fn with_xdp() -> Trial {
-    trial("live::two_queues_give_what_one_does", &NEEDS, || two_give_what_one_does("xdp"))
-}
-
-pub fn with_af_xdp() -> Trial {
-    trial("af_xdp::two_queues_give_what_one_does", &NEEDS, || two_give_what_one_does("af-xdp"))
-}
 
 /// Each frame with its sender, the source being 0. Only the order of the two tells which
 /// retransmissions were lost in turn: those of every fourth number.
@@ -74,10 +59,10 @@ fn outcome(capture: &str, cpus: [usize; 2]) -> (Value, Vec<u64>) {
         let daemon = watch_with(PAIR.0, capture, &format!("capture.umem_bytes = {}", 4 << 20));
         // So that all the order there is comes from the stamps.
         stopped(&daemon, || perform(&switch, &exchange, cpus));
-        report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
-        let report = report_of(&daemon, exchange.len() as u64);
+
+        let report = report_after_exit(&daemon, exchange.len());
         let (session, receiver) = (&report["sessions"][0], &report["sessions"][0]["receivers"][0]);
-        let unrecovered = receiver["unrecovered_losses"].as_array().unwrap().iter();
+        let unrecovered = list(&receiver["unrecovered_losses"]).iter();
         let found = json!({
             "data": [session["data"]["originals"], session["data"]["retransmissions"]],
             "naks": session["naks"]["packets"],
@@ -93,7 +78,7 @@ fn outcome(capture: &str, cpus: [usize; 2]) -> (Value, Vec<u64>) {
     outcome.unwrap()
 }
 
-fn two_give_what_one_does(capture: &str) {
+pub fn assert_two_match_one(capture: &str) {
     let ((one, together), (two, apart)) = (outcome(capture, [0, 0]), outcome(capture, [0, 1]));
     assert_eq!((together, apart), (vec![76, 0], vec![51, 25]));
     assert_eq!(two, one);

@@ -7,20 +7,7 @@ use std::time::Duration;
 
 use rcgen::{CertifiedKey, KeyPair};
 
-use super::{EARLY_EXIT, Piped, Simulated};
-use crate::support::command::{refusal, sensor, stdout};
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::trials;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        a_token_guards_all_but_the_health_routes: [],
-        tls_is_served_and_its_certificate_reloaded: [],
-        check_config_names_the_fault_and_no_secret: [],
-        large_requests_are_refused: [],
-        idle_and_surplus_connections_are_closed: [],
-    ]
-}
+use crate::support::*;
 
 const TOKEN: &str = "first-0123456789abcdef";
 
@@ -42,6 +29,7 @@ fn status(answer: &str) -> &str {
     answer.strip_prefix("HTTP/1.1 ").map_or("none", |rest| &rest[..3])
 }
 
+#[system_test]
 fn a_token_guards_all_but_the_health_routes() {
     let simulated = Simulated::new(EARLY_EXIT);
     let config = format!("server.token_file = {:?}", simulated.file("token", format!("{TOKEN}\n")));
@@ -85,6 +73,7 @@ fn certify(simulated: &Simulated) -> (CertifiedKey<KeyPair>, String) {
 }
 
 #[expect(deprecated, reason = "ring, the provider built in, has no post-quantum key exchange")]
+#[system_test]
 fn tls_is_served_and_its_certificate_reloaded() {
     let simulated = Simulated::new(EARLY_EXIT);
     let (first, config) = certify(&simulated);
@@ -110,6 +99,7 @@ fn tls_is_served_and_its_certificate_reloaded() {
     assert!(answers_as(&second));
 }
 
+#[system_test]
 fn check_config_names_the_fault_and_no_secret() {
     let simulated = Simulated::new(EARLY_EXIT);
     let check = |config: &str| {
@@ -147,6 +137,7 @@ fn check_config_names_the_fault_and_no_secret() {
     assert!(line.contains("server.token_file"), "{line}");
 }
 
+#[system_test]
 fn large_requests_are_refused() {
     let daemon = Piped::start(&Simulated::new(EARLY_EXIT), "").finish();
     let header = |bytes| format!("Cookie: {}\r\n", "a".repeat(bytes));
@@ -159,6 +150,7 @@ fn large_requests_are_refused() {
     }
 }
 
+#[system_test]
 fn idle_and_surplus_connections_are_closed() {
     let simulated = Simulated::new(EARLY_EXIT);
     let impatient = Piped::start(&simulated, "server.client_timeout = '1s'");

@@ -2,34 +2,21 @@
 
 use serde_json::{Value, json};
 
-use super::on_reference;
-use crate::support::command::analyze;
-use crate::support::needs::Need::Reference;
-use crate::support::needs::{reference_file, trials};
-use crate::support::reference::{self, EXITED_SOURCE, RECEIVER, SILENT_SOURCE};
+use crate::support::reference::{EXITED_SOURCE, RECEIVER, SILENT_SOURCE};
+use crate::support::*;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_report_is_that_of_analyze: [Reference],
-        alerts_are_listed_and_logged: [Reference],
-        lists_are_filtered_and_paged: [Reference],
-        errors_are_json_and_name_the_cause: [Reference],
-        the_manual_names_every_field: [Reference],
-        findings_are_those_of_analyze: [Reference],
-        openapi_has_every_route_and_every_schema: [Reference],
-    ]
-}
-
+#[system_test(Reference)]
 fn the_report_is_that_of_analyze() {
-    let report = on_reference().json("/api/v1/report");
+    let report = Daemon::reading(reference_capture()).report();
     reference::assert_counts_and_losses(&report);
     reference::assert_latencies(&report);
     reference::assert_exits(&report);
-    assert_eq!(report, analyze(reference_file("test.pcap")));
+    assert_eq!(report, analyze(reference_capture()));
 }
 
+#[system_test(Reference)]
 fn alerts_are_listed_and_logged() {
-    let daemon = on_reference();
+    let daemon = Daemon::reading(reference_capture());
     for name in ["LbtSourceExited", "LbtHighNcfRatio", "LbtUnrecoveredLoss"] {
         let firing = daemon.firing(name);
         assert!(
@@ -53,8 +40,9 @@ fn alerts_are_listed_and_logged() {
     }
 }
 
+#[system_test(Reference)]
 fn lists_are_filtered_and_paged() {
-    let daemon = on_reference();
+    let daemon = Daemon::reading(reference_capture());
     let (silent, exited) = (SILENT_SOURCE, EXITED_SOURCE);
     for (list, query, sources, total) in [
         ("sessions", "", &[silent, exited][..], 2),
@@ -85,8 +73,9 @@ fn lists_are_filtered_and_paged() {
     );
 }
 
+#[system_test(Reference)]
 fn errors_are_json_and_name_the_cause() {
-    let daemon = on_reference();
+    let daemon = Daemon::reading(reference_capture());
     for (path, expected_status, cause) in [
         ("/api/v1/session", 404, "no such route"),
         ("/api/v1/sessions?state=dead", 400, "active, idle, silent, exited"),
@@ -105,10 +94,11 @@ fn errors_are_json_and_name_the_cause() {
         let (status, body) = daemon.request(path);
         let error: Value = serde_json::from_str(&body).unwrap();
         assert_eq!(status, expected_status, "{path}");
-        assert!(error["error"].as_str().unwrap().contains(cause), "{path}: {body}");
+        assert!(text(&error["error"]).contains(cause), "{path}: {body}");
     }
 }
 
+#[system_test(Reference)]
 fn the_manual_names_every_field() {
     fn check(value: &Value) {
         value.as_array().into_iter().flatten().for_each(check);
@@ -120,20 +110,22 @@ fn the_manual_names_every_field() {
             check(field);
         }
     }
-    check(&on_reference().json("/api/v1/report"));
+    check(&Daemon::reading(reference_capture()).report());
 }
 
+#[system_test(Reference)]
 fn findings_are_those_of_analyze() {
-    let daemon = on_reference();
-    let expected = analyze(reference_file("test.pcap"))["findings"].clone();
+    let daemon = Daemon::reading(reference_capture());
+    let expected = analyze(reference_capture())["findings"].clone();
     assert_eq!(daemon.json("/api/v1/findings")["findings"], expected);
     let exit = "/api/v1/findings?code=source_exit_before_recovery";
     assert_eq!(daemon.list(exit, "findings")[0]["source"], EXITED_SOURCE);
     assert_eq!(daemon.json(&format!("{exit}&source=f9d74f3e"))["total"], 0);
 }
 
+#[system_test(Reference)]
 fn openapi_has_every_route_and_every_schema() {
-    let daemon = on_reference();
+    let daemon = Daemon::reading(reference_capture());
     let document = daemon.json("/api/v1/openapi.json");
     let described: Vec<_> = document["paths"].as_object().unwrap().keys().collect();
     let rows = include_str!("../../docs/api.md").lines().filter_map(|row| row.strip_prefix("| `"));
@@ -141,10 +133,7 @@ fn openapi_has_every_route_and_every_schema() {
     let mut routes: Vec<_> = routes.filter(|it| it.starts_with('/') && *it != "/").collect();
     routes.sort();
     assert_eq!(described, routes);
-    let blocks = format!(
-        "/blocks?source={}&first=0&count=1&block=1",
-        crate::support::reference::SILENT_SOURCE
-    );
+    let blocks = format!("/blocks?source={}&first=0&count=1&block=1", reference::SILENT_SOURCE);
     // A download needs a recording, and is tested with the recorder.
     for path in described.into_iter().filter(|path| !path.ends_with("{file}")) {
         let body = daemon.text(&path.replace("{id}", "1").replace("/blocks", &blocks));

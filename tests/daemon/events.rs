@@ -6,28 +6,16 @@ use std::process::Stdio;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use super::{EARLY_EXIT, Simulated, on_reference, reading};
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::Need::Reference;
-use crate::support::needs::trials;
 use crate::support::reference::{EXITED_SOURCE, SILENT_SOURCE};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        events_are_filtered: [Reference],
-        pages_follow_each_other_in_either_order: [Reference],
-        text_from_the_wire_stays_text: [],
-        a_flood_is_rationed_in_the_log_and_bounded_in_memory: [],
-        a_blocked_log_holds_up_nothing: [],
-    ]
-}
+use crate::support::*;
 
 fn events(daemon: &Daemon, query: &str) -> Vec<Value> {
     daemon.list(&format!("/api/v1/events?{query}"), "events")
 }
 
+#[system_test(Reference)]
 fn events_are_filtered() {
-    let daemon = on_reference();
+    let daemon = Daemon::reading(reference_capture());
     let (silent, exited) = (SILENT_SOURCE, EXITED_SOURCE);
     // The first ICMP error came at 20:11:27.433689.
     for (query, expected) in [
@@ -54,15 +42,16 @@ fn events_are_filtered() {
     assert!(daemon.log().contains("kind=source_exit at=2022-05-23T20:11:27.433689Z"));
 }
 
+#[system_test(Reference)]
 fn pages_follow_each_other_in_either_order() {
-    let daemon = on_reference();
+    let daemon = Daemon::reading(reference_capture());
     let mut all = events(&daemon, "");
     assert!(all.len() > 6 && all.is_sorted_by(|a, b| a["id"].as_u64() > b["id"].as_u64()));
     for order in ["newest", "oldest"] {
         let (mut paged, mut cursor) = (Vec::new(), Some(String::new()));
         while let Some(from) = cursor {
             let page = daemon.json(&format!("/api/v1/events?order={order}&limit=3{from}"));
-            paged.extend(page["events"].as_array().unwrap().clone());
+            paged.extend(list(&page["events"]).clone());
             cursor = page["next_cursor"].as_u64().map(|id| format!("&cursor={id}"));
         }
         assert_eq!(paged, all, "{order}");
@@ -70,6 +59,7 @@ fn pages_follow_each_other_in_either_order() {
     }
 }
 
+#[system_test]
 fn text_from_the_wire_stays_text() {
     let simulated = Simulated::new(
         r#"
@@ -77,7 +67,7 @@ fn text_from_the_wire_stays_text() {
         sources = [{ name = "a\nFORGED\u001b[2J\"'", rate = 50 }]
         "#,
     );
-    let text = Daemon::start(&mut reading(&simulated.capture)).ready();
+    let text = simulated.daemon();
     let log = text.log();
     assert!(log.contains("FORGED") && !log.contains("\nFORGED") && !log.contains('\x1b'), "{log}");
 
@@ -95,24 +85,25 @@ fn text_from_the_wire_stays_text() {
 /// 2,000 new topics within two seconds.
 const FLOOD: &str = "duration = '3s'\nsources = [{ count = 10, topics = 200, rate = 200 }]";
 
+#[system_test]
 fn a_flood_is_rationed_in_the_log_and_bounded_in_memory() {
     let simulated = Simulated::new(FLOOD);
-    let daemon = Daemon::start(&mut reading(&simulated.capture)).ready();
+    let daemon = simulated.daemon();
     let all = events(&daemon, "limit=10000");
     assert_eq!(all.iter().filter(|event| event["kind"] == "new_topic").count(), 2000);
     let logged = daemon.log().matches(" kind=").count();
     assert_eq!(logged, 200);
     let left_out = all.len() - logged;
     assert!(daemon.log().contains(&format!("left_out={left_out}")));
-    let counted = metric(&daemon.text("/metrics"), "lbt_sensor_log_dropped_total", &["rate"]);
+    let counted = metric(&daemon.metrics(), "lbt_sensor_log_dropped_total", &["rate"]);
     assert_eq!(counted, left_out as f64);
 
-    let config = simulated.file("small.toml", "history.max_memory_bytes = 262144");
-    let small = Daemon::start(reading(&simulated.capture).arg("--config").arg(config)).ready();
+    let small = Daemon::reading_with(&simulated.capture, "history.max_memory_bytes = 262144");
     let kept = events(&small, "limit=10000");
     assert!(kept.len() < all.len() / 2 && all.starts_with(&kept) && !kept.is_empty());
 }
 
+#[system_test]
 fn a_blocked_log_holds_up_nothing() {
     let simulated = Simulated::new(&EARLY_EXIT.replace("rate = 200", "rate = 200, topics = 190"));
     let (log, log_input) = std::io::pipe().unwrap();

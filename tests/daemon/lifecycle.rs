@@ -6,24 +6,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::{EARLY_EXIT, Piped, Simulated, reading};
-use crate::support::command::{analyze, refusal, sensor};
-use crate::support::daemon::Daemon;
-use crate::support::needs::trials;
-use crate::support::pcap::{self, Frame};
+use crate::support::*;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        standard_input_is_served_as_it_comes: [],
-        pace_changes_the_speed_and_nothing_else: [],
-        alerts_resolve_in_a_gap_of_years: [],
-        a_cut_off_capture_is_served_with_a_warning: [],
-        signals_end_it_with_status_0: [],
-        a_source_that_fails_ends_it_with_status_2: [],
-        a_start_that_cannot_work_gets_one_line: [],
-    ]
-}
-
+#[system_test]
 fn standard_input_is_served_as_it_comes() {
     let simulated = Simulated::new(EARLY_EXIT);
     let mut piped = Piped::start(&simulated, "");
@@ -31,50 +16,52 @@ fn standard_input_is_served_as_it_comes() {
     assert_eq!(piped.daemon.json("/api/v1/sessions")["sessions"][0]["state"], "active");
     assert_eq!(piped.daemon.request("/healthz").0, 200);
     assert_eq!(piped.daemon.request("/readyz").0, 503);
-    assert_eq!(piped.finish().json("/api/v1/report"), analyze(&simulated.capture));
+    assert_eq!(piped.finish().report(), simulated.report());
 }
 
+#[system_test]
 fn pace_changes_the_speed_and_nothing_else() {
     let simulated = Simulated::new(EARLY_EXIT);
-    let frames = pcap::read(&simulated.capture);
+    let frames = simulated.frames();
     let start = Instant::now();
     let paced = Daemon::start(reading(&simulated.capture).arg("--pace")).ready();
     assert!(start.elapsed() >= frames.last().unwrap().time - frames[0].time);
 
-    let fast = Daemon::start(&mut reading(&simulated.capture)).ready();
+    let fast = simulated.daemon();
     assert!(!fast.firing("LbtSourceExited").is_empty());
     for route in ["/api/v1/report", "/api/v1/alerts", "/metrics"] {
         assert_eq!(paced.text(route), fast.text(route), "{route}");
     }
 }
 
+#[system_test]
 fn alerts_resolve_in_a_gap_of_years() {
     let simulated = Simulated::new(EARLY_EXIT);
-    let mut frames = pcap::read(&simulated.capture);
+    let mut frames = simulated.frames();
     let time = frames[0].time + Duration::from_hours(20 * 365 * 24);
     // One frame alone would be taken for a wrong timestamp.
     frames.extend(vec![Frame { time, bytes: vec![0; 60] }; 2]);
-    let daemon =
-        Daemon::start(&mut reading(simulated.file("gap.pcap", pcap::encode(&frames)))).ready();
+    let daemon = Daemon::reading(simulated.file("gap.pcap", pcap::encode(&frames)));
     assert!(daemon.log().contains("LbtSourceExited resolved"), "{}", daemon.log());
     assert!(daemon.firing("LbtSourceExited").is_empty());
 }
 
+#[system_test]
 fn a_cut_off_capture_is_served_with_a_warning() {
     let simulated = Simulated::new(EARLY_EXIT);
     let whole = std::fs::read(&simulated.capture).unwrap();
-    let daemon =
-        Daemon::start(&mut reading(simulated.file("cut.pcap", &whole[..whole.len() - 5]))).ready();
-    let capture = &daemon.json("/api/v1/report")["capture"];
-    assert_eq!(capture["frames"], pcap::read(&simulated.capture).len() - 1);
+    let daemon = Daemon::reading(simulated.file("cut.pcap", &whole[..whole.len() - 5]));
+    let capture = &daemon.report()["capture"];
+    assert_eq!(capture["frames"], simulated.frames().len() - 1);
     assert_eq!(capture["warnings"][0]["code"], "truncated_file");
     assert!(daemon.log().contains(capture["warnings"][0]["message"].as_str().unwrap()));
 }
 
+#[system_test]
 fn signals_end_it_with_status_0() {
     let simulated = Simulated::new(EARLY_EXIT);
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let mut at_the_end = Daemon::start(&mut reading(&simulated.capture)).ready();
+        let mut at_the_end = simulated.daemon();
         assert_eq!(at_the_end.end_with(signal), Some(0));
         assert!(!at_the_end.log().contains('\x1b'), "colour in a file");
 
@@ -83,6 +70,7 @@ fn signals_end_it_with_status_0() {
     }
 }
 
+#[system_test]
 fn a_source_that_fails_ends_it_with_status_2() {
     // Pcapng blocks. That its packets have no times shows only after the start.
     let section = [0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, u32::MAX, u32::MAX, 28];
@@ -97,6 +85,7 @@ fn a_source_that_fails_ends_it_with_status_2() {
     assert!(last.starts_with("error: ") && last.contains("standard input"), "{log}");
 }
 
+#[system_test]
 fn a_start_that_cannot_work_gets_one_line() {
     let simulated = Simulated::new(EARLY_EXIT);
     let holder = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -2,24 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Piped, Simulated, on_reference};
-use crate::support::daemon::{assert_promtool_accepts, metric};
-use crate::support::needs::Need::{Reference, Tool};
-use crate::support::needs::trials;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_reference_capture_gives_its_known_values: [Reference],
-        promtool_finds_nothing: [Reference, Tool("promtool")],
-        the_manual_names_every_metric: [Reference],
-        totals_are_there_before_the_first_frame: [],
-        counters_never_shrink_as_sessions_age_out: [],
-        the_cap_keeps_the_first_comers_and_counts_the_rest: [],
-        alerts_without_room_are_counted: [],
-        the_peak_is_that_of_the_busiest_millisecond: [],
-        the_inventory_gives_info_series_within_the_cap: [],
-    ]
-}
+use crate::support::*;
 
 /// Each series, with its value.
 fn samples(exposition: &str) -> BTreeMap<&str, f64> {
@@ -31,14 +14,15 @@ fn samples(exposition: &str) -> BTreeMap<&str, f64> {
 /// A figure of the ground truth, summed over all receivers.
 fn true_total(simulated: &Simulated, figure: &str) -> f64 {
     let truth = simulated.truth();
-    let sessions = truth["sessions"].as_array().unwrap().iter();
-    let receivers = sessions.flat_map(|session| session["receivers"].as_array().unwrap());
+    let sessions = list(&truth["sessions"]).iter();
+    let receivers = sessions.flat_map(|session| list(&session["receivers"]));
     receivers.map(|receiver| receiver[figure].as_f64().unwrap()).sum()
 }
 
 /// Packets and bytes are tshark's.
+#[system_test(Reference)]
 fn the_reference_capture_gives_its_known_values() {
-    let text = on_reference().text("/metrics");
+    let text = Daemon::reading(reference_capture()).metrics();
     let sources = [r#"source="10.29.4.121:12090""#, r#"source="10.29.4.121:12091""#];
     let receiver = r#"receiver="10.29.4.101""#;
     let of_source = |name: &str, source, label| {
@@ -100,12 +84,14 @@ fn the_reference_capture_gives_its_known_values() {
     }
 }
 
+#[system_test(Reference, Tool("promtool"))]
 fn promtool_finds_nothing() {
-    assert_promtool_accepts(&on_reference().text("/metrics"));
+    assert_promtool_accepts(&Daemon::reading(reference_capture()).metrics());
 }
 
+#[system_test(Reference)]
 fn the_manual_names_every_metric() {
-    let text = on_reference().text("/metrics");
+    let text = Daemon::reading(reference_capture()).metrics();
     for declaration in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = declaration.split(' ').next().unwrap();
         let plain = name.replace("lbt_all_", "lbt_").replace("lbt_host_", "lbt_");
@@ -114,11 +100,12 @@ fn the_manual_names_every_metric() {
     }
 }
 
+#[system_test]
 fn totals_are_there_before_the_first_frame() {
     let simulated = Simulated::new("duration = '2s'\nreceivers = [{ loss = [{ rate = 0.1 }] }]");
     let piped = Piped::start(&simulated, "");
-    let before = piped.daemon.text("/metrics");
-    let after = piped.finish().text("/metrics");
+    let before = piped.daemon.metrics();
+    let after = piped.finish().metrics();
     let mut totals = samples(&after);
     totals
         .retain(|series, _| !["source=", "receiver=", "group="].iter().any(|l| series.contains(l)));
@@ -127,6 +114,7 @@ fn totals_are_there_before_the_first_frame() {
     assert_eq!(metric(&after, "lbt_all_lost_total", &[]), true_total(&simulated, "lost"));
 }
 
+#[system_test]
 fn counters_never_shrink_as_sessions_age_out() {
     let simulated = Simulated::new(
         r#"
@@ -140,7 +128,7 @@ fn counters_never_shrink_as_sessions_age_out() {
     let mut previous = String::new();
     for seconds in 2..40 {
         piped.send_until(seconds);
-        let text = piped.daemon.text("/metrics");
+        let text = piped.daemon.metrics();
         let now = samples(&text);
         for (series, before) in samples(&previous) {
             if ["_total", "recovery_seconds"].iter().any(|part| series.contains(part)) {
@@ -150,14 +138,15 @@ fn counters_never_shrink_as_sessions_age_out() {
         previous = text;
     }
     let daemon = piped.finish();
-    assert!(daemon.json("/api/v1/report")["sessions_omitted"].as_u64() > Some(3));
-    let text = daemon.text("/metrics");
+    assert!(daemon.report()["sessions_omitted"].as_u64() > Some(3));
+    let text = daemon.metrics();
     for name in ["lbt_lost_total", "lbt_host_lost_total", "lbt_all_lost_total"] {
         assert_eq!(metric(&text, name, &[]), true_total(&simulated, "lost"), "{name}");
     }
     assert_eq!(metric(&text, "lbt_source_state", &[r#"state="active""#]), 1.0);
 }
 
+#[system_test]
 fn the_cap_keeps_the_first_comers_and_counts_the_rest() {
     // The latecomers sort first.
     let simulated = Simulated::new(
@@ -173,13 +162,13 @@ fn the_cap_keeps_the_first_comers_and_counts_the_rest() {
     fn with_source(text: &str) -> BTreeSet<&str> {
         samples(text).into_keys().filter(|series| series.contains("source=")).collect()
     }
-    let uncapped = Piped::start(&simulated, "").finish().text("/metrics");
+    let uncapped = Piped::start(&simulated, "").finish().metrics();
     assert_eq!(metric(&uncapped, "lbt_sensor_series_omitted", &[]), 0.0);
 
     let mut piped = Piped::start(&simulated, "limits.metric_series = 200");
     piped.send_until(3);
-    let early = piped.daemon.text("/metrics");
-    let late = piped.finish().text("/metrics");
+    let early = piped.daemon.metrics();
+    let late = piped.finish().metrics();
     let exported = with_source(&late);
     assert!(!with_source(&early).is_empty() && with_source(&early).is_subset(&exported));
     assert!((with_source(&early).len() + 1..=200).contains(&exported.len()), "{}", exported.len());
@@ -191,6 +180,7 @@ fn the_cap_keeps_the_first_comers_and_counts_the_rest() {
     }
 }
 
+#[system_test]
 fn alerts_without_room_are_counted() {
     let simulated = Simulated::new(
         r#"
@@ -200,17 +190,18 @@ fn alerts_without_room_are_counted() {
         "#,
     );
     let daemon = Piped::start(&simulated, "limits.alerts = 2").finish();
-    let text = daemon.text("/metrics");
+    let text = daemon.metrics();
     assert_eq!(metric(&text, "lbt_alerts_firing", &[r#"alert="LbtSourceSilent""#]), 2.0);
     assert_eq!(metric(&text, "lbt_alerts_omitted", &[]), 3.0);
     assert_eq!(daemon.json("/api/v1/alerts")["alerts_omitted"], 3);
 }
 
+#[system_test]
 fn the_peak_is_that_of_the_busiest_millisecond() {
     let simulated = Simulated::new("duration = '1s'\nsources = [{ rate = 20000 }]");
-    let text = Piped::start(&simulated, "").finish().text("/metrics");
+    let text = Piped::start(&simulated, "").finish().metrics();
     let peak = metric(&text, "lbt_peak_packets_per_second", &[r#"{group="224.10.10.10:14400"}"#]);
-    let frames = crate::support::pcap::read(&simulated.capture);
+    let frames = simulated.frames();
     let within_1ms = |at: usize| {
         frames[at..].iter().take_while(|it| (it.time - frames[at].time).as_micros() < 1000).count()
     };
@@ -218,18 +209,19 @@ fn the_peak_is_that_of_the_busiest_millisecond() {
     assert!((20_000.0..=busiest as f64 * 1000.0).contains(&peak), "{peak}, {busiest}");
 }
 
+#[system_test]
 fn the_inventory_gives_info_series_within_the_cap() {
-    let simulated = Simulated::new(super::EARLY_EXIT);
+    let simulated = Simulated::new(EARLY_EXIT);
     let entry = "entries = [{ address = '10.0.0.0/8', labels = { team = 'a \"b\"' } }]";
     let config = format!("inventory.file = {:?}\n", simulated.file("inventory.toml", entry));
-    let text = Piped::start(&simulated, &config).finish().text("/metrics");
+    let text = Piped::start(&simulated, &config).finish().metrics();
     let team = r#"team="a \"b\"""#;
     assert_eq!(metric(&text, "lbt_source_info", &[r#"source="10.1.1.10:14390""#, team]), 1.0);
     assert_eq!(metric(&text, "lbt_host_info", &["receiver=", team]), 1.0);
 
     let cap = metric(&text, "lbt_sensor_series_exported", &[]) - 1.0;
     let capped = Piped::start(&simulated, &format!("{config}limits.metric_series = {cap}"));
-    let text = capped.finish().text("/metrics");
+    let text = capped.finish().metrics();
     assert_eq!(metric(&text, "lbt_sensor_series_omitted", &[]), 1.0);
     assert!(text.contains("lbt_source_info") && !text.contains("lbt_host_info"));
 }

@@ -1,27 +1,12 @@
 //! Running as a service: reloads, systemd's protocol, privileges, and the flags for other systems.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::{EARLY_EXIT, Piped, Simulated, reading};
-use crate::support::command::{refusal, sensor};
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::Need::{Root, Tool};
-use crate::support::needs::trials;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        a_reload_applies_thresholds_and_a_bad_one_nothing: [],
-        targets_come_from_flags_and_reloads: [],
-        timers_come_from_a_um_config: [],
-        systemd_hears_of_each_state_and_of_progress_only: [],
-        no_thread_keeps_a_capability: [Root, Tool("ip")],
-    ]
-}
+use crate::support::webhook::Hook;
+use crate::support::*;
 
 /// A source that falls silent after a second.
 const SILENCE: &str = r#"
@@ -30,11 +15,12 @@ const SILENCE: &str = r#"
     receivers = [{}]
 "#;
 
+#[system_test]
 fn a_reload_applies_thresholds_and_a_bad_one_nothing() {
     let simulated = Simulated::new(SILENCE);
     let piped = Piped::start(&simulated, "");
     let gauges = || {
-        let text = piped.daemon.text("/metrics");
+        let text = piped.daemon.metrics();
         ["last_reload_successful", "restart_needed"]
             .map(|name| metric(&text, &format!("lbt_sensor_config_{name}"), &[]))
     };
@@ -50,6 +36,7 @@ fn a_reload_applies_thresholds_and_a_bad_one_nothing() {
     assert_eq!(piped.finish().json("/api/v1/sessions")["sessions"][0]["state"], "exited");
 }
 
+#[system_test]
 fn timers_come_from_a_um_config() {
     let simulated = Simulated::new(SILENCE);
     let state = |command: &mut _| {
@@ -60,38 +47,24 @@ fn timers_come_from_a_um_config() {
     assert_eq!(state(reading(&simulated.capture).arg("--um-config").arg(file)), "exited");
 }
 
-/// Accepts one request, and gives it whole.
-fn next_request(listener: &TcpListener) -> String {
-    listener.set_nonblocking(true).unwrap();
-    let (stream, _) = eventually("a request", || listener.accept().ok());
-    let (mut reader, mut request) = (BufReader::new(&stream), String::new());
-    while !request.ends_with("\r\n\r\n") {
-        assert_ne!(reader.read_line(&mut request).unwrap(), 0);
-    }
-    let head = request.to_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-    reader.take(length.parse().unwrap()).read_to_string(&mut request).unwrap();
-    (&stream)
-        .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
-        .unwrap();
-    request
-}
-
+#[system_test]
 fn targets_come_from_flags_and_reloads() {
     let simulated = Simulated::new(EARLY_EXIT);
-    let [manager, hook, late] = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let url = |listener: &TcpListener| format!("http://{}", listener.local_addr().unwrap());
+    let [manager, hook, late] = [(); 3].map(|()| Hook::start());
+    let first = |hook: &Hook| eventually("a request", || hook.requests().first().cloned());
     let mut command = reading("-");
-    command.args(["--alertmanager", &url(&manager), "--webhook", &format!("{}/hush", url(&hook))]);
+    command.args(["--alertmanager", &manager.url, "--webhook", &format!("{}/hush", hook.url)]);
     let daemon = Piped::start_with(command, &simulated, "").finish();
-    assert!(next_request(&manager).starts_with("POST /api/v2/alerts"));
-    assert!(next_request(&hook).starts_with("POST /hush"));
+    for (target, path) in [(&manager, "/api/v2/alerts"), (&hook, "/hush")] {
+        let request = first(target);
+        assert_eq!([request.method, request.path], ["POST", path]);
+    }
 
-    simulated.file("config.toml", format!("notify.webhooks = ['{}']", url(&late)));
+    simulated.file("config.toml", format!("notify.webhooks = ['{}']", late.url));
     daemon.reload();
-    assert!(next_request(&late).contains("Lbt"));
+    assert!(first(&late).body.to_string().contains("Lbt"));
     let text = eventually("the counts", || {
-        let text = daemon.text("/metrics");
+        let text = daemon.metrics();
         let sent = text.lines().filter(|line| line.starts_with("lbt_sensor_notifications_sent"));
         (sent.filter(|line| !line.ends_with(" 0")).count() == 3).then_some(text)
     });
@@ -99,6 +72,7 @@ fn targets_come_from_flags_and_reloads() {
     assert!(refusal(reading("-").args(["--webhook", "hush"])).contains("--webhook"));
 }
 
+#[system_test]
 fn systemd_hears_of_each_state_and_of_progress_only() {
     let simulated = Simulated::new(EARLY_EXIT);
     let socket = UnixDatagram::bind(simulated.path("notify")).unwrap();
@@ -120,9 +94,10 @@ fn systemd_hears_of_each_state_and_of_progress_only() {
     piped.send_until(2);
     assert!(next(60).starts_with("WATCHDOG=1"));
     piped.daemon.signal(Signal::SIGTERM);
-    eventually("STOPPING", || next(1).starts_with("STOPPING=1").then_some(()));
+    wait_until("STOPPING", || next(1).starts_with("STOPPING=1"));
 }
 
+#[system_test(Root, IP)]
 fn no_thread_keeps_a_capability() {
     let simulated = Simulated::new(EARLY_EXIT);
     let mut demo = sensor();

@@ -3,11 +3,10 @@
 //! The sensor's own drops, a missing source and a failing history are with the tests of the live
 //! capture, the inventory and the history.
 
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use super::plant::{Plant, items, text};
-use crate::support::needs::{trial, trials};
+use super::plant::Plant;
+use crate::support::*;
 
 struct Case {
     name: &'static str,
@@ -105,6 +104,10 @@ fn names(alerts: &[Value]) -> Vec<&str> {
     alerts.iter().map(|alert| text(&alert["labels"]["alertname"])).collect()
 }
 
+inventory::submit!(Tests(|| {
+    CASES.iter().map(|case| Test::new(module_path!(), case.name, &[], || check(case))).collect()
+}));
+
 fn check(case: &Case) {
     let plant = (case.raises)();
     let alerts = plant.run().alerts();
@@ -115,23 +118,7 @@ fn check(case: &Case) {
     assert!(!names(&(case.near_miss)(plant).run().alerts()).contains(&case.name), "the near miss");
 }
 
-pub fn trials() -> Vec<Trial> {
-    let mut trials = trials![
-        a_bad_host_on_200_sessions_raises_one_alert: [],
-        a_switch_that_silences_50_sources_raises_one_alert: [],
-        a_mirror_that_goes_away_blames_no_source: [],
-        a_storm_names_its_drivers: [],
-        a_slow_receiver_is_told_of_before_the_window_runs_out: [],
-        events_tell_the_story_at_wire_times: [],
-    ];
-    trials.extend(
-        CASES
-            .iter()
-            .map(|case| trial(format!("diagnosis::alerts::{}", case.name), &[], || check(case))),
-    );
-    trials
-}
-
+#[system_test]
 fn a_bad_host_on_200_sessions_raises_one_alert() {
     let mut plant =
         Plant::named("lossy").lasting("15s").loss(0.25).receivers(json!({ "count": 1 }));
@@ -143,6 +130,7 @@ fn a_bad_host_on_200_sessions_raises_one_alert() {
     assert_eq!(alerts[0]["labels"]["receiver"], "10.2.1.10");
 }
 
+#[system_test]
 fn a_switch_that_silences_50_sources_raises_one_alert() {
     // Half are busy and half idle, so they are found silent many seconds apart. Then they time out.
     let mut plant = Plant::named("healthy").sources(json!({ "rate": 10.0 })).lasting("120s");
@@ -163,11 +151,13 @@ fn a_switch_that_silences_50_sources_raises_one_alert() {
     );
 }
 
+#[system_test]
 fn a_mirror_that_goes_away_blames_no_source() {
     assert_eq!(names(&mirror_away_for("80s").run().alerts()), ["LbtMirrorQuiet"]);
     assert_eq!(names(&mirror_away_for("10s").run().alerts()), ["LbtMirrorLoss"]);
 }
 
+#[system_test]
 fn a_storm_names_its_drivers() {
     let mut plant = Plant::named("nak-storm").lasting("18s").receivers(json!({ "count": 3 }));
     let bystanders = json!({ "count": 5, "first_host": "10.2.2.10", "loss": [{ "rate": 0.001 }] });
@@ -182,6 +172,7 @@ fn a_storm_names_its_drivers() {
     assert_eq!(storm["annotations"]["topics"], "prices.0.0 and prices.0.1");
 }
 
+#[system_test]
 fn a_slow_receiver_is_told_of_before_the_window_runs_out() {
     // The window holds 1.5 s, less than the default distance. No NAK of the receiver gets through.
     let outage = json!([{ "rate": 1.0, "during": { "from": "3s", "lasts": "5ms" } }]);
@@ -193,7 +184,7 @@ fn a_slow_receiver_is_told_of_before_the_window_runs_out() {
         .run()
         .daemon();
     let events = daemon.json("/api/v1/events?kind=alert_firing");
-    let mut fired: Vec<_> = items(&events["events"])
+    let mut fired: Vec<_> = list(&events["events"])
         .iter()
         .map(|it| (it["id"].as_u64(), text(&it["message"])))
         .collect();
@@ -207,21 +198,22 @@ fn a_slow_receiver_is_told_of_before_the_window_runs_out() {
     );
 }
 
+#[system_test]
 fn events_tell_the_story_at_wire_times() {
     let run = Plant::named("restart")
         .receivers(json!({ "loss": [{ "rate": 0.1 }, { "rate": 0.05, "burst": 60 }] }))
         .run();
     let daemon = run.daemon();
-    let (report, events) = (daemon.json("/api/v1/report"), daemon.json("/api/v1/events"));
+    let (report, events) = (daemon.report(), daemon.json("/api/v1/events"));
     let times = |kind: &str| -> Vec<&Value> {
-        items(&events["events"])
+        list(&events["events"])
             .iter()
             .filter(|it| it["kind"] == kind)
             .map(|it| &it["time"])
             .collect()
     };
     let (old, new): (Vec<_>, Vec<_>) =
-        items(&report["sessions"]).iter().partition(|it| it["state"] == "exited");
+        list(&report["sessions"]).iter().partition(|it| it["state"] == "exited");
     assert_eq!(times("session_start"), [&old[0]["first_packet"]]);
     assert_eq!(times("session_restart"), [&new[0]["first_packet"]]);
     assert_eq!(times("source_exit"), [&old[0]["exit"]["before"]]);

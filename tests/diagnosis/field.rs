@@ -1,56 +1,28 @@
 //! Situations that every plant meets, held to the simulator's ground truth.
 
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use super::plant::{Plant, Run, finding, items, text};
-use crate::support::needs::trials;
-
-pub fn trials() -> Vec<Trial> {
-    trials![
-        a_receiver_that_never_gets_its_repairs_is_named: [],
-        far_receivers_recover_and_page_nobody: [],
-        a_short_generation_interval_hides_no_loss: [],
-        a_true_config_is_no_mismatch: [],
-        naks_that_never_reach_the_source_fail_the_analysis: [],
-        a_burst_over_the_limit_counts_by_topic: [],
-        an_old_mirror_drop_mutes_nothing: [],
-        a_lost_tsni_is_no_lost_message: [],
-        a_firewall_is_named_and_is_no_exit: [],
-        a_stray_sm_and_a_twin_in_another_vlan_end_no_session: [],
-        gaps_that_nobody_naks_name_send_naks: [],
-        reordering_is_no_mirror_loss: [],
-        copies_with_a_new_ip_id_count_once: [],
-        a_restarted_receiver_is_not_blamed_on_its_nic: [],
-        hosts_that_lose_different_datagrams_do_not_lose_together: [],
-        a_few_lost_datagrams_are_no_warning: [],
-        an_incident_reads_the_same_after_an_hour_of_traffic: [],
-        totals_cover_unlisted_topics: [],
-        a_smart_source_gets_its_own_window_option: [],
-        each_topic_has_its_applications_timers: [],
-        a_loss_check_keeps_ums_rules_and_is_not_set_twice: [],
-        final_loss_names_the_other_ways_to_recover: [],
-    ]
-}
+use super::plant::{Plant, finding};
+use crate::support::*;
 
 /// Lost, recovered and unrecovered, over all receivers of all sessions.
 fn outcomes(document: &Value) -> [u64; 3] {
-    let receivers = || items(&document["sessions"]).iter().flat_map(|it| items(&it["receivers"]));
+    let receivers = || list(&document["sessions"]).iter().flat_map(|it| list(&it["receivers"]));
     ["lost", "recovered", "unrecovered"]
         .map(|key| receivers().map(|it| it[key].as_u64().unwrap()).sum())
 }
 
 #[track_caller]
-fn assert_true_outcomes(run: &Run, report: &Value) {
+fn assert_true_outcomes(run: &Simulated, report: &Value) {
     assert!(outcomes(report)[0] > 0, "nothing was lost");
     assert_eq!(outcomes(report), outcomes(&run.truth()));
 }
 
 #[track_caller]
-fn assert_nothing_is_critical(run: &Run, report: &Value) {
+fn assert_nothing_is_critical(run: &Simulated, report: &Value) {
     let alerts = run.alerts();
     let labels = alerts.iter().map(|alert| &alert["labels"]);
-    let critical: Vec<_> = items(&report["findings"])
+    let critical: Vec<_> = list(&report["findings"])
         .iter()
         .chain(labels)
         .filter(|it| it["severity"] == "critical")
@@ -58,14 +30,14 @@ fn assert_nothing_is_critical(run: &Run, report: &Value) {
     assert!(critical.is_empty(), "{critical:?}");
 }
 
-fn alert_severity(run: &Run, name: &str) -> Option<String> {
+fn alert_severity(run: &Simulated, name: &str) -> Option<String> {
     let alerts = run.alerts();
     let alert = alerts.iter().find(|alert| alert["labels"]["alertname"] == name)?;
     Some(text(&alert["labels"]["severity"]).to_owned())
 }
 
 fn warning<'a>(report: &'a Value, code: &str) -> Option<&'a str> {
-    let warnings = items(&report["capture"]["warnings"]);
+    let warnings = list(&report["capture"]["warnings"]);
     warnings.iter().find(|it| it["code"] == code).map(|it| text(&it["message"]))
 }
 
@@ -73,6 +45,7 @@ fn during(from: &str, lasts: &str) -> Value {
     json!([{ "rate": 1.0, "during": { "from": from, "lasts": lasts } }])
 }
 
+#[system_test]
 fn a_receiver_that_never_gets_its_repairs_is_named() {
     for scenario in ["deaf-receiver", "missed-repairs", "long-pause"] {
         for delay in ["50us", "20ms"] {
@@ -86,6 +59,7 @@ fn a_receiver_that_never_gets_its_repairs_is_named() {
     }
 }
 
+#[system_test]
 fn far_receivers_recover_and_page_nobody() {
     for millis in [60, 150, 300] {
         let run =
@@ -104,6 +78,7 @@ fn far_receivers_recover_and_page_nobody() {
     }
 }
 
+#[system_test]
 fn a_short_generation_interval_hides_no_loss() {
     let run = Plant::named("missed-repairs")
         .receivers(json!({ "nak_generation_interval": "1500ms" }))
@@ -112,6 +87,7 @@ fn a_short_generation_interval_hides_no_loss() {
     assert!(alert_severity(&run, "LbtUnrecoveredLoss").is_some());
 }
 
+#[system_test]
 fn a_true_config_is_no_mismatch() {
     let paused = json!({ "pause": [{ "from": "2060ms", "lasts": "3s" }] });
     let mut lossy_mirror = Plant::named("lossy").loss(0.2);
@@ -122,6 +98,7 @@ fn a_true_config_is_no_mismatch() {
     }
 }
 
+#[system_test]
 fn naks_that_never_reach_the_source_fail_the_analysis() {
     let receivers = json!({ "loss": during("2s", "8ms"), "nak_loss_after_mirror": 1.0 });
     let run = Plant::named("healthy").receivers(receivers).run();
@@ -134,6 +111,7 @@ fn naks_that_never_reach_the_source_fail_the_analysis() {
     );
 }
 
+#[system_test]
 fn a_burst_over_the_limit_counts_by_topic() {
     let burst = || Plant::named("burst-loss");
     let upstream = json!({ "upstream_loss": during("2s", "1500ms") });
@@ -155,6 +133,7 @@ fn a_burst_over_the_limit_counts_by_topic() {
     assert_eq!(finding(&raised, "burst_loss"), None);
 }
 
+#[system_test]
 fn an_old_mirror_drop_mutes_nothing() {
     let idle = json!([{ "from": "3s", "lasts": "30m" }]);
     let mut plant = Plant::named("healthy")
@@ -172,6 +151,7 @@ fn an_old_mirror_drop_mutes_nothing() {
     assert_eq!(alert_severity(&run, "LbtUnrecoveredLoss").as_deref(), Some("critical"));
 }
 
+#[system_test]
 fn a_lost_tsni_is_no_lost_message() {
     let run = Plant::named("lost-tsni").run();
     let report = run.report();
@@ -183,6 +163,7 @@ fn a_lost_tsni_is_no_lost_message() {
     assert!(!report["findings"].to_string().contains("publisher running"));
 }
 
+#[system_test]
 fn a_firewall_is_named_and_is_no_exit() {
     for (address, code) in [("10.1.1.1", 3), ("10.1.1.1", 13), ("10.1.1.10", 3), ("10.1.1.10", 10)]
     {
@@ -200,18 +181,20 @@ fn a_firewall_is_named_and_is_no_exit() {
     }
 }
 
+#[system_test]
 fn a_stray_sm_and_a_twin_in_another_vlan_end_no_session() {
     for scenario in ["stray-sm", "two-vlans"] {
         let run = Plant::named(scenario).run();
         let report = run.report();
         assert_true_outcomes(&run, &report);
         assert_nothing_is_critical(&run, &report);
-        let sessions = items(&report["sessions"]);
-        assert_eq!(sessions.len(), items(&run.truth()["sessions"]).len());
+        let sessions = list(&report["sessions"]);
+        assert_eq!(sessions.len(), list(&run.truth()["sessions"]).len());
         assert!(sessions.iter().all(|session| session["exit"].is_null()));
     }
 }
 
+#[system_test]
 fn gaps_that_nobody_naks_name_send_naks() {
     let run = Plant::named("no-naks").run();
     for report in [run.report(), run.report_with_um("receiver transport_lbtrm_send_naks 0")] {
@@ -220,6 +203,7 @@ fn gaps_that_nobody_naks_name_send_naks() {
     }
 }
 
+#[system_test]
 fn reordering_is_no_mirror_loss() {
     let mut far = Plant::named("far-receiver").receivers(json!({ "count": 3, "delay": "120ms" }));
     far.0["mirror"]["reorder"] = json!({ "rate": 0.2, "delay": "80ms" });
@@ -233,6 +217,7 @@ fn reordering_is_no_mirror_loss() {
     );
 }
 
+#[system_test]
 fn copies_with_a_new_ip_id_count_once() {
     let run = Plant::named("mirror-copies").run();
     let (report, truth) = (run.report(), run.truth());
@@ -247,12 +232,14 @@ fn copies_with_a_new_ip_id_count_once() {
     }
 }
 
+#[system_test]
 fn a_restarted_receiver_is_not_blamed_on_its_nic() {
     let report = Plant::named("receiver-restart").run().report();
     let remedy = text(&finding(&report, "receiver_side_loss").unwrap()["remedy"]);
     assert!(remedy.contains("receiver_socket_buffer") && !remedy.contains("NIC"), "{remedy}");
 }
 
+#[system_test]
 fn hosts_that_lose_different_datagrams_do_not_lose_together() {
     let shared = json!({ "loss": [], "shared_loss": [{ "rate": 0.05 }], "delay": "40ms" });
     for (plant, together) in
@@ -264,6 +251,7 @@ fn hosts_that_lose_different_datagrams_do_not_lose_together() {
     }
 }
 
+#[system_test]
 fn a_few_lost_datagrams_are_no_warning() {
     for lasts in ["8ms", "30ms"] {
         let receivers =
@@ -273,6 +261,7 @@ fn a_few_lost_datagrams_are_no_warning() {
     }
 }
 
+#[system_test]
 fn an_incident_reads_the_same_after_an_hour_of_traffic() {
     for start in [1, 3_600] {
         let loss =
@@ -288,6 +277,7 @@ fn an_incident_reads_the_same_after_an_hour_of_traffic() {
     }
 }
 
+#[system_test]
 fn totals_cover_unlisted_topics() {
     let sources = json!({ "count": 1, "topics": 1_500, "send_for": "3s", "advertise": false });
     let report = Plant::named("healthy").sources(sources).lasting("4s").run().report();
@@ -295,6 +285,7 @@ fn totals_cover_unlisted_topics() {
     assert!(evidence.starts_with("Of 3,000 messages"), "{evidence}");
 }
 
+#[system_test]
 fn a_smart_source_gets_its_own_window_option() {
     const BUFFERS: &str = "source transport_lbtrm_smart_src_transmission_window_buffer_count";
     let report = Plant::named("small-window").run().report_with_um(&format!("{BUFFERS} 256"));
@@ -304,6 +295,7 @@ fn a_smart_source_gets_its_own_window_option() {
     assert_eq!(finding(&report, "um_config_mismatch"), None);
 }
 
+#[system_test]
 fn each_topic_has_its_applications_timers() {
     let application = |topic: &str, millis: u32| {
         format!(
@@ -321,6 +313,7 @@ fn each_topic_has_its_applications_timers() {
     assert_true_outcomes(&run, &run.report_with_um(&xml));
 }
 
+#[system_test]
 fn a_loss_check_keeps_ums_rules_and_is_not_set_twice() {
     const CHECK: &str = "receiver delivery_control_loss_check_interval";
     const TIMEOUT: &str = "receiver transport_lbtrm_activity_timeout";
@@ -347,6 +340,7 @@ fn a_loss_check_keeps_ums_rules_and_is_not_set_twice() {
     }
 }
 
+#[system_test]
 fn final_loss_names_the_other_ways_to_recover() {
     for (scenario, config, words) in [
         ("small-window", "source late_join 1\nreceiver use_otr 1", "off-transport recovery"),
@@ -354,7 +348,7 @@ fn final_loss_names_the_other_ways_to_recover() {
         ("firewall", "wildcard_receiver hf_receiver 1", "hot failover"),
     ] {
         let report = Plant::named(scenario).run().report_with_um(config);
-        let critical = items(&report["findings"]).iter().filter(|it| it["severity"] == "critical");
+        let critical = list(&report["findings"]).iter().filter(|it| it["severity"] == "critical");
         let summaries: Vec<_> = critical.map(|it| text(&it["summary"])).collect();
         assert!(
             !summaries.is_empty() && summaries.iter().all(|it| it.contains(words)),

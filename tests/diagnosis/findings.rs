@@ -1,10 +1,9 @@
 //! Each finding has a plant that raises it, a near miss that does not, and a remedy that clears it.
 
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use super::plant::{Plant, finding, items, text};
-use crate::support::needs::{trial, trials};
+use super::plant::{Plant, finding};
+use crate::support::*;
 
 struct Case {
     code: &'static str,
@@ -190,6 +189,10 @@ fn remedied(mut plant: Plant, remedy: &str) -> Plant {
     plant
 }
 
+inventory::submit!(Tests(|| {
+    CASES.iter().map(|case| Test::new(module_path!(), case.code, &[], || check(case))).collect()
+}));
+
 fn check(case: &Case) {
     let plant = (case.raises)();
     let report = plant.run().report();
@@ -214,21 +217,7 @@ fn check(case: &Case) {
     );
 }
 
-pub fn trials() -> Vec<Trial> {
-    let mut trials = trials![
-        the_backoff_remedy_all_but_ends_the_ncfs: [],
-        healthy_traffic_has_no_warning: [],
-        loss_is_placed_at_a_receiver_a_host_or_several: [],
-        a_um_config_that_the_wire_belies_is_found: [],
-    ];
-    trials.extend(
-        CASES
-            .iter()
-            .map(|case| trial(format!("diagnosis::findings::{}", case.code), &[], || check(case))),
-    );
-    trials
-}
-
+#[system_test]
 fn the_backoff_remedy_all_but_ends_the_ncfs() {
     let ncfs = |report: &Value| report["sessions"][0]["ncfs"]["sequence_numbers"].as_u64().unwrap();
     let plant = (CASES[0].raises)();
@@ -243,18 +232,20 @@ fn the_backoff_remedy_all_but_ends_the_ncfs() {
     );
 }
 
+#[system_test]
 fn healthy_traffic_has_no_warning() {
     let fragments = Plant::named("fragments").loss(0.0);
     for plant in [Plant::named("healthy"), Plant::named("healthy").loss(0.0005), fragments] {
         let report = plant.lasting("8s").run().report();
         assert!(
-            items(&report["findings"]).iter().all(|it| it["severity"] == "info"),
+            list(&report["findings"]).iter().all(|it| it["severity"] == "info"),
             "{}",
             report["findings"]
         );
     }
 }
 
+#[system_test]
 fn loss_is_placed_at_a_receiver_a_host_or_several() {
     let lossy = || Plant::named("lossy").lasting("8s");
     for (plant, receiver, place) in [
@@ -275,6 +266,7 @@ fn loss_is_placed_at_a_receiver_a_host_or_several() {
     }
 }
 
+#[system_test]
 fn a_um_config_that_the_wire_belies_is_found() {
     let run = Plant::named("lossy").sources(json!({ "ignore_interval": "150ms" })).run();
     for (ignore_interval, is_belied) in [(150, false), (500, true)] {

@@ -1,14 +1,8 @@
 //! A simulated plant that a test can change, and what the sensor makes of it.
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
-
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::support::command::{analyze, json, sensor, stdout};
-use crate::support::daemon::Daemon;
+use crate::support::*;
 
 #[derive(Clone)]
 pub struct Plant(pub Value);
@@ -47,66 +41,13 @@ impl Plant {
         self
     }
 
-    pub fn run(&self) -> Run {
-        let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join("plant.toml"), toml::to_string(&self.0).unwrap()).unwrap();
-        let simulate =
-            ["simulate", "--scenario-file", "plant.toml", "--out", "a.pcap", "--no-loss-list"];
-        stdout(sensor().current_dir(&dir).args(simulate));
-        Run { capture: dir.path().join("a.pcap"), dir }
+    pub fn run(&self) -> Simulated {
+        Simulated::with_flags(&toml::to_string(&self.0).unwrap(), "--no-loss-list")
     }
-}
-
-pub struct Run {
-    pub capture: PathBuf,
-    pub dir: TempDir,
-}
-
-impl Run {
-    pub fn report(&self) -> Value {
-        analyze(&self.capture)
-    }
-
-    pub fn analyze(&self) -> Command {
-        let mut command = sensor();
-        command.arg("analyze").arg(&self.capture);
-        command
-    }
-
-    /// With this text as the UM config file.
-    pub fn report_with_um(&self, config: &str) -> Value {
-        let file = self.dir.path().join("um.cfg");
-        fs::write(&file, config).unwrap();
-        json(self.analyze().args(["--json", "--um-config"]).arg(file))
-    }
-
-    pub fn truth(&self) -> Value {
-        serde_json::from_slice(&fs::read(self.dir.path().join("a.pcap.truth.json")).unwrap())
-            .unwrap()
-    }
-
-    pub fn daemon(&self) -> Daemon {
-        Daemon::start(sensor().args(["run", "--read"]).arg(&self.capture)).ready()
-    }
-
-    /// Those that fire at the end, and those that fired and were withdrawn.
-    pub fn alerts(&self) -> Vec<Value> {
-        items(&self.daemon().json("/api/v1/alerts")["alerts"]).to_vec()
-    }
-}
-
-#[track_caller]
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().unwrap()
-}
-
-#[track_caller]
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap()
 }
 
 pub fn finding<'a>(report: &'a Value, code: &str) -> Option<&'a Value> {
-    items(&report["findings"]).iter().find(|finding| finding["code"] == code)
+    list(&report["findings"]).iter().find(|finding| finding["code"] == code)
 }
 
 #[track_caller]

@@ -2,27 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use libtest_mimic::Trial;
 use serde_json::json;
 
-use super::plant::{assert_in_range, finding, items, text};
-use crate::support::command::{analyze, json, sensor};
-use crate::support::needs::{Need::Reference, reference_file, trials};
+use super::plant::{assert_in_range, finding};
 use crate::support::reference::assert_diagnosis;
+use crate::support::*;
 
-pub fn trials() -> Vec<Trial> {
-    trials![
-        topics_stranded_messages_and_findings: [Reference],
-        timer_ranges_hold_the_configured_values: [Reference],
-        its_own_config_file_agrees_with_the_wire: [Reference],
-        every_alert_has_a_section: [],
-    ]
-}
-
+#[system_test(Reference)]
 fn topics_stranded_messages_and_findings() {
-    let report = analyze(reference_file("test.pcap"));
+    let report = analyze(reference_capture());
     assert_diagnosis(&report, &report["findings"]);
-    let lost_topics = items(&report["sessions"][1]["receivers"][0]["unrecovered_losses"])
+    let lost_topics = list(&report["sessions"][1]["receivers"][0]["unrecovered_losses"])
         .iter()
         .map(|loss| &loss["topics"]);
     assert_eq!(
@@ -35,9 +25,10 @@ fn topics_stranded_messages_and_findings() {
     );
 }
 
+#[system_test(Reference)]
 fn timer_ranges_hold_the_configured_values() {
-    let report = analyze(reference_file("test.pcap"));
-    for session in items(&report["sessions"]) {
+    let report = analyze(reference_capture());
+    for session in list(&report["sessions"]) {
         for (timer, value) in [
             ("nak_initial_backoff_interval", 0.05),
             ("nak_backoff_interval", 0.2),
@@ -57,6 +48,7 @@ fn timer_ranges_hold_the_configured_values() {
     assert_eq!((millis("min"), millis("max")), (892.0, 1002.0));
 }
 
+#[system_test(Reference)]
 fn its_own_config_file_agrees_with_the_wire() {
     let report = json(
         sensor()
@@ -70,9 +62,9 @@ fn its_own_config_file_agrees_with_the_wire() {
     );
 }
 
+#[system_test]
 fn every_alert_has_a_section() {
-    let metrics =
-        super::plant::Plant::named("healthy").lasting("1s").run().daemon().text("/metrics");
+    let metrics = super::plant::Plant::named("healthy").lasting("1s").run().daemon().metrics();
     let names: BTreeSet<_> =
         metrics.split("alert=\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert!(names.len() >= 13);

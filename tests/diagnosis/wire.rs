@@ -2,26 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use super::plant::{Plant, assert_in_range, items, text};
-use crate::support::needs::trials;
-use crate::support::pcap;
+use super::plant::{Plant, assert_in_range};
+use crate::support::*;
 
-pub fn trials() -> Vec<Trial> {
-    trials![
-        topics_and_stranded_messages_are_exact_in_batches_and_fragments: [],
-        a_topic_that_was_not_advertised_goes_by_its_index: [],
-        timer_ranges_hold_the_true_values: [],
-        a_groups_peak_is_its_busiest_millisecond: [],
-    ]
+fn by_name<'a>(items: &'a Value, name: &str) -> BTreeMap<&'a str, &'a Value> {
+    list(items).iter().map(|item| (text(&item[name]), &item["messages"])).collect()
 }
 
-fn by_name<'a>(list: &'a Value, name: &str) -> BTreeMap<&'a str, &'a Value> {
-    items(list).iter().map(|item| (text(&item[name]), &item["messages"])).collect()
-}
-
+#[system_test]
 fn topics_and_stranded_messages_are_exact_in_batches_and_fragments() {
     for packing in [
         json!({ "topics": 3 }),
@@ -42,7 +32,7 @@ fn topics_and_stranded_messages_are_exact_in_batches_and_fragments() {
             "{packing}"
         );
         assert!(
-            items(&session["topics"]).iter().all(|topic| topic["lower_bound"] == false),
+            list(&session["topics"]).iter().all(|topic| topic["lower_bound"] == false),
             "{packing}"
         );
         let stranded = by_name(&really["receivers"][0]["stranded"], "topic");
@@ -51,6 +41,7 @@ fn topics_and_stranded_messages_are_exact_in_batches_and_fragments() {
     }
 }
 
+#[system_test]
 fn a_topic_that_was_not_advertised_goes_by_its_index() {
     let run = Plant::named("exit")
         .sources(json!({ "advertise": false, "topics": 1, "send_for": "2s" }))
@@ -64,6 +55,7 @@ fn a_topic_that_was_not_advertised_goes_by_its_index() {
     assert_eq!(session["receivers"][0]["stranded"][0]["topic"], index.to_string());
 }
 
+#[system_test]
 fn timer_ranges_hold_the_true_values() {
     let mut random = fastrand::Rng::with_seed(5);
     for _ in 0..6 {
@@ -104,6 +96,7 @@ fn timer_ranges_hold_the_true_values() {
     }
 }
 
+#[system_test]
 fn a_groups_peak_is_its_busiest_millisecond() {
     let bursts = json!({ "rate": 40_000.0, "during": { "from": "1s", "lasts": "20ms" } });
     let run = Plant::named("healthy")
@@ -112,9 +105,7 @@ fn a_groups_peak_is_its_busiest_millisecond() {
         .run();
     let mut per_millisecond = BTreeMap::<u128, u64>::new();
     // Bytes 30 to 33 are the IP destination.
-    for frame in
-        pcap::read(&run.capture).iter().filter(|frame| frame.bytes[30..34] == [224, 10, 10, 10])
-    {
+    for frame in run.frames().iter().filter(|frame| frame.bytes[30..34] == [224, 10, 10, 10]) {
         *per_millisecond.entry(frame.time.as_millis()).or_default() += 1;
     }
     let peak = per_millisecond.into_values().max().unwrap() * 1_000;

@@ -5,31 +5,17 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::{
-    Captures, Source, alter, an_hour_later, assert_losses_everywhere, at, diff, differences,
+    Captures, alter, an_hour_later, assert_losses_everywhere, at_millis, diff, differences,
     losses_everywhere, numbers, outcome,
 };
-use crate::support::command::refusal;
-use crate::support::needs::trials;
-use crate::support::pcap::{ETHERNET, Frame};
+use crate::support::pcap::ETHERNET;
 use crate::support::pcapng::{CLOCKS, Writer};
 use crate::support::reference::session;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        each_loss_gets_its_place: [],
-        copies_reordering_and_strangers_make_no_difference: [],
-        sessions_that_a_side_does_not_get_are_named: [],
-        files_that_meet_late_are_compared_in_full: [],
-        more_losses_than_stay_open_are_all_placed: [],
-        a_long_outage_is_one_range: [],
-        what_a_capture_says_it_dropped_is_unknown: [],
-        what_cannot_be_compared_is_refused: [],
-    ]
-}
+use crate::support::*;
 
 /// An original each millisecond.
 fn run(source: Source, sqns: std::ops::Range<u32>) -> Vec<Frame> {
-    sqns.map(|sqn| at(sqn, source.original(sqn))).collect()
+    sqns.map(|sqn| at_millis(sqn, source.original(sqn))).collect()
 }
 
 fn merged(runs: &[Vec<Frame>]) -> Vec<Frame> {
@@ -38,12 +24,14 @@ fn merged(runs: &[Vec<Frame>]) -> Vec<Frame> {
     frames
 }
 
+#[system_test]
 fn each_loss_gets_its_place() {
     for first in [1000, u32::MAX - 20] {
         assert_losses_everywhere(&outcome(&mut losses_everywhere(first).diff(), 1), first);
     }
 }
 
+#[system_test]
 fn copies_reordering_and_strangers_make_no_difference() {
     let mut random = fastrand::Rng::with_seed(8);
     let a = merged(&[run(Source(1), 0..15_000), run(Source(2), 0..15_000)]);
@@ -51,8 +39,8 @@ fn copies_reordering_and_strangers_make_no_difference() {
     for (n, frame) in (0..).zip(&a) {
         b.extend(std::iter::repeat_n(frame.clone(), random.usize(1..=2)));
         if n % 300 == 299 {
-            b.push(at(n / 2, Source((3 + n / 300) as u8).original(random.u32(..))));
-            b.push(at(n / 2, Source(1).original(random.u32(1 << 20..1 << 30))));
+            b.push(at_millis(n / 2, Source((3 + n / 300) as u16).original(random.u32(..))));
+            b.push(at_millis(n / 2, Source(1).original(random.u32(1 << 20..1 << 30))));
         }
     }
     for frames in b[20..].chunks_mut(50) {
@@ -61,17 +49,18 @@ fn copies_reordering_and_strangers_make_no_difference() {
         frames.iter_mut().zip(times).for_each(|(frame, time)| frame.time = time);
     }
     let found = outcome(&mut Captures::new(&a, &b).diff(), 0);
-    let compared = found["sessions"].as_array().unwrap().iter().map(|it| &it["compared"]);
+    let compared = list(&found["sessions"]).iter().map(|it| &it["compared"]);
     assert_eq!(compared.collect::<Vec<_>>(), [15_000, 15_000]);
 }
 
+#[system_test]
 fn sessions_that_a_side_does_not_get_are_named() {
     let [both, unrouted, cut_off, early, at_b] = [1, 2, 3, 4, 5].map(Source);
     let a = [(both, 9000), (unrouted, 9000), (cut_off, 9000), (early, 500)];
     let a = merged(&a.map(|(source, end)| run(source, 0..end)));
     let b = [(both, 9000), (cut_off, 3000), (at_b, 2000)];
     let mut b = merged(&b.map(|(source, end)| run(source, 1000..end)));
-    b.push(at(9000, unrouted.nak(5)));
+    b.push(at_millis(9000, unrouted.nak(1, &[5])));
     an_hour_later(&mut b);
     let found = outcome(&mut Captures::new(&a, &b).diff(), 1);
     for (source, expected) in [
@@ -85,10 +74,11 @@ fn sessions_that_a_side_does_not_get_are_named() {
         let fields = ["only_at", "outside_watch", "cut_off_at", "compared"];
         assert_eq!(json!(fields.map(|field| &session[field])), expected, "{}", source.name());
     }
-    assert!(found["conclusion"].as_str().unwrap().contains("B does not get 2 sessions"));
+    assert!(text(&found["conclusion"]).contains("B does not get 2 sessions"));
 }
 
 /// Before B's session starts at A, more has passed than is kept for the other side to catch up.
+#[system_test]
 fn files_that_meet_late_are_compared_in_full() {
     let a = [run(Source(1), 0..330_000), run(Source(2), 330_000..660_000)].concat();
     let mut b = a[340_000..].to_vec();
@@ -102,6 +92,7 @@ fn files_that_meet_late_are_compared_in_full() {
     assert_eq!(found["warnings"], json!([]));
 }
 
+#[system_test]
 fn more_losses_than_stay_open_are_all_placed() {
     let mut random = fastrand::Rng::with_seed(9);
     let (source, mut a, mut b) = (Source(1), Vec::new(), Vec::new());
@@ -110,11 +101,11 @@ fn more_losses_than_stay_open_are_all_placed() {
         let fate = if (3..149_000).contains(&sqn) { random.u8(..20) } else { u8::MAX };
         between.extend((fate < 9).then_some(sqn));
         after_b.extend((fate == 9).then_some(sqn));
-        a.push(at(sqn, source.original(sqn)));
-        b.extend((fate >= 9).then(|| at(sqn, source.original(sqn))));
+        a.push(at_millis(sqn, source.original(sqn)));
+        b.extend((fate >= 9).then(|| at_millis(sqn, source.original(sqn))));
         let earlier = sqn.wrapping_sub(500);
         if between.contains(&earlier) || after_b.contains(&earlier) {
-            b.push(at(sqn, source.nak(earlier)));
+            b.push(at_millis(sqn, source.nak(1, &[earlier])));
         }
     }
     let found = outcome(&mut Captures::new(&a, &b).diff(), 1);
@@ -125,10 +116,11 @@ fn more_losses_than_stay_open_are_all_placed() {
     }
 }
 
+#[system_test]
 fn a_long_outage_is_one_range() {
     let source = Source(1);
     let jumped: Vec<_> =
-        (0..10).map(|n| at(9000 + n, source.original(2_000_000_000 + n))).collect();
+        (0..10).map(|n| at_millis(9000 + n, source.original(2_000_000_000 + n))).collect();
     let a = [run(source, 0..9000), jumped.clone()].concat();
     let b = [run(source, 0..100), jumped].concat();
     let found = outcome(&mut Captures::new(&a, &b).diff(), 1);
@@ -137,6 +129,7 @@ fn a_long_outage_is_one_range() {
     assert_eq!(session["losses"]["before_a"]["sqns"], json!([[9000, 1_999_999_999]]));
 }
 
+#[system_test]
 fn what_a_capture_says_it_dropped_is_unknown() {
     let a = run(Source(1), 0..9000);
     let mut b = Writer::default();
@@ -157,14 +150,15 @@ fn what_a_capture_says_it_dropped_is_unknown() {
     let found = outcome(&mut files.diff(), 1);
     assert_eq!(found["sessions"][0]["unknown"], json!([[1000, 1002], [3000, 4999]]));
     assert_eq!(found["sessions"][0]["missing_from_b"], json!([[2000, 2000], [7000, 7000]]));
-    let [warning] = &found["warnings"].as_array().unwrap()[..] else { panic!("{found}") };
+    let [warning] = list(&found["warnings"])[..] else { panic!("{found}") };
     assert!(warning.as_str().unwrap().starts_with("B: The capture itself dropped 2,007 frames"));
 }
 
+#[system_test]
 fn what_cannot_be_compared_is_refused() {
     let apart = Captures::new(&run(Source(1), 0..100), &run(Source(1), 200..300));
     assert!(refusal(&mut apart.diff()).contains("no sequence numbers in common"));
     assert!(refusal(&mut Captures::new(&[], &[]).diff()).contains("neither side"));
-    assert!(refusal(&mut diff(&apart.a, apart.folder.path().join("none"))).contains("cannot open"));
+    assert!(refusal(&mut diff(&apart.a, apart.folder.path("none"))).contains("cannot open"));
     assert!(refusal(&mut diff("-", "-")).contains("only once"));
 }

@@ -5,23 +5,12 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Captures, alter, an_hour_later, diff, differences, outcome};
-use crate::support::command::{refusal, stdout};
 use crate::support::forms::udp_payload;
-use crate::support::needs::Need::Reference;
-use crate::support::needs::{reference_file, trials};
-use crate::support::pcap::{self, Frame};
 use crate::support::reference::{EXITED_SOURCE, SILENT_SOURCE, session};
+use crate::support::*;
 
 const SILENT_ID: u32 = 0xf9d7_4f3e;
 const EXITED_ID: u32 = 0xa7f1_0561;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        against_itself_all_loss_is_after_b: [Reference],
-        exactly_the_removed_and_the_altered_are_found: [Reference],
-        filters_choose_sessions: [Reference],
-    ]
-}
 
 /// The session id and the sequence number.
 fn original(frame: &Frame) -> Option<(u32, u32)> {
@@ -31,10 +20,11 @@ fn original(frame: &Frame) -> Option<(u32, u32)> {
     (is_ours && payload[0] == 0 && payload[16] & 0x20 == 0).then(|| (word(4), word(8)))
 }
 
+#[system_test(Reference)]
 fn against_itself_all_loss_is_after_b() {
-    let file = reference_file("test.pcap");
+    let file = reference_capture();
     let found = outcome(&mut diff(&file, &file), 0);
-    assert_eq!(found["sessions"].as_array().unwrap().len(), 2);
+    assert_eq!(list(&found["sessions"]).len(), 2);
     for (source, lost) in [(SILENT_SOURCE, 487), (EXITED_SOURCE, 514)] {
         let session = session(&found, source);
         assert_eq!(session["compared"], 5000);
@@ -46,10 +36,11 @@ fn against_itself_all_loss_is_after_b() {
     assert!(text.starts_with("It is the host") && text.ends_with("No differences.\n"), "{text}");
 }
 
+#[system_test(Reference)]
 fn exactly_the_removed_and_the_altered_are_found() {
     // The second time, the sequence numbers wrap in the middle of a removed run.
     for shift in [0, 2001_u32.wrapping_neg()] {
-        let mut whole = pcap::read(reference_file("test.pcap"));
+        let mut whole = pcap::read(reference_capture());
         let originals: Vec<_> = whole.iter().map(original).collect();
         whole.iter_mut().for_each(|frame| renumber(frame, shift));
         let (mut a, mut b) = (Vec::new(), Vec::new());
@@ -107,8 +98,9 @@ fn renumber(frame: &mut Frame, shift: u32) {
     }
 }
 
+#[system_test(Reference)]
 fn filters_choose_sessions() {
-    let file = reference_file("test.pcap");
+    let file = reference_capture();
     for (filter, expected) in [
         ("--source f9d74f3e", &[SILENT_SOURCE][..]),
         ("--source 0xF9D74F3E", &[SILENT_SOURCE]),
@@ -119,7 +111,7 @@ fn filters_choose_sessions() {
         ("--topic 29west.* --source a7f10561", &[EXITED_SOURCE]),
     ] {
         let found = outcome(diff(&file, &file).args(filter.split(' ')), 0);
-        let sources = found["sessions"].as_array().unwrap().iter().map(|it| &it["source"]);
+        let sources = list(&found["sessions"]).iter().map(|it| &it["source"]);
         assert_eq!(sources.collect::<Vec<_>>(), expected, "{filter}");
     }
     for filter in ["--source=10.29.4.12", "--group=239.101.3.10:1", "--topic=29west"] {

@@ -2,45 +2,28 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::path::Path;
+
 use std::process::Command;
 
 use serde_json::json;
 
 use super::{
-    Captures, Source, alter, assert_losses_everywhere, at, diff, differences, losses_everywhere,
+    Captures, alter, assert_losses_everywhere, at_millis, diff, differences, losses_everywhere,
     outcome,
 };
-use crate::support::command::{refusal, sensor};
-use crate::support::daemon::Daemon;
-use crate::support::needs::trials;
 use crate::support::reference::session;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        any_mix_of_files_and_sensors_gives_one_answer: [],
-        unrelated_sides_are_refused_unless_their_times_overlap: [],
-        several_requests_cover_a_long_session: [],
-        a_checkpoint_skips_what_was_compared: [],
-        tls_and_tokens_are_used_and_insisted_on: [],
-        a_side_that_cannot_be_asked_is_an_error: [],
-        a_busy_side_is_asked_again: [],
-    ]
-}
-
-fn serve(capture: &Path) -> Daemon {
-    Daemon::start(sensor().args(["run", "--read"]).arg(capture)).ready()
-}
+use crate::support::*;
 
 fn at_once(mut command: Command) -> Command {
     command.arg("--settle=0s");
     command
 }
 
+#[system_test]
 fn any_mix_of_files_and_sensors_gives_one_answer() {
     for first in [1000, u32::MAX - 20] {
         let files = losses_everywhere(first);
-        let (a, b) = (serve(&files.a), serve(&files.b));
+        let (a, b) = (Daemon::reading(&files.a), Daemon::reading(&files.b));
         for command in [diff(&a.url, &b.url), diff(&files.a, &b.url), diff(&a.url, &files.b)] {
             assert_losses_everywhere(&outcome(at_once(command).args(["--topic", "7"]), 1), first);
         }
@@ -48,38 +31,40 @@ fn any_mix_of_files_and_sensors_gives_one_answer() {
     }
 }
 
+#[system_test]
 fn unrelated_sides_are_refused_unless_their_times_overlap() {
     let run = |source, from: u32| -> Vec<_> {
-        (0..500).map(|n| at(from + n, Source(source).original(n))).collect()
+        (0..500).map(|n| at_millis(from + n, Source(source).original(n))).collect()
     };
     let each_way = |files: &Captures, b: &Daemon| [files.diff(), at_once(diff(&files.a, &b.url))];
     for (a_from, b_from) in [(0, 600), (86_400_000, 0)] {
         let files = Captures::new(&run(1, a_from), &run(2, b_from));
-        for mut command in each_way(&files, &serve(&files.b)) {
+        for mut command in each_way(&files, &Daemon::reading(&files.b)) {
             let message = refusal(&mut command);
             assert!(message.contains("share no session and do not overlap in time"), "{message}");
         }
     }
     for b in [run(2, 200), Vec::new()] {
         let files = Captures::new(&run(1, 0), &b);
-        for mut command in each_way(&files, &serve(&files.b)) {
+        for mut command in each_way(&files, &Daemon::reading(&files.b)) {
             let found = outcome(&mut command, 1);
-            assert!(found["conclusion"].as_str().unwrap().starts_with("It is the network"));
+            assert!(text(&found["conclusion"]).starts_with("It is the network"));
         }
     }
 }
 
+#[system_test]
 fn several_requests_cover_a_long_session() {
     // B starts after the wrap, so the two widen their numbers differently.
     let sqn = |n: u32| n.wrapping_sub(100);
-    let mut a: Vec<_> = (0..70_000).map(|n| at(n, Source(1).original(sqn(n)))).collect();
+    let mut a: Vec<_> = (0..70_000).map(|n| at_millis(n, Source(1).original(sqn(n)))).collect();
     let mut b = a[200..69_000].to_vec();
     alter(&mut b[32_768].bytes);
     b.remove(32_767);
-    a.splice(0..0, (0..10).map(|n| at(0, Source(2).original(n))));
-    a.splice(999..999, (0..10).map(|n| at(988, Source(3).original(n))));
+    a.splice(0..0, (0..10).map(|n| at_millis(0, Source(2).original(n))));
+    a.splice(999..999, (0..10).map(|n| at_millis(988, Source(3).original(n))));
     let files = Captures::new(&a, &b);
-    let found = outcome(&mut at_once(diff(&files.a, &serve(&files.b).url)), 1);
+    let found = outcome(&mut at_once(diff(&files.a, &Daemon::reading(&files.b).url)), 1);
     let long = session(&found, &Source(1).name());
     assert_eq!(differences(long), [vec![], vec![sqn(32_967)], vec![sqn(32_968)]]);
     assert_eq!(long["range"], json!([100, 68_899]));
@@ -90,9 +75,10 @@ fn several_requests_cover_a_long_session() {
     }
 }
 
+#[system_test]
 fn a_checkpoint_skips_what_was_compared() {
     let files = losses_everywhere(1000);
-    let (b, path) = (serve(&files.b), files.folder.path().join("checkpoint"));
+    let (b, path) = (Daemon::reading(&files.b), files.folder.path("checkpoint"));
     let resumed = |mut command: Command| {
         command.arg("--checkpoint").arg(&path);
         at_once(command)
@@ -115,13 +101,10 @@ fn a_checkpoint_skips_what_was_compared() {
     }
 }
 
+#[system_test]
 fn tls_and_tokens_are_used_and_insisted_on() {
     let files = losses_everywhere(1000);
-    let write = |name: &str, content: &str| {
-        let path = files.folder.path().join(name);
-        std::fs::write(&path, content).unwrap();
-        path
-    };
+    let write = |name: &str, content: &str| files.folder.file(name, content);
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (chain, key) =
         (write("chain", &made.cert.pem()), write("key", &made.signing_key.serialize_pem()));
@@ -131,7 +114,7 @@ fn tls_and_tokens_are_used_and_insisted_on() {
             "[server]\ntoken_file = {token:?}\ntls_certificate_file = {chain:?}\ntls_key_file = {key:?}"
         );
         let config = write(&format!("{name}.toml"), &config);
-        (Daemon::start(sensor().args(["run", "--read"]).arg(capture).arg("--config").arg(config)), token)
+        (Daemon::start(reading(capture).arg("--config").arg(config)), token)
     });
     let secure = || {
         let mut command = at_once(diff(&a.url, &b.url));
@@ -143,7 +126,7 @@ fn tls_and_tokens_are_used_and_insisted_on() {
         command.arg("--ca-file").arg(&chain);
         command
     };
-    let found = crate::support::daemon::eventually("both files to be read", || {
+    let found = eventually("both files to be read", || {
         let output = trusting().arg("--token-file-b").arg(&token_b).arg("--json").output().unwrap();
         let found: serde_json::Value = serde_json::from_slice(&output.stdout).ok()?;
         (found["sessions"][0]["losses"]["between"]["resent"] == 2).then_some(found)
@@ -156,9 +139,10 @@ fn tls_and_tokens_are_used_and_insisted_on() {
     assert!(refusal(diff(&files.a, plain).arg("--require-tls")).contains("plain HTTP"));
 }
 
+#[system_test]
 fn a_side_that_cannot_be_asked_is_an_error() {
     let files = losses_everywhere(1000);
-    let b = serve(&files.b);
+    let b = Daemon::reading(&files.b);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let hangs_up = format!("http://{}", listener.local_addr().unwrap());
     std::thread::scope(|scope| {
@@ -172,6 +156,7 @@ fn a_side_that_cannot_be_asked_is_an_error() {
     }
 }
 
+#[system_test]
 fn a_busy_side_is_asked_again() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

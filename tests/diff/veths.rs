@@ -4,40 +4,20 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
-use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use super::{Source, diff, numbers, outcome};
-use crate::support::command::sensor;
-use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::Need::{Root, Tool};
-use crate::support::needs::trials;
-use crate::support::network::{MIRROR, add_pair, with_mirror};
+use super::{diff, numbers, outcome};
+use crate::support::*;
 
 const MIRROR_B: &str = "mirror-b";
 const SOURCE: Source = Source(1);
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_lost_are_reported_and_none_in_flight: [Root, Tool("ip")],
-        a_sensors_own_drops_are_unknown_and_a_cut_is_not: [Root, Tool("ip")],
-    ]
-}
-
-fn watch(interface: &str, config: &str) -> Daemon {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, config).unwrap();
-    Daemon::start(sensor().args(["run", "-i", interface, "--config"]).arg(file.path())).ready()
-}
 
 fn lead(daemon: &Daemon) -> u64 {
     daemon.json("/api/v1/digests")["sessions"][0]["range"][1].as_u64().unwrap_or_default()
 }
 
 fn wait_for(daemon: &Daemon, sqn: u64) {
-    eventually("the originals", || (lead(daemon) >= sqn).then_some(()));
+    wait_until("the originals", || lead(daemon) >= sqn);
 }
 
 fn range(session: &Value) -> [u32; 2] {
@@ -53,6 +33,7 @@ impl Drop for Stop<'_> {
     }
 }
 
+#[system_test(Root, IP)]
 fn the_lost_are_reported_and_none_in_flight() {
     let is_lost = |sqn: u32| [17, 50, 51, 52].contains(&(sqn % 100));
     // These take a detour, so at any moment B has gaps that are about to be filled.
@@ -75,7 +56,7 @@ fn the_lost_are_reported_and_none_in_flight() {
                 }
                 if let Some(lost) = sqn.checked_sub(5).filter(|&earlier| is_lost(earlier)) {
                     for port in [&to_b, to_a] {
-                        port.send(&SOURCE.nak(lost));
+                        port.send(&SOURCE.nak(1, &[lost]));
                         port.send(&SOURCE.retransmission(lost));
                     }
                 }
@@ -105,20 +86,19 @@ fn the_lost_are_reported_and_none_in_flight() {
                 }
                 let between = &session["losses"]["between"];
                 assert_eq!([&between["naked"], &between["resent_to_b"]], [lost.len(); 2]);
-                assert!(
-                    found["conclusion"].as_str().unwrap().starts_with("It is the network: every")
-                );
+                assert!(text(&found["conclusion"]).starts_with("It is the network: every"));
                 next = last + 1;
             }
         });
     });
 }
 
+#[system_test(Root, IP)]
 fn a_sensors_own_drops_are_unknown_and_a_cut_is_not() {
     with_mirror(|to_a| {
         let to_b = add_pair(MIRROR_B, "switch-b");
         let (a, b) = (watch(MIRROR, ""), watch(MIRROR_B, "capture.ring_bytes = 65536"));
-        let send = |sqns: std::ops::Range<u32>, ports: &[&crate::support::network::Port]| {
+        let send = |sqns: std::ops::Range<u32>, ports: &[&Port]| {
             for sqn in sqns {
                 ports.iter().for_each(|port| port.send(&SOURCE.original(sqn)));
                 if sqn % 100 == 0 {
@@ -130,12 +110,9 @@ fn a_sensors_own_drops_are_unknown_and_a_cut_is_not() {
         wait_for(&b, 9);
         // More than B's rings hold.
         let mut end = 1000 + 512 * aya::util::online_cpus().unwrap().len() as u32;
-        b.signal(Signal::SIGSTOP);
-        waitpid(Pid::from_raw(b.child.id() as i32), Some(WaitPidFlag::WUNTRACED)).unwrap();
-        send(10..end, &[to_a, &to_b]);
-        b.signal(Signal::SIGCONT);
-        let dropped = || b.json("/api/v1/report")["capture"]["dropped"]["ring"].as_u64().unwrap();
-        eventually("the drops", || (dropped() > 0).then_some(()));
+        stopped(&b, || send(10..end, &[to_a, &to_b]));
+        let dropped = || b.report()["capture"]["dropped"]["ring"].as_u64().unwrap();
+        wait_until("the drops", || dropped() > 0);
         send(end..end + 10, &[to_a, &to_b]);
         end += 10;
         [&a, &b].into_iter().for_each(|daemon| wait_for(daemon, u64::from(end) - 1));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Clean;
-use crate::support::pcap::Frame;
 use crate::support::sample::{report, take_warning};
+use crate::support::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 

@@ -1,17 +1,13 @@
 //! The forms of a classic pcap.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::process::Command;
 
-use tempfile::TempDir;
-
 use super::Clean;
-use crate::support::command::{BINARY, json};
-use crate::support::forms::{self, ETHERNET_LEN};
-use crate::support::pcap::{self, Style};
-use crate::support::sample::{
-    analyze_json, report, report_of_file, stored, take_warning, total, warning_codes,
-};
+use crate::support::forms::ETHERNET_LEN;
+use crate::support::pcap::Style;
+use crate::support::sample::{report, report_of_file, take_warning, total, warning_codes};
+use crate::support::*;
 
 pub const RAW_IP: u32 = 101;
 pub const COOKED_2: u32 = 276;
@@ -23,9 +19,9 @@ pub const LINKS: &[Link] = &[
     ("raw IP", RAW_IP, raw_ip),
     ("raw IPv4", 228, raw_ip),
     ("cooked", 113, cooked),
-    ("cooked with a tag", 113, |frame, n| cooked(&forms::tagged(frame, 0x8100, 0), n)),
+    ("cooked with a tag", 113, |frame, n| cooked(&frames::tagged(frame, 0x8100, 0), n)),
     ("cooked v2", COOKED_2, cooked_2),
-    ("cooked v2 with a tag", COOKED_2, |frame, n| cooked_2(&forms::tagged(frame, 0x8100, 0), n)),
+    ("cooked v2 with a tag", COOKED_2, |frame, n| cooked_2(&frames::tagged(frame, 0x8100, 0), n)),
     ("cooked v2 of ERSPAN", COOKED_2, |frame, n| cooked_2(&forms::erspan_2(frame, n), n)),
 ];
 
@@ -58,7 +54,7 @@ pub fn link_types(clean: &Clean) {
 
 /// The standard output of `program`, whatever its status.
 fn filter(program: &str, flag: &str, input: &[u8]) -> Vec<u8> {
-    let input = stored(input);
+    let input = temp_file(input);
     let output = Command::new(program).arg(flag).stdin(File::open(&input).unwrap()).output();
     output.unwrap().stdout
 }
@@ -72,7 +68,10 @@ pub fn compressed(clean: &Clean, program: &str) {
     let members: Vec<_> = parts.flat_map(|part| filter(program, "-c", part)).collect();
     let (outlet, mut inlet) = std::io::pipe().unwrap();
     let writer = std::thread::spawn(move || std::io::Write::write_all(&mut inlet, &members));
-    clean.assert_same(&json(analyze_json().arg("-").stdin(outlet)), "three members on a pipe");
+    clean.assert_same(
+        &json(sensor().args(["analyze", "--json", "-"]).stdin(outlet)),
+        "three members on a pipe",
+    );
     writer.join().unwrap().unwrap();
 
     // As much is kept of a cut file as its own program can unpack.
@@ -111,15 +110,15 @@ pub fn snap_lengths(clean: &Clean) {
 
 pub fn rotated(clean: &Clean) {
     const FILES: usize = 2000;
-    let folder = TempDir::new().unwrap();
+    let folder = Folder::new();
     let bound = |file| file * clean.frames.len() / FILES;
     let mut names: Vec<_> = (0..FILES).map(|file| format!("{file:04}.pcap")).collect();
     for (file, name) in names.iter().enumerate() {
         let frames = &clean.frames[bound(file)..bound(file + 1)];
-        fs::write(folder.path().join(name), pcap::encode(frames)).unwrap();
+        folder.file(name, pcap::encode(frames));
     }
     fastrand::Rng::with_seed(1).shuffle(&mut names);
     let mut few_descriptors = Command::new("sh");
     few_descriptors.args(["-c", r#"ulimit -n 32 && exec "$@""#, "sh", BINARY, "analyze", "--json"]);
-    clean.assert_same(&json(few_descriptors.args(names).current_dir(&folder)), "rotated");
+    clean.assert_same(&json(few_descriptors.args(names).current_dir(folder.path(""))), "rotated");
 }

@@ -2,10 +2,10 @@
 
 use super::Clean;
 use super::files::{COOKED_2, RAW_IP, cooked_2, raw_ip};
-use crate::support::forms;
-use crate::support::pcap::{ETHERNET, Frame};
+use crate::support::pcap::ETHERNET;
 use crate::support::pcapng::{CLOCKS, Writer};
 use crate::support::sample::{report_of_file, take_warning};
+use crate::support::*;
 
 const WIRELESS: u32 = 105;
 

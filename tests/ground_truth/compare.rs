@@ -8,13 +8,10 @@ use serde_json::Value;
 
 use super::bounds::Allowed;
 use super::truth::{Micros, Reason, Receiver, Session, Truth, micros};
+use crate::support::*;
 
 /// Quantiles come from an HDR histogram with two significant figures.
 const QUANTILE_PRECISION: f64 = 0.01;
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().expect("a list")
-}
 
 /// Gives the number of losses for which the truth allowed one answer only.
 pub fn compare(report: &Value, truth: &Truth, generation: Micros, run: &str) -> usize {
@@ -33,10 +30,8 @@ pub fn compare(report: &Value, truth: &Truth, generation: Micros, run: &str) -> 
         compare_exit(found, session, truth.start.parse().unwrap(), &place);
 
         let receivers = || session.receivers.iter().filter(|receiver| receiver.lost > 0);
-        let by_address: BTreeMap<_, _> = list(&found["receivers"])
-            .iter()
-            .map(|it| (it["address"].as_str().unwrap(), it))
-            .collect();
+        let by_address: BTreeMap<_, _> =
+            list(&found["receivers"]).iter().map(|it| (text(&it["address"]), it)).collect();
         assert_eq!(
             by_address.keys().copied().collect::<BTreeSet<_>>(),
             receivers().map(|receiver| receiver.address.as_str()).collect(),
@@ -72,13 +67,13 @@ fn compare_counts(found: &Value, session: &Session, place: &str) {
 
 fn compare_exit(found: &Value, session: &Session, start: Timestamp, place: &str) {
     let Some(exit) = &session.exit else {
-        let state = found["state"].as_str().unwrap();
+        let state = text(&found["state"]);
         return assert!(matches!(state, "active" | "idle"), "{place} is {state}, but never left");
     };
     assert_eq!(found["state"], "exited", "{place}");
     assert_eq!(found["exit"]["evidence"], exit.kind, "{place}");
     let [after, before] = ["after", "before"].map(|key| {
-        let time: Timestamp = found["exit"][key].as_str().unwrap().parse().unwrap();
+        let time: Timestamp = text(&found["exit"][key]).parse().unwrap();
         time.as_microsecond() - start.as_microsecond()
     });
     assert_eq!(after, micros(session.last_packet), "{place}: exit.after");

@@ -1,66 +1,42 @@
 //! The simulator itself: its command line, and its truth against tshark's reading of its frames.
 
 use std::collections::BTreeSet;
-use std::fs;
+
 use std::path::Path;
 use std::process::Command;
 
-use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::support::command::{refusal, sensor, stdout};
-use crate::support::needs::{Need, trials};
+use crate::support::*;
 
-pub fn trials() -> Vec<Trial> {
-    trials![
-        a_seed_gives_the_same_bytes_from_a_name_or_a_file: [],
-        bad_scenarios_are_refused: [],
-        the_demo_has_trouble_early: [],
-        each_fault_has_its_documented_outcome: [],
-        a_far_receiver_is_repaired_when_the_retransmission_reaches_it: [],
-        a_restarted_receiver_naks_from_a_new_port: [],
-        tshark_counts_what_the_truth_counts: [Need::Tool("tshark")],
-        tshark_decodes_each_fault: [Need::Tool("tshark")],
-    ]
+/// The sessions in the ground truth of a simulation with these flags.
+fn sessions(flags: &str) -> Vec<Value> {
+    list(&Simulated::from_flags(flags).truth()["sessions"]).to_vec()
 }
 
-fn simulate(dir: &Path, args: &str) -> Command {
-    let mut command = sensor();
-    command.current_dir(dir).arg("simulate").args(args.split(' '));
-    command
-}
-
-/// Writes `a.pcap`, and gives the sessions of its truth.
-fn sessions(dir: &Path, args: &str) -> Vec<Value> {
-    stdout(&mut simulate(dir, &format!("{args} --out a.pcap")));
-    let truth = fs::read(dir.join("a.pcap.truth.json")).unwrap();
-    serde_json::from_slice::<Value>(&truth).unwrap()["sessions"].as_array().unwrap().clone()
-}
-
+#[system_test]
 fn a_seed_gives_the_same_bytes_from_a_name_or_a_file() {
-    let dir = tempfile::tempdir().unwrap();
-    let dir = dir.path();
-    let printed =
-        stdout(&mut simulate(dir, "--scenario restart --sources 3 --rate 100 --print-scenario"));
-    fs::write(dir.join("restart.toml"), printed).unwrap();
+    let flags = "--scenario restart --sources 3 --rate 100";
+    let named = Simulated::from_flags(&format!("{flags} --seed 7"));
+    let printed = stdout(&mut named.sensor(&format!("simulate {flags} --print-scenario")));
+    let from_file = Simulated::with_flags(&printed, "--seed 7");
+    assert_eq!(list(&named.truth()["sessions"]).len(), 6);
+    assert!(named.truth()["sessions"] == from_file.truth()["sessions"]);
 
-    let truth = sessions(dir, "--scenario restart --sources 3 --rate 100 --seed 7");
-    let capture = fs::read(dir.join("a.pcap")).unwrap();
-    assert_eq!(truth.len(), 6);
-    assert!(truth == sessions(dir, "--scenario-file restart.toml --seed 7"));
+    let capture = std::fs::read(&named.capture).unwrap();
     let piped = |seed| {
-        let args = format!("--scenario-file restart.toml --seed {seed} --out -");
-        simulate(dir, &args).output().unwrap().stdout
+        let args = format!("simulate --scenario-file scenario.toml --seed {seed} --out -");
+        from_file.sensor(&args).output().unwrap().stdout
     };
     assert!(piped(7) == capture);
     assert!(piped(8) != capture);
 }
 
+#[system_test]
 fn bad_scenarios_are_refused() {
-    let dir = tempfile::tempdir().unwrap();
-    let dir = dir.path();
-    fs::write(dir.join("typo.toml"), "[[sources]]\nrat = 5").unwrap();
-    fs::write(dir.join("twice.toml"), "[[sources]]\n[[sources]]").unwrap();
+    let folder = Folder::new();
+    folder.file("typo.toml", "[[sources]]\nrat = 5");
+    folder.file("twice.toml", "[[sources]]\n[[sources]]");
     for (args, cause) in [
         ("--scenario lossless", "--list"),
         ("--loss 5", "rate must be from 0 to 1"),
@@ -70,23 +46,23 @@ fn bad_scenarios_are_refused() {
         ("--scenario-file twice.toml", "10.1.1.10:14390 is used twice"),
         ("--scenario-file absent.toml", "cannot read absent.toml"),
     ] {
-        let message = refusal(&mut simulate(dir, &format!("{args} --out a.pcap")));
+        let message = refusal(&mut folder.sensor(&format!("simulate {args} --out a.pcap")));
         assert!(message.contains(cause), "{args}: {message}");
-        assert!(!dir.join("a.pcap").exists(), "{args}");
+        assert!(!folder.path("a.pcap").exists(), "{args}");
     }
 }
 
+#[system_test]
 fn the_demo_has_trouble_early() {
-    let dir = tempfile::tempdir().unwrap();
-    let sessions = sessions(dir.path(), "--scenario demo --duration 15s --no-loss-list");
+    let sessions = sessions("--scenario demo --duration 15s --no-loss-list");
     let lives_with_ncfs = |it: &Value| it["exit"].is_null() && it["ncfs"]["ignored"] != 0;
     assert!(sessions.iter().any(lives_with_ncfs));
     let exited = sessions.iter().find(|it| it["exit"]["kind"] == "icmp").expect("an exit");
     assert!(exited["receivers"].as_array().unwrap().iter().any(|it| it["unrecovered"] != 0));
 }
 
+#[system_test]
 fn each_fault_has_its_documented_outcome() {
-    let dir = tempfile::tempdir().unwrap();
     for (scenario, expected) in [
         ("deaf-receiver", json!({ "lost": 5, "unrecovered": 5 })),
         ("missed-repairs", json!({ "lost": 20, "unrecovered": 20, "never_got": 20 })),
@@ -99,7 +75,7 @@ fn each_fault_has_its_documented_outcome() {
         // 2,000 arrive in the pause. One is being read, and 1,500 fit the buffer.
         ("paused-receiver", json!({ "lost": 499, "recovered": 499, "never_got": 0 })),
     ] {
-        let sessions = sessions(dir.path(), &format!("--scenario {scenario}"));
+        let sessions = sessions(&format!("--scenario {scenario}"));
         let receiver = &sessions[0]["receivers"][0];
         for (key, value) in expected.as_object().unwrap() {
             assert_eq!(receiver[key], *value, "{scenario}: {key}");
@@ -108,19 +84,20 @@ fn each_fault_has_its_documented_outcome() {
         assert_eq!(*holds_message, scenario != "lost-tsni", "{scenario}");
     }
 
-    let paused = &sessions(dir.path(), "--scenario long-pause")[0]["receivers"][0]["losses"][0];
+    let paused = &sessions("--scenario long-pause")[0]["receivers"][0]["losses"][0];
     assert_eq!(paused["retransmissions"], json!([14.01]));
-    let silent = &sessions(dir.path(), "--scenario no-naks")[0];
+    let silent = &sessions("--scenario no-naks")[0];
     assert_eq!(silent["naks"]["packets"], 0);
     assert!(silent["data"]["unseen"] != 0);
     assert_eq!(silent["receivers"][0]["never_got"], silent["data"]["unseen"]);
 }
 
+#[system_test]
 fn a_far_receiver_is_repaired_when_the_retransmission_reaches_it() {
     const DELAY: f64 = 0.15;
-    let dir = tempfile::tempdir().unwrap();
+
     let args = "--scenario far-receiver --loss 0.2 --nak-generation-interval 1s";
-    let sessions = sessions(dir.path(), args);
+    let sessions = sessions(args);
     let seconds = |value: &Value| value.as_f64().unwrap();
     let times = |list: &Value| list.as_array().unwrap().iter().map(seconds).collect::<Vec<_>>();
     let (mut crossed, mut given_up) = (0, 0);
@@ -140,9 +117,9 @@ fn a_far_receiver_is_repaired_when_the_retransmission_reaches_it() {
     assert!(crossed > 100 && given_up > 10, "{crossed} crossed, {given_up} given up");
 }
 
+#[system_test]
 fn a_restarted_receiver_naks_from_a_new_port() {
-    let dir = tempfile::tempdir().unwrap();
-    let sessions = sessions(dir.path(), "--scenario receiver-restart --loss 0.2");
+    let sessions = sessions("--scenario receiver-restart --loss 0.2");
     let [first, second] = &sessions[0]["receivers"].as_array().unwrap()[..] else {
         panic!("not two receivers");
     };
@@ -154,22 +131,25 @@ fn a_restarted_receiver_naks_from_a_new_port() {
 }
 
 /// A line for each frame of `a.pcap`, with these fields.
-fn tshark(dir: &Path, fields: &str, filter: &str) -> String {
+fn tshark(capture: &Path, fields: &str, filter: &str) -> String {
     let mut tshark = Command::new("tshark");
-    tshark.current_dir(dir).args("-r a.pcap -o ip.check_checksum:TRUE -T fields".split(' '));
+    tshark.arg("-r").arg(capture).args("-o ip.check_checksum:TRUE -T fields".split(' '));
     for port in ["12965,lbmr", "14390,lbtrm", "14400,lbtrm"] {
         tshark.args(["-d", &format!("udp.port=={port}")]);
     }
     stdout(tshark.args(["-Y", filter]).args(fields.split(' ').flat_map(|field| ["-e", field])))
 }
 
+#[system_test(Tool("tshark"))]
 fn tshark_decodes_each_fault() {
-    let dir = tempfile::tempdir().unwrap();
     let decode = |scenario: &str, fields: &str, filter: &str| {
-        let sessions = sessions(dir.path(), &format!("--scenario {scenario}"));
+        let simulated = Simulated::from_flags(&format!("--scenario {scenario}"));
         let sound = format!("{filter} && !_ws.malformed && !(ip.checksum.status == 0)");
-        let lines = tshark(dir.path(), fields, &sound);
-        (sessions, lines.lines().map(str::to_owned).collect::<Vec<_>>())
+        let lines = tshark(&simulated.capture, fields, &sound);
+        (
+            list(&simulated.truth()["sessions"]).to_vec(),
+            lines.lines().map(str::to_owned).collect::<Vec<_>>(),
+        )
     };
     let distinct = |lines: &[String]| lines.iter().cloned().collect::<BTreeSet<_>>();
 
@@ -207,20 +187,21 @@ fn tshark_decodes_each_fault() {
 }
 
 fn session_id(session: &Value) -> &str {
-    session["source"].as_str().unwrap().split(':').nth(3).unwrap()
+    text(&session["source"]).split(':').nth(3).unwrap()
 }
 
+#[system_test(Tool("tshark"))]
 fn tshark_counts_what_the_truth_counts() {
     const FIELDS: &str = "lbtrm.hdr.session_id lbtrm.hdr.type lbtrm.data.flags_fec_type.rx \
         lbtrm.nak.list.nak lbtrm.ncf.list.ncf lbmc.tidx lbmc.frag.offset lbmr.tir.name \
         icmp.checksum.status ip.checksum.status _ws.malformed";
-    let dir = tempfile::tempdir().unwrap();
+
     for scenario in ["fragments --loss 0.05 --rate 50", "exit --rate 200"] {
-        let sessions = sessions(dir.path(), &format!("--scenario {scenario}"));
-        let decoded = tshark(dir.path(), FIELDS, "frame");
+        let simulated = Simulated::from_flags(&format!("--scenario {scenario}"));
+        let decoded = tshark(&simulated.capture, FIELDS, "frame");
         let rows: Vec<Row> = decoded.lines().map(Row::new).collect();
         assert!(rows.iter().all(|row| row.is_sound), "{scenario}");
-        for session in &sessions {
+        for session in list(&simulated.truth()["sessions"]) {
             compare_with_tshark(session, &rows);
         }
     }

@@ -2,12 +2,7 @@
 
 use std::process::Command;
 
-use super::{IP, frames, report_of, report_when, watch};
-use crate::support::command::{BINARY, refusal, sensor};
-use crate::support::daemon::eventually;
-use crate::support::needs::Need::{Root, Tool};
-use crate::support::needs::trials;
-use crate::support::network::{MIRROR, Port, SWITCH, details, ip, with_mirror};
+use crate::support::*;
 
 const RUN: [&str; 4] = ["run", "--listen", "127.0.0.1:0", "-i"];
 
@@ -15,19 +10,7 @@ const RUN: [&str; 4] = ["run", "--listen", "127.0.0.1:0", "-i"];
 const DRIVER: u64 = 1;
 const GENERIC: u64 = 2;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        kill_9_leaves_no_program_and_no_promiscuous_mode: [Root, IP],
-        a_driver_without_xdp_gets_generic_mode_and_a_warning: [Root, IP],
-        frames_reach_the_host_unless_the_verdict_is_drop: [Root, IP],
-        the_carrier_is_followed: [Root, IP],
-        a_missing_interface_is_refused: [],
-        missing_privileges_are_named: [Root, IP, Tool("setpriv")],
-        the_documented_capabilities_are_enough: [Root, IP, Tool("setpriv")],
-        a_busy_hook_is_refused: [Root, IP],
-    ]
-}
-
+#[system_test(Root, IP)]
 fn kill_9_leaves_no_program_and_no_promiscuous_mode() {
     with_mirror(|_| {
         let mut daemon = watch(MIRROR, "");
@@ -35,7 +18,7 @@ fn kill_9_leaves_no_program_and_no_promiscuous_mode() {
         assert_eq!(details(MIRROR)["promiscuity"], 1);
         daemon.child.kill().unwrap();
         daemon.child.wait().unwrap();
-        eventually("the program to go", || details(MIRROR)["xdp"].is_null().then_some(()));
+        wait_until("the program to go", || details(MIRROR)["xdp"].is_null());
         assert_eq!(details(MIRROR)["promiscuity"], 0);
 
         let _daemon = watch(MIRROR, "capture.promiscuous = false");
@@ -43,6 +26,7 @@ fn kill_9_leaves_no_program_and_no_promiscuous_mode() {
     });
 }
 
+#[system_test(Root, IP)]
 fn a_driver_without_xdp_gets_generic_mode_and_a_warning() {
     with_mirror(|_| {
         let daemon = watch("lo", "");
@@ -52,6 +36,7 @@ fn a_driver_without_xdp_gets_generic_mode_and_a_warning() {
     });
 }
 
+#[system_test(Root, IP)]
 fn frames_reach_the_host_unless_the_verdict_is_drop() {
     for (config, passed) in [("", 10), ("capture.verdict = 'drop'", 0)] {
         with_mirror(|switch| {
@@ -64,12 +49,11 @@ fn frames_reach_the_host_unless_the_verdict_is_drop() {
     }
 }
 
+#[system_test(Root, IP)]
 fn the_carrier_is_followed() {
     with_mirror(|_| {
         let daemon = watch(MIRROR, "");
-        let carrier = |up: bool| {
-            report_when(&daemon, "the carrier", |report| report["capture"]["links"][MIRROR] == up)
-        };
+        let carrier = |up| wait_for_link(&daemon, up);
         carrier(true);
         ip(&format!("link set {SWITCH} down"));
         carrier(false);
@@ -80,6 +64,7 @@ fn the_carrier_is_followed() {
     });
 }
 
+#[system_test]
 fn a_missing_interface_is_refused() {
     let message = refusal(sensor().args(RUN).arg("no-such-port"));
     assert!(
@@ -95,6 +80,7 @@ fn with_capabilities(names: &str) -> Command {
     command
 }
 
+#[system_test(Root, IP, Tool("setpriv"))]
 fn missing_privileges_are_named() {
     with_mirror(|_| {
         let message = refusal(with_capabilities("+bpf,+net_raw").args(RUN).arg(MIRROR));
@@ -102,15 +88,17 @@ fn missing_privileges_are_named() {
     });
 }
 
+#[system_test(Root, IP, Tool("setpriv"))]
 fn the_documented_capabilities_are_enough() {
     with_mirror(|switch| {
         let mut command = with_capabilities("+bpf,+perfmon,+net_admin,+net_raw");
-        let daemon = super::Daemon::start(command.args(["run", "-i", MIRROR])).ready();
+        let daemon = Daemon::start(command.args(["run", "-i", MIRROR])).ready();
         switch.send(&frames::session_message(0, 0));
         report_of(&daemon, 1);
     });
 }
 
+#[system_test(Root, IP)]
 fn a_busy_hook_is_refused() {
     for mode in ["driver", "generic"] {
         with_mirror(|_| {

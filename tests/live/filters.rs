@@ -1,14 +1,8 @@
 //! The filters of `[capture]`, in the kernel and on files.
 
-use std::time::Duration;
-
 use serde_json::Value;
 
-use super::{IP, frames, report_of, watch};
-use crate::support::command::{json, refusal, sensor};
-use crate::support::needs::{Need::Root, trials};
-use crate::support::network::{MIRROR, with_mirror};
-use crate::support::{forms, pcap};
+use crate::support::*;
 
 /// The last byte of the source's address, the group and its port. The last is MIM's.
 const SESSIONS: [(u8, [u8; 4], u16); 4] = [
@@ -31,15 +25,6 @@ const CASES: [(&str, &[u8]); 9] = [
     ("include_ports = [14400, 14402]\nexclude_sources = ['10.0.0.11']", &[21]),
 ];
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        a_session_is_watched_whole_or_not_at_all: [Root, IP],
-        files_are_filtered_alike: [],
-        the_longest_lists_load: [Root, IP],
-        a_bad_filter_is_refused: [],
-    ]
-}
-
 /// For each session 7 frames, whose NAKs alone would make a session.
 fn traffic() -> Vec<Vec<u8>> {
     let of_session = |(host, group, port): (u8, [u8; 4], u16)| {
@@ -49,7 +34,7 @@ fn traffic() -> Vec<Vec<u8>> {
         };
         let nak = move |sqn| frames::changed(&frames::nak(&[sqn]), 33, &[host]);
         let data = |sqn| multicast(frames::original(sqn, &[0; 30]));
-        let (tagged, tunnelled) = (forms::tagged(&data(1), 0x8100, 5), forms::vxlan(&data(2), 0));
+        let (tagged, tunnelled) = (frames::tagged(&data(1), 0x8100, 5), forms::vxlan(&data(2), 0));
         [
             data(0),
             tagged,
@@ -66,8 +51,7 @@ fn traffic() -> Vec<Vec<u8>> {
 #[track_caller]
 fn assert_leaves(report: &Value, hosts: &[u8], config: &str) {
     let sessions = report["sessions"].as_array().unwrap();
-    let host =
-        |session: &Value| session["source"].as_str().unwrap()["LBTRM:10.0.0.".len()..][..2].parse();
+    let host = |session: &Value| text(&session["source"])["LBTRM:10.0.0.".len()..][..2].parse();
     let mut found: Vec<u8> = sessions.iter().map(|session| host(session).unwrap()).collect();
     found.sort_unstable();
     assert_eq!(found, hosts, "{config}");
@@ -84,25 +68,25 @@ fn assert_leaves_live(config: &str, hosts: &[u8]) {
     });
 }
 
+#[system_test(Root, IP)]
 fn a_session_is_watched_whole_or_not_at_all() {
     for (config, hosts) in CASES {
         assert_leaves_live(config, hosts);
     }
 }
 
-fn analyze_with(config: &str, folder: &std::path::Path) -> std::process::Command {
-    let timed = |(bytes, n): (_, u64)| pcap::Frame { time: Duration::from_millis(1000 + n), bytes };
-    pcap::write(folder.join("pcap"), &Vec::from_iter(traffic().into_iter().zip(0..).map(timed)));
-    std::fs::write(folder.join("toml"), format!("[capture]\n{config}")).unwrap();
-    let mut command = sensor();
-    command.current_dir(folder).args(["analyze", "--json", "--config", "toml", "pcap"]);
-    command
+fn analyze_with(config: &str, folder: &Folder) -> std::process::Command {
+    let frames: Vec<_> = (0..).zip(traffic()).map(|(n, bytes)| at(1000 * n, bytes)).collect();
+    folder.file("pcap", pcap::encode(&frames));
+    folder.file("toml", format!("[capture]\n{config}"));
+    folder.sensor("analyze --json --config toml pcap")
 }
 
+#[system_test]
 fn files_are_filtered_alike() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::new();
     for (config, hosts) in CASES {
-        assert_leaves(&json(&mut analyze_with(config, folder.path())), hosts, config);
+        assert_leaves(&json(&mut analyze_with(config, &folder)), hosts, config);
     }
 }
 
@@ -117,12 +101,14 @@ fn scattered(len: u16) -> String {
     )
 }
 
+#[system_test(Root, IP)]
 fn the_longest_lists_load() {
     assert_leaves_live(&scattered(64), &[21]);
 }
 
+#[system_test]
 fn a_bad_filter_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = Folder::new();
     for (config, words) in [
         ("include_sources = ['10.0.0.0/33']", "\"10.0.0.0/33\" is no IPv4 address or network"),
         ("exclude_groups = ['10.0.0.1']", "goes in exclude_sources"),
@@ -131,7 +117,7 @@ fn a_bad_filter_is_refused() {
         ("exclude_ports = ['9-1']", "is no port or range"),
         (&scattered(65), "65 separate ranges, and the most is 64"),
     ] {
-        let message = refusal(&mut analyze_with(config, folder.path()));
+        let message = refusal(&mut analyze_with(config, &folder));
         assert!(message.contains(words), "{message}");
     }
 }

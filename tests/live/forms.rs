@@ -2,38 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{IP, frames, report_of, report_when, watch};
-use crate::support::needs::{Need::Root, trial, trials};
-use crate::support::network::{MIRROR, with_mirror};
-use crate::support::{daemon::metric, forms};
+use crate::support::*;
 
 const LONG_LIST: std::ops::Range<u32> = 1000..3000;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    let mut all = trials![
-        fragments_count_once_in_any_order: [Root, IP],
-        a_fragmented_tunnel_is_put_together: [Root, IP],
-        a_nak_that_never_completes_counts_by_its_first_fragment: [Root, IP],
-        a_truncating_mirror_keeps_the_counts_and_gets_a_warning: [Root, IP],
-    ];
-    all.push(trial("live::forms::plain", &[Root, IP], || assert_told_alike(story(), "plain")));
-    for &(name, form) in forms::ENCAPSULATIONS {
-        all.push(trial(format!("live::forms::{name}"), &[Root, IP], move || {
-            assert_told_alike(
-                story().iter().zip(0..).map(|(frame, n)| form(frame, n)).collect(),
-                name,
-            );
-        }));
-    }
-    all
-}
-
 /// A source of large datagrams repairs two losses, and exits with 2,001 more unanswered.
 pub fn story() -> Vec<Vec<u8>> {
-    let message = |sqn: u32| {
-        let header = [4000, 1, sqn].map(u32::to_be_bytes);
-        [header.as_flattened(), &[0; 3988]].concat()
-    };
+    let message = |sqn| message(1, sqn, 4000);
     let last_nak = frames::nak(&Vec::from_iter(LONG_LIST));
     let mut story: Vec<_> = (0..10).map(|sqn| frames::original(sqn, &message(sqn))).collect();
     story.extend([
@@ -76,7 +51,7 @@ pub fn assert_story(session: &Value, form: &str) {
         "icmp",
     ]);
     assert_eq!(found, expected, "{form}");
-    for loss in receiver["unrecovered_losses"].as_array().unwrap() {
+    for loss in list(&receiver["unrecovered_losses"]) {
         let sqn = loss["sqn"].as_u64().unwrap() as u32;
         assert!(sqn == 7 || LONG_LIST.contains(&sqn), "{form}: {sqn}");
     }
@@ -87,14 +62,14 @@ fn tell(frames: &[Vec<u8>], then: impl FnOnce(Value, String) + Send) {
     with_mirror(|switch| {
         let daemon = watch(MIRROR, "");
         frames.iter().for_each(|frame| switch.send(frame));
-        report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
-        then(report_of(&daemon, frames.len() as u64), daemon.text("/metrics"));
+
+        then(report_after_exit(&daemon, frames.len()), daemon.metrics());
     });
 }
 
 fn assert_told_alike(frames: Vec<Vec<u8>>, form: &str) {
     tell(&frames, |report, metrics| {
-        assert_eq!(report["sessions"].as_array().unwrap().len(), 1, "{form}");
+        assert_eq!(list(&report["sessions"]).len(), 1, "{form}");
         assert_story(&report["sessions"][0], form);
         let capture = &report["capture"];
         assert_eq!([&capture["lbtrm_frames"], &capture["malformed"]], [16, 0], "{form}");
@@ -119,6 +94,7 @@ fn in_vxlan(frames: &[Vec<u8>]) -> Vec<Vec<u8>> {
     frames.iter().zip(0..).map(|(frame, n)| forms::vxlan(frame, n)).collect()
 }
 
+#[system_test(Root, IP)]
 fn fragments_count_once_in_any_order() {
     let mut random = fastrand::Rng::with_seed(1);
     let shuffled = fragmented(&story(), 1500, |pieces| random.shuffle(pieces));
@@ -131,6 +107,7 @@ fn fragments_count_once_in_any_order() {
     assert_told_alike(in_vxlan(&shuffled), "in VXLAN");
 }
 
+#[system_test(Root, IP)]
 fn a_fragmented_tunnel_is_put_together() {
     let inner = fragmented(&story(), 1500, |_| {});
     assert_told_alike(fragmented(&in_vxlan(&inner), 1500, |_| {}), "VXLAN");
@@ -139,6 +116,7 @@ fn a_fragmented_tunnel_is_put_together() {
     assert_told_alike(fragmented(&erspan, 1500, |pieces| pieces.reverse()), "ERSPAN");
 }
 
+#[system_test(Root, IP)]
 fn a_nak_that_never_completes_counts_by_its_first_fragment() {
     with_mirror(|switch| {
         let daemon = watch(MIRROR, "");
@@ -152,6 +130,7 @@ fn a_nak_that_never_completes_counts_by_its_first_fragment() {
     });
 }
 
+#[system_test(Root, IP)]
 fn a_truncating_mirror_keeps_the_counts_and_gets_a_warning() {
     let cut: Vec<_> =
         story().into_iter().map(|frame| frame.into_iter().take(128).collect()).collect();
@@ -161,7 +140,22 @@ fn a_truncating_mirror_keeps_the_counts_and_gets_a_warning() {
         assert_eq!(session["lost"], 3 + (128 - 54) / 4);
         assert_eq!(metric(&metrics, "lbt_bytes_total", &["type=\"data\""]), 40_200.0);
         assert_eq!(report["capture"]["malformed"], 0);
-        let warnings = report["capture"]["warnings"].as_array().unwrap();
+        let warnings = list(&report["capture"]["warnings"]);
         assert!(warnings.iter().any(|warning| warning["code"] == "short_snaplen"), "{warnings:?}");
     });
 }
+
+#[system_test(Root, IP)]
+fn plain() {
+    assert_told_alike(story(), "plain");
+}
+
+inventory::submit!(Tests(|| {
+    let test = |&(name, form): &forms::Encapsulation| {
+        let frames = move || story().iter().zip(0..).map(|(frame, n)| form(frame, n)).collect();
+        Test::new(module_path!(), name, &[Need::Root, IP], move || {
+            assert_told_alike(frames(), name)
+        })
+    };
+    forms::ENCAPSULATIONS.iter().map(test).collect()
+}));

@@ -1,25 +1,9 @@
 //! Several interfaces, and interfaces that come and go.
 
 use super::forms::{assert_story, story};
-use super::{IP, frames, report_of, report_when, stopped, watch};
-use crate::support::command::{refusal, sensor};
-use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::{Need::Root, trials};
-use crate::support::network::{MIRROR, SWITCH, add_pair, details, ip, with_mirror};
+use crate::support::*;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        a_tap_with_one_interface_for_each_direction_is_merged: [Root, IP],
-        an_interface_given_twice_is_refused: [Root, IP],
-        a_loss_whose_repair_fell_into_a_flap_is_uncertain: [Root, IP],
-        an_interface_that_is_made_again_is_watched_again: [Root, IP],
-    ]
-}
-
-fn await_link(daemon: &Daemon, up: bool) {
-    report_when(daemon, "the link", |report| report["capture"]["links"][MIRROR] == up);
-}
-
+#[system_test(Root, IP)]
 fn a_tap_with_one_interface_for_each_direction_is_merged() {
     with_mirror(|sources| {
         let receivers = add_pair("mirror2", "switch2");
@@ -31,8 +15,8 @@ fn a_tap_with_one_interface_for_each_direction_is_merged() {
                 if is_nak { &receivers } else { sources }.send(&frame);
             }
         });
-        report_when(&daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
-        let report = report_of(&daemon, story().len() as u64);
+
+        let report = report_after_exit(&daemon, story().len());
         assert_story(&report["sessions"][0], "two interfaces");
         assert_eq!(
             report["capture"]["links"],
@@ -41,6 +25,7 @@ fn a_tap_with_one_interface_for_each_direction_is_merged() {
     });
 }
 
+#[system_test(Root, IP)]
 fn an_interface_given_twice_is_refused() {
     with_mirror(|_| {
         let message =
@@ -49,6 +34,7 @@ fn an_interface_given_twice_is_refused() {
     });
 }
 
+#[system_test(Root, IP)]
 fn a_loss_whose_repair_fell_into_a_flap_is_uncertain() {
     for (flaps, uncertain) in [(false, 0), (true, 1)] {
         with_mirror(|switch| {
@@ -62,7 +48,7 @@ fn a_loss_whose_repair_fell_into_a_flap_is_uncertain() {
                 if flaps {
                     ip(&format!("link set {SWITCH} down"));
                     ip(&format!("link set {SWITCH} up"));
-                    eventually("the link", || (details(SWITCH)["operstate"] == "UP").then_some(()));
+                    wait_until("the link", || details(SWITCH)["operstate"] == "UP");
                 }
                 // Its next look at the link is then due.
                 std::thread::sleep(std::time::Duration::from_millis(60));
@@ -72,11 +58,12 @@ fn a_loss_whose_repair_fell_into_a_flap_is_uncertain() {
                 report["sessions"][0]["unrecovered"] == 1
             });
             assert_eq!(report["sessions"][0]["uncertain"], uncertain);
-            await_link(&daemon, true);
+            wait_for_link(&daemon, true);
         });
     }
 }
 
+#[system_test(Root, IP)]
 fn an_interface_that_is_made_again_is_watched_again() {
     for mode in ["driver", "generic"] {
         with_mirror(|switch| {
@@ -88,7 +75,7 @@ fn an_interface_that_is_made_again_is_watched_again() {
                 let mut switch = None;
                 if round == 1 {
                     remove();
-                    await_link(&daemon, false);
+                    wait_for_link(&daemon, false);
                     switch = Some(add_pair(MIRROR, SWITCH));
                 } else {
                     stopped(&daemon, || {
@@ -96,8 +83,8 @@ fn an_interface_that_is_made_again_is_watched_again() {
                         switch = Some(add_pair(MIRROR, SWITCH));
                     });
                 }
-                eventually("the holds", || (details(MIRROR)["promiscuity"] == 1).then_some(()));
-                await_link(&daemon, true);
+                wait_until("the holds", || details(MIRROR)["promiscuity"] == 1);
+                wait_for_link(&daemon, true);
                 // A new session, and a broken packet that goes up only if the kernel knows it.
                 let renamed = |frame| frames::changed(frame, frames::PAYLOAD_AT + 4, &[round]);
                 let (announcement, broken) = (frames::session_message(0, 0), frames::nak(&[]));

@@ -8,9 +8,8 @@ use bytemuck::{Zeroable, cast, pod_read_unaligned};
 use sensor_ebpf::maps::{Cpu, Cursors, Missed, Slot, name};
 use sensor_ebpf::{Classified, Filter, Kind, Link, Refused, SessionKey, classify_into, flag};
 
-use super::frames::{self, SESSION_ID, SOURCE, SOURCE_PORT};
-use crate::support::forms;
-use crate::support::needs::{Need::Root, trials};
+use crate::support::frames::{SESSION_ID, SOURCE, SOURCE_PORT};
+use crate::support::*;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../sensor/src/capture/xdp/program.o");
 const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_PORT, SESSION_ID);
@@ -20,16 +19,6 @@ const XDP_PASS: u32 = 2;
 type CpuBytes = [u8; size_of::<Cpu>()];
 type CursorBytes = [u8; size_of::<Cursors>()];
 type MissedBytes = [u8; size_of::<Missed>()];
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_kernel_and_the_host_classify_alike: [Root],
-        lists_of_every_length_go_up_whole: [Root],
-        a_full_ring_accounts_for_every_packet: [Root],
-        the_fragments_of_other_traffic_stay_down: [Root],
-        a_filter_keeps_frames_out_of_the_ring: [Root],
-    ]
-}
 
 /// The program with one ring, which every CPU writes, and with `SESSION` confirmed.
 struct Loaded(Ebpf);
@@ -103,6 +92,7 @@ impl Loaded {
     }
 }
 
+#[system_test(Root)]
 fn the_kernel_and_the_host_classify_alike() {
     let mut program = Loaded::new();
     let mut random = fastrand::Rng::with_seed(2);
@@ -146,6 +136,7 @@ fn the_kernel_and_the_host_classify_alike() {
     assert_eq!(program.total(|cpu| cpu.dropped), 0);
 }
 
+#[system_test(Root)]
 fn lists_of_every_length_go_up_whole() {
     let mut program = Loaded::new();
     // Past a page the frame is in several buffers. 4,021 entries fill an MTU of 16,124.
@@ -157,6 +148,7 @@ fn lists_of_every_length_go_up_whole() {
     }
 }
 
+#[system_test(Root)]
 fn a_full_ring_accounts_for_every_packet() {
     let mut program = Loaded::new();
     for sqn in 0..RING_SLOTS - 1 {
@@ -186,6 +178,7 @@ fn a_full_ring_accounts_for_every_packet() {
     assert_eq!(program.take()[0].0.record.sqn, 700);
 }
 
+#[system_test(Root)]
 fn the_fragments_of_other_traffic_stay_down() {
     let mut program = Loaded::new();
     let nak = frames::nak(&Vec::from_iter(0..1000));
@@ -193,7 +186,7 @@ fn the_fragments_of_other_traffic_stay_down() {
     // Both have the same addresses and the same id.
     for (datagram, handed_up) in [(&other, 0), (&nak, 3), (&frames::original(0, &[0; 4000]), 1)] {
         // Each CPU has a memory of its own.
-        super::on_cpu(0, || {
+        on_cpu(0, || {
             forms::fragments(datagram, 1500, 7).iter().for_each(|piece| program.run(piece))
         });
         assert_eq!(program.take().len(), handed_up);
@@ -201,6 +194,7 @@ fn the_fragments_of_other_traffic_stay_down() {
     assert_eq!(program.total(|cpu| cpu.frames[Kind::Other as usize]), 3 + 2);
 }
 
+#[system_test(Root)]
 fn a_filter_keeps_frames_out_of_the_ring() {
     let sources = Refused::new(&[[SESSION.address; 2]]).unwrap();
     let mut program = Loaded::with_filter(Filter { sources, ..Filter::zeroed() });

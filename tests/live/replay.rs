@@ -1,45 +1,22 @@
 //! The reference capture, at its own pace over a veth.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::{IP, report_of, report_when, watch};
-use crate::support::command::stdout;
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::Need::{Reference, Root, Tool};
-use crate::support::needs::{reference_file, trials};
-use crate::support::network::{MIRROR, Port, with_mirror};
-use crate::support::pcap::{self, Frame};
 use crate::support::reference::{MEDIANS, assert_counts_and_losses, assert_diagnosis, session};
+use crate::support::*;
 
 /// Numbered from 1, as Wireshark does.
 const FIRST_ICMP_ERROR: usize = 11926;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![the_reference_capture_gives_its_answers_live: [Root, IP, Reference, Tool("promtool")]]
-}
-
-/// Gives the moment at which each frame was sent.
-fn replay(switch: &Port, frames: &[Frame]) -> Vec<Instant> {
-    let start = Instant::now();
-    let send = |frame: &Frame| {
-        let due = start + frame.time.saturating_sub(frames[0].time);
-        std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        let at = Instant::now();
-        switch.send(&frame.bytes);
-        at
-    };
-    frames.iter().map(send).collect()
-}
-
+#[system_test(Root, IP, Reference, Tool("promtool"))]
 fn the_reference_capture_gives_its_answers_live() {
     with_mirror(|switch| assert_reference_answers(switch, &watch(MIRROR, "")));
 }
 
 pub fn assert_reference_answers(switch: &Port, daemon: &Daemon) {
-    let frames = pcap::read(reference_file("test.pcap"));
+    let frames = pcap::read(reference_capture());
     let (sent, alerted) = std::thread::scope(|scope| {
-        let sender = scope.spawn(|| replay(switch, &frames));
+        let sender = scope.spawn(|| switch.replay(&frames));
         let alert = eventually("the exit's alert", || daemon.firing("LbtSourceExited").pop());
         let alerted = Instant::now();
         assert_eq!(alert["labels"]["source"], "10.29.4.121:12091");
@@ -50,7 +27,7 @@ pub fn assert_reference_answers(switch: &Port, daemon: &Daemon) {
 
     report_of(daemon, 12_058);
     let report = report_when(daemon, "the losses to settle", |report| {
-        report["sessions"].as_array().unwrap().iter().all(|session| session["pending"] == 0)
+        list(&report["sessions"]).iter().all(|session| session["pending"] == 0)
     });
     assert_counts_and_losses(&report);
     assert_diagnosis(&report, &daemon.json("/api/v1/findings")["findings"]);
@@ -61,7 +38,7 @@ pub fn assert_reference_answers(switch: &Port, daemon: &Daemon) {
     for alert in ["LbtSourceExited", "LbtHighNcfRatio", "LbtUnrecoveredLoss"] {
         assert!(!daemon.firing(alert).is_empty(), "{alert} does not fire");
     }
-    assert_metrics(&daemon.text("/metrics"));
+    assert_metrics(&daemon.metrics());
 }
 
 fn assert_metrics(exposition: &str) {
@@ -82,7 +59,5 @@ fn assert_metrics(exposition: &str) {
     }
     assert_eq!(metric(exposition, "lbt_sensor_dropped_total", &[]), 0.0);
 
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, exposition).unwrap();
-    stdout(Command::new("promtool").args(["check", "metrics"]).stdin(file.reopen().unwrap()));
+    assert_promtool_accepts(exposition);
 }

@@ -5,34 +5,15 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{IP, frames, nth_cpu, on_cpu, report_of, report_when, stopped, watch};
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::{Need::Root, trials};
-use crate::support::network::{MIRROR, Port, with_mirror};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        every_frame_counts_once_in_either_mode: [Root, IP],
-        a_jumbo_nak_arrives_whole: [Root, IP],
-        only_the_sensing_thread_is_pinned: [Root, IP],
-        the_server_and_the_history_give_way_to_the_sensing: [Root, IP],
-        a_batch_makes_topic_counts_lower_bounds: [Root, IP],
-        counts_stay_exact_through_a_stall: [Root, IP],
-        a_long_stall_invents_no_exit_and_no_certain_loss: [Root, IP],
-    ]
-}
-
-/// 30 bytes, as its header says.
-fn message() -> Vec<u8> {
-    [&[0, 0, 0, 30][..], &[0; 26]].concat()
-}
+use crate::support::*;
 
 /// Sends originals 0 to 9, and waits for their session.
 fn start_session(switch: &Port, daemon: &Daemon) {
-    (0..10).for_each(|sqn| switch.send(&frames::original(sqn, &message())));
+    (0..10).for_each(|sqn| switch.send(&frames::original(sqn, &message(0, 0, 30))));
     assert_eq!(report_of(daemon, 10)["sessions"][0]["data"]["originals"], 10);
 }
 
+#[system_test(Root, IP)]
 fn every_frame_counts_once_in_either_mode() {
     for mode in ["driver", "generic"] {
         with_mirror(|switch| {
@@ -42,13 +23,14 @@ fn every_frame_counts_once_in_either_mode() {
             switch.send(&malformed);
             switch.send(&frames::changed(&malformed, frames::PAYLOAD_AT + 4, &[9]));
             switch.send(&frames::changed(&malformed, 12, &[0x88, 0xcc]));
-            switch.send(&frames::tagged(&frames::original(10, &message()), 0x8100, 5));
+            switch.send(&frames::tagged(&frames::original(10, &message(0, 0, 30)), 0x8100, 5));
             let capture = &report_of(&daemon, 14)["capture"];
             assert_eq!([&capture["lbtrm_frames"], &capture["malformed"]], [11, 1], "{mode}");
         });
     }
 }
 
+#[system_test(Root, IP)]
 fn a_jumbo_nak_arrives_whole() {
     for mode in ["driver", "generic"] {
         with_mirror(|switch| {
@@ -62,6 +44,7 @@ fn a_jumbo_nak_arrives_whole() {
     }
 }
 
+#[system_test(Root, IP)]
 fn a_batch_makes_topic_counts_lower_bounds() {
     with_mirror(|switch| {
         let daemon = watch(MIRROR, "");
@@ -71,11 +54,12 @@ fn a_batch_makes_topic_counts_lower_bounds() {
         };
         start_session(switch, &daemon);
         assert_eq!(topic(10), json!([10, false]));
-        switch.send(&frames::original(10, &message().repeat(3)));
+        switch.send(&frames::original(10, &message(0, 0, 30).repeat(3)));
         assert_eq!(topic(11), json!([11, true]));
     });
 }
 
+#[system_test(Root, IP)]
 fn only_the_sensing_thread_is_pinned() {
     with_mirror(|_| {
         let cpus_of = |task: &std::path::Path| {
@@ -91,6 +75,7 @@ fn only_the_sensing_thread_is_pinned() {
     });
 }
 
+#[system_test(Root, IP)]
 fn the_server_and_the_history_give_way_to_the_sensing() {
     with_mirror(|_| {
         let niceness_of = |task: &std::path::Path| {
@@ -100,7 +85,7 @@ fn the_server_and_the_history_give_way_to_the_sensing() {
         };
         let (_, usual) = niceness_of("/proc/thread-self".as_ref()).unwrap();
         let daemon = watch(MIRROR, "");
-        daemon.text("/metrics");
+        daemon.metrics();
         let nicer = (usual + 10).min(19);
         let expected = [("history", nicer), ("http", nicer), ("sensing", usual)];
         let expected = expected.map(|(name, niceness)| (name.to_owned(), niceness));
@@ -114,6 +99,7 @@ fn the_server_and_the_history_give_way_to_the_sensing() {
     });
 }
 
+#[system_test(Root, IP)]
 fn counts_stay_exact_through_a_stall() {
     with_mirror(|switch| {
         let daemon = watch(MIRROR, "capture.ring_bytes = 65536");
@@ -126,7 +112,7 @@ fn counts_stay_exact_through_a_stall() {
         for stalls in 1..=2 {
             stopped(&daemon, || {
                 for sqn in originals..originals + burst {
-                    switch.send(&frames::original(sqn as u32, &message()));
+                    switch.send(&frames::original(sqn as u32, &message(0, 0, 30)));
                 }
                 originals += burst;
                 switch.send(&frames::nak(&[originals as u32 - 2, originals as u32 - 1]));
@@ -148,13 +134,14 @@ fn counts_stay_exact_through_a_stall() {
             let dropped = report["capture"]["dropped"]["ring"].as_u64().unwrap();
             assert!((1000 * stalls..=(burst - 510) * stalls).contains(&dropped), "{dropped}");
         }
-        let bytes = metric(&daemon.text("/metrics"), "lbt_bytes_total", &["type=\"data\""]);
+        let bytes = metric(&daemon.metrics(), "lbt_bytes_total", &["type=\"data\""]);
         assert_eq!(bytes, 50.0 * originals as f64);
         eventually("the alert", || daemon.firing("LbtSensorDropping").pop());
         assert!(daemon.log().contains("overflowed"), "{}", daemon.log());
     });
 }
 
+#[system_test(Root, IP)]
 fn a_long_stall_invents_no_exit_and_no_certain_loss() {
     let config = "capture.ring_bytes = 65536\n[timers]\nactivity_timeout = '1s'\n\
                   nak_generation_interval = '1s'\nsm_maximum_interval = '200ms'";
@@ -162,19 +149,19 @@ fn a_long_stall_invents_no_exit_and_no_certain_loss() {
         let daemon = watch(MIRROR, config);
         let mut next = 0;
         let mut send = |count: u32| {
-            let send_one = |sqn| switch.send(&frames::original(sqn, &message()));
+            let send_one = |sqn| switch.send(&frames::original(sqn, &message(0, 0, 30)));
             on_cpu(0, || (next..next + count).for_each(send_one));
             next += count;
             next
         };
         eventually("the session", || {
             send(5);
-            daemon.json("/api/v1/report")["sessions"].get(0).map(drop)
+            daemon.report()["sessions"].get(0).map(drop)
         });
         stopped(&daemon, || {
             switch.send(&frames::nak(&[3]));
             send(1000 + 512 * aya::util::online_cpus().unwrap().len() as u32);
-            on_cpu(0, || switch.send(&frames::retransmission(3, &message())));
+            on_cpu(0, || switch.send(&frames::retransmission(3, &message(0, 0, 30))));
             // Three activity timeouts, in which another ring has room and moves the clock on.
             let stranger = frames::advertisement([224, 9, 10, 11], "other");
             let stranger = frames::changed(&stranger, stranger.len() - 8, &[9]);
@@ -188,7 +175,7 @@ fn a_long_stall_invents_no_exit_and_no_certain_loss() {
         let resumed = u64::from(send(1));
         let report = eventually("the loss to settle", || {
             send(1);
-            Some(daemon.json("/api/v1/report")).filter(|report| {
+            Some(daemon.report()).filter(|report| {
                 let session = &report["sessions"][0];
                 session["data"]["originals"].as_u64().unwrap() >= resumed && session["pending"] == 0
             })

@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 
-use crate::support::forms::udp_frame;
+use crate::support::*;
 
 /// Flows of each protocol.
 const FLOWS: u32 = 16;
@@ -65,7 +65,7 @@ pub fn frame(n: u32, random: &mut Rng) -> Vec<u8> {
     let (to, port, payload) = PROTOCOLS[index];
     let mut turn = Turn { flow: round % FLOWS, count: round / FLOWS, random };
     let from = ([10, 9, index as u8, turn.flow as u8 + 1], 40_000 + turn.flow as u16);
-    udp_frame(from, (to, port), n as u16, &payload(&mut turn))
+    forms::with_ip_id(&frames::udp(from, (to, port), &payload(&mut turn)), n)
 }
 
 fn words(words: &[u32]) -> Vec<u8> {

@@ -5,13 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{deployed, deployed_text};
-use crate::support::needs::trials;
 
 const UNITS: [&str; 7] = ["s", "pps", "bytes", "ops", "percentunit", "short", "none"];
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![dashboards_keep_the_linters_rules: [], provisioning_agrees_with_the_scrape_job: []]
-}
 
 pub fn all() -> Vec<Value> {
     let files = std::fs::read_dir(deployed("grafana/dashboards")).unwrap();
@@ -36,6 +31,7 @@ pub fn metrics(expr: &str) -> Vec<(&str, &str, &str)> {
     names.map(|name| (&expr[..start(name)], name, &expr[start(name) + name.len()..])).collect()
 }
 
+#[system_test]
 fn dashboards_keep_the_linters_rules() {
     let dashboards = all();
     let uids: BTreeSet<_> = dashboards.iter().map(|dashboard| text(&dashboard["uid"])).collect();
@@ -83,6 +79,7 @@ fn lint(expr: &str) {
     }
 }
 
+#[system_test]
 fn provisioning_agrees_with_the_scrape_job() {
     let yaml = |path| serde_yaml_ng::from_str::<Value>(&deployed_text(path)).unwrap();
     let source = &yaml("grafana/provisioning/datasources/lbt-sensor.yml")["datasources"][0];

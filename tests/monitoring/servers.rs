@@ -6,8 +6,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 
 use super::deployed_text;
-use crate::notify::Folder;
-use crate::support::daemon::eventually;
+use crate::support::*;
 
 pub const ALERTMANAGER_URL: &str = "http://127.0.0.1:9093";
 /// In place of the recording rules' minute.
@@ -74,8 +73,8 @@ impl Server {
         let query = [("query", expr), ("start", &start), ("end", &end), ("step", "0.5")];
         let answer = self.get("/api/v1/query_range", &query);
         let answer = answer.unwrap_or_else(|| panic!("Prometheus refuses {expr}"));
-        let series = answer["data"]["result"].as_array().unwrap().iter();
-        let samples = series.flat_map(|series| series["values"].as_array().unwrap());
+        let series = list(&answer["data"]["result"]).iter();
+        let samples = series.flat_map(|series| list(&series["values"]));
         let values = samples.map(|sample| sample[1].as_str().unwrap().parse::<f64>().unwrap());
         values.filter(|value| !value.is_nan()).collect()
     }

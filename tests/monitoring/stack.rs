@@ -2,15 +2,10 @@
 
 use std::time::Instant;
 
-use super::ALERTMANAGER;
 use super::dashboards::{self, list, metrics, text};
 use super::servers::{ALERTMANAGER_URL, Server, WINDOW};
-use crate::notify::Folder;
-use crate::notify::hook::Hook;
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::Need::{Root, Tool};
-use crate::support::needs::trials;
-use crate::support::network::{MIRROR, add_pair, with_mirror};
+use crate::support::webhook::Hook;
+use crate::support::*;
 
 /// One source exits and leaves losses. The other stays, and its receiver loses a single burst.
 const SCENARIO: &str = r#"
@@ -30,18 +25,10 @@ const SCENARIO: &str = r#"
 const LEAVING: [&str; 2] = ["10.1.1.10:14390", "10.2.1.10"];
 const STAYING: [&str; 2] = ["10.1.1.20:14390", "10.2.1.20"];
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        an_exit_pages_once_and_every_query_has_data:
-            [Root, Tool("ip"), Tool("prometheus"), ALERTMANAGER],
-    ]
-}
-
+#[system_test(Root, IP, Tool("prometheus"), ALERTMANAGER)]
 fn an_exit_pages_once_and_every_query_has_data() {
-    let folder = Folder::new();
-    let frames = folder.simulate(SCENARIO);
-    let truth = std::fs::read(folder.path("plain.pcap.truth.json")).unwrap();
-    let truth: serde_json::Value = serde_json::from_slice(&truth).unwrap();
+    let folder = Simulated::new(SCENARIO);
+    let (frames, truth) = (folder.frames(), folder.truth());
     let staying =
         list(&truth["sessions"]).iter().find(|it| text(&it["source"]).contains(STAYING[0]));
     let burst = staying.unwrap()["receivers"][0]["lost"].as_f64().unwrap();
@@ -59,8 +46,8 @@ fn an_exit_pages_once_and_every_query_has_data() {
         let scraped = format!("count(lbt_sensor_build_info offset {WINDOW}) == 2");
         eventually("a window of scrapes", || prometheus.values(&scraped).get(3).copied());
         let on_both = |what: &str, name: &str, holds: fn(f64) -> bool| {
-            let holds = |sensor: &Daemon| holds(metric(&sensor.text("/metrics"), name, &[]));
-            eventually(what, || sensors.iter().all(holds).then_some(()));
+            let holds = |sensor: &Daemon| holds(metric(&sensor.metrics(), name, &[]));
+            wait_until(what, || sensors.iter().all(holds));
         };
 
         let _alertmanager = std::thread::scope(|scope| {

@@ -6,11 +6,8 @@ use std::sync::Arc;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustls::pki_types::PrivateKeyDer;
 
-use super::Folder;
-use super::hook::{Hook, Request};
-use crate::support::command::refusal;
-use crate::support::daemon::{Daemon, eventually, metric};
-use crate::support::needs::trials;
+use crate::support::webhook::{Hook, Request};
+use crate::support::*;
 
 /// With a hold of five seconds, its alerts are over before the capture is.
 const EXIT: &str = r#"
@@ -19,19 +16,9 @@ const EXIT: &str = r#"
     receivers = [{ tail_loss = 3, loss = [{ rate = 0.3 }] }]
 "#;
 
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        a_webhook_that_was_down_hears_of_the_firing_and_the_end: [],
-        a_hanging_webhook_holds_up_nothing_else: [],
-        tls_and_credentials_work_and_stay_secret: [],
-        a_redirect_is_not_followed_and_a_refusal_not_repeated: [],
-        a_missing_or_wrong_file_is_refused_at_the_start: [],
-    ]
-}
-
 fn start(folder: &Folder, notify: &str) -> Daemon {
     let config = format!("alerts.hold = '5s'\n[notify]\n{notify}");
-    let mut command = folder.reading(&folder.simulate(EXIT), &config);
+    let mut command = folder.reading(&Simulated::new(EXIT).frames(), &config);
     // Nothing listens there, so a request that took the proxy would fail.
     command.env("ALL_PROXY", "http://127.0.0.1:1").env_remove("NO_PROXY").env_remove("no_proxy");
     Daemon::start(&mut command).ready()
@@ -39,7 +26,7 @@ fn start(folder: &Folder, notify: &str) -> Daemon {
 
 fn count(daemon: &Daemon, what: &str, target: &str) -> f64 {
     let name = format!("lbt_sensor_notifications_{what}");
-    metric(&daemon.text("/metrics"), &name, &[&format!("target=\"{target}\"")])
+    metric(&daemon.metrics(), &name, &[&format!("target=\"{target}\"")])
 }
 
 /// The two messages about the exit.
@@ -51,13 +38,14 @@ fn firing_and_resolved(hook: &Hook) -> [Request; 2] {
     })
 }
 
+#[system_test]
 fn a_webhook_that_was_down_hears_of_the_firing_and_the_end() {
     let (folder, hook) = (Folder::new(), Hook::start());
     hook.answer(503);
     let settings = "external_url = 'https://sensor.example/'\nlabels.tap = 'ny4'";
     let daemon = start(&folder, &format!("webhooks = ['{}']\n{settings}", hook.url));
     assert!(daemon.firing("LbtSourceExited").is_empty());
-    eventually("a failure", || (count(&daemon, "failed_total", &hook.url) > 0.0).then_some(()));
+    wait_until("a failure", || count(&daemon, "failed_total", &hook.url) > 0.0);
     assert!(count(&daemon, "queued", &hook.url) > 0.0);
     hook.answer(200);
 
@@ -68,18 +56,18 @@ fn a_webhook_that_was_down_hears_of_the_firing_and_the_end() {
         assert_eq!((&message["version"], &message["truncatedAlerts"]), (&"4".into(), &0.into()));
         assert_eq!(alert["labels"]["source"], "10.1.1.10:14390");
         assert_eq!(alert["labels"]["tap"], "ny4");
-        let link =
-            format!("https://sensor.example/alerts/{}", alert["fingerprint"].as_str().unwrap());
+        let link = format!("https://sensor.example/alerts/{}", text(&alert["fingerprint"]));
         assert_eq!(alert["generatorURL"], link);
-        let runbook = alert["annotations"]["runbook_url"].as_str().unwrap();
+        let runbook = text(&alert["annotations"]["runbook_url"]);
         assert!(runbook.starts_with("https://sensor.example/docs/alerts.md#lbt"), "{runbook}");
     }
     assert_eq!(firing["groupKey"], resolved["groupKey"]);
     assert_eq!(firing["alerts"][0]["endsAt"], "0001-01-01T00:00:00Z");
-    assert!(resolved["alerts"][0]["endsAt"].as_str().unwrap().starts_with("2026-01-05T14:30:"));
-    eventually("an empty queue", || (count(&daemon, "queued", &hook.url) == 0.0).then_some(()));
+    assert!(text(&resolved["alerts"][0]["endsAt"]).starts_with("2026-01-05T14:30:"));
+    wait_until("an empty queue", || count(&daemon, "queued", &hook.url) == 0.0);
 }
 
+#[system_test]
 fn a_hanging_webhook_holds_up_nothing_else() {
     let (folder, hook) = (Folder::new(), Hook::start());
     let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -94,7 +82,7 @@ fn a_hanging_webhook_holds_up_nothing_else() {
 
     let daemon =
         start(&folder, &format!("timeout = '200ms'\nbacklog = 1\nwebhooks = ['{hanging}']"));
-    eventually("a timeout", || (count(&daemon, "failed_total", &hanging) > 0.0).then_some(()));
+    wait_until("a timeout", || count(&daemon, "failed_total", &hanging) > 0.0);
     assert!(count(&daemon, "dropped_total", &hanging) > 0.0);
 }
 
@@ -118,6 +106,7 @@ fn private_tls(folder: &Folder, ca_file: &str) -> Arc<rustls::ServerConfig> {
     Arc::new(config.unwrap())
 }
 
+#[system_test]
 fn tls_and_credentials_work_and_stay_secret() {
     let folder = Folder::new();
     let tls = private_tls(&folder, "ca.pem");
@@ -144,25 +133,27 @@ fn tls_and_credentials_work_and_stay_secret() {
         assert_eq!((&*request.path, request.authorization.as_deref()), (path, Some(expected)));
         assert!(!request.body.to_string().contains("hush"));
     }
-    eventually("the complaint", || daemon.log().contains("certificate").then_some(()));
+    wait_until("the complaint", || daemon.log().contains("certificate"));
     assert!(stranger.requests().is_empty());
-    assert!(!(daemon.log() + &daemon.text("/metrics")).contains("hush"));
+    assert!(!(daemon.log() + &daemon.metrics()).contains("hush"));
 }
 
+#[system_test]
 fn a_redirect_is_not_followed_and_a_refusal_not_repeated() {
     let (folder, moved, refusing) = (Folder::new(), Hook::start(), Hook::start());
     moved.answer(307);
     refusing.answer(400);
     let daemon = start(&folder, &format!("webhooks = ['{}', '{}']", moved.url, refusing.url));
-    eventually("two tries", || (count(&daemon, "failed_total", &moved.url) >= 2.0).then_some(()));
+    wait_until("two tries", || count(&daemon, "failed_total", &moved.url) >= 2.0);
     assert!(moved.requests().iter().all(|request| request.path == "/"));
 
-    eventually("the refusals", || (count(&daemon, "queued", &refusing.url) == 0.0).then_some(()));
+    wait_until("the refusals", || count(&daemon, "queued", &refusing.url) == 0.0);
     assert!(count(&daemon, "dropped_total", &refusing.url) >= 2.0);
     let bodies: Vec<_> = refusing.requests().iter().map(|it| it.body.to_string()).collect();
     assert_eq!(bodies.iter().collect::<std::collections::HashSet<_>>().len(), bodies.len());
 }
 
+#[system_test]
 fn a_missing_or_wrong_file_is_refused_at_the_start() {
     let folder = Folder::new();
     folder.file("two-lines", "hush\nhush");

@@ -5,12 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Folder;
-use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::Need::{Root, Tool};
-use crate::support::needs::trials;
-use crate::support::network::{MIRROR, SWITCH, ip, with_mirror};
-use crate::support::pcap::Frame;
+use crate::support::*;
 
 const CONFIG: &str = "inventory.file = 'inventory.toml'\nalerts.keep_resolved = '30days'";
 const PLANT: &str = r#"
@@ -24,17 +19,6 @@ const PLANT: &str = r#"
     address = "10.1.0.0/16"
     labels = { team = "market-data" }
 "#;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        an_exit_pages_its_team_within_hours_only: [],
-        a_source_that_does_not_start_is_missed: [],
-        the_close_and_a_weekend_with_a_clock_change_page_nobody: [],
-        fridays_sessions_do_not_page_at_mondays_open: [],
-        a_plant_that_keeps_to_winter_time_pages: [],
-        a_link_that_is_down_pages_on_a_holiday: [Root, Tool("ip")],
-    ]
-}
 
 fn moved(mut frames: Vec<Frame>, start: &str) -> Vec<Frame> {
     let start: jiff::Timestamp = start.parse().unwrap();
@@ -55,10 +39,13 @@ fn named<'a>(alerts: &'a [Value], name: &str) -> Vec<&'a Value> {
     alerts.iter().map(|alert| &alert["labels"]).filter(|it| it["alertname"] == name).collect()
 }
 
+#[system_test]
 fn an_exit_pages_its_team_within_hours_only() {
     let folder = Folder::new();
-    let frames = folder
-        .simulate("duration = '80s'\nsources = [{ rate = 10, send_for = '10s', linger = '1s' }]");
+    let frames = Simulated::new(
+        "duration = '80s'\nsources = [{ rate = 10, send_for = '10s', linger = '1s' }]",
+    )
+    .frames();
     let entry = "[[entries]]\ntopic = 'prices*'\nlabels.application = 'pricer'\nup = 'plant'";
     let labels = |severity: &str| {
         json!({
@@ -77,9 +64,10 @@ fn an_exit_pages_its_team_within_hours_only() {
     assert_eq!(named(&rest, "LbtSourceExited"), [&labels("info")]);
 }
 
+#[system_test]
 fn a_source_that_does_not_start_is_missed() {
     let folder = Folder::new();
-    let frames = folder.simulate("duration = '100s'\nsources = [{ rate = 10 }]");
+    let frames = Simulated::new("duration = '100s'\nsources = [{ rate = 10 }]").frames();
     let entries = "[[entries]]\nname = 'running'\naddress = '10.1.1.10'\nup = 'plant'\n\
                    [[entries]]\nname = 'absent'\naddress = '10.1.1.11'\nup = 'plant'";
     let (pages, _) = alerts(&folder, entries, &moved(frames, "2026-03-09T13:29:30Z"));
@@ -89,7 +77,7 @@ fn a_source_that_does_not_start_is_missed() {
         "entry": "absent", "team": "market-data",
     });
     assert_eq!(page["labels"], expected);
-    assert!(page["startsAt"].as_str().unwrap().starts_with("2026-03-09T13:30:3"), "{page}");
+    assert!(text(&page["startsAt"]).starts_with("2026-03-09T13:30:3"), "{page}");
 }
 
 /// Publishers leave a minute before Friday's close, and are back on new ports just before Monday's
@@ -99,7 +87,10 @@ fn weekend(publishers: u32, stp_interval: &str) -> (Vec<Value>, Vec<Value>) {
     let day = |life: &str, start: &str| {
         let sources = format!("count = {publishers}, per_host = 5, rate = 0.2, stagger = '10ms'");
         let mirror = format!("duration = '130s'\nmirror.stp_interval = '{stp_interval}'");
-        moved(folder.simulate(&format!("{mirror}\nsources = [{{ {sources}, {life} }}]")), start)
+        moved(
+            Simulated::new(&format!("{mirror}\nsources = [{{ {sources}, {life} }}]")).frames(),
+            start,
+        )
     };
     let entry = |host| format!("[[entries]]\naddress = '10.1.1.{}'\nup = 'plant'\n", 10 + host);
     let entries: String = (0..publishers / 5).map(entry).collect();
@@ -108,6 +99,7 @@ fn weekend(publishers: u32, stp_interval: &str) -> (Vec<Value>, Vec<Value>) {
     alerts(&folder, &entries, &[friday, monday].concat())
 }
 
+#[system_test]
 fn the_close_and_a_weekend_with_a_clock_change_page_nobody() {
     let (pages, rest) = weekend(500, "2s");
     assert_eq!(pages, [] as [Value; 0]);
@@ -116,20 +108,23 @@ fn the_close_and_a_weekend_with_a_clock_change_page_nobody() {
 }
 
 /// With the mirror quiet from their last packet on, the sensor never finds them exited.
+#[system_test]
 fn fridays_sessions_do_not_page_at_mondays_open() {
     assert_eq!(weekend(20, "0s").0, [] as [Value; 0]);
 }
 
+#[system_test]
 fn a_plant_that_keeps_to_winter_time_pages() {
     let folder = Folder::new();
-    let brief = folder.simulate("duration = '3s'\nsources = [{ rate = 10 }]");
+    let brief = Simulated::new("duration = '3s'\nsources = [{ rate = 10 }]").frames();
     let days = ["2026-03-06T20:59:00Z", "2026-03-09T14:29:50Z"].map(|at| moved(brief.clone(), at));
     let (pages, _) = alerts(&folder, "", &days.concat());
     let [page] = &pages[..] else { panic!("{pages:#?}") };
     assert_eq!(page["labels"]["alertname"], "LbtMirrorQuiet");
-    assert!(page["startsAt"].as_str().unwrap().starts_with("2026-03-09T13:3"), "{page}");
+    assert!(text(&page["startsAt"]).starts_with("2026-03-09T13:3"), "{page}");
 }
 
+#[system_test(Root, IP)]
 fn a_link_that_is_down_pages_on_a_holiday() {
     let folder = Folder::new();
     let today = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date();
@@ -144,9 +139,9 @@ fn a_link_that_is_down_pages_on_a_holiday() {
         let has = |severity: &str| {
             daemon.firing("LbtMirrorQuiet").iter().any(|it| it["labels"]["severity"] == severity)
         };
-        eventually("the quiet mirror", || has("info").then_some(()));
+        wait_until("the quiet mirror", || has("info"));
         assert!(!has("critical"));
         ip(&format!("link set {SWITCH} down"));
-        eventually("the page", || has("critical").then_some(()));
+        wait_until("the page", || has("critical"));
     });
 }

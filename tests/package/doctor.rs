@@ -3,29 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Output, Stdio};
 
-use super::{replay, simulated};
-use crate::support::command::{BINARY, refusal, sensor, stdout};
-use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::Need::{self, Root, Tool};
-use crate::support::needs::trials;
-use crate::support::network::{MIRROR, Port, SWITCH, details, ip, with_mirror};
-use crate::support::pcap::Frame;
-
-const IP: Need = Tool("ip");
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        a_quiet_mirror_is_a_warning_and_is_left_as_it_was: [Root, IP],
-        a_good_mirror_is_counted_beside_an_undisturbed_daemon: [Root, IP],
-        copies_and_a_missing_direction_are_named: [Root, IP],
-        a_daemon_that_drops_is_not_taken_for_a_quiet_mirror: [Root, IP],
-        its_commands_mend_what_it_finds: [Root, IP, Tool("ethtool")],
-        a_driver_without_xdp_is_a_warning: [Root, IP],
-        without_privileges_it_fails_and_checks_the_rest: [Root, IP, Tool("setpriv")],
-        capabilities_that_the_kernel_does_not_honour_are_found_out: [Root, Tool("unshare")],
-        a_missing_interface_is_refused: [],
-    ]
-}
+use super::ONE_SECOND;
+use crate::support::*;
 
 struct Answer {
     status: Option<i32>,
@@ -73,10 +52,11 @@ fn listen(switch: &Port, frames: &[Frame]) -> Answer {
     BufReader::new(doctor.stderr.as_mut().unwrap()).read_line(&mut notice).unwrap();
     assert_eq!(notice, "listening on mirror for 3s\n");
     assert!(details(MIRROR)["promiscuity"] != 0);
-    replay(switch, frames);
+    switch.replay(frames);
     doctor.wait_with_output().unwrap().into()
 }
 
+#[system_test(Root, IP)]
 fn a_quiet_mirror_is_a_warning_and_is_left_as_it_was() {
     with_mirror(|_| {
         let before = details(MIRROR);
@@ -88,12 +68,14 @@ fn a_quiet_mirror_is_a_warning_and_is_left_as_it_was() {
         answer.says("ok", "queues", "1 of");
         answer.says("ok", "xdp mode", "driver");
         answer.says("warning", "frames", "none in 100ms");
-        eventually("the trial to leave no trace", || (details(MIRROR) == before).then_some(()));
+        wait_until("the trial to leave no trace", || details(MIRROR) == before);
     });
 }
 
+#[system_test(Root, IP)]
 fn a_good_mirror_is_counted_beside_an_undisturbed_daemon() {
-    let (frames, truth) = simulated();
+    let simulated = Simulated::from_flags(ONE_SECOND);
+    let (frames, truth) = (simulated.frames(), simulated.truth());
     with_mirror(|switch| {
         let daemon = Daemon::start(sensor().args(["run", "-i", MIRROR])).ready();
         let before = details(MIRROR);
@@ -106,13 +88,14 @@ fn a_good_mirror_is_counted_beside_an_undisturbed_daemon() {
         answer.says("ok", "duplicates", "none");
         answer.says("ok", "xdp mode", "left alone");
         assert_eq!(details(MIRROR), before);
-        let counted = || daemon.json("/api/v1/report")["capture"]["frames"] == truth["frames"];
-        eventually("the daemon's count", || counted().then_some(()));
+        let counted = || daemon.report()["capture"]["frames"] == truth["frames"];
+        wait_until("the daemon's count", || counted());
     });
 }
 
+#[system_test(Root, IP)]
 fn copies_and_a_missing_direction_are_named() {
-    let (frames, _) = simulated();
+    let frames = Simulated::from_flags(ONE_SECOND).frames();
     let is_multicast = |frame: &&Frame| frame.bytes.starts_with(&[0x01, 0x00, 0x5e]);
     let twice: Vec<_> =
         frames.iter().filter(is_multicast).flat_map(|it| [it.clone(), it.clone()]).collect();
@@ -125,17 +108,16 @@ fn copies_and_a_missing_direction_are_named() {
     });
 }
 
+#[system_test(Root, IP)]
 fn a_daemon_that_drops_is_not_taken_for_a_quiet_mirror() {
-    let config = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&config, "capture.verdict = 'drop'").unwrap();
+    let frames = Simulated::from_flags(ONE_SECOND).frames();
     with_mirror(|switch| {
-        let mut run = sensor();
-        run.args(["run", "-i", MIRROR, "--config"]).arg(config.path());
-        let _daemon = Daemon::start(&mut run).ready();
-        listen(switch, &simulated().0[..10]).says("warning", "frames", "XDP program keeps them");
+        let _daemon = watch(MIRROR, "capture.verdict = 'drop'");
+        listen(switch, &frames[..10]).says("warning", "frames", "XDP program keeps them");
     });
 }
 
+#[system_test(Root, IP, Tool("ethtool"))]
 fn its_commands_mend_what_it_finds() {
     with_mirror(|_| {
         ip(&format!("link set {MIRROR} down mtu 1400"));
@@ -160,6 +142,7 @@ fn its_commands_mend_what_it_finds() {
     });
 }
 
+#[system_test(Root, IP)]
 fn a_driver_without_xdp_is_a_warning() {
     with_mirror(|_| {
         let answer = glance("lo");
@@ -168,6 +151,7 @@ fn a_driver_without_xdp_is_a_warning() {
     });
 }
 
+#[system_test(Root, IP, Tool("setpriv"))]
 fn without_privileges_it_fails_and_checks_the_rest() {
     with_mirror(|_| {
         let mut command = Command::new("setpriv");
@@ -181,6 +165,7 @@ fn without_privileges_it_fails_and_checks_the_rest() {
     });
 }
 
+#[system_test(Root, Tool("unshare"))]
 fn capabilities_that_the_kernel_does_not_honour_are_found_out() {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--net", BINARY, "doctor"]);
@@ -190,6 +175,7 @@ fn capabilities_that_the_kernel_does_not_honour_are_found_out() {
     answer.says("FAILURE", "kernel", "user namespace");
 }
 
+#[system_test]
 fn a_missing_interface_is_refused() {
     let message = refusal(sensor().args(["doctor", "-i", "no-such-port"]));
     assert!(message.contains("no interface \"no-such-port\""), "{message}");

@@ -4,24 +4,13 @@ use std::process::Command;
 
 use tempfile::NamedTempFile;
 
-use crate::support::command::{sensor, stdout};
-use crate::support::needs::{Need::Tool, trials};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_man_page_has_every_command_and_option: [Tool("groff")],
-        bash_completes_an_option: [Tool("bash")],
-        fish_completes_an_option: [Tool("fish")],
-        zsh_reads_its_completions: [Tool("zsh")],
-    ]
-}
+use crate::support::*;
 
 fn generated(what: &str) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, stdout(sensor().args(["generate", what]))).unwrap();
-    file
+    temp_file(stdout(sensor().args(["generate", what])))
 }
 
+#[system_test(Tool("groff"))]
 fn the_man_page_has_every_command_and_option() {
     let page = generated("man");
     let plain = ["-k", "-man", "-Tascii", "-P-cbou", "-rLL=500n", "-rHY=0", "-wall"];
@@ -38,6 +27,7 @@ fn the_man_page_has_every_command_and_option() {
     }
 }
 
+#[system_test(Tool("bash"))]
 fn bash_completes_an_option() {
     let script = r#"source "$0"; COMP_WORDS=(lbt-sensor doctor --int); COMP_CWORD=2
         "$(complete -p lbt-sensor | grep -o '_lbt[^ ]*')" lbt-sensor --int doctor
@@ -46,6 +36,7 @@ fn bash_completes_an_option() {
     assert_eq!(offered, "--interface\n");
 }
 
+#[system_test(Tool("fish"))]
 fn fish_completes_an_option() {
     let script = "source $argv[1]; complete -C 'lbt-sensor doctor --int'";
     let file = generated("fish");
@@ -53,6 +44,7 @@ fn fish_completes_an_option() {
     assert!(offered.starts_with("--interface\t"), "{offered}");
 }
 
+#[system_test(Tool("zsh"))]
 fn zsh_reads_its_completions() {
     let file = generated("zsh");
     stdout(Command::new("zsh").arg("-n").arg(file.path()));

@@ -8,26 +8,13 @@ use std::process::Command;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::User;
 
-use super::{replay, simulated};
-use crate::support::command::{BINARY, stdout};
-use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::Need::{self, Root, Tool};
-use crate::support::needs::trials;
-use crate::support::network::{MIRROR, details, with_mirror};
+use super::ONE_SECOND;
+use crate::support::*;
 
 const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const UNIT: &str = "/lib/systemd/system/lbt-sensor.service";
 const CONFIG_FILES: [&str; 2] =
     ["/etc/lbt-sensor/lbt-sensor.env", "/etc/lbt-sensor/lbt-sensor.toml"];
-const CARGO: Need = Tool("cargo");
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_deb_installs_and_senses_with_the_units_privileges:
-            [Root, CARGO, Tool("dpkg"), Tool("ip"), Tool("setpriv"), Tool("systemd-analyze")],
-        the_rpm_has_the_right_files: [CARGO, Tool("rpmbuild")],
-    ]
-}
 
 fn package(format: &str, out: &Path) -> PathBuf {
     let task = ["xtask", "package", "--binary", BINARY, "--format", format, "--out"];
@@ -79,12 +66,14 @@ fn as_the_unit_says(unit: &str) -> Command {
     command
 }
 
+#[system_test(Root, Tool("cargo"), Tool("dpkg"), IP, Tool("setpriv"), Tool("systemd-analyze"))]
 fn the_deb_installs_and_senses_with_the_units_privileges() {
     let out = tempfile::tempdir().unwrap();
     let deb = package("deb", out.path());
     // Container images tell dpkg to leave manuals out.
     let install = format!("dpkg --no-triggers --path-include='*' --install '{}'", deb.display());
-    let (frames, truth) = simulated();
+    let simulated = Simulated::from_flags(ONE_SECOND);
+    let (frames, truth) = (simulated.frames(), simulated.truth());
     with_mirror(|switch| {
         shield_the_host();
         shell(&install);
@@ -108,16 +97,15 @@ fn the_deb_installs_and_senses_with_the_units_privileges() {
         assert_eq!(fs::read_link(process + "/exe").unwrap(), Path::new("/usr/bin/lbt-sensor"));
         assert!(!details(MIRROR)["xdp"].is_null());
 
-        replay(switch, &frames);
+        switch.replay(&frames);
         let report = eventually("every frame", || {
-            Some(daemon.json("/api/v1/report"))
-                .filter(|it| it["capture"]["frames"] == truth["frames"])
+            Some(daemon.report()).filter(|it| it["capture"]["frames"] == truth["frames"])
         });
         let (found, expected) = (&report["sessions"][0], &truth["sessions"][0]);
         for count in ["/source", "/data/originals", "/data/retransmissions", "/naks/packets"] {
             assert_eq!(found.pointer(count).unwrap(), expected.pointer(count).unwrap(), "{count}");
         }
-        let receivers = expected["receivers"].as_array().unwrap();
+        let receivers = list(&expected["receivers"]);
         let lost: u64 = receivers.iter().map(|it| it["lost"].as_u64().unwrap()).sum();
         assert!(lost > 0 && found["lost"] == lost, "{} of {lost} losses", found["lost"]);
 
@@ -130,6 +118,7 @@ fn the_deb_installs_and_senses_with_the_units_privileges() {
     });
 }
 
+#[system_test(Tool("cargo"), Tool("rpmbuild"))]
 fn the_rpm_has_the_right_files() {
     let out = tempfile::tempdir().unwrap();
     let rpm = package("rpm", out.path());

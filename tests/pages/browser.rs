@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::daemon::eventually;
+use crate::support::*;
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub const ENTER: &str = "\u{e007}";
@@ -103,7 +103,7 @@ impl Browser {
 
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
-        eventually(text, || self.text().contains(text).then_some(()));
+        wait_until(text, || self.text().contains(text));
     }
 
     /// The first that is shown, and has `text` in it.

@@ -3,27 +3,16 @@
 use std::collections::HashMap;
 use std::fs;
 
-use crate::daemon::{EARLY_EXIT, Simulated, reading};
-use crate::support::command::{refusal, sensor, stdout};
-use crate::support::daemon::Daemon;
-use crate::support::needs::{Need, reference_file, trials};
 use crate::support::reference::{EXITED_SOURCE, UNRECOVERED};
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        the_csv_has_a_row_for_each_loss: [Need::Reference],
-        a_failed_export_destroys_nothing: [],
-        ten_thousand_sessions_stay_small: [],
-    ]
-}
+use crate::support::*;
 
 pub fn rows(csv: &str) -> Vec<HashMap<String, String>> {
     csv::Reader::from_reader(csv.as_bytes()).deserialize().map(Result::unwrap).collect()
 }
 
+#[system_test(Reference)]
 fn the_csv_has_a_row_for_each_loss() {
-    let all =
-        rows(&stdout(sensor().args(["analyze", "--csv", "-"]).arg(reference_file("test.pcap"))));
+    let all = rows(&stdout(sensor().args(["analyze", "--csv", "-"]).arg(reference_capture())));
     assert_eq!(all.len(), 487 + 514);
     let unrecovered = all.iter().filter(|row| row["outcome"] == "unrecovered");
     let mut unrecovered: Vec<_> =
@@ -40,6 +29,7 @@ fn the_csv_has_a_row_for_each_loss() {
     }
 }
 
+#[system_test]
 fn a_failed_export_destroys_nothing() {
     let simulated = Simulated::new(EARLY_EXIT);
     let (older, junk) =
@@ -61,6 +51,7 @@ fn a_failed_export_destroys_nothing() {
     assert!(contents() == before);
 }
 
+#[system_test]
 fn ten_thousand_sessions_stay_small() {
     let simulated = Simulated::new(
         r#"
@@ -69,7 +60,7 @@ fn ten_thousand_sessions_stay_small() {
         receivers = [{ loss = [{ rate = 0.1 }] }]
         "#,
     );
-    let daemon = Daemon::start(&mut reading(&simulated.capture)).ready();
+    let daemon = simulated.daemon();
     let sources = |page: &str| -> Vec<String> {
         let rows = page.split("<tr data-key=\"").skip(1);
         rows.map(|rest| rest.split('"').next().unwrap().to_owned()).collect()

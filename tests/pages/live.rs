@@ -2,24 +2,12 @@
 
 use serde_json::json;
 
-use super::{Browser, CHROMIUM, ENTER};
-use crate::daemon::{EARLY_EXIT, Piped, Simulated, reading};
-use crate::support::daemon::{Daemon, eventually};
-use crate::support::needs::trials;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![
-        a_refresh_keeps_focus_text_and_place: [CHROMIUM],
-        a_browser_signs_in_and_may_only_read: [CHROMIUM],
-        an_alerts_links_outlive_it: [],
-        evidence_of_format_1_opens: [],
-        an_empty_page_says_why: [],
-        a_phone_shows_each_event_whole_and_a_wrong_address_as_a_page: [CHROMIUM],
-    ]
-}
+use super::{Browser, ENTER};
+use crate::support::*;
 
 const TOKEN: &str = "token-0123456789abcdef";
 
+#[system_test(CHROMIUM)]
 fn a_refresh_keeps_focus_text_and_place() {
     let simulated = Simulated::new(
         r#"
@@ -58,12 +46,11 @@ fn a_refresh_keeps_focus_text_and_place() {
     browser.wait_for("The sensor does not answer");
 }
 
+#[system_test(CHROMIUM)]
 fn a_browser_signs_in_and_may_only_read() {
     let simulated = Simulated::new(EARLY_EXIT);
     let config = format!("server.token_file = {:?}", simulated.file("token", TOKEN));
-    let mut command = reading(&simulated.capture);
-    let daemon =
-        Daemon::start(command.arg("--config").arg(simulated.file("config.toml", config))).ready();
+    let daemon = Daemon::reading_with(&simulated.capture, &config);
     let browser = Browser::start();
     let runbook = format!("{}/docs/alerts.md#lbtsourceexited", daemon.url);
     browser.open(&runbook);
@@ -96,6 +83,7 @@ fn a_browser_signs_in_and_may_only_read() {
     assert!(sign_in("same-origin").headers()["location"].as_bytes().starts_with(b"./"));
 }
 
+#[system_test]
 fn an_alerts_links_outlive_it() {
     let simulated = Simulated::new(&EARLY_EXIT.replace("\"3s\"", "\"30s\""));
     let config = simulated.file("config.toml", "[alerts]\nhold = \"2s\"\nkeep_resolved = \"1s\"");
@@ -105,13 +93,13 @@ fn an_alerts_links_outlive_it() {
         Daemon::start(&mut command).ready()
     };
     start(simulated.capture.clone()).end_with(nix::sys::signal::Signal::SIGTERM);
-    let daemon = start(simulated.file("empty.pcap", crate::support::pcap::encode([])));
+    let daemon = start(simulated.file("empty.pcap", pcap::encode([])));
     assert!(!daemon.text("/api/v1/alerts").contains("LbtSourceExited"));
     let alert = &daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts")[0];
     let [summary, source, runbook] =
-        ["summary", "session", "runbook_url"].map(|it| alert["annotations"][it].as_str().unwrap());
+        ["summary", "session", "runbook_url"].map(|it| text(&alert["annotations"][it]));
 
-    let page = daemon.text(&format!("/alerts/{}", alert["fingerprint"].as_str().unwrap()));
+    let page = daemon.text(&format!("/alerts/{}", text(&alert["fingerprint"])));
     for part in
         [summary, "Resolved", "Check the publisher", "class=\"strip naks\"", "class=\"ladder\""]
     {
@@ -122,33 +110,24 @@ fn an_alerts_links_outlive_it() {
     assert!(daemon.text(&format!("/{chapter}")).contains(&format!("id=\"{anchor}\"")));
 }
 
+#[system_test]
 fn evidence_of_format_1_opens() {
-    let folder = tempfile::tempdir().unwrap();
-    let [capture, config] = ["empty.pcap", "config.toml"].map(|name| folder.path().join(name));
-    std::fs::write(&capture, crate::support::pcap::encode([])).unwrap();
-    std::fs::write(&config, "history.retention = \"100years\"").unwrap();
-    std::fs::write(
-        folder.path().join("history.sqlite"),
-        include_bytes!("../fixtures/history-format-1.sqlite"),
-    )
-    .unwrap();
-    let daemon = Daemon::start(
-        reading(capture).arg("--config").arg(config).arg("--state-dir").arg(folder.path()),
-    )
-    .ready();
+    let folder = Folder::new();
+    folder.file("history.sqlite", include_bytes!("../fixtures/history-format-1.sqlite"));
+    let mut command = folder.reading(&[], "history.retention = '100years'");
+    let daemon = Daemon::start(command.arg("--state-dir").arg(folder.path(""))).ready();
     let id = &daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts")[0]["id"];
     let stored = &daemon.json(&format!("/api/v1/history/alerts/{id}"))["evidence"]["sessions"][0];
     let page = daemon.text(&format!("/history/alerts/{id}/download"));
     let ladder = format!("Sequence number {}<", stored["worst_losses"][0]["sqn"]);
-    for part in [stored["source"].as_str().unwrap(), &ladder, "class=\"strip naks\""] {
+    for part in [text(&stored["source"]), &ladder, "class=\"strip naks\""] {
         assert!(page.contains(part), "{part}");
     }
 }
 
+#[system_test]
 fn an_empty_page_says_why() {
-    let capture = tempfile::NamedTempFile::new().unwrap();
-    crate::support::pcap::write(capture.path(), []);
-    let daemon = Daemon::start(&mut reading(capture.path())).ready();
+    let daemon = sample::daemon(&[], "");
     for (path, status, why) in [
         ("/", 200, "No frame has arrived"),
         ("/receivers", 200, "No NAK has been seen"),
@@ -166,9 +145,10 @@ fn an_empty_page_says_why() {
     }
 }
 
+#[system_test(CHROMIUM)]
 fn a_phone_shows_each_event_whole_and_a_wrong_address_as_a_page() {
     let simulated = Simulated::new(EARLY_EXIT);
-    let daemon = Daemon::start(&mut reading(&simulated.capture)).ready();
+    let daemon = simulated.daemon();
     let browser = Browser::start();
     browser.be_a_phone();
     browser.open(&format!("{}/history", daemon.url));

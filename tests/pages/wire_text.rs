@@ -2,15 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Browser, CHROMIUM, exports, write_html};
-use crate::daemon::{Simulated, reading};
-use crate::support::command::{sensor, stdout};
-use crate::support::daemon::Daemon;
-use crate::support::needs::trials;
-
-pub fn trials() -> Vec<libtest_mimic::Trial> {
-    trials![on_every_page: [CHROMIUM], in_the_csv_and_the_terminal: []]
-}
+use super::{Browser, exports, write_html};
+use crate::support::*;
 
 const MARKUP: &str = "=1\"'><u id=x>&lt;</script>";
 
@@ -60,9 +53,10 @@ fn assert_policy_holds(browser: &Browser) {
 }
 
 /// Follows one link of each kind, on a phone's screen.
+#[system_test(CHROMIUM)]
 fn on_every_page() {
     let simulated = plant();
-    let daemon = Daemon::start(&mut reading(&simulated.capture)).ready();
+    let daemon = simulated.daemon();
     let browser = Browser::start();
     browser.be_a_phone();
     let kind_of = |path: &str| {
@@ -111,6 +105,7 @@ fn on_every_page() {
     }
 }
 
+#[system_test]
 fn in_the_csv_and_the_terminal() {
     let simulated = plant();
     let out = simulated.path("losses.csv");

@@ -1,6 +1,6 @@
 //! Running the binary to its end.
 
-use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -27,8 +27,8 @@ pub fn json(command: &mut Command) -> Value {
 
 /// The report of `analyze --json`.
 #[track_caller]
-pub fn analyze(capture: impl AsRef<OsStr>) -> Value {
-    json(sensor().args(["analyze", "--json"]).arg(capture))
+pub fn analyze(capture: impl AsRef<Path>) -> Value {
+    json(sensor().args(["analyze", "--json"]).arg(capture.as_ref()))
 }
 
 /// The one line with which a command must refuse, with status 2.
@@ -39,4 +39,17 @@ pub fn refusal(command: &mut Command) -> String {
     assert_eq!(output.status.code(), Some(2), "{command:?}: {message}");
     assert_eq!(message.lines().count(), 1, "{message}");
     message
+}
+
+/// A command for a daemon that reads `capture`.
+pub fn reading(capture: impl AsRef<Path>) -> Command {
+    let mut command = sensor();
+    command.args(["run", "--read"]).arg(capture.as_ref());
+    command
+}
+
+/// The report of `analyze` as text.
+#[track_caller]
+pub fn analyze_text(capture: impl AsRef<Path>) -> String {
+    stdout(sensor().arg("analyze").arg(capture.as_ref()))
 }

@@ -1,5 +1,6 @@
 //! A running daemon, ended when it is dropped.
 
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
+
+use super::{reading, temp_file};
 
 /// Polls until `probe` gives something. The limit is only there to end a test that has failed.
 #[track_caller]
@@ -19,6 +22,11 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    eventually(what, || condition().then_some(()));
 }
 
 pub struct Daemon {
@@ -54,6 +62,15 @@ impl Daemon {
     pub fn adopt(child: Child, url: &str) -> Daemon {
         let [log, stdout] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         Daemon { child, url: url.to_owned(), log, stdout }
+    }
+
+    /// A daemon that has read all of `capture`.
+    pub fn reading(capture: impl AsRef<Path>) -> Daemon {
+        Daemon::start(&mut reading(capture)).ready()
+    }
+
+    pub fn reading_with(capture: impl AsRef<Path>, config: &str) -> Daemon {
+        Daemon::start(reading(capture).arg("--config").arg(temp_file(config).path())).ready()
     }
 
     pub fn log(&self) -> String {
@@ -113,18 +130,26 @@ impl Daemon {
         serde_json::from_str(&self.text(path)).unwrap()
     }
 
+    #[track_caller]
+    pub fn report(&self) -> Value {
+        self.json("/api/v1/report")
+    }
+
+    #[track_caller]
+    pub fn metrics(&self) -> String {
+        self.text("/metrics")
+    }
+
     pub fn ready(self) -> Daemon {
-        eventually("/readyz", || (self.request("/readyz").0 == 200).then_some(()));
+        wait_until("/readyz", || self.request("/readyz").0 == 200);
         self
     }
 
     /// The firing alerts of that name.
     pub fn firing(&self, name: &str) -> Vec<Value> {
-        let alerts = self.json("/api/v1/alerts")["alerts"].as_array().unwrap().clone();
+        let mut alerts = self.list("/api/v1/alerts", "alerts");
+        alerts.retain(|it| it["labels"]["alertname"] == name && it["status"] == "firing");
         alerts
-            .into_iter()
-            .filter(|a| a["labels"]["alertname"] == name && a["status"] == "firing")
-            .collect()
     }
 }
 
@@ -151,10 +176,8 @@ pub fn metric(exposition: &str, name: &str, labels: &[&str]) -> f64 {
 /// Fails on any error or lint that Prometheus's own checker finds.
 #[track_caller]
 pub fn assert_promtool_accepts(exposition: &str) {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, exposition).unwrap();
-    let mut promtool = Command::new("promtool");
-    let output =
-        promtool.args(["check", "metrics"]).stdin(file.reopen().unwrap()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let file = temp_file(exposition);
+    super::stdout(
+        Command::new("promtool").args(["check", "metrics"]).stdin(file.reopen().unwrap()),
+    );
 }

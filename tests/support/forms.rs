@@ -1,11 +1,11 @@
 //! The forms in which a mirror delivers a frame, written from the specifications and with no code
 //! in common with the sensor's parsers.
 
+use super::frames::{self, changed, tagged};
 use super::pcap::Frame;
 
 pub const ETHERNET_LEN: usize = 14;
 pub const UDP: u8 = 17;
-const GRE: u8 = 47;
 const IP_LEN: usize = 20;
 const IPV4: [u8; 2] = [0x08, 0x00];
 const SHORTEST_FRAME: usize = 60;
@@ -16,9 +16,6 @@ const GRE_KEY: u16 = 0x2000;
 const GRE_SEQUENCE: u16 = 0x1000;
 const BRIDGED_ETHERNET: u16 = 0x6558;
 const ERSPAN_1_OR_2: u16 = 0x88be;
-const ERSPAN_3: u16 = 0x22eb;
-const SWITCH: [u8; 4] = [192, 0, 2, 1];
-const COLLECTOR: [u8; 4] = [192, 0, 2, 2];
 
 /// A name, and what becomes of an untagged Ethernet frame, given its index in the capture.
 pub type Encapsulation = (&'static str, fn(&[u8], u32) -> Vec<u8>);
@@ -33,8 +30,8 @@ pub const ENCAPSULATIONS: &[Encapsulation] = &[
     ("erspan_2_tagged_inside_and_out", |frame, n| {
         tagged(&erspan_2(&tagged(frame, 0x8100, 100), n), 0x8100, 300)
     }),
-    ("erspan_3", |frame, n| erspan_3(frame, n, &[])),
-    ("erspan_3_with_subheader", |frame, n| erspan_3(frame, n, &[0x0c, 0, 0, 7, 0, 0, 0, 9])),
+    ("erspan_3", |frame, n| numbered(&frames::erspan_3(frame), n)),
+    ("erspan_3_with_subheader", |frame, n| numbered(&frames::erspan_3_with_subheader(frame), n)),
     ("gre_ethernet", |frame, n| gre(0, BRIDGED_ETHERNET, n, frame)),
     ("gre_with_every_field", |frame, n| {
         gre(GRE_CHECKSUM | GRE_KEY | GRE_SEQUENCE, BRIDGED_ETHERNET, n, frame)
@@ -55,21 +52,6 @@ pub fn rewrite(frames: &[Frame], form: impl Fn(&[u8], u32) -> Vec<u8>) -> Vec<Fr
     frames.iter().zip(0..).map(rewritten).collect()
 }
 
-pub fn tagged(frame: &[u8], ethertype: u16, vlan: u16) -> Vec<u8> {
-    [&frame[..12], &ethertype.to_be_bytes(), &vlan.to_be_bytes(), &frame[12..]].concat()
-}
-
-pub fn erspan_2(frame: &[u8], n: u32) -> Vec<u8> {
-    let header = [0x10, 0, 0, 1, 0, 0, 0, 5];
-    gre(GRE_SEQUENCE, ERSPAN_1_OR_2, n, &[&header, frame].concat())
-}
-
-fn erspan_3(frame: &[u8], n: u32, subheader: &[u8]) -> Vec<u8> {
-    let last = 0x06 | u8::from(!subheader.is_empty());
-    let header = [[0x20, 0, 0, 1], n.to_be_bytes(), [0, 0, 0, last]].concat();
-    gre(GRE_SEQUENCE, ERSPAN_3, n, &[&header, subheader, frame].concat())
-}
-
 fn gre(flags: u16, protocol: u16, n: u32, payload: &[u8]) -> Vec<u8> {
     let mut packet = [flags, protocol].map(u16::to_be_bytes).concat();
     for (flag, field) in [(GRE_CHECKSUM, 0), (GRE_KEY, 42), (GRE_SEQUENCE, n)] {
@@ -82,31 +64,24 @@ fn gre(flags: u16, protocol: u16, n: u32, payload: &[u8]) -> Vec<u8> {
         let sum = checksum(&packet);
         set_word(&mut packet, 4, sum);
     }
-    ip_frame(SWITCH, COLLECTOR, GRE, n as u16, &packet)
+    with_ip_id(&frames::gre(&[], &packet), n)
 }
 
 pub fn vxlan(frame: &[u8], n: u32) -> Vec<u8> {
-    let header = [0x08, 0, 0, 0, 0, 0x30, 0x39, 0];
-    udp_frame((SWITCH, 65_432), (COLLECTOR, 4789), n as u16, &[&header, frame].concat())
+    with_ip_id(&frames::vxlan(frame), n)
 }
 
-/// An address and a port.
-pub type Endpoint = ([u8; 4], u16);
-
-pub fn udp_frame(from: Endpoint, to: Endpoint, id: u16, payload: &[u8]) -> Vec<u8> {
-    let len = u16::try_from(8 + payload.len()).unwrap();
-    let header = [from.1, to.1, len, 0].map(u16::to_be_bytes);
-    ip_frame(from.0, to.0, UDP, id, &[header.as_flattened(), payload].concat())
+pub fn erspan_2(frame: &[u8], n: u32) -> Vec<u8> {
+    numbered(&frames::erspan_2(frame), n)
 }
 
-pub fn ip_frame(from: [u8; 4], to: [u8; 4], protocol: u8, id: u16, payload: &[u8]) -> Vec<u8> {
-    let to_mac = match to {
-        [224..=239, b, c, d] => [1, 0, 0x5e, b & 0x7f, c, d],
-        [a, b, c, d] => [2, 0, a, b, c, d],
-    };
-    let [id_high, id_low] = id.to_be_bytes();
-    let ip = [0x45, 0, 0, 0, id_high, id_low, 0, 0, 16, protocol, 0, 0];
-    sealed([&to_mac[..], &[2, 0], &from, &IPV4, &ip, &from, &to, payload].concat())
+/// Sets the IP id and the GRE sequence number of an ERSPAN frame.
+fn numbered(frame: &[u8], n: u32) -> Vec<u8> {
+    with_ip_id(&changed(frame, ETHERNET_LEN + IP_LEN + 4, &n.to_be_bytes()), n)
+}
+
+pub fn with_ip_id(frame: &[u8], id: u32) -> Vec<u8> {
+    sealed(changed(frame, ETHERNET_LEN + 4, &(id as u16).to_be_bytes()))
 }
 
 /// The headers up to the end of IP's, and IP's payload, of an untagged frame of IPv4.

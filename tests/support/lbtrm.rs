@@ -1,21 +1,28 @@
-//! LBT-RM packets made by hand, for what no well-behaved source or receiver would send.
+//! Packets of many sessions: the frames of [`frames`], with other addresses and session ids.
 
 use std::time::Duration;
 
-use super::forms::{Endpoint, udp_frame};
+use super::frames::{self, PAYLOAD_AT, SOURCE_PORT, changed};
 use super::pcap::Frame;
 
-const GROUP: Endpoint = ([239, 101, 3, 10], 14_400);
-const NAK_PORT: u16 = 14_390;
-const SENDING_PORT: u16 = 50_000;
 const START: Duration = Duration::from_secs(1_767_623_400);
+/// How many datagrams a source keeps in its transmission window.
+const WINDOW: u32 = 5000;
+const IP_SOURCE_AT: usize = 26;
 
-/// A frame this many microseconds into a capture.
+/// A frame that is `micros` microseconds into a capture.
 pub fn at(micros: u64, bytes: Vec<u8>) -> Frame {
     Frame { time: START + Duration::from_micros(micros), bytes }
 }
 
-/// A session on a host of its own, by its number.
+/// An LBMC message of `len` bytes, header included.
+pub fn message(topic: u32, sqn: u32, len: usize) -> Vec<u8> {
+    let mut message = [len as u32, topic, sqn].map(u32::to_be_bytes).concat();
+    message.resize(len, 0);
+    message
+}
+
+/// The source with this number. Each source has its own host and one session.
 #[derive(Clone, Copy)]
 pub struct Source(pub u16);
 
@@ -29,49 +36,46 @@ impl Source {
         0xa000_0000 + u32::from(self.0)
     }
 
-    /// Its `source` label in the metrics.
+    /// The `source` label in the metrics.
     pub fn label(self) -> String {
-        format!("{}:{NAK_PORT}", std::net::Ipv4Addr::from(self.host()))
+        format!("{}:{SOURCE_PORT}", std::net::Ipv4Addr::from(self.host()))
     }
 
     pub fn name(self) -> String {
-        format!("LBTRM:{}:{:08x}:239.101.3.10:14400", self.label(), self.id())
+        format!("LBTRM:{}:{:08x}:239.1.2.3:14400", self.label(), self.id())
     }
 
-    fn packet(self, kind: u32, words: &[u32]) -> Vec<u8> {
-        let common = [kind << 24 | u32::from(NAK_PORT), self.id()];
-        common.iter().chain(words).flat_map(|word| word.to_be_bytes()).collect()
+    /// Makes a multicast frame of [`frames`] come from this source.
+    pub fn sends(self, frame: &[u8]) -> Vec<u8> {
+        self.readdressed(frame, &self.host())
     }
 
-    fn multicast(self, kind: u32, words: &[u32]) -> Vec<u8> {
-        udp_frame((self.host(), SENDING_PORT), GROUP, 0, &self.packet(kind, words))
+    fn readdressed(self, frame: &[u8], addresses: &[u8]) -> Vec<u8> {
+        changed(&changed(frame, IP_SOURCE_AT, addresses), PAYLOAD_AT + 4, &self.id().to_be_bytes())
     }
 
-    /// One message of four bytes. The window reaches back to 0.
-    pub fn data(self, sqn: u32, topic: u32) -> Vec<u8> {
-        self.multicast(0, &[sqn, 0, 0x8003_0000, 16, topic, sqn, 0])
+    /// As [`Source::sends`], for DATA. It sets the trailing edge of the window too.
+    fn sends_data(self, sqn: u32, frame: &[u8]) -> Vec<u8> {
+        self.sends(&changed(frame, PAYLOAD_AT + 12, &sqn.wrapping_sub(WINDOW).to_be_bytes()))
     }
 
-    pub fn retransmission(self, sqn: u32, topic: u32) -> Vec<u8> {
-        self.multicast(0, &[sqn, 0, 0xa003_0000, 16, topic, sqn, 0])
+    /// An original with one message of topic 7.
+    pub fn original(self, sqn: u32) -> Vec<u8> {
+        self.sends_data(sqn, &frames::original(sqn, &message(7, sqn, 16)))
+    }
+
+    pub fn retransmission(self, sqn: u32) -> Vec<u8> {
+        self.sends_data(sqn, &frames::retransmission(sqn, &message(7, sqn, 16)))
     }
 
     pub fn session_message(self, lead: u32) -> Vec<u8> {
-        self.multicast(2, &[0, lead, 0, 0x8003_0000])
+        self.sends(&frames::session_message(lead, lead.wrapping_sub(WINDOW)))
     }
 
-    /// For the ignore interval.
-    pub fn ncf(self, sqn: u32) -> Vec<u8> {
-        self.multicast(4, &[0, 1 << 16 | 0x10, sqn])
-    }
-
+    /// A NAK to this source from the receiver with that number.
     pub fn nak(self, receiver: u16, list: &[u32]) -> Vec<u8> {
-        self.nak_claiming(list.len().try_into().unwrap(), receiver, list)
-    }
-
-    pub fn nak_claiming(self, entries: u16, receiver: u16, list: &[u32]) -> Vec<u8> {
-        let [high, low] = receiver.to_be_bytes();
-        let packet = self.packet(3, &[&[u32::from(entries) << 16], list].concat());
-        udp_frame(([10, 8, high, low], 45_000), (self.host(), NAK_PORT), 0, &packet)
+        let addresses =
+            [&[10, 8][..], &receiver.to_be_bytes(), &self.host(), &45_000_u16.to_be_bytes()];
+        self.readdressed(&frames::nak(list), &addresses.concat())
     }
 }

@@ -1,12 +1,26 @@
-//! What the tests share.
+//! What the tests share. Each test file imports it with `use crate::support::*`.
 
-pub mod command;
-pub mod daemon;
+mod command;
+mod daemon;
+mod folder;
 pub mod forms;
-pub mod lbtrm;
+#[path = "../../sensor-ebpf/tests/frames/mod.rs"]
+pub mod frames;
+mod lbtrm;
+mod live;
 pub mod needs;
-pub mod network;
+mod network;
 pub mod pcap;
 pub mod pcapng;
+mod piped;
 pub mod reference;
+mod registry;
 pub mod sample;
+mod simulated;
+mod values;
+pub mod webhook;
+
+pub use {
+    command::*, daemon::*, folder::*, lbtrm::*, live::*, needs::*, network::*, pcap::Frame,
+    piped::*, registry::*, simulated::*, values::*,
+};

@@ -2,34 +2,43 @@
 
 use std::path::PathBuf;
 
-use libtest_mimic::{Completion, Trial};
-
-/// Names the folder that holds `test.pcap` and its companions.
+/// The environment variable for the folder of the reference capture, `test.pcap`.
 const REFERENCE_VARIABLE: &str = "LBT_REFERENCE_DIR";
 
-#[derive(Clone, Copy)]
+pub const IP: Need = Need::Tool("ip");
+pub const CHROMIUM: Need = Need::Tool("chromedriver");
+pub const ALERTMANAGER: Need = Need::Tool("prometheus-alertmanager");
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Need {
     Root,
+    /// A program on the PATH.
     Tool(&'static str),
+    /// The reference capture.
     Reference,
+    /// The test is listed only in the QEMU guest, because it could crash the kernel.
+    Guest,
+    /// The test is listed only outside the QEMU guest.
+    Host,
 }
 
 impl Need {
-    fn lack(self) -> Option<String> {
+    /// Why a test with this need cannot run here, or `None` if it can.
+    pub fn unmet(self) -> Option<String> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let on_path = |name| std::env::split_paths(&path).any(|dir| dir.join(name).is_file());
         match self {
-            Need::Root => (!nix::unistd::geteuid().is_root()).then(|| "needs root".to_owned()),
-            Need::Tool(name) => {
-                let path = std::env::var_os("PATH").unwrap_or_default();
-                let found = std::env::split_paths(&path).any(|dir| dir.join(name).is_file());
-                (!found).then(|| format!("needs {name} on the PATH"))
+            Need::Root if !nix::unistd::geteuid().is_root() => Some("needs root".to_owned()),
+            Need::Tool(name) if !on_path(name) => Some(format!("needs {name} on the PATH")),
+            Need::Reference if !reference_capture().is_file() => {
+                Some(format!("needs the reference capture's folder in {REFERENCE_VARIABLE}"))
             }
-            Need::Reference => (!reference_file("test.pcap").is_file())
-                .then(|| format!("needs the reference capture's folder in {REFERENCE_VARIABLE}")),
+            _ => None,
         }
     }
 }
 
-/// Whether this is the QEMU guest, where a fault in the kernel ends nothing else.
+/// Whether the tests are running in the QEMU guest. `xtask/vm/job.sh` sets the variable.
 pub fn is_guest() -> bool {
     std::env::var_os("LBT_DISPOSABLE_KERNEL").is_some()
 }
@@ -38,32 +47,6 @@ pub fn reference_file(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os(REFERENCE_VARIABLE).unwrap_or_default()).join(name)
 }
 
-/// A test that fails by panicking, and is ignored, with the reason, where a need is not met.
-pub fn trial(
-    name: impl Into<String>,
-    needs: &[Need],
-    test: impl FnOnce() + Send + 'static,
-) -> Trial {
-    let lack = needs.iter().find_map(|need| need.lack());
-    Trial::ignorable_test(name, move || {
-        Ok(match lack {
-            Some(reason) => Completion::ignored_with(reason),
-            None => {
-                test();
-                Completion::Completed
-            }
-        })
-    })
+pub fn reference_capture() -> PathBuf {
+    reference_file("test.pcap")
 }
-
-/// `trials![function: [needs], ...]` names each test after its module and function.
-macro_rules! trials {
-    ($($test:ident: [$($need:expr),*]),* $(,)?) => {
-        vec![$($crate::support::needs::trial(
-            format!("{}::{}", module_path!().trim_start_matches("system::"), stringify!($test)),
-            &[$($need),*],
-            $test,
-        )),*]
-    };
-}
-pub(crate) use trials;

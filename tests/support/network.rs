@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Command;
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount, umount};
@@ -11,7 +12,7 @@ use nix::sys::socket::{
 };
 use serde_json::Value;
 
-use super::command::{json, stdout};
+use super::{Frame, json, stdout};
 
 /// The end of the veth pair that the sensor watches.
 pub const MIRROR: &str = "mirror";
@@ -99,6 +100,19 @@ impl Port {
             sent => Some(sent.unwrap()),
         };
         assert_eq!(super::daemon::eventually("room in the veth", attempt), frame.len());
+    }
+
+    /// Sends the frames at their own pace. Returns the time at which each was sent.
+    pub fn replay(&self, frames: &[Frame]) -> Vec<Instant> {
+        let start = Instant::now();
+        let send = |frame: &Frame| {
+            let due = start + frame.time.saturating_sub(frames[0].time);
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            let at = Instant::now();
+            self.send(&frame.bytes);
+            at
+        };
+        frames.iter().map(send).collect()
     }
 
     /// How many frames have come since the last call.

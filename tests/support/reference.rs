@@ -3,6 +3,8 @@
 
 use serde_json::{Value, json};
 
+use super::{list, text};
+
 /// The session whose losses were all repaired, and whose source then fell silent.
 pub const SILENT_SOURCE: &str = "LBTRM:10.29.4.121:12090:f9d74f3e:239.101.3.10:14400";
 /// The session whose source exited with losses unanswered.
@@ -14,7 +16,7 @@ pub const MEDIANS: [(&str, f64); 2] = [(SILENT_SOURCE, 0.064672), (EXITED_SOURCE
 
 #[track_caller]
 pub fn session<'a>(report: &'a Value, source: &str) -> &'a Value {
-    let mut sessions = report["sessions"].as_array().unwrap().iter();
+    let mut sessions = list(&report["sessions"]).iter();
     sessions.find(|session| session["source"] == source).unwrap_or_else(|| panic!("no {source}"))
 }
 
@@ -115,34 +117,27 @@ fn assert_includes(found: &Value, expected: &Value, path: &str) {
 /// Topics, stranded messages and findings, from a file or live.
 #[track_caller]
 pub fn assert_diagnosis(report: &Value, findings: &Value) {
-    let rows = |list: &Value, fields: &[&str]| -> Value {
+    let rows = |items: &Value, fields: &[&str]| -> Value {
         let row = |item: &Value| fields.iter().map(|&field| item[field].clone()).collect::<Value>();
-        list.as_array().unwrap().iter().map(row).collect()
+        list(items).iter().map(row).collect()
     };
     let (first, second) = ("29west.example.multi.0", "29west.example.multi.1");
     let topics = |session: usize| {
         rows(&report["sessions"][session]["topics"], &["name", "index", "messages", "lower_bound"])
     };
-    assert_eq!(topics(0), serde_json::json!([[first, 1_353_006_825, 5000, false]]));
+    assert_eq!(topics(0), json!([[first, 1_353_006_825, 5000, false]]));
     assert_eq!(
         topics(1),
-        serde_json::json!([[first, 451_557_766, 2500, false], [second, 451_557_767, 2500, false]])
+        json!([[first, 451_557_766, 2500, false], [second, 451_557_767, 2500, false]])
     );
     let stranded = |session: usize| {
         rows(&report["sessions"][session]["receivers"][0]["stranded"], &["topic", "messages"])
     };
-    assert_eq!(
-        (stranded(0), stranded(1)),
-        (serde_json::json!([]), serde_json::json!([[first, 53], [second, 156]]))
-    );
+    assert_eq!((stranded(0), stranded(1)), (json!([]), json!([[first, 53], [second, 156]])));
 
     let session_of =
-        |finding: &Value| finding["source"].as_str().unwrap().split(':').nth(3).unwrap().to_owned();
-    let found = findings
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| format!("{} {}", it["code"].as_str().unwrap(), session_of(it)));
+        |finding: &Value| text(&finding["source"]).split(':').nth(3).unwrap().to_owned();
+    let found = list(findings).iter().map(|it| format!("{} {}", text(&it["code"]), session_of(it)));
     let mut found: Vec<_> = found.collect();
     found.sort_unstable();
     let expected = [

@@ -1,38 +1,12 @@
 //! Captures in memory, to be rewritten, and their reports, to be compared.
 
-use std::process::Command;
-use std::time::Duration;
-
 use serde_json::Value;
-use tempfile::{NamedTempFile, TempDir};
 
-use super::command::{json, sensor, stdout};
-use super::daemon::Daemon;
-use super::pcap::{self, Frame};
-
-/// The frames of a scenario in TOML, with times in whole microseconds.
-pub fn simulated(scenario: &str) -> Vec<Frame> {
-    let (scenario, folder) = (stored(scenario), TempDir::new().unwrap());
-    let capture = folder.path().join("simulated.pcap");
-    let mut command = sensor();
-    command.args(["simulate", "--scenario-file"]).arg(scenario.path());
-    stdout(command.arg("--out").arg(&capture));
-    let mut frames = pcap::read(capture);
-    for Frame { time, .. } in &mut frames {
-        *time = Duration::from_micros(time.as_micros() as u64);
-    }
-    frames
-}
-
-pub fn stored(bytes: impl AsRef<[u8]>) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, bytes).unwrap();
-    file
-}
+use super::*;
 
 #[track_caller]
 pub fn report_of_file(bytes: impl AsRef<[u8]>) -> Value {
-    json(analyze_json().arg(stored(bytes).path()))
+    analyze(temp_file(bytes).path())
 }
 
 #[track_caller]
@@ -40,28 +14,14 @@ pub fn report(frames: &[Frame]) -> Value {
     report_of_file(pcap::encode(frames))
 }
 
-pub fn analyze_json() -> Command {
-    let mut command = sensor();
-    command.args(["analyze", "--json"]);
-    command
-}
-
 #[track_caller]
-pub fn text(frames: &[Frame]) -> String {
-    stdout(sensor().arg("analyze").arg(stored(pcap::encode(frames)).path()))
+pub fn text_report(frames: &[Frame]) -> String {
+    analyze_text(temp_file(pcap::encode(frames)).path())
 }
 
 /// A daemon that has read these frames.
 pub fn daemon(frames: &[Frame], config: &str) -> Daemon {
-    let (capture, config) = (stored(pcap::encode(frames)), stored(config));
-    let mut command = sensor();
-    command.args(["run", "--read"]).arg(capture.path()).arg("--config").arg(config.path());
-    Daemon::start(&mut command).ready()
-}
-
-#[track_caller]
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap_or_else(|| panic!("{value} is no list"))
+    Daemon::reading_with(temp_file(pcap::encode(frames)).path(), config)
 }
 
 /// The sum over all sessions of the count at a JSON pointer.

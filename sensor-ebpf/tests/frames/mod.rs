@@ -12,10 +12,13 @@ pub const SESSION_ID: u32 = 0x1234_abcd;
 pub const PAYLOAD_AT: usize = 42;
 
 pub fn ipv4(from: [u8; 4], to: [u8; 4], protocol: u8, payload: &[u8]) -> Vec<u8> {
-    let ethernet = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x08, 0x00];
+    let to_mac = match to {
+        [224..=239, b, c, d] => [1, 0, 0x5e, b & 0x7f, c, d],
+        [a, b, c, d] => [2, 0, a, b, c, d],
+    };
     let [high, low] = (20 + payload.len() as u16).to_be_bytes();
     let header = [0x45, 0, high, low, 0, 0, 0, 0, 16, protocol, 0, 0];
-    [&ethernet[..], &header, &from, &to, payload].concat()
+    [&to_mac[..], &[2, 0], &from, &[0x08, 0x00], &header, &from, &to, payload].concat()
 }
 
 pub fn udp(from: ([u8; 4], u16), to: ([u8; 4], u16), payload: &[u8]) -> Vec<u8> {
@@ -102,8 +105,8 @@ pub fn original_with_options(sqn: u32, body: &[u8]) -> Vec<u8> {
 const MIRROR: [u8; 4] = [192, 0, 2, 1];
 const COLLECTOR: [u8; 4] = [192, 0, 2, 2];
 
-fn gre(header: &[u8], cargo: &[u8]) -> Vec<u8> {
-    ipv4(MIRROR, COLLECTOR, 47, &[header, cargo].concat())
+pub fn gre(header: &[u8], payload: &[u8]) -> Vec<u8> {
+    ipv4(MIRROR, COLLECTOR, 47, &[header, payload].concat())
 }
 
 pub fn erspan_2(frame: &[u8]) -> Vec<u8> {
@@ -112,6 +115,10 @@ pub fn erspan_2(frame: &[u8]) -> Vec<u8> {
 
 pub fn erspan_3(frame: &[u8]) -> Vec<u8> {
     gre(&[0x10, 0, 0x22, 0xeb, 0, 0, 0, 1, 0x20, 0, 0, 1, 9, 9, 9, 9, 0, 0, 0, 6], frame)
+}
+
+pub fn erspan_3_with_subheader(frame: &[u8]) -> Vec<u8> {
+    changed(&erspan_3(&[&[0x0c, 0, 0, 7, 0, 0, 0, 9], frame].concat()), 53, &[7])
 }
 
 pub fn vxlan(frame: &[u8]) -> Vec<u8> {
@@ -125,9 +132,7 @@ pub const TUNNELS: [(&str, Wrap); 9] = [
     ("ERSPAN I", |frame| gre(&[0, 0, 0x88, 0xbe], frame)),
     ("ERSPAN II", erspan_2),
     ("ERSPAN III", erspan_3),
-    ("ERSPAN III with a subheader", |frame| {
-        changed(&erspan_3(&[&[9; 8], frame].concat()), 53, &[7])
-    }),
+    ("ERSPAN III with a subheader", erspan_3_with_subheader),
     ("ERSPAN III of IP", |frame| changed(&erspan_3(&frame[14..]), 52, &[0x08])),
     ("Ethernet in GRE", |frame| gre(&[0x20, 0, 0x65, 0x58, 9, 9, 9, 9], frame)),
     ("IP in GRE", |frame| gre(&[0, 0, 0x08, 0], &frame[14..])),

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub method: String,
     pub path: String,
     pub authorization: Option<String>,
     pub body: Value,
@@ -72,9 +73,9 @@ impl Hook {
         };
         let Some(length) = header("content-length") else { return Ok(()) };
         let body = serde_json::from_reader(reader.by_ref().take(length.parse().unwrap()))?;
-        let (path, status) = (head[0].split(' ').nth(1).unwrap().into(), self.status.load(Relaxed));
-        let authorization = header("authorization");
-        self.requests.lock().unwrap().push(Request { path, authorization, body, status });
+        let [method, path] = [0, 1].map(|nth| head[0].split(' ').nth(nth).unwrap().to_owned());
+        let (authorization, status) = (header("authorization"), self.status.load(Relaxed));
+        self.requests.lock().unwrap().push(Request { method, path, authorization, body, status });
         let headers = "Location: /moved\r\nContent-Length: 0\r\nConnection: close";
         write!(reader.get_mut(), "HTTP/1.1 {status} Status\r\n{headers}\r\n\r\n")?;
         reader.get_mut().flush()

@@ -1,0 +1,71 @@
+//! A daemon that captures from a network interface.
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use super::*;
+
+/// The daemon on `interface`, once it is attached.
+pub fn watch(interface: &str, config: &str) -> Daemon {
+    watch_with(interface, "xdp", config)
+}
+
+pub fn watch_with(interface: &str, capture: &str, config: &str) -> Daemon {
+    assert!(capture != "af-xdp" || is_guest(), "AF_XDP sockets are bound only in the guest");
+    let file = temp_file(config);
+    let run = ["run", "-i", interface, "--capture", capture, "--config"];
+    Daemon::start(sensor().args(run).arg(file.path())).ready()
+}
+
+/// The id of one of this thread's CPUs.
+pub fn nth_cpu(nth: usize) -> usize {
+    let all = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    (0..CpuSet::count()).filter(|&cpu| all.is_set(cpu).unwrap()).cycle().nth(nth).unwrap()
+}
+
+/// Does `work` on one of this thread's CPUs. A frame sent over a veth goes into that CPU's ring.
+pub fn on_cpu(nth: usize, work: impl FnOnce()) {
+    let (this_thread, mut one) = (Pid::from_raw(0), CpuSet::new());
+    let all = sched_getaffinity(this_thread).unwrap();
+    one.set(nth_cpu(nth)).unwrap();
+    sched_setaffinity(this_thread, &one).unwrap();
+    work();
+    sched_setaffinity(this_thread, &all).unwrap();
+}
+
+/// Does `work` while the daemon is stopped.
+pub fn stopped(daemon: &Daemon, work: impl FnOnce()) {
+    let pid = Pid::from_raw(daemon.child.id() as i32);
+    kill(pid, Signal::SIGSTOP).unwrap();
+    waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+    work();
+    kill(pid, Signal::SIGCONT).unwrap();
+}
+
+#[track_caller]
+pub fn report_when(daemon: &Daemon, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(what, || Some(daemon.report()).filter(&holds))
+}
+
+/// The report, once it has all the frames that were sent. It must have no more.
+#[track_caller]
+pub fn report_of(daemon: &Daemon, frames: u64) -> Value {
+    let counted = |report: &Value| report["capture"]["frames"].as_u64().unwrap();
+    let report = report_when(daemon, "every frame", |report| counted(report) >= frames);
+    assert_eq!(counted(&report), frames);
+    report
+}
+
+/// As [`report_of`], once the first session's source is known to have exited.
+#[track_caller]
+pub fn report_after_exit(daemon: &Daemon, frames: usize) -> Value {
+    report_when(daemon, "the exit", |report| report["sessions"][0]["state"] == "exited");
+    report_of(daemon, frames as u64)
+}
+
+pub fn wait_for_link(daemon: &Daemon, up: bool) {
+    report_when(daemon, "the link", |report| report["capture"]["links"][MIRROR] == up);
+}

@@ -1,6 +1,6 @@
 //! The daemon with `--capture af-xdp`, on a veth. Every sender here is paced.
 //!
-//! Machines have gone down around AF_XDP sockets, so these tests run only in the QEMU guest.
+//! AF_XDP sockets have crashed kernels, so these tests run only in the QEMU guest.
 
 pub mod queues;
 
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::live::forms::{assert_story, story};
+use crate::live::forms::{assert_sample_session, sample_session};
 use crate::live::replay;
 use crate::recorder::assert_exit_is_recorded;
 use crate::support::*;
@@ -79,7 +79,8 @@ fn batched_messages_count_exactly_in_either_mode() {
             send(switch, (0..70).map(|sqn| batch(sqn, 40)));
             for sqn in 70..80 {
                 let pieces = forms::fragments(&batch(sqn, 700), 1500, sqn as u16);
-                // The sensor waits only 10 ms for them, as they leave back to back.
+                // The sensor waits only 10 ms for the rest of a datagram. So pause between
+                // datagrams, and send the fragments of each without a pause.
                 std::thread::sleep(Duration::from_millis(20));
                 pieces.iter().for_each(|piece| switch.send(piece));
             }
@@ -90,15 +91,15 @@ fn batched_messages_count_exactly_in_either_mode() {
 }
 
 #[system_test(Guest, Root, IP)]
-fn jumbo_frames_and_fragments_tell_the_same_story() {
+fn jumbo_frames_and_fragments_give_the_same_counts() {
     let split = |(frame, id): (Vec<u8>, _)| forms::fragments(&frame, 1500, id);
-    let fragments = story().into_iter().zip(1..).flat_map(split).collect();
-    for (form, frames) in [("jumbo", story()), ("fragments", fragments)] {
+    let fragments = sample_session().into_iter().zip(1..).flat_map(split).collect();
+    for (form, frames) in [("jumbo", sample_session()), ("fragments", fragments)] {
         with_mirror(|switch| {
             let daemon = watch("");
             send(switch, frames.clone());
 
-            assert_story(&report_after_exit(&daemon, frames.len())["sessions"][0], form);
+            assert_sample_session(&report_after_exit(&daemon, frames.len())["sessions"][0], form);
             let log = daemon.log();
             let must_bypass = form == "jumbo" && log.contains("need Linux 6.6");
             assert_eq!(log.contains("too long for AF_XDP"), must_bypass, "{log}");
@@ -137,7 +138,7 @@ fn a_full_socket_accounts_for_every_frame() {
     with_mirror(|switch| {
         let daemon = watch("");
         let (mut sent, mut dropped) = (0, 0);
-        // The second round shows that every chunk came back, and that only the increase counts.
+        // The second round shows that all UMEM chunks were freed, and no drop is counted twice.
         for _ in 0..2 {
             stopped(&daemon, || send(switch, originals(sent..sent + 1024 + 100)));
             (sent, dropped) = (sent + 1024 + 100, dropped + 100);

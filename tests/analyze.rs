@@ -13,7 +13,7 @@ fn lossy() -> Simulated {
     Simulated::from_flags("--scenario lossy --duration 5s --rate 200")
 }
 
-/// The report without its frame numbers, which move when frames are added or filed apart.
+/// The report without frame numbers, which change when frames are added or a file is split.
 fn unnumbered(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(unnumbered).collect(),
@@ -83,7 +83,7 @@ fn fail_on_sets_the_status_and_keeps_the_report() {
 fn pcapng_gives_the_same_report() {
     let (original, folder) = (reference_capture(), TempDir::new().unwrap());
     let expected = analyze(&original);
-    // The last is made from the one before, and so keeps its nanoseconds.
+    // Each file is converted from the one before, so the last pcapng has nanosecond timestamps.
     let mut from = original;
     for (step, format) in ["pcapng", "nsecpcap", "pcapng"].into_iter().enumerate() {
         let to = folder.path().join(step.to_string());
@@ -105,7 +105,7 @@ fn standard_input_gives_the_same_report() {
     assert_eq!(report, simulated.report());
 }
 
-/// As from a tap, which has one file for each direction.
+/// A network tap gives one file for each direction.
 #[system_test]
 fn files_are_merged_by_time() {
     let simulated = lossy();
@@ -132,7 +132,7 @@ fn a_cut_off_file_gives_the_report_so_far() {
     assert_eq!(report, analyze(simulated.file("whole.pcap", pcap::encode(&frames[..kept]))));
 }
 
-// Places in an untagged frame without IP options.
+// Offsets in an untagged frame without IP options.
 const IP_AT: usize = 14;
 const UDP_AT: usize = 34;
 const LBTRM_AT: usize = 42;
@@ -154,8 +154,8 @@ fn malformed_packets_change_no_other_figure() {
     let set = |bytes: &mut [u8], at: usize, value: usize| {
         bytes[at..at + 2].copy_from_slice(&u16::try_from(value).unwrap().to_be_bytes());
     };
-    let mut lying_count = copy_of(NAK);
-    set(&mut lying_count, LBTRM_AT + 8, 60_000);
+    let mut wrong_count = copy_of(NAK);
+    set(&mut wrong_count, LBTRM_AT + 8, 60_000);
     let mut short_header = copy_of(DATA);
     let short_len = LBTRM_AT + 12;
     short_header.truncate(short_len);
@@ -165,7 +165,7 @@ fn malformed_packets_change_no_other_figure() {
     unknown_type[LBTRM_AT] = 0x0f;
 
     let time = frames[middle].time;
-    let malformed = [lying_count, short_header, unknown_type].map(|bytes| Frame { time, bytes });
+    let malformed = [wrong_count, short_header, unknown_type].map(|bytes| Frame { time, bytes });
     frames.splice(middle..middle, malformed);
     let mut expected = simulated.report();
     expected["capture"]["frames"] = frames.len().into();

@@ -1,4 +1,4 @@
-//! The default limits hold what they promise, and past a limit nothing that was held is lost.
+//! The tables hold as much as the default limits say, and a full table keeps its entries.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ use crate::support::sample::{assert_same, report, take_warning, total, warning_c
 use crate::support::*;
 
 /// The packets, a microsecond apart.
-fn in_a_row(packets: impl IntoIterator<Item = Vec<u8>>) -> Vec<Frame> {
+fn back_to_back(packets: impl IntoIterator<Item = Vec<u8>>) -> Vec<Frame> {
     (0..).zip(packets).map(|(micros, bytes)| at(micros, bytes)).collect()
 }
 
@@ -20,25 +20,26 @@ fn originals(sources: u16, each: u32) -> impl Iterator<Item = Vec<u8>> {
 fn all_lost(receivers: u16, each: u32) -> Vec<Frame> {
     let all: Vec<_> = (0..each).collect();
     let naks = (0..receivers).flat_map(|r| all.chunks(250).map(move |sqns| Source(0).nak(r, sqns)));
-    in_a_row(originals(1, each).chain(naks))
+    back_to_back(originals(1, each).chain(naks))
 }
 
-/// The report under one lowered limit, which it must name. Gives what was turned away too.
+/// The report with one limit lowered, and the number of records that this limit dropped. Checks
+/// that a warning names the limit.
 #[track_caller]
 fn limited(frames: &[Frame], key: &str, limit: u32) -> (Value, u64) {
     let daemon = sample::daemon(frames, &format!("[limits]\n{key} = {limit}"));
     let mut report = daemon.report();
     let message = take_warning(&mut report, "limit_reached");
     assert!(message.contains(&format!("limits.{key} ({limit})")), "{message}");
-    let turned_away = report["capture"]["dropped"]["limits"].as_u64().unwrap();
+    let dropped = report["capture"]["dropped"]["limits"].as_u64().unwrap();
     let counted = metric(&daemon.metrics(), "lbt_sensor_dropped_total", &["\"limits\""]);
-    assert_eq!(counted, turned_away as f64);
-    (report, turned_away)
+    assert_eq!(counted, dropped as f64);
+    (report, dropped)
 }
 
 #[system_test]
 fn ten_thousand_sessions_fit() {
-    let report = report(&in_a_row(originals(10_000, 3)));
+    let report = report(&back_to_back(originals(10_000, 3)));
     assert_eq!(list(&report["sessions"]).len(), 10_000);
     assert_eq!(total(&report, "/data/originals"), 30_000);
     assert_eq!(warning_codes(&report), [""; 0]);
@@ -57,7 +58,7 @@ fn a_thousand_receivers_with_a_million_pending_losses_fit() {
 fn a_hundred_thousand_topics_fit() {
     let original = |sqn| frames::original(sqn, &message(7000 + sqn, sqn, 16));
     let topics = |source| (0..100).map(move |sqn| Source(source).sends(&original(sqn)));
-    let report = report(&in_a_row((0..1000).flat_map(topics)));
+    let report = report(&back_to_back((0..1000).flat_map(topics)));
     let topics = list(&report["sessions"]).iter().flat_map(|session| list(&session["topics"]));
     assert_eq!(topics.filter(|topic| topic["messages"] == 1).count(), 100_000);
     assert_eq!(warning_codes(&report), [""; 0]);
@@ -65,22 +66,22 @@ fn a_hundred_thousand_topics_fit() {
 
 #[system_test]
 fn past_the_limit_of_sessions_the_first_are_kept() {
-    let (report, turned_away) = limited(&in_a_row(originals(30, 10)), "sessions", 20);
+    let (report, dropped) = limited(&back_to_back(originals(30, 10)), "sessions", 20);
     assert_eq!(list(&report["sessions"]).len(), 20);
     for source in 0..20 {
         assert_eq!(session(&report, &Source(source).name())["data"]["originals"], 10);
     }
-    assert_eq!(turned_away, 10 * 10);
+    assert_eq!(dropped, 10 * 10);
 }
 
 #[system_test]
 fn past_the_limits_of_receivers_the_first_are_kept() {
     for key in ["receivers", "receivers_per_session"] {
-        let (report, turned_away) = limited(&all_lost(30, 10), key, 20);
+        let (report, dropped) = limited(&all_lost(30, 10), key, 20);
         let receivers = list(&report["sessions"][0]["receivers"]);
         let kept = |n| receivers.iter().any(|r| r["address"] == format!("10.8.0.{n}:45000"));
         assert!((0..20).all(kept), "{key}");
-        assert_eq!((total(&report, "/lost"), turned_away), (20 * 10, 10), "{key}");
+        assert_eq!((total(&report, "/lost"), dropped), (20 * 10, 10), "{key}");
         assert_eq!(total(&report, "/naks/sequence_numbers"), 30 * 10, "{key}");
     }
 }
@@ -89,15 +90,15 @@ fn past_the_limits_of_receivers_the_first_are_kept() {
 fn past_the_limit_of_losses_the_first_are_kept() {
     let mut frames = all_lost(3, 100);
     frames.extend((0..100).map(|sqn| at(10_000, Source(0).retransmission(sqn))));
-    let (report, turned_away) = limited(&frames, "pending_losses", 250);
+    let (report, dropped) = limited(&frames, "pending_losses", 250);
     assert_eq!((total(&report, "/lost"), total(&report, "/recovered")), (250, 250));
-    assert_eq!(turned_away, 50);
+    assert_eq!(dropped, 50);
 }
 
 #[system_test]
 fn past_the_limit_of_series_the_totals_are_kept() {
     let naks = (0..200).map(|source| Source(source).nak(1, &[1]));
-    let frames = in_a_row(originals(200, 3).chain(naks));
+    let frames = back_to_back(originals(200, 3).chain(naks));
     let metrics = sample::daemon(&frames, "[limits]\nmetric_series = 500").metrics();
     let with_source = metrics.lines().filter(|line| line.contains("source=\"10.7.")).count();
     assert!((1..=500).contains(&with_source), "{with_source} series");
@@ -105,7 +106,7 @@ fn past_the_limit_of_series_the_totals_are_kept() {
     assert_eq!(metric(&metrics, "lbt_all_lost_total", &[]), 200.0);
 }
 
-/// If a jump cost in proportion to its length, these would take days.
+/// If the work for a jump grew with its length, this test would take days.
 #[system_test]
 fn jumps_of_two_billion_are_harmless() {
     const JUMP: u32 = 2_000_000_000;
@@ -117,7 +118,7 @@ fn jumps_of_two_billion_are_harmless() {
         [data, jumper.sends(&frames::session_message(sqn, 0)), jumper.nak(1, &[sqn, sqn ^ JUMP])]
     });
     let repair = [bystander.nak(1, &[5]), bystander.retransmission(5)];
-    let mut frames = in_a_row(originals(2, 10).chain(jumps));
+    let mut frames = back_to_back(originals(2, 10).chain(jumps));
     frames.extend(repair.map(|bytes| at(50_000, bytes)));
     frames.push(at(20_000_000, bystander.session_message(9)));
     let report = report(&frames);
@@ -128,11 +129,11 @@ fn jumps_of_two_billion_are_harmless() {
 }
 
 #[system_test]
-fn lying_nak_lists_are_harmless() {
+fn nak_lists_with_a_wrong_count_are_harmless() {
     let honest = [all_lost(1, 10), vec![at(45_000, Source(0).session_message(9))]].concat();
     let claims = [0, 1, 3, 400, u16::MAX];
     let mut frames = honest.clone();
-    // Apart, or they would pass for the mirror's copies of one malformed packet.
+    // 8 ms apart, or the sensor would count them as duplicates of one malformed packet.
     for (n, entries) in (1..).zip(claims) {
         let nak = Source(0).nak(2, &[3, 4]);
         frames.push(at(
@@ -149,7 +150,7 @@ fn lying_nak_lists_are_harmless() {
 #[system_test]
 fn ended_sessions_leave_the_metrics() {
     let (ended, lasting) = (Source(0), Source(1));
-    let mut frames = in_a_row(originals(2, 10));
+    let mut frames = back_to_back(originals(2, 10));
     frames.extend((1..4000).map(|second| at(second * 1_000_000, lasting.session_message(9))));
     let has = |metrics: &str, source: Source| metrics.contains(&format!("\"{}\"", source.label()));
 

@@ -76,7 +76,8 @@ fn alter(frame: &mut [u8]) {
     *frame.last_mut().unwrap() ^= 1;
 }
 
-/// Both sides of 300 originals from `first` on, with a loss in each place.
+/// Two captures of 300 originals, numbered from `first`. Some are lost before A, some between A and
+/// B, some after B and some elsewhere.
 fn losses_everywhere(first: u32) -> Captures {
     let (source, mut a, mut b) = (Source(1), Vec::new(), Vec::new());
     for n in 0..300 {

@@ -81,10 +81,10 @@ inventory::submit!(Tests(|| {
 }));
 
 fn encapsulations(clean: &Clean) {
-    // The tag is the one thing that a report may tell of its encapsulation.
-    let aside = ["vlan"];
+    // The VLAN id is the only field of a report that may depend on the encapsulation.
+    let ignored = ["vlan"];
     for (name, form) in ENCAPSULATIONS {
-        assert_same(&report(&forms::rewrite(&clean.frames, form)), &clean.report, &aside, name);
+        assert_same(&report(&forms::rewrite(&clean.frames, form)), &clean.report, &ignored, name);
     }
 }
 
@@ -109,15 +109,15 @@ fn a_datagram_counts_once_in_any_order_of_fragments() {
         let report = report(&frames);
         assert_eq!(report["capture"]["frames"], frames.len(), "{order}");
         assert_eq!(report["capture"]["warnings"], clean.report["capture"]["warnings"], "{order}");
-        let aside = [FRAME_NUMBERS, &["fragmented"]].concat();
-        assert_same(&report["sessions"], &clean.report["sessions"], &aside, order);
+        let ignored = [FRAME_NUMBERS, &["fragmented"]].concat();
+        assert_same(&report["sessions"], &clean.report["sessions"], &ignored, order);
         let metrics = sample::daemon(&frames, "").metrics();
         let bytes = metric(&metrics, "lbt_bytes_total", &["type=\"data\"", "source="]);
         assert_eq!(bytes, lengths.iter().sum::<usize>() as f64, "{order}");
     }
 }
 
-/// The forms are what they claim to be: Wireshark finds the same datagrams in each.
+/// Checks the tests' own frame builders: tshark must find the same datagrams in each form.
 #[system_test(Tool("tshark"))]
 fn tshark_reads_every_form() {
     let frames: Vec<_> = SIMULATED.frames.iter().step_by(20).cloned().collect();

@@ -1,4 +1,4 @@
-//! Seeded properties: `analyze` agrees with what the simulator knows to have happened.
+//! Property tests with fixed seeds: `analyze` must agree with the simulator's ground truth.
 //!
 //! `LBT_TEST_SEEDS=100` tries that many seeds for each property, in place of a few.
 
@@ -25,7 +25,7 @@ struct Plant {
 }
 
 impl Plant {
-    /// Sends for 2 s, and runs on until every timer has run out, the activity timeout included.
+    /// Sources send for 2 s. The capture goes on until every timer has expired.
     fn random(rng: &mut Rng) -> Self {
         Self {
             duration: "80s".into(),
@@ -62,13 +62,14 @@ impl Plant {
     }
 }
 
-/// `shows` tells that a run had what the property is about; some seed must.
-fn property(name: &str, vary: fn(&mut Plant, &mut Rng), shows: fn(&Truth) -> bool) -> Test {
-    // So that no two properties try the same plants.
+/// A test on random scenarios that `vary` has changed. `is_exercised` says whether a run had the
+/// situation that the test is about. At least one run must have it.
+fn property(name: &str, vary: fn(&mut Plant, &mut Rng), is_exercised: fn(&Truth) -> bool) -> Test {
+    // The seeds depend on the name, so that each property gets different scenarios.
     let first_seed = 1_000 * name.bytes().map(u64::from).sum::<u64>();
     Test::new(module_path!(), name, &[], move || {
         let seeds = std::env::var("LBT_TEST_SEEDS").map_or(DEFAULT_SEEDS, |n| n.parse().unwrap());
-        let (mut shown, mut losses, mut exact) = (false, 0, 0);
+        let (mut exercised, mut losses, mut exact) = (false, 0, 0);
         for seed in first_seed..first_seed + seeds {
             let mut rng = Rng::with_seed(seed);
             let mut plant = Plant::random(&mut rng);
@@ -77,9 +78,9 @@ fn property(name: &str, vary: fn(&mut Plant, &mut Rng), shows: fn(&Truth) -> boo
             let (truth, report) = plant.run(seed);
             exact += compare::compare(&report, &truth, generation, &format!("seed {seed}"));
             losses += truth.losses().count();
-            shown |= shows(&truth);
+            exercised |= is_exercised(&truth);
         }
-        assert!(shown, "no seed made the case that this is about");
+        assert!(exercised, "no seed made the case that this is about");
         assert!(
             2 * exact >= losses,
             "the bounds hold only {exact} of {losses} losses to one answer"
@@ -136,7 +137,7 @@ fn restart(plant: &mut Plant, rng: &mut Rng) {
     plant.sources["restart"] = json!({ "after": after, "times": 1, "then_stay": true });
 }
 
-/// It holds 0.1 to 1.5 s of 57-byte datagrams, and the source sends for longer than that.
+/// The window holds 0.1 to 1.5 s of 57-byte datagrams, and the source sends for longer.
 fn small_window(plant: &mut Plant, rng: &mut Rng) {
     let rate = plant.sources["rate"].as_u64().unwrap();
     plant.sources["window_bytes"] = json!(57 * rate * rng.u64(100..1500) / 1000);
@@ -144,7 +145,7 @@ fn small_window(plant: &mut Plant, rng: &mut Rng) {
 }
 
 fn upstream_loss(plant: &mut Plant, rng: &mut Rng) {
-    // It starts late, since nobody can know of originals before the first that is seen.
+    // The loss starts late, because an original lost before the first captured one leaves no gap.
     let during = json!({ "from": "100ms", "lasts": "1500ms" });
     plant.sources["upstream_loss"] = json!([{ "rate": 0.1 * rng.f64(), "during": during }]);
 }

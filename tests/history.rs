@@ -11,7 +11,8 @@ use crate::support::reference::{EXITED_SOURCE, RECEIVER};
 use crate::support::*;
 
 const DATABASE: &str = "history.sqlite";
-/// Made by the daemon from the scenario beside it. It is never made again.
+/// A database in format 1, from the scenario beside it. Do not regenerate it: it shows that the
+/// files of older releases still open.
 const FORMAT_1: &[u8] = include_bytes!("fixtures/history-format-1.sqlite");
 
 /// Sources that restart five times a second, for a steady flow of records.
@@ -21,15 +22,15 @@ const CHURN: &str = r#"
     receivers = [{ loss = [{ rate = 0.1 }] }]
 "#;
 
-fn keeping(capture: impl AsRef<Path>, state_dir: &Path) -> Command {
+fn with_state_dir(capture: impl AsRef<Path>, state_dir: &Path) -> Command {
     let mut command = reading(capture);
     command.arg("--state-dir").arg(state_dir);
     command
 }
 
-/// A daemon that has seen nothing itself.
+/// A daemon on `state_dir` that has not been sent any frames yet.
 fn reopen(simulated: &Simulated, state_dir: &Path, config: &str) -> Piped {
-    Piped::start_with(keeping("-", state_dir), simulated, config)
+    Piped::start_with(with_state_dir("-", state_dir), simulated, config)
 }
 
 /// Every record of a route, the oldest first.
@@ -47,7 +48,7 @@ fn all(daemon: &Daemon, route: &str) -> Vec<Value> {
 fn an_alert_keeps_its_evidence() {
     let simulated = Simulated::new(EARLY_EXIT);
     let state = simulated.path("a folder?mode=ro#%41");
-    let mut first = Daemon::start(&mut keeping(reference_capture(), &state)).ready();
+    let mut first = Daemon::start(&mut with_state_dir(reference_capture(), &state)).ready();
     assert_eq!(first.end_with(Signal::SIGTERM), Some(0));
     assert_eq!(std::fs::read_dir(&state).unwrap().count(), 1, "a clean stop leaves one file");
 
@@ -98,7 +99,7 @@ fn a_restart_keeps_topic_names_and_firing_alerts() {
     let mut frames = simulated.frames();
     let cut = frames.partition_point(|it| it.time < frames[0].time + Duration::from_secs(6));
     let mut rest = frames.split_off(cut);
-    // Advertisements, which are the only frames that hold the name.
+    // Remove the topic's advertisements, so that its name can come only from the history.
     rest.retain(|frame| !frame.bytes.windows(5).any(|text| text == b"stays"));
     let (before, after) = (
         simulated.file("a.pcap", pcap::encode(&frames)),
@@ -110,19 +111,20 @@ fn a_restart_keeps_topic_names_and_firing_alerts() {
     assert_eq!(topic(&Daemon::reading(&after)), Value::Null);
 
     let state = simulated.path("state");
-    let first = Daemon::start(&mut keeping(&before, &state)).ready();
+    let first = Daemon::start(&mut with_state_dir(&before, &state)).ready();
     let (name, exit) = (topic(&first), first.firing("LbtSourceExited"));
     assert!(name.as_str().unwrap().starts_with("stays") && exit.len() == 1);
     drop(first);
 
-    let second = Daemon::start(&mut keeping(&after, &state)).ready();
+    let second = Daemon::start(&mut with_state_dir(&after, &state)).ready();
     let carried = second.firing("LbtSourceExited");
     assert_eq!((topic(&second), carried.len()), (name, 1));
     assert!(["labels", "startsAt"].iter().all(|field| carried[0][field] == exit[0][field]));
     drop(second);
 
     let short_hold = simulated.file("hold.toml", "alerts.hold = '2s'");
-    let third = Daemon::start(keeping(&after, &state).arg("--config").arg(short_hold)).ready();
+    let third =
+        Daemon::start(with_state_dir(&after, &state).arg("--config").arg(short_hold)).ready();
     assert!(third.firing("LbtSourceExited").is_empty());
     let stored = all(&third, "history/alerts");
     let same: Vec<_> = stored.iter().filter(|it| it["labels"] == exit[0]["labels"]).collect();
@@ -135,9 +137,9 @@ fn what_was_shown_survives_kill_9() {
     let state = simulated.path("state");
     let mut shown: [Vec<Value>; 2] = Default::default();
     for round in 0..6 {
-        let mut daemon = Daemon::start(&mut keeping(&simulated.capture, &state));
+        let mut daemon = Daemon::start(&mut with_state_dir(&simulated.capture, &state));
         let mut now = shown.clone();
-        // Killed as soon as something new shows, which is while the capture is still being written.
+        // Kill the daemon as soon as it lists a new event, while it is still writing the history.
         wait_until("new history", || {
             now = ["events", "history/alerts"].map(|route| all(&daemon, route));
             now[0].len() > shown[0].len()
@@ -204,16 +206,17 @@ fn old_records_go_and_firing_alerts_stay() {
 
 #[system_test]
 fn the_size_is_bounded() {
-    const MOST: u64 = 512 << 10;
+    const MAX_BYTES: u64 = 512 << 10;
     let simulated = Simulated::new(CHURN);
     let state = simulated.path("state");
-    let mut daemon = reopen(&simulated, &state, &format!("history.max_bytes = {MOST}")).finish();
+    let mut daemon =
+        reopen(&simulated, &state, &format!("history.max_bytes = {MAX_BYTES}")).finish();
     let events = all(&daemon, "events");
     let ids: Vec<_> = events.iter().map(|event| event["id"].as_u64().unwrap()).collect();
     assert!(ids[0] > 1 && ids.is_sorted_by(|a, b| a + 1 == *b), "the oldest went, and only they");
     daemon.end_with(Signal::SIGTERM);
     let bytes = state.join(DATABASE).metadata().unwrap().len();
-    assert!((MOST / 2..=MOST).contains(&bytes), "{bytes}");
+    assert!((MAX_BYTES / 2..=MAX_BYTES).contains(&bytes), "{bytes}");
 }
 
 #[system_test]
@@ -237,7 +240,7 @@ fn an_unfit_database_is_left_untouched() {
         let state = simulated.path(&number.to_string());
         std::fs::create_dir(&state).unwrap();
         std::fs::write(state.join(DATABASE), &database).unwrap();
-        let mut daemon = Daemon::start(&mut keeping(&simulated.capture, &state)).ready();
+        let mut daemon = Daemon::start(&mut with_state_dir(&simulated.capture, &state)).ready();
         let (status, body) = daemon.request("/api/v1/events");
         assert!(status == 503 && body.contains(cause), "{cause}: {body}");
         assert_eq!(
@@ -260,7 +263,8 @@ fn a_folder_that_cannot_serve_is_refused() {
     let taken = simulated.path("state");
     let _holder = reopen(&simulated, &taken, "");
     for (folder, cause) in [(&taken, "another lbt-sensor"), (&simulated.capture, "--state-dir")] {
-        let line = refusal(keeping(&simulated.capture, folder).args(["--listen", "127.0.0.1:0"]));
+        let line =
+            refusal(with_state_dir(&simulated.capture, folder).args(["--listen", "127.0.0.1:0"]));
         assert!(line.contains(cause), "{line}");
     }
 }

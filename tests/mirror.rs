@@ -1,4 +1,4 @@
-//! What real mirrors do to traffic, and what else they carry.
+//! Faults of real mirror ports (duplicates, reordering, drops), and the other traffic on them.
 
 mod noise;
 
@@ -23,8 +23,8 @@ const COUNTS: [&str; 6] = [
     "/lost",
 ];
 
-/// Two sources that send for `seconds` and then idle, and receivers that lose this share.
-fn plant(seconds: u32, rate: u32, loss: f64, more: &str) -> Vec<Frame> {
+/// Two sources that send for `seconds` and then idle. Three receivers lose the fraction `loss`.
+fn traffic(seconds: u32, rate: u32, loss: f64, more: &str) -> Vec<Frame> {
     let duration = seconds + 15;
     Simulated::new(&format!(
         "duration = '{duration}s'
@@ -42,7 +42,7 @@ fn plant(seconds: u32, rate: u32, loss: f64, more: &str) -> Vec<Frame> {
 
 /// Every loss is recovered, some only after repeated NAKs and retransmissions.
 fn lossy() -> (Vec<Frame>, Value) {
-    let frames = plant(5, 300, 0.05, "");
+    let frames = traffic(5, 300, 0.05, "");
     let report = report(&frames);
     assert_eq!(total(&report, "/recovered"), total(&report, "/lost"));
     assert!(total(&report, "/naks/sequence_numbers") > total(&report, "/lost"));
@@ -75,7 +75,8 @@ fn alerts(frames: &[Frame]) -> Vec<(String, String)> {
     list(&alerts["alerts"]).iter().map(|a| (label(a, "alertname"), label(a, "severity"))).collect()
 }
 
-/// No loss is held against anyone, and no source is said to be gone.
+/// Checks that no loss is reported as certain, no source as exited, and nothing as critical except
+/// the mirror.
 #[track_caller]
 fn assert_nobody_is_blamed(frames: &[Frame], report: &Value) {
     assert_eq!(total(report, "/unrecovered"), total(report, "/uncertain"), "certain losses");
@@ -117,15 +118,15 @@ fn every_packet_twice_counts_once() {
         let copies = found["capture"]["duplicates"].as_u64().unwrap();
         assert!(Some(copies) >= clean["capture"]["lbtrm_frames"].as_u64(), "{how}");
         assert_eq!(found["capture"]["frames"], frames.len() as u64 - copies, "{how}");
-        // Copies of other traffic are not looked for.
-        let aside = [FRAME_NUMBERS, &["capture.frames", "duplicates", "last_frame"]].concat();
-        assert_same(&found, &clean, &aside, how);
+        // The sensor does not look for duplicates in other traffic, so the frame counts differ.
+        let ignored = [FRAME_NUMBERS, &["capture.frames", "duplicates", "last_frame"]].concat();
+        assert_same(&found, &clean, &ignored, how);
     }
 }
 
 #[system_test]
 fn every_fragment_twice_counts_once() {
-    let frames = plant(2, 100, 0.02, "message_bytes = 4000");
+    let frames = traffic(2, 100, 0.02, "message_bytes = 4000");
     let (clean, found) = (report(&frames), report(&twice(&frames, forms::routed)));
     assert_eq!(total(&found, "/data/originals"), 2 * 2 * 100);
     assert_same(&found["sessions"], &clean["sessions"], FRAME_NUMBERS, "fragments");
@@ -134,7 +135,7 @@ fn every_fragment_twice_counts_once() {
 
 #[system_test]
 fn small_reordering_changes_no_count() {
-    let frames = plant(1, 5000, 0.01, "");
+    let frames = traffic(1, 5000, 0.01, "");
     let clean = report(&frames);
     let mut random = fastrand::Rng::with_seed(1);
     let mut delayed: Vec<_> =
@@ -153,7 +154,7 @@ fn small_reordering_changes_no_count() {
 
 #[system_test]
 fn drops_by_the_mirror_are_no_receivers_loss() {
-    let mut frames = plant(20, 200, 0.0, "");
+    let mut frames = traffic(20, 200, 0.0, "");
     let (mut random, seconds, mut dropped) = (fastrand::Rng::with_seed(1), since_start(&frames), 0);
     frames.retain(|frame| {
         let drops = seconds(frame) > 2.0 && data_flags(frame).is_some() && random.f64() < 0.02;
@@ -180,7 +181,7 @@ fn a_retransmission_that_only_the_mirror_dropped_pages_nobody() {
     assert_nobody_is_blamed(&frames, &found);
 }
 
-/// With no gap in the originals to give the mirror away, the receivers' silence must.
+/// No original is missing, so the only sign of the mirror's drop is that the receiver stops NAKing.
 #[system_test]
 fn a_lone_retransmission_that_the_mirror_dropped_pages_nobody() {
     let (mut frames, _) = lossy();
@@ -203,7 +204,7 @@ fn multicast_alone_is_not_called_healthy() {
 
 #[system_test]
 fn naks_alone_are_not_called_healthy() {
-    let mut frames = plant(70, 20, 0.05, "");
+    let mut frames = traffic(70, 20, 0.05, "");
     let clean = report(&frames);
     frames.retain(|frame| !is_multicast(&frame.bytes));
     let found = report(&frames);
@@ -232,10 +233,10 @@ fn joining_mid_stream_invents_nothing() {
 
 #[system_test]
 fn an_outage_of_the_mirror_blames_no_source() {
-    let whole = plant(120, 20, 0.05, "");
+    let whole = traffic(120, 20, 0.05, "");
     let (clean, seconds) = (report(&whole), since_start(&whole));
     assert_eq!(total(&clean, "/unrecovered"), 0);
-    // It begins between a NAK and its answer.
+    // The outage begins between a NAK and its retransmission.
     let begins = whole.iter().find(|f| seconds(f) > 10.0 && is_retransmission(f)).map(&seconds);
     for lasts in [0.5, 20.0, 90.0] {
         let outage = begins.unwrap()..begins.unwrap() + lasts;
@@ -276,6 +277,6 @@ fn a_million_other_packets_make_no_session() {
     };
     assert_eq!(names(&found), names(&clean));
     assert_eq!(found["capture"]["frames"], frames.len() + OTHERS as usize);
-    let aside = [FRAME_NUMBERS, &["capture.frames", "unconfirmed_frames"]].concat();
-    assert_same(&found, &clean, &aside, "amid other traffic");
+    let ignored = [FRAME_NUMBERS, &["capture.frames", "unconfirmed_frames"]].concat();
+    assert_same(&found, &clean, &ignored, "amid other traffic");
 }

@@ -1,4 +1,4 @@
-//! Alerts on their way to people: the targets, and the inventory's labels and hours.
+//! Notifications: delivery to webhooks, and the labels and hours that come from the inventory.
 
 mod delivery;
 

@@ -11,7 +11,7 @@ use crate::support::reference::{EXITED_SOURCE, UNRECOVERED};
 use crate::support::*;
 use browser::{Browser, ENTER};
 
-/// Gives the file's URL.
+/// Returns the file's URL.
 fn write_html(capture: &Path, out: &Path) -> String {
     stdout(sensor().arg("analyze").arg(capture).arg("--html").arg(out));
     format!("file://{}", out.display())
@@ -21,8 +21,9 @@ fn sources(browser: &Browser) -> Vec<String> {
     browser.texts("#sessions tbody td:first-child a")
 }
 
-/// From the overview of the reference capture. The frame numbers are tshark's.
-fn walk_to_the_ladder(browser: &Browser) {
+/// Clicks from the overview of the reference capture to the ladder diagram of one loss. The
+/// expected frame numbers come from tshark.
+fn click_to_the_ladder_diagram(browser: &Browser) {
     assert!(browser.texts(".finding summary")[0].contains("exited before recovery"));
     assert_eq!(sources(browser), ["10.29.4.121:12091", "10.29.4.121:12090"]);
     browser.click("#sessions th > *", "NCF ratio");
@@ -72,7 +73,7 @@ fn the_overview_leads_to_the_ladder() {
     let browser = Browser::start();
     browser.open(&daemon.url);
     assert!(browser.texts("h1")[0].starts_with("Source 10.29.4.121:12091 exited"));
-    walk_to_the_ladder(&browser);
+    click_to_the_ladder_diagram(&browser);
 }
 
 #[system_test(CHROMIUM, Reference)]
@@ -83,13 +84,13 @@ fn the_file_does_so_with_no_network() {
     browser.go_offline();
     browser.open(&url);
     assert_eq!(browser.texts("h1"), ["Receivers never recovered 6 of 1,001 lost packets"]);
-    walk_to_the_ladder(&browser);
+    click_to_the_ladder_diagram(&browser);
     assert_eq!(browser.eval("performance.getEntriesByType('resource').length"), 0);
     assert_links_stay_inside(&browser);
 }
 
 #[track_caller]
 fn assert_links_stay_inside(browser: &Browser) {
-    let astray = "[...document.links].map(it => it.getAttribute('href')).filter(it => !document.getElementById(it.slice(1)))";
-    assert_eq!(browser.eval(astray), serde_json::json!([]));
+    let broken_links = "[...document.links].map(it => it.getAttribute('href')).filter(it => !document.getElementById(it.slice(1)))";
+    assert_eq!(browser.eval(broken_links), serde_json::json!([]));
 }

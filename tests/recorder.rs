@@ -16,19 +16,19 @@ const TOKEN: &str = "a-token-for-the-tests";
 const SECRET: &[u8] = b"SELL 500 ACME";
 
 /// A state folder, a config and a capture.
-struct Site(Folder);
+struct Files(Folder);
 
-impl Site {
-    fn new(frames: impl IntoIterator<Item = Vec<u8>>) -> Site {
-        let site = Site(Folder::new());
+impl Files {
+    fn new(frames: impl IntoIterator<Item = Vec<u8>>) -> Files {
+        let files = Files(Folder::new());
         let stamp = |(bytes, nth): (_, u64)| Frame {
             time: Duration::from_millis(1_700_000_000_000 + nth),
             bytes,
         };
         let frames: Vec<_> = frames.into_iter().zip(0..).map(stamp).collect();
-        pcap::write(site.0.path("in.pcap"), &frames);
-        site.0.file("token", TOKEN);
-        site
+        pcap::write(files.0.path("in.pcap"), &frames);
+        files.0.file("token", TOKEN);
+        files
     }
 
     fn command(&self, capture: &Path, config: &str) -> Command {
@@ -37,15 +37,15 @@ impl Site {
         command
     }
 
-    /// With a token, and these keys of `[recorder]`.
-    fn guarded(&self, keys: &str) -> Daemon {
+    /// A daemon with a token, and with these keys in `[recorder]`.
+    fn with_token(&self, keys: &str) -> Daemon {
         let token = self.0.path("token");
         let config = format!("server.token_file = {token:?}\n[recorder]\nenabled = true\n{keys}");
         Daemon::start(&mut self.command(&self.0.path("in.pcap"), &config)).ready()
     }
 
     /// The modes and sizes of the recorder's files.
-    fn files(&self) -> Vec<(u32, u64)> {
+    fn recordings(&self) -> Vec<(u32, u64)> {
         let entries = fs::read_dir(self.0.path("state/recordings")).unwrap();
         let statuses = entries.map(|entry| entry.unwrap().metadata().unwrap());
         statuses.map(|status| (status.permissions().mode() & 0o777, status.len())).collect()
@@ -94,7 +94,7 @@ fn download(daemon: &Daemon, url: &Value) -> NamedTempFile {
     temp_file(bytes)
 }
 
-/// For a daemon that has seen the reference capture. Gives the recording's report.
+/// Checks the recording of a daemon that has seen the reference capture. Returns its report.
 pub fn assert_exit_is_recorded(daemon: &Daemon) -> Value {
     let alert = daemon.firing("LbtSourceExited").pop().unwrap();
     let link = text(&alert["annotations"]["recording"]);
@@ -122,29 +122,29 @@ pub fn assert_exit_is_recorded(daemon: &Daemon) -> Value {
 
 #[system_test(Reference, Tool("tshark"))]
 fn the_reference_exit_is_recorded_privately() {
-    let site = Site::new([]);
+    let files = Files::new([]);
     let config = "notify.external_url = 'https://sensor.example/'\nrecorder.enabled = true";
-    let daemon = Daemon::start(&mut site.command(&reference_capture(), config)).ready();
+    let daemon = Daemon::start(&mut files.command(&reference_capture(), config)).ready();
     let report = assert_exit_is_recorded(&daemon);
     reference::assert_counts_and_losses(&report);
     reference::assert_latencies(&report);
     let link = daemon.firing("LbtSourceExited")[0]["annotations"]["recording"].clone();
     assert!(link.as_str().unwrap().starts_with("https://sensor.example/api/v1/recordings/"));
 
-    let folder = fs::metadata(site.0.path("state/recordings")).unwrap();
+    let folder = fs::metadata(files.0.path("state/recordings")).unwrap();
     assert_eq!(folder.permissions().mode() & 0o777, 0o700);
-    assert_eq!(site.files().len(), 2 * listed(&daemon).len());
-    assert!(site.files().iter().all(|&(mode, _)| mode == 0o600));
+    assert_eq!(files.recordings().len(), 2 * listed(&daemon).len());
+    assert!(files.recordings().iter().all(|&(mode, _)| mode == 0o600));
     let (status, body) = freeze(&daemon);
     assert!(status == 403 && text(&body["error"]).contains("token_file"), "{body}");
 }
 
 #[system_test]
 fn freezing_takes_a_token_and_keeps_to_the_rate_and_the_quota() {
-    // More than the memory holds.
-    let site = Site::new(data(1500, 100));
+    // More data than `max_memory_bytes` holds.
+    let files = Files::new(data(1500, 100));
     let keys = "max_memory_bytes = 1048576\nmax_disk_bytes = 2200000\nmax_per_hour = 3";
-    let daemon = site.guarded(keys);
+    let daemon = files.with_token(keys);
     assert_eq!(call(&daemon, "POST", "/api/v1/recordings", "wrong").0, 401);
     let urls = [(); 3].map(|()| {
         let (status, recording) = freeze(&daemon);
@@ -154,7 +154,7 @@ fn freezing_takes_a_token_and_keeps_to_the_rate_and_the_quota() {
         recording["url"].clone()
     });
     assert_eq!(freeze(&daemon).0, 429);
-    assert!(site.files().iter().map(|(_, bytes)| bytes).sum::<u64>() <= 2_200_000);
+    assert!(files.recordings().iter().map(|(_, bytes)| bytes).sum::<u64>() <= 2_200_000);
     let kept = listed(&daemon);
     assert!(kept.iter().map(|it| &it["url"]).eq([&urls[2], &urls[1]]));
     let newest = text(&urls[2]);
@@ -164,7 +164,7 @@ fn freezing_takes_a_token_and_keeps_to_the_rate_and_the_quota() {
     }
 
     drop(daemon);
-    let daemon = site.guarded(keys);
+    let daemon = files.with_token(keys);
     assert_eq!(listed(&daemon), kept);
     let report = analyze(download(&daemon, &urls[2]).path());
     assert_eq!(report["sessions"][0]["data"]["originals"], kept[0]["frames"]);
@@ -179,9 +179,9 @@ fn headers_only_keeps_the_counts_and_no_message() {
     let fragments = all.iter().zip(1..).flat_map(|(frame, id)| forms::fragments(frame, 1500, id));
     let tunnelled = all.iter().zip(0..).map(|(frame, nth)| forms::vxlan(frame, nth));
     for frames in [all.clone(), fragments.collect(), tunnelled.collect()] {
-        let site = Site::new(frames);
+        let files = Files::new(frames);
         for headers_only in [false, true] {
-            let daemon = site.guarded(&format!("headers_only = {headers_only}"));
+            let daemon = files.with_token(&format!("headers_only = {headers_only}"));
             let file = download(&daemon, &freeze(&daemon).1["url"]);
             let has_secret = fs::read(&file).unwrap().windows(4).any(|it| it == &SECRET[..4]);
             assert_eq!(has_secret, !headers_only);
@@ -194,31 +194,31 @@ fn headers_only_keeps_the_counts_and_no_message() {
 
 #[system_test]
 fn a_failed_write_is_told_and_the_next_succeeds() {
-    let site = Site::new(data(10, 1));
-    let daemon = site.guarded("");
-    fs::remove_dir(site.0.path("state/recordings")).unwrap();
+    let files = Files::new(data(10, 1));
+    let daemon = files.with_token("");
+    fs::remove_dir(files.0.path("state/recordings")).unwrap();
     let failed = finished(&daemon, &freeze(&daemon).1["url"]);
     assert!(failed["state"] == "failed" && failed["error"].is_string(), "{failed}");
     assert_eq!(call_json(&daemon, "GET", text(&failed["url"])).0, 409);
-    fs::create_dir(site.0.path("state/recordings")).unwrap();
+    fs::create_dir(files.0.path("state/recordings")).unwrap();
     assert_eq!(finished(&daemon, &freeze(&daemon).1["url"])["state"], "saved");
 }
 
 #[system_test]
 fn it_is_off_until_configured_and_refuses_a_shared_folder() {
-    let site = Site::new(data(10, 1));
-    let (capture, token) = (site.0.path("in.pcap"), site.0.path("token"));
+    let files = Files::new(data(10, 1));
+    let (capture, token) = (files.0.path("in.pcap"), files.0.path("token"));
     let daemon =
-        Daemon::start(&mut site.command(&capture, &format!("server.token_file = {token:?}")))
+        Daemon::start(&mut files.command(&capture, &format!("server.token_file = {token:?}")))
             .ready();
     let (status, body) = freeze(&daemon);
     assert!(status == 409 && text(&body["error"]).contains("recorder.enabled"), "{body}");
-    assert!(!site.0.path("state/recordings").exists());
+    assert!(!files.0.path("state/recordings").exists());
     drop(daemon);
 
-    fs::set_permissions(site.0.path(""), fs::Permissions::from_mode(0o755)).unwrap();
-    let config = format!("[recorder]\nenabled = true\ndirectory = {:?}", site.0.path(""));
-    let message = refusal(site.command(&capture, &config).args(["--listen", "127.0.0.1:0"]));
+    fs::set_permissions(files.0.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+    let config = format!("[recorder]\nenabled = true\ndirectory = {:?}", files.0.path(""));
+    let message = refusal(files.command(&capture, &config).args(["--listen", "127.0.0.1:0"]));
     assert!(message.contains("not private"), "{message}");
 }
 

@@ -1,4 +1,4 @@
-//! `trace`, held to tshark.
+//! `trace`, checked against tshark.
 
 use std::fs::File;
 use std::path::Path;
@@ -54,7 +54,7 @@ fn the_reference_loss_has_seven_frames() {
 
 #[system_test(Reference, Tool("tshark"))]
 fn the_filter_finds_the_same_frames_in_tshark() {
-    // The last two are quoted by ICMP errors.
+    // ICMP errors quote the NAKs for the last two of these.
     for (source, sqn) in [(SILENT_SOURCE, "184"), (EXITED_SOURCE, "4894"), (EXITED_SOURCE, "4781")]
     {
         let found = of_reference(source, sqn);
@@ -76,7 +76,7 @@ fn the_filter_finds_the_same_frames_in_tshark() {
 }
 
 #[system_test(Reference)]
-fn an_exit_ends_the_story() {
+fn an_exit_ends_the_trace() {
     let found = of_reference(EXITED_SOURCE, "4894");
     let packets = list(&found["packets"]).iter();
     let errors = packets.filter(|packet| packet["type"] == "icmp").map(|packet| &packet["frame"]);
@@ -116,8 +116,9 @@ fn a_sequence_number_without_loss_or_packets() {
 
 const SOURCE: Source = Source(1);
 
-/// The trace of number 5 of ten originals, after these packets and 20 s of SMs. Times are in microseconds.
-fn of_made_up(packets: Vec<(u64, Vec<u8>)>, config: &str) -> Value {
+/// Traces sequence number 5 in a capture of ten originals, `packets`, and 20 s of SMs. Times are in
+/// microseconds.
+fn of_packets(packets: Vec<(u64, Vec<u8>)>, config: &str) -> Value {
     let originals = (0..10).map(|sqn| at(sqn.into(), SOURCE.original(sqn)));
     let sms = (1..=20).map(|second| at(second * 1_000_000, SOURCE.session_message(9)));
     let packets = packets.into_iter().map(|(micros, bytes)| at(micros, bytes));
@@ -129,8 +130,8 @@ fn of_made_up(packets: Vec<(u64, Vec<u8>)>, config: &str) -> Value {
     )
 }
 
-/// Receiver 2 NAKs these until it gives up.
-fn in_vain(sqns: &[u32]) -> impl Iterator<Item = (u64, Vec<u8>)> {
+/// Receiver 2 NAKs these sequence numbers every 200 ms until it gives up.
+fn unanswered_naks(sqns: &[u32]) -> impl Iterator<Item = (u64, Vec<u8>)> {
     (1..50).map(|nth| (nth * 200_000, SOURCE.nak(2, sqns)))
 }
 
@@ -142,7 +143,7 @@ fn answers_to_another_receiver_are_not_counted() {
         (30_100, SOURCE.retransmission(5)),
         (30_150, SOURCE.sends(&frames::ncf(1, &[5]))),
     ];
-    let found = of_made_up(others.into_iter().chain(in_vain(&[5])).collect(), "");
+    let found = of_packets(others.into_iter().chain(unanswered_naks(&[5])).collect(), "");
     let drawn_by = [3, 4].map(|nth| &found["packets"][nth]["drawn_by"]);
     assert_eq!(drawn_by, ["10.8.0.1:45000", "10.8.0.3:45000"]);
     let conclusion = found["conclusion"].as_str().unwrap();
@@ -158,7 +159,7 @@ fn a_nak_that_crossed_the_retransmission_shows_no_miss() {
         (530_000, SOURCE.nak(1, &[5])),
         (530_100, SOURCE.sends(&frames::ncf(1, &[5]))),
     ];
-    let found = of_made_up(packets, "engine.crossing_window = '300ms'");
+    let found = of_packets(packets, "engine.crossing_window = '300ms'");
     assert_eq!(column(&found, "crossed"), json!([false, false, false, true, false]));
     assert_eq!(found["receivers"][0]["outcome"], "recovered");
     assert_eq!(found["receivers"][0]["repair_frame"], found["packets"][2]["frame"]);
@@ -166,7 +167,7 @@ fn a_nak_that_crossed_the_retransmission_shows_no_miss() {
 
 #[system_test]
 fn the_outcome_does_not_depend_on_the_list_of_losses() {
-    let found = of_made_up(in_vain(&[5, 6, 7]).collect(), "limits.listed_losses = 1");
+    let found = of_packets(unanswered_naks(&[5, 6, 7]).collect(), "limits.listed_losses = 1");
     assert_eq!(found["receivers"][0]["outcome"], "unrecovered");
     assert_eq!(found["receivers"][0]["reason"], "nak_expired");
 }

@@ -94,7 +94,7 @@ fn configs_are_read_however_they_are_saved() {
 }
 
 #[system_test]
-fn the_most_patient_application_sets_the_timers() {
+fn the_application_with_the_longest_timeout_sets_the_timers() {
     let simulated = Simulated::new(SCENARIO);
     assert_eq!(first_session(&simulated, "--um-config", xml(&[5000, 6000]))["state"], "exited");
     assert_ne!(
@@ -194,7 +194,7 @@ fn the_reference_log_names_the_applications() {
 }
 
 #[system_test(Reference)]
-fn the_reference_log_stands_beside_the_wire() {
+fn the_reference_log_is_shown_beside_the_captured_counts() {
     let text = stdout(&mut on_reference("--um-stats", "lbmmon.log"));
     for fact in [
         "retransmissions 541 / 541",

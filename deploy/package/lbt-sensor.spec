@@ -1,4 +1,4 @@
-# `cargo xtask package` defines the lbt_ macros, and has made the files ready.
+# `cargo xtask package` defines the lbt_ macros, and puts the files in lbt_tree.
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none

@@ -1,4 +1,4 @@
-//! The classifier on the host. The system tests hold the loaded program to the same answers.
+//! Tests the classifier on the host. The system tests check that the loaded program agrees with it.
 
 mod frames;
 
@@ -120,13 +120,13 @@ fn a_first_fragment_counts_with_its_whole_length_and_later_ones_not_at_all() {
 }
 
 #[test]
-fn a_frame_that_is_cut_is_no_damage() {
+fn a_truncated_frame_is_not_malformed() {
     let frame = original(7, &[0; 100]);
     let snapped = classify(&(&frame[..64], frame.len())).unwrap();
     assert_eq!((snapped.record.kind(), snapped.body_len), (Kind::Original, 100));
     assert_eq!((kind(&frame[..64]), found(&frame[..64]).body_len), (Kind::Original, 100));
     for (frame, headers) in [(frame, 62), (session_message(4, 0), 66), (nak(&[4]), 54)] {
-        // Before its LBT-RM header, a NAK is like any unicast datagram.
+        // A NAK cut before byte 50 looks like any other unicast datagram, so it gets no flag.
         for len in if headers == 54 { 50 } else { 34 }..headers {
             let mut out = Classified::default();
             let captured = (&frame[..len], frame.len());
@@ -137,7 +137,7 @@ fn a_frame_that_is_cut_is_no_damage() {
 }
 
 #[test]
-fn every_tunnel_gives_the_record_of_its_cargo() {
+fn every_tunnel_gives_the_record_of_its_inner_frame() {
     for plain in unwrapped() {
         for (name, wrap) in TUNNELS {
             let trailed = [&plain[..], &[0xee; 12]].concat();
@@ -178,7 +178,7 @@ fn no_trailer_is_read_as_a_list_entry() {
 
 #[test]
 fn lbt_ru_is_never_taken_for_lbt_rm() {
-    // Its flags, 0x4000 and 0x8000, stand where LBT-RM has a port.
+    // LBT-RU's flags, 0x4000 and 0x8000, are at the offset where LBT-RM has a port.
     for port in [14380, 0x4000, 0x8000] {
         for (packet_type, flags) in
             [(0, 0), (0, 0x40), (2, 0), (2, 0x80), (3, 0), (4, 0), (5, 0), (6, 0), (7, 0)]
@@ -197,7 +197,7 @@ fn lbt_ru_is_never_taken_for_lbt_rm() {
 }
 
 #[test]
-fn the_short_cut_agrees_with_the_long_way() {
+fn the_fast_path_agrees_with_the_full_parser() {
     let mut random = fastrand::Rng::with_seed(3);
     let frames = [original(7, &[1; 12]), original(7, &[1; 11]), retransmission(7, &[2; 40])];
     let mut taken = 0;
@@ -275,7 +275,7 @@ fn other_traffic_gives_no_record() {
 #[test]
 fn no_bytes_panic_it_or_put_a_body_outside_its_datagram() {
     let mut random = fastrand::Rng::with_seed(1);
-    let frames = assortment();
+    let frames = all_forms();
     let mut seen = [0; Kind::ALL.len()];
     for round in 0..200_000 {
         let frame = match round % 4 {

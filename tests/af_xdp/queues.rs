@@ -1,4 +1,4 @@
-//! A session whose DATA and NAKs come on different CPUs and queues, as a card spreads them.
+//! A session whose DATA and NAKs arrive on different queues and CPUs, as they do on a real NIC.
 
 use std::process::Command;
 use std::sync::Barrier;
@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const PAIR: (&str, &str) = ("wide-mirror", "wide-switch");
-/// Longer than a NAK and its retransmission may cross by.
+/// The pause after each frame. It is long enough that the sensor does not take a NAK and a
+/// retransmission to have crossed on the wire.
 const PACE: Duration = Duration::from_millis(3);
 
 const BACKOFF: std::time::Duration = std::time::Duration::from_millis(100);
 
-/// Each frame with its sender, the source being 0. Only the order of the two tells which
-/// retransmissions were lost in turn: those of every fourth number.
+/// Each frame with its sender: 0 is the source, and 1 the receiver. The receiver misses every
+/// fourth retransmission and NAKs again. The sensor sees that only if it keeps the frames in order.
 fn exchange() -> Vec<(usize, Vec<u8>)> {
     let original = |sqn| (0, frames::original(sqn, &message(1, sqn, 30)));
     let mut exchange: Vec<_> = (0..10).map(original).collect();
@@ -28,13 +29,13 @@ fn exchange() -> Vec<(usize, Vec<u8>)> {
     exchange
 }
 
-/// Two threads take turns.
-fn perform(switch: &Port, exchange: &[(usize, Vec<u8>)], cpus: [usize; 2]) {
+/// Sends the frames in order, from one thread for each sender. Each thread has one of `cpus`.
+fn send_exchange(switch: &Port, exchange: &[(usize, Vec<u8>)], cpus: [usize; 2]) {
     let turn = &Barrier::new(2);
-    let speak = move |role: usize| {
+    let send_as = move |role: usize| {
         for (nth, (sender, frame)) in exchange.iter().enumerate() {
             if *sender == role {
-                // A NAK shows a miss only if it comes over a round trip after the retransmission.
+                // A repeated NAK proves a missed retransmission only after a round trip.
                 if nth >= 2 && exchange[nth - 2].1 == *frame {
                     std::thread::sleep(BACKOFF);
                 }
@@ -46,19 +47,19 @@ fn perform(switch: &Port, exchange: &[(usize, Vec<u8>)], cpus: [usize; 2]) {
     };
     std::thread::scope(|scope| {
         for (role, cpu) in cpus.into_iter().enumerate() {
-            scope.spawn(move || on_cpu(cpu, || speak(role)));
+            scope.spawn(move || on_cpu(cpu, || send_as(role)));
         }
     });
 }
 
-/// What the sensor makes of the exchange, and the frames that each queue received.
+/// The sensor's figures for the exchange, and the number of frames that each queue received.
 fn outcome(capture: &str, cpus: [usize; 2]) -> (Value, Vec<u64>) {
     let (exchange, mut outcome) = (exchange(), None);
     with_mirror(|_| {
         let switch = add_pair_with_queues(PAIR.0, PAIR.1, &[nth_cpu(0), nth_cpu(1)]);
         let daemon = watch_with(PAIR.0, capture, &format!("capture.umem_bytes = {}", 4 << 20));
-        // So that all the order there is comes from the stamps.
-        stopped(&daemon, || perform(&switch, &exchange, cpus));
+        // The daemon is stopped while the frames arrive, so it can order them only by timestamp.
+        stopped(&daemon, || send_exchange(&switch, &exchange, cpus));
 
         let report = report_after_exit(&daemon, exchange.len());
         let (session, receiver) = (&report["sessions"][0], &report["sessions"][0]["receivers"][0]);

@@ -61,8 +61,8 @@ fn a_token_guards_all_but_the_health_routes() {
     assert!(!daemon.log().contains("0123456789"), "{}", daemon.log());
 }
 
-/// Writes a new certificate and its key, and gives the config for them.
-fn certify(simulated: &Simulated) -> (CertifiedKey<KeyPair>, String) {
+/// Writes a new certificate and its key, and returns the config for them.
+fn write_certificate(simulated: &Simulated) -> (CertifiedKey<KeyPair>, String) {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let config = format!(
         "server.tls_certificate_file = {:?}\nserver.tls_key_file = {:?}\n",
@@ -76,7 +76,7 @@ fn certify(simulated: &Simulated) -> (CertifiedKey<KeyPair>, String) {
 #[system_test]
 fn tls_is_served_and_its_certificate_reloaded() {
     let simulated = Simulated::new(EARLY_EXIT);
-    let (first, config) = certify(&simulated);
+    let (first, config) = write_certificate(&simulated);
     let piped = Piped::start(&simulated, &config);
     let daemon = &piped.daemon;
     let answers_as = |trusted: &CertifiedKey<KeyPair>| {
@@ -91,7 +91,7 @@ fn tls_is_served_and_its_certificate_reloaded() {
     assert!(daemon.url.starts_with("https://") && answers_as(&first));
     assert_eq!(status(&exchange(connect(daemon), "/healthz", "")), "none");
 
-    let (second, _) = certify(&simulated);
+    let (second, _) = write_certificate(&simulated);
     daemon.reload();
     assert!(answers_as(&second) && !answers_as(&first));
     simulated.file("key.pem", first.signing_key.serialize_pem());
@@ -110,7 +110,7 @@ fn check_config_names_the_fault_and_no_secret() {
     let token =
         |name, content| format!("server.token_file = {:?}\n", simulated.file(name, content));
     let everywhere = "server.listen = '0.0.0.0:19780'\n";
-    let (_, tls) = certify(&simulated);
+    let (_, tls) = write_certificate(&simulated);
     for valid in [
         include_str!("../../deploy/lbt-sensor.toml"),
         &format!("{everywhere}server.allow_unauthenticated = true"),
@@ -132,7 +132,7 @@ fn check_config_names_the_fault_and_no_secret() {
         let line = refusal(&mut check(config));
         assert!(line.contains(cause) && !line.contains("hush"), "{config}: {line}");
     }
-    // The refusal comes before the port is opened, and the missing file would end it anyway.
+    // No port is opened: the config check fails first, and the missing file would end the run too.
     let line = refusal(sensor().args(["run", "--read", "absent.pcap", "--listen", "0.0.0.0:0"]));
     assert!(line.contains("server.token_file"), "{line}");
 }
@@ -153,10 +153,10 @@ fn large_requests_are_refused() {
 #[system_test]
 fn idle_and_surplus_connections_are_closed() {
     let simulated = Simulated::new(EARLY_EXIT);
-    let impatient = Piped::start(&simulated, "server.client_timeout = '1s'");
+    let short_timeout = Piped::start(&simulated, "server.client_timeout = '1s'");
     let sent = ["", "GET / HTTP/1.1\r\nHo", "GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"];
     let streams = sent.map(|text| {
-        let mut stream = connect(&impatient.daemon);
+        let mut stream = connect(&short_timeout.daemon);
         stream.write_all(text.as_bytes()).unwrap();
         stream
     });

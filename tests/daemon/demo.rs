@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::*;
 
-/// Gives the daemon once it has seen NAKs and retransmissions.
+/// Returns the daemon once it has seen NAKs and retransmissions.
 fn running(command: &mut Command) -> Daemon {
     let daemon = Daemon::start(command).ready();
     assert!(daemon.stdout().contains(&daemon.url), "{}", daemon.stdout());

@@ -86,7 +86,7 @@ fn text_from_the_wire_stays_text() {
 const FLOOD: &str = "duration = '3s'\nsources = [{ count = 10, topics = 200, rate = 200 }]";
 
 #[system_test]
-fn a_flood_is_rationed_in_the_log_and_bounded_in_memory() {
+fn a_flood_is_rate_limited_in_the_log_and_bounded_in_memory() {
     let simulated = Simulated::new(FLOOD);
     let daemon = simulated.daemon();
     let all = events(&daemon, "limit=10000");
@@ -107,7 +107,7 @@ fn a_flood_is_rationed_in_the_log_and_bounded_in_memory() {
 fn a_blocked_log_holds_up_nothing() {
     let simulated = Simulated::new(&EARLY_EXIT.replace("rate = 200", "rate = 200, topics = 190"));
     let (log, log_input) = std::io::pipe().unwrap();
-    // The least that a pipe can hold: a small part of this log.
+    // The smallest pipe that Linux allows. The log is much longer, so writes to it block.
     nix::fcntl::fcntl(&log, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
     let mut command = reading(&simulated.capture);
     command.args(["--listen", "127.0.0.1:0"]).env_remove("RUST_LOG");

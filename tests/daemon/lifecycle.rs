@@ -39,7 +39,7 @@ fn alerts_resolve_in_a_gap_of_years() {
     let simulated = Simulated::new(EARLY_EXIT);
     let mut frames = simulated.frames();
     let time = frames[0].time + Duration::from_hours(20 * 365 * 24);
-    // One frame alone would be taken for a wrong timestamp.
+    // Two frames, because the sensor treats one frame alone as a wrong timestamp.
     frames.extend(vec![Frame { time, bytes: vec![0; 60] }; 2]);
     let daemon = Daemon::reading(simulated.file("gap.pcap", pcap::encode(&frames)));
     assert!(daemon.log().contains("LbtSourceExited resolved"), "{}", daemon.log());
@@ -72,7 +72,8 @@ fn signals_end_it_with_status_0() {
 
 #[system_test]
 fn a_source_that_fails_ends_it_with_status_2() {
-    // Pcapng blocks. That its packets have no times shows only after the start.
+    // A pcapng stream of simple packet blocks. These have no timestamps, which is an error. The
+    // daemon reads the first of them only after it has started.
     let section = [0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, u32::MAX, u32::MAX, 28];
     let interface_and_simple_packet = [1, 20, 1, 0, 20, 3, 16, 0, 16];
     let (output, mut input) = std::io::pipe().unwrap();

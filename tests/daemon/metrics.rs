@@ -19,7 +19,7 @@ fn true_total(simulated: &Simulated, figure: &str) -> f64 {
     receivers.map(|receiver| receiver[figure].as_f64().unwrap()).sum()
 }
 
-/// Packets and bytes are tshark's.
+/// The expected counts of packets and bytes come from tshark.
 #[system_test(Reference)]
 fn the_reference_capture_gives_its_known_values() {
     let text = Daemon::reading(reference_capture()).metrics();
@@ -148,7 +148,7 @@ fn counters_never_shrink_as_sessions_age_out() {
 
 #[system_test]
 fn the_cap_keeps_the_first_comers_and_counts_the_rest() {
-    // The latecomers sort first.
+    // The late sources have lower addresses, so a cap that kept the lowest would fail this test.
     let simulated = Simulated::new(
         r#"
         duration = "8s"

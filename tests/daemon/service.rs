@@ -73,7 +73,7 @@ fn targets_come_from_flags_and_reloads() {
 }
 
 #[system_test]
-fn systemd_hears_of_each_state_and_of_progress_only() {
+fn systemd_is_told_each_state_and_the_watchdog_needs_progress() {
     let simulated = Simulated::new(EARLY_EXIT);
     let socket = UnixDatagram::bind(simulated.path("notify")).unwrap();
     let next = |seconds| {
@@ -111,7 +111,7 @@ fn no_thread_keeps_a_capability() {
         let sets: Vec<_> = statuses.lines().filter_map(|line| line.strip_prefix("Cap")).collect();
         assert!(sets.len() >= 5 * 4, "{statuses}");
         for set in sets {
-            // Kernels before 5.19 need it to read maps.
+            // CAP_BPF is allowed, because kernels before 5.19 need it to read maps.
             const CAP_BPF: u64 = 1 << 39;
             let held = u64::from_str_radix(set.split_once('\t').unwrap().1, 16).unwrap();
             assert_eq!(held & !CAP_BPF, 0, "{set}");

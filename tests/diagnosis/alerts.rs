@@ -1,7 +1,8 @@
-//! Each alert has a plant that raises it and a near miss that does not; one cause raises one.
+//! Each alert has a scenario that raises it, and a similar one (the near miss) that does not. One
+//! cause must raise only one alert.
 //!
-//! The sensor's own drops, a missing source and a failing history are with the tests of the live
-//! capture, the inventory and the history.
+//! The alerts for the sensor's own drops, a missing source and a failing history are tested in
+//! `live`, `notify` and `history`.
 
 use serde_json::{Value, json};
 
@@ -62,7 +63,7 @@ const CASES: [Case; 11] = [
     Case {
         name: "LbtNakStorm",
         raises: || Plant::named("nak-storm").lasting("18s"),
-        // As much recovery, steadily, from many receivers that each lose a little.
+        // As many NAKs as in the storm, but at a steady rate, from many receivers with little loss.
         near_miss: |plant| {
             plant
                 .loss(0.02)
@@ -132,7 +133,8 @@ fn a_bad_host_on_200_sessions_raises_one_alert() {
 
 #[system_test]
 fn a_switch_that_silences_50_sources_raises_one_alert() {
-    // Half are busy and half idle, so they are found silent many seconds apart. Then they time out.
+    // Half the sources are idle and send SMs rarely, so the sensor notices their silence many
+    // seconds later. In the end all of them pass the activity timeout.
     let mut plant = Plant::named("healthy").sources(json!({ "rate": 10.0 })).lasting("120s");
     for (name, first_host, send_for) in
         [("busy", "10.1.7.10", "100s"), ("idle", "10.1.7.100", "1s")]
@@ -158,7 +160,7 @@ fn a_mirror_that_goes_away_blames_no_source() {
 }
 
 #[system_test]
-fn a_storm_names_its_drivers() {
+fn a_storm_names_the_receivers_that_cause_it() {
     let mut plant = Plant::named("nak-storm").lasting("18s").receivers(json!({ "count": 3 }));
     let bystanders = json!({ "count": 5, "first_host": "10.2.2.10", "loss": [{ "rate": 0.001 }] });
     plant.0["receivers"].as_array_mut().unwrap().push(bystanders);
@@ -174,7 +176,8 @@ fn a_storm_names_its_drivers() {
 
 #[system_test]
 fn a_slow_receiver_is_told_of_before_the_window_runs_out() {
-    // The window holds 1.5 s, less than the default distance. No NAK of the receiver gets through.
+    // The transmission window holds 1.5 s of data, less than the lag that raises the alert by
+    // default. None of the receiver's NAKs reaches the source.
     let outage = json!([{ "rate": 1.0, "during": { "from": "3s", "lasts": "5ms" } }]);
     let plant = Plant::named("lossy")
         .sources(json!({ "window_bytes": 85_500, "send_for": null }))
@@ -199,7 +202,7 @@ fn a_slow_receiver_is_told_of_before_the_window_runs_out() {
 }
 
 #[system_test]
-fn events_tell_the_story_at_wire_times() {
+fn events_have_the_times_of_their_packets() {
     let run = Plant::named("restart")
         .receivers(json!({ "loss": [{ "rate": 0.1 }, { "rate": 0.05, "burst": 60 }] }))
         .run();

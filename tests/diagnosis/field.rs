@@ -1,4 +1,4 @@
-//! Situations that every plant meets, held to the simulator's ground truth.
+//! Situations that are common in production, checked against the simulator's ground truth.
 
 use serde_json::{Value, json};
 
@@ -182,7 +182,7 @@ fn a_firewall_is_named_and_is_no_exit() {
 }
 
 #[system_test]
-fn a_stray_sm_and_a_twin_in_another_vlan_end_no_session() {
+fn a_stray_sm_and_the_same_address_in_another_vlan_end_no_session() {
     for scenario in ["stray-sm", "two-vlans"] {
         let run = Plant::named(scenario).run();
         let report = run.report();
@@ -290,7 +290,7 @@ fn a_smart_source_gets_its_own_window_option() {
     const BUFFERS: &str = "source transport_lbtrm_smart_src_transmission_window_buffer_count";
     let report = Plant::named("small-window").run().report_with_um(&format!("{BUFFERS} 256"));
     let remedy = text(&finding(&report, "window_too_small").unwrap()["remedy"]);
-    // The next power of two above ten seconds at 1,000 a second.
+    // Ten seconds at 1,000 datagrams a second, rounded up to a power of two.
     assert_eq!(remedy.lines().last().unwrap(), format!("{BUFFERS} 16384"));
     assert_eq!(finding(&report, "um_config_mismatch"), None);
 }

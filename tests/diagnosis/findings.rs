@@ -1,4 +1,5 @@
-//! Each finding has a plant that raises it, a near miss that does not, and a remedy that clears it.
+//! Each finding has a scenario that raises it, a similar one (the near miss) that does not, and a
+//! remedy that clears it.
 
 use serde_json::{Value, json};
 
@@ -9,11 +10,11 @@ struct Case {
     code: &'static str,
     raises: fn() -> Plant,
     near_miss: fn(Plant) -> Plant,
-    /// What no config line can do: repairing the network, say.
-    by_hand: fn(Plant) -> Plant,
+    /// The part of the remedy that is not a config line, such as repairing the network.
+    manual_fix: fn(Plant) -> Plant,
 }
 
-const NOTHING: fn(Plant) -> Plant = |plant| plant;
+const NO_CHANGE: fn(Plant) -> Plant = |plant| plant;
 
 fn overloaded_by_a_burst() -> Plant {
     let bursts = json!({ "rate": 5000.0, "during": { "from": "2s", "lasts": "200ms" } });
@@ -28,7 +29,7 @@ const CASES: [Case; 13] = [
     Case {
         code: "nak_backoff_below_ignore_interval",
         raises: || Plant::named("lossy").loss(0.1).receivers(json!({ "count": 1 })),
-        // As many NCFs, but from receivers whose NAKs cross.
+        // As many NCFs, but their cause is that many receivers NAK the same loss at once.
         near_miss: |plant| {
             plant
                 .loss(0.0)
@@ -37,58 +38,59 @@ const CASES: [Case; 13] = [
                 )
                 .sources(json!({ "ignore_interval": "50ms" }))
         },
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "source_exit_before_recovery",
         raises: || Plant::named("exit").lasting("25s"),
         near_miss: |plant| plant.sources(json!({ "linger": "6s" })),
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "stranded_messages",
         raises: || Plant::named("exit").lasting("25s"),
-        // Losses just as final, but the source stays and so the receivers deliver the rest.
+        // The losses are unrecovered here too. But the source stays up, so the receivers deliver
+        // the messages that follow them.
         near_miss: |plant| plant.sources(json!({ "linger": null, "window_bytes": 17_100 })),
-        by_hand: |plant| plant.sources(json!({ "linger": "10s" })),
+        manual_fix: |plant| plant.sources(json!({ "linger": "10s" })),
     },
     Case {
         code: "unrecovered_loss",
         raises: || Plant::named("deaf-receiver"),
-        // It misses many repairs, and gets each datagram in the end.
+        // The receiver misses many retransmissions, but gets every datagram in the end.
         near_miss: |plant| plant.loss(0.15),
-        by_hand: |plant| plant.loss(0.01),
+        manual_fix: |plant| plant.loss(0.01),
     },
     Case {
         code: "naks_rejected",
         raises: || Plant::named("firewall"),
         // The same ICMP errors, from a source that has exited.
         near_miss: |_| Plant::named("exit"),
-        by_hand: |plant| plant.sources(json!({ "firewall": null })),
+        manual_fix: |plant| plant.sources(json!({ "firewall": null })),
     },
     Case {
         code: "topics_share_session",
         raises: || Plant::named("healthy").lasting("2s"),
         near_miss: |plant| plant.sources(json!({ "topics": 1, "groups": 1, "per_host": 2 })),
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "slow_receiver",
         raises: || Plant::named("slow-receiver").lasting("12s"),
-        // Everyone is as far behind, since the source resends too slowly.
+        // All receivers are equally far behind, because the source retransmits too slowly.
         near_miss: |plant| {
             let outage = json!([{ "rate": 1.0, "during": { "from": "1s", "lasts": "500ms" } }]);
             plant.receivers(json!({ "capacity": null, "shared_loss": outage, "nak_initial_backoff_interval": "1ms" }))
                 .sources(json!({ "retransmit_rate_limit": 50_000 }))
         },
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "nak_storm",
         raises: || Plant::named("nak-storm").lasting("18s"),
-        // The same burst, and the same loss during it, but room to repair it.
+        // The same burst causes loss here too, but the receivers are fast enough to recover it.
         near_miss: |plant| plant.receivers(json!({ "capacity": { "rate": 4000.0, "buffer": 20 } })),
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "retransmit_rate_limited",
@@ -96,24 +98,24 @@ const CASES: [Case; 13] = [
         near_miss: |plant| {
             plant.receivers(json!({ "shared_loss": [{ "rate": 1.0, "during": { "from": "2s", "lasts": "2ms" } }] }))
         },
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "window_too_small",
         raises: || Plant::named("small-window"),
-        // It turns over, and holds 4 s.
+        // The window fills up here too, but it holds 4 s of data, which is enough to recover.
         near_miss: |plant| plant.loss(0.02).sources(json!({ "window_bytes": 228_000 })),
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "upstream_loss",
         raises: || Plant::named("upstream-loss"),
-        // The sensor misses as much, and receivers lose as much, but not the same packets.
+        // The mirror and the receivers each lose 2%, but they lose different packets.
         near_miss: |mut plant| {
             plant.0["mirror"]["loss"] = json!([{ "rate": 0.02 }]);
             plant.sources(json!({ "upstream_loss": [] })).loss(0.02)
         },
-        by_hand: |plant| plant.sources(json!({ "upstream_loss": [] })),
+        manual_fix: |plant| plant.sources(json!({ "upstream_loss": [] })),
     },
     Case {
         code: "receiver_side_loss",
@@ -123,17 +125,17 @@ const CASES: [Case; 13] = [
                 .receivers(json!({ "capacity": null }))
                 .sources(json!({ "upstream_loss": [{ "rate": 0.05 }] }))
         },
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
     Case {
         code: "ip_fragmentation",
         raises: || Plant::named("fragments").lasting("3s"),
         near_miss: |plant| plant.sources(json!({ "mtu": 9000 })),
-        by_hand: NOTHING,
+        manual_fix: NO_CHANGE,
     },
 ];
 
-/// The plant with a finding's remedy pasted into its applications' config.
+/// The scenario after a finding's remedy is applied to its sources and receivers.
 fn remedied(mut plant: Plant, remedy: &str) -> Plant {
     for line in remedy.lines() {
         if let Some(rest) = line.strip_prefix("# Cure: keep the publisher running for ") {
@@ -208,7 +210,7 @@ fn check(case: &Case) {
         None,
         "the near miss"
     );
-    let cured = (case.by_hand)(remedied(plant, text(&raised["remedy"])));
+    let cured = (case.manual_fix)(remedied(plant, text(&raised["remedy"])));
     assert_eq!(finding(&cured.run().report(), case.code), None, "after the remedy");
     let manual = include_str!("../../docs/findings.md");
     assert!(
@@ -267,15 +269,15 @@ fn loss_is_placed_at_a_receiver_a_host_or_several() {
 }
 
 #[system_test]
-fn a_um_config_that_the_wire_belies_is_found() {
+fn a_um_config_that_contradicts_the_traffic_is_found() {
     let run = Plant::named("lossy").sources(json!({ "ignore_interval": "150ms" })).run();
-    for (ignore_interval, is_belied) in [(150, false), (500, true)] {
+    for (ignore_interval, is_mismatch) in [(150, false), (500, true)] {
         let report = run
             .report_with_um(&format!("source transport_lbtrm_ignore_interval {ignore_interval}"));
         let summary = finding(&report, "um_config_mismatch").map(|found| text(&found["summary"]));
         assert_eq!(
             summary.map(|it| it.ends_with("says: ignore_interval.")),
-            is_belied.then_some(true),
+            is_mismatch.then_some(true),
             "{summary:?}"
         );
     }

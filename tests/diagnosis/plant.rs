@@ -1,4 +1,4 @@
-//! A simulated plant that a test can change, and what the sensor makes of it.
+//! A named scenario of the simulator, with methods to change its settings.
 
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ impl Plant {
         Plant(toml::from_str(&printed).unwrap())
     }
 
-    /// Sets keys on every group of `sources` or `receivers`. Null takes a key out.
+    /// Sets keys on every group of `sources` or `receivers`. A null value removes the key.
     pub fn with(mut self, table: &str, keys: Value) -> Plant {
         for group in self.0[table].as_array_mut().unwrap() {
             let group = group.as_object_mut().unwrap();

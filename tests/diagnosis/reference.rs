@@ -1,4 +1,4 @@
-//! The diagnosis of the reference capture, held to its config file and its subscriber's log.
+//! The diagnosis of the reference capture, checked against its UM config and its subscriber's log.
 
 use std::collections::BTreeSet;
 
@@ -42,7 +42,8 @@ fn timer_ranges_hold_the_configured_values() {
             assert_in_range(session, timer, value);
         }
     }
-    // From the last original, at 6.664, to the last packet and to the first ICMP error.
+    // The source stayed up after its last original (6.664 s into the capture) at least until its
+    // last packet, and at most until the first ICMP error.
     let linger = &report["sessions"][1]["timers"]["linger"];
     let millis = |bound: &str| (linger[bound].as_f64().unwrap() * 1e3).round();
     assert_eq!((millis("min"), millis("max")), (892.0, 1002.0));

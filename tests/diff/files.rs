@@ -1,4 +1,4 @@
-//! Two made-up files.
+//! `diff` on two files that the test writes.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::support::pcapng::{CLOCKS, Writer};
 use crate::support::reference::session;
 use crate::support::*;
 
-/// An original each millisecond.
+/// One original each millisecond.
 fn run(source: Source, sqns: std::ops::Range<u32>) -> Vec<Frame> {
     sqns.map(|sqn| at_millis(sqn, source.original(sqn))).collect()
 }
@@ -32,7 +32,7 @@ fn each_loss_gets_its_place() {
 }
 
 #[system_test]
-fn copies_reordering_and_strangers_make_no_difference() {
+fn copies_reordering_and_stray_packets_make_no_difference() {
     let mut random = fastrand::Rng::with_seed(8);
     let a = merged(&[run(Source(1), 0..15_000), run(Source(2), 0..15_000)]);
     let mut b = Vec::new();
@@ -77,7 +77,8 @@ fn sessions_that_a_side_does_not_get_are_named() {
     assert!(text(&found["conclusion"]).contains("B does not get 2 sessions"));
 }
 
-/// Before B's session starts at A, more has passed than is kept for the other side to catch up.
+/// A has 330,000 frames before the session that it shares with B. That is more than `diff` buffers
+/// while it waits for the other file.
 #[system_test]
 fn files_that_meet_late_are_compared_in_full() {
     let a = [run(Source(1), 0..330_000), run(Source(2), 330_000..660_000)].concat();
@@ -140,7 +141,7 @@ fn what_a_capture_says_it_dropped_is_unknown() {
             1000..1003 | 2000 | 3000..5000 | 7000 => {}
             1003 => b.packet(0, frame, 3),
             5000 => b.packet(0, frame, 2000),
-            // These drops were of other traffic, and excuse no later gap.
+            // These drops were of other traffic, so the gap at 7000 must still count as missing.
             6000 => b.packet(0, frame, 4),
             _ => b.packet(0, frame, 0),
         }

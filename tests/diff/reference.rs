@@ -12,7 +12,7 @@ use crate::support::*;
 const SILENT_ID: u32 = 0xf9d7_4f3e;
 const EXITED_ID: u32 = 0xa7f1_0561;
 
-/// The session id and the sequence number.
+/// The session id and the sequence number, if the frame is an original of either session.
 fn original(frame: &Frame) -> Option<(u32, u32)> {
     let payload = udp_payload(&frame.bytes).filter(|it| it.len() > 20)?;
     let word = |at: usize| u32::from_be_bytes(payload[at..at + 4].try_into().unwrap());

@@ -55,7 +55,8 @@ fn unrelated_sides_are_refused_unless_their_times_overlap() {
 
 #[system_test]
 fn several_requests_cover_a_long_session() {
-    // B starts after the wrap, so the two widen their numbers differently.
+    // B starts after the sequence numbers wrap, so the two sides extend them to different 64-bit
+    // values.
     let sqn = |n: u32| n.wrapping_sub(100);
     let mut a: Vec<_> = (0..70_000).map(|n| at_millis(n, Source(1).original(sqn(n)))).collect();
     let mut b = a[200..69_000].to_vec();

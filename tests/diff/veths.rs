@@ -36,7 +36,7 @@ impl Drop for Stop<'_> {
 #[system_test(Root, IP)]
 fn the_lost_are_reported_and_none_in_flight() {
     let is_lost = |sqn: u32| [17, 50, 51, 52].contains(&(sqn % 100));
-    // These take a detour, so at any moment B has gaps that are about to be filled.
+    // These reach B late, so at any moment B has gaps that are about to be filled.
     let is_slow = |sqn: u32| sqn % 10 == 3;
     with_mirror(|to_a| {
         let to_b = add_pair(MIRROR_B, "switch-b");
@@ -108,7 +108,7 @@ fn a_sensors_own_drops_are_unknown_and_a_cut_is_not() {
         };
         send(0..10, &[to_a, &to_b]);
         wait_for(&b, 9);
-        // More than B's rings hold.
+        // More frames than B's rings can hold.
         let mut end = 1000 + 512 * aya::util::online_cpus().unwrap().len() as u32;
         stopped(&b, || send(10..end, &[to_a, &to_b]));
         let dropped = || b.report()["capture"]["dropped"]["ring"].as_u64().unwrap();

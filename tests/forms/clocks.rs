@@ -8,14 +8,14 @@ use crate::support::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// The capture with a frame of no interest in its middle, at the time of the frame before.
+/// The capture with one frame of other traffic added in the middle, and that frame's index.
 fn with_filler(clean: &Clean) -> (Vec<Frame>, usize) {
     let (mut frames, middle) = (clean.frames.clone(), clean.frames.len() / 2);
     frames.insert(middle, Frame { time: frames[middle - 1].time, bytes: vec![0xff; 60] });
     (frames, middle)
 }
 
-/// The clock was ahead, and is put right.
+/// The capturing host's clock runs ahead for half of the capture, and is then set back.
 pub fn a_step_back(clean: &Clean) {
     let (frames, middle) = with_filler(clean);
     let expected = report(&frames);

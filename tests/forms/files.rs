@@ -1,4 +1,4 @@
-//! The forms of a classic pcap.
+//! Classic pcap files: byte orders, link types, compression, snap lengths and rotation.
 
 use std::fs::File;
 use std::process::Command;
@@ -12,7 +12,7 @@ use crate::support::*;
 pub const RAW_IP: u32 = 101;
 pub const COOKED_2: u32 = 276;
 
-/// A name, a link type, and what it makes of an Ethernet frame.
+/// A name, a pcap link type, and a function that converts an Ethernet frame to that type.
 pub type Link = (&'static str, u32, fn(&[u8], u32) -> Vec<u8>);
 
 pub const LINKS: &[Link] = &[
@@ -40,14 +40,14 @@ pub fn cooked_2(frame: &[u8], _: u32) -> Vec<u8> {
 
 pub fn byte_orders_and_resolutions(clean: &Clean) {
     for (big_endian, nanoseconds) in [(false, false), (true, false), (true, true)] {
-        let file = Style { big_endian, nanoseconds, ..Style::USUAL }.encode(&clean.frames);
+        let file = Style { big_endian, nanoseconds, ..Style::DEFAULT }.encode(&clean.frames);
         assert_eq!(report_of_file(file), clean.report, "{big_endian} {nanoseconds}");
     }
 }
 
 pub fn link_types(clean: &Clean) {
     for &(name, link, form) in LINKS {
-        let file = Style { link, ..Style::USUAL }.encode(&forms::rewrite(&clean.frames, form));
+        let file = Style { link, ..Style::DEFAULT }.encode(&forms::rewrite(&clean.frames, form));
         clean.assert_same(&report_of_file(file), name);
     }
 }
@@ -74,7 +74,7 @@ pub fn compressed(clean: &Clean, program: &str) {
     );
     writer.join().unwrap().unwrap();
 
-    // As much is kept of a cut file as its own program can unpack.
+    // From a truncated file, the sensor must read at least what gzip or zstd can unpack.
     let cut = &whole[..whole.len() * 9 / 10];
     let mut found = report_of_file(cut);
     assert!(take_warning(&mut found, "truncated_file").contains("is cut off after frame"));
@@ -91,12 +91,12 @@ pub fn compressed(clean: &Clean, program: &str) {
 
 pub fn snap_lengths(clean: &Clean) {
     let snapped =
-        |snap_len| report_of_file(Style { snap_len, ..Style::USUAL }.encode(&clean.frames));
+        |snap_len| report_of_file(Style { snap_len, ..Style::DEFAULT }.encode(&clean.frames));
     let mut without_headers = snapped(54);
     let message = take_warning(&mut without_headers, "short_snaplen");
     assert!(message.contains("only 54 bytes") && message.contains("-s 0"), "{message}");
 
-    // Room for every header, and for six entries of a NAK.
+    // 78 bytes hold every header, but only six entries of a NAK's list.
     let without_lists = snapped(78);
     assert!(warning_codes(&without_lists).contains(&"short_snaplen"));
     for count in ["/data/originals", "/data/retransmissions", "/naks/sequence_numbers"] {
@@ -104,7 +104,7 @@ pub fn snap_lengths(clean: &Clean) {
     }
 
     let padded = forms::rewrite(&clean.frames, |frame, _| [frame, &[0; 1600]].concat());
-    let only_trailers_cut = Style { snap_len: 1600, ..Style::USUAL }.encode(&padded);
+    let only_trailers_cut = Style { snap_len: 1600, ..Style::DEFAULT }.encode(&padded);
     clean.assert_same(&report_of_file(only_trailers_cut), "a snap length that cuts nothing of use");
 }
 

@@ -1,4 +1,4 @@
-//! The forms of a pcapng file.
+//! pcapng files: several interfaces, several sections, and drop counts.
 
 use super::Clean;
 use super::files::{COOKED_2, RAW_IP, cooked_2, raw_ip};
@@ -9,9 +9,9 @@ use crate::support::*;
 
 const WIRELESS: u32 = 105;
 
-/// As dumpcap writes them: each interface in turn gives what it has had in the last 250 ms.
+/// The frames are out of order, as dumpcap writes them: 250 ms of each interface in turn.
 pub fn interfaces(clean: &Clean) {
-    // Frames with one time would be in no order, so they share an interface.
+    // Frames with the same timestamp share an interface, or their order would be lost.
     let interface_of = |frame: &Frame| frame.time.subsec_micros() % 3;
     let forms = [|frame: &[u8], _| frame.to_vec(), cooked_2, raw_ip];
     let mut file = Writer::default();
@@ -29,7 +29,7 @@ pub fn interfaces(clean: &Clean) {
                 batch.iter().filter(|f| interface_of(f) == interface).cloned().collect();
             forms::rewrite(&own, form).iter().for_each(|frame| file.packet(interface, frame, 0));
         }
-        // Read as Ethernet, it would be a duplicate.
+        // The sensor must skip the wireless frame. If read as Ethernet, it would be a duplicate.
         file.packet(3, &batch[0], 0);
         frames += 1;
     }

@@ -1,16 +1,16 @@
-//! What a sensor may say of one loss: the truth, and beside it only what would have put the same
-//! packets on the wire. Each such case is listed in docs/simulator.md.
+//! The outcomes that the sensor may report for one loss: the true one, and any other that would
+//! have put the same packets on the wire. docs/simulator.md lists these cases.
 
 use super::truth::{Loss, Micros, Reason, Session, micros};
 
-/// A retransmission up to this long before a NAK may have crossed it.
+/// A retransmission up to this long before a NAK may have crossed that NAK on the wire.
 const CROSSING: Micros = 1_000;
 /// The suppress interval plus 2 s.
 const SETTLE_TIME: Micros = 3_000_000;
 
 #[derive(Debug)]
 pub struct Allowed {
-    /// The least and the greatest latency, if it may be called recovered.
+    /// The lowest and the highest latency, if the sensor may report the loss as recovered.
     pub recovered: Option<(Micros, Micros)>,
     pub unrecovered: Vec<Reason>,
     pub pending: bool,
@@ -24,16 +24,16 @@ impl Allowed {
         let ended = loss.ended.map_or(Micros::MAX, micros);
         let last_packet = micros(session.last_packet);
 
-        // A retransmission looks like the repair if no NAK follows it for the settle time, even
-        // when the receiver missed it and then took another's, gave up, or had its NAKs lost.
-        let seeming_repairs = naks.iter().enumerate().filter_map(|(nth, &nak)| {
+        // A retransmission looks like a recovery if no NAK follows it within the settle time. But
+        // the receiver may have missed it, and then got a later one, given up, or lost its NAKs.
+        let apparent_recoveries = naks.iter().enumerate().filter_map(|(nth, &nak)| {
             let mut resent = loss.retransmissions.iter().copied().map(micros);
             let answer = resent.find(|&at| at >= nak - CROSSING)?;
             let quiet = naks.get(nth + 1).is_none_or(|&next| next >= answer.max(nak) + SETTLE_TIME);
             quiet.then_some(answer - revealed)
         });
         let latencies: Vec<_> =
-            loss.latency.map(micros).into_iter().chain(seeming_repairs).collect();
+            loss.latency.map(micros).into_iter().chain(apparent_recoveries).collect();
 
         let mut unrecovered = Vec::from_iter(loss.reason);
         let mut allow = |reason, possible| {
@@ -41,17 +41,18 @@ impl Allowed {
                 unrecovered.push(reason);
             }
         };
-        // A receiver that also missed what revealed the gap tries for longer than the wire suggests.
+        // The sensor starts the NAK generation interval at the packet that revealed the gap. A
+        // receiver that missed that packet too starts later, so the sensor may see it expire early.
         let expiry = revealed + generation;
         let nak_before_expiry = naks.iter().rfind(|&&nak| nak <= expiry).unwrap_or(&naks[0]);
         allow(
             Reason::NakExpired,
             expiry <= ended && loss.ended.is_some() && last_packet > *nak_before_expiry,
         );
-        // It may have missed the packets that showed the trail, too.
+        // The receiver may also have missed the packets that said the datagram had left the window.
         let left_window = loss.left_window.is_some_and(|at| micros(at) <= ended);
         allow(Reason::WindowAdvance, left_window && loss.latency.is_none());
-        // A source that sends nothing after the last NAK may have been gone by then.
+        // If the source sent nothing after the last NAK, it may have exited before that NAK.
         let never_heard_again = session.exit.is_some() && last_packet <= last_nak;
         allow(Reason::SourceExit, never_heard_again && loss.reason.is_some());
 
@@ -62,7 +63,7 @@ impl Allowed {
         }
     }
 
-    /// Whether this leaves one answer only.
+    /// Whether exactly one outcome is allowed.
     pub fn is_exact(&self) -> bool {
         let latencies = self.recovered.map_or(0, |(least, most)| if least == most { 1 } else { 2 });
         latencies + self.unrecovered.len() + usize::from(self.pending) == 1

@@ -1,4 +1,4 @@
-//! Holds a report to the ground truth.
+//! Checks a report against the ground truth.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::support::*;
 /// Quantiles come from an HDR histogram with two significant figures.
 const QUANTILE_PRECISION: f64 = 0.01;
 
-/// Gives the number of losses for which the truth allowed one answer only.
+/// Returns the number of losses for which the truth allowed one answer only.
 pub fn compare(report: &Value, truth: &Truth, generation: Micros, run: &str) -> usize {
     let capture = &report["capture"];
     assert_eq!(capture["frames"], truth.frames, "{run}");
@@ -106,8 +106,8 @@ fn compare_losses(found: &Value, receiver: &Receiver, allowed: &[Allowed], place
     compare_latency(&found["recovery_seconds"], latencies, place);
 }
 
-/// Each figure rises with every sample, so it lies between its values for the least and the
-/// greatest latencies. Where all are known, that is one value.
+/// Each latency is known as a range. So each statistic must lie between its value for the low ends
+/// and its value for the high ends.
 fn compare_latency(found: &Value, latencies: Vec<(Micros, Micros)>, place: &str) {
     let count = latencies.len();
     assert_eq!(found["count"], count, "{place}: latency samples");

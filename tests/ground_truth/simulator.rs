@@ -1,4 +1,4 @@
-//! The simulator itself: its command line, and its truth against tshark's reading of its frames.
+//! Tests of the simulator: its command line, and its ground truth against tshark's decoding.
 
 use std::collections::BTreeSet;
 
@@ -72,7 +72,7 @@ fn each_fault_has_its_documented_outcome() {
         ("burst-loss", json!({ "recovered": 2000, "discarded": 2000, "never_got": 0 })),
         ("burst-loss --topics 2", json!({ "recovered": 2000, "discarded": 0 })),
         ("lost-tsni", json!({ "lost": 1, "unrecovered": 1, "never_got": 0 })),
-        // 2,000 arrive in the pause. One is being read, and 1,500 fit the buffer.
+        // 2,000 datagrams arrive during the pause. One is being read, and 1,500 fit the buffer.
         ("paused-receiver", json!({ "lost": 499, "recovered": 499, "never_got": 0 })),
     ] {
         let sessions = sessions(&format!("--scenario {scenario}"));
@@ -130,7 +130,7 @@ fn a_restarted_receiver_naks_from_a_new_port() {
     assert!(after.iter().all(|loss| loss["noticed"].as_f64().unwrap() >= 3.0));
 }
 
-/// A line for each frame of `a.pcap`, with these fields.
+/// tshark's output: a line with these fields for each frame that matches `filter`.
 fn tshark(capture: &Path, fields: &str, filter: &str) -> String {
     let mut tshark = Command::new("tshark");
     tshark.arg("-r").arg(capture).args("-o ip.check_checksum:TRUE -T fields".split(' '));
@@ -211,7 +211,7 @@ struct Row<'a> {
     session_id: &'a str,
     kind: &'a str,
     entries: usize,
-    /// The topic index of each message that starts in it.
+    /// The topic index of each message that starts in this frame.
     messages: Vec<&'a str>,
     advertised: &'a str,
     is_sound: bool,

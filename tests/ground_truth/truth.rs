@@ -1,4 +1,4 @@
-//! The simulator's ground truth, as far as the comparison needs it typed.
+//! The parts of the simulator's ground truth that the comparison reads.
 
 use serde::Deserialize;
 use serde_json::Value;

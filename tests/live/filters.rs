@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// The last byte of the source's address, the group and its port. The last is MIM's.
+/// For each session: the last byte of the source's address, the group, and the group's port. The
+/// last session uses UM's default destination for multicast immediate messages (MIM).
 const SESSIONS: [(u8, [u8; 4], u16); 4] = [
     (11, [239, 1, 0, 1], 14400),
     (12, [239, 1, 0, 2], 14401),
@@ -12,7 +13,7 @@ const SESSIONS: [(u8, [u8; 4], u16); 4] = [
     (22, [224, 10, 10, 21], 14401),
 ];
 
-/// A `[capture]` section, and the sources that it leaves.
+/// A `[capture]` section, and the sources that pass its filters.
 const CASES: [(&str, &[u8]); 9] = [
     ("", &[11, 12, 21]),
     ("mim_destinations = []", &[11, 12, 21, 22]),
@@ -25,7 +26,8 @@ const CASES: [(&str, &[u8]); 9] = [
     ("include_ports = [14400, 14402]\nexclude_sources = ['10.0.0.11']", &[21]),
 ];
 
-/// For each session 7 frames, whose NAKs alone would make a session.
+/// Seven frames for each session. The three NAKs alone would make the sensor list the session, so a
+/// filter must drop both directions.
 fn traffic() -> Vec<Vec<u8>> {
     let of_session = |(host, group, port): (u8, [u8; 4], u16)| {
         let multicast = move |frame: Vec<u8>| {
@@ -90,7 +92,8 @@ fn files_are_filtered_alike() {
     }
 }
 
-/// Lists of `len` values, no two of them neighbours, that end with one of each of three sessions.
+/// Exclude lists of `len` values, which cannot be merged into ranges. The last value of each list
+/// matches one of `SESSIONS`.
 fn scattered(len: u16) -> String {
     let list = |item: fn(u16) -> String| (1..len).map(|n| item(2 * n) + ", ").collect::<String>();
     format!(

@@ -1,4 +1,4 @@
-//! One story in every form that a mirror delivers, through the loaded program.
+//! The same session in every form that a mirror delivers, through the loaded XDP program.
 
 use serde_json::{Value, json};
 
@@ -7,11 +7,12 @@ use crate::support::*;
 const LONG_LIST: std::ops::Range<u32> = 1000..3000;
 
 /// A source of large datagrams repairs two losses, and exits with 2,001 more unanswered.
-pub fn story() -> Vec<Vec<u8>> {
+pub fn sample_session() -> Vec<Vec<u8>> {
     let message = |sqn| message(1, sqn, 4000);
     let last_nak = frames::nak(&Vec::from_iter(LONG_LIST));
-    let mut story: Vec<_> = (0..10).map(|sqn| frames::original(sqn, &message(sqn))).collect();
-    story.extend([
+    let mut sample_session: Vec<_> =
+        (0..10).map(|sqn| frames::original(sqn, &message(sqn))).collect();
+    sample_session.extend([
         frames::advertisement([224, 9, 10, 11], "prices"),
         frames::nak(&[5, 6, 7]),
         frames::retransmission(5, &message(5)),
@@ -21,12 +22,12 @@ pub fn story() -> Vec<Vec<u8>> {
         last_nak.clone(),
         frames::unreachable(&last_nak, 64),
     ]);
-    story
+    sample_session
 }
 
-/// What the story must come to, whenever each frame was sent.
+/// Checks the figures for [`sample_session`]. None of them depends on timing.
 #[track_caller]
-pub fn assert_story(session: &Value, form: &str) {
+pub fn assert_sample_session(session: &Value, form: &str) {
     let receiver = &session["receivers"][0];
     let found = json!([
         session["source"],
@@ -57,8 +58,8 @@ pub fn assert_story(session: &Value, form: &str) {
     }
 }
 
-/// The report and the metrics, once the source's exit is known.
-fn tell(frames: &[Vec<u8>], then: impl FnOnce(Value, String) + Send) {
+/// Sends the frames, waits for the source's exit, and passes the report and the metrics to `then`.
+fn send_and_check(frames: &[Vec<u8>], then: impl FnOnce(Value, String) + Send) {
     with_mirror(|switch| {
         let daemon = watch(MIRROR, "");
         frames.iter().for_each(|frame| switch.send(frame));
@@ -67,10 +68,10 @@ fn tell(frames: &[Vec<u8>], then: impl FnOnce(Value, String) + Send) {
     });
 }
 
-fn assert_told_alike(frames: Vec<Vec<u8>>, form: &str) {
-    tell(&frames, |report, metrics| {
+fn assert_same_counts(frames: Vec<Vec<u8>>, form: &str) {
+    send_and_check(&frames, |report, metrics| {
         assert_eq!(list(&report["sessions"]).len(), 1, "{form}");
-        assert_story(&report["sessions"][0], form);
+        assert_sample_session(&report["sessions"][0], form);
         let capture = &report["capture"];
         assert_eq!([&capture["lbtrm_frames"], &capture["malformed"]], [16, 0], "{form}");
         assert_eq!(metric(&metrics, "lbt_bytes_total", &["type=\"data\""]), 40_200.0, "{form}");
@@ -97,23 +98,23 @@ fn in_vxlan(frames: &[Vec<u8>]) -> Vec<Vec<u8>> {
 #[system_test(Root, IP)]
 fn fragments_count_once_in_any_order() {
     let mut random = fastrand::Rng::with_seed(1);
-    let shuffled = fragmented(&story(), 1500, |pieces| random.shuffle(pieces));
-    assert_told_alike(fragmented(&story(), 1500, |_| {}), "in order");
-    assert_told_alike(fragmented(&story(), 1500, |pieces| pieces.reverse()), "reversed");
-    assert_told_alike(
+    let shuffled = fragmented(&sample_session(), 1500, |pieces| random.shuffle(pieces));
+    assert_same_counts(fragmented(&sample_session(), 1500, |_| {}), "in order");
+    assert_same_counts(fragmented(&sample_session(), 1500, |pieces| pieces.reverse()), "reversed");
+    assert_same_counts(
         shuffled.iter().map(|frame| [frame, &[0xee; 12][..]].concat()).collect(),
         "trailers",
     );
-    assert_told_alike(in_vxlan(&shuffled), "in VXLAN");
+    assert_same_counts(in_vxlan(&shuffled), "in VXLAN");
 }
 
 #[system_test(Root, IP)]
 fn a_fragmented_tunnel_is_put_together() {
-    let inner = fragmented(&story(), 1500, |_| {});
-    assert_told_alike(fragmented(&in_vxlan(&inner), 1500, |_| {}), "VXLAN");
+    let inner = fragmented(&sample_session(), 1500, |_| {});
+    assert_same_counts(fragmented(&in_vxlan(&inner), 1500, |_| {}), "VXLAN");
     let erspan: Vec<_> =
         inner.iter().zip(0..).map(|(frame, n)| forms::erspan_2(frame, n)).collect();
-    assert_told_alike(fragmented(&erspan, 1500, |pieces| pieces.reverse()), "ERSPAN");
+    assert_same_counts(fragmented(&erspan, 1500, |pieces| pieces.reverse()), "ERSPAN");
 }
 
 #[system_test(Root, IP)]
@@ -133,8 +134,8 @@ fn a_nak_that_never_completes_counts_by_its_first_fragment() {
 #[system_test(Root, IP)]
 fn a_truncating_mirror_keeps_the_counts_and_gets_a_warning() {
     let cut: Vec<_> =
-        story().into_iter().map(|frame| frame.into_iter().take(128).collect()).collect();
-    tell(&in_vxlan(&cut), |report, metrics| {
+        sample_session().into_iter().map(|frame| frame.into_iter().take(128).collect()).collect();
+    send_and_check(&in_vxlan(&cut), |report, metrics| {
         let session = &report["sessions"][0];
         assert_eq!(session["naks"]["sequence_numbers"], 2003);
         assert_eq!(session["lost"], 3 + (128 - 54) / 4);
@@ -147,14 +148,15 @@ fn a_truncating_mirror_keeps_the_counts_and_gets_a_warning() {
 
 #[system_test(Root, IP)]
 fn plain() {
-    assert_told_alike(story(), "plain");
+    assert_same_counts(sample_session(), "plain");
 }
 
 inventory::submit!(Tests(|| {
     let test = |&(name, form): &forms::Encapsulation| {
-        let frames = move || story().iter().zip(0..).map(|(frame, n)| form(frame, n)).collect();
+        let frames =
+            move || sample_session().iter().zip(0..).map(|(frame, n)| form(frame, n)).collect();
         Test::new(module_path!(), name, &[Need::Root, IP], move || {
-            assert_told_alike(frames(), name)
+            assert_same_counts(frames(), name)
         })
     };
     forms::ENCAPSULATIONS.iter().map(test).collect()

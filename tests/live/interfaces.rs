@@ -1,6 +1,6 @@
 //! Several interfaces, and interfaces that come and go.
 
-use super::forms::{assert_story, story};
+use super::forms::{assert_sample_session, sample_session};
 use crate::support::*;
 
 #[system_test(Root, IP)]
@@ -8,16 +8,16 @@ fn a_tap_with_one_interface_for_each_direction_is_merged() {
     with_mirror(|sources| {
         let receivers = add_pair("mirror2", "switch2");
         let daemon = Daemon::start(sensor().args(["run", "-i", MIRROR, "-i", "mirror2"])).ready();
-        // With all of it waiting, only the merge can put each NAK before its repair.
+        // All frames wait in the rings, so only a merge by time puts each NAK before its answer.
         stopped(&daemon, || {
-            for frame in story() {
+            for frame in sample_session() {
                 let is_nak = frame[30..34] == frames::SOURCE;
                 if is_nak { &receivers } else { sources }.send(&frame);
             }
         });
 
-        let report = report_after_exit(&daemon, story().len());
-        assert_story(&report["sessions"][0], "two interfaces");
+        let report = report_after_exit(&daemon, sample_session().len());
+        assert_sample_session(&report["sessions"][0], "two interfaces");
         assert_eq!(
             report["capture"]["links"],
             serde_json::json!({ MIRROR: true, "mirror2": true })
@@ -43,14 +43,14 @@ fn a_loss_whose_repair_fell_into_a_flap_is_uncertain() {
             switch.send(&frames::session_message(9, 0));
             switch.send(&nak);
             report_of(&daemon, 2);
-            // The daemon never sees the link down.
+            // The link goes down and up again while the daemon is stopped.
             stopped(&daemon, || {
                 if flaps {
                     ip(&format!("link set {SWITCH} down"));
                     ip(&format!("link set {SWITCH} up"));
                     wait_until("the link", || details(SWITCH)["operstate"] == "UP");
                 }
-                // Its next look at the link is then due.
+                // After this sleep, the daemon checks the link as soon as it resumes.
                 std::thread::sleep(std::time::Duration::from_millis(60));
                 switch.send(&frames::session_message(9, 5));
             });
@@ -85,11 +85,12 @@ fn an_interface_that_is_made_again_is_watched_again() {
                 }
                 wait_until("the holds", || details(MIRROR)["promiscuity"] == 1);
                 wait_for_link(&daemon, true);
-                // A new session, and a broken packet that goes up only if the kernel knows it.
+                // A new session, then a malformed packet. The XDP program passes that packet to the
+                // daemon only if the session is in the program's map.
                 let renamed = |frame| frames::changed(frame, frames::PAYLOAD_AT + 4, &[round]);
                 let (announcement, broken) = (frames::session_message(0, 0), frames::nak(&[]));
                 let (switch, round) = (switch.unwrap(), u64::from(round));
-                // Beside a live session, it takes two SMs some time apart to prove another.
+                // The port has an active session, so a new one needs two SMs some time apart.
                 switch.send(&renamed(&announcement));
                 std::thread::sleep(std::time::Duration::from_millis(100));
                 switch.send(&renamed(&announcement));

@@ -1,5 +1,5 @@
-//! The committed object on `BPF_PROG_TEST_RUN`. The rings are read through system calls here,
-//! with none of the daemon's code.
+//! Runs the committed XDP object with `BPF_PROG_TEST_RUN`. These tests read the rings through
+//! system calls, and use none of the daemon's code.
 
 use aya::maps::{Array, PerCpuArray, PerCpuHashMap};
 use aya::programs::{TestRun, TestRunOptions, Xdp};
@@ -54,7 +54,7 @@ impl Loaded {
         assert_eq!(program.test_run(options).unwrap().return_value, XDP_PASS);
     }
 
-    /// Empties the ring, and gives each packet with its body.
+    /// Empties the ring, and returns each packet with its body.
     fn take(&mut self) -> Vec<(Slot, Vec<u8>)> {
         let mut cursors: Cursors = pod_read_unaligned(&self.cursors().get(&0, 0).unwrap());
         let slots = Array::<_, [u8; 64]>::try_from(self.0.map(name::SLOTS).unwrap()).unwrap();
@@ -96,10 +96,10 @@ impl Loaded {
 fn the_kernel_and_the_host_classify_alike() {
     let mut program = Loaded::new();
     let mut random = fastrand::Rng::with_seed(2);
-    let assortment = frames::assortment();
-    let mutations = (0..20_000).map(|_| frames::mutation(&assortment, &mut random));
+    let all_forms = frames::all_forms();
+    let mutations = (0..20_000).map(|_| frames::mutation(&all_forms, &mut random));
     let (mut kinds, mut strangers, mut pieces, mut cut_short) = ([0; Kind::ALL.len()], 0, 0, 0);
-    for frame in assortment.iter().cloned().chain(mutations) {
+    for frame in all_forms.iter().cloned().chain(mutations) {
         program.run(&frame);
         let mut found = Classified::default();
         if classify_into(&(&frame[..], frame.len()), Link::Ethernet, &mut found).is_none() {
@@ -110,7 +110,7 @@ fn the_kernel_and_the_host_classify_alike() {
         let packets = program.take().into_iter();
         let got: Vec<_> =
             packets.map(|(slot, body)| (slot.record, slot.body_len.into(), body)).collect();
-        // Which fragments of other traffic stay down has a test of its own.
+        // Another test checks which fragments of other traffic the program leaves out.
         let expected = if piece.len > 0 && (kind != Kind::Other || !got.is_empty()) {
             pieces += 1;
             record.flags |= flag::PIECE;
@@ -137,9 +137,9 @@ fn the_kernel_and_the_host_classify_alike() {
 }
 
 #[system_test(Root)]
-fn lists_of_every_length_go_up_whole() {
+fn lists_of_every_length_reach_the_ring_whole() {
     let mut program = Loaded::new();
-    // Past a page the frame is in several buffers. 4,021 entries fill an MTU of 16,124.
+    // A frame longer than a page spans several buffers. 4,021 entries fill an MTU of 16,124.
     for entries in (1..60).chain([365, 900, 2240, 4021]) {
         let list: Vec<u32> = (0..entries).map(|index| 0x0101_0101 + index).collect();
         program.run(&frames::nak(&list));
@@ -179,13 +179,13 @@ fn a_full_ring_accounts_for_every_packet() {
 }
 
 #[system_test(Root)]
-fn the_fragments_of_other_traffic_stay_down() {
+fn the_fragments_of_other_traffic_stay_out_of_the_ring() {
     let mut program = Loaded::new();
     let nak = frames::nak(&Vec::from_iter(0..1000));
     let other = frames::changed(&nak, frames::PAYLOAD_AT, &[0xff; 4]);
     // Both have the same addresses and the same id.
     for (datagram, handed_up) in [(&other, 0), (&nak, 3), (&frames::original(0, &[0; 4000]), 1)] {
-        // Each CPU has a memory of its own.
+        // The program tracks fragments for each CPU, so all must arrive on the same CPU.
         on_cpu(0, || {
             forms::fragments(datagram, 1500, 7).iter().for_each(|piece| program.run(piece))
         });

@@ -1,4 +1,4 @@
-//! Made-up frames over a veth into the daemon, with every one accounted for.
+//! Sends frames over a veth to the daemon, which must account for every one.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -105,10 +105,10 @@ fn counts_stay_exact_through_a_stall() {
         let daemon = watch(MIRROR, "capture.ring_bytes = 65536");
 
         start_session(switch, &daemon);
-        // More than the rings of all CPUs hold.
+        // More frames than the rings of all CPUs can hold.
         let burst = 1000 + 512 * aya::util::online_cpus().unwrap().len() as u64;
         let mut originals = 10;
-        // The second stall shows that only the increase is reported.
+        // The second stall shows that the drops of the first are not counted again.
         for stalls in 1..=2 {
             stopped(&daemon, || {
                 for sqn in originals..originals + burst {
@@ -162,16 +162,17 @@ fn a_long_stall_invents_no_exit_and_no_certain_loss() {
             switch.send(&frames::nak(&[3]));
             send(1000 + 512 * aya::util::online_cpus().unwrap().len() as u32);
             on_cpu(0, || switch.send(&frames::retransmission(3, &message(0, 0, 30))));
-            // Three activity timeouts, in which another ring has room and moves the clock on.
-            let stranger = frames::advertisement([224, 9, 10, 11], "other");
-            let stranger = frames::changed(&stranger, stranger.len() - 8, &[9]);
+            // For three activity timeouts the source's ring stays full. Frames on another CPU's
+            // ring advance the sensor's clock, so the source appears to be silent.
+            let other_session = frames::advertisement([224, 9, 10, 11], "other");
+            let other_session = frames::changed(&other_session, other_session.len() - 8, &[9]);
             for _ in 0..60 {
                 send(1);
-                on_cpu(1, || switch.send(&stranger));
+                on_cpu(1, || switch.send(&other_session));
                 std::thread::sleep(Duration::from_millis(50));
             }
         });
-        // The source goes on, so that it never does exit.
+        // The source keeps sending, so any exit that the sensor reports is false.
         let resumed = u64::from(send(1));
         let report = eventually("the loss to settle", || {
             send(1);

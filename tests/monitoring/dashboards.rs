@@ -1,4 +1,4 @@
-//! The rules of Grafana's dashboard linter, which no Debian package has.
+//! Checks the dashboards by the rules of Grafana's dashboard linter, which Debian does not package.
 
 use std::collections::BTreeSet;
 

@@ -9,7 +9,7 @@ use super::deployed_text;
 use crate::support::*;
 
 pub const ALERTMANAGER_URL: &str = "http://127.0.0.1:9093";
-/// In place of the recording rules' minute.
+/// Replaces the one-minute range in the recording rules, to keep the test short.
 pub const WINDOW: &str = "3s";
 
 pub struct Server {
@@ -60,7 +60,7 @@ impl Server {
         server
     }
 
-    /// None unless it succeeds.
+    /// The JSON answer, or `None` if the request fails.
     pub fn get(&self, path: &str, query: &[(&str, &str)]) -> Option<Value> {
         let request = ureq::get(format!("{}{path}", self.url)).query_pairs(query.iter().copied());
         serde_json::from_reader(request.call().ok()?.into_body().into_reader()).ok()

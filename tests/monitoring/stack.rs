@@ -124,7 +124,7 @@ fn assert_dashboards_have_data(prometheus: &Server, burst: f64) {
     assert_eq!(showing_the_burst, 3);
 }
 
-/// An alert's own query is empty while all is well, so its metrics stand in for it.
+/// An alert's query returns nothing until the alert fires, so this checks each metric in the query.
 fn assert_rules_have_data(prometheus: &Server) {
     let answer = prometheus.get("/api/v1/rules", &[]).unwrap();
     let groups = list(&answer["data"]["groups"]);

@@ -9,7 +9,7 @@ use rustls::pki_types::PrivateKeyDer;
 use crate::support::webhook::{Hook, Request};
 use crate::support::*;
 
-/// With a hold of five seconds, its alerts are over before the capture is.
+/// A source that exits. With `alerts.hold` at 5 s, its alerts resolve before the capture ends.
 const EXIT: &str = r#"
     duration = "25s"
     sources = [{ rate = 200, send_for = "2s", linger = "0s" }]
@@ -29,7 +29,7 @@ fn count(daemon: &Daemon, what: &str, target: &str) -> f64 {
     metric(&daemon.metrics(), &name, &[&format!("target=\"{target}\"")])
 }
 
-/// The two messages about the exit.
+/// Waits for the firing and the resolved notification of the source's exit.
 fn firing_and_resolved(hook: &Hook) -> [Request; 2] {
     eventually("the exit's two messages", || {
         let mut messages = hook.messages("LbtSourceExited");
@@ -70,8 +70,8 @@ fn a_webhook_that_was_down_hears_of_the_firing_and_the_end() {
 #[system_test]
 fn a_hanging_webhook_holds_up_nothing_else() {
     let (folder, hook) = (Folder::new(), Hook::start());
-    let deaf = TcpListener::bind("127.0.0.1:0").unwrap();
-    let hanging = format!("http://{}", deaf.local_addr().unwrap());
+    let unresponsive = TcpListener::bind("127.0.0.1:0").unwrap();
+    let hanging = format!("http://{}", unresponsive.local_addr().unwrap());
     let targets = format!("webhooks = ['{hanging}', '{}']", hook.url);
 
     let mut daemon = start(&folder, &format!("timeout = '1h'\n{targets}"));
@@ -86,7 +86,7 @@ fn a_hanging_webhook_holds_up_nothing_else() {
     assert!(count(&daemon, "dropped_total", &hanging) > 0.0);
 }
 
-/// A server whose certificate comes from the authority in `ca.pem`.
+/// A TLS config whose certificate is signed by a new CA. The CA's own is written to `ca_file`.
 fn private_tls(folder: &Folder, ca_file: &str) -> Arc<rustls::ServerConfig> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -111,14 +111,14 @@ fn tls_and_credentials_work_and_stay_secret() {
     let folder = Folder::new();
     let tls = private_tls(&folder, "ca.pem");
     let [bearer, basic, in_url] = [(); 3].map(|()| Hook::on(0, Some(tls.clone())));
-    let stranger = Hook::on(0, Some(private_tls(&folder, "other.pem")));
+    let untrusted = Hook::on(0, Some(private_tls(&folder, "other.pem")));
     folder.file("secret", "hush\n");
     folder.file("url", format!("{}/hush?key=hush", in_url.url.replace("//", "//me:h%75sh@")));
     let targets = [
         format!("url = '{}', bearer_token_file = 'secret'", bearer.url),
         format!("url = '{}', username = 'me', password_file = 'secret'", basic.url),
         "url_file = 'url'".to_owned(),
-        format!("url = '{}/hush', bearer_token_file = 'secret'", stranger.url),
+        format!("url = '{}/hush', bearer_token_file = 'secret'", untrusted.url),
     ];
     let targets = targets.map(|target| format!("{{ {target}, ca_file = 'ca.pem' }}")).join(",");
     let daemon = start(&folder, &format!("webhooks = [{targets}]"));
@@ -134,7 +134,7 @@ fn tls_and_credentials_work_and_stay_secret() {
         assert!(!request.body.to_string().contains("hush"));
     }
     wait_until("the complaint", || daemon.log().contains("certificate"));
-    assert!(stranger.requests().is_empty());
+    assert!(untrusted.requests().is_empty());
     assert!(!(daemon.log() + &daemon.metrics()).contains("hush"));
 }
 

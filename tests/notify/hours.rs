@@ -27,7 +27,7 @@ fn moved(mut frames: Vec<Frame>, start: &str) -> Vec<Frame> {
     frames
 }
 
-/// Every alert that fired, as (those that page, the rest).
+/// Every alert that fired, in two lists: warning or critical, and info.
 fn alerts(folder: &Folder, entries: &str, frames: &[Frame]) -> (Vec<Value>, Vec<Value>) {
     folder.file("inventory.toml", format!("{PLANT}{entries}"));
     let daemon = Daemon::start(&mut folder.reading(frames, CONFIG)).ready();
@@ -107,7 +107,7 @@ fn the_close_and_a_weekend_with_a_clock_change_page_nobody() {
     assert_eq!(named(&rest, "LbtSourcesUnreachable").len(), 1);
 }
 
-/// With the mirror quiet from their last packet on, the sensor never finds them exited.
+/// No frame follows Friday's last packet, so the sensor never marks those sessions as exited.
 #[system_test]
 fn fridays_sessions_do_not_page_at_mondays_open() {
     assert_eq!(weekend(20, "0s").0, [] as [Value; 0]);

@@ -18,7 +18,7 @@ impl From<Output> for Answer {
 }
 
 impl Answer {
-    /// The lines from that of `subject` on.
+    /// The doctor's output, starting at the line about `subject`.
     #[track_caller]
     fn lines(&self, subject: &str) -> Vec<&str> {
         let is_other = |line: &&str| !line[9..].starts_with(&format!("{subject}  "));
@@ -34,13 +34,13 @@ impl Answer {
     }
 
     #[track_caller]
-    fn mend(&self, subject: &str) {
+    fn apply_fix(&self, subject: &str) {
         let command = self.lines(subject)[1].trim().strip_prefix("fix: ").unwrap();
         stdout(Command::new("sh").args(["-c", command]));
     }
 }
 
-fn glance(interface: &str) -> Answer {
+fn quick_check(interface: &str) -> Answer {
     sensor().args(["doctor", "--duration=100ms", "-i", interface]).output().unwrap().into()
 }
 
@@ -60,7 +60,7 @@ fn listen(switch: &Port, frames: &[Frame]) -> Answer {
 fn a_quiet_mirror_is_a_warning_and_is_left_as_it_was() {
     with_mirror(|_| {
         let before = details(MIRROR);
-        let answer = glance(MIRROR);
+        let answer = quick_check(MIRROR);
         assert_eq!(answer.status, Some(0), "{}", answer.text);
         answer.says("ok", "kernel", "accepts the XDP program");
         answer.says("ok", "link", "driver veth");
@@ -102,7 +102,7 @@ fn copies_and_a_missing_direction_are_named() {
     with_mirror(|switch| {
         let answer = listen(switch, &twice);
         assert_eq!(answer.status, Some(0), "{}", answer.text);
-        // A copy that is held up for 5 ms passes for a packet, so no count is certain.
+        // A duplicate that is 5 ms late counts as a new packet, so exact counts cannot be checked.
         answer.says("warning", "directions", "only the sources'");
         answer.says("warning", "duplicates", "are the mirror's copies");
     });
@@ -118,12 +118,12 @@ fn a_daemon_that_drops_is_not_taken_for_a_quiet_mirror() {
 }
 
 #[system_test(Root, IP, Tool("ethtool"))]
-fn its_commands_mend_what_it_finds() {
+fn its_commands_fix_what_it_finds() {
     with_mirror(|_| {
         ip(&format!("link set {MIRROR} down mtu 1400"));
         ip(&format!("link set {SWITCH} mtu 1500"));
         ip(&format!("address add 192.0.2.1/24 dev {MIRROR}"));
-        let answer = glance(MIRROR);
+        let answer = quick_check(MIRROR);
         assert_eq!(answer.status, Some(2));
         answer.says("FAILURE", "link", "is down");
         answer.says("warning", "address", "192.0.2.1");
@@ -131,21 +131,21 @@ fn its_commands_mend_what_it_finds() {
         answer.says("warning", "vlan tags", "strips them");
         answer.says("warning", "xdp mode", "not tried");
         let subjects = ["link", "address", "mtu", "vlan tags"];
-        subjects.iter().for_each(|subject| answer.mend(subject));
+        subjects.iter().for_each(|subject| answer.apply_fix(subject));
 
-        let answer = glance(MIRROR);
+        let answer = quick_check(MIRROR);
         assert_eq!(answer.status, Some(0), "{}", answer.text);
         subjects.iter().for_each(|subject| answer.says("ok", subject, ""));
 
         ip(&format!("link set {SWITCH} down"));
-        glance(MIRROR).says("FAILURE", "link", "no carrier");
+        quick_check(MIRROR).says("FAILURE", "link", "no carrier");
     });
 }
 
 #[system_test(Root, IP)]
 fn a_driver_without_xdp_is_a_warning() {
     with_mirror(|_| {
-        let answer = glance("lo");
+        let answer = quick_check("lo");
         assert_eq!(answer.status, Some(0), "{}", answer.text);
         answer.says("warning", "xdp mode", "its driver has no XDP");
     });

@@ -1,4 +1,4 @@
-//! The packages, made of the tests' own binary.
+//! Builds the packages from the binary under test, and checks what they install.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -26,9 +26,9 @@ fn shell(script: &str) -> String {
     stdout(Command::new("sh").args(["-ec", script]))
 }
 
-/// From here on this thread and its children change only copies of the system's folders, and
-/// find no service manager.
-fn shield_the_host() {
+/// Mounts overlays on the system's folders, for this thread and its children. They can then install
+/// a package without changing the host, and they see no systemd.
+fn isolate_from_host() {
     unshare(CloneFlags::CLONE_NEWNS).unwrap();
     shell(
         "mount --make-rprivate /
@@ -48,7 +48,7 @@ fn setting<'a>(unit: &'a str, key: &str) -> &'a str {
 }
 
 /// The unit's command, with the user, capabilities and state folder that systemd would give it.
-fn as_the_unit_says(unit: &str) -> Command {
+fn unit_command(unit: &str) -> Command {
     let capabilities = |key| {
         let names = setting(unit, key).to_lowercase().replace("cap_", "+");
         format!("-all,{}", names.replace(' ', ","))
@@ -75,7 +75,7 @@ fn the_deb_installs_and_senses_with_the_units_privileges() {
     let simulated = Simulated::from_flags(ONE_SECOND);
     let (frames, truth) = (simulated.frames(), simulated.truth());
     with_mirror(|switch| {
-        shield_the_host();
+        isolate_from_host();
         shell(&install);
         assert_eq!(shell("dpkg --verify lbt-sensor"), "");
         assert_eq!(shell(&format!("systemd-analyze verify --man=no {UNIT} 2>&1")), "");
@@ -88,7 +88,7 @@ fn the_deb_installs_and_senses_with_the_units_privileges() {
         assert!(fs::read_to_string(CONFIG_FILES[1]).unwrap().ends_with("# ours\n"));
 
         let unit = fs::read_to_string(UNIT).unwrap();
-        let daemon = Daemon::start(&mut as_the_unit_says(&unit)).ready();
+        let daemon = Daemon::start(&mut unit_command(&unit)).ready();
         let process = format!("/proc/{}", daemon.child.id());
         let uid = User::from_name("lbt-sensor").unwrap().unwrap().uid;
         let status = fs::read_to_string(format!("{process}/status")).unwrap();
@@ -130,7 +130,7 @@ fn the_rpm_has_the_right_files() {
     let form = "[%{FILEMODES:perms} %{FILEUSERNAME} %{FILEFLAGS:fflags} %{FILENAMES}\n]";
     let listing = query(&["--queryformat", form]);
     let files: BTreeSet<&str> = listing.lines().collect();
-    // The flags are config, not replaced, and documentation.
+    // rpm's flags: c is a config file, n is noreplace, and d is documentation.
     for expected in [
         "-rwxr-xr-x root  /usr/bin/lbt-sensor",
         "-rw-r--r-- root cn /etc/lbt-sensor/lbt-sensor.env",

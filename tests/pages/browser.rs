@@ -68,7 +68,7 @@ impl Browser {
         self.post("/chromium/network_conditions", json!({ "network_conditions": none }));
     }
 
-    pub fn be_a_phone(&self) {
+    pub fn emulate_phone(&self) {
         let screen =
             json!({ "width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": false });
         self.devtools("Emulation.setDeviceMetricsOverride", screen);
@@ -88,12 +88,12 @@ impl Browser {
         self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
     }
 
-    /// Of what is shown.
+    /// The visible text of the page.
     pub fn text(&self) -> String {
         self.eval("document.body.innerText").as_str().unwrap().to_owned()
     }
 
-    /// Of each element that is shown.
+    /// The text of each visible element that matches `selector`.
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let all = format!(
             "[...document.querySelectorAll({selector:?})].filter(it => it.checkVisibility())"
@@ -106,7 +106,7 @@ impl Browser {
         wait_until(text, || self.text().contains(text));
     }
 
-    /// The first that is shown, and has `text` in it.
+    /// The WebDriver path of the first visible element that matches `selector` and contains `text`.
     #[track_caller]
     fn element(&self, selector: &str, text: &str) -> String {
         let found = self.eval(&format!(
@@ -129,7 +129,7 @@ impl Browser {
         self.post(&format!("{}/value", self.element(selector, text)), json!({ "text": keys }));
     }
 
-    /// What the console has had since the last call. Breaches of the policy show there too.
+    /// The console's messages since the last call, with any Content Security Policy violations.
     pub fn console(&self) -> Vec<String> {
         let entries = self.post("/se/log", json!({ "type": "browser" }));
         let entries = entries.as_array().unwrap().iter().filter(|entry| entry["level"] != "DEBUG");

@@ -1,4 +1,4 @@
-//! What only the daemon's pages do: refresh, sign in, and look back.
+//! Features that only the daemon's pages have: refreshing, signing in, and the history.
 
 use serde_json::json;
 
@@ -30,7 +30,7 @@ fn a_refresh_keeps_focus_text_and_place() {
     );
     browser.assert_quiet_console();
 
-    // Paused, it must not fetch through a whole turn of its timer.
+    // While paused, the page must fetch nothing. The script speeds up its timer and counts both.
     browser.click("#pause", "Pause");
     browser.eval(
         "(window.turns = window.fetches = 0, window.fetch = () => Promise.reject(fetches++),
@@ -150,7 +150,7 @@ fn a_phone_shows_each_event_whole_and_a_wrong_address_as_a_page() {
     let simulated = Simulated::new(EARLY_EXIT);
     let daemon = simulated.daemon();
     let browser = Browser::start();
-    browser.be_a_phone();
+    browser.emulate_phone();
     browser.open(&format!("{}/history", daemon.url));
     browser.wait_for("sent its first NAK");
     assert!(browser.texts("td:first-child").iter().rev().is_sorted());

@@ -1,4 +1,4 @@
-//! A topic's name stays text, whatever is in it.
+//! A topic name with markup or control characters in it must be shown as plain text.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ fn has_controls(text: &str) -> bool {
     text.contains(['\x1b', '\r', '\u{202e}'])
 }
 
-/// Gives whether the page shows the name.
+/// Checks that the name has not changed the page's markup. Returns whether the page shows the name.
 #[track_caller]
 fn check(browser: &Browser) -> bool {
     assert_eq!(browser.eval("document.querySelectorAll('u, #x, [style]').length"), 0);
@@ -38,7 +38,7 @@ fn check(browser: &Browser) -> bool {
     text.contains(MARKUP)
 }
 
-/// Markup that did get in could neither run nor load anything.
+/// Checks that the Content Security Policy blocks an injected script and an injected style.
 #[track_caller]
 fn assert_policy_holds(browser: &Browser) {
     browser.eval(
@@ -58,7 +58,7 @@ fn on_every_page() {
     let simulated = plant();
     let daemon = simulated.daemon();
     let browser = Browser::start();
-    browser.be_a_phone();
+    browser.emulate_phone();
     let kind_of = |path: &str| {
         let parts =
             path.split('/').map(|part| if part.contains(char::is_numeric) { "*" } else { part });

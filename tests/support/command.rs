@@ -1,4 +1,4 @@
-//! Running the binary to its end.
+//! Commands that run the sensor's binary, and checks on how they end.
 
 use std::path::Path;
 use std::process::Command;
@@ -31,7 +31,7 @@ pub fn analyze(capture: impl AsRef<Path>) -> Value {
     json(sensor().args(["analyze", "--json"]).arg(capture.as_ref()))
 }
 
-/// The one line with which a command must refuse, with status 2.
+/// The error message of a command that must fail with status 2 and print one line.
 #[track_caller]
 pub fn refusal(command: &mut Command) -> String {
     let output = command.output().unwrap();

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::{reading, temp_file};
 
-/// Polls until `probe` gives something. The limit is only there to end a test that has failed.
+/// Polls until `probe` returns `Some`. The long timeout only ends a test that has failed.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(90);
@@ -38,7 +38,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Starts `command` on a free port of loopback, which its log names.
+    /// Starts `command` on a free loopback port, and reads that port from the daemon's log.
     pub fn start(command: &mut Command) -> Daemon {
         let [log, stdout] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         command
@@ -58,7 +58,7 @@ impl Daemon {
         daemon
     }
 
-    /// For one whose output goes elsewhere.
+    /// Wraps a daemon that the caller has started. `log` and `stdout` stay empty.
     pub fn adopt(child: Child, url: &str) -> Daemon {
         let [log, stdout] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         Daemon { child, url: url.to_owned(), log, stdout }
@@ -81,7 +81,7 @@ impl Daemon {
         std::fs::read_to_string(self.stdout.path()).unwrap()
     }
 
-    /// Sends `signal`, and gives the exit status.
+    /// Sends `signal`, and returns the exit status.
     pub fn end_with(&mut self, signal: Signal) -> Option<i32> {
         self.signal(signal);
         self.exit_status()
@@ -91,7 +91,7 @@ impl Daemon {
         kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
     }
 
-    /// Sends SIGHUP, and gives the log's line about it.
+    /// Sends SIGHUP, and returns the log's line about it.
     pub fn reload(&self) -> String {
         let known = self.log().len();
         self.signal(Signal::SIGHUP);
@@ -110,7 +110,7 @@ impl Daemon {
         eventually("the daemon to end", || self.child.try_wait().unwrap()).code()
     }
 
-    /// The status and the body.
+    /// Sends a GET request, and returns the status and the body.
     pub fn request(&self, path: &str) -> (u16, String) {
         let request = ureq::get(format!("{}{path}", self.url));
         let mut response = request.config().http_status_as_error(false).build().call().unwrap();

@@ -1,5 +1,5 @@
-//! The forms in which a mirror delivers a frame, written from the specifications and with no code
-//! in common with the sensor's parsers.
+//! The ways in which a mirror port wraps or changes a frame. They are written from the
+//! specifications, and share no code with the sensor's parsers.
 
 use super::frames::{self, changed, tagged};
 use super::pcap::Frame;
@@ -8,7 +8,7 @@ pub const ETHERNET_LEN: usize = 14;
 pub const UDP: u8 = 17;
 const IP_LEN: usize = 20;
 const IPV4: [u8; 2] = [0x08, 0x00];
-const SHORTEST_FRAME: usize = 60;
+const MIN_FRAME_LEN: usize = 60;
 const MORE_FRAGMENTS: u16 = 0x2000;
 
 const GRE_CHECKSUM: u16 = 0x8000;
@@ -17,10 +17,9 @@ const GRE_SEQUENCE: u16 = 0x1000;
 const BRIDGED_ETHERNET: u16 = 0x6558;
 const ERSPAN_1_OR_2: u16 = 0x88be;
 
-/// A name, and what becomes of an untagged Ethernet frame, given its index in the capture.
+/// A name, and a function that wraps an untagged Ethernet frame. The number is the frame's index.
 pub type Encapsulation = (&'static str, fn(&[u8], u32) -> Vec<u8>);
 
-/// Each makes one frame of one frame.
 pub const ENCAPSULATIONS: &[Encapsulation] = &[
     ("vlan", |frame, _| tagged(frame, 0x8100, 100)),
     ("qinq", |frame, _| tagged(&tagged(frame, 0x8100, 100), 0x88a8, 200)),
@@ -81,10 +80,10 @@ fn numbered(frame: &[u8], n: u32) -> Vec<u8> {
 }
 
 pub fn with_ip_id(frame: &[u8], id: u32) -> Vec<u8> {
-    sealed(changed(frame, ETHERNET_LEN + 4, &(id as u16).to_be_bytes()))
+    with_ip_checksum(changed(frame, ETHERNET_LEN + 4, &(id as u16).to_be_bytes()))
 }
 
-/// The headers up to the end of IP's, and IP's payload, of an untagged frame of IPv4.
+/// Splits an untagged IPv4 frame into its Ethernet and IP headers, and the IP payload.
 fn split(frame: &[u8]) -> Option<(&[u8], &[u8])> {
     (frame[12..ETHERNET_LEN] == IPV4).then(|| {
         let end = ETHERNET_LEN + usize::from(word(frame, ETHERNET_LEN + 2));
@@ -107,10 +106,10 @@ fn with_ip_options(frame: &[u8]) -> Vec<u8> {
     let Some((headers, payload)) = split(frame) else { return frame.to_vec() };
     let mut frame = [headers, &[0x94, 4, 0, 0, 1, 1, 1, 0], payload].concat();
     frame[ETHERNET_LEN] += 2;
-    sealed(frame)
+    with_ip_checksum(frame)
 }
 
-/// Not with zeros: some cards send whatever their buffer held.
+/// The padding is not zero, because some NICs send whatever their buffer held.
 fn padded(frame: &[u8], len: usize) -> Vec<u8> {
     let mut frame = frame.to_vec();
     frame.resize(len.max(frame.len()), 0xa5);
@@ -118,14 +117,14 @@ fn padded(frame: &[u8], len: usize) -> Vec<u8> {
 }
 
 fn with_fcs(frame: &[u8]) -> Vec<u8> {
-    let mut frame = padded(frame, SHORTEST_FRAME);
+    let mut frame = padded(frame, MIN_FRAME_LEN);
     let mut crc = flate2::Crc::new();
     crc.update(&frame);
     frame.extend(crc.sum().to_le_bytes());
     frame
 }
 
-/// The frame as it leaves a router: other MAC addresses, and one hop less to live.
+/// The frame as a router forwards it: with other MAC addresses, and a TTL that is one lower.
 pub fn routed(frame: &[u8]) -> Vec<u8> {
     let Some((headers, payload)) = split(frame) else { return frame.to_vec() };
     let mut frame = [headers, payload].concat();
@@ -134,7 +133,7 @@ pub fn routed(frame: &[u8]) -> Vec<u8> {
         frame[..6].copy_from_slice(&[2, 0xaa, 0, 0, 0, 2]);
     }
     frame[ETHERNET_LEN + 8] = frame[ETHERNET_LEN + 8].saturating_sub(1);
-    sealed(frame)
+    with_ip_checksum(frame)
 }
 
 /// The IP fragments of an untagged frame, first to last, or the frame itself if it fits `mtu`.
@@ -149,13 +148,13 @@ pub fn fragments(frame: &[u8], mtu: usize, id: u16) -> Vec<Vec<u8>> {
         let mut frame = [headers, piece].concat();
         set_word(&mut frame, ETHERNET_LEN + 4, id);
         set_word(&mut frame, ETHERNET_LEN + 6, more | (index * step / 8) as u16);
-        padded(&sealed(frame), SHORTEST_FRAME)
+        padded(&with_ip_checksum(frame), MIN_FRAME_LEN)
     };
     payload.chunks(step).enumerate().map(fragment).collect()
 }
 
-/// Fragments what does not fit `mtu`. A datagram's fragments keep its time, and come in the order
-/// in which `arrange` leaves them.
+/// Fragments each frame that does not fit `mtu`. The fragments keep the frame's time. `arrange` may
+/// reorder the fragments of each datagram.
 pub fn fragmented(
     frames: &[Frame],
     mtu: usize,
@@ -171,7 +170,7 @@ pub fn fragmented(
 }
 
 /// Sets the IP length and checksum of an untagged frame that ends with its IP payload.
-fn sealed(mut frame: Vec<u8>) -> Vec<u8> {
+fn with_ip_checksum(mut frame: Vec<u8>) -> Vec<u8> {
     let header_len = ip_header_len(&frame);
     let ip = &mut frame[ETHERNET_LEN..];
     set_word(ip, 2, ip.len().try_into().unwrap());

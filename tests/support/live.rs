@@ -20,7 +20,7 @@ pub fn watch_with(interface: &str, capture: &str, config: &str) -> Daemon {
     Daemon::start(sensor().args(run).arg(file.path())).ready()
 }
 
-/// The id of one of this thread's CPUs.
+/// The id of the `nth` CPU that this thread may use. `nth` wraps around.
 pub fn nth_cpu(nth: usize) -> usize {
     let all = sched_getaffinity(Pid::from_raw(0)).unwrap();
     (0..CpuSet::count()).filter(|&cpu| all.is_set(cpu).unwrap()).cycle().nth(nth).unwrap()
@@ -36,7 +36,7 @@ pub fn on_cpu(nth: usize, work: impl FnOnce()) {
     sched_setaffinity(this_thread, &all).unwrap();
 }
 
-/// Does `work` while the daemon is stopped.
+/// Runs `work` while the daemon is stopped with SIGSTOP.
 pub fn stopped(daemon: &Daemon, work: impl FnOnce()) {
     let pid = Pid::from_raw(daemon.child.id() as i32);
     kill(pid, Signal::SIGSTOP).unwrap();
@@ -50,7 +50,7 @@ pub fn report_when(daemon: &Daemon, what: &str, holds: impl Fn(&Value) -> bool) 
     eventually(what, || Some(daemon.report()).filter(&holds))
 }
 
-/// The report, once it has all the frames that were sent. It must have no more.
+/// Waits until the report counts exactly `frames` frames, and returns it. Fails if it counts more.
 #[track_caller]
 pub fn report_of(daemon: &Daemon, frames: u64) -> Value {
     let counted = |report: &Value| report["capture"]["frames"].as_u64().unwrap();

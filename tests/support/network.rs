@@ -16,7 +16,7 @@ use super::{Frame, json, stdout};
 
 /// The end of the veth pair that the sensor watches.
 pub const MIRROR: &str = "mirror";
-/// The end that plays the switch.
+/// The end on which a test sends, as a switch would.
 pub const SWITCH: &str = "switch";
 
 /// Runs `test` on a thread in a new network namespace, which has only loopback and a veth pair.
@@ -24,7 +24,7 @@ pub const SWITCH: &str = "switch";
 pub fn with_mirror(test: impl FnOnce(&Port) + Send) {
     let inside = || {
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
-        // With IPv6 the kernel would send frames of its own. It may have been built without.
+        // With IPv6 on, the kernel sends frames of its own. The write fails if it has no IPv6.
         let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
         ip("link set lo up");
         test(&add_pair(MIRROR, SWITCH));
@@ -33,14 +33,14 @@ pub fn with_mirror(test: impl FnOnce(&Port) + Send) {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
-/// Makes a veth pair, and gives the switch's end.
+/// Makes a veth pair, and returns the switch's end.
 pub fn add_pair(mirror: &str, switch: &str) -> Port {
     ip(&format!("link add {mirror} mtu 9000 up type veth peer name {switch} mtu 9000"));
     ip(&format!("link set {switch} up"));
     Port::open(switch, None)
 }
 
-/// As [`add_pair`], with a queue for each of `cpus`, on which what that CPU sends arrives.
+/// As [`add_pair`], with one queue for each of `cpus`. Each CPU's frames arrive on its queue.
 pub fn add_pair_with_queues(mirror: &str, switch: &str, cpus: &[usize]) -> Port {
     let queues = format!("numtxqueues {0} numrxqueues {0}", cpus.len());
     ip(&format!("link add {mirror} {queues} up type veth peer name {switch} {queues}"));

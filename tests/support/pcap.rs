@@ -38,7 +38,7 @@ pub fn read(path: impl AsRef<Path>) -> Vec<Frame> {
     frames
 }
 
-/// How a pcap is written.
+/// The options in a pcap file's header.
 #[derive(Clone, Copy)]
 pub struct Style {
     pub big_endian: bool,
@@ -48,7 +48,7 @@ pub struct Style {
 }
 
 impl Style {
-    pub const USUAL: Style =
+    pub const DEFAULT: Style =
         Style { big_endian: false, nanoseconds: true, link: ETHERNET, snap_len: 262_144 };
 
     pub fn encode<'a>(self, frames: impl IntoIterator<Item = &'a Frame>) -> Vec<u8> {
@@ -69,7 +69,7 @@ impl Style {
 
 /// A little-endian Ethernet pcap with times in nanoseconds.
 pub fn encode<'a>(frames: impl IntoIterator<Item = &'a Frame>) -> Vec<u8> {
-    Style::USUAL.encode(frames)
+    Style::DEFAULT.encode(frames)
 }
 
 #[track_caller]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::pcap::Frame;
 
-/// The digits of a second's fraction, and the seconds that the timestamps leave out.
+/// An interface's `if_tsresol` (decimal digits of a second) and `if_tsoffset` (seconds).
 pub type Clock = (u8, u64);
 
 pub const CLOCKS: [Clock; 3] = [(6, 0), (9, 0), (8, 1_600_000_000)];

@@ -28,7 +28,7 @@ impl Piped {
         Piped { daemon, input, frames: simulated.frames(), sent: 0 }
     }
 
-    /// Sends the frames of the first `seconds`, and waits until all but the last second shows.
+    /// Sends the first `seconds` of frames. Waits until the report has all but the last second.
     pub fn send_until(&mut self, seconds: u64) {
         let start = self.frames[0].time;
         let count = |seconds| {

@@ -20,7 +20,7 @@ pub fn session<'a>(report: &'a Value, source: &str) -> &'a Value {
     sessions.find(|session| session["source"] == source).unwrap_or_else(|| panic!("no {source}"))
 }
 
-/// Everything that does not depend on the clock, and so holds for a live replay too.
+/// Checks the figures that do not depend on timestamps, so they hold for a live replay too.
 pub fn assert_counts_and_losses(report: &Value) {
     let losses = UNRECOVERED.map(|sqn| json!({ "sqn": sqn, "reason": "source_exit" }));
     let expected = json!({
@@ -56,7 +56,7 @@ pub fn assert_counts_and_losses(report: &Value) {
     }
 }
 
-/// To 1%, which only the capture's own timestamps can give.
+/// Checks the latencies to 1%. That needs the file's timestamps: a live replay is less exact.
 pub fn assert_latencies(report: &Value) {
     let names = ["min", "mean", "p50", "p90", "p99", "max"];
     for (source, count, milliseconds) in [
@@ -73,7 +73,7 @@ pub fn assert_latencies(report: &Value) {
     }
 }
 
-/// At the end of the file, with the default timers.
+/// Checks each session's state at the end of the file, with the default timers.
 pub fn assert_exits(report: &Value) {
     let expected = json!({ "sessions": [{
         "state": "silent",
@@ -114,7 +114,7 @@ fn assert_includes(found: &Value, expected: &Value, path: &str) {
     }
 }
 
-/// Topics, stranded messages and findings, from a file or live.
+/// Checks the topics, the stranded messages and the findings, from a file or a live replay.
 #[track_caller]
 pub fn assert_diagnosis(report: &Value, findings: &Value) {
     let rows = |items: &Value, fields: &[&str]| -> Value {

@@ -1,4 +1,4 @@
-//! Captures in memory, to be rewritten, and their reports, to be compared.
+//! Runs the sensor on frames that are in memory, and compares reports.
 
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ pub fn warning_codes(report: &Value) -> Vec<&str> {
     list(&report["capture"]["warnings"]).iter().map(|w| w["code"].as_str().unwrap()).collect()
 }
 
-/// Removes the warning with this code, which must be there, and gives its message.
+/// Removes the warning with this code, which must be there, and returns its message.
 #[track_caller]
 pub fn take_warning(report: &mut Value, code: &str) -> String {
     let warnings = report["capture"]["warnings"].as_array_mut().unwrap();
@@ -44,27 +44,26 @@ pub fn take_warning(report: &mut Value, code: &str) -> String {
     warnings.remove(at)["message"].as_str().unwrap().to_owned()
 }
 
-/// Where frame numbers stand, alone or in a sentence.
+/// The keys of a report whose values are frame numbers, or text that has frame numbers in it.
 pub const FRAME_NUMBERS: &[&str] =
     &["frame", "first_nak_frame", "findings.frames", "findings.evidence"];
 
-/// Fails at the first difference, other than under the keys `aside`. A key may be given as
-/// `parent.key`.
+/// Fails at the first difference, except under the `ignored` keys. A key may be `parent.key`.
 #[track_caller]
-pub fn assert_same(found: &Value, expected: &Value, aside: &[&str], what: &str) {
-    if let Some(difference) = difference(found, expected, aside, "") {
+pub fn assert_same(found: &Value, expected: &Value, ignored: &[&str], what: &str) {
+    if let Some(difference) = difference(found, expected, ignored, "") {
         panic!("{what}: {difference}");
     }
 }
 
-fn difference(found: &Value, expected: &Value, aside: &[&str], path: &str) -> Option<String> {
+fn difference(found: &Value, expected: &Value, ignored: &[&str], path: &str) -> Option<String> {
     match (found, expected) {
-        _ if aside.iter().any(|key| path.ends_with(&format!(".{key}"))) => None,
+        _ if ignored.iter().any(|key| path.ends_with(&format!(".{key}"))) => None,
         (Value::Object(a), Value::Object(b)) => a.keys().chain(b.keys()).find_map(|key| {
-            difference(&found[key], &expected[key], aside, &format!("{path}.{key}"))
+            difference(&found[key], &expected[key], ignored, &format!("{path}.{key}"))
         }),
         (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
-            a.iter().zip(b).find_map(|(a, b)| difference(a, b, aside, path))
+            a.iter().zip(b).find_map(|(a, b)| difference(a, b, ignored, path))
         }
         _ => (found != expected).then(|| format!("{path} is {found}, not {expected}")),
     }

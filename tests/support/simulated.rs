@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::*;
 
-/// A source that exits after two seconds, and leaves losses behind.
+/// A source that exits after two seconds, before its receiver has recovered all its losses.
 pub const EARLY_EXIT: &str = r#"
     duration = "3s"
     sources = [{ rate = 200, send_for = "2s", linger = "0s" }]

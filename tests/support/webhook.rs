@@ -14,7 +14,7 @@ pub struct Request {
     pub path: String,
     pub authorization: Option<String>,
     pub body: Value,
-    /// What it was answered.
+    /// The status of the response.
     pub status: u16,
 }
 

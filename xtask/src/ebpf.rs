@@ -10,7 +10,7 @@ const OBJECT: &str = "sensor/src/capture/xdp/program.o";
 const TARGET: &str = "bpfel-unknown-none";
 
 const RUST_FLAGS: &[&str] = &[
-    // Only picks register layouts for probes, so the object is the same for every host.
+    // aya uses this only for the registers of kprobes, so one value serves every host.
     "--cfg=bpf_target_arch=\"x86_64\"",
     // The newest instruction set that Linux 6.1 takes.
     "-Ctarget-cpu=v3",

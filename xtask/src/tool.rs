@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// Each program with the Debian package that has it. Asked before any long work.
+/// Fails unless each program is on the PATH. Each is given with the Debian package that has it.
 pub fn require(programs: &[(&str, &str)]) -> Result<()> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let is_there = |name| std::env::split_paths(&path).any(|folder| folder.join(name).is_file());
@@ -36,7 +36,7 @@ pub fn cargo(workspace: &Path) -> Command {
     command
 }
 
-/// Runs a build, and gives the executable of the target with that name.
+/// Runs a build, and returns the executable of the target with that name.
 pub fn executable(build: &mut Command, target: &str) -> Result<PathBuf> {
     let messages = output(build.arg("--message-format=json-render-diagnostics"))?;
     serde_json::Deserializer::from_slice(&messages)

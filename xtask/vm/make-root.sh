@@ -20,7 +20,7 @@ mv kernel/boot/vmlinuz-* vmlinuz
 version=$(ls kernel/lib/modules)
 depmod --basedir kernel "$version"
 
-# The guest reads all other modules from the host, through these.
+# The modules for 9p. With them, the guest mounts all other modules from the host.
 mkdir root/early
 modprobe --dirname kernel --set-version "$version" --show-depends --all virtio_pci 9pnet_virtio 9p |
     awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |

@@ -1,5 +1,5 @@
 #!/bin/bash
-# In the guest: takes the package through its life, and leaves the report on $1 frames in /job.
+# In the guest: installs, runs, upgrades and purges the package. Saves the report on $1 frames in /job.
 set -euo pipefail
 trap 'echo "error: line $LINENO: $BASH_COMMAND"; journalctl -u lbt-sensor -o cat' ERR
 

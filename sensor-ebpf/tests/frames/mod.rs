@@ -1,4 +1,4 @@
-//! Frames for the classifier's tests, on the host and in the kernel.
+//! Builds the frames of all tests: the classifier's, and the system tests in the workspace's root.
 
 pub const SOURCE: [u8; 4] = [10, 0, 0, 1];
 pub const RECEIVER: [u8; 4] = [10, 0, 0, 2];
@@ -59,7 +59,7 @@ pub fn ncf(reason: u8, list: &[u32]) -> Vec<u8> {
     multicast(&lbtrm(4, &words, &[]))
 }
 
-/// Topic resolution that advertises the session under `topic`, sent to `to`.
+/// A topic resolution packet, sent to `to`, that advertises the session under `topic`.
 pub fn advertisement(to: [u8; 4], topic: &str) -> Vec<u8> {
     let fixed = [0, 0x10, 16, 0, 60, 0, 0, 0, 1];
     let ports = [GROUP_PORT, SOURCE_PORT].map(u16::to_be_bytes);
@@ -127,7 +127,7 @@ pub fn vxlan(frame: &[u8]) -> Vec<u8> {
 
 pub type Wrap = fn(&[u8]) -> Vec<u8>;
 
-/// Each takes an untagged frame.
+/// Each function wraps an untagged frame in a tunnel.
 pub const TUNNELS: [(&str, Wrap); 9] = [
     ("ERSPAN I", |frame| gre(&[0, 0, 0x88, 0xbe], frame)),
     ("ERSPAN II", erspan_2),
@@ -166,7 +166,7 @@ pub fn unwrapped() -> Vec<Vec<u8>> {
 }
 
 /// Every kind of frame, in every wrapping.
-pub fn assortment() -> Vec<Vec<u8>> {
+pub fn all_forms() -> Vec<Vec<u8>> {
     let wrap = |frame: &Vec<u8>| {
         let twice_tagged = tagged(&tagged(frame, 0x8100, 5), 0x88a8, 6);
         let tunnelled = TUNNELS.map(|(_, wrap)| wrap(frame));

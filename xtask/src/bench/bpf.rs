@@ -1,4 +1,4 @@
-//! The floor program, and test runs.
+//! Raw BPF calls: the floor program, which is the cheapest useful XDP program, and test runs.
 #![allow(unsafe_code, reason = "aya loads only objects, and runs only what it has loaded")]
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -82,9 +82,9 @@ pub fn attach(program: BorrowedFd<'_>, interface: &str) -> Result<OwnedFd> {
         .context("cannot attach the floor program")
 }
 
-/// Runs a program on a frame that goes nowhere. Gives the kernel's nanoseconds for each run.
+/// Runs a program on a frame that goes nowhere. Returns the kernel's nanoseconds for each run.
 pub fn test_run(program: BorrowedFd<'_>, frame: &[u8], repeat: u32) -> Result<f64> {
-    /// Up to the last field that the kernel writes.
+    /// The `test` member of `bpf_attr`, up to the last field that the kernel writes.
     #[repr(C)]
     #[derive(Default)]
     struct Test {

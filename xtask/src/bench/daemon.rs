@@ -27,7 +27,7 @@ impl Daemon {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let log = bench.scratch.path().join("daemon.log");
         run.args(["--listen", &address.to_string()]).stderr(File::create(&log)?);
-        let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE));
+        let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(TIMEOUT));
         Ok(Daemon { process: Process::start(run)?, address, agent: agent.build().into(), log })
     }
 
@@ -36,7 +36,7 @@ impl Daemon {
         Daemon::on_mirror(bench, keys, &[])
     }
 
-    /// The same as the service runs it, with its history on disk.
+    /// A daemon on the mirror with its history on disk, as the systemd unit runs it.
     pub fn serve(bench: &Bench) -> Result<Daemon> {
         let state = bench.scratch.path().join("state");
         Daemon::on_mirror(bench, "", &["--state-dir".as_ref(), state.as_os_str()])
@@ -55,7 +55,7 @@ impl Daemon {
     pub fn await_ready(&mut self) -> Result<()> {
         let start = Instant::now();
         while self.get("readyz").is_err() {
-            if self.process.0.try_wait()?.is_some() || start.elapsed() > PATIENCE {
+            if self.process.0.try_wait()?.is_some() || start.elapsed() > TIMEOUT {
                 let log = fs::read_to_string(&self.log)?;
                 bail!("the daemon is not ready: {}", log.lines().last().unwrap_or_default());
             }
@@ -75,7 +75,7 @@ impl Daemon {
         self.get("metrics").map(Metrics)
     }
 
-    /// The metrics once they show so many frames, or else after some seconds.
+    /// The metrics as soon as they count `frames` frames, or after 5 s if they never do.
     pub fn metrics_after(&self, frames: usize) -> Result<Metrics> {
         let start = Instant::now();
         loop {
@@ -88,19 +88,19 @@ impl Daemon {
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Metrics(String);
 
 impl Metrics {
-    /// The sum of the series that start so.
+    /// The sum of all series whose line starts with `series`.
     pub fn sum(&self, series: &str) -> Result<u64> {
         let lines = self.0.lines().filter(|line| line.starts_with(series));
         let values = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok());
         values.reduce(|sum, value| sum + value).with_context(|| format!("no metric {series}"))
     }
 
-    /// A frame that is given again counts as the mirror's copy.
+    /// All frames, duplicates included: the benchmarks send some frames many times.
     pub fn frames(&self) -> Result<u64> {
         Ok(self.sum("lbt_sensor_frames_total")? + self.sum("lbt_sensor_duplicates_total")?)
     }

@@ -1,4 +1,4 @@
-//! The rows that read captures. Their figures are nanoseconds a frame, from start to exit.
+//! Benchmarks that read capture files. Figures are nanoseconds per frame, for the whole process.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::workload::{Counts, Plant, Workload, read_json};
 use super::{Bench, process};
 use crate::tool;
 
-const TENTH: Plant = Plant { seconds: Plant::USUAL.seconds / 10.0, ..Plant::USUAL };
+const TENTH: Plant = Plant { seconds: Plant::DEFAULT.seconds / 10.0, ..Plant::DEFAULT };
 
 /// The time of a subcommand, and the JSON that it prints.
 fn sensor(bench: &Bench, subcommand: &str, captures: &[&Path]) -> Result<(f64, Value)> {
@@ -44,7 +44,7 @@ fn tcpdump(workload: &Workload) -> Result<f64> {
 
 pub fn against_tshark(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tshark", "tshark")])?;
-    let workload = Plant::USUAL.workload(bench)?.warm()?;
+    let workload = Plant::DEFAULT.workload(bench)?.warm()?;
     let decode = |frames: usize| {
         let printed = bench.scratch.path().join("types");
         let mut tshark = Command::new("tshark");
@@ -64,7 +64,7 @@ pub fn against_tshark(bench: &Bench) -> Result<Vec<Row>> {
 
 pub fn against_copying(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
-    let workload = Plant::USUAL.workload(bench)?.warm()?;
+    let workload = Plant::DEFAULT.workload(bench)?.warm()?;
     let cat = || peer("cat --", &workload);
     let [ours, tcpdump, cat] =
         bench.interleave([&|| analyze(bench, &workload), &|| tcpdump(&workload), &cat])?;
@@ -78,9 +78,9 @@ pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
     let storm = Plant { sessions: 100, rate: 100_000, seconds: 5.0, receivers: 5, loss: 0.2 };
     let shapes = [
-        ("1 session, no loss", Plant { sessions: 1, loss: 0.0, ..Plant::USUAL }),
-        ("1,000 sessions, no loss", Plant { loss: 0.0, ..Plant::USUAL }),
-        ("10,000 sessions, 1% loss", Plant { sessions: 10_000, ..Plant::USUAL }),
+        ("1 session, no loss", Plant { sessions: 1, loss: 0.0, ..Plant::DEFAULT }),
+        ("1,000 sessions, no loss", Plant { loss: 0.0, ..Plant::DEFAULT }),
+        ("10,000 sessions, 1% loss", Plant { sessions: 10_000, ..Plant::DEFAULT }),
         ("a NAK storm", storm),
     ];
     let measure = |(name, plant): (&str, Plant)| {
@@ -93,7 +93,7 @@ pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn scaling(bench: &Bench) -> Result<Vec<Row>> {
-    let (long, short) = (Plant::USUAL.workload(bench)?.warm()?, TENTH.workload(bench)?.warm()?);
+    let (long, short) = (Plant::DEFAULT.workload(bench)?.warm()?, TENTH.workload(bench)?.warm()?);
     let whole = |workload| Ok(analyze(bench, workload)? * workload.truth.frames as f64 / 1e6);
     let [long, short] = bench.interleave([&|| whole(&long), &|| whole(&short)])?;
     let row = Row::ratio("`analyze` on ten times the frames", " ms", &long, &short);
@@ -101,7 +101,7 @@ pub fn scaling(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn hostile(bench: &Bench) -> Result<Vec<Row>> {
-    let plain = Plant { seconds: 4.0, loss: 0.0, ..Plant::USUAL }.workload(bench)?;
+    let plain = Plant { seconds: 4.0, loss: 0.0, ..Plant::DEFAULT }.workload(bench)?;
     let capture = Pcap::read(&plain.path)?;
     let path = bench.scratch.path().join("hostile.pcap");
     let measure = |name: &str, change| {
@@ -119,13 +119,13 @@ pub fn hostile(bench: &Bench) -> Result<Vec<Row>> {
     };
     Ok(vec![
         measure("jumps of two billion", pcap::with_jumps)?,
-        measure("lying NAK lists", pcap::with_lying_naks)?,
+        measure("lying NAK lists", pcap::with_wrong_nak_counts)?,
     ])
 }
 
 pub fn diff(bench: &Bench) -> Result<Vec<Row>> {
-    let long = Plant::USUAL.workload(bench)?.warm()?;
-    let half = Plant { seconds: Plant::USUAL.seconds / 2.0, ..Plant::USUAL }.workload(bench)?;
+    let long = Plant::DEFAULT.workload(bench)?.warm()?;
+    let half = Plant { seconds: Plant::DEFAULT.seconds / 2.0, ..Plant::DEFAULT }.workload(bench)?;
     // Two files, so that neither side finds the other's bytes in a CPU's cache.
     let copy_of = |workload: &Workload, name| {
         let copy = bench.scratch.path().join(name);

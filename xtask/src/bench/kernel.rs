@@ -1,4 +1,4 @@
-//! The rows that run a daemon's own XDP program on frames that touch no interface.
+//! Benchmarks that run the daemon's XDP program with `BPF_PROG_TEST_RUN`, without sending frames.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::sleep;
@@ -13,13 +13,14 @@ use super::table::{Row, median};
 use super::workload::{Plant, Workload};
 use super::{Bench, bpf, mirror};
 
-/// Short enough to be given to the kernel in one step.
-pub const LIVE: Plant = Plant { seconds: 3.0, ..Plant::USUAL };
+/// The workload of the live benchmarks. It is short enough to give to the kernel in one run.
+pub const LIVE: Plant = Plant { seconds: 3.0, ..Plant::DEFAULT };
 
-/// For the daemon to take in the last frame, and to put it in a snapshot.
-pub const SETTLING: Duration = Duration::from_millis(450);
+/// How long the daemon needs to process the last frame and publish a snapshot.
+pub const SETTLE_TIME: Duration = Duration::from_millis(450);
 
-/// Fails unless the daemon took in all that it was given. Only a whole workload has a truth.
+/// Fails unless the daemon counted all `given` frames. If those were the whole workload, its counts
+/// must also match the ground truth.
 pub fn check(metrics: &Metrics, given: usize, workload: &Workload) -> Result<()> {
     let (frames, dropped) = (metrics.frames()?, metrics.dropped()?);
     ensure!(
@@ -32,7 +33,7 @@ pub fn check(metrics: &Metrics, given: usize, workload: &Workload) -> Result<()>
     Ok(())
 }
 
-/// The median time of some programs on one DATA frame. The daemon's must be among them.
+/// The median nanoseconds of each program on one DATA frame. One of them must be the daemon's.
 fn time_programs<const N: usize>(
     bench: &Bench,
     daemon: &Daemon,
@@ -40,8 +41,8 @@ fn time_programs<const N: usize>(
     frame: &[u8],
 ) -> Result<[f64; N]> {
     const RUNS: usize = 7;
-    // They fit in a ring, whatever the number of CPUs: see `with_room`.
-    let repeat = bench.most_frames.min(60_000);
+    // 60,000 records fit the ring of one CPU: see `with_large_rings`.
+    let repeat = bench.max_frames.min(60_000);
     let given = daemon.metrics()?.frames()? as usize + RUNS * repeat;
     let mut times = [const { Vec::new() }; N];
     mirror::on_senders_cpu(|| {
@@ -59,18 +60,18 @@ fn time_programs<const N: usize>(
     Ok(times.map(|times| median(&times)))
 }
 
-/// A daemon with 65,536 slots for each CPU, which is the default on two.
-fn with_room(bench: &Bench) -> Result<Daemon> {
+/// A daemon with 65,536 ring slots for each CPU, which is the default on a machine with two CPUs.
+fn with_large_rings(bench: &Bench) -> Result<Daemon> {
     let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?.len();
     Daemon::watch(bench, &format!("ring_bytes = {}", cpus << 22))
 }
 
 pub fn program(bench: &Bench) -> Result<Vec<Row>> {
     let capture = Pcap::read(&LIVE.workload(bench)?.path)?;
-    let daemon = with_room(bench)?;
+    let daemon = with_large_rings(bench)?;
     let (program, floor) = (mirror::program()?.fd()?, bpf::floor(bpf::XDP_DROP)?);
-    let frames = capture.frames(bench.most_frames.min(10_000));
-    // Confirms the sessions, so that the reader keeps up with what follows.
+    let frames = capture.frames(bench.max_frames.min(10_000));
+    // Let the daemon learn the sessions first, so that it keeps up with the timed runs.
     frames.iter().try_for_each(|frame| bpf::test_run(program.as_fd(), frame, 1).map(drop))?;
     daemon.metrics_after(frames.len())?;
     let round = |_| time_programs(bench, &daemon, [program.as_fd(), floor.as_fd()], frames[0]);
@@ -97,10 +98,10 @@ pub fn reader(bench: &Bench) -> Result<Vec<Row>> {
 fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
     let workload = plant.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
-    let mut frames = capture.frames(bench.most_frames);
+    let mut frames = capture.frames(bench.max_frames);
     let (mut reader, mut xdp) = (Vec::new(), Vec::new());
     for _ in 0..bench.rounds {
-        let daemon = with_room(bench)?;
+        let daemon = with_large_rings(bench)?;
         let program = mirror::program()?.fd()?;
         let (before, start) = (daemon.process.cpu("sensing")?, Instant::now());
         mirror::on_senders_cpu(|| {
@@ -109,7 +110,7 @@ fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
             })
         })?;
         eprintln!("  {} frames in {} ms", frames.len(), start.elapsed().as_millis());
-        sleep(SETTLING);
+        sleep(SETTLE_TIME);
         reader.push((daemon.process.cpu("sensing")? - before) / frames.len() as f64);
         check(&daemon.metrics_after(frames.len())?, frames.len(), &workload)?;
         xdp.extend(time_programs(bench, &daemon, [program.as_fd()], frames[0])?);
@@ -119,7 +120,7 @@ fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
 
 pub fn idle(bench: &Bench) -> Result<Vec<Row>> {
     let daemon = Daemon::watch(bench, "")?;
-    // The reader sleeps longer only after a quiet second.
+    // The reader polls less often after a second without frames.
     sleep(Duration::from_secs(1));
     let percent = || {
         let (before, start) = (daemon.process.cpu("")?, Instant::now());

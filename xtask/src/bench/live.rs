@@ -1,4 +1,4 @@
-//! The rows that send frames over a veth.
+//! Benchmarks that send frames over a veth.
 
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::daemon::Daemon;
-use super::kernel::{self, LIVE, SETTLING};
+use super::kernel::{self, LIVE, SETTLE_TIME};
 use super::mirror::{self, MIRROR};
 use super::pcap::Pcap;
 use super::process::{self, Process};
@@ -22,12 +22,12 @@ use super::workload::{Plant, Workload};
 use super::{Bench, bpf};
 use crate::tool;
 
-const FLAT_OUT: f64 = f64::INFINITY;
+const FULL_SPEED: f64 = f64::INFINITY;
 
-/// What one sending of the workload gave.
+/// The result of sending the workload once.
 struct Step {
     sent: Sent,
-    /// Nanoseconds of CPU time a frame that the watching process took.
+    /// CPU time of the capturing process, in nanoseconds per frame.
     watching: f64,
     dropped: u64,
 }
@@ -56,7 +56,7 @@ impl Load<'_> {
     fn watched_by(&self, process: &Process, rate: f64) -> Result<Step> {
         let before = process.cpu("")?;
         let step = self.send(rate)?;
-        sleep(SETTLING);
+        sleep(SETTLE_TIME);
         Ok(Step { watching: (process.cpu("")? - before) / self.frames.len() as f64, ..step })
     }
 
@@ -97,7 +97,7 @@ fn drops(daemon: &Daemon, given: usize, workload: &Workload) -> Result<u64> {
     Ok(dropped)
 }
 
-/// The first step that drops nothing, from `rate` downwards, and whether that was the very first.
+/// Lowers `rate` until a step drops nothing. Returns that step, and whether it was the first try.
 fn without_drops(mut rate: f64, watch: impl Fn(f64) -> Result<Step>) -> Result<(Step, bool)> {
     for attempt in 0..8 {
         let step = watch(rate)?;
@@ -110,33 +110,34 @@ fn without_drops(mut rate: f64, watch: impl Fn(f64) -> Result<Step>) -> Result<(
     bail!("frames are dropped at every rate: is the machine busy?")
 }
 
-/// A rate that the sender reaches whoever is watching.
+/// A rate that the sender can keep up, whichever program is capturing.
 const STEADY: Plant = Plant { rate: 300_000, seconds: 1.5, ..LIVE };
 
 pub fn rate(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
     let workload = Plant { seconds: 2.0, ..LIVE }.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
-    let frames = capture.frames(bench.most_frames);
+    let frames = capture.frames(bench.max_frames);
     let load = Load { bench, workload: &workload, frames, control: Control::None };
     let sides = bench
-        .interleave([&|| without_drops(FLAT_OUT, |rate| load.sensor("", rate)), &|| {
-            without_drops(FLAT_OUT, |rate| load.tcpdump(rate))
+        .interleave([&|| without_drops(FULL_SPEED, |rate| load.sensor("", rate)), &|| {
+            without_drops(FULL_SPEED, |rate| load.tcpdump(rate))
         }])?;
-    // Then it shows what the veth costs the sender, and not what the sensor can take.
-    let is_bound = 2 * sides[0].iter().filter(|(_, flat_out)| *flat_out).count() > bench.rounds;
+    // If most rounds dropped nothing at full speed, the sender was the limit, not the sensor.
+    let is_bound =
+        2 * sides[0].iter().filter(|(_, at_full_speed)| *at_full_speed).count() > bench.rounds;
     let [ours, tcpdump] =
         sides.map(|side| side.iter().map(|(step, _)| step.sent.rate / 1e3).collect::<Vec<_>>());
     let what = "Highest rate with no drop, against `tcpdump`";
     let row = Row::ratio(what, " kpps", &ours, &tcpdump).must(AtLeast(1.0));
-    Ok(vec![row.excused(is_bound.then_some("sender-bound"))])
+    Ok(vec![row.not_comparable(is_bound.then_some("sender-bound"))])
 }
 
 pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     tool::require(&[("tcpdump", "tcpdump")])?;
     let workload = STEADY.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
-    let frames = capture.frames(bench.most_frames);
+    let frames = capture.frames(bench.max_frames);
     let load = Load { bench, workload: &workload, frames, control: Control::Sent };
     let cost = |watch: &dyn Fn(f64) -> Result<Step>| {
         let (step, _) = without_drops(STEADY.rate.into(), watch)?;
@@ -154,18 +155,18 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
         row("CPU per packet, against `tcpdump`", &ours)
             .must(AtMost(1.0))
             .aim(AtMost(0.5))
-            .excused(is_out_of_reach.then_some("the floor is above it")),
+            .not_comparable(is_out_of_reach.then_some("the floor is above it")),
         row("The same for an XDP program that only counts", &floor),
         row("The same for the sensor with `verdict = \"drop\"`", &dropping),
     ])
 }
 
-/// Once, and long enough to fill the history and the sliding windows.
+/// Runs only one round, which is long enough to fill the history and the sliding windows.
 pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
     let plant = Plant { sessions: 10_000, seconds: 70.0, ..STEADY };
     let workload = plant.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
-    let frames = capture.frames(bench.most_frames);
+    let frames = capture.frames(bench.max_frames);
     let daemon = Daemon::serve(bench)?;
     std::thread::scope(|scope| {
         let sending = scope.spawn(|| sender::send(&frames, plant.rate.into(), Control::None));

@@ -13,12 +13,12 @@ use super::table::{Row, Target};
 use super::workload::{Counts, Workload, read_json};
 use crate::tool;
 
-/// For memory after twice the input.
+/// Twice the input may take at most 10% more memory.
 pub const FLAT: Target = Target::AtMost(1.1);
 
 const CAP: u64 = 1 << 30;
 
-/// Every hour brings 100 new sessions on new ports. The quiet between is quick to replay.
+/// 100 sources restart on new ports every hour. They send for only 5 s, so the day replays quickly.
 const DAY: &str = r#"duration = "24h"
     mirror = { stp_interval = "0s" }
     [[sources]]
@@ -36,7 +36,7 @@ pub fn day(bench: &Bench) -> Result<Vec<Row>> {
     let workload = Workload::new(bench, DAY)?;
     let config = bench.scratch.path().join("day.toml");
     let capped = |arguments: &str, limits: &str| {
-        // Low enough to be reached before noon.
+        // These limits are reached in the first half of the day, so memory must then stay flat.
         let bounds = "[history]\nmax_memory_bytes = 1048576\n[limits]\nhistory_datagrams = 131072";
         fs::write(&config, format!("{bounds}\n{limits}"))?;
         let mut command = Command::new("prlimit");
@@ -57,18 +57,18 @@ pub fn day(bench: &Bench) -> Result<Vec<Row>> {
     daemon.metrics()?.counts()?.check(workload.truth)?;
 
     let printed = bench.scratch.path().join("day.json");
-    // Unlike the daemon, it keeps ended sessions until their room is needed.
+    // Unlike the daemon, `analyze` keeps ended sessions until the session limit is reached.
     let mut command = capped("analyze --json -", "sessions = 1024")?;
     let mut analyze = Process::start(command.stdout(File::create(&printed)?))?;
     let of_analyze = feed(&mut analyze, &workload)?;
     analyze.succeed()?;
-    // Its list of sessions is bounded, so their sums are not the day's.
+    // The report lists only some of the day's sessions, so only its frame count can be checked.
     let frames = Counts::of_report(&read_json(&printed)?)?.frames;
     Counts { frames, ..workload.truth }.check(workload.truth)?;
     Ok(vec![row("`run --read -`", of_daemon), row("`analyze -`", of_analyze)])
 }
 
-/// Pipes the capture in, and gives the peak memory after each half.
+/// Pipes the capture in, and returns the peak memory after each half.
 fn feed(process: &mut Process, workload: &Workload) -> Result<[f64; 2]> {
     let mut pipe = process.0.stdin.take().context("no pipe")?;
     let capture = File::open(&workload.path)?;

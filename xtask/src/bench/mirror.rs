@@ -22,19 +22,19 @@ pub const SWITCH: &str = "switch";
 /// The sending end of a second pair, which nobody watches.
 pub const CONTROL: &str = "control";
 
-/// The CPUs that we may use, as the main thread has them.
+/// The CPUs in the main thread's affinity mask.
 static CPUS: LazyLock<Vec<usize>> = LazyLock::new(|| {
     let allowed = sched_getaffinity(Pid::this()).unwrap_or_default();
     (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect()
 });
 
-/// Runs `work` in a new namespace. It and all that it starts leave the first CPU to the sender.
+/// Runs `work` in a new network namespace, on every CPU but the first, which is for the sender.
 pub fn inside<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     tool::require(&[("ip", "iproute2")])?;
     ensure!(CPUS.len() > 1, "these rows need two CPUs");
     on_cpus(&CPUS[1..], || {
         unshare(CloneFlags::CLONE_NEWNET).context("these rows need root")?;
-        // With IPv6 the kernel would send frames of its own. It may have been built without.
+        // With IPv6 on, the kernel sends frames of its own. The write fails if it has no IPv6.
         let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
         ip("link set lo up")?;
         for (receiving, sending) in [(MIRROR, SWITCH), ("unwatched", CONTROL)] {

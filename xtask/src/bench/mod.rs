@@ -26,7 +26,7 @@ pub struct Args {
     /// Which rows to measure [default: all]
     #[arg(long, value_delimiter = ',')]
     rows: Vec<Rows>,
-    /// How often to measure each [default: 5, or 2 with --quick]
+    /// How many times to measure each row [default: 5, or 2 with --quick]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
     /// The lbt-sensor to measure [default: a release build of this tree]
@@ -38,7 +38,7 @@ pub struct Args {
     /// Give the kernel at most this many frames at a time, to try out a new machine
     #[arg(long, value_name = "N", default_value_t = 22_000_000,
           value_parser = clap::value_parser!(u32).range(1..=22_000_000))]
-    most_frames: u32,
+    max_frames: u32,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -95,11 +95,11 @@ struct Bench {
     binary: PathBuf,
     /// Where workloads are kept between runs.
     cache: PathBuf,
-    /// For what one run writes.
+    /// A temporary folder for this run's files.
     scratch: tempfile::TempDir,
     rounds: usize,
     quick: bool,
-    most_frames: usize,
+    max_frames: usize,
 }
 
 /// One side of a comparison, which gives a figure each time it is called.
@@ -138,7 +138,7 @@ pub fn run(args: &Args, workspace: &Path) -> Result<()> {
         cache,
         rounds: args.rounds.unwrap_or(if args.quick { 2 } else { 5 }).into(),
         quick: args.quick,
-        most_frames: args.most_frames as usize,
+        max_frames: args.max_frames as usize,
     };
     let chosen = if args.rows.is_empty() { Rows::value_variants() } else { &args.rows };
     let (mut table, mut failed) = (Vec::new(), Vec::new());

@@ -1,4 +1,4 @@
-//! The simulator's captures as frames, and hostile copies of them.
+//! Reads the frames of a simulated capture, and writes copies with malformed or extreme packets.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -38,12 +38,12 @@ impl Pcap {
         })
     }
 
-    pub fn frames(&self, most: usize) -> Vec<&[u8]> {
-        self.records().map(|(_, frame)| frame).take(most).collect()
+    pub fn frames(&self, max: usize) -> Vec<&[u8]> {
+        self.records().map(|(_, frame)| frame).take(max).collect()
     }
 
-    /// Writes a copy of a capture of DATA alone, with frames of the same length in place of each.
-    /// Gives their number.
+    /// Writes a copy in which `change` replaces each frame with one or more frames of the same
+    /// length. The capture must hold only DATA. Returns the number of frames written.
     pub fn rewrite(&self, to: &Path, change: fn(&[u8]) -> Vec<Vec<u8>>) -> Result<u64> {
         let mut out = BufWriter::new(File::create(to)?);
         out.write_all(&self.0[..FILE_HEADER])?;
@@ -64,7 +64,7 @@ fn word(frame: &[u8], at: usize) -> u32 {
     u32::from_be_bytes([frame[at], frame[at + 1], frame[at + 2], frame[at + 3]])
 }
 
-/// Every tenth packet of a session is two billion further on.
+/// The sequence number of a session jumps by two billion at every tenth packet.
 pub fn with_jumps(data: &[u8]) -> Vec<Vec<u8>> {
     let mut frame = data.to_vec();
     let jumped = (word(data, SQN) / 10).wrapping_mul(2_000_000_000);
@@ -75,7 +75,7 @@ pub fn with_jumps(data: &[u8]) -> Vec<Vec<u8>> {
 }
 
 /// Every tenth packet of a session is followed by a NAK that claims 65,535 entries.
-pub fn with_lying_naks(data: &[u8]) -> Vec<Vec<u8>> {
+pub fn with_wrong_nak_counts(data: &[u8]) -> Vec<Vec<u8>> {
     const NAK: u8 = 3;
     if word(data, SQN) % 10 != 9 {
         return vec![data.to_vec()];

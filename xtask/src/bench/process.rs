@@ -22,7 +22,7 @@ pub fn time(command: &mut Command) -> Result<f64> {
     let (took, cpu) = (start.elapsed(), cpu_so_far()? - cpu_before);
     let complaint = String::from_utf8_lossy(&ended.stderr);
     ensure!(ended.status.success(), "{name} failed ({}): {}", ended.status, complaint.trim());
-    // Far less CPU time than time betrays a busy machine.
+    // If the CPU time is far below the elapsed time, the machine was busy with something else.
     eprintln!("  {name}: {} ms, {cpu} ms of CPU", took.as_millis());
     Ok(took.as_nanos() as f64)
 }
@@ -36,7 +36,7 @@ impl Process {
         Ok(Process(child.with_context(|| format!("cannot run {:?}", command.get_program()))?))
     }
 
-    /// Nanoseconds on a CPU so far, of the threads whose name starts so.
+    /// CPU time so far, in nanoseconds, of the threads whose name starts with `threads`.
     pub fn cpu(&self, threads: &str) -> Result<f64> {
         let tasks = fs::read_dir(format!("/proc/{}/task", self.0.id()))?;
         let times = tasks.flatten().filter_map(|task| {
@@ -47,7 +47,7 @@ impl Process {
         times.reduce(|sum, time| sum + time).with_context(|| format!("no thread {threads}"))
     }
 
-    /// The most MiB that were resident so far. `getrusage` would count its parent's too.
+    /// Peak resident memory so far, in MiB. `getrusage` would include the parent's at the fork.
     pub fn peak_memory(&self) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
         let kib = field(&status, "VmHWM").and_then(leading_number);
@@ -68,7 +68,7 @@ impl Drop for Process {
     }
 }
 
-/// The last that was seen of a command's peak memory before it succeeded.
+/// Runs a command that must succeed, and returns the last peak memory that was read, in MiB.
 pub fn peak_memory(command: &mut Command) -> Result<f64> {
     let mut process = Process::start(command)?;
     let mut peak = process.peak_memory()?;

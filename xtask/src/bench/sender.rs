@@ -11,19 +11,20 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockType, bind, socket};
 use super::mirror::{self, CONTROL, SWITCH};
 use super::table::median;
 
-/// Few enough to leave the sender time for them.
+/// One batch in this many also goes to the unwatched veth. More would slow the sender down.
 const BATCHES_PER_CONTROL: usize = 8;
 
 pub struct Sent {
     /// Frames a second, as achieved.
     pub rate: f64,
-    /// The median nanoseconds by which a frame took longer to send than on the unwatched veth. A
-    /// veth runs the receiving side's path in the sender's call. None without [`Control::Sent`].
+    /// How much longer a frame took to send than on the unwatched veth: the median, in nanoseconds.
+    /// A veth runs the receive path in the sender's system call, so this is the kernel's cost of
+    /// capturing. `None` without [`Control::Sent`].
     pub extra: Option<f64>,
 }
 
-/// Whether some batches also go to the unwatched veth, right after the watched one. The machine's
-/// speed drifts by more than a watcher costs, and only such pairs are free of that.
+/// Whether some batches also go to the unwatched veth, for comparison. The machine's speed drifts
+/// by more than capturing costs, so only batches sent back to back can be compared.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Control {
     Sent,
@@ -43,7 +44,7 @@ pub fn send(frames: &[&[u8]], rate: f64, control: Control) -> Result<Sent> {
         mirror::pace(&mut messages, rate, |batch| {
             let is_paired = control == Control::Sent && batches % BATCHES_PER_CONTROL == 0;
             batches += 1;
-            // Whichever goes first finds the frames cold in the cache, so they take turns.
+            // The first send of a pair pays for the cache misses, so the two veths take turns.
             if !is_paired {
                 send_batch(&watched, batch)?;
             } else if extras.len() % 2 == 0 {
@@ -71,7 +72,7 @@ fn socket_on(interface: &str) -> Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Gives the nanoseconds for each frame.
+/// Returns the nanoseconds for each frame.
 fn send_batch(socket: &OwnedFd, mut batch: &mut [libc::mmsghdr]) -> Result<f64> {
     let (start, length) = (Instant::now(), batch.len());
     while !batch.is_empty() {

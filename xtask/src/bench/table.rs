@@ -36,8 +36,8 @@ pub struct Row {
     unit: &'static str,
     must: Option<Target>,
     aim: Option<Target>,
-    /// Why the figure cannot be held to its target.
-    excuse: Option<&'static str>,
+    /// Why the figure cannot be compared with its target.
+    caveat: Option<&'static str>,
 }
 
 impl Row {
@@ -50,8 +50,8 @@ impl Row {
         let ratios: Vec<_> = sensor.iter().zip(peer).map(|(sensor, peer)| sensor / peer).collect();
         let sides = [sensor, peer].map(|side| format!("{}{unit}", rounded(median(side))));
         // A difference of two times may be negative, and would then meet any upper bound.
-        let excuse = sensor.iter().chain(peer).any(|&it| it <= 0.0).then_some("lost in noise");
-        Row { sides, excuse, ..Row::alone(what, "×", &ratios) }
+        let caveat = sensor.iter().chain(peer).any(|&it| it <= 0.0).then_some("lost in noise");
+        Row { sides, caveat, ..Row::alone(what, "×", &ratios) }
     }
 
     pub fn inverted(self) -> Row {
@@ -66,13 +66,13 @@ impl Row {
         Row { aim: Some(target), ..self }
     }
 
-    pub fn excused(self, excuse: Option<&'static str>) -> Row {
-        Row { excuse: self.excuse.or(excuse), ..self }
+    pub fn not_comparable(self, caveat: Option<&'static str>) -> Row {
+        Row { caveat: self.caveat.or(caveat), ..self }
     }
 
     fn verdict(&self) -> &str {
         let meets = |target: Option<Target>| Some(target?.is_met_by(median(&self.figures)));
-        self.excuse.unwrap_or(match (meets(self.must), meets(self.aim)) {
+        self.caveat.unwrap_or(match (meets(self.must), meets(self.aim)) {
             (Some(false), _) => "**no**",
             (_, Some(true)) => "aim met",
             (Some(true), _) => "yes",

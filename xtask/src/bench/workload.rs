@@ -23,7 +23,7 @@ pub struct Plant {
 
 impl Plant {
     /// Five million frames.
-    pub const USUAL: Plant =
+    pub const DEFAULT: Plant =
         Plant { sessions: 1000, rate: 500_000, seconds: 10.0, receivers: 1, loss: 0.01 };
 
     pub fn workload(self, bench: &Bench) -> Result<Workload> {
@@ -67,7 +67,7 @@ impl Workload {
             let mut simulate = bench.sensor();
             simulate.args(["simulate", "--no-loss-list", "--scenario-file"]).arg(&scenario_file);
             tool::output(simulate.arg("--truth").arg(&truth).arg("--out").arg(&partial))?;
-            // Or the disk would be busy with it while the clock runs.
+            // Flush now, so that writeback does not disturb the measurements.
             fs::File::open(&partial)?.sync_all()?;
             fs::rename(partial, &path)?;
         }
@@ -96,7 +96,7 @@ impl Counts {
         Counts::of(report, &report["capture"]["frames"])
     }
 
-    /// A report and the ground truth list their sessions alike.
+    /// `document` is a report or a ground truth: both list their sessions in the same form.
     fn of(document: &Value, frames: &Value) -> Result<Counts> {
         let sessions = document["sessions"].as_array().context("no list of sessions")?;
         let sum = |of: &str, count: &str| sessions.iter().flat_map(|s| s[of][count].as_u64()).sum();

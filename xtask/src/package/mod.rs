@@ -1,4 +1,8 @@
-//! Builds the packages, with each distribution's own tool.
+//! Builds the packages with `dpkg-deb` and `rpmbuild`, from one tree of files.
+//!
+//! `cargo-generate-rpm` 0.21 cannot make this package: it writes no symbolic link, which the manual
+//! needs, and no `Requires(pre)`. `cargo-deb` could make the .deb, but it would need a second list
+//! of the files, and would replace only `Packager::deb`.
 
 mod tree;
 
@@ -71,7 +75,7 @@ impl<'a> Packager<'a> {
         Ok(Packager { workspace, binary, gzip_level })
     }
 
-    /// Gives the package's path.
+    /// Returns the package's path.
     pub fn build(&self, format: Format, out: &Path) -> Result<PathBuf> {
         let scratch = tempfile::tempdir()?;
         let root = scratch.path().join("root");
@@ -139,12 +143,12 @@ impl<'a> Packager<'a> {
     }
 }
 
-/// Both formats sort a tilde before the release, as Cargo does a hyphen.
+/// A pre-release such as 1.0-rc1 becomes 1.0~rc1, which dpkg and rpm sort before 1.0.
 fn package_version() -> String {
     VERSION.replace('-', "~")
 }
 
-/// Naming the target keeps the flag from build scripts and macros, which cannot be static.
+/// With `--target`, the flag does not apply to build scripts and macros, which cannot be static.
 fn static_binary(workspace: &Path) -> Result<PathBuf> {
     let target = format!("--target={}-unknown-linux-gnu", std::env::consts::ARCH);
     tool::executable(

@@ -34,11 +34,11 @@ pub fn lay_out(root: &Path, workspace: &Path, binary: &Path, format: Format) -> 
     ] {
         copy(&workspace.join(from), &place(to)?)?;
     }
-    // These are of use only beside the source.
+    // These folders are useful only with the source code.
     for folder in ["package", "container"] {
         output(Command::new("rm").arg("-rf").arg(root.join("usr/share/lbt-sensor").join(folder)))?;
     }
-    // Laid out as in the repository, so that their links hold.
+    // The manual keeps the repository's layout, so that its relative links work.
     let manual = root.join("usr/share/doc/lbt-sensor");
     for name in ["README.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"] {
         copy(&workspace.join(name), &manual.join(name))?;

@@ -11,7 +11,7 @@ use scoring::Programs;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many plants to draw
+    /// How many random plants (simulated UM networks) to score
     #[arg(long, value_name = "N", default_value_t = 1000)]
     plants: u32,
     /// The seed of the first plant. The others follow it

@@ -33,7 +33,7 @@ impl<'a> Guest<'a> {
         Ok(Guest { workspace, image: image(workspace)?, job: tempfile::tempdir()?, timeout })
     }
 
-    /// The guest has it as `/job`.
+    /// The folder that the guest mounts as `/job`.
     pub fn job_folder(&self) -> &Path {
         self.job.path()
     }
@@ -42,7 +42,7 @@ impl<'a> Guest<'a> {
     pub fn run(&self, command: &[OsString]) -> Result<()> {
         let reference = env::var_os(REFERENCE_VARIABLE).map(PathBuf::from).filter(|it| it.is_dir());
         let words: Vec<String> = command.iter().map(|word| quoted(word)).collect();
-        // At its own path, which the tests have compiled in.
+        // The guest mounts the workspace at the host's path, because the tests have it compiled in.
         let workspace = quoted(self.workspace.as_os_str());
         let mut script = format!("share workspace {workspace}\ncd {workspace}\n");
         if reference.is_some() {
@@ -74,7 +74,7 @@ impl<'a> Guest<'a> {
     }
 }
 
-/// The kernel and the root, made again when the scripts that make them change.
+/// The folder with the guest's kernel and root file system. Rebuilt when their scripts change.
 fn image(workspace: &Path) -> Result<PathBuf> {
     let scripts = workspace.join("xtask/vm");
     let mut hasher = DefaultHasher::new();
@@ -87,7 +87,7 @@ fn image(workspace: &Path) -> Result<PathBuf> {
         tool::require(&[("mmdebstrap", "mmdebstrap"), ("depmod", "kmod"), ("cpio", "cpio")])?;
         eprintln!("making the guest in {}", image.display());
         fs::create_dir_all(&cache)?;
-        // Never removed from here: after a failure, the host's /dev may still be mounted in it.
+        // Kept on failure: the host's /dev may still be mounted in it, so removing it is unsafe.
         let unfinished = tempfile::tempdir_in(&cache)?.keep();
         output(Command::new(scripts.join("make-root.sh")).arg(&unfinished))?;
         fs::rename(unfinished, &image)?;

@@ -1,4 +1,4 @@
-//! The packaged service under systemd, held to the simulator's ground truth.
+//! Runs the packaged service under systemd, and checks it against the simulator's ground truth.
 
 use std::fs;
 use std::path::Path;
@@ -45,7 +45,7 @@ pub fn check(guest: &Guest<'_>, workspace: &Path, binary: Option<&Path>) -> Resu
     Ok(())
 }
 
-/// Gives the number of losses. Their outcomes depend on timing, which emulation does not keep.
+/// Returns the number of losses. Their outcomes are not compared, since emulation changes timing.
 fn compare(report: &Value, truth: &Value) -> Result<u64> {
     same("frames", &report["capture"]["frames"], &truth["frames"])?;
     let (found, sessions) = (list(&report["sessions"]), list(&truth["sessions"]));

@@ -1,44 +1,44 @@
-//! The mix of plants. `docs/simulator.md` describes it, so change both together.
+//! Makes a random plant from a seed. `docs/simulator.md` describes the mix: change both together.
 
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::plant::{HOUR, LONGEST_INCIDENT, Millis, Plant, SECOND, period, push, time};
+use super::plant::{HOUR, MAX_INCIDENT, Millis, Plant, SECOND, period, push, time};
 use super::um_config::{self as um, UmConfig};
 
-type Fault = fn(&mut Draw);
+type Fault = fn(&mut PlantBuilder);
 
-/// Each fault is drawn by itself, with this chance in percent.
+/// Each fault is chosen independently, with this chance in percent.
 const FAULTS: [(u8, Fault); 20] = [
-    (8, Draw::upstream_loss),
-    (6, Draw::small_window),
-    (4, Draw::low_retransmit_limit),
-    (5, Draw::overloaded_receivers),
-    (2, Draw::long_burst),
-    (5, Draw::deafness),
-    (5, Draw::missed_retransmissions),
-    (6, Draw::lost_naks),
-    (8, Draw::source_pause),
-    (3, Draw::cut_off),
-    (5, Draw::receiver_pause),
-    (4, Draw::receiver_restart),
-    (20, Draw::exit),
-    (7, Draw::firewall),
-    (5, Draw::stray_sm),
-    (8, Draw::vlans),
-    (2, Draw::no_naks),
-    (8, Draw::mirror_loss),
-    (4, Draw::mirror_copies),
-    (4, Draw::mirror_reordering),
+    (8, PlantBuilder::upstream_loss),
+    (6, PlantBuilder::small_window),
+    (4, PlantBuilder::low_retransmit_limit),
+    (5, PlantBuilder::overloaded_receivers),
+    (2, PlantBuilder::long_burst),
+    (5, PlantBuilder::total_receiver_loss),
+    (5, PlantBuilder::missed_retransmissions),
+    (6, PlantBuilder::lost_naks),
+    (8, PlantBuilder::source_pause),
+    (3, PlantBuilder::cut_off),
+    (5, PlantBuilder::receiver_pause),
+    (4, PlantBuilder::receiver_restart),
+    (20, PlantBuilder::exit),
+    (7, PlantBuilder::firewall),
+    (5, PlantBuilder::stray_sm),
+    (8, PlantBuilder::vlans),
+    (2, PlantBuilder::no_naks),
+    (8, PlantBuilder::mirror_loss),
+    (4, PlantBuilder::mirror_copies),
+    (4, PlantBuilder::mirror_reordering),
 ];
 
 /// The size of a datagram with one message of the simulator's default size.
 const DATAGRAM_BYTES: u64 = 57;
 
 pub fn plant(seed: u64) -> Plant {
-    // Another generator, so that the incident is the same whenever it starts.
+    // A separate generator picks the start, so the incident does not depend on when it starts.
     let mut rng = Rng::with_seed(!seed);
     plant_starting_at(seed, if rng.u8(..100) < 2 { rng.u64(HOUR..=3 * HOUR) } else { 0 })
 }
@@ -48,7 +48,7 @@ pub fn plant_starting_at(seed: u64, start: Millis) -> Plant {
     let plant = Plant {
         seed,
         start,
-        // Fewer frames show as well that time goes on, where there is much of it.
+        // STP frames only advance the sensor's clock, so a long capture needs fewer of them.
         mirror: json!({ "stp_interval": if start == 0 { "2s" } else { "10s" } }),
         sources: Vec::new(),
         receivers: Vec::new(),
@@ -57,7 +57,7 @@ pub fn plant_starting_at(seed: u64, start: Millis) -> Plant {
         sensor_has_config: false,
     };
     let mut rng = Rng::with_seed(seed).fork();
-    let mut draw = Draw { sends_for: rng.u64(3 * SECOND..=8 * SECOND), rng, plant };
+    let mut draw = PlantBuilder { sends_for: rng.u64(3 * SECOND..=8 * SECOND), rng, plant };
     draw.config();
     for nth in 0..draw.pick([1, 1, 2, 3]) {
         draw.add_source(nth);
@@ -73,14 +73,14 @@ pub fn plant_starting_at(seed: u64, start: Millis) -> Plant {
     draw.finish()
 }
 
-/// Faults strike the first source and the first group of receivers.
-struct Draw {
+/// A plant under construction. Faults affect the first source and the first group of receivers.
+struct PlantBuilder {
     rng: Rng,
     plant: Plant,
     sends_for: Millis,
 }
 
-impl Draw {
+impl PlantBuilder {
     fn chance(&mut self, percent: u8) -> bool {
         self.rng.u8(..100) < percent
     }
@@ -89,12 +89,12 @@ impl Draw {
         self.rng.choice(choices).expect("there are choices")
     }
 
-    /// Each order of magnitude is as likely as another.
+    /// A log-uniform random number: each order of magnitude is equally likely.
     fn between(&mut self, low: f64, high: f64) -> f64 {
         low * (high / low).powf(self.rng.f64())
     }
 
-    /// When a fault begins. Every source is sending then.
+    /// A random start for a fault, at a time when every source is sending.
     fn moment(&mut self) -> Millis {
         self.plant.start + self.rng.u64(500..2500)
     }
@@ -121,7 +121,7 @@ impl Draw {
         self.add_to_receivers("shared_loss", json!({ "rate": 1.0, "during": period(from, lasts) }));
     }
 
-    /// A fault's period. Mostly the receivers have just noticed a gap when it begins.
+    /// A random period for a fault. In 70% of cases the receivers lose packets just before it.
     fn period_after_gap(&mut self, lasts: RangeInclusive<Millis>) -> Value {
         let from = self.moment();
         if self.chance(70) {
@@ -225,7 +225,8 @@ impl Draw {
         self.plant.config.set(um::SOCKET_BUFFER, 131_072);
     }
 
-    /// From 600 to 2,400 datagrams in a row, so on both sides of the burst loss limit.
+    /// Loses 600 to 2,400 datagrams in a row. UM's default burst loss limit, 1,024, is in that
+    /// range.
     fn long_burst(&mut self) {
         let (from, lasts) = (self.moment(), self.rng.u64(100..400));
         self.plant.sources[0]["bursts"] = json!({ "rate": 6000, "during": period(from, lasts) });
@@ -235,7 +236,7 @@ impl Draw {
         }
     }
 
-    fn deafness(&mut self) {
+    fn total_receiver_loss(&mut self) {
         let during = self.period_after_gap(500..=25 * SECOND);
         self.add_to_receivers("loss", json!({ "rate": 1.0, "during": during }));
     }
@@ -299,7 +300,7 @@ impl Draw {
         self.add_to_source("stray_sm", at);
     }
 
-    /// Every source then has the same address and port.
+    /// Each source gets its own VLAN, and all get the same address and port.
     fn vlans(&mut self) {
         for (nth, source) in self.plant.sources.iter_mut().enumerate() {
             source["vlan"] = json!(100 + nth);
@@ -336,8 +337,8 @@ impl Draw {
             if start > 0 {
                 push(source, "idle", period(SECOND, start - SECOND));
             }
-            // This ends the sending of a source that has restarted.
-            push(source, "idle", json!({ "from": time(start + LONGEST_INCIDENT) }));
+            // A source that restarts would send again, so it is made idle when the incident ends.
+            push(source, "idle", json!({ "from": time(start + MAX_INCIDENT) }));
         }
         self.plant
     }

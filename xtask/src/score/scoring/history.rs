@@ -1,4 +1,4 @@
-//! The fifth row: the same incident alone, and after a day of other trouble.
+//! The score's fifth row: an incident must get the same verdicts alone and after a day of faults.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -15,18 +15,18 @@ use super::plant::{HOUR, MINUTE, Millis, Plant, SECOND, period, push, time};
 use super::run::{Programs, Run};
 use super::table::Count;
 
-/// Only seeds that are multiples of this get a day. The daemon takes over a second to read one.
+/// Only every tenth seed is scored here, because the daemon takes over a second to read a day.
 const EVERY: u64 = 10;
 
 const DAY: Millis = 24 * HOUR;
 const EPISODE: Millis = 3 * SECOND;
 /// The last episode starts this long before the incident. Its TSNIs and NAKs end within two minutes.
 const LAST_EPISODE: Millis = 23 * MINUTE;
-/// The capture of the incident alone starts this long before it, and so has an SM of each session.
+/// The short capture starts this long before the incident, so it has an SM of each session.
 const LEAD: Millis = 30 * SECOND;
 
-/// Each adds its trouble to an episode that starts at the given time.
-const TROUBLES: [fn(&mut Plant, Millis); 5] =
+/// Each function adds one fault to the episode that starts at the given time.
+const FAULTS: [fn(&mut Plant, Millis); 5] =
     [mirror_drops, heavy_repaired_loss, permanent_loss, false_exit_by_sm, false_exit_by_icmp];
 
 fn loss(rate: f64, from: Millis, lasts: Millis) -> Value {
@@ -59,21 +59,21 @@ fn false_exit_by_icmp(plant: &mut Plant, from: Millis) {
     add_to_all(&mut plant.sources, "firewall", &json!({ "during": period(from, 2 * EPISODE) }));
 }
 
-/// The sources send for a few seconds at a time, each time with another trouble.
+/// A plant whose sources send in five short episodes before the incident, each with another fault.
 fn plant_after_a_day(seed: u64) -> Plant {
     let mut plant = draw::plant_starting_at(seed, DAY);
-    let mut troubles = TROUBLES;
-    Rng::with_seed(seed).shuffle(&mut troubles);
+    let mut faults = FAULTS;
+    Rng::with_seed(seed).shuffle(&mut faults);
     let starts = [HOUR, 8 * HOUR, 16 * HOUR, DAY - HOUR, DAY - LAST_EPISODE];
     let (mut idle, mut idle_from) = (Vec::new(), SECOND);
-    for (trouble, start) in troubles.into_iter().zip(starts) {
-        trouble(&mut plant, start);
+    for (fault, start) in faults.into_iter().zip(starts) {
+        fault(&mut plant, start);
         idle.push(period(idle_from, start - idle_from));
         idle_from = start + EPISODE;
     }
     idle.push(period(idle_from, DAY - idle_from));
     for list in plant.sources.iter_mut().filter_map(|source| source["idle"].as_array_mut()) {
-        // The first period is the whole day.
+        // Replace the first idle period, which covers the whole day.
         list.splice(..1, idle.clone());
     }
     plant

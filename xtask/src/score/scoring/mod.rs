@@ -1,4 +1,4 @@
-//! Draws plants, runs the sensor on them as a black box, and counts its mistakes.
+//! Makes random plants (simulated UM networks), runs the sensor on each, and counts its mistakes.
 //!
 //! The tests include this module by its path, so it uses nothing else of xtask.
 

@@ -14,7 +14,8 @@ pub struct Truth {
 #[derive(Deserialize)]
 pub struct Session {
     pub source: String,
-    /// Of its source in the scenario. It stays the same over restarts and reruns.
+    /// The source's name in the scenario. Unlike `source`, it stays the same over restarts and
+    /// reruns.
     pub name: String,
     pub receivers: Vec<Receiver>,
 }
@@ -103,7 +104,7 @@ pub struct Loss {
 /// A loss's source, receiver and sequence number.
 pub type LossKey<'a> = (&'a str, SocketAddrV4, u32);
 
-/// What is said of each loss. Of a loss with several rows, all of it.
+/// Maps each loss to `said` of its CSV row. If it has several rows, they are joined with "and".
 pub fn by_loss<'a>(
     losses: impl IntoIterator<Item = &'a Loss>,
     said: impl Fn(&Loss) -> String,

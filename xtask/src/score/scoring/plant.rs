@@ -1,4 +1,4 @@
-//! A plant, and the scenario that its UM config makes of it.
+//! A plant is a simulated UM network. This turns a plant and its UM config into a scenario.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -13,10 +13,10 @@ pub const MINUTE: Millis = 60 * SECOND;
 pub const HOUR: Millis = 60 * MINUTE;
 
 /// The incident's messages and faults end within this time.
-pub const LONGEST_INCIDENT: Millis = 30 * SECOND;
+pub const MAX_INCIDENT: Millis = 30 * SECOND;
 const TSNI_ACTIVE_THRESHOLD: Millis = MINUTE;
 
-/// The tables of a scenario. What UM's options decide is in `config` instead.
+/// The TOML tables of a scenario. Settings that are UM options are in `config` instead.
 #[derive(Clone)]
 pub struct Plant {
     pub seed: u64,
@@ -63,8 +63,9 @@ impl Plant {
         if let Some(linger) = self.linger {
             sources[0]["linger"] = time(linger);
         }
-        // The last TSNI can be lost, shown by an SM, and NAKed to the end.
-        let mut duration = self.start + LONGEST_INCIDENT + TSNI_ACTIVE_THRESHOLD;
+        // Leave time for the last TSNI to be lost, revealed by an SM, and NAKed until the receiver
+        // gives up.
+        let mut duration = self.start + MAX_INCIDENT + TSNI_ACTIVE_THRESHOLD;
         for timer in [um::SM_MAXIMUM, um::GENERATION, um::ACTIVITY_TIMEOUT] {
             duration += self.config.number(timer)?;
         }
@@ -104,7 +105,7 @@ impl Plant {
         Ok(())
     }
 
-    /// With no fixed group, topics take turns through the context's groups, each a session.
+    /// With no fixed group, UM assigns topics to the context's groups in turn, one session a group.
     fn spread_topics(&self, source: &mut Value) -> Result<()> {
         let (low, high) =
             (self.config.address(um::GROUP_LOW)?, self.config.address(um::GROUP_HIGH)?);

@@ -1,4 +1,4 @@
-//! The fourth row: remedies, applied to the plant.
+//! The score's fourth row: applying a finding's remedy to the plant must clear the finding.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -61,7 +61,7 @@ pub fn failed_remedies(
 /// The part of a remedy that claims to cure. An error if the remedy as a whole is not safe to paste.
 fn safe_cure(remedy: &str, config: &UmConfig) -> Result<Cure> {
     let (mut all, mut cure) = (UmConfig::default(), Cure::default());
-    // Lines before the first mark claim to cure.
+    // Lines before the first heading, such as `# Cure:` or `# Check:`, count as part of the cure.
     let mut cures = true;
     for line in remedy.lines().filter(|line| !line.trim().is_empty()) {
         cures = line.starts_with(CURE) || cures && !NO_CURE.iter().any(|it| line.starts_with(it));

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::outputs::{Alert, Analysis, Truth};
 use super::plant::Plant;
 
-/// Lists a resolved alert for longer than any capture lasts.
+/// Keeps a resolved alert in the list for longer than any capture lasts.
 const SENSOR_CONFIG: &str = "[alerts]\nkeep_resolved = \"48h\"\n";
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -28,7 +28,7 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// The caller writes the capture.
+    /// Writes the config files only. The caller writes the capture.
     pub fn prepare(programs: &'a Programs, plant: &'a Plant, folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
@@ -76,7 +76,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Those that fire at the end of the capture, and those that have resolved.
+    /// The alerts that fire at the end of the capture, and those that have resolved.
     pub fn alerts(&self) -> Result<Vec<Alert>> {
         #[derive(Deserialize)]
         struct Page {
@@ -105,7 +105,7 @@ fn succeed(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// Ended when it is dropped.
+/// A daemon that is killed when it is dropped.
 struct Daemon(Child);
 
 impl Daemon {

@@ -49,7 +49,7 @@ impl Display for Limit {
     }
 }
 
-/// Each row's title, Must and Aim.
+/// Each row's title, the limit that it must meet, and the limit that it aims for.
 #[rustfmt::skip]
 const ROWS: [(&str, Limit, Limit); 5] = [
     ("Receivers that never got something that they NAKed, with no warning or page", Limit::Percent(1.0), Limit::Cases(0)),

@@ -50,7 +50,7 @@ impl UmConfig {
         self.0.insert(name.into(), value.to_string());
     }
 
-    /// Takes a line of a config file that is no comment.
+    /// Sets an option from a config line, `scope name value`. The line must not be a comment.
     pub fn set_line(&mut self, line: &str) -> Result<()> {
         let words: Vec<_> = line.split_whitespace().take_while(|it| !it.starts_with('#')).collect();
         let [scope, name, value] = words[..] else { bail!("{line:?} is no config line") };
@@ -98,10 +98,10 @@ impl UmConfig {
         ])
     }
 
-    /// A rule that holds here, and not after the changes.
+    /// A rule of UM's that this config keeps and that `changes` would break.
     pub fn rule_broken_by(&self, changes: &Self) -> Result<Option<&'static str>> {
         let after = self.with(changes);
-        // UM's defaults break this one, so it binds whoever sets either option.
+        // UM's defaults break this rule, so it is checked whenever `changes` sets either option.
         let sets_either = [IGNORE, BACKOFF].iter().any(|(name, _)| changes.0.contains_key(*name));
         if sets_either && 2 * after.number(IGNORE)? > after.number(BACKOFF)? {
             return Ok(Some("ignore interval <= backoff / 2"));

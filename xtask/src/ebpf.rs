@@ -6,6 +6,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::tool::output;
+
 const OBJECT: &str = "sensor/src/capture/xdp/program.o";
 const TARGET: &str = "bpfel-unknown-none";
 
@@ -31,13 +33,14 @@ pub struct Args {
 pub fn run(args: &Args, workspace: &Path) -> Result<()> {
     let target_dir = workspace.join("target/xdp");
     if args.clippy {
-        return succeed(cargo("clippy", workspace, &target_dir)?.args(["--", "-Dwarnings"]));
+        return output(cargo("clippy", workspace, &target_dir)?.args(["--", "-Dwarnings"]))
+            .map(drop);
     }
     ensure!(
         Command::new("bpf-linker").arg("--version").output().is_ok(),
         "bpf-linker is not on the PATH: docs/capture.md says how to install it"
     );
-    succeed(&mut cargo("build", workspace, &target_dir)?)?;
+    output(&mut cargo("build", workspace, &target_dir)?)?;
     let built = fs::read(target_dir.join(TARGET).join("ebpf/sensor-xdp"))?;
     let committed = workspace.join(OBJECT);
     if fs::read(&committed).is_ok_and(|bytes| bytes == built) {
@@ -88,10 +91,4 @@ fn standard_library() -> Result<PathBuf> {
         library.display()
     );
     Ok(library)
-}
-
-fn succeed(command: &mut Command) -> Result<()> {
-    let status = command.status().context("cannot run cargo")?;
-    ensure!(status.success(), "cargo failed on the XDP program");
-    Ok(())
 }

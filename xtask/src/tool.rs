@@ -46,3 +46,14 @@ pub fn executable(build: &mut Command, target: &str) -> Result<PathBuf> {
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .with_context(|| format!("cargo built no {target}"))
 }
+
+/// The absolute path of a file that was named on the command line.
+pub fn find(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
+}
+
+/// The binary that was named on the command line, or else a release build of the workspace.
+pub fn sensor_binary(named: Option<&Path>, workspace: &Path) -> Result<PathBuf> {
+    let build = ["build", "--release", "--locked", "--package=lbt-sensor"];
+    named.map_or_else(|| executable(cargo(workspace).args(build), "lbt-sensor"), find)
+}

@@ -123,13 +123,7 @@ impl Bench {
 }
 
 pub fn run(args: &Args, workspace: &Path) -> Result<()> {
-    let binary = match &args.binary {
-        Some(path) => path.canonicalize().with_context(|| format!("no {}", path.display()))?,
-        None => tool::executable(
-            tool::cargo(workspace).args(["build", "--release", "--locked"]),
-            "lbt-sensor",
-        )?,
-    };
+    let binary = tool::sensor_binary(args.binary.as_deref(), workspace)?;
     let cache = workspace.join("target/bench");
     std::fs::create_dir_all(&cache)?;
     let bench = Bench {

@@ -66,10 +66,7 @@ pub fn run(args: &Args, workspace: &Path) -> Result<()> {
 impl<'a> Packager<'a> {
     pub fn new(workspace: &'a Path, binary: Option<&Path>) -> Result<Self> {
         let (binary, gzip_level) = match binary {
-            Some(path) => (
-                path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?,
-                1,
-            ),
+            Some(path) => (tool::find(path)?, 1),
             None => (static_binary(workspace)?, 9),
         };
         Ok(Packager { workspace, binary, gzip_level })

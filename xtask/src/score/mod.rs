@@ -4,7 +4,7 @@ mod scoring;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::tool;
 use scoring::Programs;
@@ -29,16 +29,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, workspace: &Path) -> Result<()> {
-    let find =
-        |path: &PathBuf| path.canonicalize().with_context(|| format!("no {}", path.display()));
-    let simulator = match &args.simulator {
-        Some(path) => find(path)?,
-        None => {
-            let build = ["build", "--release", "--package", "lbt-sensor"];
-            tool::executable(tool::cargo(workspace).args(build), "lbt-sensor")?
-        }
-    };
-    let sensor = find(args.binary.as_ref().unwrap_or(&simulator))?;
+    let simulator = tool::sensor_binary(args.simulator.as_deref(), workspace)?;
+    let sensor = tool::find(args.binary.as_ref().unwrap_or(&simulator))?;
     let first = u64::from(args.first_seed);
     let seeds = first..first + u64::from(args.plants);
     let score = scoring::score(&Programs { simulator, sensor }, seeds, args.keep.as_deref())?;

@@ -98,7 +98,6 @@ fn jumbo_frames_and_fragments_give_the_same_counts() {
         with_mirror(|switch| {
             let daemon = watch("");
             send(switch, frames.clone());
-
             assert_sample_session(&report_after_exit(&daemon, frames.len())["sessions"][0], form);
             let log = daemon.log();
             let must_bypass = form == "jumbo" && log.contains("need Linux 6.6");

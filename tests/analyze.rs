@@ -50,7 +50,7 @@ fn the_reference_capture_gives_the_right_answers() {
 
 #[system_test(Reference)]
 fn the_reference_text_leads_with_the_exit() {
-    let text = analyze_text(&reference_capture());
+    let text = analyze_text(reference_capture());
     let top = text.lines().take(7).collect::<Vec<_>>().join("\n");
     for fact in [
         "never recovered 6 of 1,001",
@@ -245,7 +245,7 @@ fn only_a_whole_capture_of_lbtrm_is_called_healthy() {
         (pcap::encode([&other]), "No LBT-RM"),
         (pcap::encode([]), "No LBT-RM"),
     ] {
-        let text = analyze_text(&simulated.file("doubtful.pcap", bytes));
+        let text = analyze_text(simulated.file("doubtful.pcap", bytes));
         assert!(!text.contains(healthy) && text.contains(reason), "{text}");
     }
 }

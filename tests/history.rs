@@ -162,7 +162,7 @@ fn a_full_disk_costs_history_and_not_the_sensing() {
     command.args(["--mount", "sh", "-c", script]).arg(&state).args([BINARY, "run", "--read", "-"]);
     let mut piped = Piped::start_with(command, &simulated, "");
     let filler =
-        PathBuf::from(format!("/proc/{}/root{}/filler", piped.daemon.child.id(), state.display()));
+        PathBuf::from(format!("/proc/{}/root{}/filler", piped.daemon.pid(), state.display()));
     assert!(std::fs::write(&filler, vec![0; 4 << 20]).is_err());
 
     let is_up = |daemon: &Daemon| metric(&daemon.metrics(), "lbt_sensor_history_up", &[]) == 1.0;

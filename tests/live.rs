@@ -3,7 +3,6 @@
 mod attach;
 mod filters;
 pub mod forms;
-
 mod interfaces;
 mod program;
 pub mod replay;

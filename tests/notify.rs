@@ -1,5 +1,4 @@
 //! Notifications: delivery to webhooks, and the labels and hours that come from the inventory.
 
 mod delivery;
-
 mod hours;

@@ -179,7 +179,7 @@ fn the_reference_log_names_the_applications() {
         let um = &session(&report, source)["um"];
         assert_eq!(um["publisher"]["application"], publisher);
         assert_eq!(um["publisher"]["monitoring_address"], "10.29.3.121");
-        let [lossy, healthy] = list(&um["subscribers"])[..] else { panic!("{um}") };
+        let [lossy, healthy] = list(&um["subscribers"]) else { panic!("{um}") };
         let fields = "application receiver matched_by lost naks uninteresting_messages";
         assert_eq!(
             fields.split(' ').map(|field| lossy[field].clone()).collect::<Value>(),

@@ -60,7 +60,6 @@ fn outcome(capture: &str, cpus: [usize; 2]) -> (Value, Vec<u64>) {
         let daemon = watch_with(PAIR.0, capture, &format!("capture.umem_bytes = {}", 4 << 20));
         // The daemon is stopped while the frames arrive, so it can order them only by timestamp.
         stopped(&daemon, || send_exchange(&switch, &exchange, cpus));
-
         let report = report_after_exit(&daemon, exchange.len());
         let (session, receiver) = (&report["sessions"][0], &report["sessions"][0]["receivers"][0]);
         let unrecovered = list(&receiver["unrecovered_losses"]).iter();

@@ -43,8 +43,7 @@ fn through_xdp_with_privileges() {
     let mut daemon = running(sensor().arg("demo"));
     assert!(daemon.log().contains("goes through XDP"), "{}", daemon.log());
     assert_eq!(metric(&daemon.metrics(), "lbt_sensor_link_up", &[]), 1.0);
-    let interfaces =
-        std::fs::read_to_string(format!("/proc/{}/net/dev", daemon.child.id())).unwrap();
+    let interfaces = std::fs::read_to_string(format!("/proc/{}/net/dev", daemon.pid())).unwrap();
     assert!(!interfaces.contains("demo-"), "the veth is in the caller's namespace: {interfaces}");
     eventually("the scenario's exit", || daemon.firing("LbtSourceExited").pop());
     assert_eq!(daemon.end_with(Signal::SIGINT), Some(0));

@@ -51,7 +51,7 @@ fn pages_follow_each_other_in_either_order() {
         let (mut paged, mut cursor) = (Vec::new(), Some(String::new()));
         while let Some(from) = cursor {
             let page = daemon.json(&format!("/api/v1/events?order={order}&limit=3{from}"));
-            paged.extend(list(&page["events"]).clone());
+            paged.extend_from_slice(list(&page["events"]));
             cursor = page["next_cursor"].as_u64().map(|id| format!("&cursor={id}"));
         }
         assert_eq!(paged, all, "{order}");

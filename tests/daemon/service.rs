@@ -104,7 +104,7 @@ fn no_thread_keeps_a_capability() {
     demo.arg("demo");
     for mut command in [demo, reading(&simulated.capture)] {
         let daemon = Daemon::start(&mut command).ready();
-        let threads = std::fs::read_dir(format!("/proc/{}/task", daemon.child.id())).unwrap();
+        let threads = std::fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
         let statuses =
             threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("status")).ok());
         let statuses: String = statuses.collect();

@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::plant::Plant;
+use super::plant::{Plant, during};
 use crate::support::*;
 
 struct Case {
@@ -19,15 +19,10 @@ fn away_for(lasts: &str) -> Value {
     json!({ "rate": 100.0, "cut_off": { "from": "2s", "lasts": lasts } })
 }
 
-fn mirror_loses(mut plant: Plant, loss: Value) -> Plant {
-    plant.0["mirror"]["loss"] = json!([loss]);
-    plant
-}
-
 fn mirror_away_for(lasts: &str) -> Plant {
     let plant =
         Plant::named("healthy").sources(json!({ "count": 6, "rate": 20.0 })).lasting("100s");
-    mirror_loses(plant, json!({ "rate": 1.0, "during": { "from": "5s", "lasts": lasts } }))
+    plant.mirror("loss", during("5s", lasts))
 }
 
 const CASES: [Case; 11] = [
@@ -90,7 +85,8 @@ const CASES: [Case; 11] = [
         name: "LbtMirrorLoss",
         raises: || Plant::named("mirror-loss").lasting("6s"),
         near_miss: |plant| {
-            mirror_loses(plant, json!({ "rate": 0.0 }))
+            plant
+                .mirror("loss", json!([{ "rate": 0.0 }]))
                 .sources(json!({ "upstream_loss": [{ "rate": 0.02 }] }))
         },
     },
@@ -178,7 +174,7 @@ fn a_storm_names_the_receivers_that_cause_it() {
 fn a_slow_receiver_is_told_of_before_the_window_runs_out() {
     // The transmission window holds 1.5 s of data, less than the lag that raises the alert by
     // default. None of the receiver's NAKs reaches the source.
-    let outage = json!([{ "rate": 1.0, "during": { "from": "3s", "lasts": "5ms" } }]);
+    let outage = during("3s", "5ms");
     let plant = Plant::named("lossy")
         .sources(json!({ "window_bytes": 85_500, "send_for": null }))
         .lasting("8s");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::plant::{Plant, finding};
+use super::plant::{Plant, during, finding};
 use crate::support::*;
 
 /// Lost, recovered and unrecovered, over all receivers of all sessions.
@@ -39,10 +39,6 @@ fn alert_severity(run: &Simulated, name: &str) -> Option<String> {
 fn warning<'a>(report: &'a Value, code: &str) -> Option<&'a str> {
     let warnings = list(&report["capture"]["warnings"]);
     warnings.iter().find(|it| it["code"] == code).map(|it| text(&it["message"]))
-}
-
-fn during(from: &str, lasts: &str) -> Value {
-    json!([{ "rate": 1.0, "during": { "from": from, "lasts": lasts } }])
 }
 
 #[system_test]
@@ -90,8 +86,8 @@ fn a_short_generation_interval_hides_no_loss() {
 #[system_test]
 fn a_true_config_is_no_mismatch() {
     let paused = json!({ "pause": [{ "from": "2060ms", "lasts": "3s" }] });
-    let mut lossy_mirror = Plant::named("lossy").loss(0.2);
-    lossy_mirror.0["mirror"]["loss"] = json!([{ "rate": 0.1, "burst": 10 }]);
+    let lossy_mirror =
+        Plant::named("lossy").loss(0.2).mirror("loss", json!([{ "rate": 0.1, "burst": 10 }]));
     for plant in [Plant::named("firewall").receivers(paused), lossy_mirror] {
         let report = plant.run().report_with_um("source transport lbtrm");
         assert_eq!(finding(&report, "um_config_mismatch"), None);
@@ -136,12 +132,10 @@ fn a_burst_over_the_limit_counts_by_topic() {
 #[system_test]
 fn an_old_mirror_drop_mutes_nothing() {
     let idle = json!([{ "from": "3s", "lasts": "30m" }]);
-    let mut plant = Plant::named("healthy")
+    let run = Plant::named("healthy")
         .sources(json!({ "count": 1, "rate": 100.0, "idle": idle, "upstream_loss": during("1805s", "50ms") }))
         .receivers(json!({ "count": 1, "nak_loss_after_mirror": 1.0 }))
-        .lasting("1820s");
-    plant.0["mirror"]["loss"] = during("1500ms", "10ms");
-    let run = plant.run();
+        .lasting("1820s").mirror("loss", during("1500ms", "10ms")).run();
     let report = run.report();
     assert_true_outcomes(&run, &report);
     assert_eq!(
@@ -205,9 +199,8 @@ fn gaps_that_nobody_naks_name_send_naks() {
 
 #[system_test]
 fn reordering_is_no_mirror_loss() {
-    let mut far = Plant::named("far-receiver").receivers(json!({ "count": 3, "delay": "120ms" }));
-    far.0["mirror"]["reorder"] = json!({ "rate": 0.2, "delay": "80ms" });
-    let run = far.run();
+    let far = Plant::named("far-receiver").receivers(json!({ "count": 3, "delay": "120ms" }));
+    let run = far.mirror("reorder", json!({ "rate": 0.2, "delay": "80ms" })).run();
     assert_true_outcomes(&run, &run.report());
 
     let report = Plant::named("reordered").run().report();

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::plant::{Plant, finding};
+use super::plant::{Plant, during, finding};
 use crate::support::*;
 
 struct Case {
@@ -79,7 +79,7 @@ const CASES: [Case; 13] = [
         raises: || Plant::named("slow-receiver").lasting("12s"),
         // All receivers are equally far behind, because the source retransmits too slowly.
         near_miss: |plant| {
-            let outage = json!([{ "rate": 1.0, "during": { "from": "1s", "lasts": "500ms" } }]);
+            let outage = during("1s", "500ms");
             plant.receivers(json!({ "capacity": null, "shared_loss": outage, "nak_initial_backoff_interval": "1ms" }))
                 .sources(json!({ "retransmit_rate_limit": 50_000 }))
         },
@@ -95,9 +95,7 @@ const CASES: [Case; 13] = [
     Case {
         code: "retransmit_rate_limited",
         raises: || Plant::named("rate-limited"),
-        near_miss: |plant| {
-            plant.receivers(json!({ "shared_loss": [{ "rate": 1.0, "during": { "from": "2s", "lasts": "2ms" } }] }))
-        },
+        near_miss: |plant| plant.receivers(json!({ "shared_loss": during("2s", "2ms") })),
         manual_fix: NO_CHANGE,
     },
     Case {
@@ -111,8 +109,8 @@ const CASES: [Case; 13] = [
         code: "upstream_loss",
         raises: || Plant::named("upstream-loss"),
         // The mirror and the receivers each lose 2%, but they lose different packets.
-        near_miss: |mut plant| {
-            plant.0["mirror"]["loss"] = json!([{ "rate": 0.02 }]);
+        near_miss: |plant| {
+            let plant = plant.mirror("loss", json!([{ "rate": 0.02 }]));
             plant.sources(json!({ "upstream_loss": [] })).loss(0.02)
         },
         manual_fix: |plant| plant.sources(json!({ "upstream_loss": [] })),

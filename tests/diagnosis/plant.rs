@@ -32,6 +32,11 @@ impl Plant {
         self.with("receivers", keys)
     }
 
+    pub fn mirror(mut self, key: &str, value: Value) -> Plant {
+        self.0["mirror"][key] = value;
+        self
+    }
+
     pub fn loss(self, rate: f64) -> Plant {
         self.receivers(json!({ "loss": [{ "rate": rate }] }))
     }
@@ -56,4 +61,9 @@ pub fn assert_in_range(session: &Value, timer: &str, true_value: f64) {
     let (min, max) =
         (range["min"].as_f64().expect(timer), range["max"].as_f64().unwrap_or(f64::MAX));
     assert!((min..=max).contains(&true_value), "{timer} is {true_value}, not {range}");
+}
+
+/// A list of losses for a scenario: every packet is lost in this period.
+pub fn during(from: &str, lasts: &str) -> Value {
+    json!([{ "rate": 1.0, "during": { "from": from, "lasts": lasts } }])
 }

@@ -151,7 +151,7 @@ fn what_a_capture_says_it_dropped_is_unknown() {
     let found = outcome(&mut files.diff(), 1);
     assert_eq!(found["sessions"][0]["unknown"], json!([[1000, 1002], [3000, 4999]]));
     assert_eq!(found["sessions"][0]["missing_from_b"], json!([[2000, 2000], [7000, 7000]]));
-    let [warning] = list(&found["warnings"])[..] else { panic!("{found}") };
+    let [warning] = list(&found["warnings"]) else { panic!("{found}") };
     assert!(warning.as_str().unwrap().starts_with("B: The capture itself dropped 2,007 frames"));
 }
 

@@ -12,12 +12,10 @@ const GENERIC: u64 = 2;
 
 #[system_test(Root, IP)]
 fn kill_9_leaves_no_program_and_no_promiscuous_mode() {
-    with_mirror(|_| {
-        let mut daemon = watch(MIRROR, "");
+    with_daemon("", |_, mut daemon| {
         assert_eq!(details(MIRROR)["xdp"]["mode"], DRIVER);
         assert_eq!(details(MIRROR)["promiscuity"], 1);
-        daemon.child.kill().unwrap();
-        daemon.child.wait().unwrap();
+        daemon.end_with(nix::sys::signal::Signal::SIGKILL);
         wait_until("the program to go", || details(MIRROR)["xdp"].is_null());
         assert_eq!(details(MIRROR)["promiscuity"], 0);
 
@@ -39,8 +37,7 @@ fn a_driver_without_xdp_gets_generic_mode_and_a_warning() {
 #[system_test(Root, IP)]
 fn frames_reach_the_host_unless_the_verdict_is_drop() {
     for (config, passed) in [("", 10), ("capture.verdict = 'drop'", 0)] {
-        with_mirror(|switch| {
-            let daemon = watch(MIRROR, config);
+        with_daemon(config, |switch, daemon| {
             let host = Port::listen(MIRROR);
             (0..10).for_each(|sqn| switch.send(&frames::original(sqn, &[0; 30])));
             report_of(&daemon, 10);
@@ -51,8 +48,7 @@ fn frames_reach_the_host_unless_the_verdict_is_drop() {
 
 #[system_test(Root, IP)]
 fn the_carrier_is_followed() {
-    with_mirror(|_| {
-        let daemon = watch(MIRROR, "");
+    with_daemon("", |_, daemon| {
         let carrier = |up| wait_for_link(&daemon, up);
         carrier(true);
         ip(&format!("link set {SWITCH} down"));
@@ -100,11 +96,8 @@ fn the_documented_capabilities_are_enough() {
 
 #[system_test(Root, IP)]
 fn a_busy_hook_is_refused() {
-    for mode in ["driver", "generic"] {
-        with_mirror(|_| {
-            let _first = watch(MIRROR, &format!("capture.xdp_mode = '{mode}'"));
-            let message = refusal(sensor().args(RUN).arg(MIRROR));
-            assert!(message.contains("mirror already has an XDP program"), "{message}");
-        });
-    }
+    in_either_mode(|_, _first, _| {
+        let message = refusal(sensor().args(RUN).arg(MIRROR));
+        assert!(message.contains("mirror already has an XDP program"), "{message}");
+    });
 }

@@ -63,8 +63,7 @@ fn assert_leaves(report: &Value, hosts: &[u8], config: &str) {
 }
 
 fn assert_leaves_live(config: &str, hosts: &[u8]) {
-    with_mirror(|switch| {
-        let daemon = watch(MIRROR, &format!("[capture]\n{config}"));
+    with_daemon(&format!("[capture]\n{config}"), |switch, daemon| {
         traffic().iter().for_each(|frame| switch.send(frame));
         assert_leaves(&report_of(&daemon, 28), hosts, config);
     });

@@ -60,10 +60,8 @@ pub fn assert_sample_session(session: &Value, form: &str) {
 
 /// Sends the frames, waits for the source's exit, and passes the report and the metrics to `then`.
 fn send_and_check(frames: &[Vec<u8>], then: impl FnOnce(Value, String) + Send) {
-    with_mirror(|switch| {
-        let daemon = watch(MIRROR, "");
+    with_daemon("", |switch, daemon| {
         frames.iter().for_each(|frame| switch.send(frame));
-
         then(report_after_exit(&daemon, frames.len()), daemon.metrics());
     });
 }
@@ -119,8 +117,7 @@ fn a_fragmented_tunnel_is_put_together() {
 
 #[system_test(Root, IP)]
 fn a_nak_that_never_completes_counts_by_its_first_fragment() {
-    with_mirror(|switch| {
-        let daemon = watch(MIRROR, "");
+    with_daemon("", |switch, daemon| {
         switch.send(&frames::session_message(LONG_LIST.end, 0));
         let mut pieces = forms::fragments(&frames::nak(&Vec::from_iter(LONG_LIST)), 1500, 1);
         pieces.remove(1);

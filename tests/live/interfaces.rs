@@ -15,7 +15,6 @@ fn a_tap_with_one_interface_for_each_direction_is_merged() {
                 if is_nak { &receivers } else { sources }.send(&frame);
             }
         });
-
         let report = report_after_exit(&daemon, sample_session().len());
         assert_sample_session(&report["sessions"][0], "two interfaces");
         assert_eq!(
@@ -37,8 +36,7 @@ fn an_interface_given_twice_is_refused() {
 #[system_test(Root, IP)]
 fn a_loss_whose_repair_fell_into_a_flap_is_uncertain() {
     for (flaps, uncertain) in [(false, 0), (true, 1)] {
-        with_mirror(|switch| {
-            let daemon = watch(MIRROR, "");
+        with_daemon("", |switch, daemon| {
             let nak = frames::nak(&[3]);
             switch.send(&frames::session_message(9, 0));
             switch.send(&nak);
@@ -65,43 +63,36 @@ fn a_loss_whose_repair_fell_into_a_flap_is_uncertain() {
 
 #[system_test(Root, IP)]
 fn an_interface_that_is_made_again_is_watched_again() {
-    for mode in ["driver", "generic"] {
-        with_mirror(|switch| {
-            let daemon = watch(MIRROR, &format!("capture.xdp_mode = '{mode}'"));
-            switch.send(&frames::session_message(0, 0));
-            report_of(&daemon, 1);
-            for round in 1..=2 {
-                let remove = || ip(&format!("link delete {MIRROR}"));
-                let mut switch = None;
-                if round == 1 {
+    in_either_mode(|switch, daemon, mode| {
+        switch.send(&frames::session_message(0, 0));
+        report_of(&daemon, 1);
+        for round in 1..=2 {
+            let remove = || ip(&format!("link delete {MIRROR}"));
+            let mut switch = None;
+            if round == 1 {
+                remove();
+                wait_for_link(&daemon, false);
+                switch = Some(add_pair(MIRROR, SWITCH));
+            } else {
+                stopped(&daemon, || {
                     remove();
-                    wait_for_link(&daemon, false);
                     switch = Some(add_pair(MIRROR, SWITCH));
-                } else {
-                    stopped(&daemon, || {
-                        remove();
-                        switch = Some(add_pair(MIRROR, SWITCH));
-                    });
-                }
-                wait_until("the holds", || details(MIRROR)["promiscuity"] == 1);
-                wait_for_link(&daemon, true);
-                // A new session, then a malformed packet. The XDP program passes that packet to the
-                // daemon only if the session is in the program's map.
-                let renamed = |frame| frames::changed(frame, frames::PAYLOAD_AT + 4, &[round]);
-                let (announcement, broken) = (frames::session_message(0, 0), frames::nak(&[]));
-                let (switch, round) = (switch.unwrap(), u64::from(round));
-                // The port has an active session, so a new one needs two SMs some time apart.
-                switch.send(&renamed(&announcement));
-                std::thread::sleep(std::time::Duration::from_millis(100));
-                switch.send(&renamed(&announcement));
-                report_of(&daemon, 3 * round);
-                switch.send(&renamed(&broken));
-                assert_eq!(
-                    report_of(&daemon, 3 * round + 1)["capture"]["malformed"],
-                    round,
-                    "{mode}"
-                );
+                });
             }
-        });
-    }
+            wait_until("the holds", || details(MIRROR)["promiscuity"] == 1);
+            wait_for_link(&daemon, true);
+            // A new session, then a malformed packet. The XDP program passes that packet to the
+            // daemon only if the session is in the program's map.
+            let renamed = |frame| frames::changed(frame, frames::PAYLOAD_AT + 4, &[round]);
+            let (announcement, broken) = (frames::session_message(0, 0), frames::nak(&[]));
+            let (switch, round) = (switch.unwrap(), u64::from(round));
+            // The port has an active session, so a new one needs two SMs some time apart.
+            switch.send(&renamed(&announcement));
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            switch.send(&renamed(&announcement));
+            report_of(&daemon, 3 * round);
+            switch.send(&renamed(&broken));
+            assert_eq!(report_of(&daemon, 3 * round + 1)["capture"]["malformed"], round, "{mode}");
+        }
+    });
 }

@@ -15,39 +15,32 @@ fn start_session(switch: &Port, daemon: &Daemon) {
 
 #[system_test(Root, IP)]
 fn every_frame_counts_once_in_either_mode() {
-    for mode in ["driver", "generic"] {
-        with_mirror(|switch| {
-            let daemon = watch(MIRROR, &format!("capture.xdp_mode = '{mode}'"));
-            start_session(switch, &daemon);
-            let malformed = frames::nak(&[]);
-            switch.send(&malformed);
-            switch.send(&frames::changed(&malformed, frames::PAYLOAD_AT + 4, &[9]));
-            switch.send(&frames::changed(&malformed, 12, &[0x88, 0xcc]));
-            switch.send(&frames::tagged(&frames::original(10, &message(0, 0, 30)), 0x8100, 5));
-            let capture = &report_of(&daemon, 14)["capture"];
-            assert_eq!([&capture["lbtrm_frames"], &capture["malformed"]], [11, 1], "{mode}");
-        });
-    }
+    in_either_mode(|switch, daemon, mode| {
+        start_session(switch, &daemon);
+        let malformed = frames::nak(&[]);
+        switch.send(&malformed);
+        switch.send(&frames::changed(&malformed, frames::PAYLOAD_AT + 4, &[9]));
+        switch.send(&frames::changed(&malformed, 12, &[0x88, 0xcc]));
+        switch.send(&frames::tagged(&frames::original(10, &message(0, 0, 30)), 0x8100, 5));
+        let capture = &report_of(&daemon, 14)["capture"];
+        assert_eq!([&capture["lbtrm_frames"], &capture["malformed"]], [11, 1], "{mode}");
+    });
 }
 
 #[system_test(Root, IP)]
 fn a_jumbo_nak_arrives_whole() {
-    for mode in ["driver", "generic"] {
-        with_mirror(|switch| {
-            let daemon = watch(MIRROR, &format!("capture.xdp_mode = '{mode}'"));
-            start_session(switch, &daemon);
-            switch.send(&frames::session_message(3000, 0));
-            switch.send(&frames::nak(&Vec::from_iter(10..2250)));
-            let report = report_of(&daemon, 12);
-            assert_eq!(report["sessions"][0]["receivers"][0]["lost"], 2240, "{mode}");
-        });
-    }
+    in_either_mode(|switch, daemon, mode| {
+        start_session(switch, &daemon);
+        switch.send(&frames::session_message(3000, 0));
+        switch.send(&frames::nak(&Vec::from_iter(10..2250)));
+        let report = report_of(&daemon, 12);
+        assert_eq!(report["sessions"][0]["receivers"][0]["lost"], 2240, "{mode}");
+    });
 }
 
 #[system_test(Root, IP)]
 fn a_batch_makes_topic_counts_lower_bounds() {
-    with_mirror(|switch| {
-        let daemon = watch(MIRROR, "");
+    with_daemon("", |switch, daemon| {
         let topic = |frames| {
             let topic = &report_of(&daemon, frames)["sessions"][0]["topics"][0];
             json!([topic["messages"], topic["lower_bound"]])
@@ -69,7 +62,7 @@ fn only_the_sensing_thread_is_pinned() {
         };
         let (cpu, (_, all)) = (nth_cpu(1), cpus_of("/proc/thread-self".as_ref()));
         let daemon = watch(MIRROR, &format!("capture.cpu = {cpu}"));
-        let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.child.id())).unwrap();
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
         let found: BTreeSet<_> = tasks.map(|task| cpus_of(&task.unwrap().path())).collect();
         assert_eq!(found, BTreeSet::from([(false, all), (true, cpu.to_string())]));
     });
@@ -90,7 +83,7 @@ fn the_server_and_the_history_give_way_to_the_sensing() {
         let expected = [("history", nicer), ("http", nicer), ("sensing", usual)];
         let expected = expected.map(|(name, niceness)| (name.to_owned(), niceness));
         eventually("the threads' priorities", || {
-            let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.child.id())).unwrap();
+            let tasks = std::fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
             let mut found: BTreeSet<_> =
                 tasks.filter_map(|task| niceness_of(&task.ok()?.path())).collect();
             found.retain(|(name, _)| expected.iter().any(|(wanted, _)| wanted == name));
@@ -101,9 +94,7 @@ fn the_server_and_the_history_give_way_to_the_sensing() {
 
 #[system_test(Root, IP)]
 fn counts_stay_exact_through_a_stall() {
-    with_mirror(|switch| {
-        let daemon = watch(MIRROR, "capture.ring_bytes = 65536");
-
+    with_daemon("capture.ring_bytes = 65536", |switch, daemon| {
         start_session(switch, &daemon);
         // More frames than the rings of all CPUs can hold.
         let burst = 1000 + 512 * aya::util::online_cpus().unwrap().len() as u64;
@@ -145,8 +136,7 @@ fn counts_stay_exact_through_a_stall() {
 fn a_long_stall_invents_no_exit_and_no_certain_loss() {
     let config = "capture.ring_bytes = 65536\n[timers]\nactivity_timeout = '1s'\n\
                   nak_generation_interval = '1s'\nsm_maximum_interval = '200ms'";
-    with_mirror(|switch| {
-        let daemon = watch(MIRROR, config);
+    with_daemon(config, |switch, daemon| {
         let mut next = 0;
         let mut send = |count: u32| {
             let send_one = |sqn| switch.send(&frames::original(sqn, &message(0, 0, 30)));

@@ -1,7 +1,7 @@
 //! Prometheus and Alertmanager on the shipped configs, with shorter times. They take their usual
 //! ports, so they need a network namespace.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ pub const ALERTMANAGER_URL: &str = "http://127.0.0.1:9093";
 pub const WINDOW: &str = "3s";
 
 pub struct Server {
-    child: Child,
+    child: Process,
     url: &'static str,
 }
 
@@ -52,9 +52,10 @@ impl Server {
     }
 
     fn start(command: &mut Command, url: &'static str, probe: &str) -> Server {
-        let mut server = Server { child: command.stderr(Stdio::null()).spawn().unwrap(), url };
+        let child = Process(command.stderr(Stdio::null()).spawn().unwrap());
+        let mut server = Server { child, url };
         eventually(url, || {
-            assert!(server.child.try_wait().unwrap().is_none(), "{command:?} ended");
+            assert!(server.child.0.try_wait().unwrap().is_none(), "{command:?} ended");
             server.get(probe, &[])
         });
         server
@@ -77,12 +78,5 @@ impl Server {
         let samples = series.flat_map(|series| list(&series["values"]));
         let values = samples.map(|sample| sample[1].as_str().unwrap().parse::<f64>().unwrap());
         values.filter(|value| !value.is_nan()).collect()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }

@@ -89,7 +89,7 @@ fn a_good_mirror_is_counted_beside_an_undisturbed_daemon() {
         answer.says("ok", "xdp mode", "left alone");
         assert_eq!(details(MIRROR), before);
         let counted = || daemon.report()["capture"]["frames"] == truth["frames"];
-        wait_until("the daemon's count", || counted());
+        wait_until("the daemon's count", counted);
     });
 }
 
@@ -111,8 +111,7 @@ fn copies_and_a_missing_direction_are_named() {
 #[system_test(Root, IP)]
 fn a_daemon_that_drops_is_not_taken_for_a_quiet_mirror() {
     let frames = Simulated::from_flags(ONE_SECOND).frames();
-    with_mirror(|switch| {
-        let _daemon = watch(MIRROR, "capture.verdict = 'drop'");
+    with_daemon("capture.verdict = 'drop'", |switch, _daemon| {
         listen(switch, &frames[..10]).says("warning", "frames", "XDP program keeps them");
     });
 }

@@ -89,7 +89,7 @@ fn the_deb_installs_and_senses_with_the_units_privileges() {
 
         let unit = fs::read_to_string(UNIT).unwrap();
         let daemon = Daemon::start(&mut unit_command(&unit)).ready();
-        let process = format!("/proc/{}", daemon.child.id());
+        let process = format!("/proc/{}", daemon.pid());
         let uid = User::from_name("lbt-sensor").unwrap().unwrap().uid;
         let status = fs::read_to_string(format!("{process}/status")).unwrap();
         assert!(!uid.is_root() && status.contains(&format!("Uid:\t{uid}\t{uid}\t")), "{status}");

@@ -1,6 +1,6 @@
 //! Chromium, driven by WebDriver.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -11,7 +11,7 @@ const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub const ENTER: &str = "\u{e007}";
 
 pub struct Browser {
-    driver: Child,
+    _driver: Process,
     url: String,
     _folder: TempDir,
 }
@@ -23,8 +23,8 @@ impl Browser {
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").stdout(std::fs::File::create(&log).unwrap()).stderr(Stdio::null());
         let profile = format!("--user-data-dir={}", folder.path().join("profile").display());
-        let mut browser =
-            Browser { driver: command.spawn().unwrap(), url: String::new(), _folder: folder };
+        let driver = Process(command.spawn().unwrap());
+        let mut browser = Browser { _driver: driver, url: String::new(), _folder: folder };
         browser.url = eventually("chromedriver's port", || {
             let log = std::fs::read_to_string(&log).unwrap();
             let port = log.split_once("successfully on port ")?.1.split_once('.')?.0;
@@ -145,7 +145,5 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         let _ = ureq::delete(&self.url).call();
-        let _ = self.driver.kill();
-        let _ = self.driver.wait();
     }
 }

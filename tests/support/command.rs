@@ -1,7 +1,7 @@
 //! Commands that run the sensor's binary, and checks on how they end.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command};
 
 use serde_json::Value;
 
@@ -52,4 +52,14 @@ pub fn reading(capture: impl AsRef<Path>) -> Command {
 #[track_caller]
 pub fn analyze_text(capture: impl AsRef<Path>) -> String {
     stdout(sensor().arg("analyze").arg(capture.as_ref()))
+}
+
+/// A child process that is killed when it is dropped.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }

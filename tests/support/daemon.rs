@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{reading, temp_file};
+use super::{Process, reading, temp_file};
 
 /// Polls until `probe` returns `Some`. The long timeout only ends a test that has failed.
 #[track_caller]
@@ -30,7 +30,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 pub struct Daemon {
-    pub child: Child,
+    child: Process,
     /// Scheme, address and port.
     pub url: String,
     log: NamedTempFile,
@@ -46,10 +46,10 @@ impl Daemon {
             .env_remove("RUST_LOG")
             .stdout(stdout.reopen().unwrap())
             .stderr(log.reopen().unwrap());
-        let mut daemon =
-            Daemon { child: command.spawn().unwrap(), url: String::new(), log, stdout };
+        let child = Process(command.spawn().unwrap());
+        let mut daemon = Daemon { child, url: String::new(), log, stdout };
         daemon.url = eventually("the daemon's URL", || {
-            let ended = daemon.child.try_wait().unwrap();
+            let ended = daemon.child.0.try_wait().unwrap();
             let log = daemon.log();
             assert!(ended.is_none(), "the daemon ended: {log}");
             let (_, rest) = log.split_once("listening on ")?;
@@ -61,7 +61,7 @@ impl Daemon {
     /// Wraps a daemon that the caller has started. `log` and `stdout` stay empty.
     pub fn adopt(child: Child, url: &str) -> Daemon {
         let [log, stdout] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        Daemon { child, url: url.to_owned(), log, stdout }
+        Daemon { child: Process(child), url: url.to_owned(), log, stdout }
     }
 
     /// A daemon that has read all of `capture`.
@@ -87,8 +87,12 @@ impl Daemon {
         self.exit_status()
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.0.id().try_into().unwrap())
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
     }
 
     /// Sends SIGHUP, and returns the log's line about it.
@@ -107,7 +111,7 @@ impl Daemon {
     }
 
     pub fn exit_status(&mut self) -> Option<i32> {
-        eventually("the daemon to end", || self.child.try_wait().unwrap()).code()
+        eventually("the daemon to end", || self.child.0.try_wait().unwrap()).code()
     }
 
     /// Sends a GET request, and returns the status and the body.
@@ -150,13 +154,6 @@ impl Daemon {
         let mut alerts = self.list("/api/v1/alerts", "alerts");
         alerts.retain(|it| it["labels"]["alertname"] == name && it["status"] == "firing");
         alerts
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 

@@ -1,7 +1,7 @@
 //! A daemon that captures from a network interface.
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -11,6 +11,20 @@ use super::*;
 /// The daemon on `interface`, once it is attached.
 pub fn watch(interface: &str, config: &str) -> Daemon {
     watch_with(interface, "xdp", config)
+}
+
+/// Runs `test` with the switch's end of a new veth pair, and a daemon on the other end.
+pub fn with_daemon(config: &str, test: impl FnOnce(&Port, Daemon) + Send) {
+    with_mirror(|switch| test(switch, watch(MIRROR, config)));
+}
+
+/// As [`with_daemon`], once in each XDP mode. The last argument of `test` is the mode's name.
+pub fn in_either_mode(test: impl Fn(&Port, Daemon, &str) + Sync) {
+    for mode in ["driver", "generic"] {
+        with_daemon(&format!("capture.xdp_mode = '{mode}'"), |switch, daemon| {
+            test(switch, daemon, mode)
+        });
+    }
 }
 
 pub fn watch_with(interface: &str, capture: &str, config: &str) -> Daemon {
@@ -38,11 +52,10 @@ pub fn on_cpu(nth: usize, work: impl FnOnce()) {
 
 /// Runs `work` while the daemon is stopped with SIGSTOP.
 pub fn stopped(daemon: &Daemon, work: impl FnOnce()) {
-    let pid = Pid::from_raw(daemon.child.id() as i32);
-    kill(pid, Signal::SIGSTOP).unwrap();
-    waitpid(pid, Some(WaitPidFlag::WUNTRACED)).unwrap();
+    daemon.signal(Signal::SIGSTOP);
+    waitpid(daemon.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
     work();
-    kill(pid, Signal::SIGCONT).unwrap();
+    daemon.signal(Signal::SIGCONT);
 }
 
 #[track_caller]

@@ -206,7 +206,7 @@ fn a_wrong_config_key_is_refused() {
     }
 }
 
-/// With the activity timeout that the run really had, the silent source has exited too.
+/// The reference run had a 5 s activity timeout. With it, the silent source counts as exited too.
 #[system_test(Reference)]
 fn the_config_sets_the_timers() {
     let config = temp_file("[timers]\nactivity_timeout = \"5s\"\nsm_maximum_interval = \"2s\"\n");

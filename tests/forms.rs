@@ -26,7 +26,7 @@ count = 2
 loss = [{ rate = 0.1 }]
 "#;
 
-/// A clean capture and its report.
+/// A capture as plain Ethernet pcap, and the report that every other form of it must match.
 struct Clean {
     frames: Vec<Frame>,
     report: Value,

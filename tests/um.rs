@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::support::reference::{EXITED_SOURCE, RECEIVER, SILENT_SOURCE, session};
 use crate::support::*;
 
-/// A capture whose first source exits without a sign, and is then silent for less than UM's
-/// default activity timeout.
+/// A scenario whose first source exits with no ICMP error. The capture ends before UM's default
+/// activity timeout does.
 const SCENARIO: &str = "duration = '12s'
             [[sources]]\nrate = 50\nsend_for = '2s'\nlinger = '2s'\nicmp = false
             [[sources]]\nrate = 10\nfirst_port = 14399
@@ -173,7 +173,7 @@ fn the_reference_log_names_the_applications() {
     let report = json(on_reference("--um-stats", "lbmmon.log").arg("--json"));
     for (source, publisher, lost, naks, uninteresting, matched_by) in [
         (SILENT_SOURCE, "lbmsrc", 487, 598, 0, "counters"),
-        // Its last record was taken three NAKs before the end.
+        // The subscriber's last log record was written before it sent its last three NAKs.
         (EXITED_SOURCE, "lbmmsrc", 514, 719, 2495, "other_session"),
     ] {
         let um = &session(&report, source)["um"];

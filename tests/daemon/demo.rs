@@ -1,4 +1,4 @@
-//! `demo`.
+//! The `demo` command, in process and through XDP.
 
 use std::process::Command;
 

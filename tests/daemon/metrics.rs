@@ -1,4 +1,4 @@
-//! `/metrics`.
+//! The Prometheus metrics at `/metrics`.
 
 use std::collections::{BTreeMap, BTreeSet};
 

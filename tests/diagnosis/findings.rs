@@ -64,7 +64,7 @@ const CASES: [Case; 13] = [
     Case {
         code: "naks_rejected",
         raises: || Plant::named("firewall"),
-        // The same ICMP errors, from a source that has exited.
+        // The same ICMP errors, but the source has exited and no firewall is involved.
         near_miss: |_| Plant::named("exit"),
         manual_fix: |plant| plant.sources(json!({ "firewall": null })),
     },

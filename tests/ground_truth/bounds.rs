@@ -5,7 +5,8 @@ use super::truth::{Loss, Micros, Reason, Session, micros};
 
 /// A retransmission up to this long before a NAK may have crossed that NAK on the wire.
 const CROSSING: Micros = 1_000;
-/// The suppress interval plus 2 s.
+/// How long the sensor waits for another NAK after a retransmission: the suppress interval plus 2
+/// s.
 const SETTLE_TIME: Micros = 3_000_000;
 
 #[derive(Debug)]

@@ -183,7 +183,7 @@ fn the_fragments_of_other_traffic_stay_out_of_the_ring() {
     let mut program = Loaded::new();
     let nak = frames::nak(&Vec::from_iter(0..1000));
     let other = frames::changed(&nak, frames::PAYLOAD_AT, &[0xff; 4]);
-    // Both have the same addresses and the same id.
+    // The NAK and the other datagram have the same addresses and the same IP id.
     for (datagram, handed_up) in [(&other, 0), (&nak, 3), (&frames::original(0, &[0; 4000]), 1)] {
         // The program tracks fragments for each CPU, so all must arrive on the same CPU.
         on_cpu(0, || {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::support::reference::{MEDIANS, assert_counts_and_losses, assert_diagnosis, session};
 use crate::support::*;
 
-/// Numbered from 1, as Wireshark does.
+/// The frame number of the first ICMP error, counted from 1 as in Wireshark.
 const FIRST_ICMP_ERROR: usize = 11926;
 
 #[system_test(Root, IP, Reference, Tool("promtool"))]

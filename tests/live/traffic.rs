@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// Sends originals 0 to 9, and waits for their session.
+/// Sends originals 0 to 9, and waits until the daemon lists their session.
 fn start_session(switch: &Port, daemon: &Daemon) {
     (0..10).for_each(|sqn| switch.send(&frames::original(sqn, &message(0, 0, 30))));
     assert_eq!(report_of(daemon, 10)["sessions"][0]["data"]["originals"], 10);

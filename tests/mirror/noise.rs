@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use crate::support::*;
 
-/// Flows of each protocol.
+/// The number of flows of each protocol.
 const FLOWS: u32 = 16;
 
 /// One packet of one flow.
@@ -128,14 +128,14 @@ fn mold_udp_64(packet: &mut Packet<'_>) -> Vec<u8> {
     [session.as_bytes(), &words(&[0, packet.count, 0x0001_0014]), b"D", &packet.bytes(19)].concat()
 }
 
-/// A sequence number and a time, as in CME's MDP.
+/// A market data feed whose header is a sequence number and a time, as in CME's MDP.
 fn little_endian_feed(packet: &mut Packet<'_>) -> Vec<u8> {
     let count = packet.count + packet.flow * 100_000;
     [&count.to_le_bytes()[..], &packet.nanos().to_le_bytes(), &[32, 0, 11, 0], &packet.bytes(28)]
         .concat()
 }
 
-/// A length, a channel, a sequence number and a time.
+/// A market data feed whose header is a length, a channel, a sequence number and a time.
 fn big_endian_feed(packet: &mut Packet<'_>) -> Vec<u8> {
     let head = words(&[0x0030_0b01, packet.flow + 1, packet.count]);
     [&head[..], &packet.nanos().to_be_bytes(), &packet.bytes(28)].concat()
@@ -173,7 +173,7 @@ fn lbtru_from_receiver(packet: &mut Packet<'_>) -> Vec<u8> {
     }
 }
 
-/// MIM is framed as LBT-RM. Its message carries its topic's name in place of an index.
+/// A multicast immediate message (MIM). It has LBT-RM's headers, but a topic name and no index.
 fn immediate_message(packet: &mut Packet<'_>) -> Vec<u8> {
     if packet.count % 100 == 99 {
         return words(&[

@@ -22,7 +22,7 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Each metric's name in `expr`, with what stands before and after it.
+/// Each metric name in `expr`, as (the text before it, the name, the text after it).
 pub fn metrics(expr: &str) -> Vec<(&str, &str, &str)> {
     let is_name = |letter: char| letter.is_ascii_alphanumeric() || "_:".contains(letter);
     let names = expr.split(|letter| !is_name(letter));

@@ -114,7 +114,8 @@ fn assert_dashboards_have_data(prometheus: &Server, burst: f64) {
                 if is_of_one && text(&panel["title"]).starts_with("Lost") {
                     let shown = prometheus.values(&filled(expr, STAYING));
                     let peak = shown.into_iter().fold(0.0, f64::max);
-                    // A scrape may fall within the burst, and increase() extrapolates.
+                    // The peak may be above the burst: a scrape may fall within it, and increase()
+                    // extrapolates.
                     assert!((burst..burst * 1.5).contains(&peak), "{peak} of {burst}: {expr}");
                     showing_the_burst += 1;
                 }

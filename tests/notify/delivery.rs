@@ -19,7 +19,7 @@ const EXIT: &str = r#"
 fn start(folder: &Folder, notify: &str) -> Daemon {
     let config = format!("alerts.hold = '5s'\n[notify]\n{notify}");
     let mut command = folder.reading(&Simulated::new(EXIT).frames(), &config);
-    // Nothing listens there, so a request that took the proxy would fail.
+    // The sensor must ignore this proxy. Nothing listens there, so a request through it would fail.
     command.env("ALL_PROXY", "http://127.0.0.1:1").env_remove("NO_PROXY").env_remove("no_proxy");
     Daemon::start(&mut command).ready()
 }

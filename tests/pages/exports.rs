@@ -1,4 +1,4 @@
-//! What `--html` and `--csv` write, and what they refuse to.
+//! What `--html` and `--csv` write, and which files they refuse to overwrite.
 
 use std::collections::HashMap;
 use std::fs;

@@ -101,7 +101,7 @@ pub fn is_multicast(frame: &[u8]) -> bool {
     frame[0] & 1 != 0
 }
 
-/// Adds a router alert, three no-ops and the end of the list.
+/// Adds IP options: a router alert, three no-ops, and the end-of-list option.
 fn with_ip_options(frame: &[u8]) -> Vec<u8> {
     let Some((headers, payload)) = split(frame) else { return frame.to_vec() };
     let mut frame = [headers, &[0x94, 4, 0, 0, 1, 1, 1, 0], payload].concat();

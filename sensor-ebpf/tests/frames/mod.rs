@@ -26,7 +26,7 @@ pub fn udp(from: ([u8; 4], u16), to: ([u8; 4], u16), payload: &[u8]) -> Vec<u8> 
     ipv4(from.0, to.0, 17, &[header.as_flattened(), payload].concat())
 }
 
-/// The common header, then `words`, then `rest`.
+/// An LBT-RM packet: the common header, then `words` in network byte order, then `rest`.
 fn lbtrm(packet_type: u8, words: &[u32], rest: &[u8]) -> Vec<u8> {
     let first = u32::from(packet_type) << 24 | u32::from(SOURCE_PORT);
     let words = [&[first, SESSION_ID], words].concat().into_iter().flat_map(u32::to_be_bytes);
@@ -165,7 +165,7 @@ pub fn unwrapped() -> Vec<Vec<u8>> {
     ]
 }
 
-/// Every kind of frame, in every wrapping.
+/// Every kind of frame: plain, with VLAN tags, with IP options, and in each tunnel.
 pub fn all_forms() -> Vec<Vec<u8>> {
     let wrap = |frame: &Vec<u8>| {
         let twice_tagged = tagged(&tagged(frame, 0x8100, 5), 0x88a8, 6);

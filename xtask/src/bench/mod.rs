@@ -63,9 +63,9 @@ enum Rows {
     Idle,
     /// Memory over a simulated day
     Day,
-    /// Ten times the frames against one time
+    /// analyze on a capture, against one a tenth as long
     Scaling,
-    /// Jumps and lying NAK lists against plain traffic
+    /// Sequence number jumps and wrong NAK counts, against plain traffic
     Hostile,
     /// diff against analyze, and its memory
     Diff,
@@ -93,7 +93,7 @@ impl Rows {
 
 struct Bench {
     binary: PathBuf,
-    /// Where workloads are kept between runs.
+    /// The folder in which workloads are kept between runs.
     cache: PathBuf,
     /// A temporary folder for this run's files.
     scratch: tempfile::TempDir,
@@ -110,7 +110,7 @@ impl Bench {
         Command::new(&self.binary)
     }
 
-    /// Each side's figure in each round. The sides take turns to go first.
+    /// Measures every side in each round, and returns each side's figures. The order rotates.
     fn interleave<T, const N: usize>(&self, sides: [Side<'_, T>; N]) -> Result<[Vec<T>; N]> {
         let mut figures = [const { Vec::new() }; N];
         for round in 0..self.rounds {

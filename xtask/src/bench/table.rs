@@ -1,4 +1,4 @@
-//! Figures, their targets, and the Markdown table of them.
+//! Benchmark results, their targets, and the Markdown table that shows them.
 
 use std::fmt;
 
@@ -31,7 +31,7 @@ pub struct Row {
     what: String,
     /// The medians of the sensor and of its peer.
     sides: [String; 2],
-    /// One for each round.
+    /// One figure for each round.
     figures: Vec<f64>,
     unit: &'static str,
     must: Option<Target>,

@@ -22,7 +22,7 @@ pub struct Plant {
 }
 
 impl Plant {
-    /// Five million frames.
+    /// Five million frames: 500,000 a second for ten seconds.
     pub const DEFAULT: Plant =
         Plant { sessions: 1000, rate: 500_000, seconds: 10.0, receivers: 1, loss: 0.01 };
 

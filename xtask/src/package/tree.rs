@@ -57,12 +57,12 @@ pub fn lay_out(root: &Path, workspace: &Path, binary: &Path, format: Format) -> 
     set_modes(root)
 }
 
-/// A file or a folder.
+/// Copies a file or a folder.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
     output(Command::new("cp").arg("-RT").arg(from).arg(to)).map(drop)
 }
 
-/// So that the builder's umask does not reach the package.
+/// Sets the usual modes, so that the builder's umask does not affect the package.
 pub fn set_modes(folder: &Path) -> Result<()> {
     output(Command::new("chmod").args(["-R", "u=rwX,go=rX,a-s"]).arg(folder)).map(drop)
 }

@@ -11,7 +11,7 @@ use super::guest::Guest;
 use crate::package::{Format, Packager};
 use crate::tool::output;
 
-/// Slow enough for an emulated CPU.
+/// The rate is low, so that the sensor keeps up on an emulated CPU.
 const SCENARIO: [&str; 3] = ["--scenario=lossy", "--duration=5s", "--rate=100"];
 
 const SESSION_COUNTS: [&str; 8] = [

@@ -100,7 +100,7 @@ pub fn changed_verdicts(programs: &Programs, seed: u64, folder: &Path) -> Result
 
 /// What the sensor says of each loss and alert that begins after `cut`.
 fn verdicts(run: &Run, cut: SystemTime) -> Result<BTreeMap<String, String>> {
-    // The sensor's times are all in this form, so they compare as text.
+    // The sensor prints all times in this format, so they can be compared as text.
     let cut = humantime::format_rfc3339_micros(cut).to_string();
     let losses = run.analyze()?.losses;
     let losses = by_loss(losses.iter().filter(|loss| loss.first_nak >= cut), |loss| {

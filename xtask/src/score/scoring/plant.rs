@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::um_config::{self as um, UmConfig};
 
-/// Milliseconds.
 pub type Millis = u64;
 
 pub const SECOND: Millis = 1000;

@@ -74,7 +74,7 @@ impl Score {
         (counts().map(|it| it.wrong).sum(), counts().map(|it| it.cases).sum())
     }
 
-    /// Whether every Must is met.
+    /// Whether every row is within the limit that it must meet.
     pub fn holds(&self) -> bool {
         ROWS.iter().enumerate().all(|(row, (_, must, _))| {
             let (wrong, cases) = self.total(row);

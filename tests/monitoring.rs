@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
+use servers::Server;
 
 use crate::notify::Folder;
 use crate::support::command::stdout;
 use crate::support::needs::Need::{self, Root, Tool};
 use crate::support::needs::trials;
 use crate::support::network::with_mirror;
-use servers::Server;
 
 const ALERTMANAGER: Need = Tool("prometheus-alertmanager");
 

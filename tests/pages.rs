@@ -7,12 +7,13 @@ mod wire_text;
 
 use std::path::Path;
 
+use browser::{Browser, ENTER};
+
 use crate::daemon::reading;
 use crate::support::command::{sensor, stdout};
 use crate::support::daemon::Daemon;
 use crate::support::needs::{Need, reference_file, trials};
 use crate::support::reference::{EXITED_SOURCE, UNRECOVERED};
-use browser::{Browser, ENTER};
 
 const CHROMIUM: Need = Need::Tool("chromedriver");
 

@@ -9,7 +9,7 @@ use crate::record::{Kind, PORT_UNREACHABLE, Record, SessionKey, flag};
 use crate::{lbmr, tunnel};
 
 /// As when ERSPAN mirrors a VXLAN fabric.
-const MOST_TUNNELS: usize = 2;
+const MAX_TUNNELS: usize = 2;
 /// Above any offset that tags, options and tunnels can add up to. The verifier needs a bound.
 const OFFSET_MASK: usize = 0x3ff;
 /// An FCS and a timestamp.
@@ -101,7 +101,7 @@ pub fn classify_into(frame: &impl Frame, link: Link, out: &mut Classified) -> Op
     let mut tunnels = 0;
     while enter(frame, out)? {
         tunnels += 1;
-        if tunnels > MOST_TUNNELS {
+        if tunnels > MAX_TUNNELS {
             return None;
         }
     }

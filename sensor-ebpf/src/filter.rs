@@ -19,7 +19,7 @@ pub struct Filter {
 pub struct Refused {
     len: u32,
     /// The first and the last value of each.
-    ranges: [[u32; 2]; Refused::MOST_RANGES],
+    ranges: [[u32; 2]; Refused::MAX_RANGES],
 }
 
 impl Filter {
@@ -44,8 +44,8 @@ impl Filter {
 }
 
 impl Refused {
-    pub const MOST_RANGES: usize = 64;
-    pub const NONE: Refused = Refused { len: 0, ranges: [[0; 2]; Refused::MOST_RANGES] };
+    pub const MAX_RANGES: usize = 64;
+    pub const NONE: Refused = Refused { len: 0, ranges: [[0; 2]; Refused::MAX_RANGES] };
 
     /// `None` if there are too many.
     pub fn new(ranges: &[[u32; 2]]) -> Option<Refused> {

@@ -21,7 +21,7 @@ const UNICAST_NAKS: u8 = 0x80;
 const RETRANSMISSION: u8 = 0x20;
 const FORMAT_SELECTIVE: u8 = 0;
 const FORMAT_PARITY: u8 = 1;
-const MOST_OPTIONS: usize = 4;
+const MAX_OPTIONS: usize = 4;
 
 /// Why a datagram is not taken for LBT-RM.
 #[derive(Clone, Copy)]
@@ -127,7 +127,7 @@ impl<F: Frame> Packet<'_, F> {
     #[inline(always)]
     fn skip_options(&self, mut at: usize) -> Result<usize, Miss> {
         let mut next = self.next_header;
-        for _ in 0..MOST_OPTIONS {
+        for _ in 0..MAX_OPTIONS {
             if next == 0 {
                 break;
             }

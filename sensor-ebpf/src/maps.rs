@@ -133,8 +133,8 @@ impl Slot {
     /// Enough for the header of the first message in DATA.
     pub const BODY: usize = 12;
     /// The most slots that follow a packet's first: more than any Ethernet frame holds.
-    pub const MOST_FOLLOWING: usize = 256;
-    pub const MOST_CAPTURED: usize = Slot::BODY + Slot::MOST_FOLLOWING * Slot::SIZE;
+    pub const MAX_FOLLOWING: usize = 256;
+    pub const MAX_CAPTURED: usize = Slot::BODY + Slot::MAX_FOLLOWING * Slot::SIZE;
 
     /// The slots that a packet takes when `captured` bytes of its body go with it.
     #[inline(always)]

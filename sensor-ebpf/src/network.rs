@@ -4,7 +4,7 @@ use crate::frame::{Frame, be16, be32};
 
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 const VLAN_ETHERTYPES: [u16; 3] = [0x8100, 0x88a8, 0x9100];
-const MOST_VLAN_TAGS: usize = 3;
+const MAX_VLAN_TAGS: usize = 3;
 pub const VLAN_ID: u16 = 0x0fff;
 pub const MORE_FRAGMENTS: u16 = 0x2000;
 pub const FRAGMENT_OFFSET: u16 = 0x1fff;
@@ -18,7 +18,7 @@ pub const UDP_HEADER_LEN: usize = 8;
 #[inline(always)]
 pub fn ethernet(frame: &impl Frame, start: usize, vlan: &mut u16) -> Option<usize> {
     let mut at = start + 12;
-    for _ in 0..MOST_VLAN_TAGS + 1 {
+    for _ in 0..MAX_VLAN_TAGS + 1 {
         let tag = frame.read::<4>(at)?;
         let ethertype = be16::<0, _>(tag);
         if ethertype == ETHERTYPE_IPV4 {

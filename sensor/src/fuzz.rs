@@ -6,17 +6,18 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use sensor_core::diagnosis::alerts::Alerts;
+use sensor_core::diagnosis::diagnose;
+use sensor_core::engine::Engine;
+use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::report::DropStage;
+use sensor_core::report::{Report, Traffic};
+use sensor_core::time::{Time, WallTime};
 use sensor_ebpf::{Kind, Record, SessionKey};
 
+use crate::capture::Decoder;
 use crate::capture::file::Files;
-use crate::capture::{Decoder, DropStage, Note, Observation, Sink};
 use crate::config::Config;
-use crate::diagnosis::alerts::Alerts;
-use crate::diagnosis::diagnose;
-use crate::engine::Engine;
-use crate::inventory::Inventory;
-use crate::report::{Report, Traffic};
-use crate::time::{Time, WallTime};
 use crate::{render, um};
 
 const START: Time = Time(1_700_000_000_000_000_000);
@@ -42,7 +43,7 @@ fn tight_config() -> Config {
 fn conclude(mut engine: Engine, config: &Config) -> Report {
     engine.finish();
     let mut report = engine.snapshot();
-    diagnose(&mut report, config);
+    diagnose(&mut report, &config.core());
     assert!(report.sessions.len() <= config.limits.sessions);
     assert!(
         report.sessions.iter().map(|it| it.receivers.len()).sum::<usize>()
@@ -61,7 +62,7 @@ fn conclude(mut engine: Engine, config: &Config) -> Report {
 /// and advertisements.
 pub fn frames(mut input: &[u8]) {
     let config = tight_config();
-    let (mut engine, mut decoder, mut count) = (Engine::new(&config), Decoder::default(), 0);
+    let (mut engine, mut decoder, mut count) = (Engine::new(&config.core()), Decoder::default(), 0);
     while let Some(&len) = input.split_off_first()
         && let Some(frame) = input.split_off(..usize::from(len))
     {
@@ -82,7 +83,7 @@ pub fn frames(mut input: &[u8]) {
 /// A capture file in any format.
 pub fn capture_file(input: &[u8]) {
     // A small compressed input can hold any number of frames.
-    const MOST_FRAMES: usize = 1_000;
+    const MAX_FRAMES: usize = 1_000;
     let mut file =
         File::from(memfd_create("capture", MFdFlags::empty()).expect("a file in memory"));
     file.write_all(input).expect("room in memory");
@@ -90,9 +91,9 @@ pub fn capture_file(input: &[u8]) {
         return;
     };
     let config = tight_config();
-    let mut engine = Engine::keeping_ended(&config);
+    let mut engine = Engine::keeping_ended(&config.core());
     for _ in 0..4 {
-        if !matches!(files.feed(&mut engine, MOST_FRAMES), Ok(true)) {
+        if !matches!(files.feed(&mut engine, MAX_FRAMES), Ok(true)) {
             break;
         }
     }
@@ -105,7 +106,7 @@ pub fn text_files(input: &[u8]) {
     let _ =
         (um::config::UmConfig::parse(&text, None), um::parse_source(&text), Config::parse(&text));
     let _ = um::stats::log::read(input, |_, record| _ = (record.publisher(), record.subscriber()));
-    if let Ok(inventory) = Inventory::parse(&text) {
+    if let Ok(inventory) = crate::inventory::parse(&text) {
         let _ = (inventory.open_for(WallTime(START.0)), inventory.expected(WallTime(START.0)));
     }
 }
@@ -116,7 +117,8 @@ pub fn engine(input: &[u8]) {
         [0, 1, 900, 20_000, 300_000, 1_100_000, 4_000_000, 70_000_000];
     const JUMPS: [u32; 8] = [0, 0, 0, 0, 0, 1_500, 2_000_000_000, u32::MAX - 70_000];
     let config = tight_config();
-    let (mut engine, mut alerts) = (Engine::new(&config).with_loss_records(), Alerts::new(&config));
+    let (mut engine, mut alerts) =
+        (Engine::new(&config.core()).with_loss_records(), Alerts::new(&config.core()));
     let (mut at, mut leads) = (START, [u32::MAX - 20; 4]);
     for (&[action, who, pause, near, far], frame) in input.as_chunks().0.iter().zip(1..) {
         at = at
@@ -190,8 +192,9 @@ fn trouble(choice: u8, session: SessionKey) -> Note {
 
 #[cfg(test)]
 mod tests {
+    use sensor_sim::demo_frames;
+
     use super::*;
-    use crate::simulate::demo_frames;
 
     fn on_mutations(seed: &[u8], rounds: usize, target: fn(&[u8])) {
         let mut random = fastrand::Rng::with_seed(6);

@@ -5,10 +5,8 @@ mod capture;
 mod cli;
 mod config;
 mod daemon;
-mod diagnosis;
 mod diff;
 mod doctor;
-mod engine;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod history;
@@ -16,16 +14,10 @@ mod inventory;
 mod notify;
 mod outbound;
 mod plain_text;
-mod prefetch;
 mod recorder;
 mod render;
-mod report;
-mod simulate;
-mod sqn;
 mod sync;
-mod time;
 mod trace;
 mod um;
-mod words;
 
 pub use cli::main;

@@ -18,9 +18,9 @@ pub fn visible(text: &str, kept: &[char]) -> String {
 
 /// `text` without what could drive a terminal or reorder a line, and of a length to show.
 pub fn printable(text: &str) -> String {
-    const MOST_CHARS: usize = 64;
+    const MAX_CHARS: usize = 64;
     let shown = |c: char| c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric();
-    text.chars().take(MOST_CHARS).map(|c| if shown(c) { c } else { '?' }).collect()
+    text.chars().take(MAX_CHARS).map(|c| if shown(c) { c } else { '?' }).collect()
 }
 
 /// For a message, on one line.

@@ -59,7 +59,7 @@ pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
         ring.publish(1);
         return Some(());
     }
-    let captured = held.min(if is_whole { Slot::MOST_CAPTURED } else { Slot::BODY });
+    let captured = held.min(if is_whole { Slot::MAX_CAPTURED } else { Slot::BODY });
     let slot = ring.begin(found, captured)?;
     ring.copy_body(slot, packet, found.body_at)
 }
@@ -121,7 +121,7 @@ impl Ring {
         if opaque(captured) > 0 {
             packet.copy(body_at, captured, &mut first.body)?;
         }
-        for following in 0..Slot::MOST_FOLLOWING {
+        for following in 0..Slot::MAX_FOLLOWING {
             let done = Slot::BODY + following * Slot::SIZE;
             if done >= opaque(captured) {
                 break;

@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
+use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::time::Time;
 use sensor_ebpf::{Classified, Ipv4, Kind, Link, PlainData, Record, classify_into, flag};
 
 use super::reassembly::{Arrival, Datagram, Reassembler};
 use super::scope::Scope;
-use super::{Note, Observation, Sink};
 use crate::config::CaptureConfig;
-use crate::time::Time;
 
 /// Fragments leave back to back. Waiting longer would only make a NAK late.
 const UNICAST_PATIENCE: Duration = Duration::from_millis(50);

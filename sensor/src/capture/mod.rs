@@ -2,13 +2,10 @@
 
 mod decoder;
 pub mod file;
-mod observation;
 mod reassembly;
 mod scope;
 #[cfg(test)]
 mod tests;
 pub mod xdp;
 
-pub use crate::report::DropStage;
 pub use decoder::Decoder;
-pub use observation::{LOOKAHEAD, Note, Observation, Sink, observe_frame, peer};

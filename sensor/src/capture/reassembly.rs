@@ -4,16 +4,15 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use sensor_core::time::Time;
 use sensor_ebpf::Ipv4;
 
-use crate::time::Time;
-
-const MOST_DATAGRAMS: usize = 4096;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_DATAGRAMS: usize = 4096;
+const MAX_BYTES: usize = 8 << 20;
 /// The largest datagram at the smallest MTU in use.
-const MOST_FRAGMENTS: usize = 128;
+const MAX_FRAGMENTS: usize = 128;
 /// Of one first fragment, made by the mirror.
-const MOST_COPIES: u8 = 8;
+const MAX_COPIES: u8 = 8;
 const MORE_FRAGMENTS: u8 = 0x20;
 
 /// When and where a packet was seen.
@@ -122,7 +121,7 @@ impl Reassembler {
     /// Gives up on the datagrams that are overdue, and on the oldest while there are too many.
     pub fn expire(&mut self, now: Time) {
         while let Some(&(deadline, key)) = self.deadlines.front()
-            && (deadline <= now || self.deadlines.len() > MOST_DATAGRAMS || self.bytes > MOST_BYTES)
+            && (deadline <= now || self.deadlines.len() > MAX_DATAGRAMS || self.bytes > MAX_BYTES)
         {
             self.deadlines.pop_front();
             if self.partials.get(&key).is_some_and(|partial| partial.deadline == deadline) {
@@ -150,13 +149,13 @@ impl Partial {
     fn has_place_for(&self, new: &Fragment) -> bool {
         let is_apart = |held: &Fragment| held.end <= new.offset || new.end <= held.offset;
         self.fragments.contains(new)
-            || (self.fragments.len() < MOST_FRAGMENTS && self.fragments.iter().all(is_apart))
+            || (self.fragments.len() < MAX_FRAGMENTS && self.fragments.iter().all(is_apart))
     }
 
     fn count_first(&mut self, arrival: Arrival, header: &[u8]) -> bool {
         let first =
             self.first.get_or_insert_with(|| First { arrival, header: header.to_vec(), copies: 0 });
-        let has_room = first.copies < MOST_COPIES;
+        let has_room = first.copies < MAX_COPIES;
         first.copies += u8::from(has_room);
         has_room
     }

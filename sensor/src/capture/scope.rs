@@ -3,9 +3,9 @@
 use std::net::SocketAddrV4;
 
 use foldhash::HashSet;
+use sensor_core::observation::peer;
 use sensor_ebpf::{Filter, Kind, Record, SessionKey};
 
-use super::peer;
 use crate::config::CaptureConfig;
 
 /// A session is forgotten once at least as many others have been heard since its last packet.

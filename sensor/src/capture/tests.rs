@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::time::Time;
 use sensor_ebpf::{Kind, flag};
 
-use super::{Decoder, Note, Observation, Sink};
-use crate::time::Time;
+use super::Decoder;
 
 #[derive(Default)]
 struct Seen {

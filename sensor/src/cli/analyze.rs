@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use output::{Output, cannot_write, is_standard};
+use sensor_core::diagnosis::diagnose;
+use sensor_core::engine::Engine;
+use sensor_core::report::{Report, Severity};
 
 use super::console::print;
 use super::reading::{Settings, read_in_steps};
 use crate::config::Config;
-use crate::diagnosis::diagnose;
-use crate::engine::Engine;
 use crate::render::{csv, pages, text};
-use crate::report::{Report, Severity};
 use crate::um::stats;
-use output::{Output, cannot_write, is_standard};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,8 +45,13 @@ pub struct Args {
     um_stats: Option<PathBuf>,
 
     /// Exit with status 1 if a finding is this severe, or worse
-    #[arg(long, value_name = "SEVERITY")]
+    #[arg(long, value_name = "SEVERITY", value_parser = severity())]
     fail_on: Option<Severity>,
+}
+
+fn severity() -> impl TypedValueParser<Value = Severity> {
+    let named = |name: String| Severity::ALL.into_iter().find(|it| it.name() == name).ok_or(name);
+    PossibleValuesParser::new(Severity::ALL.map(Severity::name)).try_map(named)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -60,7 +66,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(args.html.is_none() || args.html != args.csv, "give --html and --csv different names");
 
     let mut exports = Exports::create(&args, &config)?;
-    let mut engine = exports.equip(Engine::keeping_ended(&config));
+    let mut engine = exports.equip(Engine::keeping_ended(&config.core()));
     read_in_steps(&args.files, &config, &mut engine, |engine| exports.drain(engine))?;
     engine.finish();
     exports.drain(&mut engine)?;
@@ -70,7 +76,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     {
         eprintln!("warning: {warning}");
     }
-    diagnose(&mut report, &config);
+    diagnose(&mut report, &config.core());
     exports.finish(&report, &args.files)?;
     if to_standard == 0 {
         print(&report, args.json, |report| {
@@ -125,7 +131,7 @@ impl<'a> Exports<'a> {
             true => "standard input".into(),
             false => path.file_name().unwrap_or_default().to_string_lossy(),
         });
-        let subject = crate::words::list(names, captures.len(), 2);
+        let subject = sensor_core::words::list(names, captures.len(), 2);
         let html = pages::file::render(report, &self.events, subject);
         out.write_all(html.as_bytes())
             .and_then(|()| out.finish())

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use sensor_core::observation::Sink;
 
 use super::console::Progress;
-use crate::capture::Sink;
 use crate::capture::file::{Files, ReadAhead};
 use crate::config::Config;
 

@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use humantime::parse_duration;
-
-use crate::simulate::catalog::SCENARIOS;
-use crate::simulate::scenario::{Loss, Scenario};
-use crate::simulate::{Recording, record};
+use sensor_sim::catalog::SCENARIOS;
+use sensor_sim::scenario::{Loss, Scenario};
+use sensor_sim::{Recording, record};
 
 #[derive(clap::Args)]
 pub struct Args {

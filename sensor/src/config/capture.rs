@@ -6,10 +6,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use filter::{Addresses, Ports, refused};
 use sensor_ebpf::{Filter, Refused};
 use serde::Deserialize;
-
-use filter::{Addresses, Ports, refused};
 
 /// Ultra Messaging's default `mim_outgoing_address` and `mim_destination_port`.
 const MIM_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 10, 10, 21), 14401);
@@ -116,10 +115,10 @@ impl CaptureConfig {
         );
         for (list, ranges) in self.refused() {
             ensure!(
-                ranges.len() <= Refused::MOST_RANGES,
+                ranges.len() <= Refused::MAX_RANGES,
                 "capture.include_{list} and exclude_{list} leave out {} separate ranges, and the most is {}: use fewer, wider ones",
                 ranges.len(),
-                Refused::MOST_RANGES
+                Refused::MAX_RANGES
             );
         }
         for (key, groups) in [("include", &self.include_groups), ("exclude", &self.exclude_groups)]

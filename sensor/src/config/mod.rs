@@ -1,36 +1,28 @@
 //! The TOML configuration: every threshold and bound, one file per section.
 
-mod alerts;
 mod capture;
-mod engine;
 mod history;
 mod inventory;
-mod limits;
 mod notify;
 mod recorder;
 mod refusal;
 mod server;
 mod text;
-mod timers;
 mod um;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
-
-pub use alerts::AlertConfig;
 pub use capture::*;
-pub use engine::EngineConfig;
 pub use history::*;
 pub use inventory::*;
-pub use limits::Limits;
 pub use notify::*;
 pub use recorder::*;
 pub use refusal::paste_hint;
+use sensor_core::config::{AlertConfig, CoreConfig, EngineConfig, Limits, Timers};
+use serde::Deserialize;
 pub use server::*;
 pub use text::read_text;
-pub use timers::*;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -56,6 +48,12 @@ impl Config {
         let text = read_text(path)
             .with_context(|| format!("cannot read the config file {}", path.display()))?;
         Config::parse(&text).with_context(|| path.display().to_string())
+    }
+
+    /// The part that the engine and the diagnosis take.
+    pub fn core(&self) -> CoreConfig {
+        let Config { timers, engine, alerts, limits, .. } = self.clone();
+        CoreConfig { profiles: self.um.lookup(&timers), timers, engine, alerts, limits }
     }
 
     pub fn parse(text: &str) -> Result<Config> {

@@ -5,14 +5,14 @@ use std::io::{self, Read};
 use std::path::Path;
 
 /// Far above any config file, and low enough that a capture given by mistake is not loaded.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 /// The file's text, from UTF-8 or UTF-16, with no byte order mark and with `\n` for every line
 /// end. What cannot be decoded becomes U+FFFD, so a comment in another encoding does no harm.
 pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MOST_BYTES {
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
         return Err(io::Error::other("it is over 64 MiB; is it the right file?"));
     }
     let text = decode(&bytes);

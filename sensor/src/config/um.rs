@@ -1,15 +1,16 @@
 //! `--um-config`: the options of the applications, and who runs which application.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use sensor_core::config::Timers;
+use sensor_core::inventory::Inventory;
+use sensor_core::profile::{Parties, Profile, ProfileLookup};
 
 use super::{Config, read_text};
-use crate::inventory::Inventory;
 use crate::plain_text::printable;
 use crate::um::config::{Profiles, UmConfig};
-use crate::um::profile::{Parties, Profile};
 
 const MAX_NAMES_SHOWN: usize = 10;
 
@@ -18,8 +19,6 @@ pub struct Um {
     profiles: Option<Arc<Profiles>>,
     /// Only an inventory that names an application of the UM config.
     inventory: Option<Arc<Inventory>>,
-    /// The one profile that there is without a UM config.
-    plain: OnceLock<Arc<Profile>>,
 }
 
 /// Two readings of a file count as different.
@@ -70,21 +69,27 @@ impl Config {
 
     /// For commands that need the inventory only for `um_application`, and can work without it.
     pub fn apply_inventory_file(&mut self) {
-        match Inventory::load(&self.inventory) {
+        match crate::inventory::load(&self.inventory) {
             Ok(inventory) => self.apply_inventory(&Arc::new(inventory)),
             Err(error) => warn(format!("{error:#}; no um_application is used")),
         }
     }
+}
 
-    /// The options of the applications that fit `parties`.
-    pub fn profile(&self, parties: &Parties<'_>) -> Arc<Profile> {
-        if let Some(profiles) = &self.um.profiles {
-            return profiles.find(parties, self.um.inventory.as_deref());
+impl Um {
+    pub(super) fn lookup(&self, timers: &Timers) -> Arc<dyn ProfileLookup> {
+        match &self.profiles {
+            Some(profiles) => Arc::new(ByApplication(profiles.clone(), self.inventory.clone())),
+            None => Arc::new(Profile::of_timers(timers.clone())),
         }
-        let new = || Arc::new(Profile::of_timers(self.timers.clone()));
-        let plain = self.um.plain.get_or_init(new);
-        // `timers` is public, and may have changed since the first call.
-        if plain.timers == self.timers { plain.clone() } else { new() }
+    }
+}
+
+struct ByApplication(Arc<Profiles>, Option<Arc<Inventory>>);
+
+impl ProfileLookup for ByApplication {
+    fn find(self: Arc<Self>, parties: &Parties<'_>) -> Arc<Profile> {
+        Profiles::find(&self.0, parties, self.1.as_deref())
     }
 }
 

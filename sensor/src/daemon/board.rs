@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::diagnosis::diagnose;
+use sensor_core::report::Report;
+
 use super::settings::Settings;
-use crate::diagnosis::alerts::Alert;
-use crate::diagnosis::diagnose;
-use crate::report::Report;
 use crate::sync::lock;
 
 /// A report, and the alerts as they stood at its time.
@@ -29,7 +30,7 @@ impl Snapshot {
     pub fn diagnosed(&self) -> &Report {
         self.diagnosed.get_or_init(|| {
             let mut report = self.report.clone();
-            diagnose(&mut report, &self.settings.config);
+            diagnose(&mut report, &self.settings.config.core());
             report
         })
     }

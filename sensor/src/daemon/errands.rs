@@ -4,12 +4,12 @@ use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
+use sensor_core::engine::Engine;
 use tokio::sync::oneshot;
 
-use crate::engine::Engine;
 use crate::sync::lock;
 
-const MOST_WAITING: usize = 32;
+const MAX_WAITING: usize = 32;
 /// The sensing takes on no further errand after this long.
 const TIME_TO_SPARE: Duration = Duration::from_millis(5);
 
@@ -22,7 +22,7 @@ pub struct Errands {
 
 impl Default for Errands {
     fn default() -> Self {
-        let (sender, waiting) = mpsc::sync_channel(MOST_WAITING);
+        let (sender, waiting) = mpsc::sync_channel(MAX_WAITING);
         Self { sender, waiting: Mutex::new(waiting) }
     }
 }

@@ -23,7 +23,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use archive::{Archive, Writer};
+use board::Board;
 use nix::sys::signal::{SigSet, Signal};
+use sensing::Sensing;
+use settings::{Origin, Settings};
+use source::Source;
 use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -33,11 +38,6 @@ use crate::config::Config;
 use crate::history::Remembered;
 use crate::notify::Notifier;
 use crate::recorder::Recorder;
-use archive::{Archive, Writer};
-use board::Board;
-use sensing::Sensing;
-use settings::{Origin, Settings};
-use source::Source;
 
 /// How long each of open requests, the history, the notifications and the log may delay the exit.
 const EXIT_GRACE: Duration = Duration::from_secs(1);

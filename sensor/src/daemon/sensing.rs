@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
+use sensor_core::diagnosis::alerts::{Alert, Alerts};
+use sensor_core::engine::Engine;
+use sensor_core::report::{Report, Session};
 use tokio::sync::mpsc;
 use tracing::info;
 
@@ -14,11 +17,8 @@ use super::logging::{self, EventLog};
 use super::settings::Settings;
 use super::source::{Intake, Progress, Source};
 use super::{Shared, affinity};
-use crate::diagnosis::alerts::{Alert, Alerts};
-use crate::engine::Engine;
 use crate::history::Remembered;
 use crate::recorder::{Links, Tape};
-use crate::report::{Report, Session};
 
 /// How long the reading of a file, which loses nothing by it, waits for the history or the log.
 const FILE_PATIENCE: Duration = Duration::from_secs(5);
@@ -88,12 +88,12 @@ struct Sensor<'a> {
 impl<'a> Sensor<'a> {
     fn new(remembered: Remembered, tape: Option<Tape>, shared: &'a Shared) -> Self {
         let settings = shared.board.settings();
-        let mut engine = Engine::new(&settings.config);
+        let mut engine = Engine::new(&settings.config.core());
         for (source, index, name) in remembered.topics {
             engine.learn_topic(source, index, &name);
         }
-        let mut alerts = Alerts::new(&settings.config);
-        alerts.reconfigure(&settings.config, settings.inventory.clone());
+        let mut alerts = Alerts::new(&settings.config.core());
+        alerts.reconfigure(&settings.config.core(), settings.inventory.clone());
         let links = Links::new(&remembered.firing);
         alerts.restore(remembered.firing);
         Sensor {
@@ -137,8 +137,8 @@ impl<'a> Sensor<'a> {
     fn follow_settings(&mut self) {
         let settings = self.shared.board.settings();
         if !Arc::ptr_eq(&settings, &self.settings) {
-            self.intake.engine.reconfigure(&settings.config);
-            self.alerts.reconfigure(&settings.config, settings.inventory.clone());
+            self.intake.engine.reconfigure(&settings.config.core());
+            self.alerts.reconfigure(&settings.config.core(), settings.inventory.clone());
             self.settings = settings;
         }
     }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use sensor_core::inventory::Inventory;
 
 use super::http::{Token, tls};
 use crate::config::Config;
-use crate::inventory::Inventory;
 use crate::notify;
 
 /// What the command line says of the config. It holds through every reload.
@@ -48,7 +48,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn open(mut config: Config) -> Result<Settings> {
-        let inventory = Arc::new(Inventory::load(&config.inventory)?);
+        let inventory = Arc::new(crate::inventory::load(&config.inventory)?);
         config.apply_inventory(&inventory);
         let server = &config.server;
         server.check_exposure()?;

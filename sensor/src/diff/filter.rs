@@ -2,7 +2,8 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use crate::report::{SourceName, TopicName};
+use sensor_core::report::{SourceName, TopicName};
+
 use crate::um::has_fields;
 
 /// A session must fit one value of each kind that is given.

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use sensor_core::report::SourceName;
+use sensor_core::time::WallTime;
 use serde::Serialize;
 
 use super::Side;
-use crate::report::SourceName;
-use crate::time::WallTime;
 
 /// In one list. The counts stay exact beyond it.
-const MOST_RANGES: usize = 100_000;
+const MAX_RANGES: usize = 100_000;
 
 #[derive(Serialize)]
 pub struct Diff {
@@ -199,7 +199,7 @@ impl Tally {
     pub fn has_full_list(&self) -> bool {
         let lists = [&self.missing_from_a, &self.missing_from_b, &self.mismatched, &self.unknown];
         let places = self.losses.values().map(|losses| &losses.sqns);
-        lists.into_iter().chain(places).any(|list| list.0.len() == MOST_RANGES)
+        lists.into_iter().chain(places).any(|list| list.0.len() == MAX_RANGES)
     }
 }
 
@@ -211,7 +211,7 @@ impl Ranges {
     pub fn add(&mut self, mut first: u64, last: u64) {
         while first <= last {
             let end = last.min(first | u64::from(u32::MAX));
-            let has_room = self.0.len() < MOST_RANGES;
+            let has_room = self.0.len() < MAX_RANGES;
             match self.0.last_mut() {
                 Some([_, to]) if to.checked_add(1) == Some(first as u32) => *to = end as u32,
                 _ if has_room => self.0.push([first as u32, end as u32]),

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::outcome::{Diff, Losses, Place, Ranges, SessionDiff};
-use crate::words::{count, counted, duration};
+use sensor_core::words::{count, counted, duration};
 
-const MOST_RANGES_SHOWN: usize = 4;
+use super::outcome::{Diff, Losses, Place, Ranges, SessionDiff};
+
+const MAX_RANGES_SHOWN: usize = 4;
 
 pub fn render(diff: &Diff) -> String {
     // A line for each sentence.
@@ -96,10 +97,10 @@ fn repairs(losses: &Losses) -> String {
 }
 
 fn listed(number: u64, Ranges(ranges): &Ranges) -> String {
-    let shown = ranges.iter().take(MOST_RANGES_SHOWN).map(|&[first, last]| match first == last {
+    let shown = ranges.iter().take(MAX_RANGES_SHOWN).map(|&[first, last]| match first == last {
         true => first.to_string(),
         false => format!("{first}-{last}"),
     });
-    let more = (ranges.len() > MOST_RANGES_SHOWN).then(|| "...".to_owned());
+    let more = (ranges.len() > MAX_RANGES_SHOWN).then(|| "...".to_owned());
     format!("{} ({})", count(number), shown.chain(more).collect::<Vec<_>>().join(", "))
 }

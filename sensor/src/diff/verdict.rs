@@ -1,8 +1,9 @@
 //! Is it the network or the host?
 
+use sensor_core::words::{count, counted};
+
 use super::Side;
 use super::outcome::{Losses, Place, SessionDiff};
-use crate::words::{count, counted};
 
 /// A sentence that answers, then what qualifies it.
 pub fn conclude(sessions: &[SessionDiff]) -> String {

@@ -1,9 +1,10 @@
 //! What the traffic says about the mirror.
 
+use sensor_core::report::{Report, Session, WarningCode};
+
 use super::Check;
 use super::link::Link;
 use super::tap::Heard;
-use crate::report::{Report, Session, WarningCode};
 
 pub fn checks(link: &Link, heard: &Heard) -> Vec<Check> {
     let report = &heard.report;

@@ -10,7 +10,6 @@ mod tap;
 use std::time::Duration;
 
 use anyhow::Result;
-
 pub use check::{Check, Grade};
 use link::Link;
 

@@ -12,13 +12,13 @@ use nix::sys::socket::{
     sockopt,
 };
 use nix::sys::time::{TimeSpec, TimeVal};
+use sensor_core::engine::Engine;
+use sensor_core::report::Report;
+use sensor_core::time::Time;
 
 use super::link::Link;
 use crate::capture::Decoder;
 use crate::config::Config;
-use crate::engine::Engine;
-use crate::report::Report;
-use crate::time::Time;
 
 const SOCKET_BYTES: usize = 8 << 20;
 const LONGEST_FRAME: usize = 64 << 10;
@@ -37,7 +37,7 @@ pub fn listen(link: &Link, duration: Duration) -> Result<Heard> {
     let failed = || format!("cannot listen on {}", link.name);
     let received_before = Link::find(&link.name)?.status.received;
     let socket = open(link.status.index).with_context(failed)?;
-    let mut engine = Engine::keeping_ended(&Config::default());
+    let mut engine = Engine::keeping_ended(&Config::default().core());
     let mut decoder = Decoder::default();
     let mut buffer = vec![0; LONGEST_FRAME];
     let mut control = nix::cmsg_space!(TimeSpec);

@@ -3,17 +3,16 @@
 use std::cmp::Reverse;
 use std::net::Ipv4Addr;
 
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::{Capture, Finding, Group, Receiver, Report, Session, Timeline};
+use sensor_core::time::WallTime;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::diagnosis::alerts::Alert;
-use crate::report::{Capture, Finding, Group, Receiver, Report, Session, Timeline};
-use crate::time::WallTime;
-
-const MOST_SESSIONS: usize = 5;
-const MOST_FINDINGS: usize = 20;
-const MOST_RECEIVERS: usize = 10;
-const MOST_TOPICS: usize = 50;
+const MAX_SESSIONS: usize = 5;
+const MAX_FINDINGS: usize = 20;
+const MAX_RECEIVERS: usize = 10;
+const MAX_TOPICS: usize = 50;
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = AlertEvidence)]
@@ -61,7 +60,7 @@ impl<'a> Evidence<'a> {
             session: abridged(session, host),
             timeline: &session.timeline,
             recovery_histogram: Histogram {
-                bounds: &crate::report::RECOVERY_BUCKETS,
+                bounds: &sensor_core::report::RECOVERY_BUCKETS,
                 counts: &session.tally.recovery.counts,
                 after_ncf: &session.evidence.recovery_after_ncf.counts,
             },
@@ -69,7 +68,7 @@ impl<'a> Evidence<'a> {
         Evidence {
             time: report.clock.wall(report.now),
             capture: &report.capture,
-            findings: report.findings.iter().filter(bears_on_it).take(MOST_FINDINGS).collect(),
+            findings: report.findings.iter().filter(bears_on_it).take(MAX_FINDINGS).collect(),
             sessions: sessions.iter().map(with_timeline).collect(),
             sessions_omitted: concerned.omitted,
             groups: report.groups.iter().filter(in_use).collect(),
@@ -98,8 +97,8 @@ pub fn concerned<'a>(report: &'a Report, alert: &Alert) -> Concerned<'a> {
         let was_there = session.exit.is_none_or(|exit| exit.before >= alert.starts_at);
         Reverse((is_named, session.recent.naks, was_there, session.last_packet))
     });
-    let omitted = worst.len().saturating_sub(MOST_SESSIONS);
-    worst.truncate(MOST_SESSIONS);
+    let omitted = worst.len().saturating_sub(MAX_SESSIONS);
+    worst.truncate(MAX_SESSIONS);
     Concerned { worst, omitted }
 }
 
@@ -107,8 +106,8 @@ pub fn concerned<'a>(report: &'a Report, alert: &Alert) -> Concerned<'a> {
 pub fn abridged(session: &Session, host: Option<Ipv4Addr>) -> Session {
     let mut session = session.clone();
     session.receivers.sort_by_key(|receiver| !is_on(receiver, host));
-    session.receivers_omitted += cut(&mut session.receivers, MOST_RECEIVERS);
-    session.topics_omitted += cut(&mut session.topics, MOST_TOPICS);
+    session.receivers_omitted += cut(&mut session.receivers, MAX_RECEIVERS);
+    session.topics_omitted += cut(&mut session.topics, MAX_TOPICS);
     session
 }
 

@@ -11,16 +11,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use rusqlite::Connection;
-use rusqlite::config::DbConfig;
-
-use crate::config::HistoryConfig;
-use crate::diagnosis::alerts::Alert;
-use crate::report::SourceName;
 pub use evidence::Evidence;
 pub use file::{claim, is_damage};
 pub use query::{Filter, Order, Page, Reader, Record, Table};
 pub use records::{Records, kind_name};
+use rusqlite::Connection;
+use rusqlite::config::DbConfig;
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::SourceName;
+
+use crate::config::HistoryConfig;
 
 #[derive(Clone)]
 struct Database(Arc<Mutex<Connection>>);

@@ -3,18 +3,18 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, named_params};
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::SourceName;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Database;
-use crate::diagnosis::alerts::Alert;
-use crate::report::SourceName;
 
 /// A page ends early once its documents are this large together.
-const MOST_PAGE_BYTES: usize = 4 << 20;
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// More names than this are not taken over from the daemon before.
-const MOST_TOPIC_NAMES: u32 = 262_144;
+const MAX_TOPIC_NAMES: u32 = 262_144;
 
 #[derive(Clone, Copy)]
 pub enum Table {
@@ -101,7 +101,7 @@ impl Reader {
         })?;
         let (mut records, mut bytes) = (Vec::<Record>::new(), 0);
         while let Some(row) = rows.next()? {
-            if records.len() >= filter.limit || bytes >= MOST_PAGE_BYTES {
+            if records.len() >= filter.limit || bytes >= MAX_PAGE_BYTES {
                 let next_cursor = records.last().map(|record| record.id);
                 return Ok(Page { records, next_cursor });
             }
@@ -137,7 +137,7 @@ pub fn topic_names(connection: &Connection) -> Result<Vec<(SourceName, u32, Stri
         "SELECT source, topic_index, name FROM topic_names ORDER BY written DESC LIMIT ?",
     )?;
     let rows: Vec<(String, u32, String)> =
-        statement.query_map([MOST_TOPIC_NAMES], |row| row.try_into())?.collect::<Result<_, _>>()?;
+        statement.query_map([MAX_TOPIC_NAMES], |row| row.try_into())?.collect::<Result<_, _>>()?;
     let names = rows.into_iter().rev();
     Ok(names
         .filter_map(|(source, index, name)| Some((source.parse().ok()?, index, name)))

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::{Event, EventKind, Report, Session, SourceName, TopicName};
+use sensor_core::time::WallTime;
 use serde_json::to_string as json;
 
 use super::evidence::{self, Evidence};
-use crate::diagnosis::alerts::Alert;
-use crate::report::{Event, EventKind, Report, Session, SourceName, TopicName};
-use crate::time::WallTime;
 
 pub struct Records<'a> {
     pub(super) connection: &'a Connection,

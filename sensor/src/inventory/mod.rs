@@ -1,215 +1,147 @@
-//! Who is behind an address, and when a source should be up.
+//! The inventory's TOML file.
 
-mod file;
-mod index;
-mod schedule;
-mod selector;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::{Ipv4Addr, SocketAddrV4};
-use std::time::Duration;
+use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::tz::TimeZone;
+use sensor_core::inventory::{Addresses, Entry, Inventory, Schedule, Selector, TopicPattern, Up};
+use serde::Deserialize;
+use toml::Spanned;
 
-use crate::config::{InventoryConfig, check_decoded, read_text};
-use crate::report::Session;
-use crate::time::WallTime;
-use index::Index;
-use schedule::Schedule;
-use selector::Selector;
+use crate::config::{InventoryConfig, check_decoded, check_label, paste_hint, read_text};
 
-#[derive(Debug, Default)]
-pub struct Inventory {
-    /// The most specific first.
-    entries: Vec<Entry>,
-    index: Index,
-    schedules: Vec<Schedule>,
-    /// A place in `schedules`.
-    plant: Option<usize>,
+const PLANT: &str = "plant";
+const ALWAYS: &str = "always";
+const OPTIONAL: &str = "optional";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    plant: Option<Schedule<Zone>>,
+    schedules: BTreeMap<String, Schedule<Zone>>,
+    entries: Vec<Spanned<WrittenEntry>>,
 }
 
-#[derive(Debug)]
-struct Entry {
-    name: String,
-    selector: Selector,
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenEntry {
+    name: Option<String>,
+    address: Option<Addresses>,
+    group: Option<Addresses>,
+    topic: Option<TopicPattern>,
     labels: BTreeMap<String, String>,
-    labels_when_missing: BTreeMap<String, String>,
-    up: Option<Up>,
+    up: Option<String>,
     um_application: Option<String>,
 }
 
-/// When an entry's sources should be up.
-#[derive(Clone, Copy, Debug)]
-enum Up {
-    Always,
-    /// They may come and go, whatever a wider entry says.
-    Optional,
-    /// A place in `Inventory::schedules`.
-    During(usize),
-}
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Zone(TimeZone);
 
-/// What is looked up: a source, or a host.
-#[derive(Clone, Debug, Default)]
-pub struct Subject<'a> {
-    pub endpoint: Option<SocketAddrV4>,
-    pub host: Option<Ipv4Addr>,
-    pub group: Option<SocketAddrV4>,
-    pub topics: Vec<&'a str>,
-}
+impl TryFrom<String> for Zone {
+    type Error = String;
 
-impl<'a> Subject<'a> {
-    pub fn source(session: &'a Session) -> Self {
-        let topics = session.topics.iter().filter_map(|topic| topic.id.name.as_deref());
-        Subject::session(session.source.endpoint, session.source.group, topics.collect())
-    }
-
-    pub fn session(endpoint: SocketAddrV4, group: SocketAddrV4, topics: Vec<&'a str>) -> Self {
-        Subject {
-            endpoint: Some(endpoint),
-            host: Some(*endpoint.ip()),
-            group: Some(group).filter(|group| !group.ip().is_unspecified()),
-            topics,
-        }
-    }
-
-    pub fn host(host: Ipv4Addr) -> Self {
-        Subject { host: Some(host), ..Subject::default() }
-    }
-
-    fn address(&self) -> Option<Ipv4Addr> {
-        self.host.or(self.endpoint.map(|endpoint| *endpoint.ip()))
+    fn try_from(name: String) -> Result<Self, String> {
+        TimeZone::get(&name).map(Zone).map_err(|_| {
+            format!(
+                "unknown time zone {name:?}: write one like America/New_York, and install tzdata"
+            )
+        })
     }
 }
 
-/// An entry that should have a source now.
-#[derive(Clone, Copy, Debug)]
-pub struct Expected<'a> {
-    pub name: &'a str,
-    /// Its own, and those of the wider entries that cover it.
-    pub labels: &'a BTreeMap<String, String>,
-    /// When its hours began; zero if it should always be up.
-    pub since: WallTime,
-    place: usize,
+impl From<Zone> for TimeZone {
+    fn from(zone: Zone) -> TimeZone {
+        zone.0
+    }
 }
 
-impl Inventory {
-    pub fn load(config: &InventoryConfig) -> Result<Inventory> {
-        let Some(path) = &config.file else { return Ok(Inventory::default()) };
-        let text = read_text(path)
-            .with_context(|| format!("cannot read the inventory {}", path.display()))?;
-        Inventory::parse(&text).with_context(|| path.display().to_string())
-    }
+pub fn load(config: &InventoryConfig) -> Result<Inventory> {
+    let Some(path) = &config.file else { return Ok(Inventory::default()) };
+    let text =
+        read_text(path).with_context(|| format!("cannot read the inventory {}", path.display()))?;
+    parse(&text).with_context(|| path.display().to_string())
+}
 
-    pub fn parse(text: &str) -> Result<Inventory> {
-        check_decoded(text)?;
-        file::parse(text)
-    }
+pub fn parse(text: &str) -> Result<Inventory> {
+    check_decoded(text)?;
+    let line = |offset: usize| text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
+    let file: File = toml::from_str(text).map_err(|error| {
+        let line = line(error.span().map_or(0, |span| span.start));
+        let hint = paste_hint(text, line).unwrap_or_default();
+        anyhow!("line {line}: {}{hint}", error.message().trim().replace('\n', "; "))
+    })?;
 
-    fn new(mut entries: Vec<Entry>, schedules: Vec<Schedule>, plant: Option<usize>) -> Self {
-        entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.selector.specificity()));
-        let index = Index::new(entries.iter().map(|entry| &entry.selector));
-        let mut inventory = Inventory { entries, index, schedules, plant };
-        inventory.inherit_labels();
-        inventory
+    for name in [PLANT, ALWAYS, OPTIONAL] {
+        let taken = file.schedules.contains_key(name);
+        ensure!(!taken, "schedules.{name}: `up = \"{name}\"` has its own meaning, so rename it");
     }
+    let plant = file.plant.as_ref().map(|_| 0);
+    let plant_schedule = file.plant.map(|schedule| (PLANT.to_owned(), schedule));
+    let (schedule_names, schedules): (Vec<_>, Vec<_>) = plant_schedule
+        .into_iter()
+        .chain(file.schedules)
+        .map(|(name, it)| (name, it.in_zone()))
+        .unzip();
 
-    /// A source that never started has no packets to look up, yet its alert must reach the team
-    /// that owns its subnet. So an entry takes on the labels of the wider ones that cover it.
-    fn inherit_labels(&mut self) {
-        for place in 0..self.entries.len() {
-            let entry = &self.entries[place];
-            let mut labels = entry.labels.clone();
-            for other in self.index.candidates(&entry.selector.example()) {
-                let other = &self.entries[other];
-                if other.selector.covers(&entry.selector) {
-                    add_missing(&mut labels, &other.labels);
-                }
-            }
-            self.entries[place].labels_when_missing = labels;
-        }
-    }
-
-    /// Each label comes from the most specific entry that has it.
-    pub fn labels_for(&self, subject: &Subject) -> BTreeMap<String, String> {
-        let mut labels = BTreeMap::new();
-        for place in self.matching(subject) {
-            add_missing(&mut labels, &self.entries[place].labels);
-        }
-        labels
-    }
-
-    /// The most specific entry with an `um_application` decides.
-    pub fn um_application(&self, subject: &Subject) -> Option<&str> {
-        self.matching(subject).find_map(|place| self.entries[place].um_application.as_deref())
-    }
-
-    pub fn um_applications(&self) -> BTreeSet<&str> {
-        self.entries.iter().filter_map(|entry| entry.um_application.as_deref()).collect()
-    }
-
-    /// The most specific entry with an `up` decides.
-    pub fn should_be_up(&self, subject: &Subject, now: WallTime) -> bool {
-        match self.matching(subject).find_map(|place| self.entries[place].up) {
-            Some(Up::Always) => true,
-            Some(Up::During(schedule)) => self.schedules[schedule].is_open(now),
-            Some(Up::Optional) | None => false,
-        }
-    }
-
-    pub fn plant_is_closed(&self, now: WallTime) -> bool {
-        self.plant.is_some_and(|plant| !self.schedules[plant].is_open(now))
-    }
-
-    /// How long the plant has been open: zero while it is closed, and for ever without hours.
-    pub fn open_for(&self, now: WallTime) -> Duration {
-        let Some(plant) = self.plant else { return Duration::MAX };
-        self.schedules[plant].open_since(now).map_or(Duration::ZERO, |since| now.since(since))
-    }
-
-    /// The entries that should be up, and have had their time to start.
-    pub fn expected(&self, now: WallTime) -> Vec<Expected<'_>> {
-        let due: Vec<_> = self.schedules.iter().map(|schedule| schedule.due_since(now)).collect();
-        let expected = self.entries.iter().enumerate().filter_map(|(place, entry)| {
-            let since = match entry.up? {
-                Up::Always => WallTime(0),
-                Up::During(schedule) => due[schedule]?,
-                Up::Optional => return None,
-            };
-            Some(Expected { name: &entry.name, labels: &entry.labels_when_missing, since, place })
+    let mut expected_names = HashSet::new();
+    let entries = file.entries.into_iter().map(|written| {
+        let start = written.span().start;
+        let entry = written.into_inner().check(&schedule_names).and_then(|entry| {
+            // The name tells one LbtSourceMissing from another.
+            let is_new = entry.up.is_none() || expected_names.insert(entry.name.clone());
+            ensure!(is_new, "another entry with `up` is called {:?}: rename one", entry.name);
+            Ok(entry)
         });
-        expected.collect()
-    }
+        entry.with_context(|| format!("line {}", line(start)))
+    });
+    Ok(Inventory::new(entries.collect::<Result<_>>()?, schedules, plant))
+}
 
-    /// The expected entries that match none of `present`, at one look-up for each subject.
-    pub fn missing<'s>(
-        &self,
-        now: WallTime,
-        present: impl IntoIterator<Item = Subject<'s>>,
-    ) -> Vec<Expected<'_>> {
-        let mut expected = self.expected(now);
-        if !expected.is_empty() {
-            let mut seen = vec![false; self.entries.len()];
-            for subject in present {
-                self.matching(&subject).for_each(|place| seen[place] = true);
-            }
-            expected.retain(|expected| !seen[expected.place]);
+impl WrittenEntry {
+    fn check(self, schedule_names: &[String]) -> Result<Entry> {
+        let WrittenEntry { name, address, group, topic, labels, up, um_application } = self;
+        ensure!(
+            address.is_some() || group.is_some() || topic.is_some(),
+            "the entry applies to nothing: give it an address, a group or a topic"
+        );
+        if let Some(address) = address.filter(|address| address.net.addr().is_multicast()) {
+            bail!("{address} is a multicast address: write it as `group`");
         }
-        expected
-    }
+        if let Some(group) = group.filter(|group| !group.net.addr().is_multicast()) {
+            bail!("{group} is no multicast group: write it as `address`");
+        }
+        ensure!(topic.as_ref().is_none_or(|topic| !topic.0.is_empty()), "the topic is empty");
+        ensure!(name.as_ref().is_none_or(|name| !name.is_empty()), "the name is empty");
+        ensure!(um_application.as_deref() != Some(""), "um_application is empty");
+        labels.iter().try_for_each(|(name, value)| check_label(name, value))?;
 
-    /// Places in `entries`, the most specific first.
-    fn matching(&self, subject: &Subject) -> impl Iterator<Item = usize> {
-        let candidates = self.index.candidates(subject).into_iter();
-        candidates.filter(move |&place| self.entries[place].selector.matches(subject))
+        let up = up.map(|up| look_up(&up, schedule_names)).transpose()?;
+        let selector = Selector { address, group, topic };
+        let name = name.unwrap_or_else(|| selector.to_string());
+        Ok(Entry {
+            name,
+            selector,
+            labels,
+            labels_when_missing: BTreeMap::new(),
+            up,
+            um_application,
+        })
     }
 }
 
-fn add_missing(labels: &mut BTreeMap<String, String>, more: &BTreeMap<String, String>) {
-    for (name, value) in more {
-        if !labels.contains_key(name) {
-            labels.insert(name.clone(), value.clone());
+fn look_up(up: &str, schedule_names: &[String]) -> Result<Up> {
+    match (up, schedule_names.iter().position(|name| name == up)) {
+        (ALWAYS, _) => Ok(Up::Always),
+        (OPTIONAL, _) => Ok(Up::Optional),
+        (_, Some(schedule)) => Ok(Up::During(schedule)),
+        (PLANT, None) => bail!("`up = \"plant\"` needs hours: add a [plant] section"),
+        (_, None) => {
+            let known = schedule_names.iter().map(String::as_str).chain([ALWAYS, OPTIONAL]);
+            bail!("no schedule is called {up:?}: use {}", known.collect::<Vec<_>>().join(", "))
         }
     }
 }

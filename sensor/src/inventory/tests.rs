@@ -1,3 +1,11 @@
+use std::time::Duration;
+
+use sensor_core::diagnosis::alerts::{AlertName, Alerts};
+use sensor_core::engine::testing::Wire;
+use sensor_core::inventory::Subject;
+use sensor_core::report::Severity;
+use sensor_core::time::WallTime;
+
 use super::*;
 
 const EXAMPLE: &str = include_str!("../../../deploy/inventory.toml");
@@ -32,7 +40,8 @@ fn the_most_specific_entry_wins_whatever_the_order() {
             |n: usize| format!("{{ {}, labels = {{ rung = '{n}', l{n} = 'x' }} }}", ladder[n]);
         let mut entries: Vec<_> = (0..=top).map(entry).collect();
         fastrand::Rng::with_seed(top as u64).shuffle(&mut entries);
-        let inventory = Inventory::parse(&format!("entries = [{}]", entries.join(","))).unwrap();
+        let inventory =
+            crate::inventory::parse(&format!("entries = [{}]", entries.join(","))).unwrap();
         let labels = inventory.labels_for(&subject);
         assert_eq!((labels["rung"].clone(), labels.len()), (top.to_string(), top + 2));
         assert!(inventory.labels_for(&source("11.1.1.1:7", "239.2.1.1:14400", &[])).is_empty());
@@ -49,14 +58,14 @@ fn a_star_stands_for_any_text() {
         ("a*b*b", "ab", false),
         ("a*b*b", "abxb", true),
     ] {
-        let found = selector::TopicPattern(pattern.to_owned()).matches(topic);
+        let found = TopicPattern(pattern.to_owned()).matches(topic);
         assert_eq!(found, matches, "{pattern} {topic}");
     }
 }
 
 #[test]
 fn the_plant_keeps_local_hours() {
-    let inventory = Inventory::parse(EXAMPLE).unwrap();
+    let inventory = crate::inventory::parse(EXAMPLE).unwrap();
     for (time, is_open) in [
         ("2026-03-06T14:29:59Z", false),
         ("2026-03-06T14:30:00Z", true),
@@ -77,7 +86,7 @@ fn the_plant_keeps_local_hours() {
 
 #[test]
 fn overnight_hours_belong_to_the_day_they_begin() {
-    let inventory = Inventory::parse(EXAMPLE).unwrap();
+    let inventory = crate::inventory::parse(EXAMPLE).unwrap();
     let futures = source("10.9.9.9:1", "239.1.1.1:1", &["futures.es"]);
     for (time, is_up) in [
         ("2026-03-08T21:59:00Z", false),
@@ -95,14 +104,14 @@ fn overnight_hours_belong_to_the_day_they_begin() {
 fn whole_days_join_up_without_a_margin_at_midnight() {
     let text = "plant = { time_zone = 'UTC', days = 'mon-fri', hours = '00:00-24:00', \
                 holidays = [2026-03-12] }";
-    let inventory = Inventory::parse(text).unwrap();
+    let inventory = crate::inventory::parse(text).unwrap();
     assert_eq!(inventory.open_for(at("2026-03-10T23:59:00Z")).as_secs(), 2 * 86_400 - 60);
     assert!(inventory.plant_is_closed(at("2026-03-11T23:59:00Z")));
 }
 
 #[test]
 fn a_source_is_missing_after_its_grace_with_its_subnets_labels() {
-    let inventory = Inventory::parse(EXAMPLE).unwrap();
+    let inventory = crate::inventory::parse(EXAMPLE).unwrap();
     let futures = || source("10.9.9.9:1", "239.1.1.1:1", &["futures.es"]);
     assert!(inventory.missing(at("2026-03-09T13:31:59Z"), [futures()]).is_empty());
     let now = at("2026-03-09T13:32:00Z");
@@ -129,7 +138,27 @@ fn a_mistake_is_named_with_its_line() {
         ("[plant]\nhours = '9-17'", "are no hours"),
         ("[plant]\nholidays = ['2026-02-30']", "is no date"),
     ] {
-        let error = format!("{:#}", Inventory::parse(&format!("\n{text}")).unwrap_err());
+        let error = format!("{:#}", crate::inventory::parse(&format!("\n{text}")).unwrap_err());
         assert!(error.contains(complaint), "{error}");
+    }
+}
+
+#[test]
+fn a_quiet_mirror_pages_out_of_hours_if_a_source_should_be_up() {
+    // The wire's time is a Tuesday night.
+    let closed = "[plant]\ntime_zone = 'UTC'\nhours = '09:00-17:00'\n";
+    let always = "[[entries]]\nname = 'gateway'\naddress = '10.0.0.1'\nup = 'always'\n";
+    for (inventory, severity) in
+        [(closed.to_owned(), Severity::Info), (format!("{closed}{always}"), Severity::Critical)]
+    {
+        let config = Default::default();
+        let mut alerts = Alerts::new(&config);
+        alerts.reconfigure(&config, parse(&inventory).unwrap().into());
+        let fired =
+            alerts.evaluate(&Wire::new(&config).originals(0..3).skip_to(100_000.0).report());
+        assert_eq!(
+            (fired[0].labels.name, fired[0].labels.severity),
+            (AlertName::MirrorQuiet, severity)
+        );
     }
 }

@@ -15,14 +15,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use foldhash::HashMap;
-
-use crate::config::Config;
-use crate::diagnosis::alerts::{Alert, Labels};
-use crate::sync::lock;
-use crate::time::WallTime;
 use outbox::News;
 use route::Route;
+use sensor_core::diagnosis::alerts::{Alert, Labels};
+use sensor_core::time::WallTime;
 use target::Target;
+
+use crate::config::Config;
+use crate::sync::lock;
 
 pub struct Notifier {
     state: Mutex<State>,

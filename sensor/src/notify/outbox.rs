@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-
-use crate::diagnosis::alerts::{Alert, Labels};
-use crate::report::Severity;
+use sensor_core::diagnosis::alerts::{Alert, Labels};
+use sensor_core::report::Severity;
 
 pub enum News {
     Fresh(Arc<Alert>),

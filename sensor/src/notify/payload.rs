@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use sensor_core::time::{Time, WallTime};
 use serde_json::{Value, json};
 
 use super::outbox::Letter;
 use super::route::{RESENDS_TO_EXPIRY, Route};
-use crate::time::{Time, WallTime};
 
 /// Alertmanager judges an alert by its own clock, so a capture's times, which may be far from
 /// `now`, must neither end a firing alert nor keep a resolved one alive.

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use sensor_core::report::Severity;
 
 use super::outbox::Policy;
 use crate::config::{Config, TargetConfig};
 use crate::outbound::client::{Access, Client, read_secret};
 use crate::outbound::url::Url;
-use crate::report::Severity;
 
 /// Alertmanager resolves an alert that it has not heard of for this many resends.
 pub const RESENDS_TO_EXPIRY: u32 = 4;

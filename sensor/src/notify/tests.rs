@@ -1,7 +1,8 @@
+use sensor_core::diagnosis::alerts::AlertName;
+use sensor_core::report::Severity::{self, Critical, Info};
+
 use super::outbox::{Outbox, Policy};
 use super::*;
-use crate::diagnosis::alerts::AlertName;
-use crate::report::Severity::{self, Critical, Info};
 
 const POLICY: Policy = Policy {
     min_severity: Info,

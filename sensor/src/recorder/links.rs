@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
 
+use sensor_core::diagnosis::alerts::{Alert, Labels};
 use tracing::warn;
 
 use super::{Recorder, Refusal};
-use crate::diagnosis::alerts::{Alert, Labels};
 
 const ANNOTATION: &str = "recording";
 

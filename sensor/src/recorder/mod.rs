@@ -16,17 +16,16 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tracing::{error, info, warn};
-
+use folder::Folder;
 pub use links::Links;
 pub use recording::{Listing, Recording, Refusal, State};
+use reel::{Cut, Reel};
 pub use tape::Tape;
+use tracing::{error, info, warn};
 
 use crate::config::RecorderConfig;
-use folder::Folder;
-use reel::{Cut, Reel};
 
-const MOST_RECORDINGS: usize = 1000;
+const MAX_RECORDINGS: usize = 1000;
 
 const OFF: &str = "the recorder is off: set recorder.enabled = true";
 const NO_FRAMES: &str = "the recorder cannot record, as plain XDP leaves the frames in the \
@@ -165,7 +164,7 @@ impl Recorder {
         let saved = shelf.iter().filter(|it| it.state == State::Saved);
         let mut used: u64 = saved.chain([new]).map(Recording::disk_bytes).sum();
         let mut removed = Vec::new();
-        while (used > self.config.max_disk_bytes || shelf.len() >= MOST_RECORDINGS)
+        while (used > self.config.max_disk_bytes || shelf.len() >= MAX_RECORDINGS)
             && let Some(old) = shelf.pop_front()
         {
             used -= if old.state == State::Saved { old.disk_bytes() } else { 0 };

@@ -1,6 +1,6 @@
 //! The little of pcapng that a recording needs: one Ethernet interface, with nanoseconds.
 
-use crate::time::WallTime;
+use sensor_core::time::WallTime;
 
 const SECTION: u32 = 0x0a0d_0d0a;
 const BYTE_ORDER: u32 = 0x1a2b_3c4d;

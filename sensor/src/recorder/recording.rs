@@ -3,10 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
+use sensor_core::time::WallTime;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use crate::time::WallTime;
 
 /// What a recording's note is taken to need of the quota.
 pub const NOTE_BYTES: u64 = 4096;

@@ -4,17 +4,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sensor_core::time::{Time, WallOffset};
+
 use super::pcapng;
 use super::recording::{NOTE_BYTES, Recording, Refusal, State};
 use crate::config::RecorderConfig;
-use crate::time::{Time, WallOffset};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// Further causes prolong a recording, up to this many times `after`.
-const MOST_AFTERS: u32 = 5;
-const MOST_CAUSES: usize = 20;
+const MAX_AFTERS: u32 = 5;
+const MAX_CAUSES: usize = 20;
 /// Each holds on to its memory until it is written.
-const MOST_UNSAVED: usize = 2;
+const MAX_UNSAVED: usize = 2;
 
 /// Frames in a row, as they will stand in a file.
 #[derive(Clone)]
@@ -107,7 +108,7 @@ impl Reel {
         };
         open.ends = open.ends_at_latest.min(self.now + self.config.after);
         let causes = &mut open.cut.recording.causes;
-        if causes.len() < MOST_CAUSES && !causes.iter().any(|known| known == cause) {
+        if causes.len() < MAX_CAUSES && !causes.iter().any(|known| known == cause) {
             causes.push(cause.to_owned());
         }
         let recording = open.cut.recording.clone();
@@ -130,7 +131,7 @@ impl Reel {
         if self.starts.len() >= self.config.max_per_hour {
             return Err(Refusal::TooOften { wait: (self.starts[0] + HOUR).since(now) });
         }
-        if self.finished.len() >= MOST_UNSAVED {
+        if self.finished.len() >= MAX_UNSAVED {
             return Err(Refusal::DiskBusy);
         }
         self.starts.push_back(now);
@@ -155,7 +156,7 @@ impl Reel {
         };
         let mut cut = Cut { recording, blocks: Vec::new() };
         self.blocks.iter().for_each(|block| cut.add(block, self.clock));
-        Ok(Open { cut, ends: now, ends_at_latest: now + self.config.after * MOST_AFTERS })
+        Ok(Open { cut, ends: now, ends_at_latest: now + self.config.after * MAX_AFTERS })
     }
 
     fn close(&mut self) {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use sensor_core::time::{Time, WallOffset};
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{Classified, Ipv4, Kind, Link, classify_into};
 
 use super::reel::Block;
 use super::{Recorder, pcapng};
-use crate::time::{Time, WallOffset};
 
 const BLOCK_BYTES: usize = 64 << 10;
 /// Goes before a packet that was captured without one, so that a file has one link type.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use sensor_core::time::{Time, WallOffset};
+
 use super::reel::{Block, Reel};
 use super::*;
-use crate::time::{Time, WallOffset};
 
 fn second(count: u64) -> Time {
     Time(count * 1_000_000_000)

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
+use sensor_core::report::{LossOutcome, LossRecord};
+
 use crate::plain_text::visible;
-use crate::report::{LossOutcome, LossRecord};
 
 const COLUMNS: [&str; 12] = [
     "source",

@@ -3,9 +3,10 @@
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
+use sensor_core::engine::WaitingNaks;
+use sensor_core::report::NcfReason;
+
 use super::{Packet, PacketType};
-use crate::engine::WaitingNaks;
-use crate::report::NcfReason;
 
 /// Marks each answer with the receiver whose NAK drew it.
 pub fn mark_drawn_by(packets: &mut [Packet], crossing_window: Duration) {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use sensor_core::report::{Session, SourceName};
 
 use crate::plain_text::printable;
-use crate::report::{Session, SourceName};
 use crate::um::{has_fields, names_session, parse_source, without_index};
 
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 pub fn choose<'a>(sessions: &'a [Arc<Session>], wanted: &str) -> Result<&'a Session> {
     ensure!(!sessions.is_empty(), "the capture has no LBT-RM session; `analyze` says what it has");
@@ -36,7 +36,7 @@ pub fn choose<'a>(sessions: &'a [Arc<Session>], wanted: &str) -> Result<&'a Sess
 }
 
 fn list(sessions: &[&Session]) -> String {
-    let names: Vec<_> = sessions.iter().take(MOST_LISTED).map(|s| s.source.to_string()).collect();
+    let names: Vec<_> = sessions.iter().take(MAX_LISTED).map(|s| s.source.to_string()).collect();
     match sessions.len() - names.len() {
         0 => names.join(", "),
         more => format!("{} or {more} more, which `analyze --json` lists", names.join(", ")),

@@ -5,17 +5,17 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use sensor_core::engine::Engine;
+use sensor_core::observation::{Note, Observation, Sink, peer};
+use sensor_core::report::{LossRecord, Report, SourceName};
+use sensor_core::time::Time;
 use sensor_ebpf::{Kind, SessionKey};
 
 use super::PacketType;
-use crate::capture::{Note, Observation, Sink, peer};
 use crate::config::Config;
-use crate::engine::Engine;
-use crate::report::{LossRecord, Report, SourceName};
-use crate::time::Time;
 
-const MOST_PER_SESSION: usize = 20_000;
-const MOST_IN_ALL: usize = 1 << 19;
+const MAX_PER_SESSION: usize = 20_000;
+const MAX_IN_ALL: usize = 1 << 19;
 /// How far back the first of a packet and its copy is looked for.
 const COPY_DISTANCE: usize = 64;
 
@@ -62,7 +62,7 @@ impl Collector {
         Collector {
             sqn,
             only: crate::um::parse_source(source).map(SessionKey::from),
-            engine: Engine::keeping_ended(config).with_loss_records(),
+            engine: Engine::keeping_ended(&config.core()).with_loss_records(),
             duplicate_window: config.engine.duplicate_window,
             stories: Stories::default(),
             asking: HashMap::default(),
@@ -100,7 +100,7 @@ impl Collector {
             Kind::Retransmission if record.sqn == self.sqn => PacketType::Retransmission,
             Kind::Ncf if lists() => PacketType::Ncf,
             Kind::Nak if lists() => {
-                if self.asking.len() < MOST_IN_ALL {
+                if self.asking.len() < MAX_IN_ALL {
                     self.asking.insert(path, session);
                 }
                 PacketType::Nak
@@ -121,12 +121,12 @@ impl Collector {
 
 impl Stories {
     fn add(&mut self, session: SessionKey, mut new: Sighting, duplicate_window: Duration) {
-        let full = self.total >= MOST_IN_ALL;
+        let full = self.total >= MAX_IN_ALL;
         if full && !self.kept.contains_key(&session) {
             return self.unplaced += 1;
         }
         let (sightings, omitted) = self.kept.entry(session).or_default();
-        if full || sightings.len() >= MOST_PER_SESSION {
+        if full || sightings.len() >= MAX_PER_SESSION {
             return *omitted += 1;
         }
         new.duplicate = sightings.iter().rev().take(COPY_DISTANCE).any(|old| {

@@ -9,6 +9,8 @@ mod text;
 use std::net::SocketAddrV4;
 
 use anyhow::Result;
+use sensor_core::report::{NcfReason, SourceName};
+use sensor_core::time::{Time, WallTime};
 use serde::Serialize;
 
 pub use self::collector::Collector;
@@ -16,8 +18,6 @@ use self::collector::Sighting;
 use self::outcome::ReceiverOutcome;
 pub use self::text::render;
 use crate::config::Config;
-use crate::report::{NcfReason, SourceName};
-use crate::time::{Time, WallTime};
 
 #[derive(Serialize)]
 pub struct Trace {
@@ -29,7 +29,7 @@ pub struct Trace {
     conclusion: String,
     wireshark: Wireshark,
     /// What the capture says of its own faults.
-    warnings: Vec<crate::report::Warning>,
+    warnings: Vec<sensor_core::report::Warning>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 
+use sensor_core::report::{LossOutcome, LossReason, LossRecord};
+use sensor_core::time::Time;
+use sensor_core::words::counted;
 use serde::Serialize;
 
 use super::{Packet, PacketType, seconds, span};
-use crate::report::{LossOutcome, LossReason, LossRecord};
-use crate::time::Time;
-use crate::words::counted;
 
 #[derive(Serialize)]
 pub struct ReceiverOutcome {

@@ -1,7 +1,6 @@
 //! Ultra Messaging's own files: its configuration, and the log of its monitor.
 
 pub mod config;
-pub mod profile;
 mod source;
 pub mod stats;
 

@@ -1,6 +1,6 @@
 //! Source strings, as UM prints them.
 
-use crate::report::SourceName;
+use sensor_core::report::SourceName;
 
 /// `LBTRM:address:port:id:group:port`, with or without a topic's `[index]`.
 pub fn parse_source(text: &str) -> Option<SourceName> {

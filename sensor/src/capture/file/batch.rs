@@ -2,16 +2,15 @@
 //!
 //! Every cache line that crosses between CPUs is slow, so a usual packet takes just one.
 
+use sensor_core::observation::{LOOKAHEAD, Note, Observation, Sink};
+use sensor_core::prefetch;
+use sensor_core::time::Time;
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{Kind, Record};
 
-use crate::capture::{LOOKAHEAD, Note, Observation, Sink};
-use crate::prefetch;
-use crate::time::Time;
-
 /// Waking a thread costs as much as a thousand frames.
-const MOST_FRAMES: usize = 1 << 13;
-const MOST_BYTES: usize = 1 << 20;
+const MAX_FRAMES: usize = 1 << 13;
+const MAX_BYTES: usize = 1 << 20;
 
 /// An observation. Its frame number is one more than the last one's.
 #[repr(C, align(64))]
@@ -92,7 +91,7 @@ impl Batch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.packets.len() + self.calls.len() >= MOST_FRAMES || self.bodies.len() >= MOST_BYTES
+        self.packets.len() + self.calls.len() >= MAX_FRAMES || self.bodies.len() >= MAX_BYTES
     }
 
     /// Leaves it empty.
@@ -138,15 +137,16 @@ mod tests {
     use super::*;
 
     /// The frame number, the body and its whole length; or no body for other frames.
-    type Told = (u64, Option<Vec<u8>>, usize);
+    #[derive(Debug, Default, PartialEq)]
+    struct Received(Vec<(u64, Option<Vec<u8>>, usize)>);
 
-    impl Sink for Vec<Told> {
+    impl Sink for Received {
         fn observe(&mut self, it: &Observation<'_>) {
-            self.push((it.frame, Some(it.body.to_vec()), it.body_len));
+            self.0.push((it.frame, Some(it.body.to_vec()), it.body_len));
         }
 
         fn other_frames(&mut self, _: Time, count: u64) {
-            self.push((count, None, 0));
+            self.0.push((count, None, 0));
         }
 
         fn note(&mut self, _: Time, _: Note) {}
@@ -165,7 +165,7 @@ mod tests {
         let (mut random, mut batch) = (fastrand::Rng::with_seed(4), Batch::default());
         let mut frame = 0;
         for _ in 0..3 {
-            let (mut direct, mut replayed) = (Vec::<Told>::new(), Vec::<Told>::new());
+            let (mut direct, mut replayed) = (Received::default(), Received::default());
             for _ in 0..500 {
                 frame = if random.u8(..5) == 0 { random.u64(..9_000) } else { frame + 1 };
                 if random.u8(..4) == 0 {
@@ -184,14 +184,14 @@ mod tests {
 
     #[test]
     fn only_an_originals_lone_message_is_cut_to_its_header() {
-        let (mut batch, mut told) = (Batch::default(), Vec::<Told>::new());
+        let (mut batch, mut told) = (Batch::default(), Received::default());
         for (kind, first_len) in [(Kind::Original, 40), (Kind::Original, 20), (Kind::Nak, 40)] {
             let mut body = [0; 40];
             body[3] = first_len;
             observe(&mut batch, kind, 1, &body);
         }
         batch.replay(&mut told);
-        let kept: Vec<_> = told.into_iter().map(|(_, body, _)| body.unwrap().len()).collect();
+        let kept: Vec<_> = told.0.into_iter().map(|(_, body, _)| body.unwrap().len()).collect();
         assert_eq!(kept, [12, 40, 40]);
     }
 }

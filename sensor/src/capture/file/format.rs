@@ -1,9 +1,10 @@
 //! Telling the file formats apart, and what their records have in common.
 
+use sensor_core::time::Time;
+
 use super::link::Link;
 use super::pcap::Pcap;
 use super::pcapng::Pcapng;
-use crate::time::Time;
 
 pub enum Format {
     Pcap(Pcap),

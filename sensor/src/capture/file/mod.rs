@@ -20,14 +20,15 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use sensor_core::observation::Sink;
+use sensor_core::report::Warning;
+use sensor_core::time::Time;
 
 use self::outlet::Outlet;
 pub use self::read_ahead::ReadAhead;
 use self::reader::{Next, Reader};
-use super::{Decoder, Sink};
+use super::Decoder;
 use crate::config::CaptureConfig;
-use crate::report::Warning;
-use crate::time::Time;
 
 /// Where a file stands in the merge: the time of its next frame, then its index.
 type Turn = (Time, usize);

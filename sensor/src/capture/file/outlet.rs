@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::report::DropStage;
+use sensor_core::report::{Warning, WarningCode};
+use sensor_core::time::{Time, WallOffset, WallTime};
 use sensor_ebpf::Kind;
 
 use super::format::Frame;
 use super::link::{Link, Start};
-use crate::capture::{Decoder, DropStage, Note, Observation, Sink};
-use crate::report::{Warning, WarningCode};
-use crate::time::{Time, WallOffset, WallTime};
+use crate::capture::Decoder;
 
 /// A message's header, which names its topic.
 const MESSAGE_HEADER_BYTES: usize = 12;

@@ -1,10 +1,10 @@
 //! The classic pcap format.
 
 use pcap_parser::{Linktype, parse_pcap_header};
+use sensor_core::time::Time;
 
 use super::format::{Frame, Record, word};
 use super::link::Link;
-use crate::time::Time;
 
 /// Four times libpcap's largest snap length, which leaves room for offloaded TCP segments.
 const MAX_FRAME_BYTES: u32 = 1 << 20;

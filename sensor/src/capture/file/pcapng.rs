@@ -4,10 +4,10 @@ use pcap_parser::{
     BOM_MAGIC, Block, EPB_MAGIC, IDB_MAGIC, ISB_MAGIC, InterfaceDescriptionBlock, PcapNGOption,
     SHB_MAGIC, SPB_MAGIC, parse_block_be, parse_block_le,
 };
+use sensor_core::time::Time;
 
 use super::format::{Frame, Record, word};
 use super::link::Link;
-use crate::time::Time;
 
 /// libpcap's bound too.
 const MAX_BLOCK_BYTES: usize = 16 << 20;
@@ -27,7 +27,7 @@ const EPB_DROPCOUNT: u16 = 4;
 const ISB_IFDROP: u16 = 5;
 const ISB_OSDROP: u16 = 7;
 /// Greater counts stand for "unknown", or are damage.
-const MOST_DROPS: u64 = 1 << 40;
+const MAX_DROPS: u64 = 1 << 40;
 const MISFIT: &str = "a block's contents do not fit its length";
 
 #[derive(Default)]
@@ -128,7 +128,7 @@ impl Pcapng {
         let read = if self.big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
         let option = options.iter().find(|option| option.code.0 == code);
         let count = option.and_then(|option| option.value.first_chunk().copied()).map(read);
-        count.filter(|&count| count <= MOST_DROPS).unwrap_or(0)
+        count.filter(|&count| count <= MAX_DROPS).unwrap_or(0)
     }
 }
 
@@ -142,7 +142,7 @@ struct Drops {
 impl Drops {
     /// By how much `total` exceeds what has been told.
     fn reach(&mut self, total: u64) -> u64 {
-        let news = total.min(MOST_DROPS).saturating_sub(self.told);
+        let news = total.min(MAX_DROPS).saturating_sub(self.told);
         self.told += news;
         news
     }

@@ -3,10 +3,10 @@
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use anyhow::{Context, Result};
+use sensor_core::observation::Sink;
 
 use super::batch::Batch;
 use super::{Files, Progress};
-use crate::capture::Sink;
 
 const FRAMES_PER_STEP: usize = 1 << 10;
 const BATCHES_AHEAD: usize = 8;

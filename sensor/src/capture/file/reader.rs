@@ -5,6 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
+use sensor_core::report::{Warning, WarningCode};
+use sensor_core::time::Time;
 
 use super::format::{Format, Frame, Record};
 use super::input::Input;
@@ -12,14 +14,12 @@ use super::link::Link;
 use super::outlet::Packet;
 use super::sorter::{self, Sorter};
 use super::stray::{self, WITNESSES};
-use crate::report::{Warning, WarningCode};
-use crate::time::Time;
 
 /// How far one interface's times may run back, as a card's queues are merged.
 const DISORDER: Duration = Duration::from_millis(100);
 /// On a pipe, only a frame that jumps further than this waits for later ones to vouch for it.
 const JUMP_WORTH_A_WAIT: Duration = Duration::from_secs(15);
-const MOST_BYTES_AHEAD: usize = 4 << 20;
+const MAX_BYTES_AHEAD: usize = 4 << 20;
 
 pub struct Reader {
     input: Input,
@@ -243,7 +243,7 @@ impl Reader {
     fn later_times(&self) -> (Vec<Time>, bool) {
         let (bytes, mut at) = (self.input.buffered(), 0);
         let mut times = Vec::with_capacity(WITNESSES);
-        while times.len() < WITNESSES && at < MOST_BYTES_AHEAD {
+        while times.len() < WITNESSES && at < MAX_BYTES_AHEAD {
             at += match self.format.record(&bytes[at..]) {
                 Record::Frame(frame) => {
                     times.extend((at > 0).then_some(frame.at));

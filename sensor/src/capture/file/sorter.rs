@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sensor_core::time::Time;
+
 use super::format::Frame;
-use crate::time::Time;
 
 /// Four times as long as dumpcap lets a batch wait.
 pub const WINDOW: Duration = Duration::from_secs(1);
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 /// How often the clock had stepped back, the time, and the frame's number.
 type Place = (u64, Time, u64);
@@ -40,7 +41,7 @@ impl Sorter {
     /// Whether the earliest frame has waited long enough for earlier ones.
     pub fn is_ready(&self) -> bool {
         self.held.keys().next().is_some_and(|&(steps, at, _)| {
-            steps < self.steps || at + WINDOW <= self.latest || self.bytes > MOST_BYTES
+            steps < self.steps || at + WINDOW <= self.latest || self.bytes > MAX_BYTES
         })
     }
 

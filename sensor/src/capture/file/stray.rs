@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::time::Time;
+use sensor_core::time::Time;
 
 /// How many later frames are asked.
 pub const WITNESSES: usize = 4;

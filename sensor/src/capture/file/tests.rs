@@ -2,9 +2,9 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 
 use ruzstd::encoding::CompressionLevel;
+use sensor_core::observation::{Note, Observation};
 
 use super::*;
-use crate::capture::{Note, Observation};
 
 const SECOND: u64 = 1_000_000_000;
 

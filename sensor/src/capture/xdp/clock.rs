@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use nix::time::ClockId;
-
-use crate::time::{Time, WallOffset};
+use sensor_core::time::{Time, WallOffset};
 
 /// Slewing moves both clocks alike, so any change above the noise of sampling is a step.
 const SMALLEST_STEP: Duration = Duration::from_millis(1);

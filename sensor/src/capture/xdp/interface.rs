@@ -7,18 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 use nix::net::if_::if_nameindex;
+use sensor_core::time::Time;
 use tracing::{info, warn};
 
 use super::attach::{self, Hook};
 use super::netlink::{LinkStatus, Netlink};
 use crate::config::{CaptureConfig, XdpMode};
-use crate::time::Time;
 
 /// Asking takes a lock that the whole network stack shares, and with some cards the firmware's time.
 const STATUS_INTERVAL: Duration = Duration::from_millis(50);
 /// A refused attempt may make the driver rebuild its queues.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
-const MOST_NAMES_OFFERED: usize = 12;
+const MAX_NAMES_OFFERED: usize = 12;
 const STANDARD_MTU: u32 = 1500;
 
 pub struct Interface {
@@ -236,7 +236,7 @@ fn no_such_interface(name: &str) -> Error {
     let names: Vec<String> = if_nameindex()
         .iter()
         .flatten()
-        .take(MOST_NAMES_OFFERED)
+        .take(MAX_NAMES_OFFERED)
         .map(|interface| interface.name().to_string_lossy().into_owned())
         .collect();
     anyhow!("there is no interface {name:?}: choose from `ip link` ({})", names.join(", "))

@@ -16,22 +16,24 @@ mod sleep;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use sensor_ebpf::SessionKey;
-use tracing::warn;
-
-use super::{Decoder, DropStage, Note, Sink};
-use crate::config::Config;
-use crate::report::{Warning, WarningCode};
-use crate::time::Time;
 use af_xdp::{Ports, Queue};
+use anyhow::{Context, Result, ensure};
 use clock::Clock;
 use interface::Interface;
 use merge::Merge;
 use program::{Program, Totals};
 use ring::Ring;
+use sensor_core::observation::{Note, Sink};
+use sensor_core::report::DropStage;
+use sensor_core::report::{Warning, WarningCode};
+use sensor_core::time::Time;
+use sensor_ebpf::SessionKey;
 use sessions::Sessions;
 use sleep::SleepLimit;
+use tracing::warn;
+
+use super::Decoder;
+use crate::config::Config;
 
 /// The XDP program on some interfaces, until this is dropped or the process ends. They share the
 /// rings, so their frames are merged by time like those of one interface's queues.

@@ -23,7 +23,7 @@ const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;
 
 /// A ring must hold the longest list.
-const FEWEST_SLOTS: usize = Slot::span(Slot::MOST_CAPTURED).next_power_of_two();
+const FEWEST_SLOTS: usize = Slot::span(Slot::MAX_CAPTURED).next_power_of_two();
 
 /// Lets aya copy a type in and out of maps.
 #[repr(transparent)]

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::sys::mman::ProtFlags;
+use sensor_core::observation::LOOKAHEAD;
+use sensor_core::prefetch;
 use sensor_ebpf::Record;
 use sensor_ebpf::maps::{Cursors, Slot};
 
 use super::mapping::Mapping;
-use crate::capture::LOOKAHEAD;
-use crate::prefetch;
 
 pub struct Ring {
     cursors: Arc<Mapping>,

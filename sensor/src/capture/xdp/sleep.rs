@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::time::Time;
+use sensor_core::time::Time;
 
 pub const USUAL: Duration = Duration::from_millis(10);
 const LONGEST: Duration = Duration::from_millis(20);

@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use super::board::Snapshot;
-use crate::diagnosis::alerts::Alert;
-use crate::history::Reader;
-use crate::report::{Event, Session};
-use crate::sync::lock;
 use queue::Queue;
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::{Event, Session};
 pub use writer::Writer;
+
+use super::board::Snapshot;
+use crate::history::Reader;
+use crate::sync::lock;
 
 #[derive(Default)]
 pub struct Archive {

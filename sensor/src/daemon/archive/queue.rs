@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::daemon::board::Snapshot;
-use crate::diagnosis::alerts::{Alert, Labels};
-use crate::report::{Event, Session};
-use crate::time::Time;
+use sensor_core::diagnosis::alerts::{Alert, Labels};
+use sensor_core::report::{Event, Session};
+use sensor_core::time::Time;
 
-const MOST_EVENTS: usize = 65_536;
-const MOST_ALERT_CHANGES: usize = 16_384;
-const MOST_SESSIONS: usize = 16_384;
+use crate::daemon::board::Snapshot;
+
+const MAX_EVENTS: usize = 65_536;
+const MAX_ALERT_CHANGES: usize = 16_384;
+const MAX_SESSIONS: usize = 16_384;
 /// Each keeps a whole report alive.
-const MOST_SCENES: usize = 8;
+const MAX_SCENES: usize = 8;
 
 /// How long after an alert fired its evidence is taken again, to show what followed.
 const RETAKES: [Duration; 3] =
@@ -54,11 +55,11 @@ impl Queue {
     ) -> u64 {
         let alerts = self.due_for_evidence(snapshot, &alert_changes);
         let batch = &mut self.batch;
-        let full = batch.scenes.len() >= MOST_SCENES;
+        let full = batch.scenes.len() >= MAX_SCENES;
         let mut dropped = 0;
         match batch.scenes.last_mut() {
             _ if alerts.is_empty() => {}
-            Some(last) if full && last.alerts.len() >= MOST_ALERT_CHANGES => {
+            Some(last) if full && last.alerts.len() >= MAX_ALERT_CHANGES => {
                 dropped = alerts.len() as u64;
             }
             // Later evidence is better than none.
@@ -70,9 +71,9 @@ impl Queue {
         }
         batch.latest = Some(snapshot.clone());
         dropped
-            + append(&mut batch.events, events, MOST_EVENTS)
-            + append(&mut batch.alert_changes, alert_changes, MOST_ALERT_CHANGES)
-            + append(&mut batch.sessions, ended, MOST_SESSIONS)
+            + append(&mut batch.events, events, MAX_EVENTS)
+            + append(&mut batch.alert_changes, alert_changes, MAX_ALERT_CHANGES)
+            + append(&mut batch.sessions, ended, MAX_SESSIONS)
     }
 
     fn due_for_evidence(
@@ -111,10 +112,10 @@ impl Queue {
 
     pub fn is_crowded(&self) -> bool {
         let Batch { events, alert_changes, sessions, scenes, .. } = &self.batch;
-        events.len() > MOST_EVENTS / 4
-            || alert_changes.len() > MOST_ALERT_CHANGES / 4
-            || sessions.len() > MOST_SESSIONS / 4
-            || scenes.len() >= MOST_SCENES
+        events.len() > MAX_EVENTS / 4
+            || alert_changes.len() > MAX_ALERT_CHANGES / 4
+            || sessions.len() > MAX_SESSIONS / 4
+            || scenes.len() >= MAX_SCENES
     }
 
     pub fn take(&mut self) -> Batch {
@@ -132,8 +133,9 @@ fn append<T>(queued: &mut Vec<T>, more: Vec<T>, most: usize) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use sensor_core::report::EventKind;
+
     use super::*;
-    use crate::report::EventKind;
 
     #[test]
     fn what_finds_no_room_is_counted() {
@@ -148,8 +150,8 @@ mod tests {
         let mut queue = Queue::default();
         let mut add =
             |count| queue.add(&Arc::default(), vec![event.clone(); count], vec![], vec![]);
-        assert_eq!([add(MOST_EVENTS - 1), add(3), add(5)], [0, 2, 5]);
-        assert_eq!(queue.take().events.len(), MOST_EVENTS);
+        assert_eq!([add(MAX_EVENTS - 1), add(3), add(5)], [0, 2, 5]);
+        assert_eq!(queue.take().events.len(), MAX_EVENTS);
         assert!(!queue.has_records());
     }
 }

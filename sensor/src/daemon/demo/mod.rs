@@ -5,13 +5,12 @@ mod veth;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-
+use sensor_core::observation::observe_frame;
+use sensor_core::time::Time;
+use sensor_sim::demo_frames;
 pub use veth::through_xdp;
 
 use super::source::{Frames, Intake, Progress, Replay, Source, Speed};
-use crate::capture::observe_frame;
-use crate::simulate::demo_frames;
-use crate::time::Time;
 
 /// An Ethernet frame, and its offset from the start.
 type Frame = (Duration, Vec<u8>);

@@ -19,7 +19,7 @@ use super::pages::{self, sign_in};
 use super::{ApiError, App};
 use crate::render::pages::sha256;
 
-pub const MOST_BODY_BYTES: usize = 4096;
+pub const MAX_BODY_BYTES: usize = 4096;
 
 /// Probes cannot be given a secret, and a browser has yet to be.
 const OPEN_ROUTES: [&str; 4] = ["/healthz", "/readyz", sign_in::IN, sign_in::OUT];
@@ -82,8 +82,8 @@ pub(super) async fn guard(State(app): State<App>, request: Request, next: Next) 
         let advice = "the token is missing or wrong; send `Authorization: Bearer TOKEN`";
         ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError::new(StatusCode::UNAUTHORIZED, advice))
             .into_response()
-    } else if request.body().size_hint().lower() > MOST_BODY_BYTES as u64 {
-        let advice = format!("a request's body may have {MOST_BODY_BYTES} bytes at most");
+    } else if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
+        let advice = format!("a request's body may have {MAX_BODY_BYTES} bytes at most");
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, advice).into_response()
     } else {
         next.run(request).await

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use axum::extract::State;
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::{Finding, FindingCode, Receiver, Report, Session, SourceName};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::query::{Limit, NoParameters, Parameters, ReceiverAddress, Selection};
 use super::{App, Reply};
-use crate::diagnosis::alerts::Alert;
-use crate::report::{Finding, FindingCode, Receiver, Report, Session, SourceName};
 
 /// The whole report, as `analyze --json` gives it.
 #[utoipa::path(get, path = "/api/v1/report", responses((status = OK, body = Report)))]

@@ -2,13 +2,13 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use sensor_core::engine::Engine;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::query::Parameters;
 use super::{ApiError, App, Reply};
 use crate::diff::digests::{BlockQuery, Blocks, Watch};
-use crate::engine::Engine;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]

@@ -3,15 +3,15 @@
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use sensor_core::diagnosis::alerts::{Alert, AlertName};
+use sensor_core::report::{Event, EventKind, Session, SourceState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use super::query::{Limit, NoParameters, Parameters, ReceiverAddress};
 use super::{ApiError, App, JSON, Reply};
-use crate::diagnosis::alerts::{Alert, AlertName};
 use crate::history::{self, Evidence, Filter, Order, Reader, Record, Table};
-use crate::report::{Event, EventKind, Session, SourceState};
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]

@@ -17,16 +17,16 @@ pub mod tls;
 
 use std::sync::{Arc, Mutex};
 
+pub use access::Token;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use error::ApiError;
+pub(super) use server::serve;
 use tokio::sync::Semaphore;
 
 use super::Shared;
 use super::board::Snapshot;
 use crate::render::metrics::Exporter;
-pub use access::Token;
-use error::ApiError;
-pub(super) use server::serve;
 
 /// Further requests wait their turn, which bounds the CPU that clients can take.
 const RENDERS_AT_ONCE: usize = 2;

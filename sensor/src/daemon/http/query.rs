@@ -7,12 +7,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use sensor_core::report::{Receiver, Session, SourceState};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use super::ApiError;
-use crate::report::{Receiver, Session, SourceState};
 
 /// Like [`Query`], but refuses in JSON.
 pub struct Parameters<T>(pub T);

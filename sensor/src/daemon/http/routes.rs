@@ -77,7 +77,7 @@ pub fn router(app: App) -> Router {
                 "this route does not take that method; try GET",
             )
         })
-        .layer(DefaultBodyLimit::max(access::MOST_BODY_BYTES))
+        .layer(DefaultBodyLimit::max(access::MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
         .with_state(app)
 }

@@ -22,7 +22,7 @@ use crate::daemon::Shared;
 use crate::daemon::settings::Settings;
 
 /// The request line and the headers together.
-const MOST_HEAD_BYTES: usize = 16 << 10;
+const MAX_HEAD_BYTES: usize = 16 << 10;
 
 /// Serves until `stopping`, and then finishes the answers that it has begun.
 pub async fn serve(
@@ -91,7 +91,7 @@ async fn answer(
         .timer(TokioTimer::new())
         // It runs from the end of the last answer, so it ends idle connections too.
         .header_read_timeout(patience)
-        .max_header_size(MOST_HEAD_BYTES)
+        .max_header_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     Ok(watcher.watch(connection).await?)
 }

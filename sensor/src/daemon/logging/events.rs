@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::{Event, Severity, Warning, WarningCode};
+use sensor_core::time::Time;
 use tracing::{field, info, warn};
-
-use crate::diagnosis::alerts::Alert;
-use crate::report::{Event, Severity, Warning, WarningCode};
-use crate::time::Time;
 
 /// In capture time. With both rations used up, this stays far below journald's own limit.
 const PERIOD: Duration = Duration::from_secs(10);

@@ -5,11 +5,10 @@ mod output;
 
 use std::io::IsTerminal;
 
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
-
 pub(super) use events::{EventLog, lines_over_rate};
 pub(super) use output::{detach, flush, lines_blocked};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sensor_core::engine::Engine;
+use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::time::Time;
 use sensor_ebpf::{Link, Record};
 
-use crate::capture::{Note, Observation, Sink};
 use crate::daemon::errands::Errands;
-use crate::engine::Engine;
 use crate::recorder::Tape;
-use crate::time::Time;
 
 pub struct Intake {
     pub engine: Engine,

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use caps::Capability;
 use nix::sys::utsname::uname;
+use sensor_core::engine::Membership;
 
 use super::{INTERVAL, Intake, Progress, Source};
 use crate::capture::xdp::Live;
-use crate::engine::Membership;
 
 impl Source for Live {
     fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {

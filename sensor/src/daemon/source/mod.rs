@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use caps::Capability;
-
 pub use intake::Intake;
 pub use replay::{Frames, Replay, Speed};
 

@@ -4,14 +4,14 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use sensor_core::observation::Sink;
+use sensor_core::time::Time;
 
 use super::{INTERVAL, Intake, Progress, Source};
-use crate::capture::Sink;
 use crate::capture::file::Files;
-use crate::time::Time;
 
 /// Ends an interval in a capture whose clock stands still.
-const MOST_FRAMES_PER_INTERVAL: usize = 1 << 20;
+const MAX_FRAMES_PER_INTERVAL: usize = 1 << 20;
 
 /// At full speed, an interval in a gap is at least this fraction of the gap so far. Otherwise one
 /// wrong timestamp would mean years of empty snapshots.
@@ -80,7 +80,7 @@ impl<F: Frames> Source for Replay<F> {
     }
 
     fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
-        for _ in 0..MOST_FRAMES_PER_INTERVAL {
+        for _ in 0..MAX_FRAMES_PER_INTERVAL {
             let Some(next) = self.frames.next_time()? else {
                 // A reader tells of a cut-off last frame when it is asked for that frame.
                 self.frames.feed_one(intake)?;

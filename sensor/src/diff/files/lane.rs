@@ -5,16 +5,17 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use sensor_core::time::Time;
+
 use super::reader::Event;
 use crate::diff::outcome::Presence;
-use crate::time::Time;
 
 /// A longer jump moves the lead only once the next packet bears it out.
 const BELIEVABLE_JUMP: u64 = 1 << 10;
 const LONGEST_DELAY: u64 = 1 << 16;
 /// After this many batches, only the fact that an original passed is kept.
 const PRINT_LIFE: u16 = 64;
-const MOST_RUNS: usize = 4096;
+const MAX_RUNS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Print {
@@ -90,7 +91,7 @@ impl Lane {
     fn insert(&mut self, print: Print) {
         if print.sqn >= self.lead && std::mem::take(&mut self.follows_drop) && self.lead > 0 {
             // Past the bound the last two become one, which errs on the side of not knowing.
-            let is_full = self.blind.len() >= MOST_RUNS;
+            let is_full = self.blind.len() >= MAX_RUNS;
             let first = self.blind.pop_back_if(|_| is_full).map_or(self.lead + 1, |it| *it.start());
             self.blind.push_back(first..=print.sqn);
         }
@@ -145,7 +146,7 @@ impl Lane {
                 Some(run) if run.last + 1 == sqn => run.last = sqn,
                 _ => self.runs.push_back(Run { first: sqn, last: sqn, presence: Presence::Seen }),
             }
-            if self.runs.len() > MOST_RUNS
+            if self.runs.len() > MAX_RUNS
                 && let Some(oldest) = self.runs.pop_front()
             {
                 self.runs[0] =

@@ -13,6 +13,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
+use sensor_core::report::TopicName;
+use sensor_core::time::Time;
+use sensor_core::words::counted;
 use sensor_ebpf::SessionKey;
 
 use self::pair::{Pace, Pair};
@@ -20,15 +23,12 @@ use self::reader::{BATCH_EVENTS, Batch, Ending, Reader};
 use super::outcome::{SessionDiff, Span, ensure_concurrent};
 use super::{Filter, Job, Side};
 use crate::capture::file::Progress;
-use crate::report::TopicName;
-use crate::time::Time;
-use crate::words::counted;
 
 /// Gaps and pages of NAKs, on all sessions together, that wait for further NAKs and repairs.
-const MOST_OPEN: usize = 1 << 15;
+const MAX_OPEN: usize = 1 << 15;
 /// Sweeps are spaced so that each session's share of them costs little beside its packets.
 const EVENTS_PER_SESSION_AND_SWEEP: usize = 2;
-const MOST_STEPS_PER_SWEEP: u64 = 16;
+const MAX_STEPS_PER_SWEEP: u64 = 16;
 const SWEEPS_PER_SHRINK: u64 = 256;
 
 /// The sessions, and warnings.
@@ -69,7 +69,7 @@ impl Reading {
         while let Some(side) = reading.next_side() {
             reading.take(side, readers[side].next_batch()?);
             let steps = reading.pairs.len() * EVENTS_PER_SESSION_AND_SWEEP / BATCH_EVENTS;
-            if reading.pace.step.is_multiple_of((steps as u64).clamp(1, MOST_STEPS_PER_SWEEP)) {
+            if reading.pace.step.is_multiple_of((steps as u64).clamp(1, MAX_STEPS_PER_SWEEP)) {
                 reading.sweep();
             }
             if let [Some(a), Some(b)] = reading.progress {
@@ -128,7 +128,7 @@ impl Reading {
                 pair.lanes.iter_mut().for_each(|lane| lane.shrink());
             }
         }
-        if open > MOST_OPEN {
+        if open > MAX_OPEN {
             let mut steps: Vec<u64> = self.pairs.iter().flat_map(|it| it.docket.steps()).collect();
             let oldest_quarter = *steps.select_nth_unstable(open / 4).1;
             self.pairs.iter_mut().for_each(|pair| pair.close(oldest_quarter));

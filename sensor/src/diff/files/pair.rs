@@ -3,6 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use sensor_core::report::SourceName;
+use sensor_core::sqn::{ORIGIN, widen};
+use sensor_core::time::Time;
 use sensor_ebpf::{Kind, SessionKey};
 
 use super::docket::Docket;
@@ -11,9 +14,6 @@ use super::reader::Event;
 use super::transit::Transits;
 use crate::diff::Side;
 use crate::diff::outcome::{Presence, SessionDiff, Span, Tally};
-use crate::report::SourceName;
-use crate::sqn::{ORIGIN, widen};
-use crate::time::Time;
 
 /// A gap stands once the originals behind it have waited this many batches for it to be filled.
 const REORDER_BATCHES: u16 = 8;

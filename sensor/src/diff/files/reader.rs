@@ -8,21 +8,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
+use sensor_core::engine::{Engine, Membership, digest};
+use sensor_core::observation::{Note, Observation, Sink, peer};
+use sensor_core::report::{Report, SourceName};
+use sensor_core::time::Time;
+use sensor_core::words::counted;
 use sensor_ebpf::{Kind, SessionKey};
 
 use crate::capture::file::{Files, Progress};
-use crate::capture::{Note, Observation, Sink, peer};
 use crate::config::Config;
-use crate::engine::{Engine, Membership, digest};
-use crate::report::{Report, SourceName};
-use crate::time::Time;
-use crate::words::counted;
 
 pub const BATCH_EVENTS: usize = 4096;
 const FRAMES_PER_STEP: usize = 1024;
 const BATCHES_AHEAD: usize = 4;
-const MOST_HELD: usize = 1 << 16;
-const MOST_HELD_PER_SESSION: usize = 64;
+const MAX_HELD: usize = 1 << 16;
+const MAX_HELD_PER_SESSION: usize = 64;
 
 /// A packet, or one entry of a NAK.
 #[derive(Clone, Copy)]
@@ -116,11 +116,11 @@ impl Sieve {
         let mut config = config.clone();
         config.engine.session_retention = Duration::MAX;
         config.engine.topic_retention = Duration::MAX;
-        config.limits.history_datagrams = MOST_HELD;
-        config.limits.pending_losses = MOST_HELD;
+        config.limits.history_datagrams = MAX_HELD;
+        config.limits.pending_losses = MAX_HELD;
         config.limits.listed_topics = config.limits.topics;
         Sieve {
-            engine: Engine::new(&config),
+            engine: Engine::new(&config.core()),
             needs_topics,
             known: HashMap::default(),
             most_sessions: config.limits.sessions,
@@ -185,14 +185,14 @@ impl Sieve {
 
     #[cold]
     fn consider(&mut self, observation: &Observation<'_>) {
-        if self.held_events >= MOST_HELD {
+        if self.held_events >= MAX_HELD {
             self.held = [HashMap::default(), std::mem::take(&mut self.held[0])];
             self.held_events = 0;
         }
         let key = observation.record.session;
         for_each_event(observation, 0, |event| {
             let held = self.held[0].entry(key).or_default();
-            if held.len() == MOST_HELD_PER_SESSION {
+            if held.len() == MAX_HELD_PER_SESSION {
                 held.pop_front();
             }
             held.push_back(event);

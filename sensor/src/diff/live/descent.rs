@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 
-use super::digests::{BlockQuery, Blocks, MOST_NUMBERS, Offsets};
+use super::digests::{BlockQuery, Blocks, MAX_NUMBERS, Offsets};
 use crate::diff::Side;
 use crate::diff::outcome::{Presence, Repair, SessionDiff, Tally};
 
 /// The numbers in a block at each level.
-const LEVELS: [u32; 3] = [MOST_NUMBERS, 64, 1];
+const LEVELS: [u32; 3] = [MAX_NUMBERS, 64, 1];
 /// Blocks that differ are asked for together across this many that agree, to save round trips.
 const BRIDGED_BLOCKS: u32 = 16;
 
-/// Up to [`MOST_NUMBERS`] numbers of one session.
+/// Up to [`MAX_NUMBERS`] numbers of one session.
 #[derive(Clone, Copy)]
 pub struct Stretch {
     /// Its session's place among the results.
@@ -93,13 +93,13 @@ fn each(offsets: &Offsets) -> impl Iterator<Item = usize> {
 mod tests {
     use std::cell::Cell;
 
+    use sensor_core::engine::testing::Wire;
+
     use super::*;
-    use crate::config::Config;
-    use crate::engine::testing::Wire;
 
     /// What is missing from B, and how many digests a side sent to find it.
     fn cost_of_losing(lost: &[u32]) -> (Vec<[u32; 2]>, usize) {
-        let [mut a, mut b] = [(); 2].map(|()| Wire::new(&Config::default()));
+        let [mut a, mut b] = [(); 2].map(|()| Wire::new(&Default::default()));
         a.originals(0..30_000);
         b.originals((0..30_000).filter(|sqn| !lost.contains(sqn)));
         let sent = Cell::new(0);

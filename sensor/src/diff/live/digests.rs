@@ -1,17 +1,16 @@
 //! What a sensor tells of its recent originals: the API's documents, and how an engine fills them.
 
 use anyhow::{Result, ensure};
+use sensor_core::engine::{Engine, Sighting, Watched};
+use sensor_core::report::{Report, SourceName};
+use sensor_core::sqn::widen;
+use sensor_core::time::{Time, WallTime};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::engine::{Engine, Sighting, Watched};
-use crate::report::{Report, SourceName};
-use crate::sqn::widen;
-use crate::time::{Time, WallTime};
-
 /// In one request, so that it holds up the sensing for a few milliseconds at most.
-pub const MOST_NUMBERS: u32 = 1 << 15;
+pub const MAX_NUMBERS: u32 = 1 << 15;
 /// Every JSON parser keeps this many exactly.
 const DIGEST_BITS: u32 = 48;
 
@@ -92,8 +91,8 @@ pub struct BlockQuery {
 
 impl BlockQuery {
     pub fn check(&self) -> Result<()> {
-        let is_sound = [self.count, self.block].iter().all(|it| (1..=MOST_NUMBERS).contains(it));
-        ensure!(is_sound, "count and block must be from 1 to {MOST_NUMBERS}");
+        let is_sound = [self.count, self.block].iter().all(|it| (1..=MAX_NUMBERS).contains(it));
+        ensure!(is_sound, "count and block must be from 1 to {MAX_NUMBERS}");
         Ok(())
     }
 

@@ -12,16 +12,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
+use sensor_core::report::{SourceName, TopicName};
+use sensor_core::sqn::{ORIGIN, widen};
 use sensor_ebpf::SessionKey;
 
 pub use self::checkpoint::Checkpoint;
 use self::descent::Stretch;
-use self::digests::{MOST_NUMBERS, Watch, WatchedSession};
+use self::digests::{MAX_NUMBERS, Watch, WatchedSession};
 pub use self::point::{Point, Sensor};
 use super::outcome::{Presence, SessionDiff, Span, Tally, ensure_concurrent};
 use super::{Job, Side};
-use crate::report::{SourceName, TopicName};
-use crate::sqn::{ORIGIN, widen};
 
 /// Bounds the answers that are held at once.
 const STRETCHES_PER_ROUND: usize = 32;
@@ -84,8 +84,8 @@ pub fn compare(
             tally.cover(forgotten_from.unwrap_or(sqns.start), sqns.end - 1);
             next.insert(source.to_string(), sqns.end as u32);
         }
-        stretches.extend(sqns.clone().step_by(MOST_NUMBERS as usize).map(|first| {
-            let count = (sqns.end - first).min(MOST_NUMBERS.into()) as u32;
+        stretches.extend(sqns.clone().step_by(MAX_NUMBERS as usize).map(|first| {
+            let count = (sqns.end - first).min(MAX_NUMBERS.into()) as u32;
             Stretch { session: sessions.len(), first, count }
         }));
         sessions.push(SessionDiff { cut_off_at, ..SessionDiff::shared(source, tally) });

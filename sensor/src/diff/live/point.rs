@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use sensor_core::engine::Engine;
+use sensor_core::report::{Report, WarningCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, StatusCode};
@@ -11,10 +13,8 @@ use ureq::http::{Request, StatusCode};
 use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
 use crate::diff::Job;
-use crate::engine::Engine;
 use crate::outbound::client::{Access, Client};
 use crate::outbound::url::Url;
-use crate::report::{Report, WarningCode};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Half of what a sensor lets wait.
@@ -22,7 +22,7 @@ const REQUESTS_AT_ONCE: usize = 16;
 /// Other comparisons may have filled its queue.
 const TRIES_WHILE_BUSY: usize = 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
-const MOST_ANSWER_BYTES: u64 = 256 << 20;
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
 const FRAMES_PER_STEP: usize = 1 << 16;
 
 pub enum Point {
@@ -38,7 +38,8 @@ impl Point {
         // A warning about any part of the file must still stand at its end.
         config.alerts.hold = Duration::MAX;
         config.limits.listed_topics = config.limits.topics;
-        let (mut engine, mut files) = (Engine::new(&config), Files::open(&[path.to_owned()])?);
+        let (mut engine, mut files) =
+            (Engine::new(&config.core()), Files::open(&[path.to_owned()])?);
         while files.feed(&mut engine, FRAMES_PER_STEP)? {
             engine.take_membership();
             engine.take_events();
@@ -138,7 +139,7 @@ impl Sensor {
             std::thread::sleep(BUSY_PAUSE);
             response = ask().with_context(cannot_ask)?;
         }
-        let body = response.body_mut().with_config().limit(MOST_ANSWER_BYTES).read_to_vec();
+        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
         let body = body.with_context(cannot_ask)?;
         match response.status() {
             StatusCode::OK => serde_json::from_slice(&body)

@@ -6,8 +6,7 @@ use std::fmt::Display;
 use anyhow::Result;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Encoder, TextEncoder};
-
-use crate::report::{Histogram, RECOVERY_BUCKETS};
+use sensor_core::report::{Histogram, RECOVERY_BUCKETS};
 
 const BYTES_PER_SERIES: usize = 128;
 

@@ -2,11 +2,13 @@
 //! `sum()` over one name never counts anything twice.
 
 use anyhow::Result;
+use sensor_core::report::{
+    Certainty, LossReason, NcfReason, RECOVERY_BUCKETS, Report, SourceState,
+};
 use sensor_ebpf::Kind;
 
 use super::exposition::{Exposition, Labels};
 use super::sums::{HostSum, Sum, Sums};
-use crate::report::{Certainty, LossReason, NcfReason, RECOVERY_BUCKETS, Report, SourceState};
 
 /// By [`Kind`].
 const TYPES: [&str; Kind::LBTRM] = ["data", "retransmission", "sm", "nak", "ncf"];

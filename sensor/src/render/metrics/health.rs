@@ -1,13 +1,12 @@
 //! The metrics of the sensor itself.
 
 use anyhow::Result;
-use clap::ValueEnum;
+use sensor_core::diagnosis::alerts::{Alert, AlertName};
+use sensor_core::report::DropStage;
+use sensor_core::report::{Capture, Report, Severity, SourceState};
 
 use super::admission::SeriesCount;
 use super::exposition::{Exposition, Labels};
-use crate::capture::DropStage;
-use crate::diagnosis::alerts::{Alert, AlertName};
-use crate::report::{Capture, Report, Severity, SourceState};
 
 pub fn write(out: &mut Exposition, report: &Report, series: SeriesCount) -> Result<()> {
     out.gauge(
@@ -77,7 +76,7 @@ pub fn write_alerts(out: &mut Exposition, alerts: &[Alert], omitted: usize) -> R
     };
     // Not `alertname`: a Prometheus rule over this metric would overwrite that label.
     let samples = AlertName::ALL.into_iter().flat_map(|name| {
-        Severity::value_variants().iter().map(move |&severity| {
+        Severity::ALL.map(move |severity| {
             let labels = Labels::of("alert", name.name()).and("severity", severity.name());
             (labels, count(name, severity) as f64)
         })

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
+use sensor_core::inventory::{Inventory, Subject};
 
 use super::exposition::{Exposition, Labels};
 use super::sums::{SourceLabels, Sums};
-use crate::inventory::{Inventory, Subject};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Described {

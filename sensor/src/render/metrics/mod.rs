@@ -7,15 +7,16 @@ mod health;
 mod info;
 mod service;
 mod sums;
+#[cfg(test)]
+mod tests;
 
-use anyhow::Result;
-
-use crate::diagnosis::alerts::Alert;
-use crate::inventory::Inventory;
-use crate::report::Report;
 use admission::Admission;
+use anyhow::Result;
 use exposition::Exposition;
 use info::Info;
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::inventory::Inventory;
+use sensor_core::report::Report;
 pub use service::Service;
 use sums::Sums;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
-use crate::report::{ByHost, Histogram, LossCounts, Recent, Report, Session, Tally, Traffic};
-use crate::time::WallTime;
+use sensor_core::report::{ByHost, Histogram, LossCounts, Recent, Report, Session, Tally, Traffic};
+use sensor_core::time::WallTime;
 
 /// `source` and `group`.
 pub type SourceLabels = (SocketAddrV4, SocketAddrV4);

@@ -1,6 +1,7 @@
 //! One alert, with the evidence that was stored for it.
 
 use maud::{Markup, html};
+use sensor_core::words::{count, counted};
 
 use super::model::{Alert, Evidence};
 use super::parts::{
@@ -9,11 +10,10 @@ use super::parts::{
 };
 use super::session::{self, Context};
 use super::{Links, View, charts, findings, links, loss, manual, sight};
-use crate::words::{count, counted};
 
 const CHAPTER: &str = "alerts.md";
 const PAGE_ROWS: usize = 100;
-const MOST_SUFFERERS: usize = 3;
+const MAX_SUFFERERS: usize = 3;
 /// Those that the page shows in other ways.
 const OWN_LABELS: [&str; 5] = ["alertname", "severity", "source", "group", "receiver"];
 
@@ -172,7 +172,7 @@ fn sufferers(links: &Links, evidence: &Evidence, host: &str) -> Markup {
         .collect();
     hurt.sort_by_key(|(_, it)| std::cmp::Reverse((it.unrecovered, it.lost)));
     html! {
-        @for (session, receiver) in hurt.into_iter().take(MOST_SUFFERERS) {
+        @for (session, receiver) in hurt.into_iter().take(MAX_SUFFERERS) {
             p {
                 (receiver_link(links, &receiver.address)) " lost " (counted(receiver.lost, "packet"))
                 @if evidence.sessions.len() > 1 { " of " (session_link(links, &session.source)) }

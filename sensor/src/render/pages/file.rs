@@ -4,20 +4,20 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 
 use maud::html;
+use sensor_core::report::{Event, Report, SourceName};
+use sensor_core::words::count;
 
 use super::model::{self, Finding, Session};
 use super::overview::Overview;
 use super::parts::left_out;
 use super::session_list::{self, Choice, Listing};
 use super::{Frame, Links, View, history, links, loss, manual, receiver, session};
-use crate::report::{Event, Report, SourceName};
-use crate::words::count;
 
-const MOST_SESSIONS: usize = 30;
-const MOST_HOSTS: usize = 20;
-const MOST_LADDERS: usize = 300;
-const MOST_EVENTS: usize = 300;
-const MOST_SESSION_EVENTS: usize = 30;
+const MAX_SESSIONS: usize = 30;
+const MAX_HOSTS: usize = 20;
+const MAX_LADDERS: usize = 300;
+const MAX_EVENTS: usize = 300;
+const MAX_SESSION_EVENTS: usize = 30;
 
 pub struct Events {
     /// The latest of each session, and how many it had.
@@ -37,7 +37,7 @@ impl Events {
             return;
         }
         let (latest, all) = self.kept.entry(event.source).or_default();
-        if latest.len() == MOST_SESSION_EVENTS {
+        if latest.len() == MAX_SESSION_EVENTS {
             latest.pop_front();
         }
         latest.push_back(event);
@@ -50,7 +50,7 @@ impl Events {
         let mut events: Vec<_> =
             chosen().flat_map(|(_, (latest, _))| latest.iter().rev()).collect();
         events.sort_by_key(|event| Reverse((event.time, event.source)));
-        events.truncate(MOST_EVENTS);
+        events.truncate(MAX_EVENTS);
         let omitted = chosen().map(|(_, (_, all))| all).sum::<u64>() - events.len() as u64;
         (model::read(events), omitted)
     }
@@ -58,13 +58,13 @@ impl Events {
 
 /// `subject` names the captures.
 pub fn render(report: &Report, events: &Events, subject: String) -> String {
-    let worst = session_list::worst_first(report).into_iter().take(MOST_SESSIONS);
+    let worst = session_list::worst_first(report).into_iter().take(MAX_SESSIONS);
     let sessions: Vec<_> = worst.map(|it| (it.source, Session::of(it))).collect();
     let losses =
         sessions.iter().flat_map(|(_, it)| it.worst_losses.iter().map(move |loss| (it, loss)));
-    let ladders: Vec<_> = losses.clone().take(MOST_LADDERS).collect();
+    let ladders: Vec<_> = losses.clone().take(MAX_LADDERS).collect();
     let hosts = receiver::hosts(report);
-    let worst_hosts = &hosts[..hosts.len().min(MOST_HOSTS)];
+    let worst_hosts = &hosts[..hosts.len().min(MAX_HOSTS)];
     let findings: Vec<Finding> = model::read(&report.findings);
 
     let mut links = Links::default();
@@ -113,7 +113,7 @@ fn abridgement(cuts: &[(usize, usize, &str)]) -> maud::Markup {
     html! {
         @if !made.is_empty() {
             p.callout {
-                "To stay small, this file has pages for the worst " (crate::words::list(&made, made.len(), made.len())) ". "
+                "To stay small, this file has pages for the worst " (sensor_core::words::list(&made, made.len(), made.len())) ". "
                 code { "analyze --json" } " has every session, and " code { "--csv" } " every loss."
             }
         }
@@ -123,7 +123,7 @@ fn abridgement(cuts: &[(usize, usize, &str)]) -> maud::Markup {
 fn history(links: &Links, events: &Events) -> View {
     let (latest, omitted) = events.of(None);
     let rest = format!(
-        "events; a session keeps its latest {MOST_SESSION_EVENTS}, and this list {MOST_EVENTS}"
+        "events; a session keeps its latest {MAX_SESSION_EVENTS}, and this list {MAX_EVENTS}"
     );
     let body = html! {
         div.title { h1 { "History" } p { "Alerts and recordings come from the daemon, and not from a capture." } }

@@ -1,16 +1,16 @@
 //! Findings: what is wrong, the evidence, and what to change.
 
 use maud::{Markup, html};
+use sensor_core::words::count;
 
 use super::model::Finding;
 use super::parts::{badge, left_out, link, panel, receiver_link, session_link};
 use super::{Links, links};
-use crate::words::count;
 
 pub const CHAPTER: &str = "findings.md";
-const MOST_ALIKE: usize = 5;
+const MAX_ALIKE: usize = 5;
 /// More would push all else off the screen.
-const MOST_UNFOLDED: usize = 2;
+const MAX_UNFOLDED: usize = 2;
 
 /// One entry for each kind, with its gravest case. Nothing if there are none.
 pub fn list(links: &Links, findings: &[Finding], omitted: u64) -> Markup {
@@ -23,7 +23,7 @@ pub fn list(links: &Links, findings: &[Finding], omitted: u64) -> Markup {
     }
     let entries = html! {
         @for (rank, alike) in kinds.iter().enumerate() {
-            (entry(links, alike, rank == 0 || rank < MOST_UNFOLDED && alike[0].severity == "critical"))
+            (entry(links, alike, rank == 0 || rank < MAX_UNFOLDED && alike[0].severity == "critical"))
         }
         (left_out(omitted, "further findings, beyond limits.findings"))
     };
@@ -59,11 +59,11 @@ fn entry(links: &Links, alike: &[&Finding], unfolded: bool) -> Markup {
                 }
                 @if !others.is_empty() {
                     ul {
-                        @for other in others.iter().take(MOST_ALIKE) {
+                        @for other in others.iter().take(MAX_ALIKE) {
                             li { (link(other.source.as_ref().and_then(|it| links.to(&links::session(it))), &other.summary)) }
                         }
-                        @if others.len() > MOST_ALIKE {
-                            li { "And " (count((others.len() - MOST_ALIKE) as u64)) " more, each on its session's page." }
+                        @if others.len() > MAX_ALIKE {
+                            li { "And " (count((others.len() - MAX_ALIKE) as u64)) " more, each on its session's page." }
                         }
                     }
                 }

@@ -1,6 +1,7 @@
 //! The past: alerts, recordings and events.
 
 use maud::{Markup, html};
+use sensor_core::words::{bytes, count, list};
 use serde::Deserialize;
 
 use super::model::{Alert, Event, Recording, Recordings};
@@ -9,10 +10,9 @@ use super::parts::{
     time,
 };
 use super::{Links, View, alert, links};
-use crate::words::{bytes, count, list};
 
-const MOST_RECORDINGS: usize = 20;
-const MOST_CAUSES: usize = 3;
+const MAX_RECORDINGS: usize = 20;
+const MAX_CAUSES: usize = 3;
 const GRAVE_EVENTS: [&str; 3] = ["source_exit", "unrecovered_loss", "alert_firing"];
 
 #[derive(Clone, Default, Deserialize)]
@@ -83,12 +83,12 @@ impl History {
     fn recordings(&self, links: &Links) -> Markup {
         let Recordings { recordings, unavailable } = &self.recordings;
         let rows =
-            html! { @for it in recordings.iter().take(MOST_RECORDINGS) { (recording(links, it)) } };
+            html! { @for it in recordings.iter().take(MAX_RECORDINGS) { (recording(links, it)) } };
         html! {
             @if !recordings.is_empty() { (table(&["Triggered", "File", "For", ">Covers", ">Frames", ">Size"], rows)) }
             @if let Some(why) = unavailable { p.note.sentence { (why) "." } }
             @else if recordings.is_empty() { (note("No alert or request has triggered one yet.")) }
-            (left_out(recordings.len().saturating_sub(MOST_RECORDINGS) as u64, "older ones; /api/v1/recordings lists them"))
+            (left_out(recordings.len().saturating_sub(MAX_RECORDINGS) as u64, "older ones; /api/v1/recordings lists them"))
         }
     }
 }
@@ -105,7 +105,7 @@ fn recording(links: &Links, it: &Recording) -> Markup {
                 @if it.headers_only { " " small { "headers only" } }
             }
             td.prose.wide {
-                (list(&it.causes, it.causes.len(), MOST_CAUSES))
+                (list(&it.causes, it.causes.len(), MAX_CAUSES))
                 @if let Some(error) = &it.error { br; span.bad { (error) } }
             }
             td.n { (seconds(it.from.zip(it.until).map(|(from, until)| between(from, until)))) }
@@ -142,9 +142,10 @@ pub(super) fn events(links: &Links, events: &[Event], with_sessions: bool, end: 
 
 #[cfg(test)]
 mod tests {
+    use sensor_core::time::WallTime;
+
     use super::*;
     use crate::recorder::{self, State};
-    use crate::time::WallTime;
 
     #[test]
     fn a_recording_can_be_downloaded_once_it_is_saved() {

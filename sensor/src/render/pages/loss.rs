@@ -1,6 +1,7 @@
 //! One loss, packet by packet, and the list that leads to it.
 
 use maud::{Markup, html};
+use sensor_core::words::counted;
 
 use super::charts::{self, Arrow, Rung};
 use super::model::{Loss, Session, Step};
@@ -9,7 +10,6 @@ use super::parts::{
     seconds, session_link, source_parts, spaced, table, time, why_unrecovered,
 };
 use super::{Links, View, links, session};
-use crate::words::counted;
 
 /// For a stored loss that has no round trip.
 const LEAST_ROUND_TRIP_SECONDS: f64 = 0.001;

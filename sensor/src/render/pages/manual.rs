@@ -129,8 +129,9 @@ fn name_heading(heading: &mut [Event], uses: &mut HashMap<String, usize>) {
 
 #[cfg(test)]
 mod tests {
+    use sensor_core::diagnosis::alerts::AlertName;
+
     use super::*;
-    use crate::diagnosis::alerts::AlertName;
 
     #[test]
     fn anchors_are_those_of_github() {

@@ -4,14 +4,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use sensor_core::report;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::report;
-
 /// Rows of receivers, and of topics, on a session's page.
-const MOST_ROWS: usize = 100;
+const MAX_ROWS: usize = 100;
 
 pub fn read<T: DeserializeOwned + Default>(document: impl Serialize) -> T {
     serde_json::to_value(document).and_then(serde_json::from_value).unwrap_or_default()
@@ -193,7 +192,7 @@ impl Session {
 }
 
 fn cut<T>(rows: &mut Vec<T>) -> u64 {
-    rows.drain(MOST_ROWS.min(rows.len())..).count() as u64
+    rows.drain(MAX_ROWS.min(rows.len())..).count() as u64
 }
 
 impl Loss {

@@ -1,14 +1,14 @@
 //! The first page: what broke, who suffers and what to do; then every session.
 
 use maud::{Markup, html};
+use sensor_core::diagnosis::headline;
+use sensor_core::report::{LossCounts, Report, SourceState};
+use sensor_core::words::{count, counted, percent};
 
 use super::model::{self, Alert, Capture, Finding};
 use super::parts::{badge, between, date_time, left_out, link, panel, rate, seconds, tile};
 use super::session_list::{self, Listing};
 use super::{Links, View, alert, findings, links, receiver, sight};
-use crate::diagnosis::headline;
-use crate::report::{LossCounts, Report, SourceState};
-use crate::words::{count, counted, percent};
 
 pub struct Overview<'a> {
     pub report: &'a Report,

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use maud::{Markup, Render, html};
+use sensor_core::report::LossReason;
+use sensor_core::words::{count, duration};
 
 use super::{Links, View, links};
-use crate::report::LossReason;
-use crate::words::{count, duration};
 
 pub const NONE: &str = "–";
 

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use maud::{Markup, html};
+use sensor_core::report::{LossCounts, Receiver, Report, Session};
+use sensor_core::time::WallTime;
+use sensor_core::words::{count, counted, percent};
 
 use super::model::{self, Alert, Finding, Loss, Stranded};
 use super::parts::{
@@ -12,13 +15,10 @@ use super::parts::{
     receiver_link, seconds, session_link, table, tile,
 };
 use super::{Links, View, alert, findings, links, loss};
-use crate::report::{LossCounts, Receiver, Report, Session};
-use crate::time::WallTime;
-use crate::words::{count, counted, percent};
 
 const PAGE_ROWS: usize = 100;
-const MOST_LOSSES: usize = 30;
-const MOST_STRANDED: usize = 3;
+const MAX_LOSSES: usize = 30;
+const MAX_STRANDED: usize = 3;
 const TOPIC_CHARACTERS: usize = 40;
 
 pub struct Host {
@@ -137,7 +137,7 @@ fn worst_losses(report: &Report, host: Ipv4Addr) -> Vec<(String, Loss)> {
         report.sessions.iter().flat_map(|it| it.worst_losses.iter().map(|loss| (it.source, loss)));
     let mut own: Vec<_> = all.filter(|(_, loss)| *loss.receiver.ip() == host).collect();
     own.sort_by_key(|(_, loss)| Reverse((loss.reason.is_some(), loss.recovery_seconds)));
-    let shown = own.into_iter().take(MOST_LOSSES);
+    let shown = own.into_iter().take(MAX_LOSSES);
     shown.map(|(source, loss)| (source.to_string(), model::read(loss))).collect()
 }
 
@@ -193,10 +193,10 @@ pub(super) fn stranded(topics: &[Stranded]) -> Markup {
     html! {
         td.zero[topics.is_empty()] {
             @if topics.is_empty() { (NONE) }
-            @for it in topics.iter().take(MOST_STRANDED) {
+            @for it in topics.iter().take(MAX_STRANDED) {
                 div { b.bad { @if it.lower_bound { "≥ " } (count(it.messages)) } " of " (clipped(&it.topic, TOPIC_CHARACTERS)) }
             }
-            @if topics.len() > MOST_STRANDED { small { "and " (counted((topics.len() - MOST_STRANDED) as u64, "more topic")) } }
+            @if topics.len() > MAX_STRANDED { small { "and " (counted((topics.len() - MAX_STRANDED) as u64, "more topic")) } }
         }
     }
 }

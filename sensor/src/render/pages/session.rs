@@ -2,6 +2,8 @@
 
 use jiff::Timestamp;
 use maud::{Markup, html};
+use sensor_core::report::{ExitEvidence, Range, TimerRanges};
+use sensor_core::words::{bytes, count, percent};
 
 use super::model::{Alert, Event, Exit, Finding, Session};
 use super::parts::{
@@ -9,8 +11,6 @@ use super::parts::{
     seconds, source_parts, spaced, table, tile,
 };
 use super::{Links, View, alert, charts, findings, history, links, loss};
-use crate::report::{ExitEvidence, Range, TimerRanges};
-use crate::words::{bytes, count, percent};
 
 /// What is known of a session beyond its own figures.
 #[derive(Default)]
@@ -76,7 +76,7 @@ pub(super) fn describe_exit(exit: &Exit) -> String {
         "silence" => ExitEvidence::Silence.describe(),
         other => other,
     };
-    let frame = crate::words::frame(exit.frame.unwrap_or_default());
+    let frame = sensor_core::words::frame(exit.frame.unwrap_or_default());
     let (after, before) = (clock(exit.after), clock(exit.before));
     format!("The source exited between {after} and {before}: {evidence}{frame}.")
 }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use maud::{Markup, html};
+use sensor_core::report::{Report, Session, SourceState};
+use sensor_core::words::percent;
 use serde::Deserialize;
 
 use super::parts::{
@@ -11,8 +13,6 @@ use super::parts::{
     seconds, session_link, source_parts,
 };
 use super::{Links, charts, links};
-use crate::report::{Report, Session, SourceState};
-use crate::words::percent;
 
 /// Searching, sorting and paging come back to the table, and not to the top of the page.
 const ANCHOR: &str = "#list";
@@ -224,7 +224,7 @@ impl Listing<'_> {
                 td.n { (rate(packet_rate(session, self.has_ended))) }
                 td.n.zero[session.naks.sequence_numbers == 0] {
                     (charts::nak_sparkline(&session.timeline, report.capture.first_frame, now))
-                    span.beside { (crate::words::count(session.naks.sequence_numbers)) }
+                    span.beside { (sensor_core::words::count(session.naks.sequence_numbers)) }
                 }
                 (figure(session.losses.lost))
                 (harm(session.losses.unrecovered()))

@@ -1,12 +1,12 @@
 //! Whether the sensor can see.
 
 use maud::{Markup, html};
+use sensor_core::words::{count, counted};
 
 use super::model::Capture;
 use super::parts::{badge, date_time, left_out, panel, tile};
-use crate::words::{count, counted};
 
-const MOST_WARNINGS: usize = 10;
+const MAX_WARNINGS: usize = 10;
 
 /// Reasons to doubt the figures.
 pub fn doubts(capture: &Capture) -> Vec<String> {
@@ -26,8 +26,8 @@ pub fn doubts(capture: &Capture) -> Vec<String> {
 /// Nothing if there are no doubts.
 pub fn warnings(doubts: &[String]) -> Markup {
     let rows = html! {
-        @for doubt in doubts.iter().take(MOST_WARNINGS) { div.row { (badge("warning")) span.sentence { (doubt) } } }
-        (left_out(doubts.len().saturating_sub(MOST_WARNINGS) as u64, "further warnings"))
+        @for doubt in doubts.iter().take(MAX_WARNINGS) { div.row { (badge("warning")) span.sentence { (doubt) } } }
+        (left_out(doubts.len().saturating_sub(MAX_WARNINGS) as u64, "further warnings"))
     };
     html! { @if !doubts.is_empty() { (panel("Limits of the sensor's view", "Read the figures with care.", rows)) } }
 }

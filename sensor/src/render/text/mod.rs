@@ -6,18 +6,19 @@ mod symptoms;
 mod tables;
 mod words;
 
+use sensor_core::config::AlertConfig;
+use sensor_core::diagnosis::headline;
+use sensor_core::report::{Capture, LossCounts, Report, Severity, SourceState};
+
 use self::layout::wrap;
 use self::problems::Problem;
 use self::words::{count, counted, duration};
-use crate::config::AlertConfig;
-use crate::diagnosis::headline;
-use crate::report::{Capture, LossCounts, Report, Severity, SourceState};
 
 const SCREEN_LINES: usize = 40;
 /// Problems leave this much of the screen to the sessions.
 const LEAST_SESSION_LINES: usize = 5;
-const MOST_SESSION_LINES: usize = 17;
-const MOST_RECEIVER_LINES: usize = 6;
+const MAX_SESSION_LINES: usize = 17;
+const MAX_RECEIVER_LINES: usize = 6;
 
 /// What counts as wrong follows the alerts' thresholds, applied to the whole capture.
 pub fn render(report: &Report, thresholds: &AlertConfig) -> String {
@@ -27,11 +28,11 @@ pub fn render(report: &Report, thresholds: &AlertConfig) -> String {
 
     let mut head = wrap("", &verdict(report, &losses, &problems));
     head.extend(wrap("", &extent(&report.capture)));
-    let receivers = tables::receivers(&hosts, MOST_RECEIVER_LINES);
+    let receivers = tables::receivers(&hosts, MAX_RECEIVER_LINES);
     let blank_lines = 3;
     let room = SCREEN_LINES - blank_lines - head.len() - receivers.len();
     let problems = problems::lines(&problems, room - LEAST_SESSION_LINES);
-    let sessions = tables::sessions(report, MOST_SESSION_LINES.min(room - problems.len()));
+    let sessions = tables::sessions(report, MAX_SESSION_LINES.min(room - problems.len()));
 
     let parts = [head, problems, sessions, receivers].into_iter().filter(|part| !part.is_empty());
     parts.map(|part| part.join("\n") + "\n").collect::<Vec<_>>().join("\n")

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use sensor_core::config::AlertConfig;
+use sensor_core::report::{Capture, Finding, Report, Severity, Warning};
+
 use super::layout::wrap;
 use super::symptoms;
 use super::words::{count, counted};
-use crate::config::AlertConfig;
-use crate::report::{Capture, Finding, Report, Severity, Warning};
 
 const LABEL_COLUMNS: usize = 10;
 const REMEDY_COLUMNS: usize = 4;

@@ -1,11 +1,14 @@
 //! What the sessions' figures show to be wrong. Each symptom is told once: its total over all
 //! sessions, then its worst case.
 
+use sensor_core::config::AlertConfig;
+use sensor_core::report::{
+    Certainty, Exit, FindingCode, LossPeriod, LossReason, NcfReason, Report,
+};
+use sensor_core::report::{Session, Severity, SourceState};
+
 use super::problems::Problem;
 use super::words::{count, counted, duration, percent, source, time_of_day};
-use crate::config::AlertConfig;
-use crate::report::{Certainty, Exit, FindingCode, LossPeriod, LossReason, NcfReason, Report};
-use crate::report::{Session, Severity, SourceState};
 
 pub fn all(report: &Report, thresholds: &AlertConfig) -> impl Iterator<Item = Problem> {
     // A symptom is left out where a finding explains it.

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use sensor_core::report::{LossCounts, Report, Session, SourceState};
+
 use super::layout::{Column, SCREEN_COLUMNS, table};
 use super::words::{count, counted, duration, percent, source};
-use crate::report::{LossCounts, Report, Session, SourceState};
 
 /// At most `room` lines.
 pub fn sessions(report: &Report, room: usize) -> Vec<String> {

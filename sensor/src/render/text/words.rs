@@ -1,7 +1,7 @@
 //! The words of the text report.
 
-use crate::report::{Report, Session};
-pub use crate::words::{count, counted, duration, percent, time_of_day};
+use sensor_core::report::{Report, Session};
+pub use sensor_core::words::{count, counted, duration, percent, time_of_day};
 
 /// The source's address and port, with the session id only where that tells two sessions apart.
 pub fn source(report: &Report, session: &Session) -> String {

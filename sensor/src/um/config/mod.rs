@@ -14,7 +14,6 @@ mod xml;
 use std::path::Path;
 
 use anyhow::Result;
-
 use applications::Applications;
 pub use profiles::Profiles;
 use warnings::Warnings;

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
+use sensor_core::config::Timers;
+use sensor_core::inventory::{Inventory, Subject};
+use sensor_core::profile::{Parties, Profile, Values};
+
 use super::UmConfig;
 use super::applications::{Applications, Matches};
 use super::options::{OPTIONS, Side};
-use crate::config::Timers;
-use crate::inventory::{Inventory, Subject};
 use crate::sync::lock;
-use crate::um::profile::{Parties, Profile, Values};
 
 /// The cache starts again at this many keys, so that new topics cannot fill the memory.
 const MAX_CACHED: usize = 4096;

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
+use sensor_core::report::SourceName;
+use sensor_core::report::um::{Application, Publisher, Subscriber};
+
 use crate::plain_text::printable;
-use crate::report::SourceName;
-use crate::report::um::{Application, Publisher, Subscriber};
 use crate::um::parse_source;
 
-const MOST_LINE_BYTES: u64 = 4096;
-const MOST_COUNTERS: usize = 64;
+const MAX_LINE_BYTES: u64 = 4096;
+const MAX_COUNTERS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Side {
@@ -37,7 +38,7 @@ pub fn read(mut input: impl BufRead, mut take: impl FnMut(SourceName, Record)) -
     };
     let (mut current, mut any) = (None, false);
     let mut bytes = Vec::new();
-    while input.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
+    while input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
         // A log that is still being written may end in the middle of a number.
         let whole = bytes.ends_with(b"\n");
         // All that counts is ASCII, which UTF-16 only pads with zeros.
@@ -78,7 +79,7 @@ impl Record {
         if label == "Source" {
             self.source = self.source.or(parse_source(value));
         } else if let Ok(value) = value.trim().trim_end_matches("ms").parse()
-            && self.counters.len() < MOST_COUNTERS
+            && self.counters.len() < MAX_COUNTERS
         {
             self.counters.entry(label.trim().to_owned()).or_insert(value);
         }

@@ -12,14 +12,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use sensor_core::report::um::{Application, UmView};
+use sensor_core::report::{Report, SourceName};
 
 use self::log::{Record, Side};
 pub use self::text::render;
-use crate::report::um::{Application, UmView};
-use crate::report::{Report, SourceName};
 
 /// Pairs of a session and an application.
-const MOST_RECORDS: usize = 1 << 17;
+const MAX_RECORDS: usize = 1 << 17;
 
 /// An lbmmon log. It is opened before the capture is read, so that a wrong name costs no wait, and
 /// read after it, so that only the capture's sessions take memory.
@@ -49,7 +49,7 @@ impl Log {
             match latest.get(&slot) {
                 // A record with fewer counters than the one before was cut off.
                 Some(earlier) if earlier.counters.len() > record.counters.len() => {}
-                None if latest.len() >= MOST_RECORDS => full = true,
+                None if latest.len() >= MAX_RECORDS => full = true,
                 _ => drop(latest.insert(slot, record)),
             }
         })
@@ -79,7 +79,7 @@ impl Log {
                  Session ids change at each start, so take a log of the same run"
             )),
             (true, None) => Some(format!("{path} matches no session: it has no LBT-RM statistics")),
-            _ => full.then(|| format!("{path}: only {MOST_RECORDS} records were kept")),
+            _ => full.then(|| format!("{path}: only {MAX_RECORDS} records were kept")),
         })
     }
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::report::um::{MatchedBy, Subscriber, UmView};
-use crate::report::{Receiver, Session};
+use sensor_core::report::um::{MatchedBy, Subscriber, UmView};
+use sensor_core::report::{Receiver, Session};
 
 /// `views` are by their place in `sessions`.
 pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Session>]) {

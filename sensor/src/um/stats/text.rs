@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 
 use indicatif::HumanCount;
+use sensor_core::report::um::{Publisher, Subscriber, UmView};
+use sensor_core::report::{NcfReason, Report, Session};
 
-use crate::report::um::{Publisher, Subscriber, UmView};
-use crate::report::{NcfReason, Report, Session};
-
-const MOST_SESSIONS: usize = 10;
-const MOST_SUBSCRIBERS: usize = 5;
+const MAX_SESSIONS: usize = 10;
+const MAX_SUBSCRIBERS: usize = 5;
 const COLUMNS: usize = 100;
 
 /// The sessions with most loss first. Empty if the log knew none.
@@ -28,18 +27,18 @@ pub fn render(report: &Report) -> String {
             .to_owned(),
         "and the wire over the capture, so they differ where those periods do.".to_owned(),
     ];
-    for &(session, view) in known.iter().take(MOST_SESSIONS) {
+    for &(session, view) in known.iter().take(MAX_SESSIONS) {
         lines.extend([String::new(), session.source.to_string()]);
         lines.extend(view.publisher.iter().flat_map(|um| publisher(um, session)));
         let mut subscribers: Vec<_> = view.subscribers.iter().collect();
         subscribers.sort_by_key(|um| Reverse((um.lost, um.uninteresting_messages)));
-        let shown = subscribers.iter().take(MOST_SUBSCRIBERS);
+        let shown = subscribers.iter().take(MAX_SUBSCRIBERS);
         lines.extend(shown.flat_map(|um| subscriber(um, session)));
-        if subscribers.len() > MOST_SUBSCRIBERS {
+        if subscribers.len() > MAX_SUBSCRIBERS {
             lines.push(format!("  --json has all {} subscribers.", subscribers.len()));
         }
     }
-    if known.len() > MOST_SESSIONS {
+    if known.len() > MAX_SESSIONS {
         lines.push(format!("\n--json has all {} sessions that are in the log.", known.len()));
     }
     let unknown = report.sessions.len() - known.len();

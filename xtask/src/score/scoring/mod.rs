@@ -18,7 +18,6 @@ use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result};
-
 pub use run::Programs;
 use run::Run;
 use table::{Count, Score};

@@ -11,16 +11,15 @@ use aya::maps::{MapData, XskMap};
 use nix::errno::Errno;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::if_indextoname;
-use sensor_ebpf::maps::Port;
-use tracing::{info, warn};
-
 pub use queue::{Queue, wait_for_frames};
+use sensor_ebpf::maps::Port;
+use socket::{CHUNK, Plan, ROOM, Socket};
+use tracing::{info, warn};
 
 use super::ethtool::Ethtool;
 use super::interface::Interface;
 use super::program::{Plain, PortMap, Program};
 use crate::config::CaptureConfig;
-use socket::{CHUNK, Plan, ROOM, Socket};
 
 /// A driver in zero-copy mode keeps its own ring stocked from them.
 const FEWEST_CHUNKS: usize = 1024;

@@ -5,12 +5,13 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::time::Duration;
 
+use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::report::DropStage;
+use sensor_core::time::Time;
 use sensor_ebpf::Link;
 
 use super::af_xdp::Queue;
 use super::ring::Ring;
-use crate::capture::{DropStage, Note, Observation, Sink};
-use crate::time::Time;
 
 /// The most packets in one batch, so that the caller gets its turn under any load.
 const BATCH: usize = 8192;

@@ -46,14 +46,16 @@ enum Event {
     Dropped(u64, u64),
 }
 
-impl Sink for Vec<Event> {
+struct Events(Vec<Event>);
+
+impl Sink for Events {
     fn observe(&mut self, observation: &Observation<'_>) {
-        self.push(Event::Packet(observation.at.0, observation.body.to_vec()));
+        self.0.push(Event::Packet(observation.at.0, observation.body.to_vec()));
     }
 
     fn note(&mut self, at: Time, note: Note) {
         let Note::Dropped { frames, .. } = note else { panic!("{note:?}") };
-        self.push(Event::Dropped(at.0, frames));
+        self.0.push(Event::Dropped(at.0, frames));
     }
 
     fn other_frames(&mut self, _: Time, _: u64) {
@@ -66,9 +68,9 @@ impl Sink for Vec<Event> {
 }
 
 fn drain(merge: &mut Merge, horizon: u64) -> (Vec<Event>, Batch) {
-    let mut events = Vec::new();
+    let mut events = Events(Vec::new());
     let batch = merge.drain(Time(horizon), &mut events);
-    (events, batch)
+    (events.0, batch)
 }
 
 fn packet(at: u64) -> Event {

@@ -5,18 +5,18 @@ use std::cmp::Reverse;
 use axum::extract::Path;
 use axum::response::Response;
 use maud::html;
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::{Session, SourceName};
 use serde::Deserialize;
 
 use super::{Page, Reads, Refusal, Visit, past};
-use crate::diagnosis::alerts::Alert;
 use crate::history::{Filter, Table};
 use crate::render::pages::overview::Overview;
 use crate::render::pages::session_list::Listing;
 use crate::render::pages::{self, Tab, model};
-use crate::report::{Session, SourceName};
 
 const SESSION_EVENTS: usize = 30;
-const MOST_ALERTS: usize = 20;
+const MAX_ALERTS: usize = 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -92,7 +92,7 @@ pub async fn session(visit: Visit, Path(source): Path<String>) -> Response {
             };
             let context = pages::session::Context {
                 findings: &findings.map(model::read).collect::<Vec<_>>(),
-                alerts: &page.firing(|it| it.annotations.get("session") == source, MOST_ALERTS),
+                alerts: &page.firing(|it| it.annotations.get("session") == source, MAX_ALERTS),
                 events: events.as_deref().ok(),
                 events_omitted: 0,
                 now: Some(report.clock.wall(report.now).timestamp()),
@@ -141,7 +141,7 @@ pub async fn receiver(visit: Visit, Path(address): Path<String>) -> Response {
             let why = "No NAK has come from this host since the sensor started. \
                        A receiver that loses nothing never shows on the wire.";
             let host = host.ok_or_else(|| Refusal::absent("No such receiver", why))?;
-            let alerts = page.firing(|it| it.labels.receiver == Some(host.address), MOST_ALERTS);
+            let alerts = page.firing(|it| it.labels.receiver == Some(host.address), MAX_ALERTS);
             let Paging { page: number } = page.query()?;
             Ok(vec![pages::receiver::view(&page.frame.links, report, host, &alerts, number)])
         })

@@ -1,11 +1,11 @@
 //! The distribution of recovery latency, with the losses that met an NCF set apart.
 
 use maud::{Markup, html};
+use sensor_core::words::counted;
 
 use super::super::model::{Histogram, Session};
 use super::super::parts::{figure, note, panel, seconds};
 use super::percent;
-use crate::words::counted;
 
 const TITLE: &str = "Recovery latency";
 

@@ -5,10 +5,9 @@ mod ladder;
 mod latency;
 mod rates;
 
-use maud::{Markup, html};
-
 pub use ladder::{Arrow, Rung, ladder};
 pub use latency::latency;
+use maud::{Markup, html};
 pub use rates::{nak_sparkline, rates};
 
 /// Once in a document, outside its views: what is defined in a hidden view cannot be used.

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
+use sensor_core::report;
+use sensor_core::time::WallTime;
 
 use super::super::model::{Sample, Session, Timeline};
 use super::super::parts::{between, note, panel, rate, seconds, time};
 use super::percent;
-use crate::report;
-use crate::time::WallTime;
 
 const STRIP_HEIGHT: u32 = 52;
-const MOST_TICKS: f64 = 5.0;
+const MAX_TICKS: f64 = 5.0;
 const TICK_SECONDS: [f64; 17] = [
     0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0,
     3600.0, 7200.0,
@@ -76,7 +76,7 @@ impl<'a> Axis<'a> {
         let end = exit.or(now.filter(|_| session.state != "active").map(since_start));
         let seconds = end.unwrap_or_default().clamp(sampled, sampled * 2.0);
 
-        let least = seconds / MOST_TICKS;
+        let least = seconds / MAX_TICKS;
         let hours = (least / 21_600.0).ceil() * 21_600.0;
         let spacing = TICK_SECONDS.into_iter().find(|&it| it >= least).unwrap_or(hours);
         let format = match spacing {

@@ -3,9 +3,10 @@ mod profiles;
 
 use std::sync::Arc;
 
+use sensor_core::profile::{Parties, Profile};
+
 use super::*;
 use crate::config::Config;
-use crate::um::profile::{Parties, Profile};
 
 const BACKOFF: &str = "transport_lbtrm_nak_backoff_interval";
 
@@ -25,7 +26,7 @@ fn parties<'a>(topics: &'a [&'a str]) -> Parties<'a> {
 }
 
 fn profile(text: &str, topics: &[&str]) -> Arc<Profile> {
-    config(parse(text).unwrap()).profile(&parties(topics))
+    config(parse(text).unwrap()).core().profiles.find(&parties(topics))
 }
 
 fn backoffs(text: &str) -> Vec<u64> {

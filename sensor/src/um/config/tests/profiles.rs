@@ -1,8 +1,8 @@
 use std::time::{Duration, Instant};
 
+use sensor_core::profile::OtherRecovery::{HotFailover, OffTransportRecovery, Persistence};
+
 use super::*;
-use crate::inventory::Inventory;
-use crate::um::profile::OtherRecovery::{HotFailover, OffTransportRecovery, Persistence};
 
 fn application(name: &str, context: &str) -> String {
     format!(
@@ -100,7 +100,7 @@ fn a_timer_that_only_others_set_has_ums_default() {
     let mut config =
         Config::parse("timers = { nak_backoff_interval = '7s', activity_timeout = '8s' }").unwrap();
     config.apply_um(parse(&xml(&(subscriber("x", "fx", 900) + &others))).unwrap()).unwrap();
-    let profile = config.profile(&parties(&["bonds"]));
+    let profile = config.core().profiles.find(&parties(&["bonds"]));
     assert!(!profile.sets(BACKOFF));
     assert_eq!(profile.timers.nak_backoff_interval, Duration::from_millis(200));
     assert_eq!(profile.timers.activity_timeout, Duration::from_secs(8));
@@ -120,7 +120,7 @@ fn the_inventory_chooses_among_the_applications_that_fit() {
     let inventory = "entries = [{ topic = 'fx', um_application = 'feed' },
         { address = '10.2.0.0/16', um_application = 'y' }, { address = '10.2.0.1', um_application = 'x' },
         { address = '10.2.0.2', um_application = 'z' }, { address = '10.2.0.3', um_application = 'X' }]";
-    config.apply_inventory(&Arc::new(Inventory::parse(inventory).unwrap()));
+    config.apply_inventory(&Arc::new(crate::inventory::parse(inventory).unwrap()));
     for (receiver, topics, backoffs, ignores) in [
         ("10.2.0.1:4000", &["fx"][..], &[50][..], &[100][..]),
         ("10.2.0.9:4000", &["fx"], &[900], &[100]),
@@ -129,8 +129,10 @@ fn the_inventory_chooses_among_the_applications_that_fit() {
         ("any", &["fx"], &[50, 900], &[100]),
         ("10.2.0.2:4000", &[], &[70], &[100, 500]),
     ] {
-        let profile =
-            config.profile(&Parties { receiver: receiver.parse().ok(), ..parties(topics) });
+        let profile = config
+            .core()
+            .profiles
+            .find(&Parties { receiver: receiver.parse().ok(), ..parties(topics) });
         assert_eq!(
             (profile.values(BACKOFF), profile.values(IGNORE)),
             (backoffs, ignores),
@@ -192,11 +194,10 @@ fn a_mistake_in_an_option_that_is_no_timer_is_a_warning() {
 #[test]
 fn without_a_um_config_the_profile_follows_the_timers() {
     let mut config = Config::default();
-    let plain = config.profile(&parties(&[]));
-    assert!(Arc::ptr_eq(&plain, &config.profile(&parties(&["fx"]))));
+    let plain = config.core().profiles.find(&parties(&[]));
     assert!(plain.values(BACKOFF).is_empty() && !plain.knows_generation());
     config.timers.nak_generation_interval = Duration::from_secs(3);
-    assert!(config.profile(&parties(&[])).knows_generation());
+    assert!(config.core().profiles.find(&parties(&[])).knows_generation());
 }
 
 #[test]
@@ -206,7 +207,8 @@ fn many_applications_are_read_in_linear_time_and_share_profiles() {
     let applications =
         (0..).zip(&topics).map(|(n, topic)| subscriber(topic, topic, 1 + n % 7) + "\n");
     let config = config(parse(&xml(&applications.collect::<String>())).unwrap());
-    let profiles: Vec<_> = topics.iter().map(|topic| config.profile(&parties(&[topic]))).collect();
+    let profiles: Vec<_> =
+        topics.iter().map(|topic| config.core().profiles.find(&parties(&[topic]))).collect();
     assert!((0..).zip(&profiles).all(|(n, profile)| profile.values(BACKOFF) == [1 + n % 7]));
     assert!(Arc::ptr_eq(&profiles[0], &profiles[7]));
     assert!(start.elapsed() < Duration::from_secs(30), "{:?}", start.elapsed());

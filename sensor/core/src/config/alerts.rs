@@ -1,0 +1,110 @@
+//! `[alerts]`: when alerts fire, and for how long.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use crate::report::Recent;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AlertConfig {
+    /// An alert goes on firing this long after its cause.
+    #[serde(with = "humantime_serde")]
+    pub hold: Duration,
+    /// A resolved alert stays listed this long.
+    #[serde(with = "humantime_serde")]
+    pub keep_resolved: Duration,
+    pub ncf_ratio: f64,
+    /// With fewer sequence numbers NAKed in the window, the ratio says little.
+    pub ncf_min_naks: u64,
+    /// A recovery that takes longer is slow.
+    #[serde(with = "humantime_serde")]
+    pub slow_recovery: Duration,
+    /// The share of slow recoveries in the window that raises the alert.
+    pub slow_recovery_ratio: f64,
+    pub slow_recovery_min_count: u64,
+    /// The mirror is quiet after this long without a frame of any kind.
+    #[serde(with = "humantime_serde")]
+    pub mirror_quiet: Duration,
+    /// Packets that the mirror loses in the window.
+    pub mirror_loss_min: u64,
+    /// A receiver is slow when its lag stays this far above the others' for `slow_receiver_for`.
+    pub slow_receiver_packets: u64,
+    #[serde(with = "humantime_serde")]
+    pub slow_receiver_for: Duration,
+    /// In a storm, retransmissions stay above this share of originals, and NAKed sequence
+    /// numbers above `storm_min_naks` a second, for `storm_for`.
+    pub storm_ratio: f64,
+    pub storm_min_naks: u64,
+    #[serde(with = "humantime_serde")]
+    pub storm_for: Duration,
+    /// A host is to blame when it sends most NAKs on this many sessions, `host_loss_min_naks` in all.
+    pub host_loss_sessions: usize,
+    pub host_loss_min_naks: u64,
+    /// Sources on this many hosts that go silent together have one cause.
+    pub unreachable_hosts: usize,
+    /// New losses of one session in a second that make a `loss_burst` event.
+    pub loss_burst: u64,
+    /// A finding about loss is a warning from this share of the originals on.
+    pub notable_loss_ratio: f64,
+    /// The page with a section for each alert.
+    pub runbook_url: String,
+}
+
+impl Default for AlertConfig {
+    fn default() -> Self {
+        Self {
+            hold: Duration::from_secs(300),
+            keep_resolved: Duration::from_secs(900),
+            ncf_ratio: 0.05,
+            ncf_min_naks: 100,
+            slow_recovery: Duration::from_secs(1),
+            slow_recovery_ratio: 0.05,
+            slow_recovery_min_count: 5,
+            mirror_quiet: Duration::from_secs(30),
+            mirror_loss_min: 10,
+            slow_receiver_packets: 2_000,
+            slow_receiver_for: Duration::from_secs(3),
+            storm_ratio: 0.2,
+            storm_min_naks: 100,
+            storm_for: Duration::from_secs(5),
+            host_loss_sessions: 5,
+            host_loss_min_naks: 100,
+            unreachable_hosts: 3,
+            loss_burst: 50,
+            notable_loss_ratio: 0.005,
+            runbook_url: "docs/alerts.md".to_owned(),
+        }
+    }
+}
+
+impl AlertConfig {
+    pub fn refuses_too_many(&self, counts: Recent) -> bool {
+        counts.naks >= self.ncf_min_naks && counts.ncf_ratio() > Some(self.ncf_ratio)
+    }
+
+    pub fn recovers_too_slowly(&self, Recent { recoveries, slow_recoveries, .. }: Recent) -> bool {
+        slow_recoveries >= self.slow_recovery_min_count
+            && slow_recoveries as f64 > recoveries as f64 * self.slow_recovery_ratio
+    }
+
+    pub fn check(&self) -> Result<()> {
+        for (key, ratio) in [
+            ("ncf_ratio", self.ncf_ratio),
+            ("slow_recovery_ratio", self.slow_recovery_ratio),
+            ("notable_loss_ratio", self.notable_loss_ratio),
+        ] {
+            ensure!(
+                (0.0..=1.0).contains(&ratio),
+                "alerts.{key} must be from 0 to 1: write 5% as 0.05"
+            );
+        }
+        ensure!(!self.mirror_quiet.is_zero(), "alerts.mirror_quiet must be above zero");
+        ensure!(self.storm_ratio > 0.0, "alerts.storm_ratio must be above zero");
+        ensure!(self.host_loss_sessions >= 2, "alerts.host_loss_sessions must be at least 2");
+        ensure!(self.unreachable_hosts >= 2, "alerts.unreachable_hosts must be at least 2");
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! `[engine]`: the margins with which the wire is read.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EngineConfig {
+    /// A retransmission this long before a NAK still answers it.
+    #[serde(with = "humantime_serde")]
+    pub crossing_window: Duration,
+    /// Added to the suppress interval to give the settle time.
+    #[serde(with = "humantime_serde")]
+    pub settle_margin: Duration,
+    /// A source is silent after this many expected SM intervals, plus `silence_margin`.
+    pub silence_factor: f64,
+    #[serde(with = "humantime_serde")]
+    pub silence_margin: Duration,
+    /// How long a source has to answer a NAK, or to belie an ICMP error.
+    #[serde(with = "humantime_serde")]
+    pub answer_grace: Duration,
+    /// The same packet again within this time is the mirror's copy.
+    #[serde(with = "humantime_serde")]
+    pub duplicate_window: Duration,
+    /// The sliding window of ratios and alerts.
+    #[serde(with = "humantime_serde")]
+    pub window: Duration,
+    /// How long the daemon keeps an ended session.
+    #[serde(with = "humantime_serde")]
+    pub session_retention: Duration,
+    /// How long the daemon keeps a receiver that has stopped NAKing.
+    #[serde(with = "humantime_serde")]
+    pub receiver_retention: Duration,
+    /// How long the daemon keeps a topic that has no message and no advertisement.
+    #[serde(with = "humantime_serde")]
+    pub topic_retention: Duration,
+}
+
+impl Default for EngineConfig {
+    fn default() -> Self {
+        Self {
+            crossing_window: Duration::from_millis(1),
+            settle_margin: Duration::from_secs(2),
+            silence_factor: 1.5,
+            silence_margin: Duration::from_secs(1),
+            answer_grace: Duration::from_millis(50),
+            duplicate_window: Duration::from_millis(5),
+            window: Duration::from_secs(60),
+            session_retention: Duration::from_secs(3600),
+            receiver_retention: Duration::from_secs(24 * 3600),
+            topic_retention: Duration::from_secs(7 * 24 * 3600),
+        }
+    }
+}
+
+impl EngineConfig {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            (1.0..=100.0).contains(&self.silence_factor),
+            "engine.silence_factor must be from 1 to 100"
+        );
+        ensure!((1..=3600).contains(&self.window.as_secs()), "engine.window must be from 1s to 1h");
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! The sections of the config file that the engine and the diagnosis use.
+
+mod alerts;
+mod engine;
+mod limits;
+mod timers;
+
+use std::sync::Arc;
+
+pub use alerts::AlertConfig;
+pub use engine::EngineConfig;
+pub use limits::Limits;
+use serde::Deserialize;
+pub use timers::Timers;
+
+use crate::profile::{Profile, ProfileLookup};
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CoreConfig {
+    pub timers: Timers,
+    pub engine: EngineConfig,
+    pub alerts: AlertConfig,
+    pub limits: Limits,
+    #[serde(skip)]
+    pub profiles: Arc<dyn ProfileLookup>,
+}
+
+impl Default for CoreConfig {
+    fn default() -> Self {
+        let (timers, engine, alerts, limits) = Default::default();
+        Self { timers, engine, alerts, limits, profiles: Arc::new(Profile::default()) }
+    }
+}

@@ -1,0 +1,139 @@
+//! What a source's exit left behind.
+
+use std::time::Duration;
+
+use super::remedy::{Remedy, at_least};
+use super::{Case, MAX_RECEIVERS, Text, Weighed, millis};
+use crate::report::{ExitEvidence, FindingCode, LossReason, Receiver, Severity};
+use crate::words::{count, counted, duration, frame, list, time_of_day};
+
+/// The interval that UM's manual suggests, and the shortest that is worth its cost, in milliseconds.
+const LOSS_CHECK: u64 = 2_500;
+const SHORTEST_LOSS_CHECK: u64 = 100;
+
+impl Case<'_> {
+    /// After a generation interval no receiver asks any more, so a longer stay would not help.
+    pub fn lingered_too_little(&self) -> bool {
+        let longest = self.ranges.linger.as_ref().and_then(|linger| linger.max);
+        longest.is_none_or(|seconds| seconds < self.generation().as_secs_f64())
+    }
+
+    /// UM needs a generation interval of four checks or more, and an activity timeout above the sum
+    /// of the two.
+    fn with_loss_check<'a>(&self, remedy: Remedy<'a>) -> Remedy<'a> {
+        const TIMEOUT: &str = "transport_lbtrm_activity_timeout";
+        if self.profile().checks_for_loss() {
+            return remedy;
+        }
+        let timers = &self.profile().timers;
+        let generation = millis(self.generation().max(timers.nak_generation_interval));
+        let timeout = self.profile().values(TIMEOUT).first().copied();
+        let room =
+            timeout.unwrap_or(millis(timers.activity_timeout)).saturating_sub(generation) / 2;
+        let longest = LOSS_CHECK.min(self.shortest_generation() / 4).max(1);
+        let check = if room < SHORTEST_LOSS_CHECK { longest } else { longest.min(room) };
+        let check =
+            if check > SHORTEST_LOSS_CHECK { check - check % SHORTEST_LOSS_CHECK } else { check };
+        let mut settings =
+            vec![at_least("receiver", "delivery_control_loss_check_interval", check)];
+        if room < SHORTEST_LOSS_CHECK {
+            let needed = (generation + 2 * check).max(millis(timers.activity_timeout));
+            settings.push(at_least("receiver", TIMEOUT, needed));
+        }
+        let why = match timeout {
+            Some(_) => "UM then tells of the loss, and delivers the messages behind it.".to_owned(),
+            None => format!(
+                "UM then tells of the loss. It needs an activity timeout above {}.",
+                duration(self.generation() + Duration::from_millis(check))
+            ),
+        };
+        remedy.reports_only(&why, &settings)
+    }
+}
+
+pub fn before_recovery(case: &Case<'_>) -> Option<Weighed> {
+    let exit =
+        case.session.exit.filter(|exit| exit.losses_left > 0 && case.lingered_too_little())?;
+    let left = |receiver: &Receiver| receiver.losses.certain(LossReason::SourceExit);
+    let sufferers = || case.session.receivers.iter().filter(|receiver| left(receiver) > 0);
+    let should = duration(case.generation());
+    let mut evidence = match &case.ranges.linger {
+        Some(linger) => format!(
+            "It lingered {} after its last message, and should stay {should}. ",
+            linger.as_time()
+        ),
+        None => String::new(),
+    };
+    let proof = frame(exit.frame.unwrap_or(0));
+    evidence += &format!("By {} {}{proof}.", time_of_day(exit.before), exit.evidence.describe());
+    if let Some(worst) = sufferers().max_by_key(|receiver| left(receiver)) {
+        let losses = worst
+            .unrecovered_losses
+            .iter()
+            .filter(|it| it.reason == LossReason::SourceExit && it.is_certain());
+        evidence += &format!(
+            " {} never got {}.",
+            worst.address,
+            list(losses.map(|it| it.sqn), left(worst) as usize, 6)
+        );
+    }
+    let (losses, receivers) =
+        (counted(exit.losses_left, "datagram"), counted(sufferers().count() as u64, "receiver"));
+    let text = Text {
+        summary: format!(
+            "Source {} exited before recovery: {losses} lost for good at {receivers}.{}",
+            case.source,
+            case.other_recovery()
+        ),
+        evidence,
+        remedy: case.with_loss_check(case.remedy().cure_if(
+            // A source that was cut off is silent too.
+            exit.evidence != ExitEvidence::Silence,
+            &format!("keep the publisher running for {should} after its last send: the NAK generation interval."),
+            &[],
+        )),
+    };
+    Some(case.finding(
+        FindingCode::SourceExitBeforeRecovery,
+        Severity::Critical,
+        exit.losses_left,
+        text,
+    ))
+}
+
+pub fn stranded_messages<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a {
+    let sufferers = case.session.receivers.iter().filter(|receiver| !receiver.stranded.is_empty());
+    sufferers.take(MAX_RECEIVERS).map(|receiver| {
+        let stranded = &receiver.stranded;
+        let bound = if stranded.iter().any(|it| it.lower_bound) { "at least " } else { "" };
+        let amounts = stranded
+            .iter()
+            .map(|it| format!("{} of {}", counted(it.messages, "message"), it.topic));
+        let blockers = stranded.iter().map(|it| {
+            let nak = receiver
+                .unrecovered_losses
+                .iter()
+                .find(|loss| loss.sqn == it.sqn)
+                .and_then(|loss| loss.frame);
+            let nak = nak.map(|frame| format!(" (NAKed in frame {frame})")).unwrap_or_default();
+            format!("{} behind datagram {}{nak}", count(it.messages - 1), it.sqn)
+        });
+        let text = Text {
+            summary: format!(
+                "If it subscribes to them, {} never gets {bound}{} from this source, and UM reports no loss.{}",
+                receiver.address,
+                list(amounts, stranded.len(), 3),
+                case.other_recovery()
+            ),
+            evidence: format!(
+                "Ordered delivery holds {}, and {} is gone.",
+                list(blockers, stranded.len(), 3),
+                case.source
+            ),
+            remedy: case.with_loss_check(case.remedy()),
+        };
+        let harm = stranded.iter().map(|it| it.messages).sum();
+        case.finding(FindingCode::StrandedMessages, Severity::Critical, harm, text)
+            .about(receiver.address)
+    })
+}

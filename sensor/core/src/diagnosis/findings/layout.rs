@@ -1,0 +1,82 @@
+//! How topics and messages are laid out on a session.
+
+use std::net::Ipv4Addr;
+
+use super::remedy::{at_least, at_most};
+use super::{Case, Text, Weighed};
+use crate::report::FindingCode;
+use crate::words::{count, counted, frame, list, percent};
+
+/// UM's default range has room for ten sessions in a context.
+const MAX_SESSIONS: u64 = 10;
+
+pub fn topics_share_session(case: &Case<'_>) -> Option<Weighed> {
+    let session = case.session;
+    let busy = || session.topics.iter().filter(|topic| topic.messages > 0);
+    let topics = Some(busy().count() as u64).filter(|&topics| topics > 1)? + session.topics_omitted;
+    let shares = busy().map(|topic| format!("{} has {}", topic.id, percent(topic.share)));
+    let messages = count(session.messages);
+    let mut evidence = format!("Of {messages} messages, {}.", list(shares, topics as usize, 3));
+    for (subscriber, messages) in session.um.iter().flat_map(|um| um.uninteresting()).take(3) {
+        evidence += &format!(
+            " UM counts {} with an uninteresting topic at {subscriber}.",
+            counted(messages, "message")
+        );
+    }
+    let low = *session.source.group.ip();
+    let high =
+        Ipv4Addr::from_bits(low.to_bits().saturating_add(topics.min(MAX_SESSIONS) as u32 - 1));
+    let high = high.min(Ipv4Addr::new(239, 255, 255, 255));
+    let text = Text {
+        summary: format!(
+            "{} topics share the session of {}, so each subscriber must process them all.",
+            count(topics),
+            case.source
+        ),
+        evidence,
+        remedy: case
+            .remedy()
+            .may_help(
+                "topics then take turns through these groups. Choose a range that is free.",
+                &[],
+            )
+            .line("source transport_lbtrm_multicast_address 0.0.0.0")
+            .line(format!("context transport_lbtrm_multicast_address_low {low}"))
+            .line(format!("context transport_lbtrm_multicast_address_high {high}")),
+    };
+    // Sharing is normal. It matters where receivers are overloaded.
+    let severity = case.worst_severity_of_losing(|period| period.origins.seen);
+    Some(case.finding(FindingCode::TopicsShareSession, severity, session.losses.lost, text))
+}
+
+pub fn ip_fragmentation(case: &Case<'_>) -> Option<Weighed> {
+    let session = case.session;
+    let fragmented = Some(session.data.fragmented).filter(|&fragmented| fragmented > 0)?;
+    let text = Text {
+        summary: format!(
+            "IP splits the datagrams of {} into fragments, and one lost fragment loses them all.",
+            case.source
+        ),
+        evidence: format!(
+            "{} of {} were fragmented, from the first{} on; the longest had {} bytes. Receivers lost {}.",
+            count(fragmented),
+            counted(session.data.originals, "original"),
+            frame(session.evidence.first_fragment_frame),
+            count(session.timers.window.longest_datagram.into()),
+            count(session.losses.lost)
+        ),
+        remedy: case.remedy().cure(
+            "for an MTU of 1500, at the sources only.",
+            &[
+                at_most("context", "transport_lbtrm_datagram_max_size", 1472),
+                at_least("context", "dynamic_fragmentation_reduction", 1),
+            ],
+        ),
+    };
+    Some(case.finding(
+        FindingCode::IpFragmentation,
+        case.worst_severity_of_losing(|period| period.origins.seen + period.origins.unseen),
+        fragmented,
+        text,
+    ))
+}

@@ -1,0 +1,120 @@
+//! More recovery than a source, a receiver or the network can bear.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::remedy::{Remedy, at_least, at_most};
+use super::{Case, MAX_RECEIVERS, Text, Weighed};
+use crate::report::{FindingCode, LossPeriod, Severity};
+use crate::words::{count, counted, frame};
+
+const RETRANSMIT_LIMIT: &str = "transport_lbtrm_retransmit_rate_limit";
+const DATA_LIMIT: &str = "transport_lbtrm_data_rate_limit";
+/// UM's rate limiter works in periods of 10 ms.
+const RATE_PERIODS_PER_SECOND: u64 = 100;
+const DEFAULT_DATA_RATE_LIMIT: u64 = 10_000_000;
+
+pub fn with_socket_buffer(remedy: Remedy<'_>) -> Remedy<'_> {
+    remedy.may_help(
+        "a larger socket buffer rides out bursts. Raise net.core.rmem_max to match.",
+        &[at_least("context", "transport_lbtrm_receiver_socket_buffer", 128 << 20)],
+    )
+}
+
+pub fn nak_storm(case: &Case<'_>) -> Option<Weighed> {
+    let storm = case.session.evidence.storm.as_ref()?;
+    let datagram_bits = case.datagram_bytes() * 8;
+    let tenth_of_data = (storm.originals * datagram_bits / storm.seconds.max(1) / 10)
+        .max(datagram_bits * RATE_PERIODS_PER_SECOND);
+    let text = Text {
+        summary: format!(
+            "A NAK storm on {} lasted {}: recovery traffic kept causing loss.",
+            case.source,
+            humantime::format_duration(Duration::from_secs(storm.seconds))
+        ),
+        evidence: format!("{}{}.", storm.describe(), frame(storm.frame)),
+        remedy: case.remedy().check("why the receivers that NAK most are overloaded.").may_help(
+            "at a tenth of the data rate, recovery cannot crowd the data out.",
+            &[at_most("context", RETRANSMIT_LIMIT, tenth_of_data)],
+        ),
+    };
+    let finding =
+        case.finding(FindingCode::NakStorm, Severity::Critical, storm.retransmissions, text);
+    Some(match storm.drivers.first() {
+        Some((driver, share)) if *share > 0.5 => finding.about(driver),
+        _ => finding,
+    })
+}
+
+pub fn slow_receivers(case: &Case<'_>) -> Vec<Weighed> {
+    let mut slow: Vec<_> = case
+        .session
+        .receivers
+        .iter()
+        .filter_map(|receiver| Some((receiver, receiver.slow?)))
+        .collect();
+    slow.sort_by_key(|(_, spell)| Reverse(spell.worst_lag));
+    let findings = slow.into_iter().take(MAX_RECEIVERS).map(|(receiver, spell)| {
+        let text = Text {
+            summary: format!(
+                "Receiver {} fell {} behind {}.",
+                receiver.address,
+                counted(spell.worst_lag, "datagram"),
+                case.source
+            ),
+            evidence: format!(
+                "{} It has NAKed {} since its first NAK{}.",
+                spell.describe(),
+                counted(receiver.losses.lost, "datagram"),
+                frame(receiver.first_nak_frame)
+            ),
+            remedy: with_socket_buffer(
+                Remedy::new(&receiver.profile)
+                    .check("whether it is slow on average. If so, give it fewer topics."),
+            ),
+        };
+        case.finding(FindingCode::SlowReceiver, Severity::Warning, spell.worst_lag, text)
+            .about(receiver.address)
+    });
+    findings.collect()
+}
+
+pub fn retransmit_rate_limited(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
+    let (session, delayed, shed) = (case.session, period.delayed, period.shed);
+    if delayed + shed == 0 {
+        return None;
+    }
+    let burst = session.evidence.peak_naks;
+    let needed =
+        (burst * case.datagram_bytes() * 8 * RATE_PERIODS_PER_SECOND).div_ceil(1_000_000).max(1)
+            * 1_000_000;
+    let mut why =
+        "this limit repairs the largest burst at once, but invites NAK storms.".to_owned();
+    let mut settings = vec![at_least("context", RETRANSMIT_LIMIT, needed)];
+    // Without the config, a line for the data limit might lower it.
+    match case.profile().values(DATA_LIMIT) {
+        [] if needed < DEFAULT_DATA_RATE_LIMIT => {}
+        [] => why += &format!("\n{DATA_LIMIT} must be higher still."),
+        [lowest, ..] if *lowest > needed => {}
+        [.., highest] => settings.push(at_least("context", DATA_LIMIT, (2 * needed).max(*highest))),
+    }
+    let remedy = case.remedy().check("first, what causes the loss.").may_help(&why, &settings);
+    let text = Text {
+        summary: format!(
+            "Source {} hit its retransmit rate limit: {} delayed and {} shed.",
+            case.source,
+            counted(delayed, "NAK"),
+            count(shed)
+        ),
+        evidence: format!(
+            "Its NCFs in {} say so{}. Receivers NAKed up to {} at once; a shed one must be NAKed again.",
+            case.minute(period),
+            frame(period.rate_limit_frame),
+            counted(burst, "datagram")
+        ),
+        remedy,
+    };
+    let severity =
+        if shed > 0 { Severity::Warning } else { case.severity_of_losing(period, delayed * 10) };
+    Some(case.finding(FindingCode::RetransmitRateLimited, severity, delayed + shed, text))
+}

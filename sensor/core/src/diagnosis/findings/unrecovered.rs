@@ -1,0 +1,194 @@
+//! Messages that a receiver never got, or may not have got, though the source was there.
+
+use super::overload::with_socket_buffer;
+use super::remedy::{Remedy, at_least};
+use super::{Case, MAX_RECEIVERS, Text, Weighed};
+use crate::report::{FindingCode, LossCause, LossReason, Receiver, Severity, UnrecoveredLoss};
+use crate::words::{count, counted, duration, frame, list, time_of_day};
+
+const MAX_LISTED: usize = 6;
+
+impl Case<'_> {
+    /// Whether no other finding tells of the losses with this reason.
+    fn is_unexplained(&self, reason: LossReason) -> bool {
+        match reason {
+            LossReason::SourceExit => !self.lingered_too_little(),
+            LossReason::WindowAdvance => !self.window_is_too_small(),
+            LossReason::NakExpired => true,
+        }
+    }
+
+    fn unexplained(&self, receiver: &Receiver) -> u64 {
+        let certain = LossReason::ALL.map(|reason| (reason, receiver.losses.certain(reason)));
+        let unexplained =
+            certain.iter().filter(|&&(reason, losses)| losses > 0 && self.is_unexplained(reason));
+        unexplained.map(|(_, losses)| losses).sum()
+    }
+
+    /// What the wire shows of the cause, and what to do about it.
+    fn cause(&self, receiver: &Receiver, loss: &UnrecoveredLoss) -> (String, Remedy<'_>) {
+        let (host, source) = (receiver.address.ip(), self.source);
+        let firewall = self
+            .session
+            .evidence
+            .rejections
+            .filter(|it| self.report.clock.wall(it.last) >= loss.first_nak);
+        let remedy = self.remedy();
+        match (loss.cause, firewall) {
+            (LossCause::NotAnswered, Some(it)) => (
+                format!("A firewall at {} rejected its NAKs.", it.by),
+                remedy.check(&format!("the firewall at {}: it must pass UDP to {source}.", it.by)),
+            ),
+            (LossCause::NotAnswered, None) if loss.uncertain => (
+                "No retransmission was seen, but the mirror or the sensor may have dropped it.".into(),
+                remedy.check("whether the application reported loss, and whether the mirror port drops frames."),
+            ),
+            (LossCause::NotAnswered, None) => (
+                "Its NAKs passed the mirror, and no retransmission followed the last.".into(),
+                remedy.check(&format!(
+                    "that UDP from {host} reaches {source}: routes and firewalls.\n\
+                     Then check that the publisher is not paused or overloaded."
+                )),
+            ),
+            (LossCause::AnsweredTooLate, _) => (
+                format!(
+                    "The source answered only after the NAK generation interval of {}.",
+                    duration(self.generation())
+                ),
+                remedy.check(&format!("why the publisher on {} stalled: swapping, CPU or a stop.", source.ip())),
+            ),
+            (LossCause::MissedAnswers | LossCause::ProbablyMissedLast, _) => (
+                match loss.cause {
+                    LossCause::MissedAnswers => "The source resent them, and further NAKs show that it missed that.",
+                    _ => "It missed most retransmissions, so it probably missed the last ones too.",
+                }
+                .into(),
+                remedy.check(&format!("that multicast reaches {host}: IGMP, its switch port and its firewall.")),
+            ),
+        }
+    }
+}
+
+pub fn unrecovered_loss<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a {
+    let receivers = case.session.receivers.iter();
+    let mut found: Vec<_> = receivers.filter_map(|receiver| of_receiver(case, receiver)).collect();
+    found.sort_by_key(|Weighed(it, harm)| std::cmp::Reverse((it.severity, *harm)));
+    found.into_iter().take(MAX_RECEIVERS)
+}
+
+fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
+    let (address, source, losses) = (receiver.address, case.source, receiver.losses);
+    let (certain, in_doubt) =
+        (case.unexplained(receiver), losses.uncertain() + losses.unproven_recovered);
+    let (severity, amount, summary) = match (certain, in_doubt) {
+        (0, 0) => return None,
+        (0, _) => (
+            Severity::Warning,
+            in_doubt,
+            if in_doubt > 1 { "may have lost up to" } else { "may have lost" },
+        ),
+        _ => (Severity::Critical, certain, "lost"),
+    };
+    let summary = format!(
+        "Receiver {address} {summary} {} of {source} for good.{}",
+        counted(amount, "datagram"),
+        case.other_recovery()
+    );
+    let listed = receiver.unrecovered_losses.iter().filter(|loss| match certain {
+        0 => loss.uncertain,
+        _ => loss.is_certain() && case.is_unexplained(loss.reason),
+    });
+    let (mut evidence, mut remedy) = (String::new(), case.remedy());
+    if let Some(latest) = listed.clone().max_by_key(|loss| loss.first_nak) {
+        let first = listed.clone().min_by_key(|loss| loss.first_nak).unwrap_or(latest);
+        let total = if certain > 0 { certain } else { losses.uncertain() };
+        let cause;
+        (cause, remedy) = case.cause(receiver, latest);
+        evidence = format!(
+            "From {}{} it NAKed {}. {cause} ",
+            time_of_day(first.first_nak),
+            frame(first.frame.unwrap_or(0)),
+            list(listed.map(|loss| loss.sqn), total as usize, MAX_LISTED)
+        );
+        if matches!(latest.cause, LossCause::MissedAnswers | LossCause::ProbablyMissedLast) {
+            remedy = with_socket_buffer(remedy);
+        }
+    }
+    if certain == 0 && losses.unproven_recovered > 0 {
+        evidence += &format!(
+            "For {}, counted as recovered, the wire does not prove that the retransmission arrived: \
+             the receiver may have given up before another NAK was due.",
+            counted(losses.unproven_recovered, "datagram")
+        );
+        remedy = remedy.check("whether the application reported loss.");
+        if case.window_is_too_small() {
+            let (why, settings) = case.larger_window();
+            remedy = remedy.may_help(&why, &settings);
+        }
+    }
+    let text = Text { summary, evidence: evidence.trim_end().to_owned(), remedy };
+    Some(case.finding(FindingCode::UnrecoveredLoss, severity, amount, text).about(address))
+}
+
+pub fn naks_rejected(case: &Case<'_>) -> Option<Weighed> {
+    let it = case.session.evidence.rejections?;
+    let (by, source) = (it.by, case.source);
+    let error = if it.code == sensor_ebpf::PORT_UNREACHABLE {
+        "port unreachable"
+    } else {
+        "administratively prohibited"
+    };
+    let why = match by == *source.ip() {
+        true if it.code == sensor_ebpf::PORT_UNREACHABLE => {
+            " The source went on sending, so its port was not closed."
+        }
+        _ => "",
+    };
+    let text = Text {
+        summary: format!(
+            "A firewall at {by} rejects NAKs to {source}, so the source does not get them."
+        ),
+        evidence: format!(
+            "From {}{} it sent {} ({error}), the last to {}.{why}",
+            time_of_day(case.report.clock.wall(it.first)),
+            frame(it.first_frame),
+            counted(it.errors, "ICMP error"),
+            it.receiver
+        ),
+        remedy: case.remedy().check(&format!(
+            "the rules at {by}. They must pass UDP from the receivers to {source},\n\
+             and to every port from transport_lbtrm_source_port_low to _high."
+        )),
+    };
+    Some(case.finding(FindingCode::NaksRejected, Severity::Warning, it.errors, text))
+}
+
+pub fn burst_loss<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a {
+    const OPTION: &str = "delivery_control_maximum_burst_loss";
+    let bursts = case.session.receivers.iter().filter_map(|it| Some((it, it.burst.as_ref()?)));
+    bursts.take(MAX_RECEIVERS).map(|(receiver, burst)| {
+        let text = Text {
+            summary: format!(
+                "If it subscribes to {}, {} discarded {} in a row, repaired or not: the gap is over {OPTION} ({}).",
+                burst.topic,
+                receiver.address,
+                counted(burst.messages, "message"),
+                count(receiver.profile.burst_limit())
+            ),
+            evidence: format!(
+                "From {}{} it NAKed datagrams {} to {} of {}. UM reports such a gap as one burst loss.",
+                time_of_day(burst.first_nak),
+                frame(burst.frame),
+                burst.sqns.0,
+                burst.sqns.1,
+                case.source
+            ),
+            remedy: Remedy::new(&receiver.profile)
+                .cure_if(
+// The wire does not show the limit, so without the config it may be raised already.
+!receiver.profile.values(OPTION).is_empty(),
+"UM then waits for the repairs.", &[at_least("receiver", OPTION, 1_000_000_000)]),
+        };
+        case.finding(FindingCode::BurstLoss, Severity::Warning, burst.messages, text).about(receiver.address)
+    })
+}

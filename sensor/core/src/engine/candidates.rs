@@ -1,0 +1,204 @@
+//! Packets that look like LBT-RM, held until their session proves real.
+//!
+//! The table evicts its oldest entries, so other traffic can neither make a session nor crowd a
+//! confirmed one out.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use sensor_ebpf::{Kind, Record, SessionKey};
+
+use crate::observation::Observation;
+use crate::time::Time;
+
+const MAX_PACKETS: usize = 16;
+/// The bytes held, on average for each place in the table.
+const BYTES_PER_CANDIDATE: usize = 512;
+/// Packets that must agree with each other, where there is no SM.
+const AGREEING_PACKETS: usize = 3;
+/// A packet that is repeated this soon may be the mirror's copy.
+const COPY_DELAY: Duration = Duration::from_millis(10);
+const NEAR_ORIGINALS: u32 = 64;
+const NEAR_OTHERS: u32 = 1 << 20;
+
+pub struct Held {
+    at: Time,
+    frame: u64,
+    record: Record,
+    body: Box<[u8]>,
+    body_len: usize,
+}
+
+impl Held {
+    pub fn observation(&self) -> Observation<'_> {
+        let Self { at, frame, ref record, ref body, body_len } = *self;
+        Observation { at, frame, record, body, body_len }
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.body.len()
+    }
+
+    /// The sequence number that the packet is about.
+    fn subject(&self) -> Option<u32> {
+        match self.record.kind() {
+            Kind::Nak | Kind::Ncf => self.observation().listed().next(),
+            _ => Some(self.record.sqn),
+        }
+    }
+
+    fn agrees_with(&self, other: &Held) -> bool {
+        let near = |a: u32, b: u32, most| (a.wrapping_sub(b) as i32).unsigned_abs() <= most;
+        let (Some(subject), Some(others)) = (self.subject(), other.subject()) else { return false };
+        let (a, b) = (&self.record, &other.record);
+        let both_multicast = a.kind() != Kind::Nak && b.kind() != Kind::Nak;
+        let both_originals = a.kind() == Kind::Original && b.kind() == Kind::Original;
+        let same_stream = (a.peer_address, a.peer_port) == (b.peer_address, b.peer_port)
+            && near(a.trail, b.trail, NEAR_OTHERS);
+        (!both_multicast || same_stream)
+            && near(subject, others, if both_originals { NEAR_ORIGINALS } else { NEAR_OTHERS })
+    }
+
+    /// Whether a message header follows whose length fits, which other protocols rarely match.
+    fn has_message(&self) -> bool {
+        let [version_and_type, _, high, low, ..] = *self.body else { return false };
+        let len = usize::from(u16::from_be_bytes([high, low]));
+        self.record.kind() == Kind::Original
+            && version_and_type == 0
+            && (12..=self.body_len).contains(&len)
+    }
+}
+
+/// Whether the latest packet proves the session.
+fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
+    let Some(latest) = packets.last() else { return false };
+    let agreeing = || packets.iter().filter(|packet| packet.agrees_with(latest));
+    if latest.record.kind() == Kind::SessionMessage {
+        let is_other =
+            |it: &Held| it.record.kind() != Kind::SessionMessage || it.at + COPY_DELAY < latest.at;
+        return one_sm_proves || agreeing().any(is_other);
+    }
+    let consecutive = latest.has_message()
+        && agreeing().any(|packet| packet.has_message() && packet.subject() != latest.subject());
+    // A repeated original shows no run of sequence numbers, but a NAK is repeated by nature.
+    let mut distinct: Vec<_> = agreeing()
+        .map(|packet| {
+            let kind = packet.record.kind();
+            let repeat = (kind == Kind::Nak).then_some(packet.at.0 / COPY_DELAY.as_nanos() as u64);
+            (kind as u8, packet.subject(), repeat)
+        })
+        .collect();
+    distinct.sort_unstable();
+    distinct.dedup();
+    // An NCF has few fields to test: PGM passes for one, with its checksum in the session id.
+    let only_ncfs = distinct.iter().all(|&(kind, ..)| kind == Kind::Ncf as u8);
+    consecutive || distinct.len() >= AGREEING_PACKETS && !only_ncfs
+}
+
+pub struct Candidates {
+    limit: usize,
+    held: HashMap<SessionKey, Vec<Held>>,
+    /// In order of arrival. A key may have been confirmed since.
+    arrivals: VecDeque<(Time, SessionKey)>,
+    bytes: usize,
+    unconfirmed_frames: u64,
+}
+
+impl Candidates {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            held: HashMap::default(),
+            arrivals: VecDeque::new(),
+            bytes: 0,
+            unconfirmed_frames: 0,
+        }
+    }
+
+    /// Frames that were held or evicted without a session coming of them.
+    pub fn unconfirmed_frames(&self) -> u64 {
+        self.unconfirmed_frames
+    }
+
+    /// Holds the packet. Whether it confirms its session.
+    pub fn offer(&mut self, observation: &Observation<'_>, one_sm_proves: bool) -> bool {
+        let Observation { at, frame, record, body, body_len } = *observation;
+        let key = record.session;
+        let packets = self.held.entry(key).or_insert_with(|| {
+            self.arrivals.push_back((at, key));
+            Vec::with_capacity(1)
+        });
+        if packets.len() == MAX_PACKETS {
+            self.bytes -= packets.remove(0).size();
+        }
+        let packet = Held { at, frame, record: *record, body: body.into(), body_len };
+        self.bytes += packet.size();
+        self.unconfirmed_frames += 1;
+        packets.push(packet);
+        let is_confirmed = confirms(packets, one_sm_proves);
+        if !is_confirmed {
+            self.make_room();
+        }
+        is_confirmed
+    }
+
+    /// The packets held of a session that is now confirmed.
+    pub fn claim(&mut self, key: SessionKey) -> Vec<Held> {
+        let packets = self.remove(key);
+        self.unconfirmed_frames -= packets.len() as u64;
+        // Its entry in `arrivals` stays, and a flood of SMs must not make that list grow.
+        self.make_room();
+        packets
+    }
+
+    fn make_room(&mut self) {
+        let most_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
+        while self.arrivals.len() > self.limit || self.bytes > most_bytes {
+            self.evict_oldest();
+        }
+    }
+
+    pub fn expire(&mut self, before: Time) {
+        while self.arrivals.front().is_some_and(|&(at, _)| at < before) {
+            self.evict_oldest();
+        }
+    }
+
+    fn evict_oldest(&mut self) {
+        if let Some((_, key)) = self.arrivals.pop_front() {
+            self.remove(key);
+        }
+    }
+
+    fn remove(&mut self, key: SessionKey) -> Vec<Held> {
+        let packets = self.held.remove(&key).unwrap_or_default();
+        self.bytes -= packets.iter().map(Held::size).sum::<usize>();
+        packets
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sensor_ebpf::SessionKey;
+
+    use crate::engine::testing::Wire;
+
+    #[test]
+    fn candidates_age_out_and_leave_only_their_count() {
+        let mut wire =
+            Wire::new(&crate::engine::testing::config("limits = { candidates = 8, sessions = 1 }"));
+        wire.originals(0..3);
+        for id in 1..=100 {
+            wire.session = SessionKey::new(1, 1, id);
+            // An SM proves its session, for which there is no room.
+            _ = if id <= 20 { wire.originals([0]) } else { wire.sm(0) };
+            assert!(wire.engine.candidates.arrivals.len() <= 8);
+        }
+        wire.session = SessionKey::new(1, 1, 101);
+        let capture = wire.originals([0]).until(400_000.0).report().capture;
+        let table = &wire.engine.candidates;
+        assert_eq!((table.held.len(), table.arrivals.len(), table.bytes), (0, 0, 0));
+        assert_eq!((capture.unconfirmed_frames, capture.warnings.len()), (21, 0));
+    }
+}

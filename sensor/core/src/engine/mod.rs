@@ -1,0 +1,343 @@
+//! Sessions, recovery and liveness. No I/O and no clock: observations and the time go in,
+//! snapshots come out.
+//!
+//! A packet does only the work that it alone can do. Whatever happens by the passing of time
+//! happens in a sweep over the live sessions, up to ten times a second.
+
+mod admission;
+mod candidates;
+mod cargo;
+mod copies;
+mod gaps;
+mod groups;
+mod history;
+mod icmp;
+mod ledger;
+mod liveness;
+mod one_way;
+mod profiles;
+mod pulse;
+mod recovery;
+mod reserve;
+mod room;
+mod session;
+mod sight;
+mod spells;
+mod storm;
+mod stream;
+mod table;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod topics;
+#[cfg(test)]
+mod verdict_tests;
+mod waiting_naks;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use candidates::Candidates;
+use cargo::Hold;
+use copies::Copies;
+use groups::Groups;
+use history::History;
+pub use ledger::{Sighting, Watched, digest};
+use room::Room;
+use sensor_ebpf::{Record, SessionKey};
+use sight::Sight;
+use table::Table;
+use timeline::Allowance;
+use topics::Directory;
+pub use waiting_naks::WaitingNaks;
+
+use crate::config::CoreConfig;
+use crate::observation::{Note, Observation, Sink};
+use crate::report::{Event, EventKind, LossRecord, Report, Session, SourceName};
+use crate::time::Time;
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// From these numbers of live sessions on, the interval doubles: a sweep misses the cache for each.
+const CROWDS: [usize; 2] = [300, 900];
+/// How far back a daemon's timelines reach, at least.
+const TIMELINE_SPAN: Duration = Duration::from_secs(600);
+
+/// A change in the set of confirmed sessions, which the kernel's session map follows.
+#[derive(Clone, Copy, Debug)]
+pub enum Membership {
+    Confirmed(SessionKey),
+    Retired(SessionKey),
+}
+
+/// What all sessions share.
+struct Shared {
+    config: CoreConfig,
+    history: History,
+    hold: Hold,
+    /// Whether the history also has digests and repairs, for comparing sensors.
+    keeps_ledger: bool,
+    copies: Copies,
+    room: Room,
+    sight: Sight,
+    groups: Groups,
+    timelines: Allowance,
+    /// From the last sweep to the next.
+    sweep_interval: Duration,
+    /// How long a warning outlasts its cause.
+    warning_hold: Duration,
+    /// Whether any has aged out since hosts were last looked at.
+    receivers_have_gone: bool,
+    /// None if nobody takes them.
+    events: Option<Vec<Event>>,
+    loss_records: Option<Vec<LossRecord>>,
+}
+
+impl Shared {
+    /// Gives the event, if it is kept, for the caller to complete.
+    fn record(
+        &mut self,
+        at: Time,
+        kind: EventKind,
+        source: &SourceName,
+        message: impl FnOnce() -> String,
+    ) -> Option<&mut Event> {
+        let events = self.events.as_mut()?;
+        if events.len() >= self.room.events.limit() {
+            self.room.events.turn_away(1);
+            return None;
+        }
+        let time = self.sight.clock.wall(at);
+        events.push(Event {
+            time,
+            kind,
+            source: Some(*source),
+            receiver: None,
+            topic: None,
+            message: message(),
+        });
+        events.last_mut()
+    }
+}
+
+pub struct Engine {
+    now: Time,
+    next_sweep: Time,
+    /// None before the first sweep.
+    next_topic_check: Option<Time>,
+    table: Table,
+    candidates: Candidates,
+    directory: Directory,
+    shared: Shared,
+    /// None where no kernel map follows.
+    membership: Option<Vec<Membership>>,
+}
+
+impl Engine {
+    /// For a daemon: ended sessions, idle receivers and idle topics age out.
+    pub fn new(config: &CoreConfig) -> Self {
+        Self {
+            now: Time::default(),
+            next_sweep: Time::default(),
+            next_topic_check: None,
+            table: Table::new(true),
+            directory: Directory::new(config.limits.topics),
+            candidates: Candidates::new(config.limits.candidates),
+            shared: Shared {
+                config: config.clone(),
+                history: History::new(config.limits.history_datagrams),
+                copies: Copies::new(config.engine.duplicate_window),
+                room: Room::new(&config.limits),
+                sight: Sight::new(config.alerts.mirror_quiet),
+                groups: Groups::new(),
+                sweep_interval: SWEEP_INTERVAL,
+                warning_hold: config.alerts.hold,
+                timelines: Allowance::new(Some(TIMELINE_SPAN)),
+                receivers_have_gone: false,
+                events: Some(Vec::new()),
+                loss_records: None,
+                hold: Hold::new(config.limits.history_datagrams),
+                keeps_ledger: true,
+            },
+            membership: Some(Vec::new()),
+        }
+    }
+
+    /// For a report on whole files: ended sessions stay until their room is needed.
+    pub fn keeping_ended(config: &CoreConfig) -> Self {
+        let mut config = config.clone();
+        config.engine.session_retention = Duration::MAX;
+        config.engine.receiver_retention = Duration::MAX;
+        config.engine.topic_retention = Duration::MAX;
+        let mut engine = Self { membership: None, table: Table::new(false), ..Self::new(&config) };
+        engine.shared.timelines = Allowance::new(None);
+        engine.shared.warning_hold = Duration::MAX;
+        engine.shared.events = None;
+        engine.shared.keeps_ledger = false;
+        engine
+    }
+
+    pub fn with_events(mut self) -> Self {
+        self.shared.events.get_or_insert_default();
+        self
+    }
+
+    /// The caller must then call [`Engine::take_loss_records`] regularly.
+    pub fn with_loss_records(mut self) -> Self {
+        self.shared.loss_records.get_or_insert_default();
+        self
+    }
+
+    /// The losses that have settled since the last call; after `finish`, the pending ones too.
+    pub fn take_loss_records(&mut self) -> Vec<LossRecord> {
+        self.shared.loss_records.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Takes new timers and thresholds. The limits stay as they are.
+    pub fn reconfigure(&mut self, config: &CoreConfig) {
+        let Shared { config: current, copies, sight, .. } = &mut self.shared;
+        *current = CoreConfig { limits: current.limits.clone(), ..config.clone() };
+        *copies = Copies::new(config.engine.duplicate_window);
+        sight.quiet_after = config.alerts.mirror_quiet;
+        self.shared.warning_hold = config.alerts.hold;
+        self.table.outdate_profiles();
+    }
+
+    /// The capture has ended: answered losses are recovered.
+    pub fn finish(&mut self) {
+        self.shared.sight.finish();
+        self.table.finish(self.now, &mut self.shared);
+    }
+
+    /// Cheap for sessions that have not changed. `findings` is left to the diagnosis.
+    pub fn snapshot(&mut self) -> Report {
+        let sessions = self.table.reports(self.now, &self.shared);
+        let Shared { sight, room, groups, .. } = &self.shared;
+        let since = self.now - self.shared.warning_hold;
+        let mut capture = sight.report(room, self.candidates.unconfirmed_frames(), since);
+        capture.warnings.extend(one_way::warnings(&sessions, since));
+        Report {
+            capture,
+            sessions,
+            groups: groups.report(sight.clock),
+            findings_omitted: 0,
+            sessions_omitted: self.table.omitted(),
+            findings: Vec::new(),
+            retired: self.table.retired(),
+            now: self.now,
+            clock: sight.clock,
+        }
+    }
+
+    /// How often it looks at what time has changed. Snapshots that come more often add little.
+    pub fn sweep_interval(&self) -> Duration {
+        self.shared.sweep_interval
+    }
+
+    /// The changes since the last call. A daemon must call this regularly.
+    pub fn take_membership(&mut self) -> Vec<Membership> {
+        self.membership.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Those since the last call, nearly in time order. A daemon must call this regularly.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        let mut events = self.shared.events.as_mut().map(std::mem::take).unwrap_or_default();
+        events.sort_by_key(|event| event.time);
+        events
+    }
+
+    /// Sessions that have ended and come to rest since the last call. One that a late packet wakes
+    /// is given again. A daemon must call this regularly.
+    pub fn take_ended(&mut self) -> Vec<Arc<Session>> {
+        self.table.take_ended()
+    }
+
+    #[cold]
+    fn sweep_up_to(&mut self, now: Time) {
+        self.shared.sight.begin(now);
+        // A file skips the moments in which a live sensor would have swept. The one that counts is
+        // the last before the mirror is known to be quiet.
+        let last_sighted = self.shared.sight.quiet_from() - Duration::from_nanos(1);
+        if self.next_sweep < last_sighted && last_sighted < now {
+            self.sweep(last_sighted);
+        }
+        self.sweep(now);
+        let interval =
+            SWEEP_INTERVAL * (1 << CROWDS.partition_point(|&crowd| crowd <= self.table.awake()));
+        self.next_sweep = Time(now.0 - now.0 % interval.as_nanos() as u64) + interval;
+        self.shared.sweep_interval = interval;
+    }
+
+    fn sweep(&mut self, now: Time) {
+        self.shared.sight.sweep(now);
+        self.shared.groups.sweep(now, self.shared.config.engine.window);
+        self.shared.room.sweep(self.now, now, self.shared.warning_hold);
+        self.shared.timelines.begin_sweep();
+        self.table.sweep(now, &mut self.shared);
+        self.age_topics(now);
+        self.candidates.expire(now - self.shared.config.timers.activity_timeout);
+        let ended_before = now - self.shared.config.engine.session_retention;
+        while let Some(key) = self.table.retire_ended(ended_before, &mut self.shared) {
+            self.announce(Membership::Retired(key));
+        }
+        if self.shared.config.engine.receiver_retention != Duration::MAX {
+            self.table.drop_past_hosts(now, &mut self.shared);
+        }
+    }
+
+    fn announce(&mut self, change: Membership) {
+        if let Some(changes) = &mut self.membership {
+            changes.push(change);
+        }
+    }
+}
+
+impl Sink for Engine {
+    #[inline(always)]
+    fn expect(&mut self, record: &Record) {
+        self.table.expect(record);
+    }
+
+    #[inline(always)]
+    fn observe(&mut self, observation: &Observation<'_>) {
+        self.other_frames(observation.at, 1);
+        if !self.table.deliver(observation, &mut self.shared) {
+            self.consider(observation);
+        }
+    }
+
+    #[inline(always)]
+    fn other_frames(&mut self, at: Time, count: u64) {
+        self.advance(at);
+        self.shared.sight.count_frames(self.now, count);
+    }
+
+    fn note(&mut self, at: Time, note: Note) {
+        // The clock stays where it is: what the note says must be known before time passes.
+        let at = at.max(self.now);
+        let sight = &mut self.shared.sight;
+        match note {
+            Note::Dropped { stage, frames } => sight.dropped(at, stage, frames),
+            Note::Link { interface, up } => sight.link(at, interface, up),
+            Note::Warning(warning) => sight.warn(warning),
+            Note::WallClock(offset) => {
+                sight.clock = offset;
+                self.table.forget_reports();
+            }
+            Note::Missed { session, traffic } => {
+                if let Some(session) = self.table.wake(session) {
+                    session.missed(at, &traffic, &mut self.shared);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, now: Time) {
+        if now >= self.next_sweep && now > self.now {
+            self.sweep_up_to(now);
+        }
+        self.now = self.now.max(now);
+    }
+}

@@ -1,0 +1,139 @@
+//! Reads a session's counters at each sweep, so that rates cost its packets nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sensor_ebpf::Kind;
+
+use super::recovery::Recovery;
+use super::storm::{Load, StormWatch};
+use super::timeline::Timeline;
+use super::{SWEEP_INTERVAL, Shared};
+use crate::report::{Sample, Storm, Traffic};
+use crate::time::Time;
+
+const SECOND: Duration = Duration::from_secs(1);
+const MAX_DRIVERS: usize = 5;
+
+/// The counters at one moment.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    at: Time,
+    load: Load,
+    ncfs: u64,
+    original_bytes: u64,
+}
+
+impl Reading {
+    fn less(&self, earlier: &Reading) -> Reading {
+        let (now, then) = (self.load, earlier.load);
+        Reading {
+            at: earlier.at,
+            load: Load {
+                originals: now.originals - then.originals,
+                retransmissions: now.retransmissions - then.retransmissions,
+                naks: now.naks - then.naks,
+                fresh_losses: now.fresh_losses - then.fresh_losses,
+            },
+            ncfs: self.ncfs - earlier.ncfs,
+            original_bytes: self.original_bytes - earlier.original_bytes,
+        }
+    }
+}
+
+pub struct Pulse {
+    last_sweep: Reading,
+    last_second: Reading,
+    pub timeline: Timeline,
+    pub peak_bytes_per_second: u64,
+    pub peak_naks: u64,
+    pub storm: Option<Arc<Storm>>,
+    storm_watch: StormWatch,
+}
+
+impl Pulse {
+    pub fn new(began: Time) -> Self {
+        let reading = Reading { at: began, ..Reading::default() };
+        Self {
+            last_sweep: reading,
+            last_second: reading,
+            timeline: Timeline::new(began),
+            peak_bytes_per_second: 0,
+            peak_naks: 0,
+            storm: None,
+            storm_watch: StormWatch::default(),
+        }
+    }
+
+    pub fn usual_rate(&self) -> u64 {
+        self.storm_watch.usual_rate
+    }
+
+    pub fn sweep(
+        &mut self,
+        now: Time,
+        traffic: &Traffic,
+        recovery: &Recovery,
+        shared: &mut Shared,
+    ) {
+        let reading = Reading {
+            at: now,
+            load: Load {
+                originals: traffic.packets[Kind::Original as usize],
+                retransmissions: traffic.packets[Kind::Retransmission as usize],
+                naks: traffic.nak_entries,
+                fresh_losses: recovery.fresh_losses,
+            },
+            ncfs: traffic.ncf_entries.iter().sum(),
+            original_bytes: traffic.bytes[Kind::Original as usize],
+        };
+        let Reading { at, load, ncfs, .. } =
+            reading.less(&std::mem::replace(&mut self.last_sweep, reading));
+        let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let sample = Sample {
+            originals: narrow(load.originals),
+            retransmissions: narrow(load.retransmissions),
+            naks: narrow(load.naks),
+            ncfs: narrow(ncfs),
+            peak_rate: narrow(per_second(load.originals, shared.sweep_interval)),
+        };
+        self.timeline.no_finer_than(shared.sweep_interval);
+        self.timeline.add(at, sample, !recovery.window.is_empty(), &mut shared.timelines);
+        self.peak_naks = self.peak_naks.max(load.naks);
+        if now + SWEEP_INTERVAL / 2 >= self.last_second.at + SECOND {
+            let second = reading.less(&std::mem::replace(&mut self.last_second, reading));
+            self.second(now, &second, recovery, shared);
+        }
+    }
+
+    fn second(&mut self, now: Time, second: &Reading, recovery: &Recovery, shared: &Shared) {
+        self.peak_bytes_per_second = self.peak_bytes_per_second.max(per_second(
+            second.original_bytes,
+            now.since(second.at).clamp(SECOND, SECOND + shared.sweep_interval),
+        ));
+        let receivers = recovery.roster.len();
+        let Some((seconds, load)) =
+            self.storm_watch.second(second.load, receivers, &shared.config.alerts)
+        else {
+            return;
+        };
+        let began = shared.sight.clock.wall(now - Duration::from_secs(seconds));
+        let same = self.storm.take().filter(|storm| now.since(storm.last_seen) < SECOND * 2);
+        let (began, frame) =
+            same.map_or((began, recovery.last_nak_frame), |storm| (storm.began, storm.frame));
+        self.storm = Some(Arc::new(Storm {
+            began,
+            last_seen: now,
+            seconds,
+            originals: load.originals,
+            retransmissions: load.retransmissions,
+            naks: load.naks,
+            frame,
+            drivers: recovery.roster.busiest(now, MAX_DRIVERS),
+        }));
+    }
+}
+
+fn per_second(count: u64, time: Duration) -> u64 {
+    (count as f64 / time.as_secs_f64()).round() as u64
+}

@@ -1,0 +1,116 @@
+//! One sequence number that one receiver has NAKed.
+
+use super::model::Model;
+use super::repairs::Repair;
+use crate::report::Certainty;
+use crate::time::Time;
+
+const MAX_REPEATS: usize = 24;
+
+/// A packet's time, and its frame number if it has one.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    pub at: Time,
+    pub frame: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Unanswered,
+    /// By the retransmission at that time. It may have been lost too.
+    Answered(Time),
+    /// Unrecovered for as long as the source's exit stands.
+    LeftByExit(Certainty),
+    /// Remembered for a while, so that a late NAK makes no new loss. `proven` is of a recovery.
+    Settled {
+        proven: bool,
+    },
+}
+
+#[derive(Clone)]
+pub struct Loss {
+    pub stage: Stage,
+    /// When the receiver could first notice the gap, if the sensor saw that.
+    pub noticeable: Option<Time>,
+    /// An NCF may have put off the first NAK.
+    pub was_held: bool,
+    pub first_nak: Mark,
+    pub last_nak: Mark,
+    /// The earliest NAKs between the first and the last.
+    pub middle_naks: Vec<Mark>,
+    pub naks: u32,
+    /// NAKs in a row that got no answer at all.
+    pub naks_in_vain: u8,
+    /// Retransmissions that its NAKs show to have been missed, and the latest of them.
+    pub misses: u8,
+    pub last_missed: Time,
+    /// The NAK before the last was answered at once, and the receiver missed that answer.
+    pub missed_own_answer: bool,
+    /// It put off its last NAK, as only a receiver does that got an NCF.
+    pub heard_ncf: bool,
+    /// Whether one of its own NAKs drew an NCF.
+    pub was_refused: bool,
+    /// The last NAK repeated one that got no answer, or was refused for a retransmission that the
+    /// sensor saw. Neither happens when only the mirror drops a retransmission.
+    pub went_without: bool,
+}
+
+impl Loss {
+    pub fn new(nak: Mark, noticeable: Option<Time>, was_held: bool) -> Self {
+        Self {
+            stage: Stage::Unanswered,
+            noticeable,
+            was_held,
+            first_nak: nak,
+            last_nak: nak,
+            middle_naks: Vec::new(),
+            naks: 1,
+            naks_in_vain: 0,
+            misses: 0,
+            last_missed: nak.at,
+            missed_own_answer: false,
+            heard_ncf: false,
+            was_refused: false,
+            went_without: false,
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self.stage, Stage::Unanswered | Stage::Answered(_))
+    }
+
+    pub fn nak_again(&mut self, nak: Mark, repair: Option<&Repair>, model: &Model) {
+        let (previous, known_by) = (self.last_nak.at, nak.at - model.longest_round_trip);
+        let resent = repair.and_then(|repair| repair.resent);
+        let missed = repair.and_then(|repair| repair.resends().rfind(|&at| at <= known_by));
+        if let Some(missed) = missed.filter(|&at| at > self.last_missed) {
+            (self.misses, self.last_missed) = (self.misses.saturating_add(1), missed);
+        }
+        self.missed_own_answer = matches!(self.stage, Stage::Answered(at)
+            if at <= known_by && at <= previous + model.answer_grace && resent == Some(at));
+        let refused = repair.and_then(|repair| repair.refused);
+        self.heard_ncf = refused.is_some() && nak.at.since(previous) > model.longest_backoff;
+        let last_answer = resent.max(refused);
+        let was_answered = last_answer >= Some(previous - model.shortest_round_trip);
+        self.naks_in_vain = if was_answered { 0 } else { self.naks_in_vain.saturating_add(1) };
+        self.went_without =
+            u32::from(self.naks_in_vain) * nak.at.since(previous) > model.longest_round_trip;
+
+        let is_traced = !matches!(self.stage, Stage::Settled { .. });
+        if self.naks > 1 && is_traced && self.middle_naks.len() < MAX_REPEATS {
+            self.middle_naks.push(self.last_nak);
+        }
+        self.naks = self.naks.saturating_add(1);
+        self.last_nak = nak;
+    }
+
+    /// The first retransmission that its last NAK does not show to have been missed. Without one,
+    /// the latest that may have crossed that NAK.
+    pub fn answer(&self, repair: &Repair, model: &Model) -> Option<Time> {
+        let nak = self.last_nak.at;
+        let noted = if let Stage::Answered(at) = self.stage { Some(at) } else { None };
+        let in_time = |at: &Time| *at + model.shortest_round_trip >= nak;
+        let first = noted.into_iter().chain(repair.resends()).filter(in_time).min();
+        first.or(repair.resent.filter(|&at| at + model.longest_round_trip >= nak))
+    }
+}

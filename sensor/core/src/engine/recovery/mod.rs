@@ -1,0 +1,149 @@
+//! Follows every loss on one session from its first NAK to its outcome.
+//!
+//! `packets` takes NAKs and answers, `rules` decides each loss's outcome from a `model` of its
+//! receiver, and `verdicts` counts that outcome.
+
+mod burst;
+mod habits;
+mod latency;
+mod loss;
+mod model;
+mod news;
+mod packets;
+mod periods;
+mod receiver;
+mod repairs;
+mod roster;
+mod rules;
+mod traces;
+mod trails;
+mod verdicts;
+mod window;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::time::Duration;
+
+use habits::Habits;
+use loss::Mark;
+use news::News;
+use periods::Periods;
+use repairs::Repairs;
+use roster::Roster;
+use traces::Traces;
+use trails::Trails;
+use window::Window;
+
+use super::Shared;
+use super::gaps::Gaps;
+use super::groups::GroupSlot;
+use super::liveness::Liveness;
+use super::stream::Stream;
+use super::topics::Topics;
+use crate::config::CoreConfig;
+use crate::prefetch;
+use crate::profile::Profile;
+use crate::report::{Histogram, LossRecord, SourceName};
+use crate::time::{Time, WallOffset};
+
+/// A sequence number, and the receiver that lost it.
+type LossKey = (u64, SocketAddrV4);
+
+/// The rest of the session, and the moment, as recovery sees them.
+pub struct Scene<'a> {
+    pub now: Time,
+    /// That of the packet in hand, or 0.
+    pub frame: u64,
+    pub name: &'a SourceName,
+    pub group: GroupSlot,
+    pub stream: &'a Stream,
+    pub topics: &'a Topics,
+    pub liveness: &'a Liveness,
+    pub gaps: &'a mut Gaps,
+    pub profile: &'a Profile,
+    pub shared: &'a mut Shared,
+}
+
+impl Scene<'_> {
+    fn mark(&self) -> Mark {
+        Mark { at: self.now, frame: self.frame }
+    }
+}
+
+/// What a receiver's report needs of its session.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub stream: &'a Stream,
+    pub topics: &'a Topics,
+    pub clock: WallOffset,
+}
+
+#[derive(Default)]
+pub struct Recovery {
+    pub roster: Roster,
+    unanswered: BTreeSet<LossKey>,
+    /// One entry for each loss, pending or remembered: when to look at it again.
+    checks: BinaryHeap<Reverse<(Time, LossKey)>>,
+    repairs: Repairs,
+    news: News,
+    trails: Trails,
+    /// The records of losses that an exit left, until it is known that the exit stands.
+    exit_records: Vec<LossRecord>,
+    last_nak: Time,
+    last_ncf: Option<Time>,
+    /// The capture has ended.
+    at_end: bool,
+    pub periods: Periods,
+    pub window: Window,
+    pub fresh_losses: u64,
+    pub last_nak_frame: u64,
+    pub habits: Habits,
+    pub traces: Traces,
+    pub histogram: Histogram,
+    /// Shared with the snapshots.
+    pub histogram_after_ncf: Arc<Histogram>,
+}
+
+impl Recovery {
+    /// Fetches all at once what a NAK, an answer or a verdict would wait for one by one.
+    pub fn prefetch(&self) {
+        self.window.prefetch();
+        self.repairs.prefetch();
+        prefetch::whole(&*self.habits.spacings);
+        let checks = self.checks.as_slice().as_ptr_range();
+        [checks.start, checks.end].into_iter().for_each(prefetch::line);
+        self.roster.prefetch();
+    }
+
+    pub fn oldest_unanswered(&self) -> u64 {
+        self.unanswered.first().map_or(u64::MAX, |&(sqn, _)| sqn)
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        self.checks.is_empty() && self.repairs.len() == 0 && self.window.is_empty()
+    }
+
+    fn suppress(&self, profile: &Profile) -> Duration {
+        profile.timers.nak_suppress_interval.max(self.habits.observed_suppress)
+    }
+
+    /// How long a receiver that lacks a packet may stay quiet about it.
+    pub fn settle_time(&self, profile: &Profile, config: &CoreConfig) -> Duration {
+        self.suppress(profile).saturating_add(config.engine.settle_margin)
+    }
+
+    /// Gives back the room of a session that is retired.
+    pub fn release(&mut self, shared: &mut Shared) {
+        self.write_exit_records(shared);
+        shared.receivers_have_gone |= self.roster.len() > 0;
+        let room = &mut shared.room;
+        for loss in self.roster.all_mut().flat_map(|receiver| receiver.losses.values()) {
+            if loss.is_pending() { &mut room.pending_losses } else { &mut room.memories }
+                .release(1);
+        }
+        room.memories.release(self.repairs.len());
+        room.receivers.release(self.roster.len());
+    }
+}

@@ -1,0 +1,232 @@
+//! One receiver's losses on one session.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::View;
+use super::burst::{Burst, Run};
+use super::latency::Latency;
+use super::loss::{Loss, Mark, Stage};
+use super::model::Estimates;
+use crate::engine::cargo::Piece;
+use crate::engine::stream::Stream;
+use crate::profile::Profile;
+use crate::report::{self, BurstLoss, Certainty, Fading, LossCause, LossCounts, LossReason};
+use crate::report::{NakCounts, SlowSpell, UnrecoveredLoss};
+use crate::time::Time;
+
+const MAX_STRANDED_TOPICS: usize = 1_000;
+
+pub struct Unrecovered {
+    pub sqn: u64,
+    pub reason: LossReason,
+    pub cause: LossCause,
+    pub certainty: Certainty,
+    pub first_nak: Mark,
+    pub cargo: Box<[Piece]>,
+}
+
+#[derive(Default)]
+pub struct Receiver {
+    /// Pending losses, and those that settled lately. Boxed, since a small table is mostly empty.
+    pub losses: HashMap<u64, Box<Loss>>,
+    /// A NAK at or below this is for a loss that has been forgotten.
+    pub forgotten_through: u64,
+    pub profile: Arc<Profile>,
+    pub estimates: Estimates,
+    pub run: Run,
+    pub counts: LossCounts,
+    pub naks: NakCounts,
+    pub last_nak: Time,
+    pub first_nak_frame: u64,
+    pub recent_naks: Fading,
+    pub latency: Latency,
+    /// Since when, and how badly, it has been far behind.
+    pub behind: Option<(Time, SlowSpell)>,
+    pub slow: Option<SlowSpell>,
+    /// None after a change.
+    pub report: Option<Arc<report::Receiver>>,
+    unanswered: BTreeSet<u64>,
+    max_lag: u64,
+    unrecovered: VecDeque<Unrecovered>,
+    late_naks: u64,
+    /// By [`LossReason`]: when a loss was last unrecovered beyond doubt, and when one was in doubt.
+    last_unrecovered: [[Option<Time>; 2]; LossReason::ALL.len()],
+    last_unproven: Option<Time>,
+    /// The latest, and when it last grew.
+    burst: Option<Box<(Burst, Time)>>,
+    /// By topic index: the earliest datagram that an exit left unrecovered, and its message's number.
+    stranded: BTreeMap<u32, (u64, u32)>,
+}
+
+impl Receiver {
+    pub fn new(profile: Arc<Profile>, first_nak_frame: u64) -> Self {
+        Self { profile, first_nak_frame, ..Self::default() }
+    }
+
+    pub fn lag(&self, stream: &Stream) -> u64 {
+        stream
+            .lead()
+            .zip(self.unanswered.first())
+            .map_or(0, |(lead, &oldest)| lead.saturating_sub(oldest))
+    }
+
+    pub fn headroom(&self, stream: &Stream) -> Option<u64> {
+        stream
+            .lead()
+            .and(self.unanswered.first())
+            .map(|oldest| oldest.saturating_sub(stream.trail()))
+    }
+
+    pub fn await_answer(&mut self, sqn: u64) {
+        self.unanswered.insert(sqn);
+        self.losses.entry(sqn).and_modify(|loss| loss.stage = Stage::Unanswered);
+    }
+
+    /// A NAK for a loss that has its outcome. It takes the proof away from a recovery.
+    pub fn late_nak(&mut self, sqn: u64, now: Time) {
+        self.late_naks += 1;
+        let stage = self.losses.get_mut(&sqn).map(|loss| &mut loss.stage);
+        if let Some(Stage::Settled { proven: proven @ true }) = stage {
+            *proven = false;
+            self.lacks_proof(now);
+        }
+    }
+
+    pub fn add_to_run(&mut self, now: Time, sqn: u64, pieces: &[Piece]) {
+        if let Some(burst) = self.run.add(sqn, pieces, self.profile.burst_limit()) {
+            self.burst = Some(Box::new((burst, now)));
+        }
+    }
+
+    pub fn recovered(&mut self, now: Time, answer: Time, unproven: bool) {
+        self.counts.recovered += 1;
+        if unproven {
+            self.lacks_proof(now);
+        } else {
+            self.estimates.last_repair = self.estimates.last_repair.max(answer);
+        }
+    }
+
+    fn lacks_proof(&mut self, now: Time) {
+        self.counts.unproven_recovered += 1;
+        self.last_unproven = Some(now);
+    }
+
+    /// The lag grows until a loss stops waiting, so this is where it peaks.
+    pub fn stop_waiting(&mut self, sqn: u64, stream: &Stream) {
+        self.max_lag = self.max_lag.max(self.lag(stream));
+        self.unanswered.remove(&sqn);
+        self.report = None;
+    }
+
+    pub fn give_up(&mut self, now: Time, loss: Unrecovered, most_listed: usize) {
+        self.counts.unrecovered[loss.reason as usize][loss.certainty as usize] += 1;
+        // A datagram with no message has no place here, since it raises no alert.
+        let last = self.last_unrecovered[loss.reason as usize].get_mut(loss.certainty as usize);
+        last.into_iter().for_each(|last| *last = Some(now));
+        self.unrecovered.push_back(loss);
+        if self.unrecovered.len() > most_listed {
+            self.unrecovered.pop_front();
+        }
+    }
+
+    pub fn strand(&mut self, sqn: u64, cargo: &[Piece]) {
+        for piece in cargo {
+            if self.stranded.len() < MAX_STRANDED_TOPICS || self.stranded.contains_key(&piece.index)
+            {
+                let first = self.stranded.entry(piece.index).or_insert((sqn, piece.number));
+                *first = (sqn, piece.number).min(*first);
+            }
+        }
+    }
+
+    /// Gives the losses that are pending again.
+    pub fn take_back_exit(&mut self) -> Vec<u64> {
+        let (mut reopened, mut counts) = (Vec::new(), [0; Certainty::COUNT]);
+        for (&sqn, loss) in &mut self.losses {
+            if let Stage::LeftByExit(certainty) = loss.stage {
+                counts[certainty as usize] += 1;
+                loss.stage = Stage::Unanswered;
+                reopened.push(sqn);
+            }
+        }
+        let expired = self.counts.take_back_exit(counts);
+        let times = std::mem::take(&mut self.last_unrecovered[LossReason::SourceExit as usize]);
+        let of_expired = self.last_unrecovered[LossReason::NakExpired as usize].iter_mut();
+        for ((last, at), _) in of_expired.zip(times).zip(expired).filter(|&(_, count)| count > 0) {
+            *last = at.max(*last);
+        }
+        self.unanswered.extend(&reopened);
+        self.unrecovered.retain(|loss| !self.unanswered.contains(&loss.sqn));
+        let left = self.unrecovered.iter_mut().filter(|it| it.reason == LossReason::SourceExit);
+        left.for_each(|loss| loss.reason = LossReason::NakExpired);
+        // The source's packets make the receiver give up in time, and deliver the rest.
+        self.stranded.clear();
+        self.report = None;
+        reopened
+    }
+
+    pub fn report(&mut self, address: SocketAddrV4, view: &View<'_>) -> Arc<report::Receiver> {
+        let View { stream, topics, clock } = *view;
+        let (lag_packets, headroom_packets) = (self.lag(stream), self.headroom(stream));
+        let is_current = |it: &&Arc<report::Receiver>| {
+            (it.lag_packets, it.headroom_packets) == (lag_packets, headroom_packets)
+        };
+        if let Some(report) = self.report.as_ref().filter(is_current) {
+            return Arc::clone(report);
+        }
+        let mut unrecovered: Vec<_> = self.unrecovered.iter().collect();
+        unrecovered.sort_unstable_by_key(|loss| loss.sqn);
+        let listed = unrecovered.into_iter().map(|loss| UnrecoveredLoss {
+            sqn: loss.sqn as u32,
+            reason: loss.reason,
+            uncertain: loss.certainty == Certainty::Uncertain,
+            no_message: loss.certainty == Certainty::NoMessage,
+            cause: loss.cause,
+            first_nak: clock.wall(loss.first_nak.at),
+            frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
+            topics: topics.names_in(&loss.cargo),
+        });
+        let stranded = self
+            .stranded
+            .iter()
+            .map(|(&index, &(sqn, number))| topics.stranded(Piece { index, number }, sqn));
+        let burst = self.burst.as_deref().map(|(burst, last_seen)| BurstLoss {
+            topic: topics.id(burst.topic_index).to_string(),
+            messages: burst.messages,
+            sqns: (*burst.sqns.start() as u32, *burst.sqns.end() as u32),
+            first_nak: clock.wall(burst.first_nak.at),
+            frame: burst.first_nak.frame,
+            last_seen: *last_seen,
+        });
+        let last = |certainty: Certainty| {
+            self.last_unrecovered.iter().filter_map(|it| it[certainty as usize]).max()
+        };
+        let report = report::Receiver {
+            address,
+            losses: self.counts,
+            naks: self.naks,
+            late_naks: self.late_naks,
+            unrecovered_losses: listed.collect(),
+            recovery_seconds: self.latency.summary(),
+            stranded: stranded.collect(),
+            lag_packets,
+            max_lag_packets: self.max_lag.max(lag_packets),
+            headroom_packets,
+            last_nak: clock.wall(self.last_nak),
+            round_trip_seconds: self.estimates.round_trip(&self.profile),
+            last_unrecovered: last(Certainty::Certain),
+            last_in_doubt: last(Certainty::Uncertain).max(self.last_unproven),
+            burst: burst.map(Box::new),
+            profile: Arc::clone(&self.profile),
+            first_nak_frame: self.first_nak_frame,
+            recent_naks: self.recent_naks,
+            slow: self.slow,
+        };
+        Arc::clone(self.report.insert(Arc::new(report)))
+    }
+}

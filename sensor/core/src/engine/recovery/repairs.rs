@@ -1,0 +1,211 @@
+//! Each sequence number that was NAKed or resent: what it held, and what the source did about it.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::Scene;
+use super::loss::Mark;
+use super::periods::Periods;
+use crate::config::EngineConfig;
+use crate::engine::WaitingNaks;
+use crate::engine::cargo::{Cargo, Piece};
+use crate::engine::history::Recall;
+use crate::engine::room::Bound;
+use crate::prefetch;
+use crate::report::NcfReason;
+use crate::time::Time;
+
+const MAX_ANSWERS: usize = 12;
+
+#[derive(Clone, Copy)]
+pub struct Answer {
+    pub mark: Mark,
+    /// None for a retransmission.
+    pub refusal: Option<NcfReason>,
+    /// The receiver whose NAK drew it, if that NAK came just before.
+    pub asker: Option<SocketAddrV4>,
+}
+
+#[derive(Default)]
+pub struct Repair {
+    /// When the original passed, and its topics' first messages.
+    pub original: Option<Time>,
+    pub cargo: SmallVec<[Piece; 2]>,
+    /// The original held only control messages, such as a TSNI.
+    pub has_no_message: bool,
+    /// The latest, oldest first.
+    pub answers: SmallVec<[Answer; 1]>,
+    pub resent: Option<Time>,
+    pub refused: Option<Time>,
+    /// Its pending losses, for whose sake it is kept.
+    pub open_losses: u32,
+    waiting_naks: WaitingNaks,
+    first_host: Option<Ipv4Addr>,
+    shared: bool,
+    touched: Time,
+}
+
+impl Repair {
+    /// The times of the latest retransmissions, oldest first.
+    pub fn resends(&self) -> impl DoubleEndedIterator<Item = Time> {
+        self.answers.iter().filter(|it| it.refusal.is_none()).map(|it| it.mark.at)
+    }
+
+    pub fn refusals(&self) -> impl DoubleEndedIterator<Item = Time> {
+        self.answers.iter().filter(|it| it.refusal.is_some()).map(|it| it.mark.at)
+    }
+
+    /// Gives the answer to this NAK, if the mirror stamped that answer first.
+    pub fn nak(&mut self, now: Time, from: SocketAddrV4, config: &EngineConfig) -> Option<Answer> {
+        let is_unclaimed =
+            |it: &&mut Answer| it.asker.is_none() && it.mark.at + config.crossing_window >= now;
+        if let Some(answer) = self.answers.iter_mut().find(is_unclaimed) {
+            answer.asker = Some(from);
+            return Some(*answer);
+        }
+        self.waiting_naks.drop_older(now - config.answer_grace);
+        self.waiting_naks.add(now, from);
+        None
+    }
+
+    /// Whose NAK an answer at that time is for.
+    pub fn take_asker(
+        &mut self,
+        now: Time,
+        refusal: Option<NcfReason>,
+        config: &EngineConfig,
+    ) -> Option<SocketAddrV4> {
+        self.waiting_naks.drop_older(now - config.answer_grace);
+        self.waiting_naks.answer(now, refusal == Some(NcfReason::RxDelay), config.crossing_window)
+    }
+
+    pub fn answer(&mut self, answer: Answer) {
+        *if answer.refusal.is_some() { &mut self.refused } else { &mut self.resent } =
+            Some(answer.mark.at);
+        if self.answers.len() == MAX_ANSWERS {
+            self.answers.remove(0);
+        }
+        self.answers.push(answer);
+    }
+
+    pub fn load(&mut self, cargo: Cargo, pieces: impl Iterator<Item = Piece>) {
+        (self.has_no_message, self.cargo) = (cargo == Cargo::NO_MESSAGE, pieces.collect());
+    }
+}
+
+#[derive(Default)]
+pub struct Repairs {
+    /// Boxed, since a small table is mostly empty.
+    by_sqn: HashMap<u64, Box<Repair>>,
+    /// Each sequence number once, roughly by age.
+    ages: VecDeque<(Time, u64)>,
+}
+
+impl Repairs {
+    pub fn prefetch(&self) {
+        prefetch::ends(&self.ages);
+    }
+
+    pub fn get(&self, sqn: u64) -> Option<&Repair> {
+        self.by_sqn.get(&sqn).map(AsRef::as_ref)
+    }
+
+    pub fn get_mut(&mut self, sqn: u64) -> Option<&mut Repair> {
+        self.by_sqn.get_mut(&sqn).map(AsMut::as_mut)
+    }
+
+    /// None if there is no room for a new one.
+    pub fn touch(
+        &mut self,
+        scene: &mut Scene<'_>,
+        sqn: u64,
+        periods: &mut Periods,
+    ) -> Option<&mut Repair> {
+        let has_room = self.by_sqn.contains_key(&sqn) || !scene.shared.room.memories.is_full();
+        has_room.then(|| self.insist(scene, sqn, periods))
+    }
+
+    /// For a new loss, which has its room already.
+    pub fn open_loss(
+        &mut self,
+        scene: &mut Scene<'_>,
+        sqn: u64,
+        host: Ipv4Addr,
+        periods: &mut Periods,
+    ) -> &mut Repair {
+        let repair = self.insist(scene, sqn, periods);
+        repair.open_losses += 1;
+        if *repair.first_host.get_or_insert(host) != host
+            && !std::mem::replace(&mut repair.shared, true)
+        {
+            periods.at(scene.now).origins.shared += u64::from(repair.original.is_some());
+        }
+        repair
+    }
+
+    pub fn close_loss(&mut self, sqn: u64) {
+        if let Some(repair) = self.by_sqn.get_mut(&sqn) {
+            repair.open_losses -= 1;
+        }
+    }
+
+    fn insist(&mut self, scene: &mut Scene<'_>, sqn: u64, periods: &mut Periods) -> &mut Repair {
+        let repair = match self.by_sqn.entry(sqn) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                scene.shared.room.memories.force();
+                self.ages.push_back((scene.now, sqn));
+                let mut repair = Box::<Repair>::default();
+                let recall = scene.stream.recall(&scene.shared.history, sqn);
+                let period = periods.at(scene.now);
+                if recall != Recall::Forgotten {
+                    let (lowest, highest) = period.sqns.unwrap_or((sqn, sqn));
+                    period.sqns = Some((lowest.min(sqn), highest.max(sqn)));
+                }
+                match recall {
+                    Recall::Seen(original) => {
+                        period.origins.seen += 1;
+                        repair.original = Some(original.at);
+                        repair.load(original.cargo, scene.shared.hold.pieces(original.cargo));
+                    }
+                    Recall::Unseen => {
+                        period.origins.unseen += 1;
+                        period.origins.first_unseen.get_or_insert((sqn as u32, scene.frame));
+                        scene.gaps.explain(sqn);
+                    }
+                    Recall::Forgotten => {}
+                }
+                entry.insert(repair)
+            }
+        };
+        repair.touched = scene.now;
+        repair
+    }
+
+    pub fn expire(&mut self, now: Time, keep: Duration, room: &mut Bound) {
+        while let Some((_, sqn)) = self.ages.pop_front_if(|(at, _)| *at + keep < now) {
+            match self.by_sqn.get(&sqn) {
+                Some(repair) if repair.open_losses > 0 => self.ages.push_back((now, sqn)),
+                Some(repair) if repair.touched + keep >= now => {
+                    self.ages.push_back((repair.touched, sqn))
+                }
+                _ => {
+                    self.by_sqn.remove(&sqn);
+                    room.release(1);
+                    if self.by_sqn.is_empty() {
+                        *self = Self::default();
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_sqn.len()
+    }
+}

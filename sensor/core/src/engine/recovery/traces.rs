@@ -1,0 +1,124 @@
+//! The few losses of a session that are kept packet by packet.
+
+use std::collections::VecDeque;
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::loss::{Loss, Mark};
+use super::repairs::Repair;
+use super::{LossKey, Scene};
+use crate::report::{LossReason, LossTrace, Step, StepKind};
+use crate::time::Time;
+
+const MAX_UNRECOVERED: usize = 20;
+const MAX_SLOWEST: usize = 5;
+/// With more sessions than this, each keeps only its slowest recovery.
+const MANY_SESSIONS: usize = 1_000;
+
+/// A loss at the moment of its outcome.
+#[derive(Clone, Copy)]
+pub struct Traced<'a> {
+    pub key: LossKey,
+    pub loss: &'a Loss,
+    pub repair: &'a Repair,
+    pub answer: Option<Time>,
+    pub latency: Option<Duration>,
+    pub round_trip: Duration,
+}
+
+#[derive(Default)]
+pub struct Traces {
+    unrecovered: VecDeque<Arc<LossTrace>>,
+    /// The slowest first.
+    slowest: Vec<Arc<LossTrace>>,
+    /// A copy of the last one's latency, which spares most recoveries a look at them.
+    least_slow: Duration,
+}
+
+impl Traces {
+    pub fn recovered(&mut self, scene: &Scene<'_>, traced: &Traced<'_>, latency: Duration) {
+        let most = if scene.shared.room.sessions.used() > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
+        if self.slowest.len() >= most && latency <= self.least_slow {
+            return;
+        }
+        let rank = self.slowest.partition_point(|trace| trace.recovery_seconds >= Some(latency));
+        if rank < most {
+            self.slowest.insert(rank, Arc::new(trace(scene, traced)));
+            self.slowest.truncate(most);
+            let last = self.slowest.last().and_then(|trace| trace.recovery_seconds);
+            self.least_slow = last.unwrap_or_default();
+        }
+    }
+
+    pub fn unrecovered(
+        &mut self,
+        scene: &Scene<'_>,
+        traced: &Traced<'_>,
+        verdict: (LossReason, bool),
+    ) {
+        if self.unrecovered.len() == MAX_UNRECOVERED {
+            self.unrecovered.pop_front();
+        }
+        let (reason, uncertain) = verdict;
+        self.unrecovered.push_back(Arc::new(LossTrace {
+            reason: Some(reason),
+            uncertain,
+            ..trace(scene, traced)
+        }));
+    }
+
+    /// Drops the traces of losses that are pending again. The others had run out of time.
+    pub fn take_back_exit(&mut self, is_reopened: impl Fn(SocketAddrV4, u32) -> bool) {
+        self.unrecovered.retain(|trace| !is_reopened(trace.receiver, trace.sqn));
+        let left =
+            self.unrecovered.iter_mut().filter(|it| it.reason == Some(LossReason::SourceExit));
+        left.for_each(|trace| Arc::make_mut(trace).reason = Some(LossReason::NakExpired));
+    }
+
+    pub fn report(&self) -> Vec<Arc<LossTrace>> {
+        self.unrecovered.iter().chain(&self.slowest).cloned().collect()
+    }
+}
+
+fn trace(scene: &Scene<'_>, traced: &Traced<'_>) -> LossTrace {
+    let Traced { key: (sqn, receiver), loss, repair, answer, latency, round_trip } = *traced;
+    let step = |kind, mark: Mark, reason| Step {
+        time: scene.shared.sight.clock.wall(mark.at),
+        kind,
+        reason,
+        frame: Some(mark.frame).filter(|&frame| frame != 0),
+        for_another_receiver: false,
+    };
+    let before = [(StepKind::Original, repair.original), (StepKind::GapShown, loss.noticeable)];
+    let before = before
+        .into_iter()
+        .filter_map(|(kind, at)| Some(step(kind, Mark { at: at?, frame: 0 }, None)));
+    let naks = [&loss.first_nak]
+        .into_iter()
+        .chain(&loss.middle_naks)
+        .chain((loss.naks > 1).then_some(&loss.last_nak));
+    // What came after its answer was for other receivers.
+    let end = answer.map_or(Time::NEVER, |at| at.max(loss.last_nak.at));
+    let answers =
+        repair.answers.iter().filter(|it| it.mark.at <= end || it.asker == Some(receiver));
+    let answers = answers.map(|answer| {
+        let kind = if answer.refusal.is_some() { StepKind::Ncf } else { StepKind::Retransmission };
+        let for_another_receiver = answer.asker.is_some_and(|asker| asker != receiver);
+        Step { for_another_receiver, ..step(kind, answer.mark, answer.refusal) }
+    });
+    let mut steps: Vec<_> =
+        before.chain(naks.map(|&nak| step(StepKind::Nak, nak, None))).chain(answers).collect();
+    steps.sort_by_key(|step| step.time);
+    LossTrace {
+        sqn: sqn as u32,
+        receiver,
+        topics: scene.topics.names_in(&repair.cargo),
+        reason: None,
+        uncertain: false,
+        recovery_seconds: latency,
+        round_trip_seconds: round_trip.as_secs_f64(),
+        nak_count: loss.naks,
+        steps,
+    }
+}

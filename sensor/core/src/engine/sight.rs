@@ -1,0 +1,257 @@
+//! What the sensor has seen as a whole, and when it could not see.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::room::Room;
+use super::spells::Spells;
+use crate::report::DropStage;
+use crate::report::{Capture, Dropped, Warning, WarningCode};
+use crate::time::{Time, WallOffset};
+use crate::words::counted;
+
+const MAX_WARNINGS: usize = 64;
+const MAX_SPELLS: usize = 1_024;
+/// A capture notes a drop or a dead link up to this much later.
+const NOTE_DELAY: Duration = Duration::from_millis(100);
+/// A dropped original shows as a gap with the session's next packet, within this time.
+const DROP_TO_GAP: Duration = Duration::from_secs(1);
+
+pub struct Sight {
+    frames: u64,
+    pub lbtrm_frames: u64,
+    pub duplicates: u64,
+    pub malformed: u64,
+    pub clock: WallOffset,
+    pub quiet_after: Duration,
+    watching_since: Option<Time>,
+    first_frame: Time,
+    last_frame: Time,
+    dropped: Dropped,
+    last_drop: Option<Time>,
+    links: BTreeMap<String, bool>,
+    last_link_down: Time,
+    /// When it dropped frames or had no link.
+    blind_spells: Spells<MAX_SPELLS>,
+    quiet_spells: Spells<MAX_SPELLS>,
+    mirror_losses: Spells<MAX_SPELLS>,
+    /// The latest moment at which no frame had come for `quiet_after`.
+    last_quiet: Time,
+    lbtrm_frames_when_quiet: u64,
+    mirror_lost: u64,
+    /// Of those, the ones on sessions whose receivers are set not to NAK.
+    lost_without_naks: u64,
+    last_mirror_loss: Time,
+    /// The count of copies at the last sweep, and when it last rose.
+    last_copy: (u64, Time),
+    warnings: Vec<Warning>,
+    finished: bool,
+}
+
+impl Sight {
+    pub fn new(quiet_after: Duration) -> Self {
+        Self {
+            frames: 0,
+            lbtrm_frames: 0,
+            duplicates: 0,
+            malformed: 0,
+            clock: WallOffset::default(),
+            quiet_after,
+            watching_since: None,
+            first_frame: Time::NEVER,
+            last_frame: Time::default(),
+            dropped: Dropped::default(),
+            last_drop: None,
+            links: BTreeMap::new(),
+            last_link_down: Time::default(),
+            blind_spells: Spells::default(),
+            quiet_spells: Spells::default(),
+            mirror_losses: Spells::default(),
+            last_quiet: Time::default(),
+            lbtrm_frames_when_quiet: 0,
+            mirror_lost: 0,
+            lost_without_naks: 0,
+            last_mirror_loss: Time::default(),
+            last_copy: (0, Time::default()),
+            warnings: Vec::new(),
+            finished: false,
+        }
+    }
+
+    pub fn begin(&mut self, now: Time) {
+        self.watching_since.get_or_insert(now);
+    }
+
+    #[inline]
+    pub fn count_frames(&mut self, now: Time, count: u64) {
+        if count > 0 {
+            if self.frames == 0 {
+                self.first_frame = now;
+            }
+            self.frames += count;
+            self.last_frame = now;
+        }
+    }
+
+    pub fn dropped(&mut self, at: Time, stage: DropStage, frames: u64) {
+        self.dropped.add(stage, frames);
+        self.last_drop = Some(at);
+        self.blind_at(at);
+    }
+
+    pub fn link(&mut self, at: Time, interface: String, up: bool) {
+        if self.links.insert(interface, up) == Some(false) || !up {
+            self.last_link_down = at;
+            self.blind_at(at);
+        }
+    }
+
+    fn blind_at(&mut self, at: Time) {
+        self.blind_spells.add(at - NOTE_DELAY, at);
+    }
+
+    /// Whether it dropped frames or had no link at any time in `span`.
+    pub fn was_blind(&self, span: RangeInclusive<Time>) -> bool {
+        self.blind_spells.overlap(&span)
+    }
+
+    /// The same, or no frame at all came for long.
+    pub fn could_not_see(&self, span: &RangeInclusive<Time>) -> bool {
+        self.blind_spells.overlap(span) || self.quiet_spells.overlap(span)
+    }
+
+    /// On any session.
+    pub fn mirror_lost_in(&self, span: &RangeInclusive<Time>) -> bool {
+        self.mirror_losses.overlap(span)
+    }
+
+    pub fn warn(&mut self, warning: Warning) {
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.push(warning);
+        }
+    }
+
+    fn quiet_since(&self) -> Time {
+        self.last_frame.max(self.watching_since.unwrap_or_default())
+    }
+
+    pub fn quiet_from(&self) -> Time {
+        self.quiet_since() + self.quiet_after
+    }
+
+    pub fn sweep(&mut self, now: Time) {
+        if now >= self.quiet_from() {
+            self.last_quiet = now;
+            self.quiet_spells.add(self.quiet_since(), now);
+            self.lbtrm_frames_when_quiet = self.lbtrm_frames;
+        }
+        if self.links.values().any(|up| !up) {
+            self.blind_spells.add(std::mem::replace(&mut self.last_link_down, now), now);
+        }
+        if self.duplicates > self.last_copy.0 {
+            self.last_copy = (self.duplicates, now);
+        }
+    }
+
+    pub fn finish(&mut self) {
+        self.finished = true;
+        // Frames came again and no session did: it was the sources that had gone, not the mirror.
+        if self.last_frame >= self.last_quiet && self.lbtrm_frames == self.lbtrm_frames_when_quiet {
+            (self.last_quiet, self.quiet_spells) = Default::default();
+        }
+    }
+
+    /// From when a silence since `last_heard` is the source's own. Drops excuse it for
+    /// `patience` at most, or a sensor that always drops a little would never see an exit.
+    pub fn silence_start(&self, last_heard: Time, patience: Duration) -> Time {
+        let excused = self.last_drop.unwrap_or_default().min(last_heard + patience);
+        last_heard.max(excused).max(self.last_link_down)
+    }
+
+    /// Originals that nobody asked for were found missing at `opened`. Unless the sensor was
+    /// dropping frames then, the mirror lost them.
+    pub fn unexplained_gap(&mut self, now: Time, opened: Time, originals: u64, may_not_nak: bool) {
+        if self.last_drop.is_none_or(|at| at + DROP_TO_GAP < opened) {
+            self.mirror_lost += originals;
+            self.lost_without_naks += if may_not_nak { originals } else { 0 };
+            self.mirror_losses.add(opened, opened);
+            self.last_mirror_loss = now;
+        }
+    }
+
+    pub fn last_quiet(&self) -> Time {
+        self.last_quiet
+    }
+
+    /// A warning whose cause ended before `since` is left out.
+    pub fn report(&self, room: &Room, unconfirmed_frames: u64, since: Time) -> Capture {
+        let seen = |time| (self.frames > 0).then(|| self.clock.wall(time));
+        Capture {
+            frames: self.frames.saturating_sub(self.duplicates),
+            lbtrm_frames: self.lbtrm_frames,
+            duplicates: self.duplicates,
+            malformed: self.malformed,
+            unconfirmed_frames,
+            mirror_lost: self.mirror_lost,
+            watching_since: self.watching_since.unwrap_or_default(),
+            first_frame: seen(self.first_frame),
+            last_frame: seen(self.last_frame),
+            dropped: Dropped { limits: self.dropped.limits + room.turned_away(), ..self.dropped },
+            links: self.links.clone(),
+            warnings: self
+                .warnings
+                .iter()
+                .cloned()
+                .chain(self.own_warnings(since))
+                .chain(room.warnings())
+                .collect(),
+            quiet_since: self.quiet_since(),
+        }
+    }
+
+    fn own_warnings(&self, since: Time) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let mut warn = |code, message| warnings.push(Warning { code, message });
+        if self.lbtrm_frames == 0 && (self.frames > 0 || self.finished) {
+            let frames = self.frames;
+            warn(
+                WarningCode::NoLbtrm,
+                format!(
+                    "no LBT-RM session was found in {frames} frames: check that the mirror carries the UM network's multicast"
+                ),
+            );
+        }
+        if self.duplicates > self.last_copy.0 || self.duplicates > 0 && self.last_copy.1 >= since {
+            let copies = counted(self.duplicates, "frame");
+            warn(
+                WarningCode::Duplicates,
+                format!(
+                    "the mirror's copies of other frames are left out ({copies}): mirror each packet once, on ingress or on egress"
+                ),
+            );
+        }
+        if self.mirror_lost > 0 && self.last_mirror_loss >= since {
+            let lost = counted(self.mirror_lost, "original");
+            let message = match self.lost_without_naks {
+                0 => format!(
+                    "the mirror or the capture lost {lost} that no receiver asked for, so it may have lost NAKs and retransmissions too: check whether the mirror port is oversubscribed. If receivers have transport_lbtrm_send_naks 0, they may lack those too"
+                ),
+                unasked => format!(
+                    "{lost} did not reach the sensor, {unasked} of them on sessions whose receivers have transport_lbtrm_send_naks 0 and never ask: either those receivers lack them too, or the mirror lost them"
+                ),
+            };
+            warn(WarningCode::MirrorLoss, message);
+        }
+        let Dropped { nic, ring, .. } = self.dropped;
+        if nic + ring > 0 && self.last_drop >= Some(since) {
+            warn(
+                WarningCode::SensorDropped,
+                format!(
+                    "the sensor itself lost frames ({nic} in the network card, {ring} in its rings), so losses from that time may be missing or uncertain"
+                ),
+            );
+        }
+        warnings
+    }
+}

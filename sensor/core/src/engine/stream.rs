@@ -1,0 +1,254 @@
+//! The run of a session's sequence numbers: its lead, its trail, and what the sensor did not see.
+//! They are [widened](crate::sqn) on the way in.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use super::history::{History, Original, Recall, Repair, Track};
+use crate::sqn::{ORIGIN, widen};
+use crate::time::Time;
+
+/// A longer jump moves the lead only once the next packet bears it out.
+const BELIEVABLE_JUMP: u64 = 1 << 10;
+/// An original this far behind is no mere copy or straggler.
+const LONGEST_DELAY: u64 = 1 << 16;
+/// Of so many originals in a row, a mirror that reorders does not delay all.
+const ORIGINALS_COMPARED: u64 = 16;
+const MAX_REVEALS: usize = 32;
+
+/// A far sequence number that awaits a second one.
+#[derive(Clone, Copy)]
+struct Stray {
+    sqn: u64,
+    /// None for the lead of an SM.
+    original: Option<Original>,
+    /// It is void once the lead moves on from here.
+    lead: u64,
+}
+
+#[repr(C)]
+pub struct Stream {
+    /// Until `started`, the first sequence number heard of.
+    lead: u64,
+    trail: u64,
+    /// The trail has moved since it was first seen.
+    turns_over: bool,
+    started: bool,
+    track: Track,
+    /// The first sequence number that the sensor was there for.
+    first: u64,
+    unseen: u64,
+    /// An original has come after a later one.
+    is_reordered: bool,
+    stray: Option<Stray>,
+    /// The first SM for each lead.
+    reveals: VecDeque<(u64, Time)>,
+}
+
+impl Stream {
+    pub fn new() -> Self {
+        Self {
+            lead: ORIGIN,
+            trail: 0,
+            turns_over: false,
+            started: false,
+            track: Track::default(),
+            first: u64::MAX,
+            unseen: 0,
+            is_reordered: false,
+            stray: None,
+            reveals: VecDeque::new(),
+        }
+    }
+
+    /// The 64-bit number nearest to the lead that ends in these 32 bits.
+    #[inline]
+    pub fn widen(&self, sqn: u32) -> u64 {
+        widen(sqn, self.lead)
+    }
+
+    /// Until the source is heard, its receivers' NAKs keep the numbers on one side of a wrap.
+    pub fn follow_nak(&mut self, sqn: u32) {
+        if !self.started {
+            self.lead = self.widen(sqn);
+        }
+    }
+
+    pub fn lead(&self) -> Option<u64> {
+        self.started.then_some(self.lead)
+    }
+
+    #[inline]
+    pub fn trail(&self) -> u64 {
+        self.trail
+    }
+
+    pub fn unseen(&self) -> u64 {
+        self.unseen
+    }
+
+    /// The datagrams that the source can resend.
+    pub fn window(&self) -> u64 {
+        if self.trail == 0 { 0 } else { (self.lead + 1).saturating_sub(self.trail) }
+    }
+
+    /// The same, once the window has been seen to be full.
+    pub fn full_window(&self) -> Option<u64> {
+        self.turns_over.then(|| self.window())
+    }
+
+    #[inline(always)]
+    pub fn is_next(&self, sqn: u32) -> bool {
+        self.started && sqn == (self.lead + 1) as u32
+    }
+
+    /// Takes the original for which [`Self::is_next`] holds.
+    #[inline(always)]
+    pub fn next_original(&mut self, history: &mut History, original: Original) {
+        self.lead += 1;
+        self.track.record(history, self.lead, original);
+    }
+
+    /// Whether an original with this number has passed before.
+    pub fn is_copy(&self, history: &History, sqn: u64) -> bool {
+        if self.is_far(sqn) {
+            return self.stray.is_some_and(|stray| stray.sqn == sqn && stray.original.is_some());
+        }
+        (self.first..=self.lead).contains(&sqn) && self.track.recall(history, sqn) != Recall::Unseen
+    }
+
+    /// Takes any original that is no copy. False if its number is not believed yet.
+    #[inline(always)]
+    pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
+        if !self.started {
+            self.start(sqn);
+        } else if self.is_far(sqn) {
+            return self.jump(history, Stray { sqn, original: Some(original), lead: self.lead });
+        }
+        self.place(history, sqn, original);
+        true
+    }
+
+    fn is_far(&self, sqn: u64) -> bool {
+        sqn > self.lead + BELIEVABLE_JUMP || sqn + LONGEST_DELAY < self.lead
+    }
+
+    #[inline(always)]
+    fn place(&mut self, history: &mut History, sqn: u64, original: Original) {
+        self.is_reordered |= sqn < self.lead;
+        self.move_lead(sqn);
+        if sqn < self.first {
+            self.unseen += self.first - sqn;
+            self.first = sqn;
+        }
+        self.unseen = self.unseen.saturating_sub(1);
+        self.track.record(history, sqn, original);
+    }
+
+    /// Everything passed over is unseen, until an original is placed there.
+    fn move_lead(&mut self, lead: u64) {
+        self.unseen += lead.saturating_sub(self.lead);
+        self.lead = self.lead.max(lead);
+    }
+
+    fn start(&mut self, first: u64) {
+        *self = Self { lead: first - 1, first, started: true, unseen: self.unseen, ..Self::new() };
+    }
+
+    /// Whether the number bears out the one before.
+    #[inline(always)]
+    fn jump(&mut self, history: &mut History, latest: Stray) -> bool {
+        let earlier = self.stray.replace(latest).filter(|earlier| earlier.lead == self.lead);
+        let Some(earlier) =
+            earlier.filter(|earlier| earlier.sqn.abs_diff(latest.sqn) <= LONGEST_DELAY)
+        else {
+            self.track.prefetch(history);
+            return false;
+        };
+        self.stray = None;
+        // A source that has gone back begins anew, a whole wrap on, so that numbers only ever rise.
+        let shift = if latest.sqn < self.lead { 1 << 32 } else { 0 };
+        if shift > 0 {
+            self.start(earlier.sqn + shift + u64::from(earlier.original.is_none()));
+        }
+        for Stray { sqn, original, .. } in [earlier, latest] {
+            match original {
+                Some(original) => self.place(history, sqn + shift, original),
+                None => self.move_lead(sqn + shift),
+            }
+        }
+        true
+    }
+
+    /// False if the lead is not believed.
+    pub fn session_message(&mut self, history: &mut History, lead: u32, at: Time) -> bool {
+        let sqn = self.widen(lead);
+        if !self.started {
+            self.start(sqn + 1);
+        } else if self.is_far(sqn)
+            && !self.jump(history, Stray { sqn, original: None, lead: self.lead })
+        {
+            return false;
+        }
+        let lead = self.widen(lead);
+        self.move_lead(lead);
+        if self.reveals.back().is_none_or(|&(revealed, _)| revealed < lead) {
+            if self.reveals.len() == MAX_REVEALS {
+                self.reveals.pop_front();
+            }
+            self.reveals.push_back((lead, at));
+        }
+        true
+    }
+
+    /// The latest packet's word counts, so that a wrong trail does not stick.
+    #[inline]
+    pub fn move_trail(&mut self, trail: u32) {
+        let trail = self.widen(trail);
+        if self.started && trail <= self.lead + 1 {
+            self.turns_over |= self.trail != 0 && trail > self.trail;
+            self.trail = trail;
+        }
+    }
+
+    pub fn track(&self) -> &Track {
+        &self.track
+    }
+
+    pub fn remembered(&self, history: &History) -> Option<RangeInclusive<u64>> {
+        Some(self.first.max(self.track.remembered_from(history))..=self.lead)
+            .filter(|sqns| !sqns.is_empty())
+    }
+
+    pub fn note_repair(&mut self, history: &mut History, sqn: u32, repair: Repair) {
+        let sqn = self.widen(sqn);
+        if self.recall(history, sqn) != Recall::Forgotten {
+            self.track.note_repair(history, sqn, repair);
+        }
+    }
+
+    pub fn trim(&mut self, history: &History) {
+        self.track.trim(history);
+    }
+
+    /// What came before the watch, or has not come yet, counts as forgotten.
+    pub fn recall(&self, history: &History, sqn: u64) -> Recall {
+        if (self.first..=self.lead).contains(&sqn) {
+            self.track.recall(history, sqn)
+        } else {
+            Recall::Forgotten
+        }
+    }
+
+    /// When a receiver could first notice that `sqn` was missing, if the sensor saw that moment.
+    pub fn noticeable(&self, history: &History, sqn: u64) -> Option<Time> {
+        if self.recall(history, sqn) == Recall::Forgotten {
+            return None;
+        }
+        let compared = sqn..sqn + if self.is_reordered { ORIGINALS_COMPARED } else { 1 };
+        let by_original =
+            compared.filter_map(|sqn| Some(self.track.next_after(history, sqn)?.at)).min();
+        let by_sm = self.reveals.iter().find(|&&(lead, _)| lead >= sqn).map(|&(_, at)| at);
+        by_original.into_iter().chain(by_sm).min()
+    }
+}

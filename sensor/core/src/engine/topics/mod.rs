@@ -1,0 +1,273 @@
+//! A session's topics: their names, their messages, and which datagram carried which.
+
+mod ageing;
+mod directory;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+pub use ageing::IdleCheck;
+pub use directory::Directory;
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::Shared;
+use super::cargo::{Cargo, Piece};
+use crate::observation::Observation;
+use crate::report::{self, EventKind, SourceName, Stranded, TopicName};
+use crate::time::Time;
+use crate::wire::lbmc::{self, Extent, Message};
+
+/// Up to here, a search is quicker than a hash.
+const FEW_TOPICS: usize = 8;
+
+/// Whether the datagram holds only control messages, such as a TSNI.
+#[cold]
+pub fn has_no_message(datagram: &Observation<'_>) -> bool {
+    let mut has_message = false;
+    let extent = lbmc::walk(datagram.body, datagram.body_len, |_| has_message = true);
+    !datagram.body.is_empty() && extent == Extent::Whole && !has_message
+}
+
+#[derive(Default)]
+struct Topic {
+    index: u32,
+    /// Later fragments use up topic sequence numbers too. Less these, those number the messages.
+    later_fragments: u32,
+    /// The number of its newest message.
+    newest: u32,
+    /// The batch that it was last seen in.
+    batch: u32,
+    messages: u64,
+    bytes: u64,
+}
+
+impl Topic {
+    /// Gives the message's number.
+    #[inline(always)]
+    fn count(&mut self, message: Message) -> u32 {
+        self.later_fragments = self.later_fragments.wrapping_add(u32::from(!message.begins));
+        let number = message.topic_sqn.wrapping_sub(self.later_fragments);
+        if self.bytes == 0 || number.wrapping_sub(self.newest) as i32 > 0 {
+            self.newest = number;
+        }
+        self.messages += u64::from(message.begins);
+        self.bytes += u64::from(message.len);
+        number
+    }
+}
+
+#[derive(Default)]
+pub struct Topics {
+    /// A lone one lies among the session's other busy fields.
+    topics: SmallVec<[Topic; 1]>,
+    rest: Box<Rest>,
+}
+
+/// What a datagram with one message does not touch, in a session with few topics.
+#[derive(Default)]
+struct Rest {
+    /// In the order of the topics.
+    details: Vec<Details>,
+    batches: u32,
+    /// Whether some datagram was not read to its end.
+    partial: bool,
+    /// Places by topic index. Kept only for more than a few.
+    places: HashMap<u32, u32>,
+    /// Those of topics that found no room or have aged out.
+    other_messages: u64,
+    any_aged_out: bool,
+}
+
+struct Details {
+    name: Option<Arc<str>>,
+    /// Its last message or advertisement, as of the last idle check.
+    active: Time,
+    bytes_when_checked: u64,
+}
+
+impl Topics {
+    pub fn len(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// All of the session's, whether or not their topics are still followed.
+    pub fn messages(&self) -> u64 {
+        self.rest.other_messages + self.topics.iter().map(|topic| topic.messages).sum::<u64>()
+    }
+
+    /// Counts an original's messages.
+    #[inline(always)]
+    pub fn unload(
+        &mut self,
+        datagram: &Observation<'_>,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> Cargo {
+        if let Some(message) = lbmc::single(datagram.body, datagram.body_len)
+            && let Some(place) = self.place(message.topic_index)
+        {
+            let number = self.topics[place].count(message);
+            return Cargo::one(Piece { index: message.topic_index, number });
+        }
+        self.unload_any(datagram, source, shared)
+    }
+
+    #[inline(never)]
+    fn unload_any(
+        &mut self,
+        datagram: &Observation<'_>,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> Cargo {
+        self.rest.batches = self.rest.batches.wrapping_add(1).max(1);
+        let mut cargo = Cargo::default();
+        let extent = lbmc::walk(datagram.body, datagram.body_len, |message| {
+            let index = message.topic_index;
+            let Some(place) =
+                self.place(index).or_else(|| self.add(datagram.at, index, None, source, shared))
+            else {
+                return self.rest.other_messages += u64::from(message.begins);
+            };
+            let topic = &mut self.topics[place];
+            let number = topic.count(message);
+            // What a loss strands begins with a topic's first message in the datagram.
+            if std::mem::replace(&mut topic.batch, self.rest.batches) != self.rest.batches {
+                cargo = shared.hold.load(cargo, Piece { index, number });
+            }
+        });
+        self.rest.partial |= extent == Extent::Partial;
+        shared.sight.malformed += u64::from(extent == Extent::Malformed);
+        cargo
+    }
+
+    #[inline(always)]
+    fn place(&self, index: u32) -> Option<usize> {
+        if self.topics.len() > FEW_TOPICS {
+            return self.rest.places.get(&index).map(|&place| place as usize);
+        }
+        self.topics.iter().position(|topic| topic.index == index)
+    }
+
+    fn add(
+        &mut self,
+        at: Time,
+        index: u32,
+        name: Option<Arc<str>>,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> Option<usize> {
+        if !shared.room.take_topic() {
+            return None;
+        }
+        self.topics.push(Topic { index, ..Topic::default() });
+        self.rest.details.push(Details { name, active: at, bytes_when_checked: 0 });
+        self.hash_new_places();
+        self.announce(at, index, source, shared);
+        Some(self.topics.len() - 1)
+    }
+
+    fn hash_new_places(&mut self) {
+        if self.topics.len() > FEW_TOPICS {
+            let places = &mut self.rest.places;
+            let unhashed = self.topics.iter().zip(0..).skip(places.len());
+            places.extend(unhashed.map(|(topic, place)| (topic.index, place)));
+        }
+    }
+
+    /// Whether that is news.
+    pub fn name(
+        &mut self,
+        at: Time,
+        index: u32,
+        name: &str,
+        source: &SourceName,
+        shared: &mut Shared,
+    ) -> bool {
+        let Some(place) = self.place(index) else {
+            return self.add(at, index, Some(name.into()), source, shared).is_some();
+        };
+        let details = &mut self.rest.details[place];
+        details.active = details.active.max(at);
+        let is_news = details.name.is_none();
+        if is_news {
+            details.name = Some(name.into());
+            self.announce(at, index, source, shared);
+        }
+        is_news
+    }
+
+    fn announce(&self, at: Time, index: u32, source: &SourceName, shared: &mut Shared) {
+        let id = self.id(index);
+        let message = || format!("Topic {id} is on {}", source.endpoint);
+        if let Some(event) = shared.record(at, EventKind::NewTopic, source, message) {
+            event.topic = Some(id);
+        }
+    }
+
+    /// A topic that has aged out goes by its index.
+    pub fn id(&self, index: u32) -> TopicName {
+        let name = self.place(index).and_then(|place| self.rest.details[place].name.clone());
+        TopicName { name, index }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.rest.details.iter().filter_map(|details| details.name.as_deref())
+    }
+
+    /// Each topic's first message in a retransmission, which is not counted.
+    pub fn pieces_in(&self, datagram: &Observation<'_>) -> SmallVec<[Piece; 2]> {
+        let mut pieces = SmallVec::<[Piece; 2]>::new();
+        lbmc::walk(datagram.body, datagram.body_len, |message| {
+            let known = self.place(message.topic_index).map(|place| &self.topics[place]);
+            let number = message.topic_sqn.wrapping_sub(known.map_or(0, |it| it.later_fragments));
+            if pieces.len() < FEW_TOPICS && pieces.iter().all(|it| it.index != message.topic_index)
+            {
+                pieces.push(Piece { index: message.topic_index, number });
+            }
+        });
+        pieces
+    }
+
+    pub fn names_in(&self, pieces: &[Piece]) -> Vec<String> {
+        pieces.iter().take(FEW_TOPICS).map(|piece| self.id(piece.index).to_string()).collect()
+    }
+
+    /// A topic's messages from `first`, which is in datagram `sqn`, to its newest.
+    pub fn stranded(&self, first: Piece, sqn: u64) -> Stranded {
+        let topic = self.place(first.index).map(|place| &self.topics[place]);
+        let (span, counted) =
+            topic.map_or((1, 0), |topic| (first.messages_through(topic.newest), topic.messages));
+        // If the topic aged out after `first`, only the messages counted since are certain.
+        let may_be_older = self.rest.any_aged_out && span > counted;
+        Stranded {
+            topic: self.id(first.index).to_string(),
+            messages: if may_be_older { counted.max(1) } else { span },
+            sqn: sqn as u32,
+            lower_bound: self.rest.partial || may_be_older,
+        }
+    }
+
+    /// The busiest first.
+    pub fn report(&self, most: usize) -> Vec<report::Topic> {
+        let all_messages = self.messages();
+        let rank = |(_, topic): &(usize, &Topic)| (Reverse(topic.messages), topic.index);
+        let mut listed: SmallVec<[_; FEW_TOPICS]> = self.topics.iter().enumerate().collect();
+        if listed.len() > most {
+            listed.select_nth_unstable_by_key(most, rank);
+            listed.truncate(most);
+        }
+        listed.sort_unstable_by_key(rank);
+        let report = |(place, topic): (usize, &Topic)| report::Topic {
+            id: TopicName { name: self.rest.details[place].name.clone(), index: topic.index },
+            messages: topic.messages,
+            bytes: topic.bytes,
+            share: topic.messages as f64 / all_messages.max(1) as f64,
+            lower_bound: self.rest.partial,
+        };
+        // Unlike the list itself, a slice collects into no more room than it needs.
+        listed.iter().copied().map(report).collect()
+    }
+}

@@ -1,0 +1,199 @@
+//! Who is behind an address, and when a source should be up.
+
+mod index;
+mod schedule;
+mod selector;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
+
+use index::Index;
+pub use schedule::Schedule;
+pub use selector::{Addresses, Selector, TopicPattern};
+
+use crate::report::Session;
+use crate::time::WallTime;
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    /// The most specific first.
+    entries: Vec<Entry>,
+    index: Index,
+    schedules: Vec<Schedule>,
+    /// A place in `schedules`.
+    plant: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub name: String,
+    pub selector: Selector,
+    pub labels: BTreeMap<String, String>,
+    pub labels_when_missing: BTreeMap<String, String>,
+    pub up: Option<Up>,
+    pub um_application: Option<String>,
+}
+
+/// When an entry's sources should be up.
+#[derive(Clone, Copy, Debug)]
+pub enum Up {
+    Always,
+    /// They may come and go, whatever a wider entry says.
+    Optional,
+    /// A place in `Inventory::schedules`.
+    During(usize),
+}
+
+/// What is looked up: a source, or a host.
+#[derive(Clone, Debug, Default)]
+pub struct Subject<'a> {
+    pub endpoint: Option<SocketAddrV4>,
+    pub host: Option<Ipv4Addr>,
+    pub group: Option<SocketAddrV4>,
+    pub topics: Vec<&'a str>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn source(session: &'a Session) -> Self {
+        let topics = session.topics.iter().filter_map(|topic| topic.id.name.as_deref());
+        Subject::session(session.source.endpoint, session.source.group, topics.collect())
+    }
+
+    pub fn session(endpoint: SocketAddrV4, group: SocketAddrV4, topics: Vec<&'a str>) -> Self {
+        Subject {
+            endpoint: Some(endpoint),
+            host: Some(*endpoint.ip()),
+            group: Some(group).filter(|group| !group.ip().is_unspecified()),
+            topics,
+        }
+    }
+
+    pub fn host(host: Ipv4Addr) -> Self {
+        Subject { host: Some(host), ..Subject::default() }
+    }
+
+    fn address(&self) -> Option<Ipv4Addr> {
+        self.host.or(self.endpoint.map(|endpoint| *endpoint.ip()))
+    }
+}
+
+/// An entry that should have a source now.
+#[derive(Clone, Copy, Debug)]
+pub struct Expected<'a> {
+    pub name: &'a str,
+    /// Its own, and those of the wider entries that cover it.
+    pub labels: &'a BTreeMap<String, String>,
+    /// When its hours began; zero if it should always be up.
+    pub since: WallTime,
+    place: usize,
+}
+
+impl Inventory {
+    /// `plant` is a place in `schedules`.
+    pub fn new(mut entries: Vec<Entry>, schedules: Vec<Schedule>, plant: Option<usize>) -> Self {
+        entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.selector.specificity()));
+        let index = Index::new(entries.iter().map(|entry| &entry.selector));
+        let mut inventory = Inventory { entries, index, schedules, plant };
+        inventory.inherit_labels();
+        inventory
+    }
+
+    /// A source that never started has no packets to look up, yet its alert must reach the team
+    /// that owns its subnet. So an entry takes on the labels of the wider ones that cover it.
+    fn inherit_labels(&mut self) {
+        for place in 0..self.entries.len() {
+            let entry = &self.entries[place];
+            let mut labels = entry.labels.clone();
+            for other in self.index.candidates(&entry.selector.example()) {
+                let other = &self.entries[other];
+                if other.selector.covers(&entry.selector) {
+                    add_missing(&mut labels, &other.labels);
+                }
+            }
+            self.entries[place].labels_when_missing = labels;
+        }
+    }
+
+    /// Each label comes from the most specific entry that has it.
+    pub fn labels_for(&self, subject: &Subject) -> BTreeMap<String, String> {
+        let mut labels = BTreeMap::new();
+        for place in self.matching(subject) {
+            add_missing(&mut labels, &self.entries[place].labels);
+        }
+        labels
+    }
+
+    /// The most specific entry with an `um_application` decides.
+    pub fn um_application(&self, subject: &Subject) -> Option<&str> {
+        self.matching(subject).find_map(|place| self.entries[place].um_application.as_deref())
+    }
+
+    pub fn um_applications(&self) -> BTreeSet<&str> {
+        self.entries.iter().filter_map(|entry| entry.um_application.as_deref()).collect()
+    }
+
+    /// The most specific entry with an `up` decides.
+    pub fn should_be_up(&self, subject: &Subject, now: WallTime) -> bool {
+        match self.matching(subject).find_map(|place| self.entries[place].up) {
+            Some(Up::Always) => true,
+            Some(Up::During(schedule)) => self.schedules[schedule].is_open(now),
+            Some(Up::Optional) | None => false,
+        }
+    }
+
+    pub fn plant_is_closed(&self, now: WallTime) -> bool {
+        self.plant.is_some_and(|plant| !self.schedules[plant].is_open(now))
+    }
+
+    /// How long the plant has been open: zero while it is closed, and for ever without hours.
+    pub fn open_for(&self, now: WallTime) -> Duration {
+        let Some(plant) = self.plant else { return Duration::MAX };
+        self.schedules[plant].open_since(now).map_or(Duration::ZERO, |since| now.since(since))
+    }
+
+    /// The entries that should be up, and have had their time to start.
+    pub fn expected(&self, now: WallTime) -> Vec<Expected<'_>> {
+        let due: Vec<_> = self.schedules.iter().map(|schedule| schedule.due_since(now)).collect();
+        let expected = self.entries.iter().enumerate().filter_map(|(place, entry)| {
+            let since = match entry.up? {
+                Up::Always => WallTime(0),
+                Up::During(schedule) => due[schedule]?,
+                Up::Optional => return None,
+            };
+            Some(Expected { name: &entry.name, labels: &entry.labels_when_missing, since, place })
+        });
+        expected.collect()
+    }
+
+    /// The expected entries that match none of `present`, at one look-up for each subject.
+    pub fn missing<'s>(
+        &self,
+        now: WallTime,
+        present: impl IntoIterator<Item = Subject<'s>>,
+    ) -> Vec<Expected<'_>> {
+        let mut expected = self.expected(now);
+        if !expected.is_empty() {
+            let mut seen = vec![false; self.entries.len()];
+            for subject in present {
+                self.matching(&subject).for_each(|place| seen[place] = true);
+            }
+            expected.retain(|expected| !seen[expected.place]);
+        }
+        expected
+    }
+
+    /// Places in `entries`, the most specific first.
+    fn matching(&self, subject: &Subject) -> impl Iterator<Item = usize> {
+        let candidates = self.index.candidates(subject).into_iter();
+        candidates.filter(move |&place| self.entries[place].selector.matches(subject))
+    }
+}
+
+fn add_missing(labels: &mut BTreeMap<String, String>, more: &BTreeMap<String, String>) {
+    for (name, value) in more {
+        if !labels.contains_key(name) {
+            labels.insert(name.clone(), value.clone());
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What the engine notes for the diagnosis, beyond the figures that the report shows.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Histogram, LossPeriod};
+use crate::profile::Profile;
+use crate::time::{Time, WallTime};
+use crate::words::{count, counted, duration, list, percent, time_of_day};
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// The latest, and the worst of each kind. Oldest first.
+    pub periods: Vec<Arc<LossPeriod>>,
+    pub profile: Arc<Profile>,
+    pub rejections: Option<Rejections>,
+    /// When an exit last proved false.
+    pub exit_taken_back: Option<Time>,
+    /// The latencies of the recovered losses that met an NCF.
+    pub recovery_after_ncf: Arc<Histogram>,
+    pub first_fragment_frame: u64,
+    /// Of originals.
+    pub peak_bytes_per_second: u64,
+    /// The most sequence numbers NAKed between two sweeps.
+    pub peak_naks: u64,
+    /// The latest.
+    pub storm: Option<Arc<Storm>>,
+}
+
+/// ICMP errors for NAKs to a source that went on running.
+#[derive(Clone, Copy, Debug)]
+pub struct Rejections {
+    /// The sender of the latest, and its ICMP code.
+    pub by: Ipv4Addr,
+    pub code: u8,
+    pub errors: u64,
+    pub first: Time,
+    pub first_frame: u64,
+    pub last: Time,
+    /// Whose NAK the latest quotes.
+    pub receiver: SocketAddrV4,
+}
+
+/// A run of one receiver's losses that holds more messages of a topic than UM's burst limit.
+#[derive(Clone, Debug)]
+pub struct BurstLoss {
+    pub topic: String,
+    pub messages: u64,
+    /// The first and the last datagram.
+    pub sqns: (u32, u32),
+    pub first_nak: WallTime,
+    pub frame: u64,
+    pub last_seen: Time,
+}
+
+#[derive(Clone, Debug)]
+pub struct Storm {
+    pub began: WallTime,
+    pub last_seen: Time,
+    pub seconds: u64,
+    pub originals: u64,
+    pub retransmissions: u64,
+    pub naks: u64,
+    /// A NAK from its time.
+    pub frame: u64,
+    /// The receivers that NAK most, with their shares.
+    pub drivers: Vec<(SocketAddrV4, f64)>,
+}
+
+impl Storm {
+    /// A sentence without its full stop.
+    pub fn describe(&self) -> String {
+        let drivers =
+            self.drivers.iter().map(|(driver, share)| format!("{driver} ({})", percent(*share)));
+        format!(
+            "From {}, with no burst going on, {} originals drew {} NAKs and {} retransmissions. Most NAKs came from {}",
+            time_of_day(self.began),
+            count(self.originals),
+            count(self.naks),
+            count(self.retransmissions),
+            list(drivers, self.drivers.len(), self.drivers.len())
+        )
+    }
+}
+
+/// A time in which a receiver's lag stayed far above the others'.
+#[derive(Clone, Copy, Debug)]
+pub struct SlowSpell {
+    pub began: WallTime,
+    pub last_seen: Time,
+    pub lasted: Duration,
+    pub worst_lag: u64,
+    /// The median of the other receivers, at that moment.
+    pub others_lag: u64,
+    /// None while the source's window is still filling.
+    pub least_headroom: Option<u64>,
+}
+
+impl SlowSpell {
+    pub fn describe(&self) -> String {
+        let headroom = match self.least_headroom {
+            Some(left) => format!(
+                "Its oldest loss came within {} of leaving the source's window.",
+                counted(left, "datagram")
+            ),
+            None => "The source's window is not yet full.".to_owned(),
+        };
+        format!(
+            "For {} from {} it lagged by up to {}, and the other receivers by {}. {headroom}",
+            duration(self.lasted),
+            time_of_day(self.began),
+            counted(self.worst_lag, "datagram"),
+            count(self.others_lag)
+        )
+    }
+}
+
+/// A count that fades, for ranking receivers without a window for each.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fading {
+    count: f64,
+    at: Time,
+}
+
+impl Fading {
+    const HALF_LIFE: Duration = Duration::from_secs(15);
+
+    pub fn add(&mut self, now: Time, count: u64) {
+        *self = Self { count: self.at(now) + count as f64, at: now.max(self.at) };
+    }
+
+    /// When it was last added to.
+    pub fn last(&self) -> Time {
+        self.at
+    }
+
+    pub fn at(&self, now: Time) -> f64 {
+        self.count * (-now.since(self.at).div_duration_f64(Self::HALF_LIFE)).exp2()
+    }
+}

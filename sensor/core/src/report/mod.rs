@@ -1,0 +1,117 @@
+//! The one snapshot that text, JSON, the API and the metrics all render.
+
+mod capture;
+mod event;
+mod evidence;
+mod finding;
+mod losses;
+mod period;
+mod receiver;
+mod schema;
+mod session;
+mod tally;
+mod timeline;
+mod timers;
+mod topic;
+mod trace;
+pub mod um;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use capture::{Capture, DropStage, Dropped, Warning, WarningCode};
+pub use event::{Event, EventKind};
+pub use evidence::{BurstLoss, Evidence, Fading, Rejections, SlowSpell, Storm};
+pub use finding::{Finding, FindingCode};
+pub use losses::{Certainty, LossCause, LossCounts, LossReason};
+pub use period::{FEWEST_NOTABLE, LossPeriod, ReceiverPeriod, RefusedRepeat};
+pub use receiver::{LatencySummary, Receiver, UnrecoveredLoss};
+use serde::{Serialize, Serializer};
+pub use session::{DataCounts, NakCounts, NcfCounts};
+pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
+pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic, keep_hosts};
+pub use timeline::{Group, Sample, Timeline};
+pub use timers::{NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WindowExtent};
+pub use topic::{Stranded, Topic, TopicName};
+pub use trace::{LossOutcome, LossRecord, LossTrace, Step, StepKind};
+use utoipa::ToSchema;
+
+use crate::time::{Time, WallOffset};
+
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+pub struct Report {
+    pub capture: Capture,
+    /// In the order of their source strings' parts.
+    pub sessions: Vec<Arc<Session>>,
+    /// Ended sessions that have aged out of `sessions`.
+    pub sessions_omitted: u64,
+    pub groups: Vec<Group>,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    /// Milder findings that `limits.findings` leaves out.
+    pub findings_omitted: u64,
+    #[serde(skip)]
+    pub retired: Arc<Retired>,
+    #[serde(skip)]
+    pub now: Time,
+    #[serde(skip)]
+    pub clock: WallOffset,
+}
+
+impl Report {
+    /// Over all sessions, those that have aged out included.
+    pub fn losses(&self) -> LossCounts {
+        let Tally { hosts, of_past_hosts, .. } = &self.retired.all;
+        let mut all = *of_past_hosts;
+        hosts.values().for_each(|losses| all += **losses);
+        self.sessions.iter().for_each(|session| all += session.losses);
+        all
+    }
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    serde::Deserialize,
+    ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Info,
+    Warning,
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Severity; 3] = [Self::Info, Self::Warning, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Info => "info",
+            Severity::Warning => "warning",
+            Severity::Critical => "critical",
+        }
+    }
+}
+
+/// Durations are seconds, to the microsecond.
+fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64((duration.as_secs_f64() * 1e6).round() / 1e6)
+}
+
+fn optional_seconds<S: Serializer>(
+    value: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match value {
+        Some(duration) => seconds(duration, serializer),
+        None => serializer.serialize_none(),
+    }
+}

@@ -1,0 +1,428 @@
+//! What to simulate, as plain data. Timers default to UM's own defaults.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::clock::{Micros, NEVER, micros};
+use super::icmp::PORT_UNREACHABLE;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// The length of the capture.
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    pub mirror: Mirror,
+    pub sources: Vec<Sources>,
+    pub receivers: Vec<Receivers>,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            duration: Duration::from_secs(20),
+            mirror: Mirror::default(),
+            sources: vec![Sources::default()],
+            receivers: vec![Receivers::default()],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mirror {
+    /// How late NAKs are stamped, as when they wait in another queue than DATA.
+    #[serde(with = "humantime_serde")]
+    pub nak_stamp_delay: Duration,
+    /// The spacing of spanning-tree frames, which show that time goes on. Zero sends none.
+    #[serde(with = "humantime_serde")]
+    pub stp_interval: Duration,
+    /// Frames that reach their destination but not the capture.
+    pub loss: Vec<Loss>,
+    pub copies: Option<Copies>,
+    pub reorder: Option<Reorder>,
+}
+
+impl Default for Mirror {
+    fn default() -> Self {
+        Self {
+            nak_stamp_delay: Duration::ZERO,
+            stp_interval: Duration::from_secs(2),
+            loss: Vec::new(),
+            copies: None,
+            reorder: None,
+        }
+    }
+}
+
+/// The mirror sees each IP packet twice, as on both sides of a firewall.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Copies {
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
+    pub new_ip_id: bool,
+}
+
+/// Some originals reach the capture late. Receivers get them in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reorder {
+    /// The share of originals, from 0 to 1.
+    pub rate: f64,
+    /// Each is late by a random time up to this.
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
+}
+
+/// A group of alike sources, each with one transport session at a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sources {
+    /// What receivers ask for, and the start of each topic's name.
+    pub name: String,
+    pub count: u32,
+    pub first_host: Ipv4Addr,
+    pub per_host: u16,
+    /// After this many hosts, addresses go on in the next /24.
+    pub hosts_per_subnet: u8,
+    pub first_port: u16,
+    pub first_group: Ipv4Addr,
+    /// Sources take turns through this many multicast groups.
+    pub groups: u16,
+    pub destination_port: u16,
+    /// Tags every frame of their sessions. Each VLAN has addresses of its own.
+    pub vlan: Option<u16>,
+
+    /// Original datagrams a second, from each source.
+    pub rate: f64,
+    pub message_bytes: u32,
+    /// Messages in each datagram.
+    pub batch: u16,
+    /// Messages take turns through this many topics.
+    pub topics: u16,
+    /// UM splits a message that does not fit this into fragments.
+    pub datagram_max_size: u16,
+    /// IP splits a datagram that does not fit this into fragments.
+    pub mtu: u16,
+    pub first_sqn: u32,
+    pub advertise: bool,
+
+    pub window_bytes: u64,
+    /// From a NAK passing the mirror to its answer doing so.
+    #[serde(with = "humantime_serde")]
+    pub response_time: Duration,
+    #[serde(with = "humantime_serde")]
+    pub ignore_interval: Duration,
+    /// Bits a second.
+    pub retransmit_rate_limit: u64,
+    /// Retransmissions that may wait for the rate limit. Further NAKs are shed.
+    pub retransmit_queue: u32,
+    #[serde(with = "humantime_serde")]
+    pub rate_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub sm_minimum_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub sm_maximum_interval: Duration,
+
+    #[serde(with = "humantime_serde")]
+    pub start: Duration,
+    /// Each source starts this long after the one before.
+    #[serde(with = "humantime_serde")]
+    pub stagger: Duration,
+    /// How long a session sends originals. Without it, to the end.
+    #[serde(with = "humantime_serde")]
+    pub send_for: Option<Duration>,
+    /// How long it then stays before it exits. Without it, to the end.
+    #[serde(with = "humantime_serde")]
+    pub linger: Option<Duration>,
+    /// Whether the host answers NAKs to a closed port with ICMP errors.
+    pub icmp: bool,
+
+    pub restart: Option<Restart>,
+    pub bursts: Option<Bursts>,
+    /// While cut off, a source runs on, but nothing gets from it or to it.
+    pub cut_off: Option<Period>,
+    /// Packets that reach neither the mirror nor any receiver.
+    pub upstream_loss: Vec<Loss>,
+    /// The application has no messages to send. Everything else goes on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub idle: Vec<Period>,
+    /// The process is stopped. It sends nothing, and NAKs wait in its socket.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pause: Vec<Period>,
+    pub tsni: Option<Tsni>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub firewall: Vec<Firewall>,
+    /// When an SM with another session id comes from the source's address and port.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stray_sm: Vec<humantime_serde::Serde<Duration>>,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self {
+            name: "prices".into(),
+            count: 1,
+            first_host: Ipv4Addr::new(10, 1, 1, 10),
+            per_host: 1,
+            hosts_per_subnet: 200,
+            first_port: 14390,
+            first_group: Ipv4Addr::new(224, 10, 10, 10),
+            groups: 5,
+            destination_port: 14400,
+            vlan: None,
+            rate: 1000.0,
+            message_bytes: 25,
+            batch: 1,
+            topics: 1,
+            datagram_max_size: 8192,
+            mtu: 1500,
+            first_sqn: 0,
+            advertise: true,
+            window_bytes: 24 << 20,
+            response_time: Duration::from_micros(120),
+            ignore_interval: Duration::from_millis(500),
+            retransmit_rate_limit: 5_000_000,
+            retransmit_queue: 1000,
+            rate_interval: Duration::from_millis(10),
+            sm_minimum_interval: Duration::from_millis(200),
+            sm_maximum_interval: Duration::from_secs(10),
+            start: Duration::ZERO,
+            stagger: Duration::ZERO,
+            send_for: None,
+            linger: None,
+            icmp: true,
+            restart: None,
+            bursts: None,
+            cut_off: None,
+            upstream_loss: Vec::new(),
+            idle: Vec::new(),
+            pause: Vec::new(),
+            tsni: None,
+            firewall: Vec::new(),
+            stray_sm: Vec::new(),
+        }
+    }
+}
+
+/// An idle session tells the last sequence number of each topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tsni {
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    /// TSNIs end this long after the last message.
+    #[serde(with = "humantime_serde")]
+    pub active_threshold: Duration,
+}
+
+impl Default for Tsni {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(5), active_threshold: Duration::from_secs(60) }
+    }
+}
+
+/// Rejects NAKs between the mirror and the source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Firewall {
+    /// Where its ICMP errors come from. Without it, from the source's address.
+    pub address: Option<Ipv4Addr>,
+    /// Of "destination unreachable": 3 is the port, 13 is "administratively prohibited".
+    pub code: u8,
+    pub during: Period,
+}
+
+impl Default for Firewall {
+    fn default() -> Self {
+        Self { address: None, code: PORT_UNREACHABLE, during: Period::default() }
+    }
+}
+
+/// A source that exits comes back with a new session id, and lives the same life again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Restart {
+    #[serde(with = "humantime_serde")]
+    pub after: Duration,
+    /// Without it, for as long as the capture lasts.
+    pub times: Option<u32>,
+    pub new_port: bool,
+    /// The last of its lives does not exit.
+    pub then_stay: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bursts {
+    pub rate: f64,
+    pub during: Period,
+}
+
+/// A group of alike receivers, each with its own address and port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Receivers {
+    pub count: u32,
+    pub first_host: Ipv4Addr,
+    pub per_host: u16,
+    pub hosts_per_subnet: u8,
+    pub first_port: u16,
+    /// The names of the sources that they take. Empty means all.
+    pub sources: Vec<String>,
+
+    #[serde(with = "humantime_serde")]
+    pub nak_initial_backoff_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub nak_backoff_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub nak_suppress_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub nak_generation_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub activity_timeout: Duration,
+    pub send_naks: bool,
+    /// A longer gap in one topic's sequence numbers is given up at once.
+    pub maximum_burst_loss: u64,
+
+    /// Between the mirror and a receiver, each way.
+    #[serde(with = "humantime_serde")]
+    pub delay: Duration,
+    /// They miss this many originals before a source stops sending.
+    pub tail_loss: u32,
+    pub nak_loss_before_mirror: f64,
+    pub nak_loss_after_mirror: f64,
+    pub capacity: Option<Capacity>,
+    /// Drawn for each receiver by itself.
+    pub loss: Vec<Loss>,
+    /// Drawn once for the group, as behind one switch port.
+    pub shared_loss: Vec<Loss>,
+    /// Like `loss`, for retransmissions only.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retransmission_loss: Vec<Loss>,
+    /// The processes are stopped. They send no NAKs, and packets wait in their sockets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pause: Vec<Period>,
+    pub restart: Option<ReceiverRestart>,
+}
+
+impl Default for Receivers {
+    fn default() -> Self {
+        Self {
+            count: 1,
+            first_host: Ipv4Addr::new(10, 2, 1, 10),
+            per_host: 1,
+            hosts_per_subnet: 200,
+            first_port: 45000,
+            sources: Vec::new(),
+            nak_initial_backoff_interval: Duration::from_millis(50),
+            nak_backoff_interval: Duration::from_millis(200),
+            nak_suppress_interval: Duration::from_secs(1),
+            nak_generation_interval: Duration::from_secs(10),
+            activity_timeout: Duration::from_secs(60),
+            send_naks: true,
+            maximum_burst_loss: 1024,
+            delay: Duration::from_micros(50),
+            tail_loss: 0,
+            nak_loss_before_mirror: 0.0,
+            nak_loss_after_mirror: 0.0,
+            capacity: None,
+            loss: Vec::new(),
+            shared_loss: Vec::new(),
+            retransmission_loss: Vec::new(),
+            pause: Vec::new(),
+            restart: None,
+        }
+    }
+}
+
+impl Receivers {
+    pub fn take(&self, sources: &Sources) -> bool {
+        self.sources.is_empty() || self.sources.contains(&sources.name)
+    }
+}
+
+/// The receivers exit, and come back on new ports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReceiverRestart {
+    #[serde(with = "humantime_serde")]
+    pub at: Duration,
+    #[serde(default, with = "humantime_serde")]
+    pub after: Duration,
+}
+
+/// What one receiver can absorb from all its sessions, retransmissions included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Capacity {
+    /// Datagrams a second.
+    pub rate: f64,
+    /// Datagrams that may wait.
+    pub buffer: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Loss {
+    /// The share of frames lost, from 0 to 1.
+    pub rate: f64,
+    /// They are lost in runs of this many.
+    pub burst: u32,
+    /// Without it, always.
+    pub during: Option<Period>,
+}
+
+impl Default for Loss {
+    fn default() -> Self {
+        Self::random(0.0)
+    }
+}
+
+impl Loss {
+    pub fn random(rate: f64) -> Self {
+        Self { rate, burst: 1, during: None }
+    }
+}
+
+/// A stretch of the capture, which may repeat.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Period {
+    #[serde(with = "humantime_serde")]
+    pub from: Duration,
+    /// Without it, to the end.
+    #[serde(with = "humantime_serde")]
+    pub lasts: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub every: Option<Duration>,
+}
+
+impl Period {
+    pub(crate) fn contains(&self, now: Micros) -> bool {
+        now.checked_sub(micros(self.from)).is_some_and(|since| {
+            since % self.every.map_or(NEVER, micros) < self.lasts.map_or(NEVER, micros)
+        })
+    }
+
+    /// When the last of the periods that contain `now` ends, if any contains it.
+    pub(crate) fn end_of_current(periods: &[Self], now: Micros) -> Option<Micros> {
+        let end = |period: &Self| {
+            let elapsed = (now - micros(period.from)) % period.every.map_or(NEVER, micros);
+            period.lasts.map_or(NEVER, |lasts| now - elapsed + micros(lasts))
+        };
+        periods.iter().filter(|period| period.contains(now)).map(end).max()
+    }
+
+    pub(crate) fn next_start_after(&self, now: Micros) -> Micros {
+        let from = micros(self.from);
+        match (now.checked_sub(from), self.every.map(micros)) {
+            (None, _) => from,
+            (Some(since), Some(every)) => now + every - since % every,
+            (Some(_), None) => NEVER,
+        }
+    }
+}

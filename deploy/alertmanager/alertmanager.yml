@@ -1,5 +1,5 @@
-# Runs as it is once the receivers are yours. Otherwise take the route under `routes`, the
-# inhibit rules and the receivers into your own config.
+# Replace the receivers with your own, and this file is ready to use. If you already have a
+# config, copy into it the route under `routes`, the inhibit rules and the receivers.
 route:
   receiver: lbt-ticket
   routes:
@@ -18,12 +18,13 @@ route:
           receiver: lbt-nobody
 
 inhibit_rules:
-  # A blind sensor cannot tell whether sources are there. Exits and losses that were seen still
-  # page. In a fleet, set `tap`: without it one quiet mirror mutes these for all.
+  # A sensor that sees no frames cannot tell whether sources are running. Exits and losses that
+  # it did see still page. With several mirrors, set `tap`. Otherwise one quiet mirror mutes
+  # these alerts for all mirrors.
   - source_matchers: ['alertname="LbtMirrorQuiet"', 'severity="critical"']
     target_matchers: ['alertname=~"LbtSourceSilent|LbtSourceMissing|LbtSourcesUnreachable|LbtMirrorLoss"']
     equal: [tap]
-  # Stalled recovery is what a storm looks like from the side.
+  # A NAK storm also causes refused NAKs and slow recovery, so those alerts add nothing.
   - source_matchers: ['alertname="LbtNakStorm"']
     target_matchers: ['alertname=~"LbtHighNcfRatio|LbtSlowRecovery"']
     equal: [tap, source, group]

@@ -10,7 +10,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/lbt-sensor /usr/bin/
 COPY deploy/lbt-sensor.toml /etc/lbt-sensor/
-# It stays root, since Docker gives added capabilities to no other user. Drop all the rest.
+# The sensor runs as root, because Docker gives added capabilities only to root.
+# When you run the image, drop every capability that the sensor does not need.
 VOLUME /var/lib/lbt-sensor
 ENTRYPOINT ["lbt-sensor"]
 CMD ["--help"]

@@ -1,7 +1,7 @@
 # The sensor with Prometheus, Alertmanager and Grafana, on one host:
 #     INTERFACE=eth1 GRAFANA_PASSWORD=... docker compose -f deploy/container/compose.yaml up -d
-# The sensor needs the host's network to reach the card. The others share it, and all listen on
-# loopback, so that the configs in deploy/ serve here as they do on a host.
+# The sensor needs the host's network to reach the network card. The other containers use that
+# network too, and all listen on loopback. So the configs in deploy/ work here without changes.
 name: lbt-sensor
 
 x-common: &common

@@ -1,6 +1,7 @@
 groups:
-  # increase() cannot see the count with which a series is born, and a receiver's series are born
-  # in its first burst of loss. So a series that is new on a sensor that is not counts in full.
+  # increase() does not count the first value of a series, and a receiver's series start with its
+  # first losses.
+  # So these rules count the whole value of a new series, unless the sensor is new too.
   - name: lbt-sensor.records
     interval: 15s
     rules:
@@ -20,7 +21,7 @@ groups:
             and on (job, instance) lbt_sensor_build_info offset 1m
           or increase(lbt_host_lost_total[1m])
 
-  # The sensor sends its own alerts. These are only what it cannot say itself.
+  # The sensor sends its own alerts. These rules raise only the alerts that it cannot send.
   - name: lbt-sensor.alerts
     interval: 15s
     rules:

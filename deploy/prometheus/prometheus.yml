@@ -1,4 +1,5 @@
-# Runs as it is beside one sensor. Otherwise take the job and the rule file into your own config.
+# This file is ready to use on a host with one sensor. If you already have a config, copy the
+# job and the rule file into it.
 global:
   evaluation_interval: 15s
 
@@ -11,7 +12,7 @@ alerting:
         - targets: ["127.0.0.1:9093"]
 
 scrape_configs:
-  # The rules that say a sensor is down know the job by this name.
+  # Keep this name. The rules that report a sensor as down use it.
   - job_name: lbt-sensor
     scrape_interval: 15s
     # For a sensor with a token and TLS:
@@ -20,5 +21,5 @@ scrape_configs:
     # tls_config: { ca_file: /etc/prometheus/ca.pem }
     static_configs:
       - targets: ["127.0.0.1:19780"]
-        # In a fleet, the same as under [notify.labels] on those sensors:
+        # With several mirrors, use the same label as in those sensors' [notify.labels]:
         # labels: { tap: ny4-core }

@@ -7,5 +7,5 @@ datasources:
     access: proxy
     url: http://127.0.0.1:9090
     jsonData:
-      # The scrape interval. Set too low, graphs of rates come out empty.
+      # Prometheus's scrape interval. If this value is too low, graphs of rates are empty.
       timeInterval: 15s

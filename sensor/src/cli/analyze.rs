@@ -20,30 +20,31 @@ use output::{Output, cannot_write, is_standard};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Captures in pcap or pcapng format, merged by time; `-` is standard input
+    /// Capture files, pcap or pcapng. Several are merged by time. `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
-    /// Print the whole report as JSON, in place of the summary
+    /// Print the whole report as JSON instead of the summary
     #[arg(long)]
     json: bool,
 
-    /// Write the report's pages as one self-contained file; `-` is standard output
+    /// Write the report as one HTML file that needs no network. `-` is standard output
     #[arg(long, value_name = "OUT")]
     html: Option<PathBuf>,
 
-    /// Write one row for each loss; `-` is standard output
+    /// Write a CSV file with one row for each loss. `-` is standard output
     #[arg(long, value_name = "OUT")]
     csv: Option<PathBuf>,
 
     #[command(flatten)]
     settings: Settings,
 
-    /// Name the applications and show UM's own counters, from an lbmmon log of the same run
+    /// Read an lbmmon log of the same run, to add application names and Ultra Messaging's own
+    /// counters
     #[arg(long, value_name = "FILE")]
     um_stats: Option<PathBuf>,
 
-    /// Exit with status 1 if a finding is this severe, or worse
+    /// Exit with status 1 if any finding has this severity or a higher one
     #[arg(long, value_name = "SEVERITY")]
     fail_on: Option<Severity>,
 }

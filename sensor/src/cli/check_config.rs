@@ -10,11 +10,13 @@ use crate::daemon::settings::{Origin, Settings};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The TOML file. Run this as the daemon's user, who must be able to read the files it names
+    /// The sensor's config. Run this check as the daemon's user, to test that it can read the files
+    /// that the config names
     #[arg(value_name = "FILE")]
     file: PathBuf,
 
-    /// Also check this UM config, and the inventory's application names against it
+    /// Also check this Ultra Messaging config, and that it has the applications that the inventory
+    /// names
     #[arg(long, value_name = "FILE")]
     um_config: Option<PathBuf>,
 }

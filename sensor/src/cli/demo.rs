@@ -12,7 +12,7 @@ use crate::daemon::settings::Origin;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Leave the kernel out, even with the privileges for XDP
+    /// Give the simulated frames straight to the sensor. Do not use live capture, even as root
     #[arg(long)]
     in_process: bool,
     #[command(flatten)]

@@ -14,44 +14,44 @@ use crate::outbound::client::Access;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The side nearer the source: a capture file (`-` is standard input), or a sensor's URL
+    /// The capture point nearer the source: a capture file or a sensor's URL. `-` is standard input
     a: OsString,
 
-    /// The side nearer the receiver, likewise
+    /// The capture point nearer the receiver: a capture file or a sensor's URL
     b: OsString,
 
-    /// Print JSON in place of text
+    /// Print JSON instead of text
     #[arg(long)]
     json: bool,
 
     #[command(flatten)]
     filter: Filter,
 
-    /// The limits for reading files, in TOML
+    /// The sensor's config. Its limits apply to reading capture files
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// How long a packet, and the NAK for it, may be on its way to a sensor
+    /// How long a packet, and a receiver's request to resend it (NAK), may take to reach a sensor
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = humantime::parse_duration)]
     settle: Duration,
 
-    /// Go on from where the last comparison with this file stopped
+    /// Continue from where the last run with this file stopped, and save the new position in it
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
 
-    /// A file with the sensors' bearer token
+    /// A file that contains the sensors' token
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
-    /// The same for B, if it has another
+    /// A file that contains B's token, if that differs from A's
     #[arg(long, value_name = "FILE")]
     token_file_b: Option<PathBuf>,
 
-    /// Trust these certificates, in PEM form, in place of the system's
+    /// Trust the certificates in this PEM file instead of the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 
-    /// Refuse a URL with plain HTTP
+    /// Refuse a URL that starts with `http://`
     #[arg(long)]
     require_tls: bool,
 }

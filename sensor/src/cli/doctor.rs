@@ -10,7 +10,8 @@ use crate::doctor::{self, Grade};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The interface on the mirror port; without it, only the host is checked
+    /// The interface that is connected to the mirror port. Without this option, only the host is
+    /// checked
     #[arg(short, long, value_name = "IFACE")]
     interface: Option<String>,
     /// How long to listen to the mirror

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// A passive sensor for loss and recovery on Ultra Messaging's LBT-RM.
+/// A passive sensor that finds packet loss on Ultra Messaging's reliable multicast, LBT-RM.
 #[derive(Parser)]
 #[command(name = "lbt-sensor", version)]
 struct Cli {
@@ -26,19 +26,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch an interface, or a capture, and serve metrics and alerts
+    /// Watch an interface or a capture file, and serve web pages, metrics and alerts
     Run(run::Args),
-    /// Report on capture files
+    /// Read capture files, and report what was lost and why
     Analyze(analyze::Args),
-    /// Tell the story of one sequence number
+    /// List every packet about one sequence number, and say whether it was recovered
     Trace(trace::Args),
     /// Compare two capture points, and find where packets were lost
     Diff(diff::Args),
-    /// Run the daemon on simulated traffic, with nothing to set up
+    /// Try the sensor on simulated traffic, with nothing to set up
     Demo(demo::Args),
-    /// Write a simulated capture and its ground truth
+    /// Write a simulated capture, and a record of what really happened (the ground truth)
     Simulate(simulate::Args),
-    /// Check whether this host is fit to run the sensor
+    /// Check that this host and its mirror port are ready for the sensor
     Doctor(doctor::Args),
     /// Check a config file, and the files that it names
     CheckConfig(check_config::Args),

@@ -11,11 +11,11 @@ use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// Timers, thresholds and limits, in TOML
+    /// The sensor's config: a TOML file of timers, thresholds and limits
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Take the timers from the applications' UM config, flat or XML
+    /// Read the timers from your applications' Ultra Messaging config, flat or XML
     #[arg(long, value_name = "FILE")]
     um_config: Option<PathBuf>,
 }

@@ -14,25 +14,27 @@ use crate::daemon::{Daemon, logging};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The interface on the mirror port. Repeat it for a tap that has a port for each direction
+    /// The interface that is connected to the mirror port. For a tap with two outputs, give this
+    /// option twice
     #[arg(short, long = "interface", value_name = "IFACE", conflicts_with = "read")]
     interfaces: Vec<String>,
     /// How to capture from the interface
     #[arg(long, value_name = "MODE", value_enum, default_value_t, conflicts_with = "read")]
     capture: CaptureMode,
-    /// Read a pcap or pcapng file instead (- is standard input), and go on serving at its end
+    /// Read a pcap or pcapng file instead of an interface, and keep serving after its end. `-` is
+    /// standard input
     #[arg(long, value_name = "FILE")]
     read: Option<PathBuf>,
-    /// Read the file in real time, not at full speed
+    /// Read the file at the speed at which it was captured
     #[arg(long, conflicts_with = "interfaces")]
     pace: bool,
-    /// Take the timers from this Ultra Messaging config file, flat or XML
+    /// Read the timers from your applications' Ultra Messaging config, flat or XML
     #[arg(long, value_name = "FILE")]
     um_config: Option<PathBuf>,
-    /// Push alerts to this Alertmanager. Repeat it for each member of a cluster
+    /// Send alerts to this Alertmanager. For a cluster, give this option once for each member
     #[arg(long = "alertmanager", value_name = "URL")]
     alertmanagers: Vec<String>,
-    /// Post alerts to this webhook, in Alertmanager's format. May be repeated
+    /// Send alerts to this webhook, in Alertmanager's format. You can repeat this option
     #[arg(long = "webhook", value_name = "URL")]
     webhooks: Vec<String>,
     #[command(flatten)]
@@ -41,26 +43,28 @@ pub struct Args {
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum CaptureMode {
-    /// Classify in the kernel, and leave every frame to the host
+    /// Read packet headers in the kernel. The host still gets every frame
     #[default]
     Xdp,
-    /// Take whole Ultra Messaging frames away from the host, for exact topic counts and the flight recorder
+    /// Read whole Ultra Messaging frames, for exact topic counts and the flight recorder. The host
+    /// does not get those frames
     AfXdp,
 }
 
 /// What every command that starts the daemon takes.
 #[derive(clap::Args)]
 pub struct DaemonArgs {
-    /// Where to serve metrics and the API [default: 127.0.0.1:19780, or server.listen]
+    /// The address and port for the web pages, metrics and API [default: 127.0.0.1:19780, or
+    /// server.listen]
     #[arg(long, value_name = "ADDR:PORT")]
     listen: Option<SocketAddr>,
-    /// A TOML file of thresholds, bounds and targets. SIGHUP reads it again
+    /// The sensor's config: a TOML file of thresholds, limits and alert targets. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Keep the history in this folder, where it outlives the process
+    /// Store the history in this folder, so that it is kept after a restart
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// The form of the log on standard error
+    /// The format of the log on standard error
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     log_format: logging::Format,
 }

@@ -15,22 +15,23 @@ use crate::simulate::{Recording, record};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A named scenario; see --list
+    /// The scenario to simulate. Use --list to see the names
     #[arg(long, value_name = "NAME", default_value = "lossy")]
     scenario: String,
-    /// A scenario of your own, in the form that --print-scenario shows
+    /// Your own scenario, as a TOML file. Use --print-scenario to see an example
     #[arg(long, value_name = "FILE", conflicts_with = "scenario")]
     scenario_file: Option<PathBuf>,
-    /// The same seed and scenario always give the same bytes
+    /// The random seed. The same seed and scenario always give the same capture
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
-    /// The pcap to write; - is standard output
+    /// The pcap file to write. `-` is standard output
     #[arg(short, long, value_name = "FILE", required_unless_present_any = ["list", "print_scenario"])]
     out: Option<PathBuf>,
-    /// The ground truth to write [default: FILE.truth.json, or none if the pcap is no regular file]
+    /// The file for the record of what really happened [default: FILE.truth.json, or none if the
+    /// pcap is not a regular file]
     #[arg(long, value_name = "FILE")]
     truth: Option<PathBuf>,
-    /// Leave the list of single losses out of the ground truth, so that memory stays flat
+    /// Do not list each loss in the ground truth. Memory then does not grow with the duration
     #[arg(long)]
     no_loss_list: bool,
     /// List the named scenarios
@@ -58,7 +59,7 @@ struct Overrides {
     /// Datagrams a second from each source
     #[arg(long, value_name = "N")]
     rate: Option<f64>,
-    /// The size of a message
+    /// The size of each message, in bytes
     #[arg(long, value_name = "N")]
     message_bytes: Option<u32>,
     /// Topics on each session
@@ -67,16 +68,16 @@ struct Overrides {
     /// The share of packets that each receiver loses, from 0 to 1
     #[arg(long, value_name = "SHARE")]
     loss: Option<f64>,
-    /// How long a source sends
+    /// How long each source sends messages
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     send_for: Option<Duration>,
-    /// How long it then stays before it exits
+    /// How long a source keeps running after its last message
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     linger: Option<Duration>,
-    /// How long a source refuses NAKs for what it has just resent
+    /// How long a source refuses to resend a datagram that it has just resent
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     ignore_interval: Option<Duration>,
-    /// The time between a receiver's NAKs for one loss
+    /// How long a receiver waits before it repeats a NAK (its request to resend a datagram)
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     nak_backoff_interval: Option<Duration>,
     /// How long a receiver tries before it gives up on a loss

@@ -11,19 +11,20 @@ use crate::trace::{Collector, Trace, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Captures in pcap or pcapng format, merged by time; `-` is standard input
+    /// Capture files, pcap or pcapng. Several are merged by time. `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
-    /// The session: its source string, or a part that only it has, such as its id
+    /// The session. Give its source string (LBTRM:...), or a part that no other session has, such
+    /// as its id
     #[arg(long, value_name = "S")]
     source: String,
 
-    /// The transport sequence number, in decimal or as 0x and hex
+    /// The datagram's sequence number in that session, in decimal (184) or in hex (0xb8)
     #[arg(long, value_name = "N", value_parser = parse_sqn)]
     sqn: u32,
 
-    /// Print JSON in place of text
+    /// Print JSON instead of text
     #[arg(long)]
     json: bool,
 

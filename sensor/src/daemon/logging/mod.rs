@@ -15,7 +15,7 @@ pub(super) use output::{detach, flush, lines_blocked};
 pub enum Format {
     #[default]
     Text,
-    /// One object to a line
+    /// One JSON object on each line
     Json,
 }
 

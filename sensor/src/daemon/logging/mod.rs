@@ -14,7 +14,7 @@ use tracing_subscriber::EnvFilter;
 pub enum Format {
     #[default]
     Text,
-    /// One object to a line
+    /// One JSON object on each line
     Json,
 }
 

@@ -1,9 +1,8 @@
 //! The LBT-RM headers. There is no magic number, so every field with few legal values is tested.
 
-use crate::classify::Classified;
 use crate::frame::{Frame, be16, be32};
 use crate::network::{Ipv4, Udp};
-use crate::record::{Kind, SessionKey};
+use crate::record::{Classified, Kind, SessionKey};
 
 // The first byte: version 0 in the high nibble, and the type.
 const DATA: u8 = 0;

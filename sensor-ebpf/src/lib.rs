@@ -15,9 +15,9 @@ mod plain;
 mod record;
 mod tunnel;
 
-pub use classify::{Classified, Link, Piece, classify, classify_into};
+pub use classify::{Link, classify, classify_into};
 pub use filter::{Filter, Refused};
 pub use frame::Frame;
 pub use network::Ipv4;
 pub use plain::PlainData;
-pub use record::{Kind, PORT_UNREACHABLE, Record, SessionKey, flag};
+pub use record::{Classified, Kind, PORT_UNREACHABLE, Piece, Record, SessionKey, flag};

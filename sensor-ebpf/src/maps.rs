@@ -2,8 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::classify::Classified;
-use crate::record::{Kind, Record};
+use crate::record::{Classified, Kind, Record};
 
 /// The names in the built object.
 pub mod name {

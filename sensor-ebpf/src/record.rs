@@ -134,3 +134,57 @@ impl Record {
         self.kind = kind as u8;
     }
 }
+
+/// A frame's record, and where its body lies: the messages of DATA, the list of a NAK or an NCF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Classified {
+    pub record: Record,
+    pub body_at: usize,
+    /// The whole body's, which may reach beyond `end` and beyond the bytes that were captured.
+    pub body_len: usize,
+    /// Where the packet's own bytes end, and padding or a trailer may begin.
+    pub end: usize,
+    /// The innermost IPv4 header.
+    pub ip_at: usize,
+    /// Set even if there is no record.
+    pub piece: Piece,
+}
+
+/// The frame's outermost IP fragment, if it is one of UDP or GRE.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Piece {
+    /// Its IPv4 header.
+    pub at: usize,
+    /// With that header. 0 if there is no piece, and for multicast, which the rings do not carry:
+    /// its first fragment says enough to follow a session.
+    pub len: usize,
+    /// As [`Classified::end`].
+    pub end: usize,
+    /// The addresses, then the id and the protocol.
+    pub datagram: [u32; 3],
+    pub offset: u32,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub fn is_multicast(&self) -> bool {
+        crate::network::is_multicast(self.datagram[1])
+    }
+}
+
+impl Classified {
+    /// As much of the body as `frame` holds.
+    #[inline]
+    pub fn body<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
+        let end = (self.body_at + self.body_len).min(self.end).min(frame.len());
+        frame.get(self.body_at..end).unwrap_or_default()
+    }
+
+    /// Whether the piece is of a tunnel, and not of the innermost packet.
+    #[inline(always)]
+    pub fn piece_is_tunnel(&self) -> bool {
+        self.piece.at != self.ip_at
+    }
+}

@@ -15,8 +15,8 @@ use sensor_core::report::{Report, Traffic};
 use sensor_core::time::{Time, WallTime};
 use sensor_ebpf::{Kind, Record, SessionKey};
 
-use crate::capture::Decoder;
 use crate::capture::file::Files;
+use crate::capture::{CapturedFrame, Decoder};
 use crate::config::Config;
 use crate::{render, um};
 
@@ -67,13 +67,8 @@ pub fn frames(mut input: &[u8]) {
         && let Some(frame) = input.split_off(..usize::from(len))
     {
         count += 1;
-        decoder.observe_frame(
-            &mut engine,
-            START + Duration::from_millis(count),
-            count,
-            frame,
-            frame.len(),
-        );
+        let frame = CapturedFrame::ethernet(START + Duration::from_millis(count), frame);
+        decoder.observe(&mut engine, CapturedFrame { number: count, ..frame });
     }
     decoder.finish(&mut engine);
     let capture = conclude(engine, &config).capture;

@@ -22,7 +22,7 @@ static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// As [`push`], straight from the frame into the slot. Gives the kind to count it as.
 #[inline(always)]
 pub fn push_plain(number: u64, plain: &PlainData<'_>, filter: &Filter) -> Option<Kind> {
-    let ring = Ring::open(number as u32)?;
+    let mut ring = Ring::open(number as u32)?;
     let slot = ring.reserve(Slot::BODY)?;
     plain.fill(&mut slot.record);
     (slot.body_len, slot.captured) = (plain.body_len() as u16, Slot::BODY as u16);
@@ -44,7 +44,7 @@ pub fn now() -> u64 {
 /// Hands a packet up through ring `number`. `None` if there is no room for all of it.
 #[inline(always)]
 pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
-    let ring = Ring::open(number as u32)?;
+    let mut ring = Ring::open(number as u32)?;
     let is_whole = found.record.kind().goes_up_whole() || found.record.flags & flag::PIECE != 0;
     // A first IP fragment ends before its body does.
     let held = found.body_len.min(found.end.saturating_sub(found.body_at));
@@ -60,8 +60,7 @@ pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
         return Some(());
     }
     let captured = held.min(if is_whole { Slot::MAX_CAPTURED } else { Slot::BODY });
-    let slot = ring.begin(found, captured)?;
-    ring.copy_body(slot, packet, found.body_at)
+    ring.push_with_helper(found, captured, packet)
 }
 
 struct Ring {
@@ -90,8 +89,7 @@ impl Ring {
 
     /// A packet's first slot, if there is room for all of it.
     #[inline(always)]
-    #[expect(clippy::mut_from_ref, reason = "the slot is in a map, not in `self`")]
-    fn reserve(&self, captured: usize) -> Option<&mut Slot> {
+    fn reserve(&mut self, captured: usize) -> Option<&mut Slot> {
         // SAFETY: an aligned word of a map value. The stores below depend on a branch on it,
         // which keeps them after this load on arm64 too.
         let read = unsafe { (&raw const (*self.cursors).read).read_volatile() };
@@ -104,7 +102,7 @@ impl Ring {
 
     /// Checks for room, and fills in the packet's first slot but for its body.
     #[inline(always)]
-    fn begin(&self, found: &Classified, captured: usize) -> Option<&mut Slot> {
+    fn begin(&mut self, found: &Classified, captured: usize) -> Option<&mut Slot> {
         let slot = self.reserve(captured)?;
         slot.at = now();
         slot.record = found.record;
@@ -115,7 +113,8 @@ impl Ring {
 
     /// Copies a body of any length, and publishes the packet.
     #[inline(always)]
-    fn copy_body(&self, first: &mut Slot, packet: &Packet, body_at: usize) -> Option<()> {
+    fn push_with_helper(&mut self, found: &Classified, len: usize, packet: &Packet) -> Option<()> {
+        let (first, body_at) = (self.begin(found, len)?, found.body_at);
         let first = afresh(first);
         let captured = usize::from(first.captured);
         if opaque(captured) > 0 {

@@ -2,9 +2,11 @@
 
 use std::net::SocketAddrV4;
 
-use sensor_ebpf::{Link, Record, SessionKey};
+use sensor_ebpf::maps::Missed;
+use sensor_ebpf::{Kind, Link, Record, SessionKey};
+use serde::Serialize;
+use utoipa::ToSchema;
 
-use crate::report::{DropStage, Traffic, Warning};
 use crate::time::{Time, WallOffset};
 
 /// Records that take about as long as a trip to main memory, or to another CPU's cache.
@@ -58,6 +60,63 @@ pub enum Note {
     /// The wall clock stepped.
     WallClock(WallOffset),
     Warning(Warning),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// By [`Kind`].
+    pub packets: [u64; Kind::LBTRM],
+    /// UDP payload, by [`Kind`].
+    pub bytes: [u64; Kind::LBTRM],
+    pub nak_entries: u64,
+    /// By the reason code in the NCF.
+    pub ncf_entries: [u64; Missed::NCF_REASONS],
+}
+
+/// A reason to read the report with care.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Warning {
+    pub code: WarningCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningCode {
+    TruncatedFile,
+    NoLbtrm,
+    SensorDropped,
+    LimitReached,
+    Duplicates,
+    NoNaksVisible,
+    NoDataVisible,
+    MirrorLoss,
+    ShortSnaplen,
+    TimeWentBack,
+}
+
+/// Where the sensor itself lost something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DropStage {
+    /// The network card, before the XDP program.
+    Nic,
+    /// A ring or an AF_XDP socket between the kernel and the daemon.
+    Ring,
+    /// A full table in the engine.
+    Limits,
+}
+
+impl DropStage {
+    pub const ALL: [DropStage; 3] = [DropStage::Nic, DropStage::Ring, DropStage::Limits];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            DropStage::Nic => "nic",
+            DropStage::Ring => "ring",
+            DropStage::Limits => "limits",
+        }
+    }
 }
 
 /// Takes a capture's stream. Times may run backwards by a little, as queues are merged.

@@ -16,6 +16,23 @@ const UNICAST_PATIENCE: Duration = Duration::from_millis(50);
 /// Shorter than a receiver takes to NAK, so that DATA comes before the NAK for it.
 const MULTICAST_PATIENCE: Duration = Duration::from_millis(10);
 
+#[derive(Clone, Copy)]
+pub struct CapturedFrame<'a> {
+    pub at: Time,
+    /// The frame's number in its file, or 0 in live capture.
+    pub number: u64,
+    pub link: Link,
+    pub bytes: &'a [u8],
+    pub wire_len: usize,
+}
+
+impl CapturedFrame<'_> {
+    /// A whole Ethernet frame from an interface.
+    pub fn ethernet(at: Time, bytes: &[u8]) -> CapturedFrame<'_> {
+        CapturedFrame { at, number: 0, link: Link::Ethernet, bytes, wire_len: bytes.len() }
+    }
+}
+
 /// Accounts for each frame once: at once or, if it is a datagram's first fragment, a little later.
 pub struct Decoder {
     scope: Scope,
@@ -25,8 +42,10 @@ pub struct Decoder {
     due: Time,
     /// The last multicast datagram whose first fragment was not held.
     ignored: [u32; 3],
-    cut_short: u64,
-    cut_lists: u64,
+    /// Frames that may be LBT-RM, but whose headers were cut off. They count as other frames.
+    pub cut_short: u64,
+    /// NAKs whose lists were cut off, so that some losses are not counted.
+    pub cut_lists: u64,
 }
 
 /// Which fragments wait for the rest of their datagram.
@@ -57,41 +76,19 @@ impl Decoder {
         }
     }
 
-    /// An Ethernet frame.
     #[inline(always)]
-    pub fn observe_frame(
-        &mut self,
-        sink: &mut impl Sink,
-        at: Time,
-        frame: u64,
-        bytes: &[u8],
-        wire_len: usize,
-    ) {
+    pub fn observe(&mut self, sink: &mut impl Sink, captured: CapturedFrame<'_>) {
+        let CapturedFrame { at, number: frame, link, bytes, wire_len } = captured;
         self.expire(sink, at);
-        sink.frame(at, Link::Ethernet, bytes, wire_len);
-        let captured = (bytes, wire_len);
-        let Some(plain) = PlainData::find(&captured) else {
-            return self.observe(sink, Arrival { at, frame, vlan: 0 }, Link::Ethernet, captured);
-        };
+        sink.frame(at, link, bytes, wire_len);
+        let view = (bytes, wire_len);
+        let plain = if let Link::Ethernet = link { PlainData::find(&view) } else { None };
+        let Some(plain) = plain else { return self.observe_slowly(sink, captured) };
         let mut record = Record::default();
         plain.fill(&mut record);
         let (rest, body_len) = (&bytes[PlainData::BODY_AT..], plain.body_len());
         let body = &rest[..body_len.min(rest.len())];
         self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
-    }
-
-    /// A packet from its IPv4 header on.
-    pub fn observe_ip_packet(
-        &mut self,
-        sink: &mut impl Sink,
-        at: Time,
-        frame: u64,
-        bytes: &[u8],
-        wire_len: usize,
-    ) {
-        self.expire(sink, at);
-        sink.frame(at, Link::Ip, bytes, wire_len);
-        self.observe(sink, Arrival { at, frame, vlan: 0 }, Link::Ip, (bytes, wire_len));
     }
 
     /// A sink for what the XDP program hands up, which passes it on to `sink`.
@@ -116,25 +113,11 @@ impl Decoder {
         }
     }
 
-    /// Frames that may have been LBT-RM, but whose headers were cut off. They count as other frames.
-    pub fn cut_short(&self) -> u64 {
-        self.cut_short
-    }
-
-    /// NAKs whose lists were cut off, so that losses are missing.
-    pub fn cut_lists(&self) -> u64 {
-        self.cut_lists
-    }
-
     #[inline(never)]
-    fn observe(
-        &mut self,
-        sink: &mut impl Sink,
-        arrival: Arrival,
-        link: Link,
-        captured: (&[u8], usize),
-    ) {
-        if self.decode(sink, arrival, link, captured, Hold::All, 0) {
+    fn observe_slowly(&mut self, sink: &mut impl Sink, captured: CapturedFrame<'_>) {
+        let CapturedFrame { at, number: frame, link, bytes, wire_len } = captured;
+        if self.decode(sink, Arrival { at, frame, vlan: 0 }, link, (bytes, wire_len), Hold::All, 0)
+        {
             self.observe_datagrams(sink, Hold::All);
         }
     }
@@ -165,10 +148,8 @@ impl Decoder {
             return true;
         }
         if has_record {
-            self.filter(
-                sink,
-                &Observation { at, frame, record: &record, body: found.body(bytes), body_len },
-            );
+            let body = found.body(bytes);
+            self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
         } else {
             self.cut_short += u64::from(record.flags & flag::CUT_SHORT != 0);
             sink.other_frames(at, 1);
@@ -247,10 +228,7 @@ impl<S: Sink> Sink for AfterKernel<'_, S> {
     /// Of a frame from an AF_XDP socket, the kernel has made no record.
     #[inline]
     fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
-        match link {
-            Link::Ethernet => self.decoder.observe_frame(self.sink, at, 0, bytes, wire_len),
-            Link::Ip => self.decoder.observe_ip_packet(self.sink, at, 0, bytes, wire_len),
-        }
+        self.decoder.observe(self.sink, CapturedFrame { at, number: 0, link, bytes, wire_len });
     }
 
     #[inline(always)]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::time::Time;
-use sensor_ebpf::{Kind, flag};
+use sensor_ebpf::{Kind, Link, flag};
 
-use super::Decoder;
+use super::{CapturedFrame, Decoder};
 
 #[derive(Default)]
 struct Seen {
@@ -52,14 +52,14 @@ fn split(udp: &[u8], id: u16, destination: u32) -> [Vec<u8>; 3] {
     })
 }
 
-fn feed(decoder: &mut Decoder, seen: &mut Seen, packet: &[u8]) {
-    decoder.observe_ip_packet(seen, Time(1), 0, packet, packet.len());
+fn ip_packet(bytes: &[u8]) -> CapturedFrame<'_> {
+    CapturedFrame { link: Link::Ip, ..CapturedFrame::ethernet(Time(1), bytes) }
 }
 
 fn lists_of(packets: &[&[u8]]) -> Vec<Vec<u32>> {
     let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
     for packet in packets {
-        decoder.observe_ip_packet(&mut seen, Time(1), 0, packet, 420);
+        decoder.observe(&mut seen, CapturedFrame { wire_len: 420, ..ip_packet(packet) });
     }
     decoder.finish(&mut seen);
     assert_eq!(seen.frames, packets.len() as u64);
@@ -84,7 +84,7 @@ fn multicast_counts_once_at_its_first_fragments_time_whole_or_not() {
     {
         let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
         for (packet, at) in packets.iter().zip(1..) {
-            decoder.observe_ip_packet(&mut seen, Time(at), 0, packet, packet.len());
+            decoder.observe(&mut seen, CapturedFrame { at: Time(at), ..ip_packet(packet) });
         }
         decoder.expire(&mut seen, Time(1) + Duration::from_millis(10));
         assert_eq!(seen.originals, [(Time(at), read, flag::FRAGMENTED)]);
@@ -108,7 +108,7 @@ fn a_list_ends_where_the_snap_length_first_cuts_it() {
 fn a_first_fragment_waits_neither_for_long_nor_among_too_many() {
     let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
     for id in 0..5000 {
-        feed(&mut decoder, &mut seen, &fragments(id, 0)[0]);
+        decoder.observe(&mut seen, ip_packet(&fragments(id, 0)[0]));
     }
     assert_eq!(seen.frames, 5000 - 4096);
     decoder.expire(&mut seen, Time(1) + Duration::from_millis(50));
@@ -127,7 +127,7 @@ fn damaged_fragments_panic_nothing_and_each_counts_once() {
             1 => packet.truncate(random.usize(..420)),
             _ => {}
         }
-        feed(&mut decoder, &mut seen, &packet);
+        decoder.observe(&mut seen, ip_packet(&packet));
     }
     decoder.finish(&mut seen);
     assert_eq!(seen.frames, 50_000);

@@ -1,24 +1,16 @@
 //! The checks that need no interface.
 
 use anyhow::{Context, Result};
-use caps::CapSet;
-use caps::Capability::{CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW, CAP_PERFMON, CAP_SYS_ADMIN};
 
 use super::Check;
+use crate::capture::capabilities;
 use crate::capture::xdp::Live;
 use crate::config::Config;
 
 pub fn capabilities() -> Result<Check> {
-    let held = caps::read(None, CapSet::Effective).context("cannot read the capabilities")?;
-    let needed = [CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW];
-    let implied = |it| matches!(it, CAP_BPF | CAP_PERFMON) && held.contains(&CAP_SYS_ADMIN);
-    let missing: Vec<String> = needed
-        .into_iter()
-        .filter(|&it| !held.contains(&it) && !implied(it))
-        .map(|it| it.to_string())
-        .collect();
+    let missing = capabilities::missing().context("cannot read the capabilities")?;
     Ok(if missing.is_empty() {
-        Check::ok("capabilities", needed.map(|it| it.to_string()).join(", "))
+        Check::ok("capabilities", capabilities::NEEDED.map(|it| it.to_string()).join(", "))
     } else {
         Check::failure("capabilities", format!("this process lacks {}", missing.join(", ")))
             .mend("run it with sudo; the packaged service is given its own")
@@ -30,13 +22,10 @@ pub fn kernel(is_privileged: bool) -> Result<Check> {
     let system = nix::sys::utsname::uname()?;
     let linux = format!("Linux {}", system.release().to_string_lossy());
     if !is_privileged {
-        return Ok(Check::warning(
-            "kernel",
-            format!("{linux}, not tried without the capabilities"),
-        ));
+        let found = format!("{linux}, not tried without the capabilities");
+        return Ok(Check::warning("kernel", found));
     }
-    let no_interfaces: &[String] = &[];
-    Ok(match Live::open(no_interfaces, &Config::default()) {
+    Ok(match Live::open(&[], &Config::default()) {
         Ok(_) => Check::ok("kernel", format!("{linux} accepts the XDP program")),
         Err(refusal) => Check::failure("kernel", format!("{linux}: {refusal:#}")),
     })

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 
 use super::Check;
 use super::link::Link;
+use crate::capture::ethtool::{Ethtool, Feature, Setting};
+use crate::capture::netlink::{Hook, LinkStatus};
 use crate::capture::xdp::Live;
-use crate::capture::xdp::ethtool::{Ethtool, Feature, Setting};
-use crate::capture::xdp::netlink::{Hook, LinkStatus};
 use crate::config::{Config, XdpMode};
 
 const STANDARD_MTU: u32 = 1500;
@@ -111,10 +111,8 @@ fn queues(interface: &str, kind: &str, Setting { now, most }: Setting, cpus: u32
         Check::warning("queues", format!("{now} for {cpus} CPUs, which may leave XDP none"))
             .mend(format!("ethtool -L {interface} {kind} {cpus}"))
     } else if now == 1 {
-        Check::ok(
-            "queues",
-            format!("1 of {most}: frames stay in order, and one CPU takes them all"),
-        )
+        let found = format!("1 of {most}: frames stay in order, and one CPU takes them all");
+        Check::ok("queues", found)
     } else {
         Check::ok("queues", format!("{now} of {most}, for {cpus} CPUs"))
     }

@@ -38,6 +38,7 @@ struct Open {
     ends_at_latest: Time,
 }
 
+#[derive(Default)]
 pub struct Reel {
     config: RecorderConfig,
     blocks: VecDeque<Block>,
@@ -54,17 +55,7 @@ pub struct Reel {
 
 impl Reel {
     pub fn new(config: &RecorderConfig) -> Reel {
-        Reel {
-            config: config.clone(),
-            blocks: VecDeque::new(),
-            bytes: 0,
-            now: Time::default(),
-            clock: WallOffset::default(),
-            has_ended: false,
-            starts: VecDeque::new(),
-            open: None,
-            finished: VecDeque::new(),
-        }
+        Reel { config: config.clone(), ..Reel::default() }
     }
 
     pub fn push(&mut self, block: Block) {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::observation::{DropStage, Warning};
 use crate::time::{Time, WallTime};
 
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]
@@ -53,52 +54,6 @@ impl Dropped {
             DropStage::Nic => self.nic += count,
             DropStage::Ring => self.ring += count,
             DropStage::Limits => self.limits += count,
-        }
-    }
-}
-
-/// A reason to read the report with care.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-pub struct Warning {
-    pub code: WarningCode,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum WarningCode {
-    TruncatedFile,
-    NoLbtrm,
-    SensorDropped,
-    LimitReached,
-    Duplicates,
-    NoNaksVisible,
-    NoDataVisible,
-    MirrorLoss,
-    ShortSnaplen,
-    TimeWentBack,
-}
-
-/// Where the sensor itself lost something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DropStage {
-    /// The network card, before the XDP program.
-    Nic,
-    /// A ring or an AF_XDP socket between the kernel and the daemon.
-    Ring,
-    /// A full table in the engine.
-    Limits,
-}
-
-impl DropStage {
-    pub const ALL: [DropStage; 3] = [DropStage::Nic, DropStage::Ring, DropStage::Limits];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            DropStage::Nic => "nic",
-            DropStage::Ring => "ring",
-            DropStage::Limits => "limits",
         }
     }
 }

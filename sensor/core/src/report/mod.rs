@@ -19,7 +19,7 @@ pub mod um;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use capture::{Capture, DropStage, Dropped, Warning, WarningCode};
+pub use capture::{Capture, Dropped};
 pub use event::{Event, EventKind};
 pub use evidence::{BurstLoss, Evidence, Fading, Rejections, SlowSpell, Storm};
 pub use finding::{Finding, FindingCode};
@@ -29,13 +29,14 @@ pub use receiver::{LatencySummary, Receiver, UnrecoveredLoss};
 use serde::{Serialize, Serializer};
 pub use session::{DataCounts, NakCounts, NcfCounts};
 pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
-pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic, keep_hosts};
+pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, keep_hosts};
 pub use timeline::{Group, Sample, Timeline};
 pub use timers::{NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WindowExtent};
 pub use topic::{Stranded, Topic, TopicName};
 pub use trace::{LossOutcome, LossRecord, LossTrace, Step, StepKind};
 use utoipa::ToSchema;
 
+pub use crate::observation::{DropStage, Traffic, Warning, WarningCode};
 use crate::time::{Time, WallOffset};
 
 #[derive(Clone, Debug, Default, Serialize, ToSchema)]

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use sensor_ebpf::Kind;
 
-use super::{LossCounts, NcfReason};
+use super::LossCounts;
+use crate::observation::Traffic;
 
 /// Upper bounds in seconds. Fixed, so that the histograms of all sensors can be added.
 pub const RECOVERY_BUCKETS: [f64; 16] = [
@@ -36,17 +36,6 @@ impl AddAssign<&Histogram> for Histogram {
         add_each(&mut self.counts, &other.counts);
         self.sum = self.sum.saturating_add(other.sum);
     }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Traffic {
-    /// By [`Kind`].
-    pub packets: [u64; Kind::LBTRM],
-    /// UDP payload, by [`Kind`].
-    pub bytes: [u64; Kind::LBTRM],
-    pub nak_entries: u64,
-    /// By [`NcfReason`].
-    pub ncf_entries: [u64; NcfReason::ALL.len()],
 }
 
 impl AddAssign<&Traffic> for Traffic {

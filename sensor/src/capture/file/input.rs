@@ -19,9 +19,11 @@ pub fn is_stdin(path: &Path) -> bool {
 }
 
 pub struct Input {
-    name: String,
+    /// For messages: one line, with no control characters.
+    pub name: String,
     source: Source,
-    size: Option<u64>,
+    /// `None` for a pipe.
+    pub size: Option<u64>,
     buffer: Vec<u8>,
     /// `buffer[start..end]` is read, and not yet consumed.
     start: usize,
@@ -42,7 +44,8 @@ impl Input {
             return Ok(input);
         };
         let packed = Cursor::new(input.buffered().to_vec()).chain(input.source);
-        (input.source, input.end) = (compression.unpack(Box::new(packed)), 0);
+        input.source = compression.unpack(Box::new(packed)).with_context(cannot_read)?;
+        input.end = 0;
         input.fill(header_bytes).map_err(|error| {
             let program = compression.program();
             anyhow!("{name} cannot be unpacked ({error}): see if `{program} -dc` can read it")
@@ -75,17 +78,6 @@ impl Input {
     fn fill(&mut self, bytes: usize) -> io::Result<()> {
         while self.buffered().len() < bytes && self.read_more()? {}
         Ok(())
-    }
-
-    /// For messages: safe on a terminal, and on one line.
-    #[inline]
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// None for a pipe.
-    pub fn size(&self) -> Option<u64> {
-        self.size
     }
 
     /// How much of `size` has been read.

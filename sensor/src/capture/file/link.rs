@@ -1,6 +1,7 @@
 //! Link types: what stands before a frame's IP header.
 
 use pcap_parser::Linktype;
+use sensor_ebpf::Link;
 
 const IPV4: [u8; 2] = [0x08, 0x00];
 const VLAN_ETHERTYPES: [[u8; 2]; 3] = [[0x81, 0x00], [0x88, 0xa8], [0x91, 0x00]];
@@ -9,7 +10,7 @@ const COOKED_PROTOCOL_AT: usize = 14;
 const COOKED_2_LEN: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Link {
+pub enum LinkType {
     Ethernet,
     RawIp,
     Cooked,
@@ -17,37 +18,31 @@ pub enum Link {
     Unknown(Linktype),
 }
 
-/// From where a frame can be read, and as what.
-pub enum Start {
-    Ethernet(usize),
-    Ip(usize),
-    Nowhere,
-}
-
-impl Link {
-    pub fn new(link: Linktype) -> Link {
+impl LinkType {
+    pub fn new(link: Linktype) -> LinkType {
         match link.0 {
-            1 => Link::Ethernet,
+            1 => LinkType::Ethernet,
             // 12 and 14 are what old systems wrote for 101.
-            12 | 14 | 101 | 228 => Link::RawIp,
-            113 => Link::Cooked,
-            276 => Link::Cooked2,
-            _ => Link::Unknown(link),
+            12 | 14 | 101 | 228 => LinkType::RawIp,
+            113 => LinkType::Cooked,
+            276 => LinkType::Cooked2,
+            _ => LinkType::Unknown(link),
         }
     }
 
-    /// MAC addresses are never looked at, so any twelve bytes before an EtherType will do for them.
+    /// The first header that the classifier can read in a frame, and its offset. MAC addresses
+    /// are never read, so any twelve bytes before an EtherType can act as an Ethernet header.
     #[inline]
-    pub fn start(self, bytes: &[u8]) -> Start {
+    pub fn first_header(self, bytes: &[u8]) -> Option<(Link, usize)> {
         match (self, bytes.first_chunk()) {
-            (Link::Ethernet, _) => Start::Ethernet(0),
-            (Link::RawIp, _) => Start::Ip(0),
-            (Link::Cooked, _) => Start::Ethernet(COOKED_PROTOCOL_AT - ETHERTYPE_AT),
-            (Link::Cooked2, Some(&IPV4)) => Start::Ip(COOKED_2_LEN),
-            (Link::Cooked2, Some(protocol)) if VLAN_ETHERTYPES.contains(protocol) => {
-                Start::Ethernet(COOKED_2_LEN + 2 - ETHERTYPE_AT)
+            (LinkType::Ethernet, _) => Some((Link::Ethernet, 0)),
+            (LinkType::RawIp, _) => Some((Link::Ip, 0)),
+            (LinkType::Cooked, _) => Some((Link::Ethernet, COOKED_PROTOCOL_AT - ETHERTYPE_AT)),
+            (LinkType::Cooked2, Some(&IPV4)) => Some((Link::Ip, COOKED_2_LEN)),
+            (LinkType::Cooked2, Some(protocol)) if VLAN_ETHERTYPES.contains(protocol) => {
+                Some((Link::Ethernet, COOKED_2_LEN + 2 - ETHERTYPE_AT))
             }
-            (Link::Cooked2 | Link::Unknown(_), _) => Start::Nowhere,
+            (LinkType::Cooked2 | LinkType::Unknown(_), _) => None,
         }
     }
 }

@@ -10,6 +10,7 @@ mod pcap;
 mod pcapng;
 mod read_ahead;
 mod reader;
+mod record;
 mod sorter;
 mod stray;
 #[cfg(test)]
@@ -20,8 +21,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use sensor_core::observation::Sink;
-use sensor_core::report::Warning;
+use sensor_core::observation::{Sink, Warning};
 use sensor_core::time::Time;
 
 use self::outlet::Outlet;
@@ -70,7 +70,7 @@ impl Files {
         let mut starts = Vec::with_capacity(paths.len());
         for path in paths {
             let mut reader = Reader::open(path)?;
-            let size = reader.input().size();
+            let size = reader.input.size;
             total = total.zip(size).map(|(total, size)| total + size);
             starts.push(match size {
                 Some(_) => (reader.wait_for_frame()?.unwrap_or_default(), path, None),
@@ -128,12 +128,12 @@ impl Files {
     fn enqueue(&mut self, index: usize) -> Result<()> {
         let Some(reader) = self.open.get_mut(&index) else { return Ok(()) };
         let next = reader.wait_for_frame()?;
-        self.warnings.extend(reader.take_warnings());
+        self.warnings.append(&mut reader.warnings);
         if let Some(at) = next {
             self.queue.push(Reverse((at, index)));
         } else {
-            self.dropped = self.dropped.saturating_add(reader.last_drops());
-            self.progress.read += reader.input().position();
+            self.dropped = self.dropped.saturating_add(reader.dropped);
+            self.progress.read += reader.input.position();
             self.open.remove(&index);
         }
         Ok(())
@@ -195,7 +195,7 @@ impl Files {
     }
 
     pub fn progress(&self) -> Progress {
-        let in_open: u64 = self.open.values().map(|reader| reader.input().position()).sum();
+        let in_open: u64 = self.open.values().map(|reader| reader.input.position()).sum();
         Progress { read: self.progress.read + in_open, ..self.progress }
     }
 }

@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use sensor_core::observation::{Note, Observation, Sink};
-use sensor_core::report::DropStage;
-use sensor_core::report::{Warning, WarningCode};
+use sensor_core::observation::{DropStage, Note, Observation, Sink, Warning, WarningCode};
 use sensor_core::time::{Time, WallOffset, WallTime};
-use sensor_ebpf::Kind;
+use sensor_ebpf::{Kind, Link};
 
-use super::format::Frame;
-use super::link::{Link, Start};
-use crate::capture::Decoder;
+use super::record::Frame;
+use crate::capture::{CapturedFrame, Decoder};
 
 /// A message's header, which names its topic.
 const MESSAGE_HEADER_BYTES: usize = 12;
@@ -23,16 +20,6 @@ pub struct Packet<'a> {
     pub bytes: &'a [u8],
     /// How far its file's times may run back without the clock having stepped.
     pub disorder: Duration,
-}
-
-/// The same, on the steady timeline.
-#[derive(Clone, Copy)]
-struct Placed<'a> {
-    at: Time,
-    number: u64,
-    link: Link,
-    bytes: &'a [u8],
-    wire_len: usize,
 }
 
 #[derive(Default)]
@@ -59,53 +46,44 @@ impl Outlet {
 
     #[inline(always)]
     pub fn deliver(&mut self, packet: Packet<'_>, sink: &mut impl Sink) {
-        let Packet {
-            file, number, frame: Frame { at, link, dropped, wire_len, .. }, bytes, ..
-        } = packet;
-        if at >= self.reached {
-            self.reached = at;
-        } else if at + packet.disorder < self.reached {
-            self.step_back(at, file, number, sink);
+        let Packet { file, number, frame, bytes, disorder } = packet;
+        if frame.at >= self.reached {
+            self.reached = frame.at;
+        } else if frame.at + disorder < self.reached {
+            self.step_back(frame.at, file, number, sink);
         }
-        if dropped > 0 {
-            self.note_drops(dropped, sink);
+        if frame.dropped > 0 {
+            self.note_drops(frame.dropped, sink);
         }
-        let at = self.on_timeline(at);
-        if bytes.len() < wire_len {
-            self.decode_snapped(file, Placed { at, number, link, bytes, wire_len }, sink);
-        } else {
-            self.decode(Placed { at, number, link, bytes, wire_len: bytes.len() }, sink);
-        }
-    }
-
-    #[inline(always)]
-    fn decode(&mut self, packet: Placed<'_>, sink: &mut impl Sink) {
-        let Placed { at, number, link, bytes, wire_len } = packet;
-        match link.start(bytes) {
-            Start::Ethernet(skip) if skip <= bytes.len() => {
-                self.decoder.observe_frame(sink, at, number, &bytes[skip..], wire_len - skip);
-            }
-            Start::Ip(skip) if skip <= bytes.len() => {
-                self.decoder.observe_ip_packet(sink, at, number, &bytes[skip..], wire_len - skip);
-            }
-            _ => sink.other_frames(at, 1),
-        }
-    }
-
-    #[inline(never)]
-    fn decode_snapped(&mut self, file: &str, packet: Placed<'_>, sink: &mut impl Sink) {
-        let cut_before = self.decoder.cut_short();
-        let mut watch = CutWatch { sink, lost: None };
-        self.decode(packet, &mut watch);
-        let headers = (self.decoder.cut_short() > cut_before).then_some("its headers");
-        if let Some(lost) = headers.or(watch.lost) {
-            let (number, kept) = (packet.number, packet.bytes.len());
-            self.warn_once(WarningCode::ShortSnaplen, sink, || {
+        let (at, kept) = (self.on_timeline(frame.at), bytes.len());
+        let Some((link, skip)) = frame.link.first_header(bytes).filter(|&(_, skip)| skip <= kept)
+        else {
+            return sink.other_frames(at, 1);
+        };
+        let (bytes, wire_len) = (&bytes[skip..], frame.wire_len.max(kept) - skip);
+        let captured = CapturedFrame { at, number, link, bytes, wire_len };
+        if kept >= frame.wire_len {
+            self.decoder.observe(sink, captured);
+        } else if let Some(lost) = self.decode_truncated(captured, sink) {
+            self.warn_once(WarningCode::ShortSnaplen, sink, move || {
                 format!(
                     "{file} keeps only {kept} bytes of frame {number}, which cuts off {lost}, so counts may be too low: capture whole frames, with `tcpdump -s 0`"
                 )
             });
         }
+    }
+
+    /// Decodes a frame that the snap length cut. Returns which part that the engine needs was lost.
+    #[inline(never)]
+    fn decode_truncated(
+        &mut self,
+        frame: CapturedFrame,
+        sink: &mut impl Sink,
+    ) -> Option<&'static str> {
+        let cut_before = self.decoder.cut_short;
+        let mut watch = CutWatch { sink, lost: None };
+        self.decoder.observe(&mut watch, frame);
+        (self.decoder.cut_short > cut_before).then_some("its headers").or(watch.lost)
     }
 
     #[cold]
@@ -134,22 +112,17 @@ impl Outlet {
 
     /// Warns of frames that were cut before the capture had them, which their records do not show.
     pub fn check_for_cuts(&mut self, sink: &mut impl Sink) {
-        if self.decoder.cut_short() + self.decoder.cut_lists() > 0 {
+        if self.decoder.cut_short + self.decoder.cut_lists > 0 {
             self.warn_once(WarningCode::ShortSnaplen, sink, || {
                 "LBT-RM headers or NAK lists were cut off before they were captured, so counts may be too low: turn the mirror's truncation off".to_owned()
             });
         }
     }
 
-    fn warn_once(
-        &mut self,
-        code: WarningCode,
-        sink: &mut impl Sink,
-        message: impl FnOnce() -> String,
-    ) {
+    fn warn_once(&mut self, code: WarningCode, sink: &mut impl Sink, text: impl Fn() -> String) {
         if !self.told.contains(&code) {
             self.told.push(code);
-            self.warn(Warning { code, message: message() }, sink);
+            self.warn(Warning { code, message: text() }, sink);
         }
     }
 
@@ -165,7 +138,7 @@ struct CutWatch<'a, S> {
 }
 
 impl<S: Sink> Sink for CutWatch<'_, S> {
-    fn frame(&mut self, at: Time, link: sensor_ebpf::Link, bytes: &[u8], wire_len: usize) {
+    fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
         self.sink.frame(at, link, bytes, wire_len);
     }
 

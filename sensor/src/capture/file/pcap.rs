@@ -3,8 +3,8 @@
 use pcap_parser::{Linktype, parse_pcap_header};
 use sensor_core::time::Time;
 
-use super::format::{Frame, Record, word};
-use super::link::Link;
+use super::link::LinkType;
+use super::record::{Frame, Record, word};
 
 /// Four times libpcap's largest snap length, which leaves room for offloaded TCP segments.
 const MAX_FRAME_BYTES: u32 = 1 << 20;
@@ -13,7 +13,7 @@ const MODIFIED_HEADER_BYTES: usize = 24;
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 pub struct Pcap {
-    pub link: Link,
+    pub link: LinkType,
     big_endian: bool,
     /// The variant with longer record headers, from patched versions of tcpdump.
     modified: bool,
@@ -25,7 +25,7 @@ impl Pcap {
         let (_, header) = parse_pcap_header(bytes).ok()?;
         Some(Pcap {
             // The upper bits announce a frame check sequence.
-            link: Link::new(Linktype(header.network.0 & 0xffff)),
+            link: LinkType::new(Linktype(header.network.0 & 0xffff)),
             big_endian: header.is_bigendian(),
             modified: header.is_modified_format(),
             nanos_per_tick: if header.is_nanosecond_precision() { 1 } else { 1000 },

@@ -6,8 +6,8 @@ use pcap_parser::{
 };
 use sensor_core::time::Time;
 
-use super::format::{Frame, Record, word};
-use super::link::Link;
+use super::link::LinkType;
+use super::record::{Frame, Record, word};
 
 /// libpcap's bound too.
 const MAX_BLOCK_BYTES: usize = 16 << 20;
@@ -105,18 +105,17 @@ impl Pcapng {
                 let total = self.drops(&statistics.options, ISB_IFDROP)
                     + self.drops(&statistics.options, ISB_OSDROP);
                 let interface = self.interfaces.get_mut(statistics.if_id as usize);
-                Ok(interface.map_or(0, |interface| interface.drops.reach(total)))
+                Ok(interface.map_or(0, |interface| interface.new_drops(total)))
             }
             _ => Err(MISFIT),
         }
     }
 
     pub fn count_drops(&mut self, interface: u32, dropped: u64) -> u64 {
-        let Some(Interface { drops, .. }) = self.interfaces.get_mut(interface as usize) else {
-            return 0;
-        };
-        drops.by_packets = drops.by_packets.saturating_add(dropped);
-        drops.reach(drops.by_packets)
+        self.interfaces.get_mut(interface as usize).map_or(0, |interface| {
+            interface.drops_by_packets = interface.drops_by_packets.saturating_add(dropped);
+            interface.new_drops(interface.drops_by_packets)
+        })
     }
 
     fn parse<'a>(&self, block: &'a [u8]) -> Result<Block<'a>, &'static str> {
@@ -132,22 +131,6 @@ impl Pcapng {
     }
 }
 
-/// Packets and statistics may both tell of the same drops.
-#[derive(Default)]
-struct Drops {
-    by_packets: u64,
-    told: u64,
-}
-
-impl Drops {
-    /// By how much `total` exceeds what has been told.
-    fn reach(&mut self, total: u64) -> u64 {
-        let news = total.min(MAX_DROPS).saturating_sub(self.told);
-        self.told += news;
-        news
-    }
-}
-
 /// The byte order of the section that begins here, if one does.
 fn section_is_big_endian(bytes: &[u8]) -> Option<bool> {
     if word(bytes, 0, false)? != SHB_MAGIC {
@@ -157,8 +140,10 @@ fn section_is_big_endian(bytes: &[u8]) -> Option<bool> {
 }
 
 struct Interface {
-    link: Link,
-    drops: Drops,
+    link: LinkType,
+    /// The sum of the drop counts in packet blocks.
+    drops_by_packets: u64,
+    drops_reported: u64,
     ticks_per_second: u64,
     /// Where that is a whole number, which spares a division for each frame.
     nanos_per_tick: Option<u64>,
@@ -174,14 +159,22 @@ impl Interface {
         let offset = description.if_tsoffset;
         let offset_seconds = if big_endian { offset.swap_bytes() } else { offset };
         Some(Interface {
-            link: Link::new(description.linktype),
-            drops: Drops::default(),
+            link: LinkType::new(description.linktype),
+            drops_by_packets: 0,
+            drops_reported: 0,
             ticks_per_second,
             nanos_per_tick: NANOS_PER_SECOND
                 .is_multiple_of(ticks_per_second)
                 .then(|| NANOS_PER_SECOND / ticks_per_second),
             offset_nanos: i128::from(offset_seconds) * i128::from(NANOS_PER_SECOND),
         })
+    }
+
+    /// The part of `total` not yet reported. Packets and statistics may count the same drops.
+    fn new_drops(&mut self, total: u64) -> u64 {
+        let increase = total.min(MAX_DROPS).saturating_sub(self.drops_reported);
+        self.drops_reported += increase;
+        increase
     }
 
     fn time(&self, ticks: u64) -> Option<Time> {

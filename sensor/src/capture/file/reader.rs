@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use sensor_core::report::{Warning, WarningCode};
+use sensor_core::observation::{Warning, WarningCode};
 use sensor_core::time::Time;
 
-use super::format::{Format, Frame, Record};
+use super::format::Format;
 use super::input::Input;
-use super::link::Link;
+use super::link::LinkType;
 use super::outlet::Packet;
+use super::record::{Frame, Record};
 use super::sorter::{self, Sorter};
 use super::stray::{self, WITNESSES};
 
@@ -22,7 +23,7 @@ const JUMP_WORTH_A_WAIT: Duration = Duration::from_secs(15);
 const MAX_BYTES_AHEAD: usize = 4 << 20;
 
 pub struct Reader {
-    input: Input,
+    pub input: Input,
     format: Format,
     /// The frame at the start of the input, once its time is settled.
     head: Option<Frame>,
@@ -33,12 +34,12 @@ pub struct Reader {
     /// The latest timestamp since the clock last stepped back.
     reached: Option<Time>,
     /// Drops that the file has told of, and no frame has carried yet.
-    dropped: u64,
+    pub dropped: u64,
     /// Why nothing more can be read: the end, or an error.
     exhausted: Option<io::Result<()>>,
     ended: bool,
     has_strays: bool,
-    warnings: Vec<Warning>,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +54,7 @@ impl Reader {
     pub fn open(path: &Path) -> Result<Reader> {
         let mut input = Input::open(path, Format::HEADER_BYTES)?;
         let (format, header_len) =
-            Format::detect(input.buffered()).map_err(|why| anyhow!("{} {why}", input.name()))?;
+            Format::detect(input.buffered()).map_err(|why| anyhow!("{} {why}", input.name))?;
         input.consume(header_len);
         let mut reader = Reader {
             input,
@@ -69,17 +70,15 @@ impl Reader {
             warnings: Vec::new(),
         };
         // What cannot be used is refused now, as far as that shows without waiting for a frame.
-        if let Some(Link::Unknown(link)) = reader.format.link() {
+        if let Format::Pcap(pcap) = &reader.format
+            && let LinkType::Unknown(link) = pcap.link
+        {
             return Err(reader.unusable(&format!(
                 "has link type {link}, and only Ethernet, Linux cooked and raw IP can be read"
             )));
         }
         reader.peek()?;
         Ok(reader)
-    }
-
-    pub fn input(&self) -> &Input {
-        &self.input
     }
 
     /// How far times may run back without the clock having stepped.
@@ -104,7 +103,7 @@ impl Reader {
     /// Hands on the frame that `peek` has just found.
     #[inline]
     pub fn deliver(&mut self, take: impl FnOnce(Packet<'_>)) {
-        let (file, disorder) = (self.input.name(), self.disorder());
+        let (file, disorder) = (&self.input.name, self.disorder());
         let held = self.sorter.as_mut().and_then(Sorter::take);
         let (frame, number, bytes, record_len) = match &held {
             Some((frame, number, bytes)) => (*frame, *number, &bytes[..], 0),
@@ -130,7 +129,7 @@ impl Reader {
         let is_plain =
             self.sorter.is_none() && self.head.is_none() && self.dropped == 0 && !self.ended;
         let Some(reached) = self.reached.filter(|_| is_plain) else { return 0 };
-        let (file, rest) = (self.input.name(), self.input.buffered());
+        let (file, rest) = (&self.input.name, self.input.buffered());
         let run = Run { file, rest, reached, frames: self.frames };
         let last = self.frames.saturating_add(most as u64);
         // A loop for each format keeps a frame's fields in registers.
@@ -155,15 +154,6 @@ impl Reader {
                 },
             }
         }
-    }
-
-    pub fn take_warnings(&mut self) -> Vec<Warning> {
-        std::mem::take(&mut self.warnings)
-    }
-
-    /// At the end: the drops that the file told of after its last frame.
-    pub fn last_drops(&self) -> u64 {
-        self.dropped
     }
 
     #[inline(never)]
@@ -211,8 +201,10 @@ impl Reader {
                 None => return Next::Unread,
             },
         }
-        if frame.dropped | self.dropped > 0 {
-            let since_last = self.format.count_drops(frame.interface, frame.dropped);
+        if frame.dropped | self.dropped > 0
+            && let Format::Pcapng(pcapng) = &mut self.format
+        {
+            let since_last = pcapng.count_drops(frame.interface, frame.dropped);
             frame.dropped = since_last.saturating_add(std::mem::take(&mut self.dropped));
         }
         self.head = Some(frame);
@@ -224,12 +216,12 @@ impl Reader {
     fn judge_jump(&mut self, stamp: Time) -> Option<Time> {
         let (later, all_there) = self.later_times();
         let far = |reached: Time| stamp < reached || stamp.since(reached) > JUMP_WORTH_A_WAIT;
-        if !all_there && (self.input.size().is_some() || self.reached.is_some_and(far)) {
+        if !all_there && (self.input.size.is_some() || self.reached.is_some_and(far)) {
             return None;
         }
         let correction = stray::correction(self.reached, stamp, &later, self.disorder());
         if correction.is_some() && !std::mem::replace(&mut self.has_strays, true) {
-            let (name, number) = (self.input.name(), self.frames + 1);
+            let (name, number) = (&self.input.name, self.frames + 1);
             let message = format!(
                 "frame {number} of {name} is stamped far from the frames around it. Such frames are given their neighbours' time."
             );
@@ -268,14 +260,17 @@ impl Reader {
                 self.frames += 1;
             }
             Record::Description(len) | Record::Statistics(len) => {
-                match self.format.learn(&self.input.buffered()[..len]) {
-                    Ok(dropped) => self.dropped = self.dropped.saturating_add(dropped),
-                    Err(why) => self.end_early(&format!("is damaged ({why})")),
+                if let Format::Pcapng(pcapng) = &mut self.format {
+                    let outcome = pcapng.learn(&self.input.buffered()[..len]);
+                    if pcapng.has_several_interfaces() {
+                        self.sorter.get_or_insert_default();
+                    }
+                    match outcome {
+                        Ok(dropped) => self.dropped = self.dropped.saturating_add(dropped),
+                        Err(why) => self.end_early(&format!("is damaged ({why})")),
+                    }
                 }
                 self.input.consume(len);
-                if self.format.has_several_interfaces() {
-                    self.sorter.get_or_insert_default();
-                }
             }
             Record::Incomplete => match self.exhausted.take() {
                 Some(Err(error)) if error.kind() != ErrorKind::UnexpectedEof => {
@@ -291,7 +286,7 @@ impl Reader {
     }
 
     fn end_early(&mut self, what: &str) {
-        let name = self.input.name();
+        let name = &self.input.name;
         let message = match self.frames {
             0 => format!("{name} {what} before its first frame."),
             last => format!("{name} {what} after frame {last}. What came later is not counted."),
@@ -301,7 +296,7 @@ impl Reader {
     }
 
     fn unusable(&self, why: &str) -> Error {
-        let name = self.input.name();
+        let name = &self.input.name;
         anyhow!("{name} {why}: capture on an Ethernet interface, with `tcpdump -i eth0 -w FILE`")
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sensor_core::time::Time;
 
-use super::format::Frame;
+use super::record::Frame;
 
 /// Four times as long as dumpcap lets a batch wait.
 pub const WINDOW: Duration = Duration::from_secs(1);

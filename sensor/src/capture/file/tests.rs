@@ -1,7 +1,6 @@
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
-use ruzstd::encoding::CompressionLevel;
 use sensor_core::observation::{Note, Observation};
 
 use super::*;
@@ -129,7 +128,7 @@ fn damage_ends_only_the_damaged_file() {
 fn no_corruption_panics() {
     let mut random = fastrand::Rng::with_seed(1);
     let plain = pcap(&[1, 2, 9, 3, 4]);
-    let packed = ruzstd::encoding::compress_to_vec(&plain[..], CompressionLevel::Fastest);
+    let packed = zstd::encode_all(&plain[..], 1).unwrap();
     let samples = [plain, packed, two_sections(), two_interfaces(&[(0, 5), (1, 4), (1, 9000)])];
     for _ in 0..2000 {
         let mut bytes = random.choice(&samples).unwrap().clone();

@@ -11,18 +11,14 @@ const SMALLEST_STEP: Duration = Duration::from_millis(1);
 const LONGEST_SAMPLE: Duration = Duration::from_micros(50);
 
 pub struct Clock {
-    origin: Time,
+    /// The wall time at which `CLOCK_MONOTONIC` was zero. The XDP program reads that clock.
+    pub origin: Time,
     stepped: WallOffset,
 }
 
 impl Clock {
     pub fn start() -> Clock {
         Clock { origin: sample_origin(), stepped: WallOffset::default() }
-    }
-
-    /// Where `CLOCK_MONOTONIC`, which stamps the records, was zero.
-    pub fn origin(&self) -> Time {
-        self.origin
     }
 
     pub fn now(&self) -> Time {

@@ -10,8 +10,9 @@ use nix::net::if_::if_nameindex;
 use sensor_core::time::Time;
 use tracing::{info, warn};
 
-use super::attach::{self, Hook};
-use super::netlink::{LinkStatus, Netlink};
+use super::attach;
+use crate::capture::netlink::{Hook, LinkStatus, Netlink};
+use crate::capture::packet_socket;
 use crate::config::{CaptureConfig, XdpMode};
 
 /// Asking takes a lock that the whole network stack shares, and with some cards the firmware's time.
@@ -22,13 +23,13 @@ const MAX_NAMES_OFFERED: usize = 12;
 const STANDARD_MTU: u32 = 1500;
 
 pub struct Interface {
-    name: String,
+    pub name: String,
     mode: XdpMode,
     netlink: Netlink,
-    status: LinkStatus,
+    pub status: LinkStatus,
     /// `None` while the interface is gone, or refuses the program.
     link: Option<OwnedFd>,
-    is_generic: bool,
+    pub is_generic: bool,
     /// `None` if promiscuous mode is not wanted.
     promiscuity: Option<OwnedFd>,
     next_question: Time,
@@ -70,22 +71,6 @@ impl Interface {
         interface.check_kind().map(|()| interface)
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn index(&self) -> u32 {
-        self.status.index
-    }
-
-    pub fn mtu(&self) -> u32 {
-        self.status.mtu
-    }
-
-    pub fn is_generic(&self) -> bool {
-        self.is_generic
-    }
-
     fn check_kind(&self) -> Result<()> {
         let name = &self.name;
         ensure!(
@@ -97,7 +82,7 @@ impl Interface {
 
     pub fn start(&mut self, program: BorrowedFd<'_>, config: &CaptureConfig) -> Result<()> {
         if config.promiscuous {
-            self.promiscuity = Some(attach::deaf_socket().context("cannot open a packet socket")?);
+            self.promiscuity = Some(packet_socket::open().context("cannot open a packet socket")?);
         }
         self.attach(program)?;
         if !self.status.has_carrier {
@@ -113,7 +98,7 @@ impl Interface {
         let mode = if self.is_generic { "generic" } else { "driver" };
         let name = &self.name;
         if let Some(socket) = &self.promiscuity {
-            attach::promiscuous(socket, self.index())
+            packet_socket::set_promiscuous(socket, self.status.index)
                 .with_context(|| format!("cannot make {name} promiscuous"))?;
         }
         self.link = Some(link);
@@ -123,15 +108,13 @@ impl Interface {
 
     fn hook(&self, program: BorrowedFd<'_>) -> Result<(OwnedFd, Hook)> {
         let mode = self.mode;
-        let generic = || match attach::link(program, self.index(), Hook::Generic) {
-            Ok(link) => Ok((link, Hook::Generic)),
-            Err(errno) => Err(self.refusal(errno)),
-        };
+        let try_hook = |hook| attach::link(program, self.status.index, hook).map(|it| (it, hook));
+        let generic = || try_hook(Hook::Generic).map_err(|errno| self.refusal(errno));
         if mode == XdpMode::Generic {
             return generic();
         }
-        let why = match attach::link(program, self.index(), Hook::Driver) {
-            Ok(link) => return Ok((link, Hook::Driver)),
+        let why = match try_hook(Hook::Driver) {
+            Ok(attached) => return Ok(attached),
             Err(errno @ (Errno::EBUSY | Errno::EEXIST | Errno::EPERM)) => {
                 return Err(self.refusal(errno));
             }
@@ -201,13 +184,11 @@ impl Interface {
 
     /// The kernel ends a link without telling its owner.
     fn is_still_attached(&mut self) -> Result<bool> {
-        match self.netlink.link(self.index()) {
+        match self.netlink.link(self.status.index) {
             Ok(status) if status.hook.is_some() => self.status = status,
             Ok(_) | Err(Errno::ENODEV) => {
-                warn!(
-                    "{} has been removed, or has lost its XDP program: waiting for it",
-                    self.name
-                );
+                let name = &self.name;
+                warn!("{name} has been removed, or has lost its XDP program: waiting for it");
                 self.link = None;
             }
             Err(errno) => bail!("cannot ask about {} ({errno})", self.name),

@@ -3,12 +3,8 @@
 mod af_xdp;
 mod attach;
 mod clock;
-pub mod ethtool;
 mod interface;
-mod mapping;
 mod merge;
-pub mod netlink;
-mod privileges;
 mod program;
 mod ring;
 mod sessions;
@@ -23,17 +19,24 @@ use interface::Interface;
 use merge::Merge;
 use program::{Program, Totals};
 use ring::Ring;
-use sensor_core::observation::{Note, Sink};
-use sensor_core::report::DropStage;
-use sensor_core::report::{Warning, WarningCode};
+use sensor_core::observation::{DropStage, Note, Sink, Warning, WarningCode};
 use sensor_core::time::Time;
 use sensor_ebpf::SessionKey;
 use sessions::Sessions;
 use sleep::SleepLimit;
 use tracing::warn;
 
-use super::Decoder;
+use super::{Decoder, capabilities};
 use crate::config::Config;
+
+/// Lets aya copy a type in and out of maps.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(T);
+
+#[allow(unsafe_code, reason = "maps are copied to and from the kernel")]
+// SAFETY: bytemuck's `Pod` promises all that aya's does: no padding, and no invalid bits.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 /// The XDP program on some interfaces, until this is dropped or the process ends. They share the
 /// rings, so their frames are merged by time like those of one interface's queues.
@@ -59,10 +62,6 @@ pub struct Live {
 }
 
 impl Live {
-    /// What it needs once it is open. Its descriptors carry the right to use the maps, to attach
-    /// again and to hold promiscuous mode.
-    pub const CAPABILITIES_KEPT: &[caps::Capability] = &[];
-
     pub fn open(names: &[String], config: &Config) -> Result<Live> {
         Live::start(Live::find(names, config)?, &[], config)
     }
@@ -83,12 +82,12 @@ impl Live {
         for name in names {
             let found = Interface::find(name, &config.capture)?;
             ensure!(
-                interfaces.iter().all(|other| other.index() != found.index()),
+                interfaces.iter().all(|other| other.status.index != found.status.index),
                 "{name} is given twice: name each interface once"
             );
             interfaces.push(found);
         }
-        privileges::check()?;
+        capabilities::check()?;
         Ok(interfaces)
     }
 
@@ -103,9 +102,8 @@ impl Live {
         for interface in &mut interfaces {
             interface.start(program.fd()?, &config.capture)?;
         }
-        let sleep_limit = SleepLimit::new(rings.first().map_or(0, Ring::slots), start);
-        let mut merge = Merge::new(rings, clock.origin());
-        merge.start_at(start);
+        let sleep_limit = SleepLimit::new(rings.first().map_or(0, Ring::capacity), start);
+        let mut merge = Merge::new(rings, clock.origin, start);
         let mut ports = None;
         if !queue_counts.is_empty() {
             let opened = Ports::open(&mut program, &interfaces, queue_counts, &config.capture)?;
@@ -154,12 +152,12 @@ impl Live {
             if changes.was_lost
                 && let Some(ports) = &mut self.ports
             {
-                ports.close(nth, interface.name(), &mut self.merge.queues)?;
+                ports.close(nth, &interface.name, &mut self.merge.queues)?;
             }
-            let link = |up| Note::Link { interface: interface.name().to_owned(), up };
+            let link = |up| Note::Link { interface: interface.name.clone(), up };
             // The stream is about to cross the time in which that happened.
             if changes.went_down {
-                sink.note(self.merge.reached(), link(false));
+                sink.note(self.merge.reached, link(false));
             }
             came_up.extend(changes.came_up.then(|| link(true)));
             nic_dropped += changes.dropped;
@@ -177,11 +175,11 @@ impl Live {
             );
         }
         self.reported = totals;
-        self.merge.dropped(DropStage::Ring, dropped + queue_dropped, now);
-        self.merge.dropped(DropStage::Nic, nic_dropped, now);
+        self.merge.add_drops(DropStage::Ring, dropped + queue_dropped, now);
+        self.merge.add_drops(DropStage::Nic, nic_dropped, now);
         // A hole excuses a source's silence for one activity timeout. Before the stream goes
         // further into a longer one, the sink must know which sources were heard in it.
-        let excused_until = self.merge.reached() + self.activity_timeout;
+        let excused_until = self.merge.reached + self.activity_timeout;
         if dropped > 0 && excused_until < horizon {
             while self.merge.drain(excused_until, sink).backlog {}
             self.sessions.report_all_missed(horizon, sink)?;
@@ -223,7 +221,7 @@ impl Live {
     }
 
     fn warn_of_stamps(&mut self) {
-        if !self.has_warned_of_stamps && self.merge.queues.iter().any(Queue::lacks_stamps) {
+        if !self.has_warned_of_stamps && self.merge.queues.iter().any(|it| it.lacks_stamps) {
             self.has_warned_of_stamps = true;
             warn!(
                 "frames come without XDP metadata, so they are stamped as they are read: times \
@@ -233,12 +231,12 @@ impl Live {
     }
 
     fn warn_of_cuts(&mut self, sink: &mut impl Sink) {
-        let cuts = self.reported.cut_short + self.decoder.cut_short() + self.decoder.cut_lists();
+        let cuts = self.reported.cut_short + self.decoder.cut_short + self.decoder.cut_lists;
         if cuts > 0 && !std::mem::replace(&mut self.has_warned_of_cuts, true) {
             let message = "frames arrive with their headers or NAK lists cut off, so packets or \
                            losses are missing: have the mirror send whole frames";
             let warning = Warning { code: WarningCode::ShortSnaplen, message: message.to_owned() };
-            sink.note(self.merge.reached(), Note::Warning(warning));
+            sink.note(self.merge.reached, Note::Warning(warning));
         }
     }
 

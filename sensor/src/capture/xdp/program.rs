@@ -8,10 +8,11 @@ use aya::maps::{HashMap, Map, MapData, PerCpuArray, PerCpuValues, XskMap};
 use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use sensor_ebpf::Kind;
 use sensor_ebpf::maps::{Cpu, Port, Settings, Slot, name};
 
+use super::Plain;
 use super::ring::Ring;
 use super::sessions::Sessions;
 use crate::config::{Config, Verdict};
@@ -24,15 +25,6 @@ const XDP_PASS: u32 = 2;
 
 /// A ring must hold the longest list.
 const FEWEST_SLOTS: usize = Slot::span(Slot::MAX_CAPTURED).next_power_of_two();
-
-/// Lets aya copy a type in and out of maps.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct Plain<T>(pub T);
-
-#[allow(unsafe_code)]
-// SAFETY: bytemuck's `Pod` promises all that aya's does: no padding, and no invalid bits.
-unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
 pub type PortMap = HashMap<MapData, u32, Plain<Port>>;
 

@@ -1,127 +1,111 @@
 //! The reading end of a ring that one CPU's XDP program writes.
 #![allow(unsafe_code, reason = "the memory is shared with the kernel")]
 
+use std::io;
 use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use nix::sys::mman::ProtFlags;
+use memmap2::{MmapOptions, MmapRaw};
 use sensor_core::observation::LOOKAHEAD;
 use sensor_core::prefetch;
 use sensor_ebpf::Record;
 use sensor_ebpf::maps::{Cursors, Slot};
 
-use super::mapping::Mapping;
-
 pub struct Ring {
-    cursors: Arc<Mapping>,
-    slots: Arc<Mapping>,
+    cursors: Arc<MmapRaw>,
+    slots: Arc<MmapRaw>,
     number: usize,
-    /// A power of two.
     len: usize,
-    /// The slots from `read` up to `written` are the reader's.
+    /// The kernel does not write the slots from `read` up to `written`.
     read: u64,
     written: u64,
-    /// Room to put a body together that spans slots.
-    joined: Vec<u8>,
 }
 
 impl Ring {
     /// Maps `count` rings of `len` slots each.
     pub fn map(
-        cursors: BorrowedFd<'_>,
-        slots: BorrowedFd<'_>,
+        cursors: BorrowedFd,
+        slots: BorrowedFd,
         count: usize,
         len: usize,
-    ) -> nix::Result<Vec<Ring>> {
-        let writable = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        let cursors = Arc::new(Mapping::of(cursors, count * size_of::<Cursors>(), writable)?);
-        let slots = Arc::new(Mapping::of(slots, count * len * Slot::SIZE, ProtFlags::PROT_READ)?);
-        let ring = |number| Ring {
-            cursors: cursors.clone(),
-            slots: slots.clone(),
-            number,
-            len,
-            read: 0,
-            written: 0,
-            joined: Vec::new(),
-        };
-        Ok((0..count).map(ring).collect())
+    ) -> io::Result<Vec<Self>> {
+        assert!(len.is_power_of_two());
+        let cursors = MmapOptions::new().len(count * size_of::<Cursors>()).map_raw(&cursors)?;
+        let slots = MmapOptions::new().len(count * len * Slot::SIZE).map_raw_read_only(&slots)?;
+        let shared = std::iter::repeat_n((Arc::new(cursors), Arc::new(slots)), count).enumerate();
+        let ring =
+            |(number, (cursors, slots))| Self { cursors, slots, number, len, read: 0, written: 0 };
+        Ok(shared.map(ring).collect())
     }
 
-    pub fn slots(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         self.len
     }
 
-    /// Takes in what has been published, and gives the share of the ring that is in use.
+    /// Finds the slots that the kernel has published. Returns the share of the ring that is in use.
     pub fn refresh(&mut self) -> f64 {
-        self.written = self.cursor(offset_of!(Cursors, written)).load(Ordering::Acquire);
+        self.written = self.cursor::<{ offset_of!(Cursors, written) }>().load(Ordering::Acquire);
         (self.written - self.read) as f64 / self.len as f64
     }
 
-    /// Gives the slots that have been taken back to the kernel.
+    /// Lets the kernel reuse the slots that have been read.
     pub fn release(&mut self) {
-        self.cursor(offset_of!(Cursors, read)).store(self.read, Ordering::Release);
+        self.cursor::<{ offset_of!(Cursors, read) }>().store(self.read, Ordering::Release);
     }
 
-    /// The kernel's stamp on the next packet.
     #[inline]
     pub fn next_stamp(&self) -> Option<u64> {
-        (self.read < self.written).then(|| self.slot(self.read).at)
+        self.slot(0).map(|slot| slot.at)
     }
 
-    /// What lies some slots on. It may be a part of a body, so it serves only as a hint.
+    /// A record some slots ahead, for prefetching only: that slot may hold body bytes instead.
     #[inline]
     pub fn look_ahead(&self) -> Option<&Record> {
-        let ahead = |steps| self.read + steps * LOOKAHEAD as u64;
-        prefetch::line_for_once(self.address(ahead(3)).as_ptr());
-        (ahead(1) < self.written).then(|| &self.slot(ahead(1)).record)
+        prefetch::line_for_once(self.address(3 * LOOKAHEAD));
+        self.slot(LOOKAHEAD).map(|slot| &slot.record)
     }
 
-    /// The packet that [`Self::next_stamp`] has found, and its body.
+    /// The next packet and its body. A body that spans slots is copied into `joined`.
     #[inline]
-    pub fn take(&mut self) -> (&Slot, &[u8]) {
-        assert!(self.read < self.written);
-        let position = self.read;
-        let captured = usize::from(self.slot(position).captured);
-        self.read += Slot::span(captured) as u64;
+    pub fn peek<'a>(&'a self, joined: &'a mut Vec<u8>) -> (&'a Slot, &'a [u8]) {
+        let first = self.slot(0).expect("the caller has seen the packet's timestamp");
+        let captured = usize::from(first.captured);
         if captured <= Slot::BODY {
-            let slot = self.slot(position);
-            return (slot, &slot.body[..captured]);
+            return (first, &first.body[..captured]);
         }
-        self.join(position);
-        (self.slot(position), &self.joined[..captured])
+        first.body[..].clone_into(joined);
+        for slot in (1..Slot::span(captured)).map_while(|ahead| self.slot(ahead)) {
+            joined.extend_from_slice(bytemuck::bytes_of(slot));
+        }
+        (first, &joined[..captured])
     }
 
-    fn join(&mut self, first: u64) {
-        let mut joined = std::mem::take(&mut self.joined);
-        joined.clear();
-        joined.extend_from_slice(&self.slot(first).body);
-        for position in first + 1..self.read {
-            joined.extend_from_slice(bytemuck::bytes_of(self.slot(position)));
-        }
-        self.joined = joined;
+    /// Moves past the next packet.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.read += self.slot(0).map_or(0, |slot| Slot::span(slot.captured.into())) as u64;
+    }
+
+    /// The slot that is `ahead` slots after the read position, if the kernel has published it.
+    #[inline]
+    fn slot(&self, ahead: usize) -> Option<&Slot> {
+        // SAFETY: the address is inside the mapping, and any bits are a valid `Slot`. The kernel
+        // does not write a published slot until `release`, which needs this borrow to end.
+        (self.read + (ahead as u64) < self.written).then(|| unsafe { &*self.address(ahead) })
     }
 
     #[inline]
-    fn slot(&self, position: u64) -> &Slot {
-        // SAFETY: any bits are a `Slot`. Callers ask only for published slots, which the kernel
-        // leaves alone until `release`, and that ends the borrow.
-        unsafe { self.address(position).as_ref() }
+    fn address(&self, ahead: usize) -> *const Slot {
+        let index = self.number * self.len + ((self.read as usize + ahead) & (self.len - 1));
+        self.slots.as_ptr().cast::<Slot>().wrapping_add(index)
     }
 
-    #[inline]
-    fn address(&self, position: u64) -> NonNull<Slot> {
-        let index = self.number * self.len + (position as usize & (self.len - 1));
-        // SAFETY: the index is inside the mapping.
-        unsafe { self.slots.start.cast::<Slot>().add(index) }
-    }
-
-    fn cursor(&self, field: usize) -> &AtomicU64 {
-        let offset = self.number * size_of::<Cursors>() + field;
-        // SAFETY: an aligned word inside the mapping, which the kernel reads and writes whole.
-        unsafe { self.cursors.start.byte_add(offset).cast().as_ref() }
+    fn cursor<const FIELD: usize>(&self) -> &AtomicU64 {
+        const { assert!(FIELD.is_multiple_of(8) && FIELD < size_of::<Cursors>()) };
+        let offset = self.number * size_of::<Cursors>() + FIELD;
+        // SAFETY: the word is aligned and inside the mapping. The kernel accesses it atomically.
+        unsafe { AtomicU64::from_ptr(self.cursors.as_mut_ptr().add(offset).cast()) }
     }
 }

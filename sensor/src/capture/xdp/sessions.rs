@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuHashMap};
-use sensor_core::observation::{Note, Sink};
-use sensor_core::report::Traffic;
+use sensor_core::observation::{Note, Sink, Traffic};
 use sensor_core::time::Time;
 use sensor_ebpf::SessionKey;
 use sensor_ebpf::maps::Missed;
 
-use super::program::Plain;
+use super::Plain;
 
 // Reading or adding a session takes a system call, just when the reader is short of time.
 const READS_PER_POLL: usize = 128;

@@ -9,10 +9,11 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use caps::Capability;
 use nix::errno::Errno;
-use nix::ifaddrs::getifaddrs;
+use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
+use nix::sys::socket::{self, MsgFlags};
 
+use crate::capture::packet_socket;
 use crate::capture::xdp::Live;
 use crate::config::Config;
 use crate::daemon::source::{Intake, Progress, Source};
@@ -44,7 +45,9 @@ impl Veth {
         for end in [SENDING_END, SENSING_END] {
             ip(&["link", "set", end, "up"])?;
         }
-        let socket = packet_socket(SENDING_END).context("cannot open a packet socket")?;
+        let socket = packet_socket::open().context("cannot open a packet socket")?;
+        packet_socket::bind(&socket, if_nametoindex(SENDING_END)?, 0)
+            .context("cannot bind a packet socket")?;
         Ok(Veth { live: Live::open(&[SENSING_END.to_owned()], config)?, socket, sender: None })
     }
 
@@ -79,18 +82,6 @@ fn ip(arguments: &[&str]) -> Result<()> {
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`ip {}` failed: {}", arguments.join(" "), complaint.trim());
     Ok(())
-}
-
-/// It has no protocol, so it receives nothing.
-fn packet_socket(interface: &str) -> Result<OwnedFd> {
-    let address = getifaddrs()?
-        .filter(|entry| entry.interface_name == interface)
-        .find_map(|entry| entry.address?.as_link_addr().copied())
-        .context("the interface has no link address")?;
-    let socket =
-        socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
-    socket::bind(socket.as_raw_fd(), &address)?;
-    Ok(socket)
 }
 
 /// Returns only if sending fails.

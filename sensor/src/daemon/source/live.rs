@@ -34,9 +34,10 @@ impl Source for Live {
 
     fn capabilities(&self) -> Vec<Capability> {
         let release = uname().map(|system| system.release().to_string_lossy().into_owned());
-        let for_maps =
-            maps_need_cap_bpf(&release.unwrap_or_default()).then_some(Capability::CAP_BPF);
-        Live::CAPABILITIES_KEPT.iter().copied().chain(for_maps).collect()
+        // The open descriptors carry every other right: to attach again, and to stay promiscuous.
+        Vec::from_iter(
+            maps_need_cap_bpf(&release.unwrap_or_default()).then_some(Capability::CAP_BPF),
+        )
     }
 }
 

@@ -4,21 +4,23 @@
 mod queue;
 mod socket;
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use aya::maps::{MapData, XskMap};
 use nix::errno::Errno;
-use nix::ifaddrs::getifaddrs;
 use nix::net::if_::if_indextoname;
 pub use queue::{Queue, wait_for_frames};
 use sensor_ebpf::maps::Port;
 use socket::{CHUNK, Plan, ROOM, Socket};
 use tracing::{info, warn};
 
-use super::ethtool::Ethtool;
+use super::Plain;
 use super::interface::Interface;
-use super::program::{Plain, PortMap, Program};
+use super::program::{PortMap, Program};
+use crate::capture::ethtool::Ethtool;
+use crate::capture::netlink;
 use crate::config::CaptureConfig;
 
 /// A driver in zero-copy mode keeps its own ring stocked from them.
@@ -41,7 +43,7 @@ pub struct Ports {
 pub fn survey(interfaces: &[Interface], config: &CaptureConfig) -> Result<Vec<u32>> {
     let survey = |interface: &Interface| {
         // It may have been given by an alternative name.
-        let name = if_indextoname(interface.index())?;
+        let name = if_indextoname(interface.status.index)?;
         if !config.allow_interface_address {
             refuse_address(&name.to_string_lossy())?;
         }
@@ -51,20 +53,15 @@ pub fn survey(interfaces: &[Interface], config: &CaptureConfig) -> Result<Vec<u3
 }
 
 fn refuse_address(name: &str) -> Result<()> {
-    let entries = getifaddrs().context("cannot list the host's addresses")?;
-    // An IPv4 address may go by a label such as `eth1:0`.
-    let own = entries.filter(|entry| entry.interface_name.split(':').next() == Some(name));
-    for address in own.filter_map(|entry| entry.address) {
-        let v4 = address.as_sockaddr_in().map(|it| it.ip().to_string());
-        // Every interface gives itself a link-local one.
-        let v6 = address.as_sockaddr_in6().filter(|it| !it.ip().is_unicast_link_local());
-        if let Some(address) = v4.or(v6.map(|it| it.ip().to_string())) {
-            bail!(
-                "{name} has the address {address}, and AF_XDP would take its Ultra Messaging \
-                 traffic away from this host: use a dedicated port or --capture xdp, or set \
-                 capture.allow_interface_address = true"
-            );
-        }
+    let addresses = netlink::addresses(name).context("cannot list the host's addresses")?;
+    // Every interface gives itself an IPv6 link-local address.
+    let is_automatic = |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+    if let Some(address) = addresses.iter().find(|it| !is_automatic(it)) {
+        bail!(
+            "{name} has the address {address}, and AF_XDP would take its Ultra Messaging traffic \
+             away from this host: use a dedicated port or --capture xdp, or set \
+             capture.allow_interface_address = true"
+        );
     }
     Ok(())
 }
@@ -81,12 +78,12 @@ impl Ports {
         let chunks = chunks_each(config.umem_bytes, queue_counts.iter().sum());
         let (mut queues, mut open) = (Vec::new(), Vec::new());
         for (interface, &count) in interfaces.iter().zip(queue_counts) {
-            let name = interface.name();
-            let is_jumbo = interface.mtu() + FRAMING > ROOM;
+            let name = &interface.name;
+            let is_jumbo = interface.status.mtu + FRAMING > ROOM;
             let plan = Plan {
-                interface: interface.index(),
+                interface: interface.status.index,
                 chunks,
-                must_copy: interface.is_generic(),
+                must_copy: interface.is_generic,
                 wants_chains: is_jumbo,
             };
             let mut port =
@@ -119,7 +116,7 @@ impl Ports {
         if let Some((index, port)) = self.open[nth].take() {
             self.map.remove(&index).context("cannot update the XDP program's interfaces")?;
             let own = &mut queues[port.first_socket as usize..][..port.queues as usize];
-            own.iter_mut().for_each(Queue::retire);
+            own.iter_mut().for_each(|queue| queue.is_retired = true);
             warn!("{name} goes on with plain XDP once it is back: restart for AF_XDP");
         }
         Ok(())

@@ -1,4 +1,5 @@
 //! The frames of one receive queue, read as a ring's packets are.
+#![allow(unsafe_code, reason = "the frames are in memory that is shared with the kernel")]
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -21,8 +22,10 @@ pub struct Queue {
     is_in_chain: bool,
     /// Whether the last refresh found frames.
     was_busy: bool,
-    is_retired: bool,
-    lacks_stamps: bool,
+    /// Whether the interface is gone. Frames that were received can still be read.
+    pub is_retired: bool,
+    /// Whether any frame has come without a timestamp from the XDP program.
+    pub lacks_stamps: bool,
     dropped: u64,
 }
 
@@ -46,11 +49,6 @@ impl Queue {
         }
     }
 
-    /// Its interface has gone. What it has received can still be read.
-    pub(super) fn retire(&mut self) {
-        self.is_retired = true;
-    }
-
     /// Takes in what has arrived, and gives the share of the chunks that is in use. A frame that
     /// comes without a stamp gets `fallback`.
     pub fn refresh(&mut self, fallback: u64) -> f64 {
@@ -61,7 +59,8 @@ impl Queue {
         drop(arrived);
         for (stamp, descriptor) in self.received.range_mut(known..) {
             if !std::mem::replace(&mut self.is_in_chain, continues(descriptor)) {
-                let carried = self.socket.take_stamp(descriptor);
+                // SAFETY: the chunk has just been received from this socket.
+                let carried = unsafe { self.socket.take_stamp(descriptor) };
                 self.lacks_stamps |= carried.is_none();
                 self.last_stamp = carried.unwrap_or(fallback.max(self.last_stamp));
             }
@@ -88,10 +87,12 @@ impl Queue {
         self.joined.clear();
         while let Some((_, chunk)) = self.received.pop_front() {
             self.spent.push(chunk.addr & !u64::from(CHUNK - 1));
+            // SAFETY: the chunk came from this socket, and goes back only in `release`.
+            let bytes = unsafe { self.socket.bytes(&chunk) };
             if self.joined.is_empty() && !continues(&chunk) {
-                return self.socket.bytes(&chunk);
+                return bytes;
             }
-            self.joined.extend_from_slice(self.socket.bytes(&chunk));
+            self.joined.extend_from_slice(bytes);
             if !continues(&chunk) {
                 break;
             }
@@ -110,10 +111,6 @@ impl Queue {
 
     pub fn is_busy(&self) -> bool {
         self.was_busy || self.socket.rx.available() > 0
-    }
-
-    pub fn lacks_stamps(&self) -> bool {
-        self.lacks_stamps
     }
 }
 

@@ -6,12 +6,15 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
+use memmap2::{MmapMut, MmapRaw};
 use nix::errno::Errno;
+use nix::sys::socket::getsockopt;
+use nix::{getsockopt_impl, sockopt_impl};
 use sensor_ebpf::maps::Stamp;
 use xdpilone::xdp::{SockAddrXdp, XdpDesc};
 use xdpilone::{DeviceQueue, IfInfo, RingRx, SocketConfig, Umem, UmemConfig};
 
-use crate::capture::xdp::mapping::Mapping;
+sockopt_impl!(XdpOptions, GetOnly, libc::SOL_XDP, libc::XDP_OPTIONS, u32);
 
 pub const CHUNK: u32 = 2048;
 /// What the kernel's headroom leaves of a chunk.
@@ -33,10 +36,11 @@ pub struct Plan {
 
 pub struct Socket {
     pub rx: RingRx,
-    pub device: DeviceQueue,
+    device: DeviceQueue,
     pub chunks: u32,
     pub longest_frame: u32,
-    memory: Mapping,
+    /// Declared last, so that it is unmapped after the rings are closed.
+    memory: MmapRaw,
 }
 
 fn errno(error: xdpilone::Errno) -> Errno {
@@ -67,7 +71,8 @@ impl Socket {
     }
 
     fn unbound(plan: &Plan, queue: u32) -> nix::Result<Socket> {
-        let memory = Mapping::zeroed(plan.chunks as usize * CHUNK as usize)?;
+        let mut memory = MmapMut::map_anon(plan.chunks as usize * CHUNK as usize)
+            .map_err(|error| Errno::try_from(error).unwrap_or(Errno::ENOMEM))?;
         let config = UmemConfig {
             // Room for every chunk, however late the kernel says which it has taken.
             fill_size: 2 * plan.chunks,
@@ -76,7 +81,7 @@ impl Socket {
             frame_size: CHUNK,
             ..UmemConfig::default()
         };
-        let area = NonNull::slice_from_raw_parts(memory.start.cast(), memory.len);
+        let area = NonNull::from(&mut memory[..]);
         // SAFETY: the area is page-aligned, and lives as long as the rings that point into it.
         let umem = unsafe { Umem::new(config, area) }.map_err(errno)?;
         let mut interface = IfInfo::invalid();
@@ -86,7 +91,7 @@ impl Socket {
         let device = umem.fq_cq(&socket).map_err(errno)?;
         let rings = SocketConfig { rx_size: NonZeroU32::new(plan.chunks), ..Default::default() };
         let rx = umem.rx_tx(&socket, &rings).and_then(|user| user.map_rx()).map_err(errno)?;
-        Ok(Socket { rx, device, chunks: plan.chunks, longest_frame: ROOM, memory })
+        Ok(Socket { rx, device, chunks: plan.chunks, longest_frame: ROOM, memory: memory.into() })
     }
 
     /// The crate fixes the flags with the rings, and so could not try others.
@@ -106,12 +111,7 @@ impl Socket {
     }
 
     pub fn is_zero_copy(&self) -> bool {
-        let (mut options, mut len) = (0_u32, size_of::<u32>() as libc::socklen_t);
-        let (fd, to) = (self.rx.as_raw_fd(), (&raw mut options).cast());
-        // SAFETY: an `xdp_options` is one word.
-        let status =
-            unsafe { libc::getsockopt(fd, libc::SOL_XDP, libc::XDP_OPTIONS, to, &mut len) };
-        status == 0 && options & libc::XDP_OPTIONS_ZEROCOPY != 0
+        getsockopt(&self.fd(), XdpOptions).is_ok_and(|it| it & libc::XDP_OPTIONS_ZEROCOPY != 0)
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -140,25 +140,29 @@ impl Socket {
         }
     }
 
-    /// For a descriptor whose chunk has been received, and not given back.
+    /// # Safety
+    /// `descriptor` must come from this socket, and its chunk must not be back in the fill ring.
     #[inline]
-    pub fn bytes(&self, descriptor: &XdpDesc) -> &[u8] {
+    pub unsafe fn bytes(&self, descriptor: &XdpDesc) -> &[u8] {
         let (at, len) = (descriptor.addr as usize, descriptor.len as usize);
-        assert!(at + len <= self.memory.len);
-        // SAFETY: inside the mapping. The kernel leaves the chunk alone until `give`, which ends
-        // the borrow.
-        unsafe { std::slice::from_raw_parts(self.memory.start.byte_add(at).cast().as_ptr(), len) }
+        assert!(at + len <= self.memory.len());
+        // SAFETY: the bytes are inside the mapping. The kernel does not write the chunk until
+        // `refill`, which needs this borrow to end.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(at), len) }
     }
 
-    /// Takes what lies before a received frame, so that the chunk's next frame cannot inherit it.
+    /// Reads the timestamp before a frame, and clears it so that the next frame cannot inherit it.
+    /// # Safety
+    /// The same as for [`Self::bytes`].
     #[inline]
-    pub fn take_stamp(&mut self, descriptor: &XdpDesc) -> Option<u64> {
+    pub unsafe fn take_stamp(&mut self, descriptor: &XdpDesc) -> Option<u64> {
         let end = descriptor.addr as usize;
-        assert!(end <= self.memory.len);
+        assert!(end <= self.memory.len());
         let at = end.checked_sub(size_of::<Stamp>())?;
-        // SAFETY: inside the mapping, in the headroom of a chunk that is the reader's.
-        let bytes =
-            unsafe { self.memory.start.byte_add(at).cast().replace([0_u8; size_of::<Stamp>()]) };
+        // SAFETY: the bytes are inside the mapping, in a chunk that the kernel is not using.
+        let bytes = unsafe {
+            self.memory.as_mut_ptr().add(at).cast::<[u8; size_of::<Stamp>()]>().replace([0; _])
+        };
         bytemuck::cast::<_, Stamp>(bytes).at()
     }
 }

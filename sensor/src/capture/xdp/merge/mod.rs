@@ -5,8 +5,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::time::Duration;
 
-use sensor_core::observation::{Note, Observation, Sink};
-use sensor_core::report::DropStage;
+use sensor_core::observation::{DropStage, Note, Observation, Sink};
 use sensor_core::time::Time;
 use sensor_ebpf::Link;
 
@@ -27,7 +26,10 @@ pub struct Merge {
     /// The next stamp of each ring that has a packet, oldest first.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
     holes: Holes,
-    reached: Time,
+    /// Every packet older than this has gone to the sink.
+    pub reached: Time,
+    /// Holds a body that spans several slots.
+    joined: Vec<u8>,
 }
 
 pub struct Batch {
@@ -55,23 +57,14 @@ impl Batch {
 }
 
 impl Merge {
-    pub fn new(rings: Vec<Ring>, origin: Time) -> Merge {
-        let (queues, heads, holes) = Default::default();
-        Merge { rings, queues, origin, heads, holes, reached: origin }
-    }
-
-    /// Nothing can have been captured before `start`.
-    pub fn start_at(&mut self, start: Time) {
-        self.reached = start;
-    }
-
-    /// Everything older has been handed on.
-    pub fn reached(&self) -> Time {
-        self.reached
+    /// No packet is older than `start`.
+    pub fn new(rings: Vec<Ring>, origin: Time, start: Time) -> Merge {
+        let (queues, heads, holes, joined) = Default::default();
+        Merge { rings, queues, origin, heads, holes, reached: start, joined }
     }
 
     /// `frames` were lost somewhere between the stream's present position and `until`.
-    pub fn dropped(&mut self, stage: DropStage, frames: u64, until: Time) {
+    pub fn add_drops(&mut self, stage: DropStage, frames: u64, until: Time) {
         if frames > 0 {
             self.holes.open(stage, frames, until);
         }
@@ -117,9 +110,10 @@ impl Merge {
                 if let Some(coming) = ring.look_ahead() {
                     sink.expect(coming);
                 }
-                let (slot, body) = ring.take();
+                let (slot, body) = ring.peek(&mut self.joined);
                 let body_len = slot.body_len.into();
                 sink.observe(&Observation { at, frame: 0, record: &slot.record, body, body_len });
+                ring.advance();
                 ring.next_stamp()
             } else {
                 let queue = &mut self.queues[number - self.rings.len()];

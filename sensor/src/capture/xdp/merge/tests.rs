@@ -24,7 +24,7 @@ impl Kernel {
             file
         });
         let rings = Ring::map(cursors.as_fd(), slots.as_fd(), 2, SLOTS).unwrap();
-        (Kernel { cursors, slots, written: [0; 2] }, Merge::new(rings, Time(0)))
+        (Kernel { cursors, slots, written: [0; 2] }, Merge::new(rings, Time(0), Time(0)))
     }
 
     fn push(&mut self, ring: usize, at: u64, body: &[u8]) {
@@ -111,7 +111,7 @@ fn a_hole_is_noted_before_each_step_across_it_and_counted_once() {
     for (ring, at) in [(0, MS), (1, MS + 1), (1, 500 * MS)] {
         kernel.push(ring, at, &[]);
     }
-    merge.dropped(DropStage::Ring, 7, Time(900 * MS));
+    merge.add_drops(DropStage::Ring, 7, Time(900 * MS));
     let expected = [
         Event::Dropped(MS, 7),
         packet(MS),

@@ -1,18 +1,21 @@
 //! Reads a driver's settings, as `ethtool` does. A driver may leave any question unanswered.
-#![allow(unsafe_code, reason = "no small crate wraps the ethtool ioctl")]
+#![allow(unsafe_code, reason = "the `ethtool` crate needs an async runtime")]
 
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-// The kernel's `ETHTOOL_*` commands.
-const GDRVINFO: u32 = 0x03;
-const GRINGPARAM: u32 = 0x10;
-const GSTRINGS: u32 = 0x1b;
-const GSSET_INFO: u32 = 0x37;
-const GFEATURES: u32 = 0x3a;
-const GCHANNELS: u32 = 0x3c;
+/// The kernel's `ETHTOOL_*` commands.
+#[derive(Clone, Copy)]
+enum Command {
+    DriverInfo = 0x03,
+    RingParameters = 0x10,
+    FeatureNames = 0x1b,
+    FeatureCount = 0x37,
+    FeatureStates = 0x3a,
+    Channels = 0x3c,
+}
 
 const FEATURE_NAMES: u32 = 4;
 const NAME_WORDS: usize = 8;
@@ -41,15 +44,12 @@ impl Ethtool<'_> {
     }
 
     pub fn driver(&self) -> Option<String> {
-        name(&self.ask(&[GDRVINFO], 49)?[1..][..NAME_WORDS])
+        name(&self.query(Command::DriverInfo)?[1..][..NAME_WORDS])
     }
 
     pub fn active_features(&self) -> Option<Vec<Feature>> {
-        let mask: [u32; 2] = bytemuck::cast(1_u64 << FEATURE_NAMES);
-        let count = self.ask(&[GSSET_INFO, 0, mask[0], mask[1]], 5)?[4] as usize;
-        let names = self.ask(&[GSTRINGS, FEATURE_NAMES, count as u32], 3 + count * NAME_WORDS)?;
-        let blocks = count.div_ceil(32);
-        let states = self.ask(&[GFEATURES, blocks as u32], 2 + blocks * 4)?;
+        let (names, states) =
+            (self.query(Command::FeatureNames)?, self.query(Command::FeatureStates)?);
         let features = names[3..].chunks(NAME_WORDS).enumerate().filter_map(|(index, words)| {
             let [changeable, _requested, active] =
                 [0, 1, 2].map(|word| states[2 + index / 32 * 4 + word] >> (index % 32) & 1 == 1);
@@ -60,7 +60,7 @@ impl Ethtool<'_> {
 
     /// The receive queues, and what `ethtool -L` calls them on this card.
     pub fn queues(&self) -> Option<(&'static str, Setting)> {
-        let words = self.ask(&[GCHANNELS], 9)?;
+        let words = self.query(Command::Channels)?;
         Some(match words[8] {
             0 => ("rx", Setting { now: words[5], most: words[1] }),
             now => ("combined", Setting { now, most: words[4] }),
@@ -69,18 +69,31 @@ impl Ethtool<'_> {
 
     /// Those that only receive, and the combined ones.
     pub fn all_receive_queues(&self) -> Option<u32> {
-        self.ask(&[GCHANNELS], 9).map(|words| words[5] + words[8])
+        self.query(Command::Channels).map(|words| words[5] + words[8])
     }
 
     pub fn receive_ring(&self) -> Option<Setting> {
-        let words = self.ask(&[GRINGPARAM], 9)?;
+        let words = self.query(Command::RingParameters)?;
         Some(Setting { now: words[5], most: words[1] })
     }
 
-    /// `words` is the size of the structure that the command fills in.
-    fn ask(&self, command: &[u32], words: usize) -> Option<Vec<u32>> {
-        let mut buffer = command.to_vec();
-        buffer.resize(words, 0);
+    /// Returns the structure that the kernel fills in for `command`, as 32-bit words.
+    fn query(&self, command: Command) -> Option<Vec<u32>> {
+        let features = || Some(self.query(Command::FeatureCount)?[4]);
+        let [low, high] = bytemuck::cast(1_u64 << FEATURE_NAMES);
+        let (arguments, words) = match command {
+            Command::DriverInfo => ([0; 3], 49),
+            Command::RingParameters | Command::Channels => ([0; 3], 9),
+            Command::FeatureCount => ([0, low, high], 5),
+            Command::FeatureNames => {
+                features().map(|n| ([FEATURE_NAMES, n, 0], 3 + n * NAME_WORDS as u32))?
+            }
+            Command::FeatureStates => {
+                features().map(|n| n.div_ceil(32)).map(|n| ([n, 0, 0], 2 + n * 4))?
+            }
+        };
+        let mut buffer = [&[command as u32][..], &arguments].concat();
+        buffer.resize(words as usize, 0);
         let mut request = libc::ifreq {
             ifr_name: [0; libc::IFNAMSIZ],
             ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: buffer.as_mut_ptr().cast() },

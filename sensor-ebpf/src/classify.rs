@@ -1,24 +1,24 @@
-//! From a frame to a record.
+//! Classifies a frame: walks through its headers and fills in a record.
 
-use crate::frame::{Frame, Within};
-use crate::lbtrm::{self, Miss};
+use crate::frame::{Bounded, Frame};
+use crate::lbtrm::{self, Mismatch};
 use crate::network::{self, Ipv4, PROTOCOL_GRE, PROTOCOL_ICMP, PROTOCOL_UDP, UDP_HEADER_LEN, Udp};
 use crate::record::{Classified, Kind, PORT_UNREACHABLE, Record, SessionKey, flag};
-use crate::{lbmr, tunnel};
+use crate::{encapsulation, lbmr};
 
-/// As when ERSPAN mirrors a VXLAN fabric.
+/// Two are needed when ERSPAN mirrors VXLAN traffic.
 const MAX_TUNNELS: usize = 2;
 /// Above any offset that tags, options and tunnels can add up to. The verifier needs a bound.
 const OFFSET_MASK: usize = 0x3ff;
-/// An FCS and a timestamp.
-const LONGEST_TRAILER: usize = 16;
-/// Ethernet, IPv4 and UDP.
-const FEWEST_HEADER_BYTES: usize = 42;
+/// A mirror may append a frame check sequence and a timestamp.
+const MAX_TRAILER_LEN: usize = 16;
+/// The Ethernet, IPv4 and UDP headers together.
+const MIN_HEADERS_LEN: usize = 42;
 
 const ICMP_HEADER_LEN: usize = 8;
 const DESTINATION_UNREACHABLE: u8 = 3;
 /// A bit for each code: port unreachable, and the three that mean "administratively prohibited".
-const REFUSAL_CODES: u16 = 1 << PORT_UNREACHABLE | 1 << 9 | 1 << 10 | 1 << 13;
+const REJECTION_CODES: u16 = 1 << PORT_UNREACHABLE | 1 << 9 | 1 << 10 | 1 << 13;
 
 /// What a frame begins with.
 #[derive(Clone, Copy, Debug)]
@@ -34,8 +34,8 @@ pub fn classify(frame: &impl Frame) -> Option<Classified> {
     classify_into(frame, Link::Ethernet, &mut out).map(|()| out)
 }
 
-/// As [`classify`], into an `out` that is all zeros. BPF has too few registers to carry a record
-/// through the parser. A first fragment is classified by what it holds.
+/// As [`classify`], but fills in `out`, which must be all zeros. BPF has too few registers to
+/// return a record. A first IP fragment is classified by the headers that it holds.
 #[inline(always)]
 pub fn classify_into(frame: &impl Frame, link: Link, out: &mut Classified) -> Option<()> {
     out.end = u32::MAX as usize;
@@ -43,67 +43,69 @@ pub fn classify_into(frame: &impl Frame, link: Link, out: &mut Classified) -> Op
         out.ip_at = network::ethernet(frame, 0, &mut out.record.vlan)?;
     }
     let mut tunnels = 0;
-    while enter(frame, out)? {
+    while enter_tunnel(frame, out)? {
         tunnels += 1;
         if tunnels > MAX_TUNNELS {
             return None;
         }
     }
-    let out = frame.afresh(out);
-    let kind = innermost(&Within { frame, end: out.end }, out)?;
+    let out = frame.reload(out);
+    let kind = classify_innermost(&Bounded { frame, end: out.end }, out)?;
     out.record.set_kind(kind);
-    let out = frame.afresh(out);
+    let out = frame.reload(out);
     out.end = before_trailer(frame, out.end);
     Some(())
 }
 
-/// Reads the IP header at `out.ip_at`. If it is a tunnel's, moves on to the next and gives true.
+/// Reads the IP header at `out.ip_at`. For a tunnel, moves `ip_at` inside it and returns true.
 #[inline(always)]
-fn enter(frame: &impl Frame, out: &mut Classified) -> Option<bool> {
-    let out = frame.afresh(out);
+fn enter_tunnel(frame: &impl Frame, out: &mut Classified) -> Option<bool> {
+    let out = frame.reload(out);
     let at = out.ip_at & OFFSET_MASK;
-    let ip = Ipv4::parse(&Within { frame, end: out.end }, at)?;
-    // A tunnel that ends before its cargo does has truncated it.
+    let ip = Ipv4::parse(&Bounded { frame, end: out.end }, at)?;
+    // The inner packet cannot go on past the end of the tunnel's packet.
     out.end = out.end.min(ip.end());
-    if ip.is_fragment() && out.piece.len == 0 && matches!(ip.protocol, PROTOCOL_UDP | PROTOCOL_GRE)
+    if ip.is_fragment()
+        && out.fragment.len == 0
+        && matches!(ip.protocol, PROTOCOL_UDP | PROTOCOL_GRE)
     {
-        let piece = &mut out.piece;
-        (piece.at, piece.offset) = (at, ip.fragment_offset() as u32);
-        piece.len = if ip.is_multicast() { 0 } else { ip.end() - at };
-        piece.datagram =
+        let fragment = &mut out.fragment;
+        (fragment.at, fragment.offset) = (at, ip.fragment_offset() as u32);
+        fragment.len = if ip.is_multicast() { 0 } else { ip.end() - at };
+        fragment.datagram =
             [ip.source, ip.destination, u32::from(ip.id) << 8 | u32::from(ip.protocol)];
-        piece.end = before_trailer(frame, out.end);
+        fragment.end = before_trailer(frame, out.end);
     }
-    let Some(cargo) = tunnel::cargo(&Within { frame, end: out.end }, &ip) else {
+    let Some(inner) = encapsulation::inner_packet(&Bounded { frame, end: out.end }, &ip) else {
         return Some(false);
     };
-    (out.ip_at, out.record.vlan) = (cargo.at, cargo.vlan);
-    let out = frame.afresh(out);
+    (out.ip_at, out.record.vlan) = (inner.at, inner.vlan);
+    let out = frame.reload(out);
     let at = out.ip_at & OFFSET_MASK;
-    if at + FEWEST_HEADER_BYTES <= out.end && frame.read::<FEWEST_HEADER_BYTES>(at).is_none() {
-        return cut_short(out);
+    if at + MIN_HEADERS_LEN <= out.end && frame.read::<MIN_HEADERS_LEN>(at).is_none() {
+        return truncated(out);
     }
-    if cargo.is_ethernet {
-        out.ip_at = network::ethernet(&Within { frame, end: out.end }, at, &mut out.record.vlan)?;
+    if inner.is_ethernet {
+        out.ip_at = network::ethernet(&Bounded { frame, end: out.end }, at, &mut out.record.vlan)?;
     }
     Some(true)
 }
 
-/// A frame that ends before its packet was truncated by the mirror, which may then have added a
-/// trailer of any length.
+/// Where the packet's real bytes end. If the frame is shorter than its IP header says, the mirror
+/// truncated it, and the last bytes may be a trailer that the mirror added.
 #[inline(always)]
 fn before_trailer(frame: &impl Frame, end: usize) -> usize {
-    if frame.reaches(end) { end } else { frame.wire_len().saturating_sub(LONGEST_TRAILER) }
+    if frame.reaches(end) { end } else { frame.wire_len().saturating_sub(MAX_TRAILER_LEN) }
 }
 
 #[inline(always)]
-fn cut_short<T>(out: &mut Classified) -> Option<T> {
-    out.record.flags |= flag::CUT_SHORT;
+fn truncated<T>(out: &mut Classified) -> Option<T> {
+    out.record.flags |= flag::TRUNCATED;
     None
 }
 
 #[inline(always)]
-fn innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> {
+fn classify_innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> {
     let ip = Ipv4::parse(frame, out.ip_at & OFFSET_MASK)?;
     out.record.ip_id = ip.id;
     if ip.protocol == PROTOCOL_ICMP {
@@ -112,7 +114,7 @@ fn innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> {
     let Some(udp) = Udp::parse(frame, &ip) else {
         let could_be_lbtrm =
             Udp::starts_in(&ip) && ip.is_multicast() && ip.payload_len > UDP_HEADER_LEN;
-        return if could_be_lbtrm { cut_short(out) } else { None };
+        return if could_be_lbtrm { truncated(out) } else { None };
     };
     out.record.payload_len = udp.payload_len as u16;
     if ip.has_more_fragments() {
@@ -123,9 +125,9 @@ fn innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> {
         Err(_) if lbmr::advertises(frame, &udp) && udp.fits(&ip) => {
             Some(resolution(&ip, &udp, out))
         }
-        Err(Miss::Foreign) => None,
-        Err(Miss::Broken) => Some(Kind::Suspect),
-        Err(Miss::CutShort) => cut_short(out),
+        Err(Mismatch::OtherProtocol) => None,
+        Err(Mismatch::Malformed) => Some(Kind::Suspect),
+        Err(Mismatch::Truncated) => truncated(out),
     }
 }
 
@@ -138,18 +140,19 @@ fn resolution(ip: &Ipv4, udp: &Udp, out: &mut Classified) -> Kind {
     Kind::Resolution
 }
 
-/// A quote is sure to hold only the IP and UDP headers, so the session id may stay 0.
+/// Reads an ICMP error that quotes a NAK. The session id is 0 if only IP and UDP are quoted.
 #[inline(always)]
 fn unreachable(frame: &impl Frame, ip: &Ipv4, record: &mut Record) -> Option<Kind> {
     let [kind, code] = *frame.read(ip.payload_at)?;
-    let is_refusal = kind == DESTINATION_UNREACHABLE && code < 16 && REFUSAL_CODES >> code & 1 == 1;
-    if ip.is_later_fragment() || !is_refusal {
+    let is_rejection =
+        kind == DESTINATION_UNREACHABLE && code < 16 && REJECTION_CODES >> code & 1 == 1;
+    if ip.is_later_fragment() || !is_rejection {
         return None;
     }
     (record.sqn, record.reason) = (ip.source, code);
     let quoted_ip = Ipv4::parse(frame, ip.payload_at + ICMP_HEADER_LEN)?;
     let quoted = Udp::parse(frame, &quoted_ip)?;
-    let id = match lbtrm::Common::read(frame, &quoted) {
+    let id = match lbtrm::CommonHeader::read(frame, &quoted) {
         Some(common) if common.is_nak_to(&quoted) => common.session_id,
         None if quoted.payload_len >= 16 && quoted.payload_len % 4 == 0 => 0,
         _ => return None,

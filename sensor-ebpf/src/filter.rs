@@ -1,4 +1,4 @@
-//! Which sessions to watch, as far as one packet can tell.
+//! The filter on sources, groups and ports, as far as it can be applied to a single packet.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,22 +8,22 @@ use crate::record::{Kind, Record};
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Filter {
-    pub sources: Refused,
-    pub groups: Refused,
-    pub ports: Refused,
+    pub sources: DenyList,
+    pub groups: DenyList,
+    pub ports: DenyList,
 }
 
 /// Addresses or ports that are left out.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Refused {
+pub struct DenyList {
     len: u32,
-    /// The first and the last value of each.
-    ranges: [[u32; 2]; Refused::MAX_RANGES],
+    /// The first and the last value of each range.
+    ranges: [[u32; 2]; DenyList::MAX_RANGES],
 }
 
 impl Filter {
-    /// A NAK names no group, so only its source is tested: the daemon sees to the rest.
+    /// A NAK names no group, so only its source is tested. The daemon filters NAKs further.
     #[inline(always)]
     pub fn admits(&self, record: &Record) -> bool {
         match record.kind() {
@@ -43,15 +43,15 @@ impl Filter {
     }
 }
 
-impl Refused {
+impl DenyList {
     pub const MAX_RANGES: usize = 64;
-    pub const NONE: Refused = Refused { len: 0, ranges: [[0; 2]; Refused::MAX_RANGES] };
+    pub const NONE: DenyList = DenyList { len: 0, ranges: [[0; 2]; DenyList::MAX_RANGES] };
 
-    /// `None` if there are too many.
-    pub fn new(ranges: &[[u32; 2]]) -> Option<Refused> {
-        let mut refused = Refused { len: ranges.len() as u32, ..Refused::NONE };
-        refused.ranges.get_mut(..ranges.len())?.copy_from_slice(ranges);
-        Some(refused)
+    /// `None` if there are more than [`Self::MAX_RANGES`].
+    pub fn new(ranges: &[[u32; 2]]) -> Option<DenyList> {
+        let mut list = DenyList { len: ranges.len() as u32, ..DenyList::NONE };
+        list.ranges.get_mut(..ranges.len())?.copy_from_slice(ranges);
+        Some(list)
     }
 
     #[inline(always)]

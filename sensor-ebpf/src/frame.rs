@@ -14,21 +14,21 @@ pub trait Frame {
         len <= self.wire_len()
     }
 
-    /// Marks where many ways through the parser meet, with all that they found in `value`. The
-    /// kernel has it read from memory again, so that the verifier checks what follows only once.
+    /// Call this where branches of the parser join. In the kernel it forces `value` to be read from
+    /// memory again, so that the verifier checks the following code once, not once per branch.
     #[inline(always)]
-    fn afresh<'a, T>(&self, value: &'a mut T) -> &'a mut T {
+    fn reload<'a, T>(&self, value: &'a mut T) -> &'a mut T {
         value
     }
 }
 
-/// A frame up to the end of a packet in it, so that no trailer is read as a part of that.
-pub(crate) struct Within<'a, F> {
+/// A frame that is cut at `end`, so that padding or a trailer is not read as packet data.
+pub(crate) struct Bounded<'a, F> {
     pub frame: &'a F,
     pub end: usize,
 }
 
-impl<F: Frame> Frame for Within<'_, F> {
+impl<F: Frame> Frame for Bounded<'_, F> {
     #[inline(always)]
     fn read<const N: usize>(&self, offset: usize) -> Option<&[u8; N]> {
         if offset + N > self.end { None } else { self.frame.read(offset) }

@@ -7,16 +7,16 @@ const HEADER_LEN: usize = 4;
 /// In the first byte: versions 0 and 1, packet options or none, and the two types with records.
 const VARIABLE_BITS: u8 = 0x19;
 /// A name of one byte, and its NUL.
-const SHORTEST_QUERY: usize = 2;
-/// Such a name, the fixed fields, and the shortest transport block.
-const SHORTEST_ADVERTISEMENT: usize = 2 + 8 + 6;
+const MIN_QUERY_LEN: usize = 2;
+/// The shortest name, the fixed fields, and the shortest transport block.
+const MIN_ADVERTISEMENT_LEN: usize = 2 + 8 + 6;
 
-/// Whether the datagram claims advertisements, and has room for all that it claims.
+/// Whether the header announces advertisements, and the datagram is long enough for its records.
 #[inline(always)]
 pub fn advertises(frame: &impl Frame, udp: &Udp) -> bool {
     let Some(start) = frame.read::<{ HEADER_LEN + 1 }>(udp.payload_at) else { return false };
     let (queries, advertisements) = (usize::from(start[1]), usize::from(be16::<2, _>(start)));
-    let shortest = HEADER_LEN + queries * SHORTEST_QUERY + advertisements * SHORTEST_ADVERTISEMENT;
+    let shortest = HEADER_LEN + queries * MIN_QUERY_LEN + advertisements * MIN_ADVERTISEMENT_LEN;
     start[0] & !VARIABLE_BITS == 0
         && advertisements > 0
         && shortest <= udp.payload_len

@@ -24,24 +24,24 @@ const MAX_OPTIONS: usize = 4;
 
 /// Why a datagram is not taken for LBT-RM.
 #[derive(Clone, Copy)]
-pub enum Miss {
-    /// It names no session.
-    Foreign,
-    /// It names one, and breaks a rule.
-    Broken,
+pub enum Mismatch {
+    /// The datagram has no session id or port where LBT-RM has them.
+    OtherProtocol,
+    /// The datagram names a session, but breaks a rule of LBT-RM.
+    Malformed,
     /// Too little of it was captured to tell.
-    CutShort,
+    Truncated,
 }
 
 /// The header that all types share.
-pub struct Common {
+pub struct CommonHeader {
     version_and_type: u8,
     next_header: u8,
     pub unicast_port: u16,
     pub session_id: u32,
 }
 
-impl Common {
+impl CommonHeader {
     #[inline(always)]
     pub fn read(frame: &impl Frame, udp: &Udp) -> Option<Self> {
         let header = frame.read::<COMMON_LEN>(udp.payload_at)?;
@@ -66,20 +66,20 @@ impl Common {
     }
 }
 
-/// Fills in `out` for a datagram that may be LBT-RM, and gives its kind.
+/// Fills in `out` for a datagram that may be LBT-RM, and returns its kind.
 #[inline(always)]
 pub fn classify(
     frame: &impl Frame,
     ip: &Ipv4,
     udp: &Udp,
     out: &mut Classified,
-) -> Result<Kind, Miss> {
-    let Some(common) = Common::read(frame, udp) else {
+) -> Result<Kind, Mismatch> {
+    let Some(common) = CommonHeader::read(frame, udp) else {
         let could_be = ip.is_multicast() && udp.payload_len >= DATA_LEN && udp.fits(ip);
-        return Err(if could_be { Miss::CutShort } else { Miss::Foreign });
+        return Err(if could_be { Mismatch::Truncated } else { Mismatch::OtherProtocol });
     };
     if !common.names_session() {
-        return Err(Miss::Foreign);
+        return Err(Mismatch::OtherProtocol);
     }
     let record = &mut out.record;
     let source = if ip.is_multicast() {
@@ -89,42 +89,42 @@ pub fn classify(
         (record.peer_address, record.peer_port) = (ip.source, udp.source_port);
         ip.destination
     } else {
-        // LBT-RU ends here: it has flags where this has the port.
-        return Err(Miss::Foreign);
+        // This also rejects LBT-RU, whose header has flags where LBT-RM has the port.
+        return Err(Mismatch::OtherProtocol);
     };
     record.session = SessionKey::new(source, common.unicast_port, common.session_id);
     require(udp.fits(ip))?;
-    let packet = Packet { frame, udp, next_header: common.next_header };
+    let packet = Payload { frame, udp, next_header: common.next_header };
     match (common.version_and_type, ip.is_multicast()) {
         (DATA, true) => packet.data(out),
         (SM, true) => packet.session_message(out),
         (NCF, true) => packet.ncf(out),
         (NAK, false) => packet.nak(out),
-        _ => Err(Miss::Broken),
+        _ => Err(Mismatch::Malformed),
     }
 }
 
 #[inline(always)]
-fn require(rule: bool) -> Result<(), Miss> {
-    if rule { Ok(()) } else { Err(Miss::Broken) }
+fn require(rule: bool) -> Result<(), Mismatch> {
+    if rule { Ok(()) } else { Err(Mismatch::Malformed) }
 }
 
-struct Packet<'a, F> {
+struct Payload<'a, F> {
     frame: &'a F,
     udp: &'a Udp,
     next_header: u8,
 }
 
-impl<F: Frame> Packet<'_, F> {
+impl<F: Frame> Payload<'_, F> {
     #[inline(always)]
-    fn read<const N: usize>(&self, at: usize) -> Result<&[u8; N], Miss> {
+    fn read<const N: usize>(&self, at: usize) -> Result<&[u8; N], Mismatch> {
         require(at + N <= self.udp.payload_len)?;
-        self.frame.read(self.udp.payload_at + at).ok_or(Miss::CutShort)
+        self.frame.read(self.udp.payload_at + at).ok_or(Mismatch::Truncated)
     }
 
     /// Where the option headers that start at `at` in the payload end.
     #[inline(always)]
-    fn skip_options(&self, mut at: usize) -> Result<usize, Miss> {
+    fn skip_options(&self, mut at: usize) -> Result<usize, Mismatch> {
         let mut next = self.next_header;
         for _ in 0..MAX_OPTIONS {
             if next == 0 {
@@ -139,10 +139,10 @@ impl<F: Frame> Packet<'_, F> {
     }
 
     #[inline(always)]
-    fn data(&self, out: &mut Classified) -> Result<Kind, Miss> {
+    fn data(&self, out: &mut Classified) -> Result<Kind, Mismatch> {
         let header = self.read::<DATA_LEN>(0)?;
         let flags = header[16];
-        window(be32::<8, _>(header), be32::<12, _>(header), flags, out)?;
+        set_window(be32::<8, _>(header), be32::<12, _>(header), flags, out)?;
         let messages_at = self.skip_options(DATA_LEN)?;
         out.body_at = self.udp.payload_at + messages_at;
         out.body_len = self.udp.payload_len - messages_at;
@@ -150,22 +150,22 @@ impl<F: Frame> Packet<'_, F> {
     }
 
     #[inline(always)]
-    fn session_message(&self, out: &mut Classified) -> Result<Kind, Miss> {
+    fn session_message(&self, out: &mut Classified) -> Result<Kind, Mismatch> {
         let header = self.read::<SM_LEN>(0)?;
-        window(be32::<12, _>(header), be32::<16, _>(header), header[20], out)?;
+        set_window(be32::<12, _>(header), be32::<16, _>(header), header[20], out)?;
         let exact = self.skip_options(SM_LEN)? == self.udp.payload_len;
         require(exact && be16::<22, _>(header) == 0).map(|()| Kind::SessionMessage)
     }
 
     #[inline(always)]
-    fn nak(&self, out: &mut Classified) -> Result<Kind, Miss> {
+    fn nak(&self, out: &mut Classified) -> Result<Kind, Mismatch> {
         let header = self.read::<NAK_LEN>(0)?;
         self.list(NAK_LEN, be16::<8, _>(header), header[11] & 0x0f, out)?;
         Ok(Kind::Nak)
     }
 
     #[inline(always)]
-    fn ncf(&self, out: &mut Classified) -> Result<Kind, Miss> {
+    fn ncf(&self, out: &mut Classified) -> Result<Kind, Mismatch> {
         let header = self.read::<NCF_LEN>(0)?;
         out.record.trail = be32::<8, _>(header);
         out.record.reason = header[15] >> 4;
@@ -173,9 +173,15 @@ impl<F: Frame> Packet<'_, F> {
         Ok(Kind::Ncf)
     }
 
-    /// A list must fill its packet. What parity entries mean is not published, so they are left out.
+    /// Checks a NAK's or an NCF's list. Parity lists are ignored: their format is not published.
     #[inline(always)]
-    fn list(&self, at: usize, entries: u16, format: u8, out: &mut Classified) -> Result<(), Miss> {
+    fn list(
+        &self,
+        at: usize,
+        entries: u16,
+        format: u8,
+        out: &mut Classified,
+    ) -> Result<(), Mismatch> {
         let len = usize::from(entries) * 4;
         let end = at + len;
         // Options follow the list, which may reach beyond the readable bytes.
@@ -194,13 +200,13 @@ impl<F: Frame> Packet<'_, F> {
 }
 
 #[inline(always)]
-fn window(lead: u32, trail: u32, flags: u8, out: &mut Classified) -> Result<(), Miss> {
+fn set_window(lead: u32, trail: u32, flags: u8, out: &mut Classified) -> Result<(), Mismatch> {
     out.record.sqn = lead;
     out.record.trail = trail;
     require(is_window(lead, trail, flags))
 }
 
-/// A source's window is empty, with the trail one past the lead, before the first DATA.
+/// Whether the window is valid. Before the first DATA it is empty: the trail is the lead plus one.
 #[inline(always)]
 pub fn is_window(lead: u32, trail: u32, flags: u8) -> bool {
     flags & UNICAST_NAKS != 0 && lead.wrapping_sub(trail) as i32 >= -1

@@ -5,19 +5,19 @@
 #![no_std]
 
 mod classify;
+mod encapsulation;
+mod fast_path;
 mod filter;
 mod frame;
 mod lbmr;
 mod lbtrm;
 pub mod maps;
 mod network;
-mod plain;
 mod record;
-mod tunnel;
 
 pub use classify::{Link, classify, classify_into};
-pub use filter::{Filter, Refused};
+pub use fast_path::FastPathData;
+pub use filter::{DenyList, Filter};
 pub use frame::Frame;
 pub use network::Ipv4;
-pub use plain::PlainData;
-pub use record::{Classified, Kind, PORT_UNREACHABLE, Piece, Record, SessionKey, flag};
+pub use record::{Classified, IpFragment, Kind, PORT_UNREACHABLE, Record, SessionKey, flag};

@@ -13,9 +13,9 @@ pub mod name {
     pub const SETTINGS: &str = "SETTINGS";
     /// The global [`Filter`](crate::Filter).
     pub const FILTER: &str = "FILTER";
-    /// A global `u32`: 0 if redirected frames go without a [`Stamp`](super::Stamp).
+    /// A global `u32`: 0 if redirected frames go without a [`Timestamp`](super::Timestamp).
     pub const STAMPS: &str = "STAMPS";
-    /// A per-CPU array of one [`Cpu`](super::Cpu).
+    /// A per-CPU array of one [`CpuState`](super::Cpu).
     pub const CPUS: &str = "CPUS";
     /// A mappable array with the [`Cursors`](super::Cursors) of each ring.
     pub const CURSORS: &str = "CURSORS";
@@ -23,7 +23,7 @@ pub mod name {
     pub const SLOTS: &str = "SLOTS";
     /// A per-CPU hash from each confirmed session to its [`Missed`](super::Missed).
     pub const SESSIONS: &str = "SESSIONS";
-    /// A hash from an interface's index to its [`Port`](super::Port).
+    /// A hash from an interface's index to its [`SocketRange`](super::Port).
     pub const PORTS: &str = "PORTS";
     /// The AF_XDP sockets of all interfaces.
     pub const SOCKETS: &str = "SOCKETS";
@@ -39,33 +39,34 @@ pub struct Settings {
     pub verdict: u32,
 }
 
-/// What one CPU keeps to itself.
+/// The XDP program's counters and working memory, one for each CPU.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Cpu {
-    /// The ring that it writes, or [`Cpu::NO_RING`].
+pub struct CpuState {
+    /// The ring that this CPU writes, or [`CpuState::NO_RING`].
     pub ring: u64,
-    /// Every frame but the pieces, by [`Kind`]. One that the filter refuses is [`Kind::Other`].
+    /// Frames by [`Kind`], without `fragments`. A filtered frame counts as [`Kind::Other`].
     pub frames: [u64; Kind::ALL.len()],
-    /// Frames of [`Kind::Suspect`] that belong to no confirmed session, and so stayed down.
-    pub strangers: u64,
+    /// Frames of [`Kind::Suspect`] from no confirmed session. They are not sent to the daemon.
+    pub unknown_suspects: u64,
     /// Records that the ring had no room for.
     pub dropped: u64,
-    /// IP fragments that were to go up whole.
-    pub pieces: u64,
-    /// Frames of [`Kind::Other`] with [`CUT_SHORT`](crate::flag::CUT_SHORT).
-    pub cut_short: u64,
-    /// A [`Piece::datagram`](crate::Piece::datagram) whose fragments stay down, and padding.
+    /// IP fragments that were chosen for reassembly in the daemon.
+    pub fragments: u64,
+    /// Frames of [`Kind::Other`] with [`TRUNCATED`](crate::flag::CUT_SHORT).
+    pub truncated: u64,
+    /// An [`IpFragment::datagram`](crate::IpFragment::datagram) to ignore. The last word is
+    /// padding.
     pub ignored_datagram: [u32; 4],
-    /// The classifier's room to work in.
+    /// The classifier's output for the current frame.
     pub scratch: Classified,
-    /// The socket for the frame in `scratch`, or [`Cpu::NO_SOCKET`].
+    /// The socket for the frame in `scratch`, or [`CpuState::NO_SOCKET`].
     pub socket: u64,
     /// Frames that were meant for a socket, and went to the ring instead.
     pub bypassed: u64,
 }
 
-impl Cpu {
+impl CpuState {
     /// For a CPU that was offline when the rings were made.
     pub const NO_RING: u64 = u32::MAX as u64;
     pub const NO_SOCKET: u64 = u32::MAX as u64;
@@ -74,24 +75,24 @@ impl Cpu {
 /// An interface's AF_XDP sockets: one for each receive queue, in order.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Port {
+pub struct SocketRange {
     pub first_socket: u32,
     pub queues: u32,
-    pub longest_frame: u32,
+    pub max_frame_len: u32,
 }
 
-/// The metadata before a redirected frame. Nothing else says whether there is any.
+/// The XDP metadata before a redirected frame. The complement shows that the program wrote it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Stamp {
+pub struct Timestamp {
     at: u64,
     complement: u64,
 }
 
-impl Stamp {
+impl Timestamp {
     #[inline(always)]
-    pub fn new(at: u64) -> Stamp {
-        Stamp { at, complement: !at }
+    pub fn new(at: u64) -> Timestamp {
+        Timestamp { at, complement: !at }
     }
 
     /// Nanoseconds of `CLOCK_MONOTONIC`, if the program wrote these bytes.
@@ -101,8 +102,8 @@ impl Stamp {
     }
 }
 
-/// How many slots of a ring have ever been written and read. Each has one writer, and cache
-/// lines of its own.
+/// How many slots of a ring have ever been written and read. The padding keeps the two counters in
+/// separate cache lines, because different CPUs write them.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Cursors {
@@ -144,8 +145,8 @@ impl Slot {
 
 const _: () = assert!(size_of::<Slot>() == Slot::SIZE);
 
-/// A session's packets that found no room in the ring. There is one of these for each session
-/// and possible CPU, so the counts that grow slowly are narrow. All of them wrap.
+/// Counts a session's packets that were dropped because the ring was full. There is one for each
+/// session and CPU, so the slow counters have 32 bits to save memory. All counters wrap.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Missed {

@@ -1,4 +1,4 @@
-//! Ethernet, IPv4 and UDP: the way from a frame to its datagram.
+//! The Ethernet, VLAN, IPv4 and UDP headers.
 
 use crate::frame::{Frame, be16, be32};
 
@@ -88,7 +88,7 @@ impl Ipv4 {
         self.fragment & MORE_FRAGMENTS != 0
     }
 
-    /// Where a fragment's payload belongs in its datagram's.
+    /// The offset of this fragment's payload in the whole datagram's payload.
     #[inline(always)]
     pub fn fragment_offset(&self) -> usize {
         usize::from(self.fragment & FRAGMENT_OFFSET) * 8

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 pub struct SessionKey {
     /// The source's IPv4 address.
     pub address: u32,
-    /// Never 0 on the wire; 0 in an ICMP error that quotes too little to tell.
+    /// Never 0 on the wire. It is 0 for an ICMP error that does not quote the LBT-RM header.
     pub id: u32,
     /// Where the source listens for NAKs.
     pub port: u16,
@@ -43,8 +43,7 @@ pub enum Kind {
     Unreachable,
     /// Topic resolution (LBMR) with advertisements. Its body is the whole UDP payload.
     Resolution,
-    /// A datagram that fails the structural test. It is malformed LBT-RM if its session is
-    /// known, and other traffic if not.
+    /// Breaks a rule of LBT-RM. It counts as malformed if its session is known, else as other.
     Suspect,
     Other,
 }
@@ -65,9 +64,9 @@ impl Kind {
     /// How many kinds, from the first, are LBT-RM packets.
     pub const LBTRM: usize = 5;
 
-    /// Whether the kernel hands up all of the body, and not just its start.
+    /// Whether the XDP program copies the whole body to the ring, and not just its start.
     #[inline(always)]
-    pub fn goes_up_whole(self) -> bool {
+    pub fn needs_whole_body(self) -> bool {
         matches!(self, Kind::Nak | Kind::Ncf | Kind::Resolution)
     }
 }
@@ -77,9 +76,9 @@ pub mod flag {
     /// The datagram was split into IP fragments.
     pub const FRAGMENTED: u8 = 1;
     /// There is no record, because the headers were not all captured.
-    pub const CUT_SHORT: u8 = 2;
-    /// In a ring: the body is an IP fragment with its header, still to be put together.
-    pub const PIECE: u8 = 4;
+    pub const TRUNCATED: u8 = 2;
+    /// In a ring: the body is an IP fragment with its header, which the daemon must reassemble.
+    pub const RAW_FRAGMENT: u8 = 4;
 }
 
 /// The ICMP code with which a host answers a packet to a closed port.
@@ -99,7 +98,7 @@ pub struct Record {
     pub peer_port: u16,
     /// The UDP payload's length by its header, whatever was captured.
     pub payload_len: u16,
-    /// Tells a mirror's copy from a packet that was sent again.
+    /// A mirror's duplicate has the same IP id. A packet that was sent again has a new one.
     pub ip_id: u16,
     /// The innermost VLAN id, or 0.
     pub vlan: u16,
@@ -141,33 +140,33 @@ impl Record {
 pub struct Classified {
     pub record: Record,
     pub body_at: usize,
-    /// The whole body's, which may reach beyond `end` and beyond the bytes that were captured.
+    /// The length of the whole body, which may go past `end` and past the captured bytes.
     pub body_len: usize,
     /// Where the packet's own bytes end, and padding or a trailer may begin.
     pub end: usize,
     /// The innermost IPv4 header.
     pub ip_at: usize,
-    /// Set even if there is no record.
-    pub piece: Piece,
+    /// Filled in even if the frame gives no record.
+    pub fragment: IpFragment,
 }
 
 /// The frame's outermost IP fragment, if it is one of UDP or GRE.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Piece {
-    /// Its IPv4 header.
+pub struct IpFragment {
+    /// The offset of the fragment's IPv4 header.
     pub at: usize,
-    /// With that header. 0 if there is no piece, and for multicast, which the rings do not carry:
-    /// its first fragment says enough to follow a session.
+    /// The length, with the IPv4 header. It is 0 if the frame is not a fragment. It is also 0 for
+    /// multicast, because the first fragment is enough to follow a session.
     pub len: usize,
     /// As [`Classified::end`].
     pub end: usize,
-    /// The addresses, then the id and the protocol.
+    /// Identifies the datagram: source, destination, and the IP id with the protocol.
     pub datagram: [u32; 3],
     pub offset: u32,
 }
 
-impl Piece {
+impl IpFragment {
     #[inline(always)]
     pub fn is_multicast(&self) -> bool {
         crate::network::is_multicast(self.datagram[1])
@@ -182,9 +181,9 @@ impl Classified {
         frame.get(self.body_at..end).unwrap_or_default()
     }
 
-    /// Whether the piece is of a tunnel, and not of the innermost packet.
+    /// Whether the tunnel's packet was fragmented, and not the packet inside it.
     #[inline(always)]
-    pub fn piece_is_tunnel(&self) -> bool {
-        self.piece.at != self.ip_at
+    pub fn fragment_is_of_tunnel(&self) -> bool {
+        self.fragment.at != self.ip_at
     }
 }

@@ -3,7 +3,9 @@
 mod frames;
 
 use frames::*;
-use sensor_ebpf::{Classified, Kind, Link, PlainData, SessionKey, classify, classify_into, flag};
+use sensor_ebpf::{
+    Classified, FastPathData, Kind, Link, SessionKey, classify, classify_into, flag,
+};
 
 const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_PORT, SESSION_ID);
 
@@ -131,7 +133,7 @@ fn a_frame_that_is_cut_is_no_damage() {
             let mut out = Classified::default();
             let captured = (&frame[..len], frame.len());
             assert_eq!(classify_into(&captured, Link::Ethernet, &mut out), None, "{len}");
-            assert_eq!(out.record.flags, flag::CUT_SHORT, "{len}");
+            assert_eq!(out.record.flags, flag::TRUNCATED, "{len}");
         }
     }
 }
@@ -204,11 +206,11 @@ fn the_short_cut_agrees_with_the_long_way() {
     for _ in 0..100_000 {
         let frame = mutation(&frames, &mut random);
         let captured = (&frame[..], frame.len());
-        let Some(plain) = PlainData::find(&captured) else { continue };
+        let Some(plain) = FastPathData::find(&captured) else { continue };
         let mut record = found(&nak(&[4])).record;
         plain.fill(&mut record);
         assert_eq!(record, found(&frame).record, "{frame:02x?}");
-        assert_eq!(&frame[PlainData::BODY_AT..][..plain.body_len()], body(&frame));
+        assert_eq!(&frame[FastPathData::BODY_AT..][..plain.body_len()], body(&frame));
         taken += 1;
     }
     assert!(taken > 10_000, "{taken}");

@@ -5,8 +5,8 @@ use aya::maps::{Array, PerCpuArray, PerCpuHashMap};
 use aya::programs::{TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use bytemuck::{Zeroable, cast, pod_read_unaligned};
-use sensor_ebpf::maps::{Cpu, Cursors, Missed, Slot, name};
-use sensor_ebpf::{Classified, Filter, Kind, Link, Refused, SessionKey, classify_into, flag};
+use sensor_ebpf::maps::{CpuState, Cursors, Missed, Slot, name};
+use sensor_ebpf::{Classified, DenyList, Filter, Kind, Link, SessionKey, classify_into, flag};
 
 use super::frames::{self, SESSION_ID, SOURCE, SOURCE_PORT};
 use crate::support::forms;
@@ -17,7 +17,7 @@ const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_P
 const RING_SLOTS: u32 = 512;
 const XDP_PASS: u32 = 2;
 
-type CpuBytes = [u8; size_of::<Cpu>()];
+type CpuBytes = [u8; size_of::<CpuState>()];
 type CursorBytes = [u8; size_of::<Cursors>()];
 type MissedBytes = [u8; size_of::<Missed>()];
 
@@ -90,7 +90,7 @@ impl Loaded {
         self.0.map_mut(name::CURSORS).unwrap().try_into().unwrap()
     }
 
-    fn total(&self, counter: impl Fn(Cpu) -> u64) -> u64 {
+    fn total(&self, counter: impl Fn(CpuState) -> u64) -> u64 {
         let cpus = PerCpuArray::<_, CpuBytes>::try_from(self.0.map(name::CPUS).unwrap()).unwrap();
         cpus.get(&0, 0).unwrap().iter().map(|bytes| counter(pod_read_unaligned(bytes))).sum()
     }
@@ -108,41 +108,46 @@ fn the_kernel_and_the_host_classify_alike() {
     let mut random = fastrand::Rng::with_seed(2);
     let assortment = frames::assortment();
     let mutations = (0..20_000).map(|_| frames::mutation(&assortment, &mut random));
-    let (mut kinds, mut strangers, mut pieces, mut cut_short) = ([0; Kind::ALL.len()], 0, 0, 0);
+    let (mut kinds, mut unknown_suspects, mut fragments, mut truncated) =
+        ([0; Kind::ALL.len()], 0, 0, 0);
     for frame in assortment.iter().cloned().chain(mutations) {
         program.run(&frame);
         let mut found = Classified::default();
         if classify_into(&(&frame[..], frame.len()), Link::Ethernet, &mut found).is_none() {
             found.record.set_kind(Kind::Other);
         }
-        let Classified { mut record, piece, body_len, .. } = found;
+        let Classified { mut record, fragment, body_len, .. } = found;
         let kind = record.kind();
         let packets = program.take().into_iter();
         let got: Vec<_> =
             packets.map(|(slot, body)| (slot.record, slot.body_len.into(), body)).collect();
         // Which fragments of other traffic stay down has a test of its own.
-        let expected = if piece.len > 0 && (kind != Kind::Other || !got.is_empty()) {
-            pieces += 1;
-            record.flags |= flag::PIECE;
-            Some((record, piece.len, frame.get(piece.at..piece.end).unwrap_or_default().to_vec()))
+        let expected = if fragment.len > 0 && (kind != Kind::Other || !got.is_empty()) {
+            fragments += 1;
+            record.flags |= flag::RAW_FRAGMENT;
+            Some((
+                record,
+                fragment.len,
+                frame.get(fragment.at..fragment.end).unwrap_or_default().to_vec(),
+            ))
         } else {
-            let is_stranger = kind == Kind::Suspect && record.session != SESSION;
+            let is_unknown_suspect = kind == Kind::Suspect && record.session != SESSION;
             kinds[kind as usize] += 1;
-            strangers += u64::from(is_stranger);
-            cut_short += u64::from(record.flags & flag::CUT_SHORT != 0);
+            unknown_suspects += u64::from(is_unknown_suspect);
+            truncated += u64::from(record.flags & flag::TRUNCATED != 0);
             let is_whole = matches!(kind, Kind::Nak | Kind::Ncf | Kind::Resolution);
             let body = found.body(&frame).iter().take(if is_whole { usize::MAX } else { 12 });
-            (kind != Kind::Other && !is_stranger)
+            (kind != Kind::Other && !is_unknown_suspect)
                 .then(|| (record, body_len, body.copied().collect()))
         };
         assert_eq!(got, expected.as_slice(), "{frame:02x?}");
     }
-    let counts = [&kinds[..], &[strangers, pieces, cut_short]].concat();
+    let counts = [&kinds[..], &[unknown_suspects, fragments, truncated]].concat();
     assert!(counts.iter().all(|&count| count > 100), "{counts:?}");
-    assert_eq!(program.total(|cpu| cpu.pieces), pieces);
-    assert_eq!(program.total(|cpu| cpu.cut_short), cut_short);
+    assert_eq!(program.total(|cpu| cpu.fragments), fragments);
+    assert_eq!(program.total(|cpu| cpu.truncated), truncated);
     assert_eq!(Kind::ALL.map(|kind| program.total(|cpu| cpu.frames[kind as usize])), kinds);
-    assert_eq!(program.total(|cpu| cpu.strangers), strangers);
+    assert_eq!(program.total(|cpu| cpu.unknown_suspects), unknown_suspects);
     assert_eq!(program.total(|cpu| cpu.dropped), 0);
 }
 
@@ -194,7 +199,7 @@ fn the_fragments_of_other_traffic_stay_down() {
     for (datagram, handed_up) in [(&other, 0), (&nak, 3), (&frames::original(0, &[0; 4000]), 1)] {
         // Each CPU has a memory of its own.
         super::on_cpu(0, || {
-            forms::fragments(datagram, 1500, 7).iter().for_each(|piece| program.run(piece))
+            forms::fragments(datagram, 1500, 7).iter().for_each(|fragment| program.run(fragment))
         });
         assert_eq!(program.take().len(), handed_up);
     }
@@ -202,7 +207,7 @@ fn the_fragments_of_other_traffic_stay_down() {
 }
 
 fn a_filter_keeps_frames_out_of_the_ring() {
-    let sources = Refused::new(&[[SESSION.address; 2]]).unwrap();
+    let sources = DenyList::new(&[[SESSION.address; 2]]).unwrap();
     let mut program = Loaded::with_filter(Filter { sources, ..Filter::zeroed() });
     let data = frames::original(0, &[0; 30]);
     for frame in

@@ -14,15 +14,15 @@ pub fn opaque(mut value: usize) -> usize {
 /// Makes the code that follows read `value` from memory again. The verifier does not track a
 /// map's contents, so it then checks that code once, and not once for each way to it.
 #[inline(always)]
-pub fn afresh<T>(value: &mut T) -> &mut T {
+pub fn reload<T>(value: &mut T) -> &mut T {
     // SAFETY: there is no instruction.
     unsafe { asm!("/* {0} */", in(reg) &raw mut *value, options(nostack, preserves_flags)) };
     value
 }
 
-/// Hides what a global holds, which the loader replaces.
+/// Stops the optimiser from inlining a global's initial value, which the loader replaces.
 #[inline(always)]
-pub fn loaded<T>(global: &'static T) -> &'static T {
+pub fn opaque_global<T>(global: &'static T) -> &'static T {
     // SAFETY: the address is unchanged, and the value is frozen before the program runs.
     unsafe {
         let address = opaque(core::ptr::from_ref(global).expose_provenance());

@@ -1,15 +1,15 @@
-//! The XDP program: counts every frame, and hands up a record of each that may be LBT-RM.
+//! The XDP program: counts every frame, and sends the daemon a record of each that may be LBT-RM.
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
 #![allow(unsafe_code, reason = "this is the kernel boundary")]
 
 mod barrier;
-mod packet;
-mod pieces;
+mod fragments;
+mod mem;
 mod ring;
 mod sockets;
-mod words;
+mod xdp_frame;
 
 use aya_ebpf::Global;
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, xdp_action};
@@ -17,11 +17,11 @@ use aya_ebpf::macros::{map, xdp};
 use aya_ebpf::maps::{PerCpuArray, PerCpuHashMap};
 use aya_ebpf::programs::XdpContext;
 use aya_log_ebpf::warn;
-use sensor_ebpf::maps::{Cpu, Missed, Settings};
-use sensor_ebpf::{Filter, Kind, Link, PlainData, Refused, SessionKey, classify_into, flag};
+use sensor_ebpf::maps::{CpuState, Missed, Settings};
+use sensor_ebpf::{DenyList, FastPathData, Filter, Kind, Link, SessionKey, classify_into, flag};
 
-use barrier::{afresh, loaded};
-use packet::Packet;
+use barrier::{opaque_global, reload};
+use xdp_frame::XdpFrame;
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<Settings> =
@@ -29,10 +29,10 @@ static SETTINGS: Global<Settings> =
 
 #[unsafe(no_mangle)]
 static FILTER: Filter =
-    Filter { sources: Refused::NONE, groups: Refused::NONE, ports: Refused::NONE };
+    Filter { sources: DenyList::NONE, groups: DenyList::NONE, ports: DenyList::NONE };
 
 #[map]
-static CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
+static CPUS: PerCpuArray<CpuState> = PerCpuArray::with_max_entries(1, 0);
 
 /// The loader sets the size.
 #[map]
@@ -43,24 +43,24 @@ static SESSIONS: PerCpuHashMap<SessionKey, Missed> =
 fn lbt_sensor(context: XdpContext) -> u32 {
     if let Some(cpu) = CPUS.get_ptr_mut(0) {
         // SAFETY: the value is this CPU's own, and XDP programs do not nest.
-        watch(&context, unsafe { &mut *cpu });
+        handle_frame(&context, unsafe { &mut *cpu });
     }
     SETTINGS.load().verdict
 }
 
 #[inline(always)]
-fn watch(context: &XdpContext, cpu: &mut Cpu) {
-    if let Some(plain) = PlainData::find(&Packet::new(context))
-        && let Some(kind) = ring::push_plain(cpu.ring, &plain, loaded(&FILTER))
+fn handle_frame(context: &XdpContext, cpu: &mut CpuState) {
+    if let Some(data) = FastPathData::find(&XdpFrame::new(context))
+        && let Some(kind) = ring::push_fast_path(cpu.ring, &data, opaque_global(&FILTER))
     {
         if let Some(frames) = cpu.frames.get_mut(kind as usize) {
             *frames += 1;
         }
         return;
     }
-    let packet = Packet::new(context);
+    let packet = XdpFrame::new(context);
     classify(&packet, cpu);
-    if sort(afresh(cpu)) {
+    if count_and_filter(reload(cpu)) {
         push::<false>(context, &packet, cpu);
     }
 }
@@ -68,60 +68,60 @@ fn watch(context: &XdpContext, cpu: &mut Cpu) {
 #[xdp(frags)]
 fn lbt_af_xdp(context: XdpContext) -> u32 {
     if let Some(cpu) = CPUS.get_ptr_mut(0) {
-        // SAFETY: as above.
+        // SAFETY: the value is this CPU's own, and XDP programs do not nest.
         let cpu = unsafe { &mut *cpu };
         cpu.socket = sockets::find(&context);
-        if is_for_socket(&context, afresh(cpu)) {
-            return sockets::redirect(&context, afresh(cpu).socket);
+        if is_for_socket(&context, reload(cpu)) {
+            return sockets::redirect(&context, reload(cpu).socket);
         }
     }
     SETTINGS.load().verdict
 }
 
-/// As [`watch`], but what would go up through the ring is left for `cpu.socket`, if there is one.
+/// As [`handle_frame`], but returns true if the frame is to be redirected to `cpu.socket`.
 #[inline(always)]
-fn is_for_socket(context: &XdpContext, cpu: &mut Cpu) -> bool {
-    if cpu.socket != Cpu::NO_SOCKET
-        && let Some(plain) = PlainData::find(&Packet::new(context))
+fn is_for_socket(context: &XdpContext, cpu: &mut CpuState) -> bool {
+    if cpu.socket != CpuState::NO_SOCKET
+        && let Some(data) = FastPathData::find(&XdpFrame::new(context))
     {
-        plain.fill(&mut cpu.scratch.record);
-        let is_wanted = loaded(&FILTER).admits_multicast(&afresh(cpu).scratch.record);
-        let kind = if is_wanted { plain.kind() } else { Kind::Other };
+        data.fill(&mut cpu.scratch.record);
+        let is_wanted = opaque_global(&FILTER).admits_multicast(&reload(cpu).scratch.record);
+        let kind = if is_wanted { data.kind() } else { Kind::Other };
         if let Some(frames) = cpu.frames.get_mut(kind as usize) {
             *frames += 1;
         }
         return is_wanted;
     }
-    let packet = Packet::new(context);
-    classify(&packet, afresh(cpu));
-    let cpu = afresh(cpu);
-    let piece = &cpu.scratch.piece;
-    if cpu.socket != Cpu::NO_SOCKET
-        && piece.is_multicast()
-        && piece.offset != 0
-        && sockets::recalls(piece)
+    let packet = XdpFrame::new(context);
+    classify(&packet, reload(cpu));
+    let cpu = reload(cpu);
+    let fragment = &cpu.scratch.fragment;
+    if cpu.socket != CpuState::NO_SOCKET
+        && fragment.is_multicast()
+        && fragment.offset != 0
+        && sockets::is_remembered(fragment)
     {
-        cpu.pieces += 1;
+        cpu.fragments += 1;
         return true;
     }
-    if !sort(afresh(cpu)) {
+    if !count_and_filter(reload(cpu)) {
         return false;
     }
-    let cpu = afresh(cpu);
-    if cpu.socket == Cpu::NO_SOCKET {
+    let cpu = reload(cpu);
+    if cpu.socket == CpuState::NO_SOCKET {
         cpu.bypassed += 1;
         push::<true>(context, &packet, cpu);
         return false;
     }
-    if cpu.scratch.piece.is_multicast() {
-        sockets::remember(&cpu.scratch.piece);
+    if cpu.scratch.fragment.is_multicast() {
+        sockets::remember(&cpu.scratch.fragment);
     }
     true
 }
 
 #[inline(always)]
-fn classify(packet: &Packet, cpu: &mut Cpu) {
-    words::clear(&mut cpu.scratch);
+fn classify(packet: &XdpFrame, cpu: &mut CpuState) {
+    mem::clear(&mut cpu.scratch);
     if classify_into(packet, Link::Ethernet, &mut cpu.scratch).is_none() {
         cpu.scratch.record.set_kind(Kind::Other);
     }
@@ -130,41 +130,42 @@ fn classify(packet: &Packet, cpu: &mut Cpu) {
 /// Generic so that each program has its own copy of the logging, which is then inlined. A shared
 /// copy leaves a symbol in the object whose name differs from one build machine to the next.
 #[inline(always)]
-fn push<const AF_XDP: bool>(context: &XdpContext, packet: &Packet, cpu: &mut Cpu) {
-    if ring::push(cpu.ring, packet, &afresh(cpu).scratch).is_none() {
-        count_missed::<AF_XDP>(context, afresh(cpu));
+fn push<const AF_XDP: bool>(context: &XdpContext, packet: &XdpFrame, cpu: &mut CpuState) {
+    if ring::push(cpu.ring, packet, &reload(cpu).scratch).is_none() {
+        count_missed::<AF_XDP>(context, reload(cpu));
     }
 }
 
-/// Counts the frame in `cpu.scratch`, and gives whether it goes up.
+/// Counts the frame in `cpu.scratch`, and returns whether the daemon needs it.
 #[inline(always)]
-fn sort(cpu: &mut Cpu) -> bool {
+fn count_and_filter(cpu: &mut CpuState) -> bool {
     let has_record = cpu.scratch.record.kind() != Kind::Other;
-    if cpu.scratch.piece.len > 0 && pieces::is_wanted(cpu, has_record) {
-        // The record stays, so that a first fragment that finds no room still counts.
+    if cpu.scratch.fragment.len > 0 && fragments::is_wanted(cpu, has_record) {
+        // The record is kept, so that a first fragment is counted for its session if the ring is
+        // full.
         let found = &mut cpu.scratch;
-        found.record.flags |= flag::PIECE;
-        (found.body_at, found.body_len) = (found.piece.at, found.piece.len);
-        found.end = found.piece.end;
-        cpu.pieces += 1;
+        found.record.flags |= flag::RAW_FRAGMENT;
+        (found.body_at, found.body_len) = (found.fragment.at, found.fragment.len);
+        found.end = found.fragment.end;
+        cpu.fragments += 1;
         return true;
     }
-    if !has_record || !loaded(&FILTER).admits(&afresh(cpu).scratch.record) {
+    if !has_record || !opaque_global(&FILTER).admits(&reload(cpu).scratch.record) {
         cpu.frames[Kind::Other as usize] += 1;
-        cpu.cut_short += u64::from(cpu.scratch.record.flags & flag::CUT_SHORT != 0);
+        cpu.truncated += u64::from(cpu.scratch.record.flags & flag::TRUNCATED != 0);
         return false;
     }
-    let cpu = afresh(cpu);
+    let cpu = reload(cpu);
     let record = &cpu.scratch.record;
     let kind = record.kind();
     cpu.frames[kind as usize] += 1;
-    let is_stranger = kind == Kind::Suspect && SESSIONS.get_ptr(record.session).is_none();
-    cpu.strangers += u64::from(is_stranger);
-    !is_stranger
+    let is_unknown_suspect = kind == Kind::Suspect && SESSIONS.get_ptr(record.session).is_none();
+    cpu.unknown_suspects += u64::from(is_unknown_suspect);
+    !is_unknown_suspect
 }
 
 #[inline(always)]
-fn count_missed<const AF_XDP: bool>(context: &XdpContext, cpu: &mut Cpu) {
+fn count_missed<const AF_XDP: bool>(context: &XdpContext, cpu: &mut CpuState) {
     let record = &cpu.scratch.record;
     if let Some(missed) = SESSIONS.get_ptr_mut(record.session) {
         // SAFETY: as for `CPUS`. A removed entry stays valid until the program returns.
@@ -178,7 +179,7 @@ fn count_missed<const AF_XDP: bool>(context: &XdpContext, cpu: &mut Cpu) {
 
 #[inline(always)]
 fn log_first_drop<const AF_XDP: bool>(context: &XdpContext, ring: u64) {
-    if ring == Cpu::NO_RING {
+    if ring == CpuState::NO_RING {
         warn!(context, "frames arrive on a CPU that came online after the start: restart");
     } else {
         warn!(context, "ring {} overflowed; if this recurs, raise capture.ring_bytes", ring);

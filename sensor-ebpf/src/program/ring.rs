@@ -7,11 +7,11 @@ use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use sensor_ebpf::maps::{Cursors, Slot};
-use sensor_ebpf::{Classified, Filter, Frame, Kind, PlainData, flag};
+use sensor_ebpf::{Classified, FastPathData, Filter, Frame, Kind, flag};
 
-use crate::barrier::{afresh, opaque};
-use crate::packet::Packet;
-use crate::{SETTINGS, words};
+use crate::barrier::{opaque, reload};
+use crate::xdp_frame::XdpFrame;
+use crate::{SETTINGS, mem};
 
 // The loader sets both sizes.
 #[map]
@@ -19,20 +19,20 @@ static CURSORS: Array<Cursors> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// As [`push`], straight from the frame into the slot. Gives the kind to count it as.
+/// As [`push`], but fills the slot straight from the frame. Returns the kind to count.
 #[inline(always)]
-pub fn push_plain(number: u64, plain: &PlainData<'_>, filter: &Filter) -> Option<Kind> {
-    let mut ring = Ring::open(number as u32)?;
+pub fn push_fast_path(number: u64, data: &FastPathData<'_>, filter: &Filter) -> Option<Kind> {
+    let mut ring = RingWriter::open(number as u32)?;
     let slot = ring.reserve(Slot::BODY)?;
-    plain.fill(&mut slot.record);
-    (slot.body_len, slot.captured) = (plain.body_len() as u16, Slot::BODY as u16);
-    words::copy(plain.body_start()?, &mut slot.body);
+    data.fill(&mut slot.record);
+    (slot.body_len, slot.captured) = (data.body_len() as u16, Slot::BODY as u16);
+    mem::copy(data.body_start()?, &mut slot.body);
     if !filter.admits_multicast(&slot.record) {
         return Some(Kind::Other);
     }
     slot.at = now();
     ring.publish(1);
-    Some(plain.kind())
+    Some(data.kind())
 }
 
 #[inline(always)]
@@ -41,21 +41,22 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
-/// Hands a packet up through ring `number`. `None` if there is no room for all of it.
+/// Writes a packet to ring `number`. `None` if there is no room for all of it.
 #[inline(always)]
-pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
-    let mut ring = Ring::open(number as u32)?;
-    let is_whole = found.record.kind().goes_up_whole() || found.record.flags & flag::PIECE != 0;
+pub fn push(number: u64, packet: &XdpFrame, found: &Classified) -> Option<()> {
+    let mut ring = RingWriter::open(number as u32)?;
+    let is_whole =
+        found.record.kind().needs_whole_body() || found.record.flags & flag::RAW_FRAGMENT != 0;
     // A first IP fragment ends before its body does.
     let held = found.body_len.min(found.end.saturating_sub(found.body_at));
-    // The usual packet needs no helper. Its offset is a `u8` to give the verifier a bound.
+    // Most packets are copied without a helper call. The `u8` gives the verifier a bound.
     if !is_whole
         && held >= Slot::BODY
         && let Ok(body_at) = u8::try_from(found.body_at)
         && let Some(body) = packet.read(opaque(body_at.into()) & 0xff)
     {
         let slot = ring.begin(found, Slot::BODY)?;
-        words::copy(body, &mut slot.body);
+        mem::copy(body, &mut slot.body);
         ring.publish(1);
         return Some(());
     }
@@ -63,24 +64,24 @@ pub fn push(number: u64, packet: &Packet, found: &Classified) -> Option<()> {
     ring.push_with_helper(found, captured, packet)
 }
 
-struct Ring {
+struct RingWriter {
     cursors: *mut Cursors,
     first_slot: u32,
     slots: u32,
     written: u64,
 }
 
-impl Ring {
+impl RingWriter {
     #[inline(always)]
-    fn open(number: u32) -> Option<Ring> {
+    fn open(number: u32) -> Option<RingWriter> {
         let cursors = CURSORS.get_ptr_mut(number)?;
         let slots = SETTINGS.load().ring_slots;
         // SAFETY: the pointer is to a map value, and only this CPU writes the field.
         let written = unsafe { (*cursors).written };
-        Some(Ring { cursors, first_slot: number * slots, slots, written })
+        Some(RingWriter { cursors, first_slot: number * slots, slots, written })
     }
 
-    /// The slot that lies `ahead` of the last one published.
+    /// The slot that is `ahead` slots after the write position.
     #[inline(always)]
     fn slot(&self, ahead: usize) -> Option<*mut Slot> {
         let position = (self.written + ahead as u64) as u32;
@@ -100,7 +101,7 @@ impl Ring {
         Some(unsafe { &mut *self.slot(0)? })
     }
 
-    /// Checks for room, and fills in the packet's first slot but for its body.
+    /// Checks for room, and fills in the packet's first slot, except for the body.
     #[inline(always)]
     fn begin(&mut self, found: &Classified, captured: usize) -> Option<&mut Slot> {
         let slot = self.reserve(captured)?;
@@ -111,11 +112,16 @@ impl Ring {
         Some(slot)
     }
 
-    /// Copies a body of any length, and publishes the packet.
+    /// Writes a packet with `len` bytes of its body, which `bpf_xdp_load_bytes` copies.
     #[inline(always)]
-    fn push_with_helper(&mut self, found: &Classified, len: usize, packet: &Packet) -> Option<()> {
+    fn push_with_helper(
+        &mut self,
+        found: &Classified,
+        len: usize,
+        packet: &XdpFrame,
+    ) -> Option<()> {
         let (first, body_at) = (self.begin(found, len)?, found.body_at);
-        let first = afresh(first);
+        let first = reload(first);
         let captured = usize::from(first.captured);
         if opaque(captured) > 0 {
             packet.copy(body_at, captured, &mut first.body)?;

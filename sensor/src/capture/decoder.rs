@@ -1,20 +1,19 @@
-//! From captured bytes to observations: what the XDP program does in the kernel, and the steps
-//! that follow it, which need memory.
+//! Turns captured frames into observations: classifies, reassembles IP fragments and filters.
 
 use std::time::Duration;
 
 use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::time::Time;
-use sensor_ebpf::{Classified, Ipv4, Kind, Link, PlainData, Record, classify_into, flag};
+use sensor_ebpf::{Classified, FastPathData, Ipv4, Kind, Link, Record, classify_into, flag};
 
 use super::reassembly::{Arrival, Datagram, Reassembler};
-use super::scope::Scope;
+use super::session_filter::SessionFilter;
 use crate::config::CaptureConfig;
 
-/// Fragments leave back to back. Waiting longer would only make a NAK late.
-const UNICAST_PATIENCE: Duration = Duration::from_millis(50);
-/// Shorter than a receiver takes to NAK, so that DATA comes before the NAK for it.
-const MULTICAST_PATIENCE: Duration = Duration::from_millis(10);
+/// A sender emits fragments back to back, so a longer wait would only delay the NAK.
+const UNICAST_TIMEOUT: Duration = Duration::from_millis(50);
+/// Shorter than a receiver's NAK delay, so that DATA reaches the engine before a NAK for it.
+const MULTICAST_TIMEOUT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct CapturedFrame<'a> {
@@ -33,26 +32,26 @@ impl CapturedFrame<'_> {
     }
 }
 
-/// Accounts for each frame once: at once or, if it is a datagram's first fragment, a little later.
+/// Reports each frame to the sink exactly once. A first IP fragment waits for the other fragments.
 pub struct Decoder {
-    scope: Scope,
+    sessions: SessionFilter,
     unicast: Reassembler,
     multicast: Reassembler,
-    /// When either of them next has work.
+    /// The earliest timeout of the two reassemblers.
     due: Time,
-    /// The last multicast datagram whose first fragment was not held.
+    /// The last multicast datagram that is not being reassembled. Its later fragments are skipped.
     ignored: [u32; 3],
     /// Frames that may be LBT-RM, but whose headers were cut off. They count as other frames.
-    pub cut_short: u64,
+    pub truncated: u64,
     /// NAKs whose lists were cut off, so that some losses are not counted.
-    pub cut_lists: u64,
+    pub truncated_lists: u64,
 }
 
 /// Which fragments wait for the rest of their datagram.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Hold {
+enum Reassemble {
     All,
-    /// The rest of a multicast datagram has stayed in the kernel.
+    /// With plain XDP, the later fragments of multicast never leave the kernel.
     Unicast,
     Nothing,
 }
@@ -66,13 +65,13 @@ impl Default for Decoder {
 impl Decoder {
     pub fn new(config: &CaptureConfig) -> Decoder {
         Decoder {
-            scope: Scope::new(config),
-            unicast: Reassembler::new(UNICAST_PATIENCE),
-            multicast: Reassembler::new(MULTICAST_PATIENCE),
+            sessions: SessionFilter::new(config),
+            unicast: Reassembler::new(UNICAST_TIMEOUT),
+            multicast: Reassembler::new(MULTICAST_TIMEOUT),
             due: Time::NEVER,
             ignored: [0; 3],
-            cut_short: 0,
-            cut_lists: 0,
+            truncated: 0,
+            truncated_lists: 0,
         }
     }
 
@@ -82,31 +81,31 @@ impl Decoder {
         self.expire(sink, at);
         sink.frame(at, link, bytes, wire_len);
         let view = (bytes, wire_len);
-        let plain = if let Link::Ethernet = link { PlainData::find(&view) } else { None };
-        let Some(plain) = plain else { return self.observe_slowly(sink, captured) };
+        let data = if let Link::Ethernet = link { FastPathData::find(&view) } else { None };
+        let Some(data) = data else { return self.observe_slow_path(sink, captured) };
         let mut record = Record::default();
-        plain.fill(&mut record);
-        let (rest, body_len) = (&bytes[PlainData::BODY_AT..], plain.body_len());
+        data.fill(&mut record);
+        let (rest, body_len) = (&bytes[FastPathData::BODY_AT..], data.body_len());
         let body = &rest[..body_len.min(rest.len())];
         self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
     }
 
-    /// A sink for what the XDP program hands up, which passes it on to `sink`.
+    /// Wraps `sink` for live capture, where the XDP program has classified most frames already.
     pub fn after_kernel<'a>(&'a mut self, sink: &'a mut impl Sink) -> impl Sink {
         AfterKernel { decoder: self, sink }
     }
 
-    /// Datagrams whose other fragments are overdue count by their first.
+    /// Reports each datagram whose reassembly has timed out, with the bytes that did arrive.
     #[inline]
     pub fn expire(&mut self, sink: &mut impl Sink, now: Time) {
         if now >= self.due {
             self.multicast.expire(now);
             self.unicast.expire(now);
-            self.observe_datagrams(sink, Hold::Nothing);
+            self.observe_datagrams(sink, Reassemble::Nothing);
         }
     }
 
-    /// The input has ended.
+    /// Reports every incomplete datagram. Call it at the end of the input.
     pub fn finish(&mut self, sink: &mut impl Sink) {
         while self.due < Time::NEVER {
             self.expire(sink, Time::NEVER);
@@ -114,65 +113,75 @@ impl Decoder {
     }
 
     #[inline(never)]
-    fn observe_slowly(&mut self, sink: &mut impl Sink, captured: CapturedFrame<'_>) {
+    fn observe_slow_path(&mut self, sink: &mut impl Sink, captured: CapturedFrame<'_>) {
         let CapturedFrame { at, number: frame, link, bytes, wire_len } = captured;
-        if self.decode(sink, Arrival { at, frame, vlan: 0 }, link, (bytes, wire_len), Hold::All, 0)
-        {
-            self.observe_datagrams(sink, Hold::All);
+        if self.decode(
+            sink,
+            Arrival { at, frame, vlan: 0 },
+            link,
+            (bytes, wire_len),
+            Reassemble::All,
+            0,
+        ) {
+            self.observe_datagrams(sink, Reassemble::All);
         }
     }
 
-    /// Gives whether the packet went to a reassembler.
+    /// Returns whether the packet went to a reassembler.
     fn decode(
         &mut self,
         sink: &mut impl Sink,
         arrival: Arrival,
         link: Link,
         captured: (&[u8], usize),
-        hold: Hold,
+        reassemble: Reassemble,
         flags: u8,
     ) -> bool {
         let (Arrival { at, frame, vlan }, bytes) = (arrival, captured.0);
         let mut found = Classified::default();
         (found.record.vlan, found.record.flags) = (vlan, flags);
         let has_record = classify_into(&captured, link, &mut found).is_some();
-        let Classified { record, piece, body_len, .. } = found;
-        let packet = || bytes.get(piece.at..piece.end.min(bytes.len())).unwrap_or_default();
+        let Classified { record, fragment, body_len, .. } = found;
+        let packet = || bytes.get(fragment.at..fragment.end.min(bytes.len())).unwrap_or_default();
         let arrival = Arrival { vlan: record.vlan, ..arrival };
-        if piece.len > 0 && hold != Hold::Nothing {
-            offer(&mut self.unicast, sink, arrival, packet());
+        if fragment.len > 0 && reassemble != Reassemble::Nothing {
+            add_fragment(&mut self.unicast, sink, arrival, packet());
             return true;
         }
-        if piece.is_multicast() && hold == Hold::All && self.wants(&found, has_record, packet()) {
-            offer(&mut self.multicast, sink, arrival, packet());
+        if fragment.is_multicast()
+            && reassemble == Reassemble::All
+            && self.should_reassemble(&found, has_record, packet())
+        {
+            add_fragment(&mut self.multicast, sink, arrival, packet());
             return true;
         }
         if has_record {
             let body = found.body(bytes);
             self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
         } else {
-            self.cut_short += u64::from(record.flags & flag::CUT_SHORT != 0);
+            self.truncated += u64::from(record.flags & flag::TRUNCATED != 0);
             sink.other_frames(at, 1);
         }
         false
     }
 
-    /// Whether there is more to learn by putting a multicast fragment together with the others.
-    fn wants(&mut self, found: &Classified, has_record: bool, packet: &[u8]) -> bool {
+    /// Whether a multicast fragment is complete and belongs to a datagram that the filter admits.
+    fn should_reassemble(&mut self, found: &Classified, has_record: bool, packet: &[u8]) -> bool {
         let is_intact =
             Ipv4::parse(&(packet, packet.len()), 0).is_some_and(|ip| ip.end() <= packet.len());
-        if found.piece.offset != 0 {
-            return is_intact && found.piece.datagram != self.ignored;
+        if found.fragment.offset != 0 {
+            return is_intact && found.fragment.datagram != self.ignored;
         }
-        let is_wanted = is_intact && has_record && self.scope.filter.admits(&found.record);
-        self.ignored = if is_wanted { [0; 3] } else { found.piece.datagram };
+        let is_wanted = is_intact && has_record && self.sessions.filter.admits(&found.record);
+        self.ignored = if is_wanted { [0; 3] } else { found.fragment.datagram };
         is_wanted
     }
 
-    /// A tunnel's datagram may hold a fragment in turn, and so lead to another.
-    fn observe_datagrams(&mut self, sink: &mut impl Sink, hold: Hold) {
+    /// Decodes the reassembled datagrams. One from a tunnel may itself contain a fragment.
+    fn observe_datagrams(&mut self, sink: &mut impl Sink, reassemble: Reassemble) {
         loop {
-            // Multicast counts as its first fragment does where nothing is put together.
+            // Multicast takes the time of its first fragment, to match plain XDP, which sees only
+            // that.
             let (datagram, arrival, flags) = if let Some(datagram) = self.multicast.take() {
                 let arrival = datagram.first;
                 (datagram, arrival, flag::FRAGMENTED)
@@ -184,9 +193,9 @@ impl Decoder {
                 break;
             };
             let Datagram { completed, packet, len, copies, .. } = datagram;
-            let hold = if completed.is_some() { hold } else { Hold::Nothing };
+            let reassemble = if completed.is_some() { reassemble } else { Reassemble::Nothing };
             for _ in 0..copies {
-                self.decode(sink, arrival, Link::Ip, (&packet, len), hold, flags);
+                self.decode(sink, arrival, Link::Ip, (&packet, len), reassemble, flags);
             }
         }
         self.due = self.unicast.due().min(self.multicast.due());
@@ -194,27 +203,32 @@ impl Decoder {
 
     #[inline(always)]
     fn filter(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
-        if self.scope.filter.admits(observation.record) {
-            self.pass_on(sink, observation);
+        if self.sessions.filter.admits(observation.record) {
+            self.filter_by_session(sink, observation);
         } else {
             sink.other_frames(observation.at, 1);
         }
     }
 
     #[inline(always)]
-    fn pass_on(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
-        if !self.scope.follows(observation.record) {
+    fn filter_by_session(&mut self, sink: &mut impl Sink, observation: &Observation<'_>) {
+        if !self.sessions.accepts(observation.record) {
             return sink.other_frames(observation.at, 1);
         }
         if observation.record.kind() == Kind::Nak && observation.body.len() < observation.body_len {
-            self.cut_lists += 1;
+            self.truncated_lists += 1;
         }
         sink.observe(observation);
     }
 }
 
-fn offer(reassembler: &mut Reassembler, sink: &mut impl Sink, arrival: Arrival, packet: &[u8]) {
-    if !reassembler.offer(arrival, packet) {
+fn add_fragment(
+    reassembler: &mut Reassembler,
+    sink: &mut impl Sink,
+    arrival: Arrival,
+    packet: &[u8],
+) {
+    if !reassembler.add_fragment(arrival, packet) {
         sink.other_frames(arrival.at, 1);
     }
 }
@@ -225,7 +239,7 @@ struct AfterKernel<'a, S> {
 }
 
 impl<S: Sink> Sink for AfterKernel<'_, S> {
-    /// Of a frame from an AF_XDP socket, the kernel has made no record.
+    /// A frame from an AF_XDP socket arrives unclassified.
     #[inline]
     fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
         self.decoder.observe(self.sink, CapturedFrame { at, number: 0, link, bytes, wire_len });
@@ -240,11 +254,16 @@ impl<S: Sink> Sink for AfterKernel<'_, S> {
     fn observe(&mut self, observation: &Observation<'_>) {
         let Observation { at, frame, record, body, .. } = *observation;
         self.decoder.expire(self.sink, at);
-        if record.flags & flag::PIECE == 0 {
-            return self.decoder.pass_on(self.sink, observation);
+        if record.flags & flag::RAW_FRAGMENT == 0 {
+            return self.decoder.filter_by_session(self.sink, observation);
         }
-        offer(&mut self.decoder.unicast, self.sink, Arrival { at, frame, vlan: record.vlan }, body);
-        self.decoder.observe_datagrams(self.sink, Hold::Unicast);
+        add_fragment(
+            &mut self.decoder.unicast,
+            self.sink,
+            Arrival { at, frame, vlan: record.vlan },
+            body,
+        );
+        self.decoder.observe_datagrams(self.sink, Reassemble::Unicast);
     }
 
     fn other_frames(&mut self, at: Time, count: u64) {

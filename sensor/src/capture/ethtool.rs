@@ -1,4 +1,4 @@
-//! Reads a driver's settings, as `ethtool` does. A driver may leave any question unanswered.
+//! Reads a driver's settings, as `ethtool` does. Each query is `None` if the driver lacks it.
 #![allow(unsafe_code, reason = "the `ethtool` crate needs an async runtime")]
 
 use std::ffi::CStr;
@@ -33,8 +33,8 @@ pub struct Feature {
 
 #[derive(Clone, Copy)]
 pub struct Setting {
-    pub now: u32,
-    pub most: u32,
+    pub current: u32,
+    pub max: u32,
 }
 
 impl Ethtool<'_> {
@@ -62,19 +62,19 @@ impl Ethtool<'_> {
     pub fn queues(&self) -> Option<(&'static str, Setting)> {
         let words = self.query(Command::Channels)?;
         Some(match words[8] {
-            0 => ("rx", Setting { now: words[5], most: words[1] }),
-            now => ("combined", Setting { now, most: words[4] }),
+            0 => ("rx", Setting { current: words[5], max: words[1] }),
+            current => ("combined", Setting { current, max: words[4] }),
         })
     }
 
-    /// Those that only receive, and the combined ones.
+    /// The number of receive-only queues plus combined queues.
     pub fn all_receive_queues(&self) -> Option<u32> {
         self.query(Command::Channels).map(|words| words[5] + words[8])
     }
 
     pub fn receive_ring(&self) -> Option<Setting> {
         let words = self.query(Command::RingParameters)?;
-        Some(Setting { now: words[5], most: words[1] })
+        Some(Setting { current: words[5], max: words[1] })
     }
 
     /// Returns the structure that the kernel fills in for `command`, as 32-bit words.
@@ -101,8 +101,8 @@ impl Ethtool<'_> {
         for (to, from) in request.ifr_name.iter_mut().zip(self.interface.bytes()) {
             *to = from as libc::c_char;
         }
-        // SAFETY: each caller gives the size of its command's structure. The number of features,
-        // on which two of them depend, is fixed when the kernel is built.
+        // SAFETY: the buffer has the size of the command's structure. Two of the sizes depend on
+        // the number of features, which is fixed when the kernel is built.
         let status =
             unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL, &raw mut request) };
         (status >= 0).then_some(buffer)

@@ -1,4 +1,4 @@
-//! Every way in, as one stream of observations in time order.
+//! Turns capture files, XDP and AF_XDP into one stream of observations in time order.
 
 pub mod capabilities;
 mod decoder;
@@ -7,7 +7,7 @@ pub mod file;
 pub mod netlink;
 pub mod packet_socket;
 mod reassembly;
-mod scope;
+mod session_filter;
 #[cfg(test)]
 mod tests;
 pub mod xdp;

@@ -20,7 +20,7 @@ const ALTIFNAMSIZ: usize = 128;
 
 /// Where an XDP program runs. The values are the kernel's `XDP_FLAGS_*`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hook {
+pub enum XdpHook {
     Generic = 2,
     Driver = 4,
 }
@@ -34,7 +34,7 @@ pub struct LinkStatus {
     /// How often the carrier has come or gone.
     pub carrier_changes: u32,
     /// Where an XDP program is attached.
-    pub hook: Option<Hook>,
+    pub hook: Option<XdpHook>,
     pub mtu: u32,
     /// Frames that the card lost before the XDP program could see them.
     pub dropped: u64,
@@ -119,8 +119,8 @@ fn parse_link(message: &[u8]) -> Option<LinkStatus> {
             Ok(LinkAttribute::Xdp(attributes)) => {
                 status.hook = attributes.iter().find_map(|attribute| match attribute {
                     LinkXdp::Attached(XdpAttached::None) => None,
-                    LinkXdp::Attached(XdpAttached::SocketBuffer) => Some(Hook::Generic),
-                    LinkXdp::Attached(_) => Some(Hook::Driver),
+                    LinkXdp::Attached(XdpAttached::SocketBuffer) => Some(XdpHook::Generic),
+                    LinkXdp::Attached(_) => Some(XdpHook::Driver),
                     _ => None,
                 });
             }

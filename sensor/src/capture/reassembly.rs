@@ -1,4 +1,5 @@
-//! Puts IP fragments together, in whatever order they come.
+//! Reassembles IP fragments, in any order. A general reassembler would not do: this one must keep
+//! truncated and incomplete datagrams, and count the mirror's duplicates.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,9 +10,9 @@ use sensor_ebpf::Ipv4;
 
 const MAX_DATAGRAMS: usize = 4096;
 const MAX_BYTES: usize = 8 << 20;
-/// The largest datagram at the smallest MTU in use.
+/// Enough for the largest datagram at the smallest MTU in use.
 const MAX_FRAGMENTS: usize = 128;
-/// Of one first fragment, made by the mirror.
+/// The most duplicates of one first fragment that are counted.
 const MAX_COPIES: u8 = 8;
 const MORE_FRAGMENTS: u8 = 0x20;
 
@@ -23,12 +24,12 @@ pub struct Arrival {
     pub vlan: u16,
 }
 
-/// An IP packet that stands for the first fragment of its datagram.
+/// A reassembled IP packet. It is reported in place of its first fragment.
 pub struct Datagram {
     pub first: Arrival,
-    /// That of the fragment that completed it. With none, it is a longer first fragment.
+    /// The arrival of the fragment that completed it. `None` if fragments are missing.
     pub completed: Option<Arrival>,
-    /// Up to the first byte that was not captured.
+    /// The packet's bytes, up to the first that was not captured.
     pub packet: Vec<u8>,
     pub len: usize,
     /// How often the first fragment came.
@@ -36,33 +37,33 @@ pub struct Datagram {
 }
 
 /// Source, destination, id and protocol.
-type Key = (u32, u32, u16, u8);
+type DatagramKey = (u32, u32, u16, u8);
 
 pub struct Reassembler {
-    patience: Duration,
-    partials: HashMap<Key, Partial>,
+    timeout: Duration,
+    partials: HashMap<DatagramKey, PartialDatagram>,
     /// Deadlines in order of arrival. A datagram may have been completed since.
-    deadlines: VecDeque<(Time, Key)>,
+    deadlines: VecDeque<(Time, DatagramKey)>,
     due: Time,
     bytes: usize,
     done: VecDeque<Datagram>,
 }
 
-struct Partial {
+struct PartialDatagram {
     deadline: Time,
-    first: Option<First>,
-    /// By offset. None overlap.
-    fragments: Vec<Fragment>,
+    first: Option<FirstFragment>,
+    /// Sorted by offset. No two overlap.
+    fragments: Vec<BufferedFragment>,
 }
 
-struct First {
+struct FirstFragment {
     arrival: Arrival,
     header: Vec<u8>,
     copies: u8,
 }
 
 #[derive(PartialEq)]
-struct Fragment {
+struct BufferedFragment {
     offset: usize,
     end: usize,
     is_last: bool,
@@ -70,18 +71,18 @@ struct Fragment {
 }
 
 impl Reassembler {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(timeout: Duration) -> Self {
         let (partials, deadlines, done) = Default::default();
-        Self { patience, partials, deadlines, due: Time::NEVER, bytes: 0, done }
+        Self { timeout, partials, deadlines, due: Time::NEVER, bytes: 0, done }
     }
 
-    /// True if the packet is a first fragment, and will come back from [`Self::take`].
-    pub fn offer(&mut self, arrival: Arrival, packet: &[u8]) -> bool {
+    /// Returns true if the packet is a first fragment, which [`Self::take`] returns later.
+    pub fn add_fragment(&mut self, arrival: Arrival, packet: &[u8]) -> bool {
         let Some(ip) = Ipv4::parse(&(packet, packet.len()), 0) else { return false };
         let Some((header, payload)) = packet.split_at_checked(ip.payload_at) else { return false };
         let key = (ip.source, ip.destination, ip.id, ip.protocol);
         let offset = ip.fragment_offset();
-        let fragment = Fragment {
+        let fragment = BufferedFragment {
             offset,
             end: offset + ip.payload_len,
             is_last: !ip.has_more_fragments(),
@@ -90,22 +91,22 @@ impl Reassembler {
         if ip.payload_len == 0 {
             return false;
         }
-        // The id has been used again, or the sender lies.
-        if self.partials.get(&key).is_some_and(|partial| !partial.has_place_for(&fragment)) {
+        // An overlap means that the IP id has been reused, or that the fragments are malformed.
+        if self.partials.get(&key).is_some_and(|partial| !partial.can_add(&fragment)) {
             self.close(key, None);
         }
         let partial = self.partials.entry(key).or_insert_with(|| {
-            // Short of `NEVER`, which stands for no deadline.
-            let deadline = (arrival.at + self.patience).min(Time(u64::MAX - 1));
+            // The deadline stays below `NEVER`, which means that there is none.
+            let deadline = (arrival.at + self.timeout).min(Time(u64::MAX - 1));
             self.deadlines.push_back((deadline, key));
-            Partial { deadline, first: None, fragments: Vec::new() }
+            PartialDatagram { deadline, first: None, fragments: Vec::new() }
         });
         let is_held = offset == 0 && partial.count_first(arrival, header);
         if let Err(place) = partial.fragments.binary_search_by_key(&offset, |held| held.offset) {
             self.bytes += fragment.size();
             partial.fragments.insert(place, fragment);
         }
-        if partial.unbroken().last().is_some_and(|fragment| fragment.is_last) {
+        if partial.contiguous().last().is_some_and(|fragment| fragment.is_last) {
             self.close(key, Some(arrival));
         }
         self.expire(Time::default());
@@ -137,31 +138,34 @@ impl Reassembler {
         self.done.pop_front()
     }
 
-    fn close(&mut self, key: Key, completed: Option<Arrival>) {
+    fn close(&mut self, key: DatagramKey, completed: Option<Arrival>) {
         if let Some(partial) = self.partials.remove(&key) {
-            self.bytes -= partial.fragments.iter().map(Fragment::size).sum::<usize>();
+            self.bytes -= partial.fragments.iter().map(BufferedFragment::size).sum::<usize>();
             self.done.extend(partial.join(completed));
         }
     }
 }
 
-impl Partial {
-    fn has_place_for(&self, new: &Fragment) -> bool {
-        let is_apart = |held: &Fragment| held.end <= new.offset || new.end <= held.offset;
+impl PartialDatagram {
+    fn can_add(&self, new: &BufferedFragment) -> bool {
+        let is_apart = |held: &BufferedFragment| held.end <= new.offset || new.end <= held.offset;
         self.fragments.contains(new)
             || (self.fragments.len() < MAX_FRAGMENTS && self.fragments.iter().all(is_apart))
     }
 
     fn count_first(&mut self, arrival: Arrival, header: &[u8]) -> bool {
-        let first =
-            self.first.get_or_insert_with(|| First { arrival, header: header.to_vec(), copies: 0 });
+        let first = self.first.get_or_insert_with(|| FirstFragment {
+            arrival,
+            header: header.to_vec(),
+            copies: 0,
+        });
         let has_room = first.copies < MAX_COPIES;
         first.copies += u8::from(has_room);
         has_room
     }
 
     /// The fragments before the first gap.
-    fn unbroken(&self) -> impl Iterator<Item = &Fragment> {
+    fn contiguous(&self) -> impl Iterator<Item = &BufferedFragment> {
         let mut end = 0;
         self.fragments.iter().take_while(move |fragment| {
             std::mem::replace(&mut end, fragment.end) == fragment.offset
@@ -169,10 +173,10 @@ impl Partial {
     }
 
     fn join(mut self, completed: Option<Arrival>) -> Option<Datagram> {
-        let First { arrival: first, header: mut packet, copies } = self.first.take()?;
+        let FirstFragment { arrival: first, header: mut packet, copies } = self.first.take()?;
         let header_len = packet.len();
         let mut len = header_len;
-        for fragment in self.unbroken() {
+        for fragment in self.contiguous() {
             if packet.len() == len {
                 packet.extend_from_slice(&fragment.captured);
             }
@@ -184,7 +188,7 @@ impl Partial {
     }
 }
 
-impl Fragment {
+impl BufferedFragment {
     fn size(&self) -> usize {
         size_of::<Self>() + self.captured.len()
     }

@@ -1,4 +1,4 @@
-//! The decoder on fragments that misbehave. The system tests have those that do not.
+//! The decoder on duplicated, missing and damaged fragments. The system tests cover normal ones.
 
 use std::time::Duration;
 
@@ -9,14 +9,14 @@ use sensor_ebpf::{Kind, Link, flag};
 use super::{CapturedFrame, Decoder};
 
 #[derive(Default)]
-struct Seen {
+struct Decoded {
     lists: Vec<Vec<u32>>,
     /// Of each original: its time, the length of its body as read, and its flags.
     originals: Vec<(Time, usize, u8)>,
     frames: u64,
 }
 
-impl Sink for Seen {
+impl Sink for Decoded {
     fn observe(&mut self, observation: &Observation<'_>) {
         self.frames += 1;
         if observation.record.kind() == Kind::Original {
@@ -57,7 +57,7 @@ fn ip_packet(bytes: &[u8]) -> CapturedFrame<'_> {
 }
 
 fn lists_of(packets: &[&[u8]]) -> Vec<Vec<u32>> {
-    let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+    let (mut decoder, mut seen) = (Decoder::default(), Decoded::default());
     for packet in packets {
         decoder.observe(&mut seen, CapturedFrame { wire_len: 420, ..ip_packet(packet) });
     }
@@ -82,7 +82,7 @@ fn multicast_counts_once_at_its_first_fragments_time_whole_or_not() {
     for (packets, at, read) in
         [(&[a, b, c][..], 1, 1172), (&[c, b, a], 3, 1172), (&[a, c], 1, 372), (&[b, a], 2, 772)]
     {
-        let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+        let (mut decoder, mut seen) = (Decoder::default(), Decoded::default());
         for (packet, at) in packets.iter().zip(1..) {
             decoder.observe(&mut seen, CapturedFrame { at: Time(at), ..ip_packet(packet) });
         }
@@ -106,7 +106,7 @@ fn a_list_ends_where_the_snap_length_first_cuts_it() {
 
 #[test]
 fn a_first_fragment_waits_neither_for_long_nor_among_too_many() {
-    let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+    let (mut decoder, mut seen) = (Decoder::default(), Decoded::default());
     for id in 0..5000 {
         decoder.observe(&mut seen, ip_packet(&fragments(id, 0)[0]));
     }
@@ -118,7 +118,7 @@ fn a_first_fragment_waits_neither_for_long_nor_among_too_many() {
 #[test]
 fn damaged_fragments_panic_nothing_and_each_counts_once() {
     let mut random = fastrand::Rng::with_seed(1);
-    let (mut decoder, mut seen) = (Decoder::default(), Seen::default());
+    let (mut decoder, mut seen) = (Decoder::default(), Decoded::default());
     let packets = [fragments(0, 0), fragments(1, 0)].concat();
     for _ in 0..50_000 {
         let mut packet = packets[random.usize(..packets.len())].clone();

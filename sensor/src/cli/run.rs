@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use crate::capture::file::Files;
-use crate::capture::xdp::Live;
+use crate::capture::xdp::LiveCapture;
 use crate::daemon::settings::Origin;
 use crate::daemon::source::{Replay, Source, Speed};
 use crate::daemon::{Daemon, logging};
@@ -90,9 +90,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let speed = if args.pace { Speed::RealTime } else { Speed::Full };
             Box::new(Replay::new(Files::open(&[file])?.filtered(&daemon.config().capture), speed))
         }
-        (None, CaptureMode::Xdp) => Box::new(Live::open(&args.interfaces, daemon.config())?),
+        (None, CaptureMode::Xdp) => Box::new(LiveCapture::open(&args.interfaces, daemon.config())?),
         (None, CaptureMode::AfXdp) => {
-            Box::new(Live::open_af_xdp(&args.interfaces, daemon.config())?)
+            Box::new(LiveCapture::open_af_xdp(&args.interfaces, daemon.config())?)
         }
     };
     daemon.serve(source)?;

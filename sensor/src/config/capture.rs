@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use filter::{Addresses, Ports, refused};
-use sensor_ebpf::{Filter, Refused};
+use sensor_ebpf::{DenyList, Filter};
 use serde::Deserialize;
 
 /// Ultra Messaging's default `mim_outgoing_address` and `mim_destination_port`.
@@ -88,7 +88,7 @@ impl CaptureConfig {
     pub fn filter(&self) -> Filter {
         // `check` has refused lists that are too long.
         let [sources, groups, ports] =
-            self.refused().map(|(_, ranges)| Refused::new(&ranges).unwrap_or(Refused::NONE));
+            self.refused().map(|(_, ranges)| DenyList::new(&ranges).unwrap_or(DenyList::NONE));
         Filter { sources, groups, ports }
     }
 
@@ -115,10 +115,10 @@ impl CaptureConfig {
         );
         for (list, ranges) in self.refused() {
             ensure!(
-                ranges.len() <= Refused::MAX_RANGES,
+                ranges.len() <= DenyList::MAX_RANGES,
                 "capture.include_{list} and exclude_{list} leave out {} separate ranges, and the most is {}: use fewer, wider ones",
                 ranges.len(),
-                Refused::MAX_RANGES
+                DenyList::MAX_RANGES
             );
         }
         for (key, groups) in [("include", &self.include_groups), ("exclude", &self.exclude_groups)]

@@ -1,4 +1,4 @@
-//! Where the daemon's threads run, and which gives way to which.
+//! The CPU affinity and the priority of the daemon's threads.
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -6,7 +6,8 @@ use nix::unistd::Pid;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
-/// Tries it, and leaves the thread as it was. An isolated CPU is in no thread's set until asked for.
+/// Checks that a thread can run on `cpu`, by pinning this one and undoing that. Reading the current
+/// affinity would not do, because it leaves out isolated CPUs.
 pub fn check(cpu: usize) -> Result<()> {
     let before = sched_getaffinity(THIS_THREAD).context("cannot ask for this thread's CPUs")?;
     pin(cpu)?;
@@ -24,13 +25,13 @@ pub fn pin(cpu: usize) -> Result<()> {
     Ok(())
 }
 
-/// Lets the sensing go first wherever it shares a CPU with the calling thread, which keeps about a
-/// tenth of that CPU. A scrape of a large plant otherwise takes half, and the rings overflow.
+/// Makes the calling thread nicer, so that it gets about a tenth of a CPU that it shares with the
+/// capture. Otherwise a large scrape of the metrics takes half, and the rings overflow.
 #[allow(unsafe_code, reason = "nix has no call for this")]
-pub fn give_way() {
+pub fn lower_priority() {
     const NICER_BY: i32 = 10;
-    // SAFETY: neither takes a pointer. On Linux the process's id names its main thread, and 0 the
-    // calling one. Raising the value needs no privilege.
+    // SAFETY: neither call takes a pointer. On Linux the process's id names its main thread, and 0
+    // names the calling thread. Raising the nice value needs no privilege.
     unsafe {
         let usual = libc::getpriority(libc::PRIO_PROCESS, std::process::id());
         libc::setpriority(libc::PRIO_PROCESS, 0, usual + NICER_BY);

@@ -120,7 +120,7 @@ impl Daemon {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .thread_name("http")
-            .on_thread_start(affinity::give_way)
+            .on_thread_start(affinity::lower_priority)
             .enable_all()
             .build()
             .context("cannot start the HTTP server's threads")?;

@@ -1,9 +1,9 @@
-//! Gives up what only opening the source needed.
+//! Drops the capabilities that were needed only to open the capture.
 
 use anyhow::{Context, Result};
 use caps::{CapSet, Capability, CapsHashSet};
 
-/// Capabilities belong to a thread and pass to those it starts, so this comes before any starts.
+/// Call this before starting any thread: each thread inherits its own copy of the capabilities.
 pub fn drop_all_but(kept: &[Capability]) -> Result<()> {
     restrict(kept.iter().copied().collect()).context(
         "cannot drop capabilities; if a system call filter is in force, allow capset and prctl",
@@ -11,14 +11,14 @@ pub fn drop_all_but(kept: &[Capability]) -> Result<()> {
 }
 
 fn restrict(kept: CapsHashSet) -> Result<()> {
-    // Without CAP_SETPCAP the bounding set cannot shrink, but with this nothing can draw on it.
+    // Shrinking the bounding set needs CAP_SETPCAP. With `no_new_privs`, `exec` cannot use the set.
     nix::sys::prctl::set_no_new_privs()?;
     if caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)? {
         for &capability in caps::read(None, CapSet::Bounding)?.difference(&kept) {
             caps::drop(None, CapSet::Bounding, capability)?;
         }
     }
-    // The ambient set goes with the inheritable one.
+    // Clearing the inheritable set also clears the ambient set.
     caps::clear(None, CapSet::Inheritable)?;
     let kept = &kept & &caps::read(None, CapSet::Effective)?;
     caps::set(None, CapSet::Effective, &kept)?;

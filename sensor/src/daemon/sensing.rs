@@ -18,7 +18,7 @@ use super::settings::Settings;
 use super::source::{Intake, Progress, Source};
 use super::{Shared, affinity};
 use crate::history::Remembered;
-use crate::recorder::{Links, Tape};
+use crate::recorder::{AlertLinks, FrameWriter};
 
 /// How long the reading of a file, which loses nothing by it, waits for the history or the log.
 const FILE_PATIENCE: Duration = Duration::from_secs(5);
@@ -41,9 +41,9 @@ impl Sensing {
         let (report_error, errors) = mpsc::channel(1);
         let sensing = Sensing { stopping: Arc::default(), errors };
         let stopping = sensing.stopping.clone();
-        let tape = shared.recorder.start(source.has_whole_frames())?;
+        let frame_writer = shared.recorder.start(source.has_whole_frames())?;
         let work = move || {
-            let sense = || Sensor::new(remembered, tape, &shared).run(source, &stopping);
+            let sense = || Sensor::new(remembered, frame_writer, &shared).run(source, &stopping);
             let outcome = catch_unwind(AssertUnwindSafe(sense))
                 .unwrap_or_else(|_| {
                     Err(anyhow!("the sensing thread panicked; this is a bug, please report it with the lines above"))
@@ -78,7 +78,7 @@ struct Sensor<'a> {
     shared: &'a Shared,
     settings: Arc<Settings>,
     intake: Intake,
-    links: Links,
+    links: AlertLinks,
     alerts: Alerts,
     listed: Arc<[Alert]>,
     log: EventLog,
@@ -86,7 +86,7 @@ struct Sensor<'a> {
 }
 
 impl<'a> Sensor<'a> {
-    fn new(remembered: Remembered, tape: Option<Tape>, shared: &'a Shared) -> Self {
+    fn new(remembered: Remembered, frame_writer: Option<FrameWriter>, shared: &'a Shared) -> Self {
         let settings = shared.board.settings();
         let mut engine = Engine::new(&settings.config.core());
         for (source, index, name) in remembered.topics {
@@ -94,12 +94,12 @@ impl<'a> Sensor<'a> {
         }
         let mut alerts = Alerts::new(&settings.config.core());
         alerts.reconfigure(&settings.config.core(), settings.inventory.clone());
-        let links = Links::new(&remembered.firing);
+        let links = AlertLinks::new(&remembered.firing);
         alerts.restore(remembered.firing);
         Sensor {
             shared,
             settings,
-            intake: Intake { engine, tape, errands: shared.errands.clone() },
+            intake: Intake { engine, frame_writer, errands: shared.errands.clone() },
             links,
             alerts,
             listed: Arc::default(),
@@ -185,15 +185,15 @@ impl<'a> Sensor<'a> {
         all: Option<&mut [Alert]>,
         is_last: bool,
     ) {
-        let Some(tape) = &mut self.intake.tape else { return };
-        tape.advance(report.now, report.clock);
+        let Some(frame_writer) = &mut self.intake.frame_writer else { return };
+        frame_writer.advance(report.now, report.clock);
         let base = self.settings.config.notify.external_url.as_ref().map(|url| url.reveal());
         let base = base.as_deref().unwrap_or_default().trim_end_matches('/');
         if let Some(all) = all {
             self.links.follow(&self.shared.recorder, base, changes, all);
         }
         if is_last {
-            tape.end();
+            frame_writer.end();
         }
     }
 

@@ -1,4 +1,4 @@
-//! One line of the doctor's answer.
+//! The result of one check, and how it is printed.
 
 use std::fmt;
 
@@ -16,12 +16,12 @@ pub struct Check {
     pub grade: Grade,
     subject: &'static str,
     found: String,
-    mend: Option<String>,
+    fix: Option<String>,
 }
 
 impl Check {
     pub fn ok(subject: &'static str, found: impl Into<String>) -> Check {
-        Check { grade: Grade::Ok, subject, found: found.into(), mend: None }
+        Check { grade: Grade::Ok, subject, found: found.into(), fix: None }
     }
 
     pub fn warning(subject: &'static str, found: impl Into<String>) -> Check {
@@ -32,9 +32,9 @@ impl Check {
         Check { grade: Grade::Failure, ..Check::ok(subject, found) }
     }
 
-    /// A command where there is one, and else what to ask for.
-    pub fn mend(self, how: impl Into<String>) -> Check {
-        Check { mend: Some(how.into()), ..self }
+    /// Adds the fix: a command if there is one, or else advice.
+    pub fn fix(self, how: impl Into<String>) -> Check {
+        Check { fix: Some(how.into()), ..self }
     }
 }
 
@@ -46,7 +46,7 @@ impl fmt::Display for Check {
             Grade::Failure => "FAILURE",
         };
         write!(f, "{grade:<9}{:<14}{}", self.subject, self.found)?;
-        match &self.mend {
+        match &self.fix {
             Some(how) => write!(f, "\n{:23}fix: {how}", ""),
             None => Ok(()),
         }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::Check;
 use crate::capture::capabilities;
-use crate::capture::xdp::Live;
+use crate::capture::xdp::LiveCapture;
 use crate::config::Config;
 
 pub fn capabilities() -> Result<Check> {
@@ -13,11 +13,11 @@ pub fn capabilities() -> Result<Check> {
         Check::ok("capabilities", capabilities::NEEDED.map(|it| it.to_string()).join(", "))
     } else {
         Check::failure("capabilities", format!("this process lacks {}", missing.join(", ")))
-            .mend("run it with sudo; the packaged service is given its own")
+            .fix("run it with sudo; the packaged service is given its own")
     })
 }
 
-/// Vendors backport, so the version proves nothing: the kernel is given the program itself.
+/// Loads the program as a test. Vendors backport features, so the kernel's version proves nothing.
 pub fn kernel(is_privileged: bool) -> Result<Check> {
     let system = nix::sys::utsname::uname()?;
     let linux = format!("Linux {}", system.release().to_string_lossy());
@@ -25,7 +25,7 @@ pub fn kernel(is_privileged: bool) -> Result<Check> {
         let found = format!("{linux}, not tried without the capabilities");
         return Ok(Check::warning("kernel", found));
     }
-    Ok(match Live::open(&[], &Config::default()) {
+    Ok(match LiveCapture::open(&[], &Config::default()) {
         Ok(_) => Check::ok("kernel", format!("{linux} accepts the XDP program")),
         Err(refusal) => Check::failure("kernel", format!("{linux}: {refusal:#}")),
     })
@@ -36,7 +36,7 @@ pub fn jit() -> Option<Check> {
     let setting = std::fs::read_to_string("/proc/sys/net/core/bpf_jit_enable").ok()?;
     Some(match setting.trim() {
         "0" => Check::warning("jit", "BPF is interpreted, which is much slower")
-            .mend("sysctl -w net.core.bpf_jit_enable=1"),
+            .fix("sysctl -w net.core.bpf_jit_enable=1"),
         _ => Check::ok("jit", "BPF is compiled to machine code"),
     })
 }

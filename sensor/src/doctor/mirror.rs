@@ -3,35 +3,35 @@
 use sensor_core::report::{Report, Session, WarningCode};
 
 use super::Check;
-use super::link::Link;
-use super::tap::Heard;
+use super::listen::TrafficSample;
+use super::nic::Nic;
 
-pub fn checks(link: &Link, heard: &Heard) -> Vec<Check> {
-    let report = &heard.report;
-    let mut checks = vec![frames(link, heard)];
+pub fn checks(nic: &Nic, sample: &TrafficSample) -> Vec<Check> {
+    let report = &sample.report;
+    let mut checks = vec![frames(nic, sample)];
     if report.capture.frames > 0 {
         checks.push(sessions(report));
     }
     if !report.sessions.is_empty() {
         checks.extend([directions(report), duplicates(report)]);
     }
-    // The doctor's own gaps would pass for the mirror's.
-    if heard.skipped == 0 {
+    // Frames that the doctor skipped would look like loss in the mirror.
+    if sample.skipped == 0 {
         let loss = report.capture.warnings.iter().find(|it| it.code == WarningCode::MirrorLoss);
         checks.extend(loss.map(|it| Check::warning("mirror loss", &it.message)));
     }
     checks
 }
 
-fn frames(link: &Link, heard: &Heard) -> Check {
-    let span = humantime::format_duration(heard.duration);
-    match (heard.report.capture.frames, heard.skipped) {
-        (0, _) if link.status.hook.is_some() && heard.received > 0 => {
+fn frames(nic: &Nic, sample: &TrafficSample) -> Check {
+    let span = humantime::format_duration(sample.duration);
+    match (sample.report.capture.frames, sample.skipped) {
+        (0, _) if nic.status.hook.is_some() && sample.received > 0 => {
             Check::warning("frames", "the attached XDP program keeps them all from the doctor")
-                .mend("curl http://127.0.0.1:19780/api/v1/report    # the sensor's own view")
+                .fix("curl http://127.0.0.1:19780/api/v1/report    # the sensor's own view")
         }
         (0, _) => Check::warning("frames", format!("none in {span}"))
-            .mend(format!("have the switch mirror the UM network to {}", link.name)),
+            .fix(format!("have the switch mirror the UM network to {}", nic.name)),
         (frames, 0) => Check::ok("frames", format!("{frames} in {span}")),
         (frames, skipped) => Check::ok(
             "frames",
@@ -46,7 +46,7 @@ fn sessions(report: &Report) -> Check {
         return Check::ok("sessions", format!("{sessions}, in {frames} frames of LBT-RM"));
     }
     Check::warning("sessions", "no LBT-RM session among the frames")
-        .mend("mirror the UM network's multicast; if its sources are idle, use --duration 30s")
+        .fix("mirror the UM network's multicast; if its sources are idle, use --duration 30s")
 }
 
 fn directions(report: &Report) -> Check {
@@ -57,14 +57,14 @@ fn directions(report: &Report) -> Check {
     let naks = sum(|it| it.naks.packets);
     match (sent + answers, answers, naks) {
         (0, _, _) => Check::warning(SUBJECT, format!("only the receivers': {naks} NAKs, no data"))
-            .mend("mirror what the sources send too: multicast UDP"),
+            .fix("mirror what the sources send too: multicast UDP"),
         (_, 0, 0) => Check::warning(SUBJECT, "unknown: nothing was lost, so no NAK was due")
-            .mend("listen for longer, or at a busier time: --duration 5m"),
+            .fix("listen for longer, or at a busier time: --duration 5m"),
         (_, _, 0) => Check::warning(
             SUBJECT,
             format!("only the sources': {answers} answers to NAKs, but no NAK"),
         )
-        .mend("mirror what the sources receive too: NAKs are unicast UDP"),
+        .fix("mirror what the sources receive too: NAKs are unicast UDP"),
         (sent, _, _) => {
             Check::ok(SUBJECT, format!("both: {sent} packets from sources, {naks} from receivers"))
         }
@@ -78,6 +78,6 @@ fn duplicates(report: &Report) -> Check {
             "duplicates",
             format!("{copies} frames are the mirror's copies, which use up its bandwidth"),
         )
-        .mend("mirror each packet once, on ingress or on egress"),
+        .fix("mirror each packet once, on ingress or on egress"),
     }
 }

@@ -2,44 +2,46 @@
 
 mod check;
 mod host;
-mod link;
+mod listen;
 mod mirror;
-mod port;
-mod tap;
+mod nic;
+mod nic_settings;
 
 use std::time::Duration;
 
 use anyhow::Result;
 pub use check::{Check, Grade};
-use link::Link;
+use nic::Nic;
 
-/// Hands each check to `tell` as soon as it is made.
+/// Passes each check to `report_check` as soon as it is made.
 pub fn examine(
     interface: Option<&str>,
     listen_for: Duration,
-    mut tell: impl FnMut(Check),
+    mut report_check: impl FnMut(Check),
 ) -> Result<()> {
-    let link = interface.map(Link::find).transpose()?;
+    let nic = interface.map(Nic::find).transpose()?;
 
     let capabilities = host::capabilities()?;
     let is_privileged = capabilities.grade == Grade::Ok;
     let kernel = host::kernel(is_privileged)?;
     let can_load = kernel.grade == Grade::Ok;
-    [capabilities, kernel].into_iter().chain(host::jit()).for_each(&mut tell);
+    [capabilities, kernel].into_iter().chain(host::jit()).for_each(&mut report_check);
 
-    let Some(link) = link else {
+    let Some(nic) = nic else {
         let unchecked = Check::warning("mirror", "no interface was named, so none was checked");
-        tell(unchecked.mend("lbt-sensor doctor -i IFACE"));
+        report_check(unchecked.fix("lbt-sensor doctor -i IFACE"));
         return Ok(());
     };
-    port::settings(&link)?.into_iter().for_each(&mut tell);
+    nic_settings::settings(&nic)?.into_iter().for_each(&mut report_check);
 
-    // Before the trial of driver mode, after which a card may be without a link for seconds.
-    if is_privileged && link.status.has_carrier {
-        mirror::checks(&link, &tap::listen(&link, listen_for)?).into_iter().for_each(&mut tell);
+    // Listen before trying driver mode, which can take the link down for seconds.
+    if is_privileged && nic.status.has_carrier {
+        mirror::checks(&nic, &listen::listen(&nic, listen_for)?)
+            .into_iter()
+            .for_each(&mut report_check);
     } else {
-        tell(Check::warning("mirror", "not listened to, because of the failure above"));
+        report_check(Check::warning("mirror", "not listened to, because of the failure above"));
     }
-    tell(port::xdp_mode(&link, can_load)?);
+    report_check(nic_settings::xdp_mode(&nic, can_load)?);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Recordings on disk: `ID.pcapng`, and a note `ID.json` beside it. Other files are left alone.
+//! Recordings on disk: `ID.pcapng`, with its metadata in `ID.json`. Other files are left alone.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -11,22 +11,22 @@ use tracing::warn;
 
 use super::pcapng;
 use super::recording::Recording;
-use super::reel::Block;
+use super::ring::FrameBlock;
 
 const FRAMES: &str = ".pcapng";
-const NOTE: &str = ".json";
-/// The frames, until all are written.
+const METADATA: &str = ".json";
+/// The ending of a pcapng file while it is being written.
 const UNFINISHED: &str = ".unfinished";
 const STICKY: u32 = 0o1000;
 
 pub struct Folder {
     path: PathBuf,
-    /// Keeps another sensor out.
+    /// A file lock that keeps other sensors out of the folder.
     _lock: File,
 }
 
 impl Folder {
-    /// Gives the recordings that are there, oldest first.
+    /// Also returns the recordings that are in the folder, oldest first.
     pub fn open(path: &Path) -> Result<(Folder, VecDeque<Recording>)> {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         let lock = File::open(path)?;
@@ -36,7 +36,7 @@ impl Folder {
             "it belongs to another user: `chown` it, or set recorder.directory to a new folder"
         );
         if status.mode() & 0o777 != 0o700 {
-            // One that is in use may be shared on purpose.
+            // Only an empty folder is made private. One with files in it may be shared on purpose.
             ensure!(
                 status.mode() & STICKY == 0 && fs::read_dir(path)?.next().is_none(),
                 "it is not private: `chmod 700` it, or set recorder.directory to a new folder"
@@ -45,21 +45,21 @@ impl Folder {
         }
         ensure!(lock.try_lock().is_ok(), "another sensor records there: give each its own folder");
         let folder = Folder { path: path.to_owned(), _lock: lock };
-        let shelf = folder.take_stock()?;
-        Ok((folder, shelf))
+        let stored = folder.scan()?;
+        Ok((folder, stored))
     }
 
-    fn take_stock(&self) -> io::Result<VecDeque<Recording>> {
+    fn scan(&self) -> io::Result<VecDeque<Recording>> {
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.path)? {
             let name = entry?.file_name();
             let name = name.to_string_lossy();
             if let Some(id) = name.strip_suffix(UNFINISHED).filter(|id| is_id(id)) {
                 self.remove(id);
-            } else if let Some(id) = name.strip_suffix(NOTE).filter(|id| is_id(id)) {
-                let note = fs::read(self.file(id, NOTE)).unwrap_or_default();
-                let recording = serde_json::from_slice::<Recording>(&note).ok();
-                match (recording.filter(|it| it.id == id), self.frames_of(id).metadata()) {
+            } else if let Some(id) = name.strip_suffix(METADATA).filter(|id| is_id(id)) {
+                let metadata = fs::read(self.file(id, METADATA)).unwrap_or_default();
+                let recording = serde_json::from_slice::<Recording>(&metadata).ok();
+                match (recording.filter(|it| it.id == id), self.pcapng_path(id).metadata()) {
                     (Some(recording), Ok(frames)) => found.push((frames.modified()?, recording)),
                     (None, Ok(_)) => warn!("{name} is damaged, so its recording is left alone"),
                     (_, Err(_)) => self.remove(id),
@@ -74,25 +74,25 @@ impl Folder {
         &self.path
     }
 
-    pub fn frames_of(&self, id: &str) -> PathBuf {
+    pub fn pcapng_path(&self, id: &str) -> PathBuf {
         self.file(id, FRAMES)
     }
 
-    /// The frames get their name last, so a crash leaves nothing that looks whole and is not.
-    pub fn save(&self, recording: &Recording, blocks: &[Block]) -> io::Result<()> {
+    /// The pcapng file is renamed last, so that a crash leaves no partial file that looks complete.
+    pub fn save(&self, recording: &Recording, blocks: &[FrameBlock]) -> io::Result<()> {
         let id = &recording.id;
         let mut file = BufWriter::new(self.create(id, UNFINISHED)?);
-        file.write_all(&pcapng::head())?;
+        file.write_all(&pcapng::file_header())?;
         blocks.iter().try_for_each(|block| file.write_all(&block.bytes))?;
         file.into_inner()?.sync_all()?;
-        let mut note = self.create(id, NOTE)?;
-        note.write_all(&serde_json::to_vec_pretty(recording)?)?;
-        note.sync_all()?;
-        fs::rename(self.file(id, UNFINISHED), self.frames_of(id))
+        let mut metadata = self.create(id, METADATA)?;
+        metadata.write_all(&serde_json::to_vec_pretty(recording)?)?;
+        metadata.sync_all()?;
+        fs::rename(self.file(id, UNFINISHED), self.pcapng_path(id))
     }
 
     pub fn remove(&self, id: &str) {
-        for path in [UNFINISHED, FRAMES, NOTE].map(|ending| self.file(id, ending)) {
+        for path in [UNFINISHED, FRAMES, METADATA].map(|ending| self.file(id, ending)) {
             if let Err(error) = fs::remove_file(&path)
                 && error.kind() != io::ErrorKind::NotFound
             {
@@ -111,7 +111,7 @@ impl Folder {
     }
 }
 
-/// As `20260102T030405Z`, or `20260102T030405Z-2`.
+/// Whether `text` has the form `20260102T030405Z` or `20260102T030405Z-2`.
 fn is_id(text: &str) -> bool {
     let shape = text.replace(|it: char| it.is_ascii_digit(), "0");
     let rest = shape.strip_prefix("00000000T000000Z");

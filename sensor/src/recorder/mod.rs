@@ -1,27 +1,27 @@
-//! The flight recorder. The sensing thread puts frames on a [`Tape`], whose blocks go onto a reel
-//! in memory. A freeze holds on to those of its time, and a thread of its own writes them out.
+//! The flight recorder. The capture thread gives frames to a [`FrameWriter`], which keeps the
+//! latest in a ring in memory. A trigger keeps the frames around its time, and a thread saves them.
 
+mod alert_links;
 mod folder;
-mod links;
 mod pcapng;
 mod recording;
-mod reel;
-mod tape;
+mod ring;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use alert_links::AlertLinks;
 use anyhow::{Context, Result};
 use folder::Folder;
-pub use links::Links;
-pub use recording::{Listing, Recording, Refusal, State};
-use reel::{Cut, Reel};
-pub use tape::Tape;
+pub use recording::{Recording, RecordingList, State, TriggerError};
+use ring::{FrameRing, UnsavedRecording};
 use tracing::{error, info, warn};
+pub use writer::FrameWriter;
 
 use crate::config::RecorderConfig;
 
@@ -34,17 +34,17 @@ const NO_FRAMES: &str = "the recorder cannot record, as plain XDP leaves the fra
 pub struct Recorder {
     config: RecorderConfig,
     folder: Option<Folder>,
-    /// Never held during I/O.
-    desk: Mutex<Desk>,
-    /// Tells of a change to the reel's finished cuts.
+    /// This lock is never held during I/O, so a slow disk cannot stall the capture.
+    state: Mutex<RecorderState>,
+    /// Signals a change to `ring.finished`.
     changed: Condvar,
 }
 
-struct Desk {
+struct RecorderState {
     unavailable: Option<&'static str>,
-    reel: Reel,
-    /// Those that the writer is done with, oldest first.
-    shelf: VecDeque<Recording>,
+    ring: FrameRing,
+    /// The recordings that were saved or that failed, oldest first.
+    stored: VecDeque<Recording>,
 }
 
 impl Default for Recorder {
@@ -61,20 +61,25 @@ impl Recorder {
         let path = config.directory.clone().or_else(|| Some(state_dir?.join("recordings")));
         let path = path
             .context("the recorder has nowhere to write: give --state-dir or recorder.directory")?;
-        let (folder, shelf) = Folder::open(&path)
+        let (folder, stored) = Folder::open(&path)
             .with_context(|| format!("cannot keep recordings in {}", path.display()))?;
-        Ok(Recorder::new(config, Some(folder), shelf))
+        Ok(Recorder::new(config, Some(folder), stored))
     }
 
-    fn new(config: &RecorderConfig, folder: Option<Folder>, shelf: VecDeque<Recording>) -> Self {
-        let desk = Desk { unavailable: Some(OFF), reel: Reel::new(config), shelf };
-        Recorder { config: config.clone(), folder, desk: Mutex::new(desk), changed: Condvar::new() }
+    fn new(config: &RecorderConfig, folder: Option<Folder>, stored: VecDeque<Recording>) -> Self {
+        let state = RecorderState { unavailable: Some(OFF), ring: FrameRing::new(config), stored };
+        Recorder {
+            config: config.clone(),
+            folder,
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+        }
     }
 
-    /// Starts the writer and gives the tape, unless there will be nothing to record.
-    pub fn start(self: &Arc<Self>, has_whole_frames: bool) -> Result<Option<Tape>> {
+    /// Starts the thread that saves recordings. `None` if the recorder is off or gets no frames.
+    pub fn start(self: &Arc<Self>, has_whole_frames: bool) -> Result<Option<FrameWriter>> {
         let Some(folder) = &self.folder else { return Ok(None) };
-        self.desk().unavailable = (!has_whole_frames).then_some(NO_FRAMES);
+        self.state().unavailable = (!has_whole_frames).then_some(NO_FRAMES);
         if !has_whole_frames {
             warn!("{NO_FRAMES}");
             return Ok(None);
@@ -82,52 +87,52 @@ impl Recorder {
         let recorder = self.clone();
         std::thread::Builder::new()
             .name("recorder".to_owned())
-            .spawn(move || recorder.write())
+            .spawn(move || recorder.save_loop())
             .context("cannot start the recorder's thread")?;
         let what = if self.config.headers_only { "headers" } else { "whole frames" };
         info!("alerts are recorded, with {what}, in {}", folder.path().display());
-        Ok(Some(Tape::new(self.clone())))
+        Ok(Some(FrameWriter::new(self.clone())))
     }
 
     /// Starts a recording around the present, or joins the one that is under way.
-    pub fn freeze(&self, cause: &str) -> Result<Recording, Refusal> {
-        let mut desk = self.desk();
-        let Desk { unavailable: None, reel, shelf } = &mut *desk else {
-            return Err(Refusal::Unavailable(desk.unavailable.unwrap_or_default()));
+    pub fn trigger(&self, cause: &str) -> Result<Recording, TriggerError> {
+        let mut state = self.state();
+        let RecorderState { unavailable: None, ring, stored } = &mut *state else {
+            return Err(TriggerError::Unavailable(state.unavailable.unwrap_or_default()));
         };
-        let frozen = reel.freeze(cause, |id| shelf.iter().any(|it| it.id == id));
+        let triggered = ring.trigger(cause, |id| stored.iter().any(|it| it.id == id));
         self.changed.notify_all();
-        frozen
+        triggered
     }
 
-    pub fn list(&self) -> Listing {
-        let desk = self.desk();
-        let recordings = desk.shelf.iter().chain(desk.reel.unsaved()).rev().cloned().collect();
-        Listing { recordings, unavailable: desk.unavailable.map(str::to_owned) }
+    pub fn list(&self) -> RecordingList {
+        let state = self.state();
+        let recordings = state.stored.iter().chain(state.ring.unsaved()).rev().cloned().collect();
+        RecordingList { recordings, unavailable: state.unavailable.map(str::to_owned) }
     }
 
     /// The recording with this file name, and where its file is once it is saved.
     pub fn find(&self, file_name: &str) -> Option<(Recording, PathBuf)> {
         let id = file_name.strip_suffix(".pcapng")?;
-        let desk = self.desk();
-        let found = desk.shelf.iter().chain(desk.reel.unsaved()).find(|it| it.id == id)?;
-        Some((found.clone(), self.folder.as_ref()?.frames_of(&found.id)))
+        let state = self.state();
+        let found = state.stored.iter().chain(state.ring.unsaved()).find(|it| it.id == id)?;
+        Some((found.clone(), self.folder.as_ref()?.pcapng_path(&found.id)))
     }
 
     /// Waits until every recording that has ended is on disk.
-    pub fn flush(&self, patience: Duration) {
-        let is_busy = |desk: &mut Desk| !desk.reel.finished.is_empty();
-        drop(self.changed.wait_timeout_while(self.desk(), patience, is_busy));
+    pub fn flush(&self, timeout: Duration) {
+        let is_busy = |state: &mut RecorderState| !state.ring.finished.is_empty();
+        drop(self.changed.wait_timeout_while(self.state(), timeout, is_busy));
     }
 
-    fn desk(&self) -> MutexGuard<'_, Desk> {
-        crate::sync::lock(&self.desk)
+    fn state(&self) -> MutexGuard<'_, RecorderState> {
+        crate::sync::lock(&self.state)
     }
 
-    fn write(&self) {
+    fn save_loop(&self) {
         let Some(folder) = &self.folder else { return };
         loop {
-            let Cut { mut recording, blocks } = self.next_cut();
+            let UnsavedRecording { mut recording, blocks } = self.next_finished();
             for old in self.make_room(&recording) {
                 folder.remove(&old.id);
             }
@@ -140,32 +145,32 @@ impl Recorder {
                     (recording.state, recording.error) = (State::Failed, Some(cause.to_string()));
                 }
             }
-            let mut desk = self.desk();
-            desk.reel.finished.pop_front();
-            desk.shelf.push_back(recording);
+            let mut state = self.state();
+            state.ring.finished.pop_front();
+            state.stored.push_back(recording);
             self.changed.notify_all();
-            drop(desk);
+            drop(state);
         }
     }
 
-    fn next_cut(&self) -> Cut {
-        let mut desk = self.desk();
+    fn next_finished(&self) -> UnsavedRecording {
+        let mut state = self.state();
         loop {
-            if let Some(cut) = desk.reel.finished.front() {
-                return cut.clone();
+            if let Some(unsaved) = state.ring.finished.front() {
+                return unsaved.clone();
             }
-            desk = self.changed.wait(desk).unwrap_or_else(PoisonError::into_inner);
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
     }
 
-    /// Takes the oldest off the shelf until `new` fits the quota.
+    /// Removes the oldest recordings from the list until `new` fits the quota, and returns them.
     fn make_room(&self, new: &Recording) -> Vec<Recording> {
-        let shelf = &mut self.desk().shelf;
-        let saved = shelf.iter().filter(|it| it.state == State::Saved);
+        let stored = &mut self.state().stored;
+        let saved = stored.iter().filter(|it| it.state == State::Saved);
         let mut used: u64 = saved.chain([new]).map(Recording::disk_bytes).sum();
         let mut removed = Vec::new();
-        while (used > self.config.max_disk_bytes || shelf.len() >= MAX_RECORDINGS)
-            && let Some(old) = shelf.pop_front()
+        while (used > self.config.max_disk_bytes || stored.len() >= MAX_RECORDINGS)
+            && let Some(old) = stored.pop_front()
         {
             used -= if old.state == State::Saved { old.disk_bytes() } else { 0 };
             removed.push(old);

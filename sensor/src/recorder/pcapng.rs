@@ -1,4 +1,5 @@
-//! The little of pcapng that a recording needs: one Ethernet interface, with nanoseconds.
+//! Writes pcapng with one Ethernet interface and nanosecond timestamps. It is done by hand because
+//! blocks are encoded for each frame, in memory, long before there is a file or a header.
 
 use sensor_core::time::WallTime;
 
@@ -13,14 +14,14 @@ const TIME_RESOLUTION: u32 = 9 | 1 << 16;
 const DROP_COUNT: u32 = 4 | 8 << 16;
 const END_OF_OPTIONS: u32 = 0;
 
-/// What a file begins with.
-pub fn head() -> Vec<u8> {
+/// The section header and the interface description.
+pub fn file_header() -> Vec<u8> {
     let section = [SECTION, 28, BYTE_ORDER, VERSION_1_0, u32::MAX, u32::MAX, 28];
     let interface = [INTERFACE, 32, ETHERNET, 0, TIME_RESOLUTION, 9, END_OF_OPTIONS, 32];
     section.into_iter().chain(interface).flat_map(u32::to_le_bytes).collect()
 }
 
-pub struct Packet<'a> {
+pub struct EnhancedPacket<'a> {
     pub at: WallTime,
     /// The captured bytes are these, end to end.
     pub parts: [&'a [u8]; 2],
@@ -29,7 +30,7 @@ pub struct Packet<'a> {
     pub dropped: u64,
 }
 
-impl Packet<'_> {
+impl EnhancedPacket<'_> {
     #[inline]
     pub fn append_to(&self, file: &mut Vec<u8>) {
         let captured = self.parts[0].len() + self.parts[1].len();

@@ -1,4 +1,4 @@
-//! What is said of a recording, in the API and in the note beside its file.
+//! The description of a recording, as the API and the metadata file give it.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use sensor_core::time::WallTime;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// What a recording's note is taken to need of the quota.
-pub const NOTE_BYTES: u64 = 4096;
+/// The share of the disk quota that is counted for a metadata file.
+pub const METADATA_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Recording {
@@ -43,7 +43,7 @@ fn time<'de, D: serde::Deserializer<'de>>(text: D) -> Result<WallTime, D::Error>
 
 impl Recording {
     pub(super) fn disk_bytes(&self) -> u64 {
-        self.bytes + NOTE_BYTES
+        self.bytes + METADATA_BYTES
     }
 }
 
@@ -58,7 +58,7 @@ pub enum State {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = RecordingList)]
-pub struct Listing {
+pub struct RecordingList {
     /// The newest first.
     pub recordings: Vec<Recording>,
     /// Why no recording can be made.
@@ -66,22 +66,24 @@ pub struct Listing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum TriggerError {
     Unavailable(&'static str),
     TooOften { wait: Duration },
     DiskBusy,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for TriggerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Refusal::Unavailable(why) => f.write_str(why),
-            Refusal::TooOften { wait } => write!(
+            TriggerError::Unavailable(why) => f.write_str(why),
+            TriggerError::TooOften { wait } => write!(
                 f,
                 "recorder.max_per_hour is used up; the next recording can start in {} s",
                 wait.as_secs() + 1
             ),
-            Refusal::DiskBusy => f.write_str("earlier recordings are still waiting for the disk"),
+            TriggerError::DiskBusy => {
+                f.write_str("earlier recordings are still waiting for the disk")
+            }
         }
     }
 }

@@ -1,6 +1,5 @@
-//! What a sink was told, packed to be told to another on another CPU.
-//!
-//! Every cache line that crosses between CPUs is slow, so a usual packet takes just one.
+//! Stores the calls to a sink, so that another thread can replay them. Moving a cache line between
+//! CPUs is slow, so a typical packet is packed into one.
 
 use sensor_core::observation::{LOOKAHEAD, Note, Observation, Sink};
 use sensor_core::prefetch;
@@ -8,22 +7,22 @@ use sensor_core::time::Time;
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{Kind, Record};
 
-/// Waking a thread costs as much as a thousand frames.
+/// A batch is large because waking a thread costs as much as a thousand frames.
 const MAX_FRAMES: usize = 1 << 13;
 const MAX_BYTES: usize = 1 << 20;
 
-/// An observation. Its frame number is one more than the last one's.
+/// Its frame number is not stored: it is one more than that of the frame before.
 #[repr(C, align(64))]
-struct Packet {
+struct PackedObservation {
     at: Time,
     record: Record,
-    /// A body of any other length than `short_body`'s lies in the batch.
+    /// If this differs from the length of `short_body`, the body is in `bodies`.
     captured: u16,
     body_len: u16,
     short_body: [u8; Slot::BODY],
 }
 
-enum Call {
+enum SinkCall {
     NextFrame(u64),
     OtherFrames(Time, u64),
     Note(Time, Note),
@@ -31,26 +30,28 @@ enum Call {
 }
 
 #[derive(Default)]
-pub struct Batch {
-    packets: Vec<Packet>,
+pub struct ObservationBatch {
+    packets: Vec<PackedObservation>,
     bodies: Vec<u8>,
-    /// Each with the number of packets before it.
-    calls: Vec<(usize, Call)>,
+    /// The other calls, each with the number of packets that came before it.
+    calls: Vec<(usize, SinkCall)>,
     /// The frame number that the next packet has, unless a call says otherwise.
     next_frame: u64,
 }
 
-impl Sink for Batch {
+impl Sink for ObservationBatch {
     #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         let Observation { at, frame, record, body, body_len } = *observation;
         if frame != self.next_frame {
-            self.call(Call::NextFrame(frame));
+            self.call(SinkCall::NextFrame(frame));
         }
         self.next_frame = frame + 1;
         prefetch::line_to_write(self.packets.as_ptr_range().end.wrapping_add(2 * LOOKAHEAD));
         let (captured, short_body) = match body.first_chunk() {
-            Some(start) if body.len() == Slot::BODY || is_lone_message(record, start, body_len) => {
+            Some(start)
+                if body.len() == Slot::BODY || has_single_message(record, start, body_len) =>
+            {
                 (Slot::BODY, *start)
             }
             _ => {
@@ -60,33 +61,39 @@ impl Sink for Batch {
         };
         // No body is longer than an IP packet.
         let (captured, body_len) = (captured as u16, body_len as u16);
-        self.packets.push(Packet { at, record: *record, captured, body_len, short_body });
+        self.packets.push(PackedObservation {
+            at,
+            record: *record,
+            captured,
+            body_len,
+            short_body,
+        });
     }
 
     fn other_frames(&mut self, at: Time, count: u64) {
         self.next_frame += count;
-        self.call(Call::OtherFrames(at, count));
+        self.call(SinkCall::OtherFrames(at, count));
     }
 
     fn note(&mut self, at: Time, note: Note) {
-        self.call(Call::Note(at, note));
+        self.call(SinkCall::Note(at, note));
     }
 
     fn advance(&mut self, now: Time) {
-        self.call(Call::Advance(now));
+        self.call(SinkCall::Advance(now));
     }
 }
 
-/// Whether it is an original with one message and no optional header, whose first word is then its
-/// length. Of that, a report needs only the header.
+/// Whether an original holds one message with no optional header. Its first word then equals the
+/// body's length, and the engine reads only the message header.
 #[inline(always)]
-fn is_lone_message(record: &Record, start: &[u8; Slot::BODY], body_len: usize) -> bool {
+fn has_single_message(record: &Record, start: &[u8; Slot::BODY], body_len: usize) -> bool {
     record.kind() == Kind::Original && start.starts_with(&(body_len as u32).to_be_bytes())
 }
 
-impl Batch {
+impl ObservationBatch {
     #[inline(never)]
-    fn call(&mut self, call: Call) {
+    fn call(&mut self, call: SinkCall) {
         self.calls.push((self.packets.len(), call));
     }
 
@@ -94,17 +101,17 @@ impl Batch {
         self.packets.len() + self.calls.len() >= MAX_FRAMES || self.bodies.len() >= MAX_BYTES
     }
 
-    /// Leaves it empty.
+    /// Repeats the stored calls on `sink`, and empties the batch.
     pub fn replay(&mut self, sink: &mut impl Sink) {
-        let (mut told, mut frame, mut bodies) = (0, 0, &self.bodies[..]);
+        let (mut replayed, mut frame, mut bodies) = (0, 0, &self.bodies[..]);
         let calls = self.calls.drain(..).map(|(before, call)| (before, Some(call)));
         for (before, call) in calls.chain([(self.packets.len(), None)]) {
-            for nth in told..before {
+            for nth in replayed..before {
                 prefetch::line_for_once(self.packets.as_ptr().wrapping_add(nth + 3 * LOOKAHEAD));
-                if let Some(coming) = self.packets.get(nth + LOOKAHEAD) {
-                    sink.expect(&coming.record);
+                if let Some(upcoming) = self.packets.get(nth + LOOKAHEAD) {
+                    sink.expect(&upcoming.record);
                 }
-                let Packet { at, ref record, captured, body_len, ref short_body } =
+                let PackedObservation { at, ref record, captured, body_len, ref short_body } =
                     self.packets[nth];
                 let mut body = &short_body[..];
                 if usize::from(captured) != body.len() {
@@ -114,15 +121,15 @@ impl Batch {
                 sink.observe(&Observation { at, frame, record, body, body_len: body_len.into() });
                 frame += 1;
             }
-            told = before;
+            replayed = before;
             match call {
-                Some(Call::NextFrame(next)) => frame = next,
-                Some(Call::OtherFrames(at, count)) => {
+                Some(SinkCall::NextFrame(next)) => frame = next,
+                Some(SinkCall::OtherFrames(at, count)) => {
                     frame += count;
                     sink.other_frames(at, count);
                 }
-                Some(Call::Note(at, note)) => sink.note(at, note),
-                Some(Call::Advance(now)) => sink.advance(now),
+                Some(SinkCall::Note(at, note)) => sink.note(at, note),
+                Some(SinkCall::Advance(now)) => sink.advance(now),
                 None => {}
             }
         }
@@ -162,7 +169,7 @@ mod tests {
 
     #[test]
     fn frame_numbers_and_bodies_come_out_as_they_went_in() {
-        let (mut random, mut batch) = (fastrand::Rng::with_seed(4), Batch::default());
+        let (mut random, mut batch) = (fastrand::Rng::with_seed(4), ObservationBatch::default());
         let mut frame = 0;
         for _ in 0..3 {
             let (mut direct, mut replayed) = (Received::default(), Received::default());
@@ -184,14 +191,14 @@ mod tests {
 
     #[test]
     fn only_an_originals_lone_message_is_cut_to_its_header() {
-        let (mut batch, mut told) = (Batch::default(), Received::default());
+        let (mut batch, mut replayed) = (ObservationBatch::default(), Received::default());
         for (kind, first_len) in [(Kind::Original, 40), (Kind::Original, 20), (Kind::Nak, 40)] {
             let mut body = [0; 40];
             body[3] = first_len;
             observe(&mut batch, kind, 1, &body);
         }
-        batch.replay(&mut told);
-        let kept: Vec<_> = told.0.into_iter().map(|(_, body, _)| body.unwrap().len()).collect();
+        batch.replay(&mut replayed);
+        let kept: Vec<_> = replayed.0.into_iter().map(|(_, body, _)| body.unwrap().len()).collect();
         assert_eq!(kept, [12, 40, 40]);
     }
 }

@@ -1,12 +1,12 @@
-//! gzip and zstd, told by their first bytes and unpacked as a stream.
+//! Detects gzip and zstd by their first bytes, and decompresses them as a stream.
 
 use std::io::{self, BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
 
-pub type Source = Box<dyn Read + Send>;
+pub type ByteSource = Box<dyn Read + Send>;
 
-const PACKED_BUFFER_BYTES: usize = 64 << 10;
+const COMPRESSED_BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Compression {
@@ -20,7 +20,7 @@ impl Compression {
     pub fn detect(start: &[u8]) -> Option<Compression> {
         match start {
             [0x1f, 0x8b, ..] => Some(Compression::Gzip),
-            // The second begins a frame to be skipped, as `pzstd` writes first.
+            // The second pattern is a skippable frame, which `pzstd` writes first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 Some(Compression::Zstd)
             }
@@ -35,12 +35,12 @@ impl Compression {
         }
     }
 
-    /// A stream that is cut off gives what can be unpacked, and then `UnexpectedEof`.
-    pub fn unpack(self, packed: Source) -> io::Result<Source> {
-        let packed = BufReader::with_capacity(PACKED_BUFFER_BYTES, packed);
+    /// A truncated stream yields what can be decompressed, and then `UnexpectedEof`.
+    pub fn decompress(self, compressed: ByteSource) -> io::Result<ByteSource> {
+        let compressed = BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, compressed);
         Ok(match self {
-            Compression::Gzip => Box::new(MultiGzDecoder::new(packed)),
-            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+            Compression::Gzip => Box::new(MultiGzDecoder::new(compressed)),
+            Compression::Zstd => Box::new(zstd::Decoder::with_buffer(compressed)?),
         })
     }
 }

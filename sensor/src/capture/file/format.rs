@@ -1,8 +1,8 @@
-//! Telling the file formats apart, and what their records have in common.
+//! Detects the format of a capture file.
 
 use super::pcap::Pcap;
 use super::pcapng::Pcapng;
-use super::record::Record;
+use super::record::FileRecord;
 
 pub enum Format {
     Pcap(Pcap),
@@ -40,9 +40,8 @@ impl Format {
         })
     }
 
-    /// Parses the record at the start of `bytes`.
     #[inline(always)]
-    pub fn record(&self, bytes: &[u8]) -> Record {
+    pub fn record(&self, bytes: &[u8]) -> FileRecord {
         match self {
             Format::Pcap(pcap) => pcap.record(bytes),
             Format::Pcapng(pcapng) => pcapng.record(bytes),

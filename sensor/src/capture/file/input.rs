@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::compression::{Compression, Source};
+use super::compression::{ByteSource, Compression};
 use crate::plain_text::file_name;
 
 /// Few system calls, yet small enough to be parsed while it is still in the CPU's cache.
@@ -18,24 +18,24 @@ pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-pub struct Input {
+pub struct InputBuffer {
     /// For messages: one line, with no control characters.
     pub name: String,
-    source: Source,
+    source: ByteSource,
     /// `None` for a pipe.
     pub size: Option<u64>,
     buffer: Vec<u8>,
     /// `buffer[start..end]` is read, and not yet consumed.
     start: usize,
     end: usize,
-    /// Of the file as it is stored.
+    /// Counted before decompression.
     bytes_read: Arc<AtomicU64>,
 }
 
-impl Input {
+impl InputBuffer {
     /// Reads the first `header_bytes`, if there are that many, and unpacks what is compressed.
-    pub fn open(path: &Path, header_bytes: usize) -> Result<Input> {
-        let mut input = Input::open_stored(path)?;
+    pub fn open(path: &Path, header_bytes: usize) -> Result<InputBuffer> {
+        let mut input = InputBuffer::open_stored(path)?;
         let name = input.name.clone();
         let cannot_read = || format!("cannot read {name}");
         input.fill(Compression::MAGIC_BYTES).with_context(cannot_read)?;
@@ -43,8 +43,8 @@ impl Input {
             input.fill(header_bytes).with_context(cannot_read)?;
             return Ok(input);
         };
-        let packed = Cursor::new(input.buffered().to_vec()).chain(input.source);
-        input.source = compression.unpack(Box::new(packed)).with_context(cannot_read)?;
+        let compressed = Cursor::new(input.buffered().to_vec()).chain(input.source);
+        input.source = compression.decompress(Box::new(compressed)).with_context(cannot_read)?;
         input.end = 0;
         input.fill(header_bytes).map_err(|error| {
             let program = compression.program();
@@ -53,26 +53,34 @@ impl Input {
         Ok(input)
     }
 
-    fn open_stored(path: &Path) -> Result<Input> {
+    fn open_stored(path: &Path) -> Result<InputBuffer> {
         if is_stdin(path) {
             ensure!(
                 !io::stdin().is_terminal(),
                 "standard input is a terminal: pipe a capture into it, or name a file"
             );
-            return Ok(Input::new("standard input".to_owned(), io::stdin(), None));
+            return Ok(InputBuffer::new("standard input".to_owned(), io::stdin(), None));
         }
         let name = file_name(path);
         let cannot_open = || format!("cannot open the capture {name}");
         let file = File::open(path).with_context(cannot_open)?;
         let metadata = file.metadata().with_context(cannot_open)?;
         ensure!(!metadata.is_dir(), "{name} is a folder: name the capture files in it");
-        Ok(Input::new(name, file, metadata.is_file().then_some(metadata.len())))
+        Ok(InputBuffer::new(name, file, metadata.is_file().then_some(metadata.len())))
     }
 
-    fn new(name: String, source: impl Read + Send + 'static, size: Option<u64>) -> Input {
+    fn new(name: String, source: impl Read + Send + 'static, size: Option<u64>) -> InputBuffer {
         let bytes_read = Arc::new(AtomicU64::new(0));
         let source = Box::new(Counted { source, bytes_read: Arc::clone(&bytes_read) });
-        Input { name, source, size, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, bytes_read }
+        InputBuffer {
+            name,
+            source,
+            size,
+            buffer: vec![0; BUFFER_BYTES],
+            start: 0,
+            end: 0,
+            bytes_read,
+        }
     }
 
     fn fill(&mut self, bytes: usize) -> io::Result<()> {
@@ -80,7 +88,7 @@ impl Input {
         Ok(())
     }
 
-    /// How much of `size` has been read.
+    /// How many bytes have been read from the file, before decompression.
     pub fn position(&self) -> u64 {
         self.bytes_read.load(Ordering::Relaxed)
     }
@@ -95,8 +103,8 @@ impl Input {
         self.start += bytes;
     }
 
-    /// Reads once, and so takes what a pipe holds without waiting for more. False at the end.
-    /// The buffer grows only when the records being looked at fill it, and those are bounded.
+    /// Reads once, so that it does not wait for a pipe to fill the buffer. Returns false at the
+    /// end. The buffer grows only if the current records fill it, and their size is limited.
     pub fn read_more(&mut self) -> io::Result<bool> {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);

@@ -1,18 +1,18 @@
 //! Capture files, read as streams and merged by time.
 
+mod bad_timestamps;
 mod batch;
 mod compression;
 mod format;
 mod input;
-mod link;
-mod outlet;
+mod interface_sorter;
+mod link_type;
+mod output;
 mod pcap;
 mod pcapng;
 mod read_ahead;
 mod reader;
 mod record;
-mod sorter;
-mod stray;
 #[cfg(test)]
 mod tests;
 
@@ -24,36 +24,36 @@ use anyhow::{Result, ensure};
 use sensor_core::observation::{Sink, Warning};
 use sensor_core::time::Time;
 
-use self::outlet::Outlet;
+use self::output::MergedOutput;
 pub use self::read_ahead::ReadAhead;
-use self::reader::{Next, Reader};
+use self::reader::{FileReader, Next};
 use super::Decoder;
 use crate::config::CaptureConfig;
 
-/// Where a file stands in the merge: the time of its next frame, then its index.
-type Turn = (Time, usize);
+/// Orders the files in the merge: the time of the next frame, then the file's index.
+type MergeKey = (Time, usize);
 
 pub struct Files {
     paths: Vec<PathBuf>,
     /// By index. A regular file is open only from its first frame to its last, so that any number
     /// of rotated ones can be read.
-    open: BTreeMap<usize, Reader>,
+    open: BTreeMap<usize, FileReader>,
     /// The file that gave the last frame. It stays out of the queue while it is the earliest.
     current: Option<usize>,
     /// Open files whose first frame has not been looked at.
     unstarted: Vec<usize>,
-    queue: BinaryHeap<Reverse<Turn>>,
-    outlet: Outlet,
-    /// What files have told of, and the sink has not heard yet.
+    queue: BinaryHeap<Reverse<MergeKey>>,
+    output: MergedOutput,
+    /// Warnings and drops from the files, which have not gone to the sink yet.
     warnings: Vec<Warning>,
     dropped: u64,
-    /// Without the files that are open.
-    progress: Progress,
+    /// Counts only the files that have been closed.
+    progress: ReadProgress,
 }
 
 /// How much of the input has been read, in bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct Progress {
+pub struct ReadProgress {
     pub read: u64,
     /// Unknown if an input is a pipe.
     pub total: Option<u64>,
@@ -69,7 +69,7 @@ impl Files {
         let mut total = Some(0);
         let mut starts = Vec::with_capacity(paths.len());
         for path in paths {
-            let mut reader = Reader::open(path)?;
+            let mut reader = FileReader::open(path)?;
             let size = reader.input.size;
             total = total.zip(size).map(|(total, size)| total + size);
             starts.push(match size {
@@ -77,7 +77,7 @@ impl Files {
                 None => (Time::default(), path, Some(Box::new(reader))),
             });
         }
-        // Of two frames with one time, the one that ends a file comes before the one that begins one.
+        // In order of their first frames, so that an earlier file wins a tie between two frames.
         starts.sort_by_key(|&(first, path, _)| (first, path));
         let mut files = Files {
             paths: starts.iter().map(|&(_, path, _)| path.clone()).collect(),
@@ -85,10 +85,10 @@ impl Files {
             current: None,
             unstarted: Vec::new(),
             queue: BinaryHeap::new(),
-            outlet: Outlet::default(),
+            output: MergedOutput::default(),
             warnings: Vec::new(),
             dropped: 0,
-            progress: Progress { read: 0, total },
+            progress: ReadProgress { read: 0, total },
         };
         for (index, (first, _, pipe)) in starts.into_iter().enumerate() {
             match pipe {
@@ -104,7 +104,7 @@ impl Files {
 
     /// Applies the filters of `[capture]`.
     pub fn filtered(mut self, config: &CaptureConfig) -> Files {
-        self.outlet.decoder = Decoder::new(config);
+        self.output.decoder = Decoder::new(config);
         self
     }
 
@@ -116,15 +116,15 @@ impl Files {
             }
             let Some(&Reverse((at, index))) = self.queue.peek() else { return Ok(None) };
             if let Some(reader) = self.open.get(&index) {
-                return Ok(Some(self.outlet.steady(at, reader.disorder())));
+                return Ok(Some(self.output.steady_time(at, reader.tolerance())));
             }
-            self.open.insert(index, Reader::open(&self.paths[index])?);
+            self.open.insert(index, FileReader::open(&self.paths[index])?);
             self.queue.pop();
             self.unstarted.push(index);
         }
     }
 
-    /// Gives an open file its next turn, or closes it.
+    /// Queues an open file by the time of its next frame, or closes it at its end.
     fn enqueue(&mut self, index: usize) -> Result<()> {
         let Some(reader) = self.open.get_mut(&index) else { return Ok(()) };
         let next = reader.wait_for_frame()?;
@@ -139,17 +139,16 @@ impl Files {
         Ok(())
     }
 
-    /// Hands on up to `most_frames` frames. It waits for the first of them only, so on a pipe the
-    /// caller gets to act on all that have arrived. False once the input has ended and every
-    /// warning has gone to the sink.
-    pub fn feed(&mut self, sink: &mut impl Sink, most_frames: usize) -> Result<bool> {
-        let mut left = most_frames;
+    /// Sends up to `max_frames` frames to `sink`. It waits only for the first, so that a slow pipe
+    /// does not block the caller. Returns false once the input and all warnings have been sent.
+    pub fn feed(&mut self, sink: &mut impl Sink, max_frames: usize) -> Result<bool> {
+        let mut left = max_frames;
         loop {
             let more = self.next_time()?.is_some();
             if !more {
-                self.outlet.decoder.finish(sink);
+                self.output.decoder.finish(sink);
             }
-            self.pass_notes(sink);
+            self.send_notes(sink);
             if !more || left == 0 {
                 return Ok(more);
             }
@@ -159,43 +158,43 @@ impl Files {
         }
     }
 
-    fn pass_notes(&mut self, sink: &mut impl Sink) {
-        self.outlet.check_for_cuts(sink);
+    fn send_notes(&mut self, sink: &mut impl Sink) {
+        self.output.warn_of_truncation(sink);
         for warning in self.warnings.drain(..) {
-            self.outlet.warn(warning, sink);
+            self.output.warn(warning, sink);
         }
         if self.dropped > 0 {
-            self.outlet.note_drops(std::mem::take(&mut self.dropped), sink);
+            self.output.note_drops(std::mem::take(&mut self.dropped), sink);
         }
     }
 
-    /// Feeds from the earliest file, for as long as it is that. True if another's turn has come.
+    /// Feeds from the earliest file. Returns true if it stops because another file is now earlier.
     fn feed_earliest(&mut self, sink: &mut impl Sink, left: &mut usize) -> Result<bool> {
         let Some(Reverse((_, index))) = self.queue.pop() else { return Ok(false) };
         self.current = Some(index);
-        let rival = self.queue.peek().map_or((Time::NEVER, usize::MAX), |turn| turn.0);
+        let next_file = self.queue.peek().map_or((Time::NEVER, usize::MAX), |turn| turn.0);
         let Some(reader) = self.open.get_mut(&index) else { return Ok(true) };
         while *left > 0 {
             match reader.peek()? {
-                Next::Frame(at) if (at, index) < rival => {
-                    reader.deliver(|packet| self.outlet.deliver(packet, sink));
+                Next::Frame(at) if (at, index) < next_file => {
+                    reader.deliver(|packet| self.output.deliver(packet, sink));
                     *left -= 1;
-                    *left -= reader.deliver_run(
-                        rival.0,
+                    *left -= reader.deliver_buffered(
+                        next_file.0,
                         *left,
                         #[inline(always)]
-                        |packet| self.outlet.deliver(packet, sink),
+                        |packet| self.output.deliver(packet, sink),
                     );
                 }
                 Next::Frame(_) | Next::End => return Ok(true),
-                Next::Unread => break,
+                Next::NeedsInput => break,
             }
         }
         Ok(false)
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> ReadProgress {
         let in_open: u64 = self.open.values().map(|reader| reader.input.position()).sum();
-        Progress { read: self.progress.read + in_open, ..self.progress }
+        ReadProgress { read: self.progress.read + in_open, ..self.progress }
     }
 }

@@ -3,8 +3,8 @@
 use pcap_parser::{Linktype, parse_pcap_header};
 use sensor_core::time::Time;
 
-use super::link::LinkType;
-use super::record::{Frame, Record, word};
+use super::link_type::LinkType;
+use super::record::{FileRecord, FrameHeader, read_u32};
 
 /// Four times libpcap's largest snap length, which leaves room for offloaded TCP segments.
 const MAX_FRAME_BYTES: u32 = 1 << 20;
@@ -33,28 +33,30 @@ impl Pcap {
     }
 
     #[inline(always)]
-    pub fn record(&self, bytes: &[u8]) -> Record {
-        // The parser's own function for records costs more than classifying the frame.
+    pub fn record(&self, bytes: &[u8]) -> FileRecord {
+        // Parsed by hand, because pcap-parser takes longer for a record than the classifier does.
         let header_len = if self.modified { MODIFIED_HEADER_BYTES } else { HEADER_BYTES };
-        let Some(header) = bytes.first_chunk::<HEADER_BYTES>() else { return Record::Incomplete };
-        let field = |at| word(header, at, self.big_endian).unwrap_or_default();
+        let Some(header) = bytes.first_chunk::<HEADER_BYTES>() else {
+            return FileRecord::Incomplete;
+        };
+        let field = |at| read_u32(header, at, self.big_endian).unwrap_or_default();
         let [seconds, ticks, captured_len, wire_len] = [field(0), field(4), field(8), field(12)];
         if captured_len > MAX_FRAME_BYTES {
-            return Record::Damaged("a packet has an impossible length");
+            return FileRecord::Damaged("a packet has an impossible length");
         }
         let record_len = header_len + captured_len as usize;
         if bytes.len() < record_len {
-            return Record::Incomplete;
+            return FileRecord::Incomplete;
         }
-        // Records have no marker or checksum, so only nonsense in them shows damage.
+        // Records have no marker or checksum, so only an impossible value shows damage.
         let nanos = u64::from(ticks) * self.nanos_per_tick;
         if nanos > NANOS_PER_SECOND {
-            return Record::Damaged("a packet has an impossible time");
+            return FileRecord::Damaged("a packet has an impossible time");
         }
         if captured_len == 0 && wire_len == 0 {
-            return Record::Damaged("a packet has no length");
+            return FileRecord::Damaged("a packet has no length");
         }
-        Record::Frame(Frame {
+        FileRecord::Frame(FrameHeader {
             at: Time(u64::from(seconds) * NANOS_PER_SECOND + nanos),
             link: self.link,
             interface: 0,

@@ -6,10 +6,10 @@ use pcap_parser::{
 };
 use sensor_core::time::Time;
 
-use super::link::LinkType;
-use super::record::{Frame, Record, word};
+use super::link_type::LinkType;
+use super::record::{FileRecord, FrameHeader, read_u32};
 
-/// libpcap's bound too.
+/// libpcap has the same limit.
 const MAX_BLOCK_BYTES: usize = 16 << 20;
 const MIN_BLOCK_BYTES: usize = 12;
 const MAX_INTERFACES: usize = 1 << 16;
@@ -26,14 +26,14 @@ const EPB_DROPCOUNT: u16 = 4;
 /// Options of statistics: the drops by the interface and by the system since the capture began.
 const ISB_IFDROP: u16 = 5;
 const ISB_OSDROP: u16 = 7;
-/// Greater counts stand for "unknown", or are damage.
+/// A larger drop count means "unknown", or comes from a damaged file.
 const MAX_DROPS: u64 = 1 << 40;
-const MISFIT: &str = "a block's contents do not fit its length";
+const BAD_BLOCK_LENGTH: &str = "a block's contents do not fit its length";
 
 #[derive(Default)]
 pub struct Pcapng {
     big_endian: bool,
-    interfaces: Vec<Interface>,
+    interfaces: Vec<PcapngInterface>,
 }
 
 impl Pcapng {
@@ -45,37 +45,39 @@ impl Pcapng {
         self.interfaces.len() > 1
     }
 
-    pub fn record(&self, bytes: &[u8]) -> Record {
+    pub fn record(&self, bytes: &[u8]) -> FileRecord {
         if bytes.len() < MIN_BLOCK_BYTES {
-            return Record::Incomplete;
+            return FileRecord::Incomplete;
         }
         let big_endian = section_is_big_endian(bytes).unwrap_or(self.big_endian);
-        let field = |at| word(bytes, at, big_endian).unwrap_or_default();
+        let field = |at| read_u32(bytes, at, big_endian).unwrap_or_default();
         let (kind, len) = (field(0), field(BLOCK_LEN_AT) as usize);
         if !(MIN_BLOCK_BYTES..=MAX_BLOCK_BYTES).contains(&len) {
-            return Record::Damaged("a block has an impossible length");
+            return FileRecord::Damaged("a block has an impossible length");
         }
-        let Some(block) = bytes.get(..len) else { return Record::Incomplete };
+        let Some(block) = bytes.get(..len) else { return FileRecord::Incomplete };
         if field(len - 4) as usize != len {
-            return Record::Damaged("a block's two lengths differ");
+            return FileRecord::Damaged("a block's two lengths differ");
         }
         match kind {
-            EPB_MAGIC => self.frame(block).map_or_else(Record::Damaged, Record::Frame),
-            SHB_MAGIC | IDB_MAGIC => Record::Description(len),
-            ISB_MAGIC => Record::Statistics(len),
-            SPB_MAGIC => Record::Unusable("has packets without times"),
-            OBSOLETE_PACKET => Record::Unusable("has an obsolete kind of packet block"),
-            _ if NUMBERED_BLOCKS.contains(&kind) => Record::Numbered(len),
-            _ => Record::Other(len),
+            EPB_MAGIC => self.frame(block).map_or_else(FileRecord::Damaged, FileRecord::Frame),
+            SHB_MAGIC | IDB_MAGIC => FileRecord::Description(len),
+            ISB_MAGIC => FileRecord::Statistics(len),
+            SPB_MAGIC => FileRecord::Unusable("has packets without times"),
+            OBSOLETE_PACKET => FileRecord::Unusable("has an obsolete kind of packet block"),
+            _ if NUMBERED_BLOCKS.contains(&kind) => FileRecord::Numbered(len),
+            _ => FileRecord::Other(len),
         }
     }
 
-    fn frame(&self, block: &[u8]) -> Result<Frame, &'static str> {
-        let Block::EnhancedPacket(packet) = self.parse(block)? else { return Err(MISFIT) };
+    fn frame(&self, block: &[u8]) -> Result<FrameHeader, &'static str> {
+        let Block::EnhancedPacket(packet) = self.parse(block)? else {
+            return Err(BAD_BLOCK_LENGTH);
+        };
         let interface = (self.interfaces.get(packet.if_id as usize))
             .ok_or("a packet names an interface that was not described")?;
         let ticks = u64::from(packet.ts_high) << 32 | u64::from(packet.ts_low);
-        Ok(Frame {
+        Ok(FrameHeader {
             at: interface.time(ticks).ok_or("a packet has an impossible time")?,
             link: interface.link,
             interface: packet.if_id,
@@ -87,7 +89,7 @@ impl Pcapng {
         })
     }
 
-    pub fn learn(&mut self, block: &[u8]) -> Result<u64, &'static str> {
+    pub fn read_metadata(&mut self, block: &[u8]) -> Result<u64, &'static str> {
         if let Some(big_endian) = section_is_big_endian(block) {
             *self = Pcapng { big_endian, interfaces: Vec::new() };
             return Ok(0);
@@ -97,7 +99,7 @@ impl Pcapng {
                 Err("a section has too many interfaces")
             }
             Block::InterfaceDescription(description) => {
-                let interface = Interface::new(&description, self.big_endian);
+                let interface = PcapngInterface::new(&description, self.big_endian);
                 self.interfaces.push(interface.ok_or("an interface has an impossible clock")?);
                 Ok(0)
             }
@@ -107,7 +109,7 @@ impl Pcapng {
                 let interface = self.interfaces.get_mut(statistics.if_id as usize);
                 Ok(interface.map_or(0, |interface| interface.new_drops(total)))
             }
-            _ => Err(MISFIT),
+            _ => Err(BAD_BLOCK_LENGTH),
         }
     }
 
@@ -120,7 +122,7 @@ impl Pcapng {
 
     fn parse<'a>(&self, block: &'a [u8]) -> Result<Block<'a>, &'static str> {
         let parsed = if self.big_endian { parse_block_be(block) } else { parse_block_le(block) };
-        parsed.map(|(_, block)| block).map_err(|_| MISFIT)
+        parsed.map(|(_, block)| block).map_err(|_| BAD_BLOCK_LENGTH)
     }
 
     fn drops(&self, options: &[PcapNGOption<'_>], code: u16) -> u64 {
@@ -133,32 +135,35 @@ impl Pcapng {
 
 /// The byte order of the section that begins here, if one does.
 fn section_is_big_endian(bytes: &[u8]) -> Option<bool> {
-    if word(bytes, 0, false)? != SHB_MAGIC {
+    if read_u32(bytes, 0, false)? != SHB_MAGIC {
         return None;
     }
-    [false, true].into_iter().find(|&big| word(bytes, BYTE_ORDER_AT, big) == Some(BOM_MAGIC))
+    [false, true].into_iter().find(|&big| read_u32(bytes, BYTE_ORDER_AT, big) == Some(BOM_MAGIC))
 }
 
-struct Interface {
+struct PcapngInterface {
     link: LinkType,
     /// The sum of the drop counts in packet blocks.
     drops_by_packets: u64,
     drops_reported: u64,
     ticks_per_second: u64,
-    /// Where that is a whole number, which spares a division for each frame.
+    /// Set if it is a whole number, which saves a division for each frame.
     nanos_per_tick: Option<u64>,
     offset_nanos: i128,
 }
 
-impl Interface {
+impl PcapngInterface {
     // The parser's own time helpers refuse binary resolutions, and take every offset for
     // little-endian.
-    fn new(description: &InterfaceDescriptionBlock<'_>, big_endian: bool) -> Option<Interface> {
+    fn new(
+        description: &InterfaceDescriptionBlock<'_>,
+        big_endian: bool,
+    ) -> Option<PcapngInterface> {
         let base: u64 = if description.if_tsresol & 0x80 == 0 { 10 } else { 2 };
         let ticks_per_second = base.checked_pow(u32::from(description.if_tsresol & 0x7f))?;
         let offset = description.if_tsoffset;
         let offset_seconds = if big_endian { offset.swap_bytes() } else { offset };
-        Some(Interface {
+        Some(PcapngInterface {
             link: LinkType::new(description.linktype),
             drops_by_packets: 0,
             drops_reported: 0,

@@ -5,25 +5,25 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use anyhow::{Context, Result};
 use sensor_core::observation::Sink;
 
-use super::batch::Batch;
-use super::{Files, Progress};
+use super::batch::ObservationBatch;
+use super::{Files, ReadProgress};
 
 const FRAMES_PER_STEP: usize = 1 << 10;
 const BATCHES_AHEAD: usize = 8;
 
 /// A batch, how far the input has been read, and whether more is to come.
-type Delivery = (Batch, Progress, Result<bool>);
+type Delivery = (ObservationBatch, ReadProgress, Result<bool>);
 
 pub struct ReadAhead {
     full: Receiver<Delivery>,
-    empty: SyncSender<Batch>,
-    progress: Progress,
+    empty: SyncSender<ObservationBatch>,
+    progress: ReadProgress,
 }
 
 impl ReadAhead {
     pub fn start(mut files: Files) -> Result<ReadAhead> {
         let (deliver, full) = mpsc::sync_channel(BATCHES_AHEAD);
-        let (empty, reusable) = mpsc::sync_channel::<Batch>(BATCHES_AHEAD);
+        let (empty, reusable) = mpsc::sync_channel::<ObservationBatch>(BATCHES_AHEAD);
         let progress = files.progress();
         let read = move || {
             loop {
@@ -45,7 +45,7 @@ impl ReadAhead {
         Ok(ReadAhead { full, empty, progress })
     }
 
-    /// Hands on some thousands of frames. False once the input has ended.
+    /// Sends one batch of frames to `sink`. Returns false once the input has ended.
     pub fn feed(&mut self, sink: &mut impl Sink) -> Result<bool> {
         let (mut batch, progress, more) =
             self.full.recv().context("the reading thread has failed")?;
@@ -55,7 +55,7 @@ impl ReadAhead {
         more
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> ReadProgress {
         self.progress
     }
 }

@@ -1,4 +1,4 @@
-//! The frames of one capture, as far as it can be read.
+//! Reads the frames of one capture file, up to its end or to the first damage.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -8,55 +8,55 @@ use anyhow::{Error, Result, anyhow};
 use sensor_core::observation::{Warning, WarningCode};
 use sensor_core::time::Time;
 
+use super::bad_timestamps::{self, FRAMES_COMPARED};
 use super::format::Format;
-use super::input::Input;
-use super::link::LinkType;
-use super::outlet::Packet;
-use super::record::{Frame, Record};
-use super::sorter::{self, Sorter};
-use super::stray::{self, WITNESSES};
+use super::input::InputBuffer;
+use super::interface_sorter::{self, InterfaceSorter};
+use super::link_type::LinkType;
+use super::output::FileFrame;
+use super::record::{FileRecord, FrameHeader};
 
-/// How far one interface's times may run back, as a card's queues are merged.
-const DISORDER: Duration = Duration::from_millis(100);
-/// On a pipe, only a frame that jumps further than this waits for later ones to vouch for it.
-const JUMP_WORTH_A_WAIT: Duration = Duration::from_secs(15);
+/// One interface's timestamps may go back by this much, because a card has several queues.
+const REORDER_TOLERANCE: Duration = Duration::from_millis(100);
+/// On a pipe, only a forward jump larger than this waits for later frames to confirm it.
+const LARGE_JUMP: Duration = Duration::from_secs(15);
 const MAX_BYTES_AHEAD: usize = 4 << 20;
 
-pub struct Reader {
-    pub input: Input,
+pub struct FileReader {
+    pub input: InputBuffer,
     format: Format,
-    /// The frame at the start of the input, once its time is settled.
-    head: Option<Frame>,
-    /// Only where there are several interfaces.
-    sorter: Option<Sorter>,
+    /// The frame at the start of the buffer, once its timestamp has been checked.
+    head: Option<FrameHeader>,
+    /// Used only for a file with several interfaces.
+    sorter: Option<InterfaceSorter>,
     /// The number of the last frame taken from the input.
     frames: u64,
     /// The latest timestamp since the clock last stepped back.
     reached: Option<Time>,
-    /// Drops that the file has told of, and no frame has carried yet.
+    /// Drops that the file has recorded since the last frame.
     pub dropped: u64,
     /// Why nothing more can be read: the end, or an error.
     exhausted: Option<io::Result<()>>,
     ended: bool,
-    has_strays: bool,
+    has_bad_timestamps: bool,
     pub warnings: Vec<Warning>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Next {
     Frame(Time),
-    /// Only another read can tell, and that may wait.
-    Unread,
+    /// More input must be read first, which may block.
+    NeedsInput,
     End,
 }
 
-impl Reader {
-    pub fn open(path: &Path) -> Result<Reader> {
-        let mut input = Input::open(path, Format::HEADER_BYTES)?;
+impl FileReader {
+    pub fn open(path: &Path) -> Result<FileReader> {
+        let mut input = InputBuffer::open(path, Format::HEADER_BYTES)?;
         let (format, header_len) =
             Format::detect(input.buffered()).map_err(|why| anyhow!("{} {why}", input.name))?;
         input.consume(header_len);
-        let mut reader = Reader {
+        let mut reader = FileReader {
             input,
             format,
             head: None,
@@ -66,10 +66,10 @@ impl Reader {
             dropped: 0,
             exhausted: None,
             ended: false,
-            has_strays: false,
+            has_bad_timestamps: false,
             warnings: Vec::new(),
         };
-        // What cannot be used is refused now, as far as that shows without waiting for a frame.
+        // Refuse an unusable file now, if that is possible without waiting for a frame.
         if let Format::Pcap(pcap) = &reader.format
             && let LinkType::Unknown(link) = pcap.link
         {
@@ -81,10 +81,10 @@ impl Reader {
         Ok(reader)
     }
 
-    /// How far times may run back without the clock having stepped.
+    /// How far a timestamp may go back before it counts as a clock step.
     #[inline]
-    pub fn disorder(&self) -> Duration {
-        if self.sorter.is_some() { sorter::WINDOW } else { DISORDER }
+    pub fn tolerance(&self) -> Duration {
+        if self.sorter.is_some() { interface_sorter::WINDOW } else { REORDER_TOLERANCE }
     }
 
     /// The next frame's time, if it has been read already. It stays the next until it is delivered.
@@ -100,11 +100,11 @@ impl Reader {
         self.peek_sorted()
     }
 
-    /// Hands on the frame that `peek` has just found.
+    /// Passes the frame that `peek` has just found to `take`.
     #[inline]
-    pub fn deliver(&mut self, take: impl FnOnce(Packet<'_>)) {
-        let (file, disorder) = (&self.input.name, self.disorder());
-        let held = self.sorter.as_mut().and_then(Sorter::take);
+    pub fn deliver(&mut self, take: impl FnOnce(FileFrame<'_>)) {
+        let (file, tolerance) = (&self.input.name, self.tolerance());
+        let held = self.sorter.as_mut().and_then(InterfaceSorter::take);
         let (frame, number, bytes, record_len) = match &held {
             Some((frame, number, bytes)) => (*frame, *number, &bytes[..], 0),
             None => {
@@ -113,27 +113,27 @@ impl Reader {
                 (frame, self.frames, frame.bytes(self.input.buffered()), frame.record_len)
             }
         };
-        take(Packet { file, number, frame, bytes, disorder });
+        take(FileFrame { file, number, frame, bytes, tolerance });
         self.input.consume(record_len);
     }
 
-    /// Hands on up to `most` frames from before that time, for as long as they are buffered and
-    /// need no second look, which is nearly always. Gives how many.
+    /// The fast path: delivers up to `max` buffered frames that are older than `before`. It stops
+    /// at a drop count, a jump in time or any other record. Returns the number delivered.
     #[inline]
-    pub fn deliver_run(
+    pub fn deliver_buffered(
         &mut self,
         before: Time,
-        most: usize,
-        take: impl FnMut(Packet<'_>),
+        max: usize,
+        take: impl FnMut(FileFrame<'_>),
     ) -> usize {
-        let is_plain =
+        let is_simple =
             self.sorter.is_none() && self.head.is_none() && self.dropped == 0 && !self.ended;
-        let Some(reached) = self.reached.filter(|_| is_plain) else { return 0 };
+        let Some(reached) = self.reached.filter(|_| is_simple) else { return 0 };
         let (file, rest) = (&self.input.name, self.input.buffered());
-        let run = Run { file, rest, reached, frames: self.frames };
-        let last = self.frames.saturating_add(most as u64);
+        let run = BufferedFrames { file, rest, reached, frames: self.frames };
+        let last = self.frames.saturating_add(max as u64);
         // A loop for each format keeps a frame's fields in registers.
-        let Run { rest: left, reached, frames, .. } = match &self.format {
+        let BufferedFrames { rest: left, reached, frames, .. } = match &self.format {
             Format::Pcap(pcap) => run.until(before, last, |bytes| pcap.record(bytes), take),
             Format::Pcapng(pcapng) => run.until(before, last, |bytes| pcapng.record(bytes), take),
         };
@@ -142,13 +142,13 @@ impl Reader {
         (frames - std::mem::replace(&mut self.frames, frames)) as usize
     }
 
-    /// Reads until the next frame is there, and gives its time. None at the end.
+    /// Reads until the next frame is there, and returns its time. None at the end.
     pub fn wait_for_frame(&mut self) -> Result<Option<Time>> {
         loop {
             match self.peek()? {
                 Next::Frame(at) => return Ok(Some(at)),
                 Next::End => return Ok(None),
-                Next::Unread => match self.input.read_more() {
+                Next::NeedsInput => match self.input.read_more() {
                     Ok(true) => {}
                     last => self.exhausted = Some(last.map(drop)),
                 },
@@ -158,19 +158,19 @@ impl Reader {
 
     #[inline(never)]
     fn peek_sorted(&mut self) -> Result<Next> {
-        while !self.sorter.as_ref().is_some_and(Sorter::is_ready) {
+        while !self.sorter.as_ref().is_some_and(InterfaceSorter::is_ready) {
             let next = self.parse()?;
             match (self.head.take(), &mut self.sorter) {
                 (Some(frame), Some(sorter)) => {
                     self.frames += 1;
-                    sorter.hold(frame, self.frames, frame.bytes(self.input.buffered()));
+                    sorter.push(frame, self.frames, frame.bytes(self.input.buffered()));
                     self.input.consume(frame.record_len);
                 }
                 _ if self.ended => break,
                 _ => return Ok(next),
             }
         }
-        Ok(self.sorter.as_ref().and_then(Sorter::earliest).map_or(Next::End, Next::Frame))
+        Ok(self.sorter.as_ref().and_then(InterfaceSorter::earliest).map_or(Next::End, Next::Frame))
     }
 
     /// Finds the next frame in the file's own order, and makes it the head.
@@ -181,24 +181,24 @@ impl Reader {
         }
         while !self.ended {
             match self.format.record(self.input.buffered()) {
-                Record::Frame(frame) => return Ok(self.settle(frame)),
-                Record::Incomplete if self.exhausted.is_none() => return Ok(Next::Unread),
-                other => self.pass(other)?,
+                FileRecord::Frame(frame) => return Ok(self.accept_frame(frame)),
+                FileRecord::Incomplete if self.exhausted.is_none() => return Ok(Next::NeedsInput),
+                other => self.handle_other_record(other)?,
             }
         }
         Ok(Next::End)
     }
 
     #[inline]
-    fn settle(&mut self, mut frame: Frame) -> Next {
-        let disorder = self.disorder();
+    fn accept_frame(&mut self, mut frame: FrameHeader) -> Next {
+        let tolerance = self.tolerance();
         match self.reached {
-            Some(reached) if is_near(frame.at, reached, disorder) => {
+            Some(reached) if is_near(frame.at, reached, tolerance) => {
                 self.reached = Some(reached.max(frame.at));
             }
-            _ => match self.judge_jump(frame.at) {
+            _ => match self.resolve_jump(frame.at) {
                 Some(at) => frame.at = at,
-                None => return Next::Unread,
+                None => return Next::NeedsInput,
             },
         }
         if frame.dropped | self.dropped > 0
@@ -211,57 +211,61 @@ impl Reader {
         Next::Frame(frame.at)
     }
 
-    /// The time for a frame that is stamped far from the last. None until more has been read.
+    /// The time for a frame whose timestamp jumps. `None` if later frames must be read to decide.
     #[cold]
-    fn judge_jump(&mut self, stamp: Time) -> Option<Time> {
+    fn resolve_jump(&mut self, timestamp: Time) -> Option<Time> {
         let (later, all_there) = self.later_times();
-        let far = |reached: Time| stamp < reached || stamp.since(reached) > JUMP_WORTH_A_WAIT;
+        let far = |reached: Time| timestamp < reached || timestamp.since(reached) > LARGE_JUMP;
         if !all_there && (self.input.size.is_some() || self.reached.is_some_and(far)) {
             return None;
         }
-        let correction = stray::correction(self.reached, stamp, &later, self.disorder());
-        if correction.is_some() && !std::mem::replace(&mut self.has_strays, true) {
+        let correction =
+            bad_timestamps::correction(self.reached, timestamp, &later, self.tolerance());
+        if correction.is_some() && !std::mem::replace(&mut self.has_bad_timestamps, true) {
             let (name, number) = (&self.input.name, self.frames + 1);
             let message = format!(
                 "frame {number} of {name} is stamped far from the frames around it. Such frames are given their neighbours' time."
             );
             self.warnings.push(Warning { code: WarningCode::TimeWentBack, message });
         }
-        self.reached = correction.or(Some(stamp));
+        self.reached = correction.or(Some(timestamp));
         self.reached
     }
 
-    /// The times of the frames after the first in the input, and whether that is all there will be.
+    /// The timestamps of the next few frames, and whether reading more input could add none.
     fn later_times(&self) -> (Vec<Time>, bool) {
         let (bytes, mut at) = (self.input.buffered(), 0);
-        let mut times = Vec::with_capacity(WITNESSES);
-        while times.len() < WITNESSES && at < MAX_BYTES_AHEAD {
+        let mut times = Vec::with_capacity(FRAMES_COMPARED);
+        while times.len() < FRAMES_COMPARED && at < MAX_BYTES_AHEAD {
             at += match self.format.record(&bytes[at..]) {
-                Record::Frame(frame) => {
+                FileRecord::Frame(frame) => {
                     times.extend((at > 0).then_some(frame.at));
                     frame.record_len
                 }
-                Record::Other(len) | Record::Numbered(len) | Record::Statistics(len) => len,
-                Record::Incomplete => return (times, self.exhausted.is_some()),
-                Record::Description(_) | Record::Damaged(_) | Record::Unusable(_) => break,
+                FileRecord::Other(len)
+                | FileRecord::Numbered(len)
+                | FileRecord::Statistics(len) => len,
+                FileRecord::Incomplete => return (times, self.exhausted.is_some()),
+                FileRecord::Description(_) | FileRecord::Damaged(_) | FileRecord::Unusable(_) => {
+                    break;
+                }
             };
         }
         (times, true)
     }
 
-    /// Deals with a record that is no frame.
     #[cold]
-    fn pass(&mut self, record: Record) -> Result<()> {
+    fn handle_other_record(&mut self, record: FileRecord) -> Result<()> {
         match record {
-            Record::Frame(_) => {}
-            Record::Other(len) => self.input.consume(len),
-            Record::Numbered(len) => {
+            FileRecord::Frame(_) => {}
+            FileRecord::Other(len) => self.input.consume(len),
+            FileRecord::Numbered(len) => {
                 self.input.consume(len);
                 self.frames += 1;
             }
-            Record::Description(len) | Record::Statistics(len) => {
+            FileRecord::Description(len) | FileRecord::Statistics(len) => {
                 if let Format::Pcapng(pcapng) = &mut self.format {
-                    let outcome = pcapng.learn(&self.input.buffered()[..len]);
+                    let outcome = pcapng.read_metadata(&self.input.buffered()[..len]);
                     if pcapng.has_several_interfaces() {
                         self.sorter.get_or_insert_default();
                     }
@@ -272,15 +276,15 @@ impl Reader {
                 }
                 self.input.consume(len);
             }
-            Record::Incomplete => match self.exhausted.take() {
+            FileRecord::Incomplete => match self.exhausted.take() {
                 Some(Err(error)) if error.kind() != ErrorKind::UnexpectedEof => {
                     self.end_early(&format!("cannot be read ({error})"));
                 }
                 Some(Ok(())) if self.input.buffered().is_empty() => self.ended = true,
                 _ => self.end_early("is cut off"),
             },
-            Record::Damaged(why) => self.end_early(&format!("is damaged ({why})")),
-            Record::Unusable(why) => return Err(self.unusable(why)),
+            FileRecord::Damaged(why) => self.end_early(&format!("is damaged ({why})")),
+            FileRecord::Unusable(why) => return Err(self.unusable(why)),
         }
         Ok(())
     }
@@ -301,33 +305,33 @@ impl Reader {
     }
 }
 
-/// A reader's place among its buffered frames.
-struct Run<'a> {
+/// The position of the fast path in the reader's buffer.
+struct BufferedFrames<'a> {
     file: &'a str,
     rest: &'a [u8],
     reached: Time,
     frames: u64,
 }
 
-impl Run<'_> {
+impl BufferedFrames<'_> {
     #[inline(always)]
     fn until(
         mut self,
         before: Time,
         last_frame: u64,
-        parse: impl Fn(&[u8]) -> Record,
-        mut take: impl FnMut(Packet<'_>),
+        parse: impl Fn(&[u8]) -> FileRecord,
+        mut take: impl FnMut(FileFrame<'_>),
     ) -> Self {
         while self.frames < last_frame
-            && let Record::Frame(frame) = parse(self.rest)
+            && let FileRecord::Frame(frame) = parse(self.rest)
             && frame.at < before
             && frame.dropped == 0
-            && is_near(frame.at, self.reached, DISORDER)
+            && is_near(frame.at, self.reached, REORDER_TOLERANCE)
         {
             self.reached = self.reached.max(frame.at);
             self.frames += 1;
             let (file, number, bytes) = (self.file, self.frames, frame.bytes(self.rest));
-            take(Packet { file, number, frame, bytes, disorder: DISORDER });
+            take(FileFrame { file, number, frame, bytes, tolerance: REORDER_TOLERANCE });
             self.rest = &self.rest[frame.record_len..];
         }
         self
@@ -335,6 +339,6 @@ impl Run<'_> {
 }
 
 #[inline]
-fn is_near(a: Time, b: Time, disorder: Duration) -> bool {
-    a.min(b) + disorder >= a.max(b)
+fn is_near(a: Time, b: Time, tolerance: Duration) -> bool {
+    a.min(b) + tolerance >= a.max(b)
 }

@@ -2,29 +2,29 @@
 
 use sensor_core::time::Time;
 
-use super::link::LinkType;
+use super::link_type::LinkType;
 
-/// What stands at the start of some bytes.
-pub enum Record {
-    Frame(Frame),
+/// The result of parsing one record of a capture file.
+pub enum FileRecord {
+    Frame(FrameHeader),
     /// A record of this length that holds no frame.
     Other(usize),
-    /// The same, but Wireshark gives it a frame number.
+    /// A record that holds no frame, but to which Wireshark gives a frame number.
     Numbered(usize),
-    /// The same, but it says how to read the records after it.
+    /// A section header or an interface description, which says how to read later records.
     Description(usize),
-    /// The same, but it may count dropped frames.
+    /// An interface's statistics, which may count dropped frames.
     Statistics(usize),
-    /// The start of a record of a plausible length.
+    /// The bytes end before the record does.
     Incomplete,
     Damaged(&'static str),
-    /// A sound record that cannot be analysed.
+    /// A valid record that cannot be analysed.
     Unusable(&'static str),
 }
 
-/// A frame, as its place in its record, so that it can wait its turn without being copied.
+/// Describes a frame by offsets into its record, so that its bytes need not be copied.
 #[derive(Clone, Copy)]
-pub struct Frame {
+pub struct FrameHeader {
     pub at: Time,
     pub link: LinkType,
     pub interface: u32,
@@ -36,7 +36,7 @@ pub struct Frame {
     pub record_len: usize,
 }
 
-impl Frame {
+impl FrameHeader {
     #[inline]
     pub fn bytes<'a>(&self, record: &'a [u8]) -> &'a [u8] {
         &record[self.data_at..][..self.captured_len]
@@ -45,7 +45,7 @@ impl Frame {
 
 /// The 32-bit field at `at`, for checking a length before the parser acts on it.
 #[inline]
-pub fn word(bytes: &[u8], at: usize, big_endian: bool) -> Option<u32> {
+pub fn read_u32(bytes: &[u8], at: usize, big_endian: bool) -> Option<u32> {
     let field = *bytes.get(at..)?.first_chunk()?;
     Some(if big_endian { u32::from_be_bytes(field) } else { u32::from_le_bytes(field) })
 }

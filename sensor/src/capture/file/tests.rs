@@ -44,7 +44,7 @@ fn read(captures: &[&[u8]]) -> Result<Seen> {
 
 /// Big-endian, like everything here: the tests of the binary cover the usual order.
 fn words(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+    words.iter().flat_map(|read_u32| read_u32.to_be_bytes()).collect()
 }
 
 fn packet(second: u32, len: u32) -> Vec<u8> {
@@ -128,8 +128,8 @@ fn damage_ends_only_the_damaged_file() {
 fn no_corruption_panics() {
     let mut random = fastrand::Rng::with_seed(1);
     let plain = pcap(&[1, 2, 9, 3, 4]);
-    let packed = zstd::encode_all(&plain[..], 1).unwrap();
-    let samples = [plain, packed, two_sections(), two_interfaces(&[(0, 5), (1, 4), (1, 9000)])];
+    let compressed = zstd::encode_all(&plain[..], 1).unwrap();
+    let samples = [plain, compressed, two_sections(), two_interfaces(&[(0, 5), (1, 4), (1, 9000)])];
     for _ in 0..2000 {
         let mut bytes = random.choice(&samples).unwrap().clone();
         for _ in 0..3 {
@@ -144,17 +144,17 @@ fn no_corruption_panics() {
 
 #[test]
 fn frames_on_a_pipe_do_not_wait_for_later_ones() {
-    let (outlet, mut inlet) = std::io::pipe().unwrap();
+    let (reader, mut writer) = std::io::pipe().unwrap();
     let bytes = pcap(&[1, 2, 3]);
     let (early, late) = bytes.split_at(bytes.len() - 10);
-    inlet.write_all(early).unwrap();
-    let mut files = Files::open(&[format!("/dev/fd/{}", outlet.as_raw_fd()).into()]).unwrap();
+    writer.write_all(early).unwrap();
+    let mut files = Files::open(&[format!("/dev/fd/{}", reader.as_raw_fd()).into()]).unwrap();
     let mut seen = Seen::default();
     assert!(files.feed(&mut seen, 100).unwrap());
     assert_eq!(seen.times, [SECOND, 2 * SECOND]);
 
-    inlet.write_all(late).unwrap();
-    drop(inlet);
+    writer.write_all(late).unwrap();
+    drop(writer);
     assert_eq!(files.next_time().unwrap(), Some(Time(3 * SECOND)));
     while files.feed(&mut seen, 100).unwrap() {}
     assert_eq!(seen.times.len(), 3);

@@ -1,4 +1,4 @@
-//! The kernel's steady clock, set on the capture's timeline.
+//! Converts `CLOCK_MONOTONIC` to the capture's time, and detects steps of the wall clock.
 
 use std::time::Duration;
 
@@ -6,9 +6,9 @@ use nix::time::ClockId;
 use sensor_core::time::{Time, WallOffset};
 
 /// Slewing moves both clocks alike, so any change above the noise of sampling is a step.
-const SMALLEST_STEP: Duration = Duration::from_millis(1);
+const MIN_STEP: Duration = Duration::from_millis(1);
 /// A sample that took longer was interrupted.
-const LONGEST_SAMPLE: Duration = Duration::from_micros(50);
+const MAX_SAMPLE_TIME: Duration = Duration::from_micros(50);
 
 pub struct Clock {
     /// The wall time at which `CLOCK_MONOTONIC` was zero. The XDP program reads that clock.
@@ -32,7 +32,7 @@ impl Clock {
 
     fn step_to(&mut self, origin: Time) -> Option<WallOffset> {
         let offset = origin.0.wrapping_sub(self.origin.0) as i64;
-        (Duration::from_nanos(offset.abs_diff(self.stepped.0)) >= SMALLEST_STEP).then(|| {
+        (Duration::from_nanos(offset.abs_diff(self.stepped.0)) >= MIN_STEP).then(|| {
             self.stepped = WallOffset(offset);
             self.stepped
         })
@@ -48,7 +48,7 @@ fn sample_origin() -> Time {
     };
     let mut best = sample();
     for _ in 0..8 {
-        if best.0 > LONGEST_SAMPLE {
+        if best.0 > MAX_SAMPLE_TIME {
             best = best.min(sample());
         }
     }

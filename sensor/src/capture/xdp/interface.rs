@@ -11,15 +11,15 @@ use sensor_core::time::Time;
 use tracing::{info, warn};
 
 use super::attach;
-use crate::capture::netlink::{Hook, LinkStatus, Netlink};
+use crate::capture::netlink::{LinkStatus, Netlink, XdpHook};
 use crate::capture::packet_socket;
 use crate::config::{CaptureConfig, XdpMode};
 
-/// Asking takes a lock that the whole network stack shares, and with some cards the firmware's time.
+/// A status query takes the kernel's RTNL lock, and on some cards it waits for the firmware.
 const STATUS_INTERVAL: Duration = Duration::from_millis(50);
 /// A refused attempt may make the driver rebuild its queues.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
-const MAX_NAMES_OFFERED: usize = 12;
+const MAX_NAMES_LISTED: usize = 12;
 const STANDARD_MTU: u32 = 1500;
 
 pub struct Interface {
@@ -31,18 +31,18 @@ pub struct Interface {
     link: Option<OwnedFd>,
     pub is_generic: bool,
     /// `None` if promiscuous mode is not wanted.
-    promiscuity: Option<OwnedFd>,
-    next_question: Time,
+    promiscuous_socket: Option<OwnedFd>,
+    next_query: Time,
     /// Whether frames could arrive, as last reported.
     was_up: Option<bool>,
-    last_refusal: String,
+    last_error: String,
 }
 
 #[derive(Default)]
-pub struct Changes {
-    /// Whether frames were kept out at some time, which they had not been before.
+pub struct LinkChanges {
+    /// Whether frames stopped arriving since the last query, even if only for a moment.
     pub went_down: bool,
-    /// Whether they can arrive again, or for the first time.
+    /// Whether frames can arrive again, or for the first time.
     pub came_up: bool,
     /// Whether the interface was removed, or lost the program.
     pub was_lost: bool,
@@ -63,15 +63,15 @@ impl Interface {
             status,
             link: None,
             is_generic: false,
-            promiscuity: None,
-            next_question: Time::default(),
+            promiscuous_socket: None,
+            next_query: Time::default(),
             was_up: None,
-            last_refusal: String::new(),
+            last_error: String::new(),
         };
-        interface.check_kind().map(|()| interface)
+        interface.check_ethernet().map(|()| interface)
     }
 
-    fn check_kind(&self) -> Result<()> {
+    fn check_ethernet(&self) -> Result<()> {
         let name = &self.name;
         ensure!(
             self.status.is_ethernet,
@@ -82,7 +82,8 @@ impl Interface {
 
     pub fn start(&mut self, program: BorrowedFd<'_>, config: &CaptureConfig) -> Result<()> {
         if config.promiscuous {
-            self.promiscuity = Some(packet_socket::open().context("cannot open a packet socket")?);
+            self.promiscuous_socket =
+                Some(packet_socket::open().context("cannot open a packet socket")?);
         }
         self.attach(program)?;
         if !self.status.has_carrier {
@@ -92,12 +93,12 @@ impl Interface {
     }
 
     fn attach(&mut self, program: BorrowedFd<'_>) -> Result<()> {
-        self.check_kind()?;
+        self.check_ethernet()?;
         let (link, hook) = self.hook(program)?;
-        self.is_generic = matches!(hook, Hook::Generic);
+        self.is_generic = matches!(hook, XdpHook::Generic);
         let mode = if self.is_generic { "generic" } else { "driver" };
         let name = &self.name;
-        if let Some(socket) = &self.promiscuity {
+        if let Some(socket) = &self.promiscuous_socket {
             packet_socket::set_promiscuous(socket, self.status.index)
                 .with_context(|| format!("cannot make {name} promiscuous"))?;
         }
@@ -106,17 +107,17 @@ impl Interface {
         Ok(())
     }
 
-    fn hook(&self, program: BorrowedFd<'_>) -> Result<(OwnedFd, Hook)> {
+    fn hook(&self, program: BorrowedFd<'_>) -> Result<(OwnedFd, XdpHook)> {
         let mode = self.mode;
         let try_hook = |hook| attach::link(program, self.status.index, hook).map(|it| (it, hook));
-        let generic = || try_hook(Hook::Generic).map_err(|errno| self.refusal(errno));
+        let generic = || try_hook(XdpHook::Generic).map_err(|errno| self.attach_error(errno));
         if mode == XdpMode::Generic {
             return generic();
         }
-        let why = match try_hook(Hook::Driver) {
+        let why = match try_hook(XdpHook::Driver) {
             Ok(attached) => return Ok(attached),
             Err(errno @ (Errno::EBUSY | Errno::EEXIST | Errno::EPERM)) => {
-                return Err(self.refusal(errno));
+                return Err(self.attach_error(errno));
             }
             Err(errno) => self.why_not_driver(errno),
         };
@@ -128,7 +129,7 @@ impl Interface {
         generic().inspect(|_| warn!("{name} is in generic mode, which is slower: {why}"))
     }
 
-    /// The kernel gives only a number, and drivers do not agree on which.
+    /// Guesses the cause. The kernel gives only an errno, and drivers differ in which they use.
     fn why_not_driver(&self, errno: Errno) -> String {
         let (name, mtu) = (&self.name, self.status.mtu);
         match errno {
@@ -146,7 +147,7 @@ impl Interface {
         }
     }
 
-    fn refusal(&self, errno: Errno) -> Error {
+    fn attach_error(&self, errno: Errno) -> Error {
         let name = &self.name;
         match errno {
             Errno::EBUSY | Errno::EEXIST => anyhow!(
@@ -157,12 +158,12 @@ impl Interface {
         }
     }
 
-    /// What has happened since the last call that asked the kernel.
-    pub fn changes(&mut self, now: Time, program: BorrowedFd<'_>) -> Result<Changes> {
-        if now < self.next_question {
-            return Ok(Changes::default());
+    /// What has changed since the last query. The kernel is queried once in `STATUS_INTERVAL`.
+    pub fn changes(&mut self, now: Time, program: BorrowedFd<'_>) -> Result<LinkChanges> {
+        if now < self.next_query {
+            return Ok(LinkChanges::default());
         }
-        self.next_question = now + STATUS_INTERVAL;
+        self.next_query = now + STATUS_INTERVAL;
         let before = self.status;
         let stayed = self.link.is_some() && self.is_still_attached()?;
         if !stayed {
@@ -170,10 +171,10 @@ impl Interface {
         }
         let is_up = self.link.is_some() && self.status.has_carrier;
         let was_up = self.was_up.replace(is_up);
-        // It may have gone and come back since the last question.
+        // The link may have gone down and come back since the last query.
         let flapped = was_up == Some(true)
             && (!stayed || self.status.carrier_changes != before.carrier_changes);
-        Ok(Changes {
+        Ok(LinkChanges {
             went_down: flapped || (!is_up && was_up != Some(false)),
             came_up: is_up && (flapped || was_up != Some(true)),
             was_lost: !stayed,
@@ -182,7 +183,7 @@ impl Interface {
         })
     }
 
-    /// The kernel ends a link without telling its owner.
+    /// The kernel can detach a `bpf_link` without telling its owner.
     fn is_still_attached(&mut self) -> Result<bool> {
         match self.netlink.link(self.status.index) {
             Ok(status) if status.hook.is_some() => self.status = status,
@@ -201,14 +202,14 @@ impl Interface {
             Err(Errno::ENODEV) => return Ok(()),
             status => status.with_context(|| format!("cannot ask about {}", self.name))?,
         };
-        let refusal = self.attach(program).err().map(|error| format!("{error:#}"));
-        if let Some(refusal) = &refusal {
-            self.next_question = now + RETRY_INTERVAL;
-            if *refusal != self.last_refusal {
-                warn!("{refusal}; the sensor keeps trying");
+        let attach_error = self.attach(program).err().map(|error| format!("{error:#}"));
+        if let Some(attach_error) = &attach_error {
+            self.next_query = now + RETRY_INTERVAL;
+            if *attach_error != self.last_error {
+                warn!("{attach_error}; the sensor keeps trying");
             }
         }
-        self.last_refusal = refusal.unwrap_or_default();
+        self.last_error = attach_error.unwrap_or_default();
         Ok(())
     }
 }
@@ -217,7 +218,7 @@ fn no_such_interface(name: &str) -> Error {
     let names: Vec<String> = if_nameindex()
         .iter()
         .flatten()
-        .take(MAX_NAMES_OFFERED)
+        .take(MAX_NAMES_LISTED)
         .map(|interface| interface.name().to_string_lossy().into_owned())
         .collect();
     anyhow!("there is no interface {name:?}: choose from `ip link` ({})", names.join(", "))

@@ -7,22 +7,22 @@ mod interface;
 mod merge;
 mod program;
 mod ring;
-mod sessions;
+mod session_map;
 mod sleep;
 
 use std::time::Duration;
 
-use af_xdp::{Ports, Queue};
+use af_xdp::{RxQueue, SocketMaps};
 use anyhow::{Context, Result, ensure};
 use clock::Clock;
 use interface::Interface;
 use merge::Merge;
 use program::{Program, Totals};
-use ring::Ring;
+use ring::RingReader;
 use sensor_core::observation::{DropStage, Note, Sink, Warning, WarningCode};
 use sensor_core::time::Time;
 use sensor_ebpf::SessionKey;
-use sessions::Sessions;
+use session_map::SessionMap;
 use sleep::SleepLimit;
 use tracing::warn;
 
@@ -32,49 +32,49 @@ use crate::config::Config;
 /// Lets aya copy a type in and out of maps.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
-pub struct Plain<T>(T);
+pub struct AyaPod<T>(T);
 
 #[allow(unsafe_code, reason = "maps are copied to and from the kernel")]
 // SAFETY: bytemuck's `Pod` promises all that aya's does: no padding, and no invalid bits.
-unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+unsafe impl<T: bytemuck::Pod> aya::Pod for AyaPod<T> {}
 
 /// The XDP program on some interfaces, until this is dropped or the process ends. They share the
 /// rings, so their frames are merged by time like those of one interface's queues.
-pub struct Live {
+pub struct LiveCapture {
     interfaces: Vec<Interface>,
     program: Program,
-    /// Only with AF_XDP.
-    ports: Option<Ports>,
-    sessions: Sessions,
+    /// `None` with plain XDP.
+    socket_maps: Option<SocketMaps>,
+    sessions: SessionMap,
     merge: Merge,
     decoder: Decoder,
     clock: Clock,
     merge_delay: Duration,
     activity_timeout: Duration,
-    /// The kernel's counts, as far as the sink has been told of them.
+    /// The kernel's counters, as last reported to the sink.
     reported: Totals,
-    has_warned_of_cuts: bool,
+    has_warned_of_truncation: bool,
     has_warned_of_bypass: bool,
-    has_warned_of_stamps: bool,
+    has_warned_of_timestamps: bool,
     polled_at: Time,
     sleep: Duration,
     sleep_limit: SleepLimit,
 }
 
-impl Live {
-    pub fn open(names: &[String], config: &Config) -> Result<Live> {
-        Live::start(Live::find(names, config)?, &[], config)
+impl LiveCapture {
+    pub fn open(names: &[String], config: &Config) -> Result<LiveCapture> {
+        LiveCapture::start(LiveCapture::find(names, config)?, &[], config)
     }
 
-    /// Takes whole UM frames, which the host then never sees.
-    pub fn open_af_xdp(names: &[String], config: &Config) -> Result<Live> {
-        let interfaces = Live::find(names, config)?;
-        let queue_counts = af_xdp::survey(&interfaces, &config.capture)?;
-        Live::start(interfaces, &queue_counts, config)
+    /// Captures whole UM frames through AF_XDP. The host's network stack does not get them.
+    pub fn open_af_xdp(names: &[String], config: &Config) -> Result<LiveCapture> {
+        let interfaces = LiveCapture::find(names, config)?;
+        let queue_counts = af_xdp::count_queues(&interfaces, &config.capture)?;
+        LiveCapture::start(interfaces, &queue_counts, config)
     }
 
     pub fn has_whole_frames(&self) -> bool {
-        self.ports.is_some()
+        self.socket_maps.is_some()
     }
 
     fn find(names: &[String], config: &Config) -> Result<Vec<Interface>> {
@@ -95,26 +95,27 @@ impl Live {
         mut interfaces: Vec<Interface>,
         queue_counts: &[u32],
         config: &Config,
-    ) -> Result<Live> {
+    ) -> Result<LiveCapture> {
         let clock = Clock::start();
         let (mut program, rings, sessions) = program::load(config, queue_counts.iter().sum())?;
         let start = clock.now() - config.capture.merge_delay;
         for interface in &mut interfaces {
             interface.start(program.fd()?, &config.capture)?;
         }
-        let sleep_limit = SleepLimit::new(rings.first().map_or(0, Ring::capacity), start);
+        let sleep_limit = SleepLimit::new(rings.first().map_or(0, RingReader::capacity), start);
         let mut merge = Merge::new(rings, clock.origin, start);
-        let mut ports = None;
+        let mut socket_maps = None;
         if !queue_counts.is_empty() {
-            let opened = Ports::open(&mut program, &interfaces, queue_counts, &config.capture)?;
-            (ports, merge.queues) = (Some(opened.0), opened.1);
+            let opened =
+                SocketMaps::open(&mut program, &interfaces, queue_counts, &config.capture)?;
+            (socket_maps, merge.queues) = (Some(opened.0), opened.1);
         }
-        // What came before the sockets were open is nothing to warn of.
+        // Frames bypass the sockets until those are open, which needs no warning.
         let reported = Totals { bypassed: program.totals()?.bypassed, ..Totals::default() };
-        Ok(Live {
+        Ok(LiveCapture {
             interfaces,
             program,
-            ports,
+            socket_maps,
             sessions,
             merge,
             decoder: Decoder::new(&config.capture),
@@ -123,39 +124,39 @@ impl Live {
             merge_delay: config.capture.merge_delay,
             activity_timeout: config.timers.activity_timeout,
             reported,
-            has_warned_of_cuts: false,
+            has_warned_of_truncation: false,
             has_warned_of_bypass: false,
-            has_warned_of_stamps: false,
+            has_warned_of_timestamps: false,
             sleep: Duration::ZERO,
             sleep_limit,
         })
     }
 
-    /// Hands a bounded batch to `sink` and advances its clock. Unless the last call left a
-    /// backlog, it first sleeps for up to 20 ms.
+    /// Sends a bounded batch to `sink` and advances its clock. Unless the last call left a backlog,
+    /// it first sleeps for up to 20 ms.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.sessions.add_waiting();
-        self.rest();
-        self.warn_of_cuts(sink);
-        self.warn_of_stamps();
+        self.wait();
+        self.warn_of_truncation(sink);
+        self.warn_of_timestamps();
         let sink = &mut self.decoder.after_kernel(sink);
-        // In this order, every drop before the horizon is in the totals, and all those in the
-        // totals are before `now`.
+        // The order matters. Reading `horizon`, the counters and then `now` ensures that the
+        // counters include every drop before `horizon`, and none after `now`.
         let horizon = self.clock.now() - self.merge_delay;
         let totals = self.program.totals().context("cannot read the XDP program's counters")?;
         let queues = self.merge.queues.iter_mut();
-        let queue_dropped = queues.map(Queue::newly_dropped).sum::<nix::Result<u64>>();
+        let queue_dropped = queues.map(RxQueue::newly_dropped).sum::<nix::Result<u64>>();
         let queue_dropped = queue_dropped.context("cannot read an AF_XDP socket's counters")?;
         let (mut nic_dropped, mut came_up) = (0, Vec::new());
         for (nth, interface) in self.interfaces.iter_mut().enumerate() {
             let changes = interface.changes(horizon, self.program.fd()?)?;
             if changes.was_lost
-                && let Some(ports) = &mut self.ports
+                && let Some(socket_maps) = &mut self.socket_maps
             {
-                ports.close(nth, &interface.name, &mut self.merge.queues)?;
+                socket_maps.close(nth, &interface.name, &mut self.merge.queues)?;
             }
             let link = |up| Note::Link { interface: interface.name.clone(), up };
-            // The stream is about to cross the time in which that happened.
+            // Noted before the drain, because the link went down during the time that it covers.
             if changes.went_down {
                 sink.note(self.merge.reached, link(false));
             }
@@ -177,11 +178,11 @@ impl Live {
         self.reported = totals;
         self.merge.add_drops(DropStage::Ring, dropped + queue_dropped, now);
         self.merge.add_drops(DropStage::Nic, nic_dropped, now);
-        // A hole excuses a source's silence for one activity timeout. Before the stream goes
-        // further into a longer one, the sink must know which sources were heard in it.
-        let excused_until = self.merge.reached + self.activity_timeout;
-        if dropped > 0 && excused_until < horizon {
-            while self.merge.drain(excused_until, sink).backlog {}
+        // After a drop, the engine tolerates a silent source for one activity timeout. If the drops
+        // last longer, it first needs the kernel's counts, which show who was still sending.
+        let covered_until = self.merge.reached + self.activity_timeout;
+        if dropped > 0 && covered_until < horizon {
+            while self.merge.drain(covered_until, sink).backlog {}
             self.sessions.report_all_missed(horizon, sink)?;
         }
         let batch = self.merge.drain(horizon, sink);
@@ -199,30 +200,31 @@ impl Live {
         self.program.forward_logs();
 
         let limit = self.sleep_limit.after_batch(now, batch.is_empty());
-        self.sleep = batch.affordable_sleep(now.since(self.polled_at)).min(limit);
+        self.sleep = batch.max_sleep(now.since(self.polled_at)).min(limit);
         self.polled_at = now;
         Ok(())
     }
 
-    /// Whether the rings fill too fast for a whole sleep.
+    /// Whether the rings fill so fast that the sleep between polls had to be shortened.
     pub fn is_behind(&self) -> bool {
         self.sleep < sleep::USUAL
     }
 
-    fn rest(&self) {
+    fn wait(&self) {
         let queues = &self.merge.queues;
         if queues.is_empty() {
             std::thread::sleep(self.sleep);
-        } else if queues.iter().any(Queue::is_busy) {
-            std::thread::sleep(self.sleep.min(af_xdp::LONGEST_BUSY_SLEEP));
+        } else if queues.iter().any(RxQueue::is_busy) {
+            std::thread::sleep(self.sleep.min(af_xdp::MAX_BUSY_SLEEP));
         } else {
             af_xdp::wait_for_frames(queues, self.sleep);
         }
     }
 
-    fn warn_of_stamps(&mut self) {
-        if !self.has_warned_of_stamps && self.merge.queues.iter().any(|it| it.lacks_stamps) {
-            self.has_warned_of_stamps = true;
+    fn warn_of_timestamps(&mut self) {
+        if !self.has_warned_of_timestamps && self.merge.queues.iter().any(|it| it.lacks_timestamps)
+        {
+            self.has_warned_of_timestamps = true;
             warn!(
                 "frames come without XDP metadata, so they are stamped as they are read: times \
                  are good to about 2 ms; --capture xdp has exact ones"
@@ -230,9 +232,10 @@ impl Live {
         }
     }
 
-    fn warn_of_cuts(&mut self, sink: &mut impl Sink) {
-        let cuts = self.reported.cut_short + self.decoder.cut_short + self.decoder.cut_lists;
-        if cuts > 0 && !std::mem::replace(&mut self.has_warned_of_cuts, true) {
+    fn warn_of_truncation(&mut self, sink: &mut impl Sink) {
+        let truncated =
+            self.reported.truncated + self.decoder.truncated + self.decoder.truncated_lists;
+        if truncated > 0 && !std::mem::replace(&mut self.has_warned_of_truncation, true) {
             let message = "frames arrive with their headers or NAK lists cut off, so packets or \
                            losses are missing: have the mirror send whole frames";
             let warning = Warning { code: WarningCode::ShortSnaplen, message: message.to_owned() };
@@ -240,8 +243,8 @@ impl Live {
         }
     }
 
-    /// From one of the next polls on, the kernel counts the session's packets when a ring is full,
-    /// and hands up its malformed ones.
+    /// Adds a session to the kernel's map, during one of the next polls. The kernel then counts the
+    /// session's packets when a ring is full, and passes on its malformed packets.
     pub fn track(&mut self, key: SessionKey) {
         self.sessions.track(key);
     }

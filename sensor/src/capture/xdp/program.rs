@@ -10,11 +10,11 @@ use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use sensor_ebpf::Kind;
-use sensor_ebpf::maps::{Cpu, Port, Settings, Slot, name};
+use sensor_ebpf::maps::{CpuState, Settings, Slot, SocketRange, name};
 
-use super::Plain;
-use super::ring::Ring;
-use super::sessions::Sessions;
+use super::AyaPod;
+use super::ring::RingReader;
+use super::session_map::SessionMap;
 use crate::config::{Config, Verdict};
 
 /// Built from `sensor-ebpf` by `cargo xtask ebpf`.
@@ -23,15 +23,15 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
 const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;
 
-/// A ring must hold the longest list.
-const FEWEST_SLOTS: usize = Slot::span(Slot::MAX_CAPTURED).next_power_of_two();
+/// A ring must hold the longest NAK list.
+const MIN_SLOTS: usize = Slot::span(Slot::MAX_CAPTURED).next_power_of_two();
 
-pub type PortMap = HashMap<MapData, u32, Plain<Port>>;
+pub type SocketRangeMap = HashMap<MapData, u32, AyaPod<SocketRange>>;
 
 pub struct Program {
     object: Ebpf,
     name: &'static str,
-    cpus: PerCpuArray<MapData, Plain<Cpu>>,
+    cpus: PerCpuArray<MapData, AyaPod<CpuState>>,
     logger: EbpfLogger<ToTracing>,
 }
 
@@ -41,15 +41,15 @@ pub struct Totals {
     pub other: u64,
     pub dropped: u64,
     /// Those of `other` whose headers were cut off.
-    pub cut_short: u64,
-    /// Frames that no AF_XDP socket could take. They did give a record, or are in `dropped`.
+    pub truncated: u64,
+    /// Frames that no AF_XDP socket could take. They went to a ring, or are in `dropped`.
     pub bypassed: u64,
 }
 
-/// With any `sockets`, it is the program that redirects to them.
-pub fn load(config: &Config, sockets: u32) -> Result<(Program, Vec<Ring>, Sessions)> {
+/// Loads the AF_XDP variant of the program if `sockets` is above 0.
+pub fn load(config: &Config, sockets: u32) -> Result<(Program, Vec<RingReader>, SessionMap)> {
     let loaded = match try_load(config, sockets, true) {
-        // Some kernels withhold the helper for metadata.
+        // Some kernels do not allow `bpf_xdp_adjust_meta`, so try again without timestamps.
         Err(error) if sockets > 0 && error.is::<ProgramError>() => try_load(config, sockets, false)
             .inspect(|_| tracing::info!("this kernel refuses a program that writes XDP metadata")),
         loaded => loaded,
@@ -57,7 +57,11 @@ pub fn load(config: &Config, sockets: u32) -> Result<(Program, Vec<Ring>, Sessio
     loaded.map_err(explain)
 }
 
-fn try_load(config: &Config, sockets: u32, stamps: bool) -> Result<(Program, Vec<Ring>, Sessions)> {
+fn try_load(
+    config: &Config,
+    sockets: u32,
+    stamps: bool,
+) -> Result<(Program, Vec<RingReader>, SessionMap)> {
     let chosen = if sockets == 0 { name::PROGRAM } else { name::AF_XDP_PROGRAM };
     let unreadable = |(path, error)| anyhow!("cannot read {path}: {error}");
     let online = aya::util::online_cpus().map_err(unreadable)?;
@@ -67,8 +71,8 @@ fn try_load(config: &Config, sockets: u32, stamps: bool) -> Result<(Program, Vec
         Verdict::Pass => XDP_PASS,
         Verdict::Drop => XDP_DROP,
     };
-    let settings = Plain(Settings { ring_slots: slots as u32, verdict });
-    let filter = Plain(config.capture.filter());
+    let settings = AyaPod(Settings { ring_slots: slots as u32, verdict });
+    let filter = AyaPod(config.capture.filter());
     let stamps = u32::from(stamps);
     let mut object = EbpfLoader::new()
         // The program reads no kernel structure, so the kernel's types need not be parsed.
@@ -93,26 +97,27 @@ fn try_load(config: &Config, sockets: u32, stamps: bool) -> Result<(Program, Vec
     else {
         return Err(anyhow!("the rings are not arrays"));
     };
-    let rings = Ring::map(cursors.fd().as_fd(), all_slots.fd().as_fd(), online.len(), slots)?;
-    let sessions = Sessions::new(take(name::SESSIONS)?.try_into()?, possible);
+    let rings = RingReader::map(cursors.fd().as_fd(), all_slots.fd().as_fd(), online.len(), slots)?;
+    let sessions = SessionMap::new(take(name::SESSIONS)?.try_into()?, possible);
     tracing::debug!("{} rings of {slots} records", rings.len());
     Ok((Program { object, name: chosen, cpus, logger }, rings, sessions))
 }
 
 /// The largest power of two that keeps `rings` rings within the budget.
 fn ring_slots(budget: usize, rings: usize) -> usize {
-    1 << (budget / rings / Slot::SIZE).max(FEWEST_SLOTS).ilog2()
+    1 << (budget / rings / Slot::SIZE).max(MIN_SLOTS).ilog2()
 }
 
-fn assign_rings(online: &[u32], possible: usize) -> io::Result<PerCpuValues<Plain<Cpu>>> {
+fn assign_rings(online: &[u32], possible: usize) -> io::Result<PerCpuValues<AyaPod<CpuState>>> {
     let cpus = (0..possible as u32).map(|cpu| {
-        let ring = online.iter().position(|&id| id == cpu).map_or(Cpu::NO_RING, |ring| ring as u64);
-        Plain(Cpu { ring, ..Cpu::zeroed() })
+        let ring =
+            online.iter().position(|&id| id == cpu).map_or(CpuState::NO_RING, |ring| ring as u64);
+        AyaPod(CpuState { ring, ..CpuState::zeroed() })
     });
     cpus.collect::<Vec<_>>().try_into()
 }
 
-/// One line with the cause and the cure. The verifier's log runs to thousands.
+/// Returns the cause and the fix in one line. The verifier's log has thousands of lines.
 fn explain(error: Error) -> Error {
     if let Some(ProgramError::LoadError { io_error, verifier_log }) = error.downcast_ref()
         && io_error.raw_os_error() != Some(libc::EPERM)
@@ -143,16 +148,16 @@ impl Program {
 
     pub fn totals(&self) -> Result<Totals> {
         let mut totals = Totals::default();
-        for Plain(cpu) in self.cpus.get(&0, 0)?.iter() {
-            totals.other += cpu.frames[Kind::Other as usize] + cpu.strangers;
+        for AyaPod(cpu) in self.cpus.get(&0, 0)?.iter() {
+            totals.other += cpu.frames[Kind::Other as usize] + cpu.unknown_suspects;
             totals.dropped += cpu.dropped;
-            totals.cut_short += cpu.cut_short;
+            totals.truncated += cpu.truncated;
             totals.bypassed += cpu.bypassed;
         }
         Ok(totals)
     }
 
-    pub fn take_socket_maps(&mut self) -> Result<(PortMap, XskMap<MapData>)> {
+    pub fn take_socket_maps(&mut self) -> Result<(SocketRangeMap, XskMap<MapData>)> {
         let mut take = |name| self.object.take_map(name).with_context(|| format!("no map {name}"));
         Ok((take(name::PORTS)?.try_into()?, take(name::SOCKETS)?.try_into()?))
     }

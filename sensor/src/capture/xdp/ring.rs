@@ -13,7 +13,7 @@ use sensor_core::prefetch;
 use sensor_ebpf::Record;
 use sensor_ebpf::maps::{Cursors, Slot};
 
-pub struct Ring {
+pub struct RingReader {
     cursors: Arc<MmapRaw>,
     slots: Arc<MmapRaw>,
     number: usize,
@@ -23,7 +23,7 @@ pub struct Ring {
     written: u64,
 }
 
-impl Ring {
+impl RingReader {
     /// Maps `count` rings of `len` slots each.
     pub fn map(
         cursors: BorrowedFd,
@@ -56,7 +56,7 @@ impl Ring {
     }
 
     #[inline]
-    pub fn next_stamp(&self) -> Option<u64> {
+    pub fn next_timestamp(&self) -> Option<u64> {
         self.slot(0).map(|slot| slot.at)
     }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use sensor_core::time::Time;
 
 pub const USUAL: Duration = Duration::from_millis(10);
-const LONGEST: Duration = Duration::from_millis(20);
+const MAX: Duration = Duration::from_millis(20);
 /// The rings must have been empty this long for more than the usual sleep.
 const QUIET: Duration = Duration::from_secs(1);
-/// Packets a second, of a burst that must still fit if it begins with the sleep.
+/// A ring must hold a burst at this many packets a second that lasts for the whole sleep.
 const BURST_RATE: f64 = 3e6;
 
 pub struct SleepLimit {
@@ -19,7 +19,7 @@ pub struct SleepLimit {
 impl SleepLimit {
     pub fn new(slots_per_ring: usize, now: Time) -> Self {
         let time_to_fill = Duration::from_secs_f64(slots_per_ring as f64 / BURST_RATE);
-        Self { when_quiet: time_to_fill.clamp(USUAL, LONGEST), last_packet: now }
+        Self { when_quiet: time_to_fill.clamp(USUAL, MAX), last_packet: now }
     }
 
     pub fn after_batch(&mut self, now: Time, was_empty: bool) -> Duration {

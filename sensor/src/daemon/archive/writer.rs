@@ -54,7 +54,7 @@ impl Writer {
     }
 
     fn run(mut self, shared: &Shared) {
-        affinity::give_way();
+        affinity::lower_priority();
         let archive = &shared.archive;
         let (mut unwritten, mut retry) = (None, TICK);
         let mut closing = false;

@@ -13,15 +13,17 @@ pub use veth::through_xdp;
 use super::source::{Frames, Intake, Progress, Replay, Source, Speed};
 
 /// An Ethernet frame, and its offset from the start.
-type Frame = (Duration, Vec<u8>);
+type TimedFrame = (Duration, Vec<u8>);
 
 /// The demo scenario over and over, each time with another seed.
-fn traffic() -> impl Iterator<Item = Frame> + Send {
-    end_to_end((1..).map(demo_frames))
+fn traffic() -> impl Iterator<Item = TimedFrame> + Send {
+    concatenate((1..).map(demo_frames))
 }
 
 /// Each round's offsets count from the last frame of the round before.
-fn end_to_end(rounds: impl Iterator<Item: Iterator<Item = Frame>>) -> impl Iterator<Item = Frame> {
+fn concatenate(
+    rounds: impl Iterator<Item: Iterator<Item = TimedFrame>>,
+) -> impl Iterator<Item = TimedFrame> {
     let (mut round_start, mut latest) = (Duration::ZERO, Duration::ZERO);
     rounds.flat_map(Iterator::enumerate).map(move |(index, (offset, bytes))| {
         if index == 0 {
@@ -42,7 +44,7 @@ struct InProcess<I: Iterator> {
     frames: std::iter::Peekable<I>,
 }
 
-impl<I: Iterator<Item = Frame> + Send> Frames for InProcess<I> {
+impl<I: Iterator<Item = TimedFrame> + Send> Frames for InProcess<I> {
     const PROGRESS: Progress = Progress::Watching;
 
     fn next_time(&mut self) -> Result<Option<Time>> {
@@ -64,7 +66,7 @@ mod tests {
     #[test]
     fn time_runs_on_from_round_to_round() {
         let round = [1, 5].map(|seconds| (Duration::from_secs(seconds), Vec::new()));
-        let frames = end_to_end(std::iter::repeat_n(round.into_iter(), 3));
+        let frames = concatenate(std::iter::repeat_n(round.into_iter(), 3));
         let offsets: Vec<_> = frames.map(|(offset, _)| offset.as_secs()).collect();
         assert_eq!(offsets, [1, 5, 6, 10, 11, 15]);
     }

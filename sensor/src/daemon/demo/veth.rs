@@ -14,7 +14,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{self, MsgFlags};
 
 use crate::capture::packet_socket;
-use crate::capture::xdp::Live;
+use crate::capture::xdp::LiveCapture;
 use crate::config::Config;
 use crate::daemon::source::{Intake, Progress, Source};
 
@@ -30,7 +30,7 @@ pub fn through_xdp(config: &Config) -> Result<Box<dyn Source>> {
 }
 
 struct Veth {
-    live: Live,
+    live: LiveCapture,
     socket: OwnedFd,
     sender: Option<JoinHandle<Errno>>,
 }
@@ -48,10 +48,14 @@ impl Veth {
         let socket = packet_socket::open().context("cannot open a packet socket")?;
         packet_socket::bind(&socket, if_nametoindex(SENDING_END)?, 0)
             .context("cannot bind a packet socket")?;
-        Ok(Veth { live: Live::open(&[SENSING_END.to_owned()], config)?, socket, sender: None })
+        Ok(Veth {
+            live: LiveCapture::open(&[SENSING_END.to_owned()], config)?,
+            socket,
+            sender: None,
+        })
     }
 
-    /// Not before the first interval, when somebody empties the rings.
+    /// Called in the first interval, because nothing reads the rings before that.
     fn start(&self) -> Result<JoinHandle<Errno>> {
         let socket = self.socket.try_clone()?;
         Ok(thread::Builder::new().name("demo-sender".to_owned()).spawn(move || send(&socket))?)
@@ -75,12 +79,12 @@ impl Source for Veth {
     }
 }
 
-/// A child process starts in the namespace of the thread that spawns it.
+/// Runs `ip`, which takes less code than netlink. It inherits this thread's network namespace.
 fn ip(arguments: &[&str]) -> Result<()> {
     let output =
         Command::new("ip").args(arguments).output().context("cannot run iproute2's `ip`")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`ip {}` failed: {}", arguments.join(" "), complaint.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`ip {}` failed: {}", arguments.join(" "), stderr.trim());
     Ok(())
 }
 

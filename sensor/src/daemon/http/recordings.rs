@@ -16,13 +16,16 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use super::query::{NoParameters, Parameters};
 use super::{ApiError, App, Reply};
-use crate::recorder::{self, Listing, Recording, Refusal};
+use crate::recorder::{self, Recording, RecordingList, TriggerError};
 
 const PCAPNG: &str = "application/x-pcapng";
 
 /// The flight recorder's recordings.
-#[utoipa::path(get, path = "/api/v1/recordings", responses((status = OK, body = Listing)))]
-pub async fn recordings(State(app): State<App>, _: Parameters<NoParameters>) -> Json<Listing> {
+#[utoipa::path(get, path = "/api/v1/recordings", responses((status = OK, body = RecordingList)))]
+pub async fn recordings(
+    State(app): State<App>,
+    _: Parameters<NoParameters>,
+) -> Json<RecordingList> {
     Json(app.shared.recorder.list())
 }
 
@@ -39,11 +42,11 @@ pub async fn freeze(State(app): State<App>, _: Parameters<NoParameters>) -> Repl
         let advice = "asking for a recording takes a token: set server.token_file";
         return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
     }
-    let recording = app.shared.recorder.freeze("API request").map_err(|refusal| {
+    let recording = app.shared.recorder.trigger("API request").map_err(|refusal| {
         let status = match refusal {
-            Refusal::Unavailable(_) => StatusCode::CONFLICT,
-            Refusal::TooOften { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Refusal::DiskBusy => StatusCode::SERVICE_UNAVAILABLE,
+            TriggerError::Unavailable(_) => StatusCode::CONFLICT,
+            TriggerError::TooOften { .. } => StatusCode::TOO_MANY_REQUESTS,
+            TriggerError::DiskBusy => StatusCode::SERVICE_UNAVAILABLE,
         };
         ApiError::new(status, refusal)
     })?;

@@ -1,4 +1,4 @@
-//! Where a source's stream goes: into the engine, and its frames onto the recorder's tape.
+//! Where a source's stream goes: into the engine, and its frames to the recorder.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +9,11 @@ use sensor_core::time::Time;
 use sensor_ebpf::{Link, Record};
 
 use crate::daemon::errands::Errands;
-use crate::recorder::Tape;
+use crate::recorder::FrameWriter;
 
 pub struct Intake {
     pub engine: Engine,
-    pub tape: Option<Tape>,
+    pub frame_writer: Option<FrameWriter>,
     pub(in crate::daemon) errands: Arc<Errands>,
 }
 
@@ -27,8 +27,8 @@ impl Intake {
 impl Sink for Intake {
     #[inline]
     fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
-        if let Some(tape) = &mut self.tape {
-            tape.record(at, link, bytes, wire_len);
+        if let Some(frame_writer) = &mut self.frame_writer {
+            frame_writer.record(at, link, bytes, wire_len);
         }
     }
 
@@ -48,8 +48,9 @@ impl Sink for Intake {
     }
 
     fn note(&mut self, at: Time, note: Note) {
-        if let (Note::Dropped { frames, .. }, Some(tape)) = (&note, &mut self.tape) {
-            tape.dropped(*frames);
+        if let (Note::Dropped { frames, .. }, Some(frame_writer)) = (&note, &mut self.frame_writer)
+        {
+            frame_writer.dropped(*frames);
         }
         self.engine.note(at, note);
     }

@@ -8,9 +8,9 @@ use nix::sys::utsname::uname;
 use sensor_core::engine::Membership;
 
 use super::{INTERVAL, Intake, Progress, Source};
-use crate::capture::xdp::Live;
+use crate::capture::xdp::LiveCapture;
 
-impl Source for Live {
+impl Source for LiveCapture {
     fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
         let start = Instant::now();
         while start.elapsed() < INTERVAL.max(intake.engine.sweep_interval()) {
@@ -29,15 +29,14 @@ impl Source for Live {
     }
 
     fn has_whole_frames(&self) -> bool {
-        Live::has_whole_frames(self)
+        LiveCapture::has_whole_frames(self)
     }
 
     fn capabilities(&self) -> Vec<Capability> {
         let release = uname().map(|system| system.release().to_string_lossy().into_owned());
         // The open descriptors carry every other right: to attach again, and to stay promiscuous.
-        Vec::from_iter(
-            maps_need_cap_bpf(&release.unwrap_or_default()).then_some(Capability::CAP_BPF),
-        )
+        let needs_cap_bpf = maps_need_cap_bpf(&release.unwrap_or_default());
+        Vec::from_iter(needs_cap_bpf.then_some(Capability::CAP_BPF))
     }
 }
 

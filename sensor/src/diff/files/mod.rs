@@ -22,7 +22,7 @@ use self::pair::{Pace, Pair};
 use self::reader::{BATCH_EVENTS, Batch, Ending, Reader};
 use super::outcome::{SessionDiff, Span, ensure_concurrent};
 use super::{Filter, Job, Side};
-use crate::capture::file::Progress;
+use crate::capture::file::ReadProgress;
 
 /// Gaps and pages of NAKs, on all sessions together, that wait for further NAKs and repairs.
 const MAX_OPEN: usize = 1 << 15;
@@ -54,7 +54,7 @@ struct Reading {
     by_place: [Vec<usize>; 2],
     pace: Pace,
     clocks: [Time; 2],
-    progress: [Option<Progress>; 2],
+    progress: [Option<ReadProgress>; 2],
     endings: [Option<Box<Ending>>; 2],
     /// By the sequence numbers of the session that was last heard at both sides.
     behind: Option<Side>,

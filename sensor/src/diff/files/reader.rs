@@ -15,7 +15,7 @@ use sensor_core::time::Time;
 use sensor_core::words::counted;
 use sensor_ebpf::{Kind, SessionKey};
 
-use crate::capture::file::{Files, Progress};
+use crate::capture::file::{Files, ReadProgress};
 use crate::config::Config;
 
 pub const BATCH_EVENTS: usize = 4096;
@@ -45,7 +45,7 @@ pub struct Batch {
     pub events: Vec<Event>,
     /// The time of the last frame so far.
     pub until: Time,
-    pub progress: Progress,
+    pub progress: ReadProgress,
     /// With the last batch.
     pub ending: Option<Box<Ending>>,
 }

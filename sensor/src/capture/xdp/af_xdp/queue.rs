@@ -1,4 +1,4 @@
-//! The frames of one receive queue, read as a ring's packets are.
+//! Reads the frames of one AF_XDP receive queue.
 #![allow(unsafe_code, reason = "the frames are in memory that is shared with the kernel")]
 
 use std::collections::VecDeque;
@@ -7,25 +7,25 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use xdpilone::xdp::XdpDesc;
 
-use super::socket::{CHUNK, Socket};
+use super::socket::{CHUNK_BYTES, XdpSocket};
 
-pub struct Queue {
-    socket: Socket,
-    /// Chunks that have not been handed on, each with its frame's stamp.
+pub struct RxQueue {
+    socket: XdpSocket,
+    /// Chunks that have not been read yet, each with its frame's timestamp.
     received: VecDeque<(u64, XdpDesc)>,
-    /// Chunks to give back.
-    spent: Vec<u64>,
-    /// Room to put a frame together that spans chunks.
+    /// Chunks that have been read, and go back to the kernel in `release`.
+    consumed: Vec<u64>,
+    /// Holds a frame that spans several chunks.
     joined: Vec<u8>,
-    last_stamp: u64,
+    last_timestamp: u64,
     /// Whether the last chunk received is not its frame's last.
     is_in_chain: bool,
     /// Whether the last refresh found frames.
     was_busy: bool,
     /// Whether the interface is gone. Frames that were received can still be read.
-    pub is_retired: bool,
+    pub is_closed: bool,
     /// Whether any frame has come without a timestamp from the XDP program.
-    pub lacks_stamps: bool,
+    pub lacks_timestamps: bool,
     dropped: u64,
 }
 
@@ -33,60 +33,60 @@ fn continues(descriptor: &XdpDesc) -> bool {
     descriptor.options & libc::XDP_PKT_CONTD != 0
 }
 
-impl Queue {
-    pub(super) fn new(socket: Socket) -> Queue {
-        Queue {
+impl RxQueue {
+    pub(super) fn new(socket: XdpSocket) -> RxQueue {
+        RxQueue {
             socket,
             received: VecDeque::new(),
-            spent: Vec::new(),
+            consumed: Vec::new(),
             joined: Vec::new(),
-            last_stamp: 0,
+            last_timestamp: 0,
             is_in_chain: false,
             was_busy: false,
-            is_retired: false,
-            lacks_stamps: false,
+            is_closed: false,
+            lacks_timestamps: false,
             dropped: 0,
         }
     }
 
-    /// Takes in what has arrived, and gives the share of the chunks that is in use. A frame that
-    /// comes without a stamp gets `fallback`.
+    /// Collects the frames that have arrived, and returns the share of the chunks that is in use. A
+    /// frame without a timestamp gets `fallback`.
     pub fn refresh(&mut self, fallback: u64) -> f64 {
         let known = self.received.len();
         let mut arrived = self.socket.rx.receive(self.socket.chunks);
         self.received.extend(arrived.by_ref().map(|descriptor| (0, descriptor)));
         arrived.release();
         drop(arrived);
-        for (stamp, descriptor) in self.received.range_mut(known..) {
+        for (timestamp, descriptor) in self.received.range_mut(known..) {
             if !std::mem::replace(&mut self.is_in_chain, continues(descriptor)) {
                 // SAFETY: the chunk has just been received from this socket.
-                let carried = unsafe { self.socket.take_stamp(descriptor) };
-                self.lacks_stamps |= carried.is_none();
-                self.last_stamp = carried.unwrap_or(fallback.max(self.last_stamp));
+                let carried = unsafe { self.socket.take_timestamp(descriptor) };
+                self.lacks_timestamps |= carried.is_none();
+                self.last_timestamp = carried.unwrap_or(fallback.max(self.last_timestamp));
             }
-            *stamp = self.last_stamp;
+            *timestamp = self.last_timestamp;
         }
         self.was_busy = !self.received.is_empty();
         self.received.len() as f64 / f64::from(self.socket.chunks)
     }
 
-    /// Gives the chunks that have been taken back to the kernel.
+    /// Lets the kernel reuse the chunks that have been read.
     pub fn release(&mut self) {
-        self.socket.give(&mut self.spent);
+        self.socket.refill(&mut self.consumed);
     }
 
-    /// The kernel's stamp on the next frame, once all of it has come.
+    /// The timestamp of the next frame, once all of its chunks have arrived.
     #[inline]
-    pub fn next_stamp(&self) -> Option<u64> {
-        self.received.iter().find(|(_, chunk)| !continues(chunk)).map(|&(stamp, _)| stamp)
+    pub fn next_timestamp(&self) -> Option<u64> {
+        self.received.iter().find(|(_, chunk)| !continues(chunk)).map(|&(timestamp, _)| timestamp)
     }
 
-    /// The frame that [`Self::next_stamp`] has found.
+    /// The frame that [`Self::next_timestamp`] has found.
     #[inline]
     pub fn take(&mut self) -> &[u8] {
         self.joined.clear();
         while let Some((_, chunk)) = self.received.pop_front() {
-            self.spent.push(chunk.addr & !u64::from(CHUNK - 1));
+            self.consumed.push(chunk.addr & !u64::from(CHUNK_BYTES - 1));
             // SAFETY: the chunk came from this socket, and goes back only in `release`.
             let bytes = unsafe { self.socket.bytes(&chunk) };
             if self.joined.is_empty() && !continues(&chunk) {
@@ -100,7 +100,7 @@ impl Queue {
         &self.joined
     }
 
-    /// The frames lost since the last call. An empty queue loses none, and is not asked.
+    /// The frames dropped since the last call. An idle queue drops none, which saves a system call.
     pub fn newly_dropped(&mut self) -> nix::Result<u64> {
         if !self.is_busy() {
             return Ok(0);
@@ -114,11 +114,11 @@ impl Queue {
     }
 }
 
-/// Sleeps until a frame arrives, or for `longest`.
-pub fn wait_for_frames(queues: &[Queue], longest: Duration) {
-    let open = queues.iter().filter(|queue| !queue.is_retired);
+/// Sleeps until a frame arrives, or for `timeout`.
+pub fn wait_for_frames(queues: &[RxQueue], timeout: Duration) {
+    let open = queues.iter().filter(|queue| !queue.is_closed);
     let mut sockets: Vec<_> =
         open.map(|queue| PollFd::new(queue.socket.fd(), PollFlags::POLLIN)).collect();
     // A signal only ends the wait early.
-    let _ = poll(&mut sockets, PollTimeout::try_from(longest).unwrap_or(PollTimeout::ZERO));
+    let _ = poll(&mut sockets, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::ZERO));
 }

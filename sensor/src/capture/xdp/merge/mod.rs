@@ -1,4 +1,4 @@
-//! Makes one stream in time order of all the rings and AF_XDP queues, with the holes in it marked.
+//! Merges all rings and AF_XDP queues in time order, and marks the periods with drops.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -9,45 +9,45 @@ use sensor_core::observation::{DropStage, Note, Observation, Sink};
 use sensor_core::time::Time;
 use sensor_ebpf::Link;
 
-use super::af_xdp::Queue;
-use super::ring::Ring;
+use super::af_xdp::RxQueue;
+use super::ring::RingReader;
 
-/// The most packets in one batch, so that the caller gets its turn under any load.
-const BATCH: usize = 8192;
-/// While the stream crosses a hole, the sink is reminded of it this often.
-const REMINDER: Duration = Duration::from_millis(1);
+/// Limits one drain, so that the caller can do its other work under any load.
+const MAX_BATCH: usize = 8192;
+/// How often the sink gets a note during a period with drops.
+const NOTE_INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct Merge {
-    rings: Vec<Ring>,
-    /// Numbered after the rings.
-    pub queues: Vec<Queue>,
-    /// The time of the kernel's stamp 0.
+    rings: Vec<RingReader>,
+    /// In `heads`, the queues are numbered after the rings.
+    pub queues: Vec<RxQueue>,
+    /// The time at which the kernel's timestamps were 0.
     origin: Time,
-    /// The next stamp of each ring that has a packet, oldest first.
+    /// The next timestamp and the number of each ring or queue that has a packet, oldest first.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
-    holes: Holes,
+    drops: DropPeriods,
     /// Every packet older than this has gone to the sink.
     pub reached: Time,
     /// Holds a body that spans several slots.
     joined: Vec<u8>,
 }
 
-pub struct Batch {
-    /// Everything older has been handed on.
+pub struct Drained {
+    /// Every packet older than this has gone to the sink.
     pub reached: Time,
-    /// Whether the batch ended before the horizon.
+    /// Whether the drain stopped at `MAX_BATCH`, so that packets may still be waiting.
     pub backlog: bool,
     /// The share of the fullest ring that was in use.
     fill: f64,
 }
 
-impl Batch {
+impl Drained {
     pub fn is_empty(&self) -> bool {
         self.fill == 0.0
     }
 
     /// The time in which a quarter of a ring would fill, if this batch gathered in `elapsed`.
-    pub fn affordable_sleep(&self, elapsed: Duration) -> Duration {
+    pub fn max_sleep(&self, elapsed: Duration) -> Duration {
         if self.backlog {
             return Duration::ZERO;
         }
@@ -58,71 +58,71 @@ impl Batch {
 
 impl Merge {
     /// No packet is older than `start`.
-    pub fn new(rings: Vec<Ring>, origin: Time, start: Time) -> Merge {
-        let (queues, heads, holes, joined) = Default::default();
-        Merge { rings, queues, origin, heads, holes, reached: start, joined }
+    pub fn new(rings: Vec<RingReader>, origin: Time, start: Time) -> Merge {
+        let (queues, heads, drops, joined) = Default::default();
+        Merge { rings, queues, origin, heads, drops, reached: start, joined }
     }
 
     /// `frames` were lost somewhere between the stream's present position and `until`.
     pub fn add_drops(&mut self, stage: DropStage, frames: u64, until: Time) {
         if frames > 0 {
-            self.holes.open(stage, frames, until);
+            self.drops.open(stage, frames, until);
         }
     }
 
-    /// Hands on the packets up to `horizon`, or a full batch of them.
-    pub fn drain(&mut self, horizon: Time, sink: &mut impl Sink) -> Batch {
+    /// Sends the packets up to `horizon` to `sink`, but no more than `MAX_BATCH`.
+    pub fn drain(&mut self, horizon: Time, sink: &mut impl Sink) -> Drained {
         let mut fill = 0.0_f64;
         self.heads.clear();
         for (number, ring) in self.rings.iter_mut().enumerate() {
             fill = fill.max(ring.refresh());
-            self.heads.extend(ring.next_stamp().map(|stamp| Reverse((stamp, number))));
+            self.heads.extend(ring.next_timestamp().map(|timestamp| Reverse((timestamp, number))));
         }
         let latest = horizon.0.saturating_sub(self.origin.0);
         for (queue, number) in self.queues.iter_mut().zip(self.rings.len()..) {
             fill = fill.max(queue.refresh(latest));
-            self.heads.extend(queue.next_stamp().map(|stamp| Reverse((stamp, number))));
+            self.heads.extend(queue.next_timestamp().map(|timestamp| Reverse((timestamp, number))));
         }
-        let backlog = self.hand_on(latest, sink);
-        self.rings.iter_mut().for_each(Ring::release);
-        self.queues.iter_mut().for_each(Queue::release);
+        let backlog = self.deliver(latest, sink);
+        self.rings.iter_mut().for_each(RingReader::release);
+        self.queues.iter_mut().for_each(RxQueue::release);
         if !backlog {
             self.reached = self.reached.max(horizon);
         }
-        self.holes.note(self.reached, sink);
-        Batch { reached: self.reached, backlog, fill }
+        self.drops.note(self.reached, sink);
+        Drained { reached: self.reached, backlog, fill }
     }
 
-    /// Gives whether the batch is full.
-    fn hand_on(&mut self, latest: u64, sink: &mut impl Sink) -> bool {
-        for _ in 0..BATCH {
+    /// Returns true if it stopped at `MAX_BATCH`.
+    fn deliver(&mut self, latest: u64, sink: &mut impl Sink) -> bool {
+        for _ in 0..MAX_BATCH {
             let Some(mut head) = self.heads.peek_mut() else { return false };
-            let Reverse((stamp, number)) = *head;
-            if stamp > latest {
+            let Reverse((timestamp, number)) = *head;
+            if timestamp > latest {
                 return false;
             }
-            let at = Time(self.origin.0 + stamp);
+            let at = Time(self.origin.0 + timestamp);
             self.reached = self.reached.max(at);
-            if at >= self.holes.due {
-                self.holes.note(self.reached, sink);
+            if at >= self.drops.due {
+                self.drops.note(self.reached, sink);
             }
             let next = if let Some(ring) = self.rings.get_mut(number) {
-                if let Some(coming) = ring.look_ahead() {
-                    sink.expect(coming);
+                if let Some(upcoming) = ring.look_ahead() {
+                    sink.expect(upcoming);
                 }
                 let (slot, body) = ring.peek(&mut self.joined);
                 let body_len = slot.body_len.into();
                 sink.observe(&Observation { at, frame: 0, record: &slot.record, body, body_len });
                 ring.advance();
-                ring.next_stamp()
+                ring.next_timestamp()
             } else {
                 let queue = &mut self.queues[number - self.rings.len()];
                 let bytes = queue.take();
                 sink.frame(at, Link::Ethernet, bytes, bytes.len());
-                queue.next_stamp()
+                queue.next_timestamp()
             };
             match next {
-                Some(stamp) => *head = Reverse((stamp, number)),
+                Some(timestamp) => *head = Reverse((timestamp, number)),
                 None => drop(PeekMut::pop(head)),
             }
         }
@@ -130,44 +130,47 @@ impl Merge {
     }
 }
 
-/// A hole may end far ahead of the stream, as after a stall, and a note cannot be dated ahead.
-/// So the first note has the count, and notes of no frames follow until the stream is past it.
-struct Holes {
-    open: Vec<Hole>,
+/// Periods in which frames were dropped. A period may end far ahead of the stream, and a note
+/// cannot have a future time. So the first note has the count, and notes with a count of 0 follow
+/// until the stream has passed the period's end.
+struct DropPeriods {
+    open: Vec<DropPeriod>,
     /// When the next note is due.
     due: Time,
 }
 
-struct Hole {
+struct DropPeriod {
     stage: DropStage,
     unreported: u64,
     until: Time,
 }
 
-impl Default for Holes {
+impl Default for DropPeriods {
     fn default() -> Self {
         Self { open: Vec::new(), due: Time::NEVER }
     }
 }
 
-impl Holes {
+impl DropPeriods {
     fn open(&mut self, stage: DropStage, frames: u64, until: Time) {
-        match self.open.iter_mut().find(|hole| hole.stage == stage) {
-            Some(hole) => *hole = Hole { stage, unreported: hole.unreported + frames, until },
-            None => self.open.push(Hole { stage, unreported: frames, until }),
+        match self.open.iter_mut().find(|period| period.stage == stage) {
+            Some(period) => {
+                *period = DropPeriod { stage, unreported: period.unreported + frames, until }
+            }
+            None => self.open.push(DropPeriod { stage, unreported: frames, until }),
         }
         self.due = Time::default();
     }
 
-    /// The stream is about to reach `at`.
+    /// Sends a note at `at` for each open period, and closes those that have ended.
     #[cold]
     fn note(&mut self, at: Time, sink: &mut impl Sink) {
-        self.open.retain_mut(|hole| {
-            let frames = std::mem::take(&mut hole.unreported);
-            sink.note(at, Note::Dropped { stage: hole.stage, frames });
-            at < hole.until
+        self.open.retain_mut(|period| {
+            let frames = std::mem::take(&mut period.unreported);
+            sink.note(at, Note::Dropped { stage: period.stage, frames });
+            at < period.until
         });
-        self.due = if self.open.is_empty() { Time::NEVER } else { at + REMINDER };
+        self.due = if self.open.is_empty() { Time::NEVER } else { at + NOTE_INTERVAL };
     }
 }
 

@@ -23,7 +23,7 @@ impl Kernel {
             file.set_len(2 * len as u64).unwrap();
             file
         });
-        let rings = Ring::map(cursors.as_fd(), slots.as_fd(), 2, SLOTS).unwrap();
+        let rings = RingReader::map(cursors.as_fd(), slots.as_fd(), 2, SLOTS).unwrap();
         (Kernel { cursors, slots, written: [0; 2] }, Merge::new(rings, Time(0), Time(0)))
     }
 
@@ -67,7 +67,7 @@ impl Sink for Events {
     }
 }
 
-fn drain(merge: &mut Merge, horizon: u64) -> (Vec<Event>, Batch) {
+fn drain(merge: &mut Merge, horizon: u64) -> (Vec<Event>, Drained) {
     let mut events = Events(Vec::new());
     let batch = merge.drain(Time(horizon), &mut events);
     (events.0, batch)
@@ -95,8 +95,8 @@ fn a_full_batch_holds_the_clock_back_and_a_body_may_wrap() {
     let last = SLOTS as u64 - 2;
     (1..=last).for_each(|at| kernel.push(1, at, &[]));
     let (events, batch) = drain(&mut merge, MS);
-    assert_eq!((events.len(), batch.reached), (BATCH, Time(BATCH as u64)));
-    assert_eq!(batch.affordable_sleep(Duration::from_secs(1)), Duration::ZERO);
+    assert_eq!((events.len(), batch.reached), (MAX_BATCH, Time(MAX_BATCH as u64)));
+    assert_eq!(batch.max_sleep(Duration::from_secs(1)), Duration::ZERO);
 
     let body: Vec<u8> = (0..=255).collect();
     kernel.push(1, last + 1, &body);

@@ -1,4 +1,4 @@
-//! The recent past, and the cuts that are made of it. It does no I/O and reads no clock.
+//! The latest frames in memory, and the recordings taken from them. No I/O, and no clock.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,19 +7,19 @@ use std::time::Duration;
 use sensor_core::time::{Time, WallOffset};
 
 use super::pcapng;
-use super::recording::{NOTE_BYTES, Recording, Refusal, State};
+use super::recording::{METADATA_BYTES, Recording, State, TriggerError};
 use crate::config::RecorderConfig;
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// Further causes prolong a recording, up to this many times `after`.
-const MAX_AFTERS: u32 = 5;
+/// Further triggers extend a recording, up to this many times `after`.
+const MAX_EXTENSION: u32 = 5;
 const MAX_CAUSES: usize = 20;
-/// Each holds on to its memory until it is written.
+/// Limited because an unsaved recording keeps its frames in memory.
 const MAX_UNSAVED: usize = 2;
 
-/// Frames in a row, as they will stand in a file.
+/// Consecutive frames, already encoded as pcapng.
 #[derive(Clone)]
-pub struct Block {
+pub struct FrameBlock {
     pub first: Time,
     pub last: Time,
     pub frames: u64,
@@ -27,43 +27,44 @@ pub struct Block {
 }
 
 #[derive(Clone)]
-pub struct Cut {
+pub struct UnsavedRecording {
     pub recording: Recording,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<FrameBlock>,
 }
 
-struct Open {
-    cut: Cut,
+struct ActiveRecording {
+    unsaved: UnsavedRecording,
     ends: Time,
     ends_at_latest: Time,
 }
 
 #[derive(Default)]
-pub struct Reel {
+pub struct FrameRing {
     config: RecorderConfig,
-    blocks: VecDeque<Block>,
+    blocks: VecDeque<FrameBlock>,
     bytes: usize,
     now: Time,
     clock: WallOffset,
     has_ended: bool,
     /// When the recordings of the last hour began.
     starts: VecDeque<Time>,
-    open: Option<Open>,
-    /// For the writer, oldest first.
-    pub finished: VecDeque<Cut>,
+    active: Option<ActiveRecording>,
+    /// Recordings that have ended and wait to be saved, oldest first.
+    pub finished: VecDeque<UnsavedRecording>,
 }
 
-impl Reel {
-    pub fn new(config: &RecorderConfig) -> Reel {
-        Reel { config: config.clone(), ..Reel::default() }
+impl FrameRing {
+    pub fn new(config: &RecorderConfig) -> FrameRing {
+        FrameRing { config: config.clone(), ..FrameRing::default() }
     }
 
-    pub fn push(&mut self, block: Block) {
-        let most_bytes = 2 * self.config.max_memory_bytes as u64 - NOTE_BYTES;
-        if let Some(Open { cut, ends, .. }) = &mut self.open {
-            if block.first <= *ends && cut.recording.bytes + block.bytes.len() as u64 <= most_bytes
+    pub fn push(&mut self, block: FrameBlock) {
+        let max_bytes = 2 * self.config.max_memory_bytes as u64 - METADATA_BYTES;
+        if let Some(ActiveRecording { unsaved, ends, .. }) = &mut self.active {
+            if block.first <= *ends
+                && unsaved.recording.bytes + block.bytes.len() as u64 <= max_bytes
             {
-                cut.add(&block, self.clock);
+                unsaved.add(&block, self.clock);
             } else {
                 self.close();
             }
@@ -73,37 +74,37 @@ impl Reel {
         self.trim();
     }
 
-    /// Every frame up to `now` has been pushed.
+    /// Call this once every frame up to `now` has been pushed.
     pub fn advance(&mut self, now: Time, clock: WallOffset) {
         (self.now, self.clock) = (now, clock);
-        if self.open.as_ref().is_some_and(|open| open.ends <= now) {
+        if self.active.as_ref().is_some_and(|active| active.ends <= now) {
             self.close();
         }
         self.trim();
     }
 
-    /// No more frames will come, so nothing waits for them.
+    /// Ends the active recording, because no more frames will come.
     pub fn end(&mut self) {
         self.has_ended = true;
         self.close();
     }
 
-    pub fn freeze(
+    pub fn trigger(
         &mut self,
         cause: &str,
         is_taken: impl Fn(&str) -> bool,
-    ) -> Result<Recording, Refusal> {
-        let mut open = match self.open.take() {
-            Some(open) => open,
+    ) -> Result<Recording, TriggerError> {
+        let mut active = match self.active.take() {
+            Some(active) => active,
             None => self.begin(is_taken)?,
         };
-        open.ends = open.ends_at_latest.min(self.now + self.config.after);
-        let causes = &mut open.cut.recording.causes;
+        active.ends = active.ends_at_latest.min(self.now + self.config.after);
+        let causes = &mut active.unsaved.recording.causes;
         if causes.len() < MAX_CAUSES && !causes.iter().any(|known| known == cause) {
             causes.push(cause.to_owned());
         }
-        let recording = open.cut.recording.clone();
-        self.open = Some(open);
+        let recording = active.unsaved.recording.clone();
+        self.active = Some(active);
         if self.has_ended {
             self.close();
         }
@@ -112,18 +113,18 @@ impl Reel {
 
     /// Oldest first.
     pub fn unsaved(&self) -> impl DoubleEndedIterator<Item = &Recording> {
-        let open = self.open.iter().map(|open| &open.cut);
-        self.finished.iter().chain(open).map(|cut| &cut.recording)
+        let active = self.active.iter().map(|active| &active.unsaved);
+        self.finished.iter().chain(active).map(|unsaved| &unsaved.recording)
     }
 
-    fn begin(&mut self, is_taken: impl Fn(&str) -> bool) -> Result<Open, Refusal> {
+    fn begin(&mut self, is_taken: impl Fn(&str) -> bool) -> Result<ActiveRecording, TriggerError> {
         let now = self.now;
         self.starts.retain(|&start| now.since(start) < HOUR);
         if self.starts.len() >= self.config.max_per_hour {
-            return Err(Refusal::TooOften { wait: (self.starts[0] + HOUR).since(now) });
+            return Err(TriggerError::TooOften { wait: (self.starts[0] + HOUR).since(now) });
         }
         if self.finished.len() >= MAX_UNSAVED {
-            return Err(Refusal::DiskBusy);
+            return Err(TriggerError::DiskBusy);
         }
         self.starts.push_back(now);
         let at = self.clock.wall(now);
@@ -142,16 +143,20 @@ impl Reel {
             from: at,
             until: at,
             frames: 0,
-            bytes: pcapng::head().len() as u64,
+            bytes: pcapng::file_header().len() as u64,
             headers_only: self.config.headers_only,
         };
-        let mut cut = Cut { recording, blocks: Vec::new() };
-        self.blocks.iter().for_each(|block| cut.add(block, self.clock));
-        Ok(Open { cut, ends: now, ends_at_latest: now + self.config.after * MAX_AFTERS })
+        let mut unsaved = UnsavedRecording { recording, blocks: Vec::new() };
+        self.blocks.iter().for_each(|block| unsaved.add(block, self.clock));
+        Ok(ActiveRecording {
+            unsaved,
+            ends: now,
+            ends_at_latest: now + self.config.after * MAX_EXTENSION,
+        })
     }
 
     fn close(&mut self) {
-        self.finished.extend(self.open.take().map(|open| open.cut));
+        self.finished.extend(self.active.take().map(|active| active.unsaved));
     }
 
     fn trim(&mut self) {
@@ -165,8 +170,8 @@ impl Reel {
     }
 }
 
-impl Cut {
-    fn add(&mut self, block: &Block, clock: WallOffset) {
+impl UnsavedRecording {
+    fn add(&mut self, block: &FrameBlock, clock: WallOffset) {
         let recording = &mut self.recording;
         if self.blocks.is_empty() {
             recording.from = clock.wall(block.first);

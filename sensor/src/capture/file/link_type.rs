@@ -1,4 +1,4 @@
-//! Link types: what stands before a frame's IP header.
+//! The link types of capture files: which header comes before a frame's IP header.
 
 use pcap_parser::Linktype;
 use sensor_ebpf::Link;

@@ -1,4 +1,4 @@
-//! The kernel's table of confirmed sessions, which counts what the rings had no room for.
+//! The kernel's map of confirmed sessions, which counts their packets when a ring is full.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -10,23 +10,23 @@ use sensor_core::time::Time;
 use sensor_ebpf::SessionKey;
 use sensor_ebpf::maps::Missed;
 
-use super::Plain;
+use super::AyaPod;
 
-// Reading or adding a session takes a system call, just when the reader is short of time.
+// Each read or addition is a system call, and they are needed when the reader is busiest.
 const READS_PER_POLL: usize = 128;
 const ADDITIONS_PER_POLL: usize = 128;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
-type KernelTable = PerCpuHashMap<MapData, Plain<SessionKey>, Plain<Missed>>;
+type KernelMap = PerCpuHashMap<MapData, AyaPod<SessionKey>, AyaPod<Missed>>;
 
-pub struct Sessions {
-    table: KernelTable,
+pub struct SessionMap {
+    table: KernelMap,
     possible_cpus: usize,
-    /// Each session's counts, as far as they have been reported.
+    /// Each session's counts, as last reported.
     reported: HashMap<SessionKey, Missed>,
-    /// Confirmed, and not yet in the table.
+    /// Sessions that are confirmed, but not yet in the map.
     waiting: BTreeSet<SessionKey>,
-    /// What the running sweep has yet to read.
+    /// The sessions that the current sweep has yet to read.
     unread: Vec<SessionKey>,
     /// Whether a ring has dropped since the last sweep began.
     stale: bool,
@@ -36,9 +36,9 @@ pub struct Sessions {
     has_warned: bool,
 }
 
-impl Sessions {
-    pub fn new(table: KernelTable, possible_cpus: usize) -> Sessions {
-        Sessions {
+impl SessionMap {
+    pub fn new(table: KernelMap, possible_cpus: usize) -> SessionMap {
+        SessionMap {
             table,
             possible_cpus,
             reported: HashMap::new(),
@@ -57,7 +57,7 @@ impl Sessions {
         }
     }
 
-    /// A few at a time, since a start finds thousands at once.
+    /// Adds only some sessions in each call, because thousands are confirmed at once at startup.
     pub fn add_waiting(&mut self) {
         for _ in 0..ADDITIONS_PER_POLL {
             let Some(key) = self.waiting.pop_first() else { return };
@@ -71,12 +71,13 @@ impl Sessions {
         if self.reported.contains_key(&key) {
             let read = self.read(key);
             self.reported.remove(&key);
-            let removed = self.table.remove(&Plain(key));
+            let removed = self.table.remove(&AyaPod(key));
             self.warn_once(read.and(removed.map_err(Into::into)));
         }
     }
 
-    /// Sweeps the table for increases, a part at each call, whenever a ring has `dropped`.
+    /// After a ring has `dropped` packets, reports whose they were. Each call reads part of the
+    /// map.
     pub fn report_missed(&mut self, dropped: bool, at: Time, sink: &mut impl Sink) -> Result<()> {
         self.stale |= dropped;
         if self.stale && self.unread.is_empty() && at >= self.next_sweep {
@@ -101,17 +102,17 @@ impl Sessions {
     }
 
     fn insert(&mut self, key: SessionKey) -> Result<()> {
-        let zeros = vec![Plain(Missed::default()); self.possible_cpus].try_into()?;
-        self.table.insert(Plain(key), zeros, 0)?;
+        let zeros = vec![AyaPod(Missed::default()); self.possible_cpus].try_into()?;
+        self.table.insert(AyaPod(key), zeros, 0)?;
         self.reported.insert(key, Missed::default());
         Ok(())
     }
 
     fn read(&mut self, session: SessionKey) -> Result<()> {
-        // It may have been forgotten since the sweep began.
+        // The session may have been removed since the sweep began.
         let Some(reported) = self.reported.get_mut(&session) else { return Ok(()) };
         let mut total = Missed::default();
-        for Plain(cpu) in self.table.get(&Plain(session), 0)?.iter() {
+        for AyaPod(cpu) in self.table.get(&AyaPod(session), 0)?.iter() {
             total = combine(&total, cpu, u64::wrapping_add);
         }
         if total != *reported {

@@ -5,16 +5,16 @@ use aya_ebpf::helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
 use aya_ebpf::programs::XdpContext;
 use sensor_ebpf::Frame;
 
-use crate::barrier::{afresh, opaque};
+use crate::barrier::{opaque, reload};
 
-pub struct Packet {
+pub struct XdpFrame {
     context: *mut xdp_md,
-    /// The bounds of the first buffer. A jumbo frame has more.
+    /// The bounds of the first buffer. A jumbo frame has further buffers.
     start: usize,
     end: usize,
 }
 
-impl Packet {
+impl XdpFrame {
     #[inline(always)]
     pub fn new(context: &XdpContext) -> Self {
         Self {
@@ -37,7 +37,7 @@ impl Packet {
     }
 }
 
-impl Frame for Packet {
+impl Frame for XdpFrame {
     #[inline(always)]
     fn read<const N: usize>(&self, offset: usize) -> Option<&[u8; N]> {
         let at = opaque(self.start + offset);
@@ -64,7 +64,7 @@ impl Frame for Packet {
     }
 
     #[inline(always)]
-    fn afresh<'a, T>(&self, value: &'a mut T) -> &'a mut T {
-        afresh(value)
+    fn reload<'a, T>(&self, value: &'a mut T) -> &'a mut T {
+        reload(value)
     }
 }

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 
 use super::Check;
-use super::link::Link;
+use super::nic::Nic;
 use crate::capture::ethtool::{Ethtool, Feature, Setting};
-use crate::capture::netlink::{Hook, LinkStatus};
-use crate::capture::xdp::Live;
+use crate::capture::netlink::{LinkStatus, XdpHook};
+use crate::capture::xdp::LiveCapture;
 use crate::config::{Config, XdpMode};
 
 const STANDARD_MTU: u32 = 1500;
@@ -33,60 +33,60 @@ const MERGING: Offloads = Offloads {
     if_on: "the card may merge packets, and drivers refuse XDP while it does",
 };
 
-pub fn settings(link: &Link) -> Result<Vec<Check>> {
-    let ethtool = Ethtool::open(&link.name).context("cannot open a socket")?;
-    let mut checks = vec![state(link, ethtool.driver()), address(link), mtu(link)];
+pub fn settings(nic: &Nic) -> Result<Vec<Check>> {
+    let ethtool = Ethtool::open(&nic.name).context("cannot open a socket")?;
+    let mut checks = vec![state(nic, ethtool.driver()), address(nic), mtu(nic)];
     if let Some(active) = ethtool.active_features() {
-        checks.extend([TAGS, MERGING].map(|it| offloads(&link.name, &it, &active)));
+        checks.extend([TAGS, MERGING].map(|it| offloads(&nic.name, &it, &active)));
     }
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
-    checks.extend(ethtool.queues().map(|(kind, it)| queues(&link.name, kind, it, cpus)));
-    checks.extend(ethtool.receive_ring().map(|it| ring(&link.name, it)));
+    checks.extend(ethtool.queues().map(|(kind, it)| queues(&nic.name, kind, it, cpus)));
+    checks.extend(ethtool.receive_ring().map(|it| ring(&nic.name, it)));
     Ok(checks)
 }
 
-fn state(link: &Link, driver: Option<String>) -> Check {
-    let name = &link.name;
-    if !link.status.is_ethernet {
+fn state(nic: &Nic, driver: Option<String>) -> Check {
+    let name = &nic.name;
+    if !nic.status.is_ethernet {
         Check::failure("link", format!("{name} does not carry Ethernet frames"))
-            .mend("choose the mirror port from `ip link`")
-    } else if !link.status.is_up {
-        Check::failure("link", format!("{name} is down")).mend(format!("ip link set {name} up"))
-    } else if !link.status.has_carrier {
+            .fix("choose the mirror port from `ip link`")
+    } else if !nic.status.is_up {
+        Check::failure("link", format!("{name} is down")).fix(format!("ip link set {name} up"))
+    } else if !nic.status.has_carrier {
         Check::failure("link", format!("{name} has no carrier"))
-            .mend("check the cable, and that the switch's port is enabled")
+            .fix("check the cable, and that the switch's port is enabled")
     } else {
         let driver = driver.map(|it| format!(", with the driver {it}")).unwrap_or_default();
         Check::ok("link", format!("{name} is up{driver}"))
     }
 }
 
-fn address(link: &Link) -> Check {
-    let name = &link.name;
-    match (link.assigned_address(), link.addresses.first()) {
+fn address(nic: &Nic) -> Check {
+    let name = &nic.name;
+    match (nic.assigned_address(), nic.addresses.first()) {
         (Some(address), _) => Check::warning(
             "address",
             format!("{name} has {address}, so the host may answer what is mirrored to it"),
         )
-        .mend(format!("ip address flush dev {name}    # unless you reach the host through it")),
+        .fix(format!("ip address flush dev {name}    # unless you reach the host through it")),
         (None, Some(address)) if !address.is_loopback() => Check::warning(
             "address",
             format!("{name} has {address}, so the host sends IPv6 neighbour discovery on it"),
         )
-        .mend(format!("sysctl -w net/ipv6/conf/{name}/disable_ipv6=1")),
+        .fix(format!("sysctl -w net/ipv6/conf/{name}/disable_ipv6=1")),
         (None, _) => Check::ok("address", "none that the network can reach"),
     }
 }
 
-fn mtu(link: &Link) -> Check {
-    let Link { name, status: LinkStatus { mtu, wrong_length, .. }, .. } = link;
+fn mtu(nic: &Nic) -> Check {
+    let Nic { name, status: LinkStatus { mtu, wrong_length, .. }, .. } = nic;
     if *mtu < STANDARD_MTU {
         Check::warning("mtu", format!("{mtu}, which is too small for a full Ethernet frame"))
-            .mend(format!("ip link set {name} mtu {STANDARD_MTU}"))
+            .fix(format!("ip link set {name} mtu {STANDARD_MTU}"))
     } else if *wrong_length > 0 && *mtu < 9000 {
         let found =
             format!("{mtu}, and the card has refused {wrong_length} frames for their length");
-        Check::warning("mtu", found).mend(format!("ip link set {name} mtu 9000"))
+        Check::warning("mtu", found).fix(format!("ip link set {name} mtu 9000"))
     } else {
         Check::ok("mtu", format!("{mtu}; the mirrored network's must be no larger"))
     }
@@ -99,70 +99,72 @@ fn offloads(interface: &str, offloads: &Offloads, active: &[Feature]) -> Check {
     }
     let switches: Vec<_> =
         on.iter().filter(|it| !it.is_fixed).map(|it| format!("{} off", it.name)).collect();
-    Check::warning(offloads.subject, offloads.if_on).mend(if switches.is_empty() {
+    Check::warning(offloads.subject, offloads.if_on).fix(if switches.is_empty() {
         "use another card: this driver cannot turn that off".to_owned()
     } else {
         format!("ethtool -K {interface} {}", switches.join(" "))
     })
 }
 
-fn queues(interface: &str, kind: &str, Setting { now, most }: Setting, cpus: u32) -> Check {
-    if now > cpus {
-        Check::warning("queues", format!("{now} for {cpus} CPUs, which may leave XDP none"))
-            .mend(format!("ethtool -L {interface} {kind} {cpus}"))
-    } else if now == 1 {
-        let found = format!("1 of {most}: frames stay in order, and one CPU takes them all");
+fn queues(interface: &str, kind: &str, Setting { current, max }: Setting, cpus: u32) -> Check {
+    if current > cpus {
+        Check::warning("queues", format!("{current} for {cpus} CPUs, which may leave XDP none"))
+            .fix(format!("ethtool -L {interface} {kind} {cpus}"))
+    } else if current == 1 {
+        let found = format!("1 of {max}: frames stay in order, and one CPU takes them all");
         Check::ok("queues", found)
     } else {
-        Check::ok("queues", format!("{now} of {most}, for {cpus} CPUs"))
+        Check::ok("queues", format!("{current} of {max}, for {cpus} CPUs"))
     }
 }
 
-fn ring(interface: &str, Setting { now, most }: Setting) -> Check {
-    let found = format!("{now} of {most} descriptors");
-    if now >= most {
+fn ring(interface: &str, Setting { current, max }: Setting) -> Check {
+    let found = format!("{current} of {max} descriptors");
+    if current >= max {
         return Check::ok("card ring", found);
     }
     Check::warning("card ring", format!("{found}, so a burst overruns it sooner"))
-        .mend(format!("ethtool -G {interface} rx {most}"))
+        .fix(format!("ethtool -G {interface} rx {max}"))
 }
 
 /// Only attaching shows whether a driver takes the program at this MTU and with these queues.
-pub fn xdp_mode(link: &Link, can_load: bool) -> Result<Check> {
+pub fn xdp_mode(nic: &Nic, can_load: bool) -> Result<Check> {
     const SUBJECT: &str = "xdp mode";
     // A daemon may have started while the doctor listened.
-    let link = Link::find(&link.name)?;
+    let nic = Nic::find(&nic.name)?;
     let attached = "a program is attached already, and was left alone; it runs in";
     let untried = |why| Check::warning(SUBJECT, format!("not tried, because {why}"));
-    Ok(match link.status.hook {
-        Some(Hook::Driver) => Check::ok(SUBJECT, format!("{attached} driver mode")),
-        Some(Hook::Generic) => Check::warning(SUBJECT, format!("{attached} slower generic mode"))
-            .mend("journalctl -u lbt-sensor -g generic    # says why"),
-        None if !can_load || !link.status.is_ethernet => untried("of the failure above"),
-        None if link.assigned_address().is_some() => {
+    Ok(match nic.status.hook {
+        Some(XdpHook::Driver) => Check::ok(SUBJECT, format!("{attached} driver mode")),
+        Some(XdpHook::Generic) => {
+            Check::warning(SUBJECT, format!("{attached} slower generic mode"))
+                .fix("journalctl -u lbt-sensor -g generic    # says why")
+        }
+        None if !can_load || !nic.status.is_ethernet => untried("of the failure above"),
+        None if nic.assigned_address().is_some() => {
             untried("attaching can drop the link, and this one has an address")
         }
-        None => match try_driver_mode(&link).map_err(|error| format!("{error:#}")) {
+        None => match try_driver_mode(&nic).map_err(|error| format!("{error:#}")) {
             Ok(()) => Check::ok(SUBJECT, "driver"),
             Err(refusal) if refusal.starts_with("no driver mode") => {
                 let why = refusal.split("; or set ").next().unwrap_or_default();
                 Check::warning(SUBJECT, format!("generic, which is slower; {why}"))
-                    .mend("see Modes in capture.md; the figures are the same in either")
+                    .fix("see Modes in capture.md; the figures are the same in either")
             }
             Err(refusal) => Check::failure(SUBJECT, refusal),
         },
     })
 }
 
-/// Generic mode is not tried: it always works, and would turn offloads off for good.
-fn try_driver_mode(link: &Link) -> Result<()> {
+/// Generic mode is not tried: it always works, and it would leave some offloads turned off.
+fn try_driver_mode(nic: &Nic) -> Result<()> {
     let mut config = Config::default();
     config.capture.xdp_mode = XdpMode::Driver;
     config.capture.promiscuous = false;
-    Live::open(std::slice::from_ref(&link.name), &config).map(drop)
+    LiveCapture::open(std::slice::from_ref(&nic.name), &config).map(drop)
 }
 
-/// What a veth cannot show.
+/// These cover the settings that a veth does not have.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -179,15 +181,15 @@ mod tests {
 
     #[test]
     fn small_rings_spare_queues_and_long_frames_get_their_commands() {
-        let small = ring("eth1", Setting { now: 512, most: 4096 });
+        let small = ring("eth1", Setting { current: 512, max: 4096 });
         assert!(small.to_string().ends_with("ethtool -G eth1 rx 4096"));
-        let many = queues("eth1", "combined", Setting { now: 63, most: 63 }, 8);
+        let many = queues("eth1", "combined", Setting { current: 63, max: 63 }, 8);
         assert!(many.to_string().ends_with("ethtool -L eth1 combined 8"));
-        let link = Link {
+        let nic = Nic {
             name: "eth1".to_owned(),
             status: LinkStatus { mtu: 1500, wrong_length: 3, ..LinkStatus::default() },
-            ..Link::default()
+            ..Nic::default()
         };
-        assert!(mtu(&link).to_string().ends_with("ip link set eth1 mtu 9000"));
+        assert!(mtu(&nic).to_string().ends_with("ip link set eth1 mtu 9000"));
     }
 }

@@ -1,5 +1,5 @@
-//! A short cut for nearly every frame: untagged DATA with no options, whose fields all lie at
-//! fixed offsets. Tests hold it to the answers of [`classify`](crate::classify()).
+//! The fast path for nearly every frame: untagged DATA with no options, whose fields all lie at
+//! fixed offsets. Tests check that it agrees with [`classify`](crate::classify()).
 
 use crate::frame::{Frame, be16, be32};
 use crate::lbtrm::{self, DATA_LEN};
@@ -13,20 +13,20 @@ const IP: usize = 14;
 const UDP: usize = IP + 20;
 const LBTRM: usize = UDP + UDP_HEADER_LEN;
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
-const LEN: usize = PlainData::BODY_AT + Slot::BODY;
+const LEN: usize = FastPathData::BODY_AT + Slot::BODY;
 
-/// The headers of such a frame, and the start of its body.
-pub struct PlainData<'a>(&'a [u8; LEN]);
+/// The headers of a fast-path frame, and the start of its body.
+pub struct FastPathData<'a>(&'a [u8; LEN]);
 
-impl<'a> PlainData<'a> {
+impl<'a> FastPathData<'a> {
     pub const BODY_AT: usize = LBTRM + DATA_LEN;
 
-    /// `None` says nothing about the frame, which takes the long way.
+    /// `None` means that the frame must go through the full classifier.
     #[inline(always)]
     pub fn find(frame: &'a impl Frame) -> Option<Self> {
         let head = frame.read::<LEN>(0)?;
         let ip_end = IP + usize::from(be16::<{ IP + 2 }, _>(head));
-        let is_plain = be16::<12, _>(head) == ETHERTYPE_IPV4
+        let is_usual = be16::<12, _>(head) == ETHERTYPE_IPV4
             && head[IP] == IPV4_WITHOUT_OPTIONS
             && head[IP + 9] == PROTOCOL_UDP
             && be16::<{ IP + 6 }, _>(head) & (MORE_FRAGMENTS | FRAGMENT_OFFSET) == 0
@@ -43,10 +43,9 @@ impl<'a> PlainData<'a> {
             && ip_end == UDP + usize::from(be16::<{ UDP + 4 }, _>(head))
             && ip_end >= LEN
             && frame.reaches(ip_end);
-        is_plain.then_some(Self(head))
+        is_usual.then_some(Self(head))
     }
 
-    /// Overwrites all of `record`.
     #[inline(always)]
     pub fn fill(&self, record: &mut Record) {
         let head = self.0;

@@ -1,4 +1,4 @@
-//! Where the merged frames leave: on a steady timeline, and through one decoder.
+//! The last stage of reading files: removes backward clock steps, decodes, and warns of truncation.
 
 use std::time::Duration;
 
@@ -6,50 +6,50 @@ use sensor_core::observation::{DropStage, Note, Observation, Sink, Warning, Warn
 use sensor_core::time::{Time, WallOffset, WallTime};
 use sensor_ebpf::{Kind, Link};
 
-use super::record::Frame;
+use super::record::FrameHeader;
 use crate::capture::{CapturedFrame, Decoder};
 
 /// A message's header, which names its topic.
 const MESSAGE_HEADER_BYTES: usize = 12;
 
-/// A frame whose turn has come.
-pub struct Packet<'a> {
+/// The next frame of the merged files.
+pub struct FileFrame<'a> {
     pub file: &'a str,
     pub number: u64,
-    pub frame: Frame,
+    pub frame: FrameHeader,
     pub bytes: &'a [u8],
-    /// How far its file's times may run back without the clock having stepped.
-    pub disorder: Duration,
+    /// A timestamp may go back by this much before it counts as a clock step.
+    pub tolerance: Duration,
 }
 
 #[derive(Default)]
-pub struct Outlet {
+pub struct MergedOutput {
     pub decoder: Decoder,
     /// The latest timestamp since the clock last stepped back.
     reached: Time,
-    /// All its steps together.
+    /// The sum of all backward steps of the clock.
     stepped_nanos: u64,
-    /// The codes that have been told, of those that are told once.
-    told: Vec<WarningCode>,
+    /// Each of these warnings is given only once.
+    warned: Vec<WarningCode>,
 }
 
-impl Outlet {
-    /// Where on the timeline the next frame falls.
-    pub fn steady(&self, at: Time, disorder: Duration) -> Time {
-        self.on_timeline(if at + disorder < self.reached { self.reached } else { at })
+impl MergedOutput {
+    /// The time that a frame with the timestamp `at` would get, if it were delivered next.
+    pub fn steady_time(&self, at: Time, tolerance: Duration) -> Time {
+        self.on_timeline(if at + tolerance < self.reached { self.reached } else { at })
     }
 
     #[inline(always)]
-    fn on_timeline(&self, stamp: Time) -> Time {
-        Time(stamp.0.saturating_add(self.stepped_nanos))
+    fn on_timeline(&self, timestamp: Time) -> Time {
+        Time(timestamp.0.saturating_add(self.stepped_nanos))
     }
 
     #[inline(always)]
-    pub fn deliver(&mut self, packet: Packet<'_>, sink: &mut impl Sink) {
-        let Packet { file, number, frame, bytes, disorder } = packet;
+    pub fn deliver(&mut self, packet: FileFrame<'_>, sink: &mut impl Sink) {
+        let FileFrame { file, number, frame, bytes, tolerance } = packet;
         if frame.at >= self.reached {
             self.reached = frame.at;
-        } else if frame.at + disorder < self.reached {
+        } else if frame.at + tolerance < self.reached {
             self.step_back(frame.at, file, number, sink);
         }
         if frame.dropped > 0 {
@@ -80,10 +80,10 @@ impl Outlet {
         frame: CapturedFrame,
         sink: &mut impl Sink,
     ) -> Option<&'static str> {
-        let cut_before = self.decoder.cut_short;
-        let mut watch = CutWatch { sink, lost: None };
-        self.decoder.observe(&mut watch, frame);
-        (self.decoder.cut_short > cut_before).then_some("its headers").or(watch.lost)
+        let cut_before = self.decoder.truncated;
+        let mut check = TruncationCheck { sink, lost: None };
+        self.decoder.observe(&mut check, frame);
+        (self.decoder.truncated > cut_before).then_some("its headers").or(check.lost)
     }
 
     #[cold]
@@ -110,9 +110,9 @@ impl Outlet {
         sink.note(self.now(), Note::Warning(warning));
     }
 
-    /// Warns of frames that were cut before the capture had them, which their records do not show.
-    pub fn check_for_cuts(&mut self, sink: &mut impl Sink) {
-        if self.decoder.cut_short + self.decoder.cut_lists > 0 {
+    /// Warns of frames that the mirror truncated. The file's own lengths do not show that.
+    pub fn warn_of_truncation(&mut self, sink: &mut impl Sink) {
+        if self.decoder.truncated + self.decoder.truncated_lists > 0 {
             self.warn_once(WarningCode::ShortSnaplen, sink, || {
                 "LBT-RM headers or NAK lists were cut off before they were captured, so counts may be too low: turn the mirror's truncation off".to_owned()
             });
@@ -120,8 +120,8 @@ impl Outlet {
     }
 
     fn warn_once(&mut self, code: WarningCode, sink: &mut impl Sink, text: impl Fn() -> String) {
-        if !self.told.contains(&code) {
-            self.told.push(code);
+        if !self.warned.contains(&code) {
+            self.warned.push(code);
             self.warn(Warning { code, message: text() }, sink);
         }
     }
@@ -131,13 +131,13 @@ impl Outlet {
     }
 }
 
-/// Passes everything on, and notes if an observation lacks bytes that the engine reads.
-struct CutWatch<'a, S> {
+/// Forwards every call, and notes if an observation lacks bytes that the engine reads.
+struct TruncationCheck<'a, S> {
     sink: &'a mut S,
     lost: Option<&'static str>,
 }
 
-impl<S: Sink> Sink for CutWatch<'_, S> {
+impl<S: Sink> Sink for TruncationCheck<'_, S> {
     fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
         self.sink.frame(at, link, bytes, wire_len);
     }

@@ -1,4 +1,4 @@
-//! Freezes a recording for each alert that fires, and keeps its link on the alert.
+//! Triggers a recording for each alert that fires, and puts its URL in the alert's annotations.
 
 use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
@@ -6,21 +6,21 @@ use std::mem::{Discriminant, discriminant};
 use sensor_core::diagnosis::alerts::{Alert, Labels};
 use tracing::warn;
 
-use super::{Recorder, Refusal};
+use super::{Recorder, TriggerError};
 
 const ANNOTATION: &str = "recording";
 
-/// The rules write an alert's annotations anew at each evaluation.
-pub struct Links {
+/// Remembers each alert's URL, because the rules replace the annotations at each evaluation.
+pub struct AlertLinks {
     links: BTreeMap<Labels, String>,
-    last_refusal: Option<Discriminant<Refusal>>,
+    last_error: Option<Discriminant<TriggerError>>,
 }
 
-impl Links {
+impl AlertLinks {
     /// `firing` are the alerts from before a restart.
-    pub fn new(firing: &[Alert]) -> Links {
+    pub fn new(firing: &[Alert]) -> AlertLinks {
         let link = |it: &Alert| Some((it.labels.clone(), it.annotations.get(ANNOTATION)?.clone()));
-        Links { links: firing.iter().filter_map(link).collect(), last_refusal: None }
+        AlertLinks { links: firing.iter().filter_map(link).collect(), last_error: None }
     }
 
     /// `changes` have just fired or resolved, and `all` are those that are listed. `base` is the
@@ -35,7 +35,7 @@ impl Links {
         for alert in changes {
             if alert.ends_at.is_none() {
                 self.links.remove(&alert.labels);
-                if let Some(url) = self.freeze(recorder, &alert.labels) {
+                if let Some(url) = self.trigger(recorder, &alert.labels) {
                     self.links.insert(alert.labels.clone(), format!("{base}{url}"));
                 }
             }
@@ -43,26 +43,26 @@ impl Links {
         }
         all.iter_mut().for_each(|alert| self.annotate(alert));
         if self.links.len() > all.len() {
-            *self = Links { last_refusal: self.last_refusal, ..Links::new(all) };
+            *self = AlertLinks { last_error: self.last_error, ..AlertLinks::new(all) };
         }
     }
 
-    fn freeze(&mut self, recorder: &Recorder, labels: &Labels) -> Option<String> {
+    fn trigger(&mut self, recorder: &Recorder, labels: &Labels) -> Option<String> {
         if labels.severity < recorder.config.min_severity {
             return None;
         }
         let subject = labels.source.map(|it| format!(" {it}"));
         let subject = subject.or(labels.receiver.map(|it| format!(" {it}"))).unwrap_or_default();
         let cause = format!("{}{subject}", labels.name.name());
-        let frozen = recorder.freeze(&cause);
-        let refusal = frozen.as_ref().err();
-        let last = std::mem::replace(&mut self.last_refusal, refusal.map(discriminant));
-        if let Some(refusal @ (Refusal::TooOften { .. } | Refusal::DiskBusy)) = refusal
-            && last != self.last_refusal
+        let triggered = recorder.trigger(&cause);
+        let error = triggered.as_ref().err();
+        let last = std::mem::replace(&mut self.last_error, error.map(discriminant));
+        if let Some(error @ (TriggerError::TooOften { .. } | TriggerError::DiskBusy)) = error
+            && last != self.last_error
         {
-            warn!("no recording of {cause}: {refusal}");
+            warn!("no recording of {cause}: {error}");
         }
-        frozen.ok().map(|recording| recording.url)
+        triggered.ok().map(|recording| recording.url)
     }
 
     fn annotate(&self, alert: &mut Alert) {

@@ -12,15 +12,15 @@ use sensor_core::engine::Engine;
 use sensor_core::report::Report;
 use sensor_core::time::Time;
 
-use super::link::Link;
+use super::nic::Nic;
 use crate::capture::{CapturedFrame, Decoder, packet_socket};
 use crate::config::Config;
 
 const SOCKET_BYTES: usize = 8 << 20;
-const LONGEST_FRAME: usize = 64 << 10;
-const LONGEST_WAIT: TimeVal = TimeVal::new(0, 50_000);
+const MAX_FRAME_LEN: usize = 64 << 10;
+const RECEIVE_TIMEOUT: TimeVal = TimeVal::new(0, 50_000);
 
-pub struct Heard {
+pub struct TrafficSample {
     pub report: Report,
     pub duration: Duration,
     /// Frames that came faster than the socket was read.
@@ -29,15 +29,15 @@ pub struct Heard {
     pub received: u64,
 }
 
-pub fn listen(link: &Link, duration: Duration) -> Result<Heard> {
-    let failed = || format!("cannot listen on {}", link.name);
-    let received_before = Link::find(&link.name)?.status.received;
-    let socket = open(link.status.index).with_context(failed)?;
+pub fn listen(nic: &Nic, duration: Duration) -> Result<TrafficSample> {
+    let failed = || format!("cannot listen on {}", nic.name);
+    let received_before = Nic::find(&nic.name)?.status.received;
+    let socket = open(nic.status.index).with_context(failed)?;
     let mut engine = Engine::keeping_ended(&Config::default().core());
     let mut decoder = Decoder::default();
-    let mut buffer = vec![0; LONGEST_FRAME];
+    let mut buffer = vec![0; MAX_FRAME_LEN];
     let mut control = nix::cmsg_space!(TimeSpec);
-    eprintln!("listening on {} for {}", link.name, humantime::format_duration(duration));
+    eprintln!("listening on {} for {}", nic.name, humantime::format_duration(duration));
     let start = Instant::now();
     while start.elapsed() < duration {
         match receive(&socket, &mut buffer, &mut control) {
@@ -50,14 +50,14 @@ pub fn listen(link: &Link, duration: Duration) -> Result<Heard> {
     }
     decoder.finish(&mut engine);
     engine.finish();
-    Ok(Heard {
+    Ok(TrafficSample {
         report: engine.snapshot(),
         duration,
         skipped: getsockopt(&socket, packet_socket::Statistics)
             .with_context(failed)?
             .tp_drops
             .into(),
-        received: Link::find(&link.name)?.status.received.saturating_sub(received_before),
+        received: Nic::find(&nic.name)?.status.received.saturating_sub(received_before),
     })
 }
 
@@ -65,15 +65,16 @@ fn open(index: u32) -> nix::Result<OwnedFd> {
     let socket = packet_socket::open()?;
     setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BYTES)?;
     setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
-    setsockopt(&socket, sockopt::ReceiveTimeout, &LONGEST_WAIT)?;
-    // XDP does not see them either.
+    setsockopt(&socket, sockopt::ReceiveTimeout, &RECEIVE_TIMEOUT)?;
+    // XDP does not see outgoing frames either.
     setsockopt(&socket, packet_socket::IgnoreOutgoing, &true)?;
     packet_socket::bind(&socket, index, libc::ETH_P_ALL as u16)?;
     packet_socket::set_promiscuous(&socket, index)?;
     Ok(socket)
 }
 
-/// The kernel's time is taken, since a backlog would bring repeats close enough to pass for copies.
+/// Uses the kernel's timestamp. With the time of reading, repeated packets in a backlog would seem
+/// so close together that they would count as the mirror's duplicates.
 fn receive(socket: &OwnedFd, buffer: &mut [u8], control: &mut [u8]) -> nix::Result<(Time, usize)> {
     let mut slices = [IoSliceMut::new(buffer)];
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(control), MsgFlags::empty())?;

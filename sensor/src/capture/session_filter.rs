@@ -1,4 +1,4 @@
-//! Keeps a session's NAKs with its multicast, so that it is watched whole or not at all.
+//! Filters a session's NAKs in the same way as its multicast packets.
 
 use std::net::SocketAddrV4;
 
@@ -8,25 +8,25 @@ use sensor_ebpf::{Filter, Kind, Record, SessionKey};
 
 use crate::config::CaptureConfig;
 
-/// A session is forgotten once at least as many others have been heard since its last packet.
+/// A session is forgotten after at least this many others have been seen since its last packet.
 const GENERATION_SIZE: usize = 1 << 16;
 
-pub struct Scope {
+pub struct SessionFilter {
     pub filter: Box<Filter>,
     mim_destinations: Vec<SocketAddrV4>,
-    /// A NAK names no group. Where groups or ports are filtered it may be for a session that is
-    /// left out, so it counts only once that session's multicast has been let through.
-    follows_unknown: bool,
-    /// The sessions for which the opposite holds, in two generations.
+    /// Whether to accept a NAK for a session whose multicast has not been seen. False if groups or
+    /// ports are filtered, because a NAK names no group and so may be for an excluded session.
+    accepts_unknown: bool,
+    /// The exceptions to `accepts_unknown`. When `current` is full, it replaces `previous`.
     current: HashSet<SessionKey>,
     previous: HashSet<SessionKey>,
 }
 
-impl Scope {
-    pub fn new(config: &CaptureConfig) -> Scope {
+impl SessionFilter {
+    pub fn new(config: &CaptureConfig) -> SessionFilter {
         let filter = Box::new(config.filter());
-        Scope {
-            follows_unknown: filter.groups.is_empty() && filter.ports.is_empty(),
+        SessionFilter {
+            accepts_unknown: filter.groups.is_empty() && filter.ports.is_empty(),
             filter,
             mim_destinations: config.mim_destinations.clone(),
             current: HashSet::default(),
@@ -34,24 +34,24 @@ impl Scope {
         }
     }
 
-    /// For a record that the filter admits.
+    /// Call this only for a record that `filter` admits.
     #[inline(always)]
-    pub fn follows(&mut self, record: &Record) -> bool {
-        let follows = match record.kind() {
+    pub fn accepts(&mut self, record: &Record) -> bool {
+        let accepts = match record.kind() {
             Kind::Original | Kind::Retransmission | Kind::SessionMessage | Kind::Ncf => {
                 !self.mim_destinations.contains(&peer(record))
             }
-            Kind::Nak => self.recall(record.session),
+            Kind::Nak => self.accepts_nak(record.session),
             _ => return true,
         };
-        if follows != self.follows_unknown {
+        if accepts != self.accepts_unknown {
             self.remember(record.session);
         }
-        follows
+        accepts
     }
 
-    fn recall(&self, key: SessionKey) -> bool {
-        self.follows_unknown != (self.current.contains(&key) || self.previous.contains(&key))
+    fn accepts_nak(&self, key: SessionKey) -> bool {
+        self.accepts_unknown != (self.current.contains(&key) || self.previous.contains(&key))
     }
 
     fn remember(&mut self, key: SessionKey) {

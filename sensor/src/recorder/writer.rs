@@ -1,4 +1,4 @@
-//! The sensing thread's end of the recorder. A frame costs it a copy, and no lock.
+//! Copies frames into the recorder's ring. It takes the lock once for a block, not for each frame.
 
 use std::sync::Arc;
 
@@ -6,38 +6,38 @@ use sensor_core::time::{Time, WallOffset};
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{Classified, Ipv4, Kind, Link, classify_into};
 
-use super::reel::Block;
+use super::ring::FrameBlock;
 use super::{Recorder, pcapng};
 
 const BLOCK_BYTES: usize = 64 << 10;
-/// Goes before a packet that was captured without one, so that a file has one link type.
+/// Put before a raw IP packet, so that a file has only one link type.
 const ETHERNET_HEADER: [u8; 14] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x08, 0x00];
 /// An ICMP header, and the IP and UDP headers that it quotes.
-const SHORTEST_QUOTE: usize = 8 + 20 + 8;
+const MIN_QUOTE_LEN: usize = 8 + 20 + 8;
 
-pub struct Tape {
+pub struct FrameWriter {
     recorder: Arc<Recorder>,
     /// The block that is being filled.
     bytes: Vec<u8>,
     frames: u64,
     first: Time,
     last: Time,
-    /// What the sensor has lost since the last frame.
+    /// The frames that the sensor has dropped since the last recorded one.
     dropped: u64,
     clock: WallOffset,
 }
 
-impl Tape {
-    pub(super) fn new(recorder: Arc<Recorder>) -> Tape {
+impl FrameWriter {
+    pub(super) fn new(recorder: Arc<Recorder>) -> FrameWriter {
         let (bytes, first, last, clock) = Default::default();
-        Tape { recorder, bytes, frames: 0, first, last, dropped: 0, clock }
+        FrameWriter { recorder, bytes, frames: 0, first, last, dropped: 0, clock }
     }
 
     pub fn record(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
         let headers_only = self.recorder.config.headers_only;
         let kept = if headers_only { headers_len(link, bytes, wire_len) } else { bytes.len() };
         let prefix = if matches!(link, Link::Ip) { &ETHERNET_HEADER[..] } else { &[] };
-        let packet = pcapng::Packet {
+        let packet = pcapng::EnhancedPacket {
             at: self.clock.wall(at),
             parts: [prefix, &bytes[..kept.min(bytes.len())]],
             wire_len: prefix.len() + wire_len,
@@ -49,7 +49,7 @@ impl Tape {
         }
         (self.frames, self.last) = (self.frames + 1, at);
         if self.bytes.len() >= BLOCK_BYTES {
-            self.seal();
+            self.flush_block();
         }
     }
 
@@ -57,35 +57,35 @@ impl Tape {
         self.dropped = self.dropped.saturating_add(frames);
     }
 
-    /// Every frame up to `now` has been recorded.
+    /// Call this once every frame up to `now` has been recorded.
     pub fn advance(&mut self, now: Time, clock: WallOffset) {
-        self.seal();
+        self.flush_block();
         self.clock = clock;
-        let reel = &mut self.recorder.desk().reel;
-        reel.advance(now, clock);
-        if !reel.finished.is_empty() {
+        let ring = &mut self.recorder.state().ring;
+        ring.advance(now, clock);
+        if !ring.finished.is_empty() {
             self.recorder.changed.notify_all();
         }
     }
 
-    /// The capture has ended, or the daemon is stopping.
+    /// Ends the active recording. Call this when the capture ends or the daemon stops.
     pub fn end(&mut self) {
-        self.seal();
-        self.recorder.desk().reel.end();
+        self.flush_block();
+        self.recorder.state().ring.end();
         self.recorder.changed.notify_all();
     }
 
-    fn seal(&mut self) {
+    fn flush_block(&mut self) {
         if self.frames > 0 {
             let (frames, bytes) = (std::mem::take(&mut self.frames), Arc::from(&self.bytes[..]));
             self.bytes.clear();
-            let block = Block { first: self.first, last: self.last, frames, bytes };
-            self.recorder.desk().reel.push(block);
+            let block = FrameBlock { first: self.first, last: self.last, frames, bytes };
+            self.recorder.state().ring.push(block);
         }
     }
 }
 
-/// How much of a frame holds nothing of any message.
+/// How many bytes at the start of a frame are headers, with no application data.
 fn headers_len(link: Link, bytes: &[u8], wire_len: usize) -> usize {
     let (frame, mut found) = ((bytes, wire_len), Classified::default());
     let kind = classify_into(&frame, link, &mut found).map(|()| found.record.kind());
@@ -93,12 +93,12 @@ fn headers_len(link: Link, bytes: &[u8], wire_len: usize) -> usize {
         // The first message's header names its topic.
         Some(Kind::Original | Kind::Retransmission) => found.body_at + Slot::BODY,
         Some(Kind::SessionMessage | Kind::Nak | Kind::Ncf | Kind::Resolution) => found.end,
-        // It quotes a NAK.
+        // The ICMP error quotes a NAK, which has no application data.
         Some(Kind::Unreachable) if found.record.session.id != 0 => found.end,
         _ => {
             let has_ip = found.ip_at > 0 || matches!(link, Link::Ip);
             let ip = Ipv4::parse(&frame, found.ip_at).filter(|_| has_ip);
-            let quote = if kind == Some(Kind::Unreachable) { SHORTEST_QUOTE } else { 0 };
+            let quote = if kind == Some(Kind::Unreachable) { MIN_QUOTE_LEN } else { 0 };
             ip.map_or(ETHERNET_HEADER.len(), |ip| ip.payload_at + quote)
         }
     }

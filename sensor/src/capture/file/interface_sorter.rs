@@ -6,25 +6,25 @@ use std::time::Duration;
 
 use sensor_core::time::Time;
 
-use super::record::Frame;
+use super::record::FrameHeader;
 
-/// Four times as long as dumpcap lets a batch wait.
+/// How long a frame waits for older ones. dumpcap holds a batch for a quarter of this.
 pub const WINDOW: Duration = Duration::from_secs(1);
 const MAX_BYTES: usize = 64 << 20;
 
 /// How often the clock had stepped back, the time, and the frame's number.
-type Place = (u64, Time, u64);
+type SortKey = (u64, Time, u64);
 
 #[derive(Default)]
-pub struct Sorter {
-    held: BTreeMap<Place, (Frame, Box<[u8]>)>,
+pub struct InterfaceSorter {
+    held: BTreeMap<SortKey, (FrameHeader, Box<[u8]>)>,
     bytes: usize,
     steps: u64,
     latest: Time,
 }
 
-impl Sorter {
-    pub fn hold(&mut self, frame: Frame, number: u64, bytes: &[u8]) {
+impl InterfaceSorter {
+    pub fn push(&mut self, frame: FrameHeader, number: u64, bytes: &[u8]) {
         if frame.at + WINDOW < self.latest {
             self.steps += 1;
             self.latest = frame.at;
@@ -38,7 +38,7 @@ impl Sorter {
         self.held.keys().next().map(|&(_, at, _)| at)
     }
 
-    /// Whether the earliest frame has waited long enough for earlier ones.
+    /// Whether no frame older than the earliest can still arrive, or the memory limit is reached.
     pub fn is_ready(&self) -> bool {
         self.held.keys().next().is_some_and(|&(steps, at, _)| {
             steps < self.steps || at + WINDOW <= self.latest || self.bytes > MAX_BYTES
@@ -46,14 +46,14 @@ impl Sorter {
     }
 
     /// The earliest frame, its number and its bytes.
-    pub fn take(&mut self) -> Option<(Frame, u64, Box<[u8]>)> {
+    pub fn take(&mut self) -> Option<(FrameHeader, u64, Box<[u8]>)> {
         let ((.., number), (frame, bytes)) = self.held.pop_first()?;
         self.bytes -= size(&bytes);
         Some((frame, number, bytes))
     }
 }
 
-/// The tree's nodes may be half empty.
+/// The memory that a frame takes. The entry counts twice, as a B-tree's nodes may be half empty.
 fn size(bytes: &[u8]) -> usize {
-    2 * size_of::<(Place, Frame, Box<[u8]>)>() + bytes.len()
+    2 * size_of::<(SortKey, FrameHeader, Box<[u8]>)>() + bytes.len()
 }

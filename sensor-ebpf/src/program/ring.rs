@@ -22,8 +22,9 @@ static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// As [`push`], but fills the slot straight from the frame. Returns the kind to count.
 #[inline(always)]
 pub fn push_fast_path(number: u64, data: &FastPathData<'_>, filter: &Filter) -> Option<Kind> {
-    let mut ring = RingWriter::open(number as u32)?;
-    let slot = ring.reserve(Slot::BODY)?;
+    let ring = RingWriter::open(number as u32)?;
+    // SAFETY: this is the only call for this packet.
+    let slot = unsafe { ring.reserve(Slot::BODY) }?;
     data.fill(&mut slot.record);
     (slot.body_len, slot.captured) = (data.body_len() as u16, Slot::BODY as u16);
     mem::copy(data.body_start()?, &mut slot.body);
@@ -44,7 +45,7 @@ pub fn now() -> u64 {
 /// Writes a packet to ring `number`. `None` if there is no room for all of it.
 #[inline(always)]
 pub fn push(number: u64, packet: &XdpFrame, found: &Classified) -> Option<()> {
-    let mut ring = RingWriter::open(number as u32)?;
+    let ring = RingWriter::open(number as u32)?;
     let is_whole =
         found.record.kind().needs_whole_body() || found.record.flags & flag::RAW_FRAGMENT != 0;
     // A first IP fragment ends before its body does.
@@ -55,13 +56,16 @@ pub fn push(number: u64, packet: &XdpFrame, found: &Classified) -> Option<()> {
         && let Ok(body_at) = u8::try_from(found.body_at)
         && let Some(body) = packet.read(opaque(body_at.into()) & 0xff)
     {
-        let slot = ring.begin(found, Slot::BODY)?;
+        // SAFETY: this branch returns, so this is the only call for this packet.
+        let slot = unsafe { ring.begin(found, Slot::BODY) }?;
         mem::copy(body, &mut slot.body);
         ring.publish(1);
         return Some(());
     }
     let captured = held.min(if is_whole { Slot::MAX_CAPTURED } else { Slot::BODY });
-    ring.push_with_helper(found, captured, packet)
+    // SAFETY: this is the only call for this packet.
+    let slot = unsafe { ring.begin(found, captured) }?;
+    ring.copy_body(slot, packet, found.body_at)
 }
 
 struct RingWriter {
@@ -71,6 +75,7 @@ struct RingWriter {
     written: u64,
 }
 
+#[expect(clippy::mut_from_ref, reason = "the slots are in a map, not in `self`")]
 impl RingWriter {
     #[inline(always)]
     fn open(number: u32) -> Option<RingWriter> {
@@ -89,8 +94,10 @@ impl RingWriter {
     }
 
     /// A packet's first slot, if there is room for all of it.
+    /// # Safety
+    /// Call this once for each packet: a second call before `publish` returns the same slot.
     #[inline(always)]
-    fn reserve(&mut self, captured: usize) -> Option<&mut Slot> {
+    unsafe fn reserve(&self, captured: usize) -> Option<&mut Slot> {
         // SAFETY: an aligned word of a map value. The stores below depend on a branch on it,
         // which keeps them after this load on arm64 too.
         let read = unsafe { (&raw const (*self.cursors).read).read_volatile() };
@@ -102,9 +109,12 @@ impl RingWriter {
     }
 
     /// Checks for room, and fills in the packet's first slot, except for the body.
+    /// # Safety
+    /// The same as for [`Self::reserve`].
     #[inline(always)]
-    fn begin(&mut self, found: &Classified, captured: usize) -> Option<&mut Slot> {
-        let slot = self.reserve(captured)?;
+    unsafe fn begin(&self, found: &Classified, captured: usize) -> Option<&mut Slot> {
+        // SAFETY: the caller makes the same promise.
+        let slot = unsafe { self.reserve(captured) }?;
         slot.at = now();
         slot.record = found.record;
         slot.body_len = found.body_len as u16;
@@ -112,15 +122,9 @@ impl RingWriter {
         Some(slot)
     }
 
-    /// Writes a packet with `len` bytes of its body, which `bpf_xdp_load_bytes` copies.
+    /// Copies a body of any length with `bpf_xdp_load_bytes`, and publishes the packet.
     #[inline(always)]
-    fn push_with_helper(
-        &mut self,
-        found: &Classified,
-        len: usize,
-        packet: &XdpFrame,
-    ) -> Option<()> {
-        let (first, body_at) = (self.begin(found, len)?, found.body_at);
+    fn copy_body(&self, first: &mut Slot, packet: &XdpFrame, body_at: usize) -> Option<()> {
         let first = reload(first);
         let captured = usize::from(first.captured);
         if opaque(captured) > 0 {

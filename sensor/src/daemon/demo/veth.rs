@@ -9,11 +9,12 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use caps::Capability;
 use nix::errno::Errno;
-use nix::ifaddrs::getifaddrs;
+use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
+use nix::sys::socket::{self, MsgFlags};
 
-use crate::capture::xdp::Live;
+use crate::capture::packet_socket;
+use crate::capture::xdp::LiveCapture;
 use crate::config::Config;
 use crate::daemon::source::{Intake, Progress, Source};
 
@@ -29,7 +30,7 @@ pub fn through_xdp(config: &Config) -> Result<Box<dyn Source>> {
 }
 
 struct Veth {
-    live: Live,
+    live: LiveCapture,
     socket: OwnedFd,
     sender: Option<JoinHandle<Errno>>,
 }
@@ -44,11 +45,17 @@ impl Veth {
         for end in [SENDING_END, SENSING_END] {
             ip(&["link", "set", end, "up"])?;
         }
-        let socket = packet_socket(SENDING_END).context("cannot open a packet socket")?;
-        Ok(Veth { live: Live::open(&[SENSING_END.to_owned()], config)?, socket, sender: None })
+        let socket = packet_socket::open().context("cannot open a packet socket")?;
+        packet_socket::bind(&socket, if_nametoindex(SENDING_END)?, 0)
+            .context("cannot bind a packet socket")?;
+        Ok(Veth {
+            live: LiveCapture::open(&[SENSING_END.to_owned()], config)?,
+            socket,
+            sender: None,
+        })
     }
 
-    /// Not before the first interval, when somebody empties the rings.
+    /// Called in the first interval, because nothing reads the rings before that.
     fn start(&self) -> Result<JoinHandle<Errno>> {
         let socket = self.socket.try_clone()?;
         Ok(thread::Builder::new().name("demo-sender".to_owned()).spawn(move || send(&socket))?)
@@ -72,25 +79,13 @@ impl Source for Veth {
     }
 }
 
-/// A child process starts in the namespace of the thread that spawns it.
+/// Runs `ip`, which takes less code than netlink. It inherits this thread's network namespace.
 fn ip(arguments: &[&str]) -> Result<()> {
     let output =
         Command::new("ip").args(arguments).output().context("cannot run iproute2's `ip`")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`ip {}` failed: {}", arguments.join(" "), complaint.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`ip {}` failed: {}", arguments.join(" "), stderr.trim());
     Ok(())
-}
-
-/// It has no protocol, so it receives nothing.
-fn packet_socket(interface: &str) -> Result<OwnedFd> {
-    let address = getifaddrs()?
-        .filter(|entry| entry.interface_name == interface)
-        .find_map(|entry| entry.address?.as_link_addr().copied())
-        .context("the interface has no link address")?;
-    let socket =
-        socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
-    socket::bind(socket.as_raw_fd(), &address)?;
-    Ok(socket)
 }
 
 /// Returns only if sending fails.

@@ -23,8 +23,8 @@ impl Kernel {
             file.set_len(2 * len as u64).unwrap();
             file
         });
-        let rings = Ring::map(cursors.as_fd(), slots.as_fd(), 2, SLOTS).unwrap();
-        (Kernel { cursors, slots, written: [0; 2] }, Merge::new(rings, Time(0)))
+        let rings = RingReader::map(cursors.as_fd(), slots.as_fd(), 2, SLOTS).unwrap();
+        (Kernel { cursors, slots, written: [0; 2] }, Merge::new(rings, Time(0), Time(0)))
     }
 
     fn push(&mut self, ring: usize, at: u64, body: &[u8]) {
@@ -67,7 +67,7 @@ impl Sink for Events {
     }
 }
 
-fn drain(merge: &mut Merge, horizon: u64) -> (Vec<Event>, Batch) {
+fn drain(merge: &mut Merge, horizon: u64) -> (Vec<Event>, Drained) {
     let mut events = Events(Vec::new());
     let batch = merge.drain(Time(horizon), &mut events);
     (events.0, batch)
@@ -95,8 +95,8 @@ fn a_full_batch_holds_the_clock_back_and_a_body_may_wrap() {
     let last = SLOTS as u64 - 2;
     (1..=last).for_each(|at| kernel.push(1, at, &[]));
     let (events, batch) = drain(&mut merge, MS);
-    assert_eq!((events.len(), batch.reached), (BATCH, Time(BATCH as u64)));
-    assert_eq!(batch.affordable_sleep(Duration::from_secs(1)), Duration::ZERO);
+    assert_eq!((events.len(), batch.reached), (MAX_BATCH, Time(MAX_BATCH as u64)));
+    assert_eq!(batch.max_sleep(Duration::from_secs(1)), Duration::ZERO);
 
     let body: Vec<u8> = (0..=255).collect();
     kernel.push(1, last + 1, &body);
@@ -111,7 +111,7 @@ fn a_hole_is_noted_before_each_step_across_it_and_counted_once() {
     for (ring, at) in [(0, MS), (1, MS + 1), (1, 500 * MS)] {
         kernel.push(ring, at, &[]);
     }
-    merge.dropped(DropStage::Ring, 7, Time(900 * MS));
+    merge.add_drops(DropStage::Ring, 7, Time(900 * MS));
     let expected = [
         Event::Dropped(MS, 7),
         packet(MS),

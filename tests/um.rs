@@ -85,7 +85,7 @@ fn as_saved(text: &str) -> Vec<Vec<u8>> {
         text.into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        text.replace('\n', "\r").into(),
         text.chars().map(|latin1| latin1 as u8).collect(),
         windows.into(),
     ]

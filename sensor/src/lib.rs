@@ -10,6 +10,7 @@ mod doctor;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod history;
+mod http_url;
 mod inventory;
 mod notify;
 mod outbound;
@@ -17,6 +18,8 @@ mod plain_text;
 mod recorder;
 mod render;
 mod sync;
+mod text_file;
+mod toml_file;
 mod trace;
 mod um;
 

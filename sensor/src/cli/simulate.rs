@@ -1,16 +1,18 @@
 //! `lbt-sensor simulate`: a capture and its ground truth.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use humantime::parse_duration;
 use sensor_sim::catalog::SCENARIOS;
 use sensor_sim::scenario::{Loss, Scenario};
 use sensor_sim::{Recording, record};
+
+use crate::config::read_text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -151,13 +153,8 @@ fn by_name(name: &str) -> Result<Scenario> {
 }
 
 fn load(path: &Path) -> Result<Scenario> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    toml::from_str(&text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        anyhow!("{}, line {line}: {}", path.display(), error.message())
-    })
+    let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    crate::toml_file::parse(&text).with_context(|| path.display().to_string())
 }
 
 fn write_files(scenario: Scenario, out: &Path, args: &Args) -> Result<()> {

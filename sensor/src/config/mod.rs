@@ -5,24 +5,23 @@ mod history;
 mod inventory;
 mod notify;
 mod recorder;
-mod refusal;
 mod server;
-mod text;
 mod um;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 pub use capture::*;
 pub use history::*;
 pub use inventory::*;
 pub use notify::*;
 pub use recorder::*;
-pub use refusal::paste_hint;
 use sensor_core::config::{AlertConfig, CoreConfig, EngineConfig, Limits, Timers};
 use serde::Deserialize;
 pub use server::*;
-pub use text::read_text;
+
+pub use crate::text_file::read_text;
+use crate::toml_file;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,7 +37,7 @@ pub struct Config {
     pub recorder: RecorderConfig,
     pub inventory: InventoryConfig,
     #[serde(skip)]
-    pub um: um::Um,
+    pub um: Option<um::UmProfiles>,
 }
 
 impl Config {
@@ -53,13 +52,11 @@ impl Config {
     /// The part that the engine and the diagnosis take.
     pub fn core(&self) -> CoreConfig {
         let Config { timers, engine, alerts, limits, .. } = self.clone();
-        CoreConfig { profiles: self.um.lookup(&timers), timers, engine, alerts, limits }
+        CoreConfig { profiles: self.profile_lookup(), timers, engine, alerts, limits }
     }
 
     pub fn parse(text: &str) -> Result<Config> {
-        let config: Config =
-            toml::from_str(text).map_err(|error| refusal::one_line(text, &error))?;
-        check_decoded(text)?;
+        let config: Config = toml_file::parse_with_secrets(text)?;
         config.capture.check()?;
         config.timers.check()?;
         config.engine.check()?;
@@ -72,19 +69,6 @@ impl Config {
         config.inventory.check()?;
         Ok(config)
     }
-}
-
-/// Bytes of an unknown encoding may stand in a comment, but would change a password or a path.
-pub fn check_decoded(text: &str) -> Result<()> {
-    const UNDECODED: char = char::REPLACEMENT_CHARACTER;
-    if text.contains(UNDECODED)
-        && format!("{:?}", text.parse::<toml::Table>().ok()).contains(UNDECODED)
-    {
-        let in_value = |line: &str| line.contains(UNDECODED) && !line.trim().starts_with('#');
-        let line = text.lines().position(in_value).unwrap_or_default() + 1;
-        bail!("line {line}: a value is not in UTF-8; save the file as UTF-8");
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -152,7 +136,8 @@ mod tests {
     #[test]
     fn undecoded_bytes_may_stand_only_in_comments() {
         assert!(Config::parse("[timers] # Z\u{fffd}rich").is_ok());
-        assert!(check_decoded("# Z\u{fffd}rich\nkey = 'a#\u{fffd}'").is_err());
+        let error = Config::parse("# Z\u{fffd}rich\nserver.token_file = 'a#\u{fffd}'").unwrap_err();
+        assert!(error.to_string().starts_with("line 2: a value is not in UTF-8"), "{error}");
     }
 
     /// The refusal of an unknown key lists the known ones.

@@ -10,8 +10,8 @@ use sensor_core::report::Severity;
 use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, de};
 
-use super::check_label;
-use crate::outbound::url::Url;
+use crate::http_url::Url;
+use crate::inventory::check_label;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sensor_core::config::Timers;
 use sensor_core::inventory::Inventory;
 use sensor_core::profile::{Parties, Profile, ProfileLookup};
 
@@ -14,17 +13,17 @@ use crate::um::config::{Profiles, UmConfig};
 
 const MAX_NAMES_SHOWN: usize = 10;
 
-#[derive(Clone, Debug, Default)]
-pub struct Um {
-    profiles: Option<Arc<Profiles>>,
+#[derive(Clone, Debug)]
+pub struct UmProfiles {
+    profiles: Arc<Profiles>,
     /// Only an inventory that names an application of the UM config.
     inventory: Option<Arc<Inventory>>,
 }
 
 /// Two readings of a file count as different.
-impl PartialEq for Um {
-    fn eq(&self, other: &Um) -> bool {
-        self.profiles.as_ref().map(Arc::as_ptr) == other.profiles.as_ref().map(Arc::as_ptr)
+impl PartialEq for UmProfiles {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.profiles, &other.profiles)
             && self.inventory.as_ref().map(Arc::as_ptr) == other.inventory.as_ref().map(Arc::as_ptr)
     }
 }
@@ -46,18 +45,18 @@ impl Config {
         let profiles = Profiles::new(file, &self.timers);
         profiles.longest_timers().check_um()?;
         self.timers = profiles.longest_timers().clone();
-        self.um.profiles = Some(Arc::new(profiles));
+        self.um = Some(UmProfiles { profiles: Arc::new(profiles), inventory: None });
         Ok(())
     }
 
     /// Takes the inventory's `um_application` keys. Call this after the UM config is applied.
     pub fn apply_inventory(&mut self, inventory: &Arc<Inventory>) {
-        let Some(profiles) = &self.um.profiles else { return };
+        let Some(um) = &mut self.um else { return };
         let (known, unknown): (Vec<_>, Vec<_>) = inventory
             .um_applications()
             .into_iter()
-            .partition(|name| profiles.has_application(name));
-        self.um.inventory = (!known.is_empty()).then(|| inventory.clone());
+            .partition(|name| um.profiles.has_application(name));
+        um.inventory = (!known.is_empty()).then(|| inventory.clone());
         for name in unknown.iter().take(MAX_NAMES_SHOWN) {
             warn(format!(
                 "the inventory has um_application = \"{}\", but the UM config has no <application> \
@@ -69,27 +68,23 @@ impl Config {
 
     /// For commands that need the inventory only for `um_application`, and can work without it.
     pub fn apply_inventory_file(&mut self) {
-        match crate::inventory::load(&self.inventory) {
+        match crate::inventory::load(self.inventory.file.as_deref()) {
             Ok(inventory) => self.apply_inventory(&Arc::new(inventory)),
             Err(error) => warn(format!("{error:#}; no um_application is used")),
         }
     }
-}
 
-impl Um {
-    pub(super) fn lookup(&self, timers: &Timers) -> Arc<dyn ProfileLookup> {
-        match &self.profiles {
-            Some(profiles) => Arc::new(ByApplication(profiles.clone(), self.inventory.clone())),
-            None => Arc::new(Profile::of_timers(timers.clone())),
+    pub(super) fn profile_lookup(&self) -> Arc<dyn ProfileLookup> {
+        match &self.um {
+            Some(um) => Arc::new(um.clone()),
+            None => Arc::new(Profile::of_timers(self.timers.clone())),
         }
     }
 }
 
-struct ByApplication(Arc<Profiles>, Option<Arc<Inventory>>);
-
-impl ProfileLookup for ByApplication {
+impl ProfileLookup for UmProfiles {
     fn find(self: Arc<Self>, parties: &Parties<'_>) -> Arc<Profile> {
-        Profiles::find(&self.0, parties, self.1.as_deref())
+        Profiles::find(&self.profiles, parties, self.inventory.as_deref())
     }
 }
 

@@ -48,7 +48,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn open(mut config: Config) -> Result<Settings> {
-        let inventory = Arc::new(crate::inventory::load(&config.inventory)?);
+        let inventory = Arc::new(crate::inventory::load(config.inventory.file.as_deref())?);
         config.apply_inventory(&inventory);
         let server = &config.server;
         server.check_exposure()?;

@@ -24,8 +24,8 @@ pub use self::outcome::Diff;
 use self::outcome::SessionDiff;
 pub use self::text::render;
 use crate::config::Config;
+use crate::http_url::Url;
 use crate::outbound::client::Access;
-use crate::outbound::url::Url;
 use crate::plain_text::file_name;
 
 /// A is nearer the source, and B nearer the receiver.

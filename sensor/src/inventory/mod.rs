@@ -4,14 +4,16 @@
 mod tests;
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use sensor_core::inventory::{Addresses, Entry, Inventory, Schedule, Selector, TopicPattern, Up};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::config::{InventoryConfig, check_decoded, check_label, paste_hint, read_text};
+use crate::text_file::read_text;
+use crate::toml_file;
 
 const PLANT: &str = "plant";
 const ALWAYS: &str = "always";
@@ -59,22 +61,15 @@ impl From<Zone> for TimeZone {
     }
 }
 
-pub fn load(config: &InventoryConfig) -> Result<Inventory> {
-    let Some(path) = &config.file else { return Ok(Inventory::default()) };
+pub fn load(path: Option<&Path>) -> Result<Inventory> {
+    let Some(path) = path else { return Ok(Inventory::default()) };
     let text =
         read_text(path).with_context(|| format!("cannot read the inventory {}", path.display()))?;
     parse(&text).with_context(|| path.display().to_string())
 }
 
 pub fn parse(text: &str) -> Result<Inventory> {
-    check_decoded(text)?;
-    let line = |offset: usize| text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
-    let file: File = toml::from_str(text).map_err(|error| {
-        let line = line(error.span().map_or(0, |span| span.start));
-        let hint = paste_hint(text, line).unwrap_or_default();
-        anyhow!("line {line}: {}{hint}", error.message().trim().replace('\n', "; "))
-    })?;
-
+    let file: File = toml_file::parse(text)?;
     for name in [PLANT, ALWAYS, OPTIONAL] {
         let taken = file.schedules.contains_key(name);
         ensure!(!taken, "schedules.{name}: `up = \"{name}\"` has its own meaning, so rename it");
@@ -96,7 +91,7 @@ pub fn parse(text: &str) -> Result<Inventory> {
             ensure!(is_new, "another entry with `up` is called {:?}: rename one", entry.name);
             Ok(entry)
         });
-        entry.with_context(|| format!("line {}", line(start)))
+        entry.with_context(|| format!("line {}", toml_file::line_number(text, start)))
     });
     Ok(Inventory::new(entries.collect::<Result<_>>()?, schedules, plant))
 }
@@ -144,4 +139,19 @@ fn look_up(up: &str, schedule_names: &[String]) -> Result<Up> {
             bail!("no schedule is called {up:?}: use {}", known.collect::<Vec<_>>().join(", "))
         }
     }
+}
+
+/// Labels that alerts, the info metrics or Prometheus itself set.
+const RESERVED_LABELS: [&str; 8] =
+    ["alertname", "severity", "source", "group", "receiver", "entry", "job", "instance"];
+
+/// For a label that the operator adds to alerts.
+pub fn check_label(name: &str, value: &str) -> Result<()> {
+    let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        && !name.starts_with("__");
+    ensure!(is_valid, "{name:?} is no label name: use letters, digits and _, a letter first");
+    ensure!(!RESERVED_LABELS.contains(&name), "the label {name:?} is the sensor's own: rename it");
+    ensure!(!value.is_empty(), "the label {name:?} is empty: give it a value, or leave it out");
+    Ok(())
 }

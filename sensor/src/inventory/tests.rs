@@ -40,8 +40,7 @@ fn the_most_specific_entry_wins_whatever_the_order() {
             |n: usize| format!("{{ {}, labels = {{ rung = '{n}', l{n} = 'x' }} }}", ladder[n]);
         let mut entries: Vec<_> = (0..=top).map(entry).collect();
         fastrand::Rng::with_seed(top as u64).shuffle(&mut entries);
-        let inventory =
-            crate::inventory::parse(&format!("entries = [{}]", entries.join(","))).unwrap();
+        let inventory = parse(&format!("entries = [{}]", entries.join(","))).unwrap();
         let labels = inventory.labels_for(&subject);
         assert_eq!((labels["rung"].clone(), labels.len()), (top.to_string(), top + 2));
         assert!(inventory.labels_for(&source("11.1.1.1:7", "239.2.1.1:14400", &[])).is_empty());
@@ -65,7 +64,7 @@ fn a_star_stands_for_any_text() {
 
 #[test]
 fn the_plant_keeps_local_hours() {
-    let inventory = crate::inventory::parse(EXAMPLE).unwrap();
+    let inventory = parse(EXAMPLE).unwrap();
     for (time, is_open) in [
         ("2026-03-06T14:29:59Z", false),
         ("2026-03-06T14:30:00Z", true),
@@ -86,7 +85,7 @@ fn the_plant_keeps_local_hours() {
 
 #[test]
 fn overnight_hours_belong_to_the_day_they_begin() {
-    let inventory = crate::inventory::parse(EXAMPLE).unwrap();
+    let inventory = parse(EXAMPLE).unwrap();
     let futures = source("10.9.9.9:1", "239.1.1.1:1", &["futures.es"]);
     for (time, is_up) in [
         ("2026-03-08T21:59:00Z", false),
@@ -104,14 +103,14 @@ fn overnight_hours_belong_to_the_day_they_begin() {
 fn whole_days_join_up_without_a_margin_at_midnight() {
     let text = "plant = { time_zone = 'UTC', days = 'mon-fri', hours = '00:00-24:00', \
                 holidays = [2026-03-12] }";
-    let inventory = crate::inventory::parse(text).unwrap();
+    let inventory = parse(text).unwrap();
     assert_eq!(inventory.open_for(at("2026-03-10T23:59:00Z")).as_secs(), 2 * 86_400 - 60);
     assert!(inventory.plant_is_closed(at("2026-03-11T23:59:00Z")));
 }
 
 #[test]
 fn a_source_is_missing_after_its_grace_with_its_subnets_labels() {
-    let inventory = crate::inventory::parse(EXAMPLE).unwrap();
+    let inventory = parse(EXAMPLE).unwrap();
     let futures = || source("10.9.9.9:1", "239.1.1.1:1", &["futures.es"]);
     assert!(inventory.missing(at("2026-03-09T13:31:59Z"), [futures()]).is_empty());
     let now = at("2026-03-09T13:32:00Z");
@@ -138,7 +137,7 @@ fn a_mistake_is_named_with_its_line() {
         ("[plant]\nhours = '9-17'", "are no hours"),
         ("[plant]\nholidays = ['2026-02-30']", "is no date"),
     ] {
-        let error = format!("{:#}", crate::inventory::parse(&format!("\n{text}")).unwrap_err());
+        let error = format!("{:#}", parse(&format!("\n{text}")).unwrap_err());
         assert!(error.contains(complaint), "{error}");
     }
 }

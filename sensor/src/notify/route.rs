@@ -8,8 +8,8 @@ use sensor_core::report::Severity;
 
 use super::outbox::Policy;
 use crate::config::{Config, TargetConfig};
+use crate::http_url::Url;
 use crate::outbound::client::{Access, Client, read_secret};
-use crate::outbound::url::Url;
 
 /// Alertmanager resolves an alert that it has not heard of for this many resends.
 pub const RESENDS_TO_EXPIRY: u32 = 4;

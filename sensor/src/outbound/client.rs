@@ -13,7 +13,8 @@ use ureq::http::{HeaderValue, Request, Response};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, Body};
 
-use super::url::Url;
+use crate::config::read_text;
+use crate::http_url::Url;
 
 /// How to trust a server, and be trusted by it.
 #[derive(Clone, Copy, Default)]
@@ -99,17 +100,18 @@ fn authorization(url: &Url, access: Access) -> Result<Option<HeaderValue>> {
 /// The one line of a file.
 pub fn read_secret(file: &Path) -> Result<String> {
     let name = file.display();
-    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+    let text = read_text(file).with_context(|| format!("cannot read {name}"))?;
     let secret = text.trim();
     ensure!(!secret.is_empty(), "{name} is empty: put the secret in it");
     ensure!(!secret.contains(char::is_control), "{name} must hold one line of text, and no more");
+    ensure!(!secret.contains(char::REPLACEMENT_CHARACTER), "{name} is not in UTF-8: convert it");
     Ok(secret.to_owned())
 }
 
 fn private_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let name = file.display();
-    let pem = std::fs::read(file).with_context(|| format!("cannot read the CA file {name}"))?;
-    let roots: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
+    let pem = read_text(file).with_context(|| format!("cannot read the CA file {name}"))?;
+    let roots: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
     let (usable, _) = rustls::RootCertStore::empty().add_parsable_certificates(roots.clone());
     ensure!(usable > 0, "{name} holds no certificate: give the CA's certificate in PEM form");
     Ok(roots)

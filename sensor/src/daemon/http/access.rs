@@ -29,9 +29,9 @@ pub struct Token(Vec<u8>);
 
 impl Token {
     pub fn read(path: &Path) -> Result<Token> {
-        let content = std::fs::read(path)
+        let content = crate::config::read_text(path)
             .with_context(|| format!("cannot read server.token_file {}", path.display()))?;
-        let token = content.trim_ascii();
+        let token = content.trim_ascii().as_bytes();
         ensure!(
             (16..=1024).contains(&token.len()) && token.iter().all(u8::is_ascii_graphic),
             "server.token_file {} must hold one word of 16 to 1024 ASCII characters; \

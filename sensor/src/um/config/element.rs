@@ -10,8 +10,8 @@ use percent_encoding::percent_decode_str;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use super::warnings::Warnings;
-use crate::config::read_text;
 use crate::plain_text::{file_name, printable, visible};
+use crate::text_file::read_text;
 
 const XINCLUDE: [&str; 2] = ["http://www.w3.org/2001/XInclude", "http://www.w3.org/2003/XInclude"];
 /// Of elements and includes together.

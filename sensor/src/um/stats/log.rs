@@ -1,15 +1,16 @@
 //! The log that lbmmon prints: a heading, a source string, then one `label : value` on each line.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufReader, Read};
 
+use encoding_rs_io::DecodeReaderBytes;
 use sensor_core::report::SourceName;
 use sensor_core::report::um::{Application, Publisher, Subscriber};
 
 use crate::plain_text::printable;
 use crate::um::parse_source;
 
-const MAX_LINE_BYTES: u64 = 4096;
+const MAX_LINE_BYTES: usize = 4096;
 const MAX_COUNTERS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +29,7 @@ pub struct Record {
 }
 
 /// Hands on every record of an LBT-RM session. False if there are no statistics of any kind.
-pub fn read(mut input: impl BufRead, mut take: impl FnMut(SourceName, Record)) -> io::Result<bool> {
+pub fn read(input: impl Read, mut take: impl FnMut(SourceName, Record)) -> io::Result<bool> {
     let mut finish = |record: Option<Record>| {
         if let Some(record) = record.filter(|record| !record.counters.is_empty())
             && let Some(source) = record.source
@@ -38,16 +39,21 @@ pub fn read(mut input: impl BufRead, mut take: impl FnMut(SourceName, Record)) -
     };
     let (mut current, mut any) = (None, false);
     let mut bytes = Vec::new();
-    while input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
-        // A log that is still being written may end in the middle of a number.
-        let whole = bytes.ends_with(b"\n");
-        // All that counts is ASCII, which UTF-16 only pads with zeros.
-        bytes.retain(|&byte| byte != 0);
+    // A log can be too large for `read_text`, so it is decoded as a stream. A last line with no
+    // line end is left out, because lbmmon may be in the middle of writing a number.
+    for byte in BufReader::new(DecodeReaderBytes::new(input)).bytes() {
+        let byte = byte?;
+        if !matches!(byte, b'\n' | b'\r') {
+            // Log rotation can leave a long run of zero bytes before a line.
+            let is_kept = bytes.len() < MAX_LINE_BYTES && (byte != 0 || !bytes.is_empty());
+            bytes.extend(is_kept.then_some(byte));
+            continue;
+        }
         let line = String::from_utf8_lossy(&bytes);
         if let Some((kind, sender)) = line.split_once(" statistics received from ") {
             any = true;
             finish(std::mem::replace(&mut current, Record::begin(kind, sender)));
-        } else if whole && let Some(record) = &mut current {
+        } else if let Some(record) = &mut current {
             record.add(line.trim());
         }
         bytes.clear();

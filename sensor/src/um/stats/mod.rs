@@ -6,7 +6,6 @@ mod text;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::BufReader;
 use std::net::SocketAddrV4;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +16,7 @@ use sensor_core::report::{Report, SourceName};
 
 use self::log::{Record, Side};
 pub use self::text::render;
+use crate::text_file::CONVERT_UTF_16;
 
 /// Pairs of a session and an application.
 const MAX_RECORDS: usize = 1 << 17;
@@ -41,7 +41,7 @@ impl Log {
             report.sessions.iter().map(|session| key(session.source)).zip(0..).collect();
         let mut latest: BTreeMap<(usize, Side, Application), Record> = BTreeMap::new();
         let (mut stranger, mut full) = (None, false);
-        let is_log = log::read(BufReader::new(self.file), |source, record| {
+        let is_log = log::read(self.file, |source, record| {
             let Some(&place) = places.get(&key(source)) else {
                 return stranger = Some(source);
             };
@@ -58,7 +58,7 @@ impl Log {
         ensure!(
             is_log,
             "{path}: this is no lbmmon log: give lbmmon's output as text, with lines like \
-             `Source statistics received from …`"
+             `Source statistics received from …`. {CONVERT_UTF_16}"
         );
 
         let mut views: BTreeMap<usize, UmView> = BTreeMap::new();

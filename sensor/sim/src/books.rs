@@ -4,20 +4,14 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::clock::Micros;
+use super::event::{Content, Multicast};
 use super::numbering::Numbering;
 use super::packet::Refusal;
-use super::source::{Content, Multicast};
 
 /// What the capture holds of one session.
 #[derive(Default)]
 pub struct Tally {
-    pub originals: u64,
-    pub tsnis: u64,
-    pub retransmissions: u64,
-    pub session_messages: u64,
-    pub naks: Lists,
-    pub ncfs: Ncfs,
-    pub firewall_errors: u64,
+    pub counts: PacketCounts,
     pub icmp_errors: u64,
     pub first_icmp_error: Option<Micros>,
     /// The first and last datagram that the capture shows to have been sent while it ran.
@@ -25,6 +19,26 @@ pub struct Tally {
     pub messages_by_topic: Vec<u64>,
     pub last_packet: Option<Micros>,
     pub details: Option<Details>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct PacketCounts {
+    pub data: DataCounts,
+    session_messages: u64,
+    pub naks: Lists,
+    ncfs: Ncfs,
+    /// ICMP errors with which a firewall rejected the session's NAKs.
+    pub firewall_errors: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct DataCounts {
+    pub sent: u64,
+    pub originals: u64,
+    /// The originals that hold a TSNI and no message.
+    tsnis: u64,
+    retransmissions: u64,
+    pub unseen: u64,
 }
 
 /// Kept only for the list of losses.
@@ -64,45 +78,37 @@ impl Tally {
         }
         match &packet.content {
             &Content::Original { datagram, .. } => {
-                self.originals += 1;
-                self.tsnis += u64::from(!numbering.holds_message(datagram));
+                self.counts.data.originals += 1;
+                self.counts.data.tsnis += u64::from(!numbering.holds_message(datagram));
                 self.shown.get_or_insert((datagram, datagram)).1 = datagram;
                 for piece in numbering.pieces(datagram).filter(|piece| piece.fragment == 0) {
                     self.messages_by_topic[piece.topic] += 1;
                 }
             }
             Content::Retransmission(request) => {
-                self.retransmissions += 1;
+                self.counts.data.retransmissions += 1;
                 if let Some(details) = &mut self.details {
                     details.retransmitted.entry(request.datagram).or_default().push(packet.stamp);
                 }
             }
             &Content::SessionMessage { lead } => {
-                self.session_messages += 1;
+                self.counts.session_messages += 1;
                 self.shown.get_or_insert((lead + 1, lead)).1 = lead;
             }
             Content::Ncf(refusal, datagrams) => {
-                self.ncfs.all.count(datagrams.len());
+                self.counts.ncfs.all.count(datagrams.len());
                 *match refusal {
-                    Refusal::Ignored => &mut self.ncfs.ignored,
-                    Refusal::RxDelay => &mut self.ncfs.rx_delay,
-                    Refusal::Shed => &mut self.ncfs.shed,
+                    Refusal::Ignored => &mut self.counts.ncfs.ignored,
+                    Refusal::RxDelay => &mut self.counts.ncfs.rx_delay,
+                    Refusal::Shed => &mut self.counts.ncfs.shed,
                 } += datagrams.len() as u64;
             }
         }
     }
-
-    pub fn nak(&mut self, entries: usize) {
-        self.naks.count(entries);
-    }
-
-    pub fn icmp_error(&mut self, stamp: Micros) {
-        self.icmp_errors += 1;
-        self.first_icmp_error.get_or_insert(stamp);
-    }
 }
 
 /// The life of one gap at one receiver.
+#[derive(Default)]
 pub struct History {
     pub datagram: u64,
     pub revealed: Micros,
@@ -110,17 +116,6 @@ pub struct History {
     /// The stamps of its NAKs that are in the capture.
     pub naks: Vec<Micros>,
     pub last_nak_lost: bool,
-}
-
-impl History {
-    pub fn new(datagram: u64, revealed: Micros, noticed: Micros) -> Self {
-        Self { datagram, revealed, noticed, naks: Vec::new(), last_nak_lost: false }
-    }
-
-    pub fn naked(&mut self, stamp: Option<Micros>) {
-        self.naks.extend(stamp);
-        self.last_nak_lost = stamp.is_none();
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -148,16 +143,24 @@ pub enum Reason {
 /// One receiver's closed gaps on one session.
 #[derive(Default)]
 pub struct Ledger {
-    pub recovered: u64,
-    pub unrecovered: u64,
-    pub pending: u64,
-    pub repaired_before_nak: u64,
-    pub never_shown: u64,
-    /// Datagrams with messages that it did not get and no longer asks for.
-    pub never_got: u64,
-    pub discarded: u64,
+    pub counts: GapCounts,
     pub left_by_exit: Vec<u64>,
     pub losses: Option<Vec<(History, End)>>,
+}
+
+#[derive(Default, PartialEq, Serialize)]
+pub struct GapCounts {
+    /// Gaps with a NAK in the capture: the sum of the next three counts.
+    lost: u64,
+    recovered: u64,
+    unrecovered: u64,
+    pending: u64,
+    pub repaired_before_nak: u64,
+    never_shown: u64,
+    /// Datagrams with messages that the receiver lost for good, even if it never noticed.
+    pub never_got: u64,
+    /// Datagrams that were repaired, and then discarded as burst loss.
+    pub discarded: u64,
 }
 
 impl Ledger {
@@ -168,15 +171,18 @@ impl Ledger {
     pub fn close(&mut self, history: History, end: End) {
         if history.naks.is_empty() {
             match end {
-                End::Repaired { .. } if !history.last_nak_lost => self.repaired_before_nak += 1,
-                _ => self.never_shown += 1,
+                End::Repaired { .. } if !history.last_nak_lost => {
+                    self.counts.repaired_before_nak += 1
+                }
+                _ => self.counts.never_shown += 1,
             }
             return;
         }
+        self.counts.lost += 1;
         match end {
-            End::Repaired { .. } => self.recovered += 1,
-            End::GaveUp(..) => self.unrecovered += 1,
-            End::Pending => self.pending += 1,
+            End::Repaired { .. } => self.counts.recovered += 1,
+            End::GaveUp(..) => self.counts.unrecovered += 1,
+            End::Pending => self.counts.pending += 1,
         }
         if let End::GaveUp(_, Reason::SourceExit) = end {
             self.left_by_exit.push(history.datagram);
@@ -194,7 +200,7 @@ pub struct Lists {
 }
 
 impl Lists {
-    fn count(&mut self, entries: usize) {
+    pub fn count(&mut self, entries: usize) {
         self.packets += 1;
         self.sequence_numbers += entries as u64;
     }

@@ -3,75 +3,61 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use super::clock::{Interval, millis, secs};
 use super::scenario::{
     Bursts, Capacity, Copies, Firewall, Loss, Period, ReceiverRestart, Receivers, Reorder, Restart,
     Scenario, Sources, Tsni,
 };
 
-pub struct Named {
-    pub name: &'static str,
-    pub summary: &'static str,
-    pub build: fn() -> Scenario,
-}
-
-const fn named(name: &'static str, summary: &'static str, build: fn() -> Scenario) -> Named {
-    Named { name, summary, build }
-}
+/// A name, a summary, and the function that builds the scenario.
+pub type Named = (&'static str, &'static str, fn() -> Scenario);
 
 #[rustfmt::skip]
 pub const SCENARIOS: &[Named] = &[
-    named("healthy", "Two sources, three receivers, no loss", healthy),
-    named("lossy", "Three receivers that each lose 5% at random", lossy),
-    named("burst", "Receivers lose 50 packets in a row", burst),
-    named("tail-loss", "The last 20 packets are lost, and only a session message shows it", tail_loss),
-    named("lost-naks", "A fifth of NAKs are lost before the mirror, and a fifth after it", lost_naks),
-    named("late-naks", "The mirror stamps NAKs 200 µs late, after their retransmissions", late_naks),
-    named("wrap", "Sequence numbers wrap around during loss", wrap),
-    named("restart", "A source exits and is back at once with a new session id", restart),
-    named("exit", "A source exits with losses unanswered, and its host sends ICMP errors", exit),
-    named("exit-silent", "The same exit with no ICMP", exit_silent),
-    named("small-window", "The transmission window holds 0.3 s, so it passes losses by", small_window),
-    named("rate-limited", "A loss too large for the retransmit rate limit and its queue", rate_limited),
-    named("slow-receiver", "One receiver in six cannot keep up with bursts", slow_receiver),
-    named("nak-storm", "After one burst, retransmissions keep receivers overloaded", nak_storm),
-    named("host-loss", "All receivers on one host lose the same packets of many sessions", host_loss),
-    named("upstream-loss", "Packets are lost between the source and the mirror", upstream_loss),
-    named("mirror-loss", "The mirror drops 2% of frames, and receivers lose nothing", mirror_loss),
-    named("cut-off", "The sources of one subnet are cut off together", cut_off),
-    named("fragments", "Batched messages, UM fragments and IP fragments, with loss", fragments),
-    named("far-receiver", "A receiver 150 ms away loses 2%, and its NAKs cross the repairs", far_receiver),
-    named("deaf-receiver", "A receiver notices a gap, then hears no more multicast and NAKs on", deaf_receiver),
-    named("missed-repairs", "A receiver misses 20 datagrams and every retransmission", missed_repairs),
-    named("long-pause", "A source stops for 12 s, and answers NAKs after the receiver gave up", long_pause),
-    named("paused-receiver", "A receiver stops for 2 s, and its socket buffer overflows", paused_receiver),
-    named("receiver-restart", "A lossy receiver exits and comes back on a new port", receiver_restart),
-    named("firewall", "A firewall rejects NAKs from its own address while the source sends on", firewall),
-    named("burst-loss", "2,000 messages in a row are lost, repaired and then discarded", burst_loss),
-    named("lost-tsni", "A receiver misses only the last TSNI before the source exits", lost_tsni),
-    named("stray-sm", "One SM with another session id comes from a live source's port", stray_sm),
-    named("two-vlans", "Two sources in separate VLANs have the same address and port", two_vlans),
-    named("no-naks", "Packets are lost before the mirror, and receivers never NAK", no_naks),
-    named("mirror-copies", "The mirror sees each packet twice, with a new IP id", mirror_copies),
-    named("reordered", "One original in ten reaches the mirror up to 24 ms late", reordered),
-    named("quiet-hours", "A source is idle for three hours, and then receivers lose 5%", quiet_hours),
-    named("churn", "Twenty sources whose sessions come and go for ten minutes", churn),
-    named("scale", "Five million 99-byte frames over 10,000 sessions", scale),
-    named("demo", "A small plant for ten minutes, with a lossy receiver and a source that exits", demo),
+    ("healthy", "Two sources, three receivers, no loss", healthy),
+    ("lossy", "Three receivers that each lose 5% at random", lossy),
+    ("burst", "Receivers lose 50 packets in a row", burst),
+    ("tail-loss", "The last 20 packets are lost, and only a session message shows it", tail_loss),
+    ("lost-naks", "A fifth of NAKs are lost before the mirror, and a fifth after it", lost_naks),
+    ("late-naks", "The mirror stamps NAKs 200 µs late, after their retransmissions", late_naks),
+    ("wrap", "Sequence numbers wrap around during loss", wrap),
+    ("restart", "A source exits and is back at once with a new session id", restart),
+    ("exit", "A source exits with losses unanswered, and its host sends ICMP errors", exit),
+    ("exit-silent", "The same exit with no ICMP", exit_silent),
+    ("small-window", "The transmission window holds 0.3 s, so it passes losses by", small_window),
+    ("rate-limited", "A loss too large for the retransmit rate limit and its queue", rate_limited),
+    ("slow-receiver", "One receiver in six cannot keep up with bursts", slow_receiver),
+    ("nak-storm", "After one burst, retransmissions keep receivers overloaded", nak_storm),
+    ("host-loss", "All receivers on one host lose the same packets of many sessions", host_loss),
+    ("upstream-loss", "Packets are lost between the source and the mirror", upstream_loss),
+    ("mirror-loss", "The mirror drops 2% of frames, and receivers lose nothing", mirror_loss),
+    ("cut-off", "The sources of one subnet are cut off together", cut_off),
+    ("fragments", "Batched messages, UM fragments and IP fragments, with loss", fragments),
+    ("far-receiver", "A receiver 150 ms away loses 2%, and its NAKs cross the repairs", far_receiver),
+    ("deaf-receiver", "A receiver notices a gap, then hears no more multicast and NAKs on", deaf_receiver),
+    ("missed-repairs", "A receiver misses 20 datagrams and every retransmission", missed_repairs),
+    ("long-pause", "A source stops for 12 s, and answers NAKs after the receiver gave up", long_pause),
+    ("paused-receiver", "A receiver stops for 2 s, and its socket buffer overflows", paused_receiver),
+    ("receiver-restart", "A lossy receiver exits and comes back on a new port", receiver_restart),
+    ("firewall", "A firewall rejects NAKs from its own address while the source sends on", firewall),
+    ("burst-loss", "2,000 messages in a row are lost, repaired and then discarded", burst_loss),
+    ("lost-tsni", "A receiver misses only the last TSNI before the source exits", lost_tsni),
+    ("stray-sm", "One SM with another session id comes from a live source's port", stray_sm),
+    ("two-vlans", "Two sources in separate VLANs have the same address and port", two_vlans),
+    ("no-naks", "Packets are lost before the mirror, and receivers never NAK", no_naks),
+    ("mirror-copies", "The mirror sees each packet twice, with a new IP id", mirror_copies),
+    ("reordered", "One original in ten reaches the mirror up to 24 ms late", reordered),
+    ("quiet-hours", "A source is idle for three hours, and then receivers lose 5%", quiet_hours),
+    ("churn", "Twenty sources whose sessions come and go for ten minutes", churn),
+    ("scale", "Five million 99-byte frames over 10,000 sessions", scale),
+    ("demo", "A small plant for ten minutes, with a lossy receiver and a source that exits", demo),
 ];
 
-const fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-const fn millis(milliseconds: u64) -> Duration {
-    Duration::from_millis(milliseconds)
-}
-
-fn once(from: Duration, lasts: Duration) -> Period {
+fn once(from: Interval, lasts: Interval) -> Period {
     Period { from, lasts: Some(lasts), every: None }
 }
 
-fn repeating(from: Duration, lasts: Duration, every: Duration) -> Period {
+fn repeating(from: Interval, lasts: Interval, every: Interval) -> Period {
     Period { every: Some(every), ..once(from, lasts) }
 }
 
@@ -123,7 +109,7 @@ fn lost_naks() -> Scenario {
 
 fn late_naks() -> Scenario {
     let mut scenario = lossy();
-    scenario.mirror.nak_stamp_delay = Duration::from_micros(200);
+    scenario.mirror.nak_stamp_delay = Interval(Duration::from_micros(200));
     scenario
 }
 
@@ -133,7 +119,7 @@ fn wrap() -> Scenario {
 
 fn restart() -> Scenario {
     lossy_with(|sources, receivers| {
-        sources.linger = Some(Duration::ZERO);
+        sources.linger = Some(secs(0));
         sources.restart = Some(Restart { times: Some(1), then_stay: true, ..Restart::default() });
         receivers.loss[0].rate = 0.1;
     })
@@ -141,7 +127,7 @@ fn restart() -> Scenario {
 
 fn exit() -> Scenario {
     lossy_with(|sources, receivers| {
-        sources.linger = Some(Duration::ZERO);
+        sources.linger = Some(secs(0));
         receivers.loss[0].rate = 0.1;
     })
 }
@@ -250,7 +236,7 @@ fn fragments() -> Scenario {
 }
 
 /// One receiver that misses what is sent in the `lasts` from 2 s on, as changed.
-fn one_gap_with(lasts: Duration, change: impl FnOnce(&mut Sources, &mut Receivers)) -> Scenario {
+fn one_gap_with(lasts: Interval, change: impl FnOnce(&mut Sources, &mut Receivers)) -> Scenario {
     lossy_with(|sources, receivers| {
         receivers.count = 1;
         receivers.loss = loss_during(1.0, once(secs(2), lasts));
@@ -258,7 +244,7 @@ fn one_gap_with(lasts: Duration, change: impl FnOnce(&mut Sources, &mut Receiver
     })
 }
 
-fn onwards(from: Duration) -> Period {
+fn onwards(from: Interval) -> Period {
     Period { from, ..Period::default() }
 }
 
@@ -331,7 +317,7 @@ fn lost_tsni() -> Scenario {
 }
 
 fn stray_sm() -> Scenario {
-    lossy_with(|sources, _| sources.stray_sm = vec![secs(1).into()])
+    lossy_with(|sources, _| sources.stray_sm = vec![secs(1)])
 }
 
 fn two_vlans() -> Scenario {
@@ -349,7 +335,8 @@ fn no_naks() -> Scenario {
 
 fn mirror_copies() -> Scenario {
     let mut scenario = lossy();
-    scenario.mirror.copies = Some(Copies { delay: Duration::from_micros(40), new_ip_id: true });
+    scenario.mirror.copies =
+        Some(Copies { delay: Interval(Duration::from_micros(40)), new_ip_id: true });
     scenario
 }
 
@@ -360,13 +347,14 @@ fn reordered() -> Scenario {
 }
 
 fn quiet_hours() -> Scenario {
-    let quiet = secs(3 * 3600);
+    const QUIET_SECONDS: u64 = 3 * 3600;
+    let quiet = secs(QUIET_SECONDS);
     let scenario = lossy_with(|sources, receivers| {
         sources.idle = vec![once(secs(1), quiet)];
-        sources.send_for = Some(quiet + secs(5));
+        sources.send_for = Some(secs(QUIET_SECONDS + 5));
         receivers.loss = loss_during(0.05, onwards(quiet));
     });
-    Scenario { duration: quiet + secs(20), ..scenario }
+    Scenario { duration: secs(QUIET_SECONDS + 20), ..scenario }
 }
 
 fn churn() -> Scenario {
@@ -430,7 +418,7 @@ pub fn demo() -> Scenario {
         topics: 2,
         start: secs(1),
         send_for: Some(secs(9)),
-        linger: Some(Duration::ZERO),
+        linger: Some(secs(0)),
         restart: Some(Restart { after: secs(171), ..Restart::default() }),
         ..sources("risk", 3, 1, 500.0)
     };
@@ -459,11 +447,11 @@ mod tests {
 
     #[test]
     fn every_scenario_is_valid_and_survives_toml() {
-        for named in SCENARIOS {
-            let scenario = (named.build)();
-            scenario.validate().expect(named.name);
+        for (name, _, build) in SCENARIOS {
+            let scenario = build();
+            scenario.validate().expect(name);
             let printed = toml::to_string(&scenario).unwrap();
-            assert_eq!(toml::from_str::<Scenario>(&printed).unwrap(), scenario, "{}", named.name);
+            assert_eq!(toml::from_str::<Scenario>(&printed).unwrap(), scenario, "{name}");
         }
     }
 }

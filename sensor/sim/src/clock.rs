@@ -1,8 +1,9 @@
 //! Simulated time, and things that wait for it.
 
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 /// Microseconds from the start of the capture, or between two moments.
 pub type Micros = u64;
@@ -11,60 +12,45 @@ pub const MILLISECOND: Micros = 1_000;
 pub const SECOND: Micros = 1_000_000;
 pub const NEVER: Micros = Micros::MAX;
 
-/// Caps at some 35 years, so that sums of durations cannot overflow.
-pub fn micros(duration: Duration) -> Micros {
-    duration.as_micros().min(1 << 50) as Micros
+/// A duration in a scenario, which is written like "200ms".
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Interval(#[serde(with = "humantime_serde")] pub Duration);
+
+pub const fn secs(seconds: u64) -> Interval {
+    Interval(Duration::from_secs(seconds))
 }
 
-/// Items by time. Those of the same microsecond keep the order in which they were added.
+pub const fn millis(milliseconds: u64) -> Interval {
+    Interval(Duration::from_millis(milliseconds))
+}
+
+/// The result is at most about 35 years, so that sums of intervals cannot overflow.
+pub fn micros(interval: Interval) -> Micros {
+    interval.0.as_micros().min(1 << 50) as Micros
+}
+
+/// A queue in order of time. Items of the same microsecond keep the order in which they were added.
 pub struct Agenda<T> {
-    heap: BinaryHeap<Entry<T>>,
+    items: BTreeMap<(Micros, u64), T>,
     added: u64,
 }
 
 impl<T> Agenda<T> {
     pub fn new() -> Self {
-        Self { heap: BinaryHeap::new(), added: 0 }
+        Self { items: BTreeMap::new(), added: 0 }
     }
 
     pub fn add(&mut self, at: Micros, item: T) {
         self.added += 1;
-        self.heap.push(Entry { rank: (at, self.added), item });
+        self.items.insert((at, self.added), item);
     }
 
-    /// The earliest item, unless it is later than `until`.
+    /// Removes the earliest item, unless it is later than `until`.
     pub fn take_due(&mut self, until: Micros) -> Option<(Micros, T)> {
-        if self.heap.peek()?.rank.0 > until {
-            return None;
-        }
-        self.heap.pop().map(|entry| (entry.rank.0, entry.item))
+        let first = self.items.first_entry().filter(|first| first.key().0 <= until)?;
+        Some((first.key().0, first.remove()))
     }
 }
-
-struct Entry<T> {
-    rank: (Micros, u64),
-    item: T,
-}
-
-impl<T> Ord for Entry<T> {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.rank.cmp(&self.rank)
-    }
-}
-
-impl<T> PartialOrd for Entry<T> {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl<T> PartialEq for Entry<T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.rank == other.rank
-    }
-}
-
-impl<T> Eq for Entry<T> {}
 
 /// A deadline that moves often. It needs a new event only when it moves earlier; its owner sets it
 /// again when it rings too soon.

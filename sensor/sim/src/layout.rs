@@ -5,8 +5,14 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 
 use super::clock::{Micros, NEVER, micros};
-use super::packet::{DATA_HEADER, FRAGMENT_HEADER, MESSAGE_HEADER};
 use super::scenario::{Receivers, Sources};
+
+pub const DATA_HEADER: u64 = 20;
+const MESSAGE_HEADER: u64 = 12;
+pub const FRAGMENT_HEADER: u64 = 16;
+/// The control message's own header, and the start of the TSNI header.
+pub const TSNI_HEADERS: u64 = 8;
+pub const TSNI_RECORD: u64 = 8;
 
 fn host(first: Ipv4Addr, hosts_per_subnet: u8, nth: u32) -> Ipv4Addr {
     let per_subnet = u32::from(hosts_per_subnet);

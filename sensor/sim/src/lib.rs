@@ -11,6 +11,7 @@ mod books;
 pub mod catalog;
 mod clock;
 mod delivery;
+mod event;
 mod frame;
 mod icmp;
 mod layout;
@@ -29,6 +30,7 @@ mod world;
 
 use std::time::Duration;
 
+pub use clock::Interval;
 pub use output::{Recording, record};
 
 /// The `demo` scenario's Ethernet frames, each with its offset from the start.

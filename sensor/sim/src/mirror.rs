@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::clock::{Agenda, Micros, micros};
 use super::frame;
 use super::loss::LossyLink;
-use super::scenario::{Copies, Reorder, Scenario};
+use super::scenario::{Mirror, Scenario};
 
 pub struct Frame {
     pub stamp: Micros,
@@ -16,8 +16,7 @@ pub struct MirrorPort {
     /// NAKs are copied as they are sent, ahead of their stamps, so frames wait here for their turn.
     waiting: Agenda<Vec<u8>>,
     link: LossyLink,
-    copies: Option<Copies>,
-    reorder: Option<Reorder>,
+    pub config: Mirror,
     /// Its own, so that loss at the mirror changes nothing in the plant.
     rng: Rng,
     end: Micros,
@@ -28,8 +27,7 @@ impl MirrorPort {
         Self {
             waiting: Agenda::new(),
             link: LossyLink::new(&scenario.mirror.loss),
-            copies: scenario.mirror.copies.clone(),
-            reorder: scenario.mirror.reorder.clone(),
+            config: scenario.mirror.clone(),
             rng,
             end: micros(scenario.duration),
         }
@@ -37,11 +35,10 @@ impl MirrorPort {
 
     /// Whether the frame is in the capture.
     pub fn copy(&mut self, stamp: Micros, frame: Vec<u8>) -> bool {
-        let captured = stamp <= self.end && !self.link.loses(1, stamp, &mut self.rng);
-        if !captured {
+        if stamp > self.end || self.link.loses(1, stamp, &mut self.rng) {
             return false;
         }
-        let copies = self.copies.as_ref().filter(|_| frame::is_ip(&frame));
+        let copies = self.config.copies.as_ref().filter(|_| frame::is_ip(&frame));
         let second = copies.map(|copies| (copies, frame.clone()));
         self.waiting.add(stamp, frame);
         if let Some((copies, mut frame)) = second {
@@ -55,7 +52,7 @@ impl MirrorPort {
 
     /// How late the next original reaches the capture.
     pub fn delay_of_original(&mut self) -> Micros {
-        let reorder = self.reorder.as_ref().filter(|reorder| self.rng.f64() < reorder.rate);
+        let reorder = self.config.reorder.as_ref().filter(|reorder| self.rng.f64() < reorder.rate);
         reorder.map_or(0, |reorder| self.rng.u64(..=micros(reorder.delay)))
     }
 

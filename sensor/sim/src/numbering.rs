@@ -1,7 +1,6 @@
 //! What each of a session's datagrams holds. A TSNI takes a sequence number but holds no message.
 
-use super::layout::{Packing, Piece};
-use super::packet::{DATA_HEADER, TSNI_HEADERS, TSNI_RECORD};
+use super::layout::{DATA_HEADER, Packing, Piece, TSNI_HEADERS, TSNI_RECORD};
 
 /// The length of a TSNI header has to fit in one byte.
 pub const TOPICS_PER_TSNI: usize = 31;

@@ -2,14 +2,9 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use super::layout::{FRAGMENT_HEADER, TSNI_HEADERS, TSNI_RECORD};
 use super::numbering::Numbering;
 
-pub const DATA_HEADER: u64 = 20;
-pub const MESSAGE_HEADER: u64 = 12;
-pub const FRAGMENT_HEADER: u64 = 16;
-/// The control message's own header, and the start of the TSNI header.
-pub const TSNI_HEADERS: u64 = 8;
-pub const TSNI_RECORD: u64 = 8;
 /// Lists this long still fit the smallest `datagram_max_size`, 500 bytes.
 pub const LONGEST_LIST: usize = 120;
 pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 9, 10, 11), 12965);

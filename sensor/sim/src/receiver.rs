@@ -7,12 +7,12 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::books::{End, History, Ledger, Reason};
-use super::clock::{Alarm, MILLISECOND, Micros, NEVER, micros};
+use super::clock::{Alarm, Interval, MILLISECOND, Micros, NEVER, micros};
 use super::delivery::Delivery;
+use super::event::{Content, Event, Multicast, Nak, Surroundings};
 use super::packet::LONGEST_LIST;
 use super::scenario::Receivers;
-use super::source::{Content, Multicast, Source};
-use super::world::{Event, Nak, Surroundings};
+use super::source::Source;
 
 /// A NAK takes along the losses that are due this soon. Real first NAKs come up to some 3 ms before
 /// the shortest initial backoff.
@@ -107,13 +107,15 @@ impl Subscription {
         self.expected = Some(expected.max(next));
         while self.revelations.pop_front_if(|(below, _)| *below <= next).is_some() {}
 
+        if !matches!(packet.content, Content::Ncf(..)) {
+            self.last_heard = now;
+        }
         let mut deliver = |datagram| {
             self.delivery.take(datagram, &source.identity.numbering, self.config.maximum_burst_loss)
         };
         match &packet.content {
             Content::Ncf(_, datagrams) => self.suppress(datagrams, now),
             Content::Retransmission(request) => {
-                self.last_heard = now;
                 if let Some(gap) = self.gaps.remove(&request.datagram) {
                     let asked = request.receiver == self.receiver;
                     let discarded = deliver(request.datagram);
@@ -121,16 +123,11 @@ impl Subscription {
                     self.ledger.close(gap.history, end);
                 } else if request.datagram >= expected {
                     deliver(request.datagram);
-                    self.ledger.repaired_before_nak += 1;
+                    self.ledger.counts.repaired_before_nak += 1;
                 }
             }
-            &Content::Original { datagram, .. } => {
-                self.last_heard = now;
-                if datagram >= expected {
-                    deliver(datagram);
-                }
-            }
-            Content::SessionMessage { .. } => self.last_heard = now,
+            &Content::Original { datagram, .. } if datagram >= expected => _ = deliver(datagram),
+            Content::Original { .. } | Content::SessionMessage { .. } => {}
         }
         while let Some(gap) = self.gaps.first_entry().filter(|gap| *gap.key() < packet.trail) {
             self.ledger.close(gap.remove().history, End::GaveUp(now, Reason::WindowAdvance));
@@ -147,7 +144,7 @@ impl Subscription {
         for datagram in datagrams {
             while self.revelations.pop_front_if(|(below, _)| *below <= datagram).is_some() {}
             let revealed = self.revelations.front().map_or(around.now, |&(_, stamp)| stamp);
-            let history = History::new(datagram, revealed, around.now);
+            let history = History { datagram, revealed, noticed: around.now, ..History::default() };
             self.gaps.insert(datagram, Gap { nak_due, suppressed, history });
         }
         let wake = nak_due.min(around.now + micros(self.config.nak_generation_interval));
@@ -184,11 +181,8 @@ impl Subscription {
         }
         let deadlines =
             self.gaps.values().map(|gap| gap.nak_due.min(gap.history.noticed + generation));
-        around.set_alarm(
-            &mut self.alarm,
-            deadlines.min().unwrap_or(NEVER),
-            Event::NakTimer(self.place),
-        );
+        let wake = deadlines.min().unwrap_or(NEVER);
+        around.set_alarm(&mut self.alarm, wake, Event::NakTimer(self.place));
     }
 
     fn send_nak(&mut self, datagrams: &[u64], source: &mut Source, around: &mut Surroundings) {
@@ -196,25 +190,24 @@ impl Subscription {
         let (vlan, to) = (source.config.vlan, source.identity.address);
         let frame = around.hosts.udp(vlan, self.address, to, &payload, u16::MAX).remove(0);
         let at_mirror = around.now + micros(self.config.delay);
-        let stamp = at_mirror + around.nak_stamp_delay;
+        let stamp = at_mirror + micros(around.mirror.config.nak_stamp_delay);
         let reaches_mirror = around.rng.f64() >= self.config.nak_loss_before_mirror;
         let captured = reaches_mirror && around.mirror.copy(stamp, frame.clone());
         if captured {
-            source.tally.nak(datagrams.len());
+            source.tally.counts.naks.count(datagrams.len());
         }
         if reaches_mirror && around.rng.f64() >= self.config.nak_loss_after_mirror {
             let nak = Nak { receiver: self.receiver, datagrams: datagrams.to_vec(), frame };
-            around.schedule(
-                at_mirror + micros(source.config.response_time),
-                Event::Nak(Box::new(nak)),
-            );
+            let arrives = at_mirror + micros(source.config.response_time);
+            around.schedule(arrives, Event::Nak(Box::new(nak)));
         }
         for datagram in datagrams {
             let gap = self.gaps.get_mut(datagram).expect("only gaps are NAKed");
             gap.nak_due =
                 around.now + randomised(self.config.nak_backoff_interval, &mut around.rng);
             gap.suppressed = false;
-            gap.history.naked(captured.then_some(stamp));
+            gap.history.naks.extend(captured.then_some(stamp));
+            gap.history.last_nak_lost = !captured;
         }
     }
 
@@ -245,8 +238,8 @@ impl Subscription {
         }
         let numbering = &source.identity.numbering;
         let pending = self.gaps.keys().filter(|&&datagram| numbering.holds_message(datagram));
-        self.ledger.never_got = self.delivery.missing(numbering) - pending.count() as u64;
-        self.ledger.discarded = self.delivery.discarded;
+        self.ledger.counts.never_got = self.delivery.missing(numbering) - pending.count() as u64;
+        self.ledger.counts.discarded = self.delivery.discarded;
         self.close_gaps(End::Pending);
     }
 
@@ -263,6 +256,6 @@ fn giving_up(source: &Source, at: Micros) -> End {
 }
 
 /// From half to one and a half times the interval.
-fn randomised(interval: std::time::Duration, rng: &mut Rng) -> Micros {
+fn randomised(interval: Interval, rng: &mut Rng) -> Micros {
     micros(interval) / 2 + rng.u64(..=micros(interval))
 }

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::{Micros, NEVER, micros};
+use super::clock::{Interval, Micros, NEVER, micros, millis, secs};
 use super::icmp::PORT_UNREACHABLE;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scenario {
     /// The length of the capture.
-    #[serde(with = "humantime_serde")]
-    pub duration: Duration,
+    pub duration: Interval,
     pub mirror: Mirror,
     pub sources: Vec<Sources>,
     pub receivers: Vec<Receivers>,
@@ -22,7 +21,7 @@ pub struct Scenario {
 impl Default for Scenario {
     fn default() -> Self {
         Self {
-            duration: Duration::from_secs(20),
+            duration: secs(20),
             mirror: Mirror::default(),
             sources: vec![Sources::default()],
             receivers: vec![Receivers::default()],
@@ -34,11 +33,9 @@ impl Default for Scenario {
 #[serde(default, deny_unknown_fields)]
 pub struct Mirror {
     /// How late NAKs are stamped, as when they wait in another queue than DATA.
-    #[serde(with = "humantime_serde")]
-    pub nak_stamp_delay: Duration,
+    pub nak_stamp_delay: Interval,
     /// The spacing of spanning-tree frames, which show that time goes on. Zero sends none.
-    #[serde(with = "humantime_serde")]
-    pub stp_interval: Duration,
+    pub stp_interval: Interval,
     /// Frames that reach their destination but not the capture.
     pub loss: Vec<Loss>,
     pub copies: Option<Copies>,
@@ -48,8 +45,8 @@ pub struct Mirror {
 impl Default for Mirror {
     fn default() -> Self {
         Self {
-            nak_stamp_delay: Duration::ZERO,
-            stp_interval: Duration::from_secs(2),
+            nak_stamp_delay: secs(0),
+            stp_interval: secs(2),
             loss: Vec::new(),
             copies: None,
             reorder: None,
@@ -61,8 +58,7 @@ impl Default for Mirror {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Copies {
-    #[serde(with = "humantime_serde")]
-    pub delay: Duration,
+    pub delay: Interval,
     pub new_ip_id: bool,
 }
 
@@ -73,8 +69,7 @@ pub struct Reorder {
     /// The share of originals, from 0 to 1.
     pub rate: f64,
     /// Each is late by a random time up to this.
-    #[serde(with = "humantime_serde")]
-    pub delay: Duration,
+    pub delay: Interval,
 }
 
 /// A group of alike sources, each with one transport session at a time.
@@ -112,32 +107,23 @@ pub struct Sources {
 
     pub window_bytes: u64,
     /// From a NAK passing the mirror to its answer doing so.
-    #[serde(with = "humantime_serde")]
-    pub response_time: Duration,
-    #[serde(with = "humantime_serde")]
-    pub ignore_interval: Duration,
+    pub response_time: Interval,
+    pub ignore_interval: Interval,
     /// Bits a second.
     pub retransmit_rate_limit: u64,
     /// Retransmissions that may wait for the rate limit. Further NAKs are shed.
     pub retransmit_queue: u32,
-    #[serde(with = "humantime_serde")]
-    pub rate_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub sm_minimum_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub sm_maximum_interval: Duration,
+    pub rate_interval: Interval,
+    pub sm_minimum_interval: Interval,
+    pub sm_maximum_interval: Interval,
 
-    #[serde(with = "humantime_serde")]
-    pub start: Duration,
+    pub start: Interval,
     /// Each source starts this long after the one before.
-    #[serde(with = "humantime_serde")]
-    pub stagger: Duration,
+    pub stagger: Interval,
     /// How long a session sends originals. Without it, to the end.
-    #[serde(with = "humantime_serde")]
-    pub send_for: Option<Duration>,
+    pub send_for: Option<Interval>,
     /// How long it then stays before it exits. Without it, to the end.
-    #[serde(with = "humantime_serde")]
-    pub linger: Option<Duration>,
+    pub linger: Option<Interval>,
     /// Whether the host answers NAKs to a closed port with ICMP errors.
     pub icmp: bool,
 
@@ -158,7 +144,7 @@ pub struct Sources {
     pub firewall: Vec<Firewall>,
     /// When an SM with another session id comes from the source's address and port.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub stray_sm: Vec<humantime_serde::Serde<Duration>>,
+    pub stray_sm: Vec<Interval>,
 }
 
 impl Default for Sources {
@@ -183,15 +169,15 @@ impl Default for Sources {
             first_sqn: 0,
             advertise: true,
             window_bytes: 24 << 20,
-            response_time: Duration::from_micros(120),
-            ignore_interval: Duration::from_millis(500),
+            response_time: Interval(Duration::from_micros(120)),
+            ignore_interval: millis(500),
             retransmit_rate_limit: 5_000_000,
             retransmit_queue: 1000,
-            rate_interval: Duration::from_millis(10),
-            sm_minimum_interval: Duration::from_millis(200),
-            sm_maximum_interval: Duration::from_secs(10),
-            start: Duration::ZERO,
-            stagger: Duration::ZERO,
+            rate_interval: millis(10),
+            sm_minimum_interval: millis(200),
+            sm_maximum_interval: secs(10),
+            start: secs(0),
+            stagger: secs(0),
             send_for: None,
             linger: None,
             icmp: true,
@@ -212,16 +198,14 @@ impl Default for Sources {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tsni {
-    #[serde(with = "humantime_serde")]
-    pub interval: Duration,
+    pub interval: Interval,
     /// TSNIs end this long after the last message.
-    #[serde(with = "humantime_serde")]
-    pub active_threshold: Duration,
+    pub active_threshold: Interval,
 }
 
 impl Default for Tsni {
     fn default() -> Self {
-        Self { interval: Duration::from_secs(5), active_threshold: Duration::from_secs(60) }
+        Self { interval: secs(5), active_threshold: secs(60) }
     }
 }
 
@@ -246,8 +230,7 @@ impl Default for Firewall {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restart {
-    #[serde(with = "humantime_serde")]
-    pub after: Duration,
+    pub after: Interval,
     /// Without it, for as long as the capture lasts.
     pub times: Option<u32>,
     pub new_port: bool,
@@ -274,23 +257,17 @@ pub struct Receivers {
     /// The names of the sources that they take. Empty means all.
     pub sources: Vec<String>,
 
-    #[serde(with = "humantime_serde")]
-    pub nak_initial_backoff_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub nak_backoff_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub nak_suppress_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub nak_generation_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub activity_timeout: Duration,
+    pub nak_initial_backoff_interval: Interval,
+    pub nak_backoff_interval: Interval,
+    pub nak_suppress_interval: Interval,
+    pub nak_generation_interval: Interval,
+    pub activity_timeout: Interval,
     pub send_naks: bool,
     /// A longer gap in one topic's sequence numbers is given up at once.
     pub maximum_burst_loss: u64,
 
     /// Between the mirror and a receiver, each way.
-    #[serde(with = "humantime_serde")]
-    pub delay: Duration,
+    pub delay: Interval,
     /// They miss this many originals before a source stops sending.
     pub tail_loss: u32,
     pub nak_loss_before_mirror: f64,
@@ -318,14 +295,14 @@ impl Default for Receivers {
             hosts_per_subnet: 200,
             first_port: 45000,
             sources: Vec::new(),
-            nak_initial_backoff_interval: Duration::from_millis(50),
-            nak_backoff_interval: Duration::from_millis(200),
-            nak_suppress_interval: Duration::from_secs(1),
-            nak_generation_interval: Duration::from_secs(10),
-            activity_timeout: Duration::from_secs(60),
+            nak_initial_backoff_interval: millis(50),
+            nak_backoff_interval: millis(200),
+            nak_suppress_interval: secs(1),
+            nak_generation_interval: secs(10),
+            activity_timeout: secs(60),
             send_naks: true,
             maximum_burst_loss: 1024,
-            delay: Duration::from_micros(50),
+            delay: Interval(Duration::from_micros(50)),
             tail_loss: 0,
             nak_loss_before_mirror: 0.0,
             nak_loss_after_mirror: 0.0,
@@ -349,10 +326,9 @@ impl Receivers {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiverRestart {
-    #[serde(with = "humantime_serde")]
-    pub at: Duration,
-    #[serde(default, with = "humantime_serde")]
-    pub after: Duration,
+    pub at: Interval,
+    #[serde(default)]
+    pub after: Interval,
 }
 
 /// What one receiver can absorb from all its sessions, retransmissions included.
@@ -392,13 +368,10 @@ impl Loss {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Period {
-    #[serde(with = "humantime_serde")]
-    pub from: Duration,
+    pub from: Interval,
     /// Without it, to the end.
-    #[serde(with = "humantime_serde")]
-    pub lasts: Option<Duration>,
-    #[serde(with = "humantime_serde")]
-    pub every: Option<Duration>,
+    pub lasts: Option<Interval>,
+    pub every: Option<Interval>,
 }
 
 impl Period {

@@ -7,39 +7,13 @@ use fastrand::Rng;
 
 use super::books::Tally;
 use super::clock::{Alarm, MILLISECOND, Micros, NEVER, SECOND, micros};
+use super::event::{Content, Event, Life, Multicast, Surroundings};
 use super::layout::Packing;
 use super::loss::LossyLink;
 use super::numbering::{Numbering, TOPICS_PER_TSNI};
-use super::packet::{Identity, LONGEST_LIST, RESOLVER, Refusal};
+use super::packet::{Identity, LONGEST_LIST, RESOLVER};
 use super::repair::{Repairs, Request, Verdict};
 use super::scenario::{Period, Sources};
-use super::world::{Event, Surroundings};
-
-/// A packet to the session's group, as the model sees it.
-#[derive(Clone)]
-pub struct Multicast {
-    pub content: Content,
-    pub trail: u64,
-    /// When it passed the mirror.
-    pub stamp: Micros,
-    pub frames: usize,
-}
-
-#[derive(Clone)]
-pub enum Content {
-    Original { datagram: u64, still_to_come: u64 },
-    Retransmission(Request),
-    SessionMessage { lead: u64 },
-    Ncf(Refusal, Arc<[u64]>),
-}
-
-/// Which of a group's sources this is, and in which of its lives.
-#[derive(Clone, Copy)]
-pub struct Life {
-    pub group: usize,
-    pub nth: u32,
-    pub restarts: u32,
-}
 
 pub struct Source {
     pub config: Arc<Sources>,
@@ -109,7 +83,7 @@ impl Source {
             around.schedule(now, Event::Advertise);
         }
         source.schedule_original(around);
-        for at in source.config.stray_sm.iter().map(|at| micros(**at)).filter(|&at| at >= now) {
+        for at in source.config.stray_sm.iter().map(|at| micros(*at)).filter(|&at| at >= now) {
             around.schedule(at, Event::StraySessionMessage);
         }
         let restart = source.config.restart.as_ref();
@@ -204,14 +178,13 @@ impl Source {
     }
 
     /// No receiver has joined the session that it names, so only the mirror takes it.
-    pub fn send_stray_session_message(&mut self, around: &mut Surroundings) {
+    pub fn send_stray_sm(&mut self, around: &mut Surroundings) {
         let payload = identify(&self.config, self.life, &mut around.rng).session_message(0, 0, 0);
-        if let Some(frames) = self.frames_to_mirror(self.identity.group, &payload, around) {
-            around.mirror.copy_datagram(around.now, frames);
-        }
+        let frames = self.frames_to_mirror(self.identity.group, &payload, around);
+        around.mirror.copy_datagram(around.now, frames.unwrap_or_default());
     }
 
-    pub fn send_session_message_if_due(&mut self, around: &mut Surroundings) {
+    pub fn send_sm_if_due(&mut self, around: &mut Surroundings) {
         if !self.sm_alarm.rings(around.now) {
             return;
         }
@@ -228,9 +201,8 @@ impl Source {
     pub fn advertise(&mut self, around: &mut Surroundings) {
         for topic in 0..usize::from(self.config.topics) {
             let payload = self.identity.advertisement(topic, &self.topic_name(topic));
-            if let Some(frames) = self.frames_to_mirror(RESOLVER, &payload, around) {
-                around.mirror.copy_datagram(around.now, frames);
-            }
+            let frames = self.frames_to_mirror(RESOLVER, &payload, around);
+            around.mirror.copy_datagram(around.now, frames.unwrap_or_default());
         }
         let age = around.now - self.started;
         if age < 5 * SECOND {

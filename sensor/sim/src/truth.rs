@@ -5,7 +5,7 @@ use std::net::SocketAddrV4;
 
 use serde::{Serialize, Serializer};
 
-use super::books::{End, History, Lists, Ncfs, Reason};
+use super::books::{End, GapCounts, History, PacketCounts, Reason};
 use super::clock::{Micros, SECOND};
 use super::receiver::Subscription;
 use super::source::Source;
@@ -29,12 +29,8 @@ pub struct SessionTruth {
     started: Time,
     last_packet: Option<Time>,
     exit: Option<Exit>,
-    data: Data,
-    session_messages: u64,
-    naks: Lists,
-    ncfs: Ncfs,
-    /// ICMP errors with which a firewall rejected its NAKs.
-    firewall_errors: u64,
+    #[serde(flatten)]
+    counts: PacketCounts,
     topics: Vec<Topic>,
     /// Those that noticed a gap, or never got a message.
     receivers: Vec<ReceiverTruth>,
@@ -49,16 +45,6 @@ struct Exit {
 }
 
 #[derive(Serialize)]
-struct Data {
-    sent: u64,
-    originals: u64,
-    /// Those of the originals that hold no message.
-    tsnis: u64,
-    retransmissions: u64,
-    unseen: u64,
-}
-
-#[derive(Serialize)]
 struct Topic {
     name: String,
     index: u32,
@@ -68,16 +54,8 @@ struct Topic {
 #[derive(Serialize)]
 struct ReceiverTruth {
     address: SocketAddrV4,
-    lost: u64,
-    recovered: u64,
-    unrecovered: u64,
-    pending: u64,
-    repaired_before_nak: u64,
-    never_shown: u64,
-    /// Datagrams with messages that it lost for good, whether or not it noticed or NAKed them.
-    never_got: u64,
-    /// Datagrams that were repaired, and then discarded as burst loss.
-    discarded: u64,
+    #[serde(flatten)]
+    counts: GapCounts,
     stranded: Vec<Stranded>,
     #[serde(skip_serializing_if = "Option::is_none")]
     losses: Option<Vec<LossTruth>>,
@@ -130,6 +108,9 @@ impl SessionTruth {
             index: source.identity.topic_index(topic),
             messages,
         };
+        let mut counts = tally.counts;
+        let shown = tally.shown.map_or(0, |(first, last)| last + 1 - first);
+        (counts.data.sent, counts.data.unseen) = (source.sent, shown - counts.data.originals);
         Self {
             source: source.identity.source_string(),
             name: source.config.name.clone(),
@@ -141,22 +122,12 @@ impl SessionTruth {
                 kind,
                 icmp_errors: tally.icmp_errors,
             }),
-            data: Data {
-                sent: source.sent,
-                originals: tally.originals,
-                tsnis: tally.tsnis,
-                retransmissions: tally.retransmissions,
-                unseen: tally.shown.map_or(0, |(first, last)| last + 1 - first - tally.originals),
-            },
-            session_messages: tally.session_messages,
-            naks: tally.naks,
-            ncfs: tally.ncfs,
-            firewall_errors: tally.firewall_errors,
+            counts,
             topics: tally.messages_by_topic.iter().enumerate().map(topic).collect(),
             receivers: subscriptions
                 .into_iter()
                 .map(|subscription| ReceiverTruth::new(subscription, source))
-                .filter(|it| it.lost + it.repaired_before_nak + it.never_shown + it.never_got > 0)
+                .filter(|it| it.counts != GapCounts::default())
                 .collect(),
         }
     }
@@ -167,14 +138,7 @@ impl ReceiverTruth {
         let ledger = subscription.ledger;
         Self {
             address: subscription.address,
-            lost: ledger.recovered + ledger.unrecovered + ledger.pending,
-            recovered: ledger.recovered,
-            unrecovered: ledger.unrecovered,
-            pending: ledger.pending,
-            repaired_before_nak: ledger.repaired_before_nak,
-            never_shown: ledger.never_shown,
-            never_got: ledger.never_got,
-            discarded: ledger.discarded,
+            counts: ledger.counts,
             stranded: stranded(&ledger.left_by_exit, source),
             losses: ledger.losses.map(|mut losses| {
                 losses.sort_by_key(|(history, _)| history.datagram);

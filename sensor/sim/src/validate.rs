@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::clock::{Interval, micros, millis, secs};
 use super::layout::Packing;
 use super::scenario::{Loss, Period, Receivers, Scenario, Sources};
 
@@ -15,8 +15,7 @@ const MAX_SUBSCRIPTIONS: u64 = 5_000_000;
 
 impl Scenario {
     pub fn validate(&self) -> Result<()> {
-        let year = Duration::from_secs(365 * 86_400);
-        ensure!(self.duration <= year, "duration must be at most 365 days");
+        ensure!(self.duration <= secs(365 * 86_400), "duration must be at most 365 days");
         losses(&self.mirror.loss).context("mirror.loss")?;
         let mut reorder = self.mirror.reorder.iter();
         reorder.try_for_each(|it| within("mirror.reorder.rate", it.rate, 0.0..=1.0))?;
@@ -119,7 +118,7 @@ impl Receivers {
             );
         }
         ensure!(
-            self.nak_backoff_interval >= Duration::from_millis(1),
+            self.nak_backoff_interval >= millis(1),
             "nak_backoff_interval must be at least 1ms"
         );
         positive("nak_generation_interval", self.nak_generation_interval)?;
@@ -157,17 +156,13 @@ fn rate(key: &str, rate: f64) -> Result<()> {
     within(key, rate, 0.001..=100_000_000.0)
 }
 
-fn positive(key: &str, duration: Duration) -> Result<()> {
-    ensure!(duration >= Duration::from_micros(1), "{key} must be at least 1us");
+fn positive(key: &str, duration: Interval) -> Result<()> {
+    ensure!(micros(duration) >= 1, "{key} must be at least 1us");
     Ok(())
 }
 
 fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
-    ensure!(
-        range.contains(&value),
-        "{key} must be from {} to {}, not {value}",
-        range.start(),
-        range.end()
-    );
+    let (min, max) = (range.start(), range.end());
+    ensure!(range.contains(&value), "{key} must be from {min} to {max}, not {value}");
     Ok(())
 }

@@ -8,70 +8,16 @@ use fastrand::Rng;
 use foldhash::HashMap;
 
 use super::books::{Ledger, Tally};
-use super::clock::{Agenda, Alarm, Micros, micros};
+use super::clock::{Agenda, Interval, Micros, micros};
+use super::event::{Content, Event, Life, Multicast, Nak, SessionNumber, Surroundings};
 use super::frame::{self, Hosts, Vlan};
 use super::icmp::{IcmpLimiter, PORT_UNREACHABLE};
 use super::loss::{Buffer, LossyLink};
 use super::mirror::{Frame, MirrorPort};
 use super::receiver::Subscription;
 use super::scenario::{Period, Receivers, Scenario, Sources};
-use super::source::{Content, Life, Multicast, Source};
+use super::source::Source;
 use super::truth::SessionTruth;
-
-/// Sessions are numbered from 1 in the order in which they start.
-type SessionNumber = u64;
-
-pub enum Event {
-    SpanningTree,
-    Start(Box<Life>),
-    Advertise,
-    Original,
-    Tsni,
-    SessionMessage,
-    StraySessionMessage,
-    Release,
-    /// A multicast packet gets to this group of receivers.
-    Arrival(usize, Box<Multicast>),
-    /// For the subscription in this place.
-    NakTimer(usize),
-    /// A NAK gets to the source's host.
-    Nak(Box<Nak>),
-    /// The source reads a NAK that came during a pause.
-    QueuedNak(Box<Nak>),
-    Exit,
-    /// Every receiver has forgotten the session.
-    Retire,
-}
-
-pub struct Nak {
-    pub receiver: usize,
-    pub datagrams: Vec<u64>,
-    pub frame: Vec<u8>,
-}
-
-/// What a source or a receiver can reach while it handles an event.
-pub struct Surroundings {
-    pub now: Micros,
-    pub rng: Rng,
-    pub hosts: Hosts,
-    pub mirror: MirrorPort,
-    pub nak_stamp_delay: Micros,
-    session: SessionNumber,
-    events: Agenda<(SessionNumber, Event)>,
-}
-
-impl Surroundings {
-    /// Adds an event for the session that is being handled.
-    pub fn schedule(&mut self, at: Micros, event: Event) {
-        self.events.add(at, (self.session, event));
-    }
-
-    pub fn set_alarm(&mut self, alarm: &mut Alarm, at: Micros, event: Event) {
-        if alarm.set(at) {
-            self.schedule(at, event);
-        }
-    }
-}
 
 struct Session {
     source: Source,
@@ -100,7 +46,6 @@ struct Receiver {
 pub struct World {
     around: Surroundings,
     end: Micros,
-    stp_interval: Micros,
     list_losses: bool,
     source_groups: Vec<Arc<Sources>>,
     receiver_groups: Vec<ReceiverGroup>,
@@ -122,17 +67,16 @@ impl World {
             mirror: MirrorPort::new(&scenario, rng.fork()),
             rng,
             hosts: Hosts::default(),
-            nak_stamp_delay: micros(scenario.mirror.nak_stamp_delay),
             session: 0,
             events: Agenda::new(),
         };
-        let stp_interval = micros(scenario.mirror.stp_interval);
-        if stp_interval > 0 {
+        if micros(scenario.mirror.stp_interval) > 0 {
             around.schedule(0, Event::SpanningTree);
         }
         for (group, sources) in scenario.sources.iter().enumerate() {
             for nth in 0..sources.count {
-                let at = micros(sources.start) + micros(sources.stagger.saturating_mul(nth));
+                let at =
+                    micros(sources.start) + micros(Interval(sources.stagger.0.saturating_mul(nth)));
                 around.schedule(at, Event::Start(Box::new(Life { group, nth, restarts: 0 })));
             }
         }
@@ -158,7 +102,6 @@ impl World {
         Self {
             around,
             end: micros(scenario.duration),
-            stp_interval,
             list_losses,
             source_groups: scenario.sources.into_iter().map(Arc::new).collect(),
             receiver_groups,
@@ -206,7 +149,8 @@ impl World {
         match (event, session) {
             (Event::SpanningTree, _) => {
                 around.mirror.copy(around.now, frame::spanning_tree());
-                around.schedule(around.now + self.stp_interval, Event::SpanningTree);
+                let next = around.now + micros(around.mirror.config.stp_interval);
+                around.schedule(next, Event::SpanningTree);
             }
             (Event::Start(life), _) => self.start(*life),
             (_, None) => {}
@@ -223,14 +167,10 @@ impl World {
                 session.source.answer_nak(nak.receiver, &nak.datagrams, around)
             }
             (Event::Tsni, Some(session)) => session.source.send_tsnis_if_due(around),
-            (Event::StraySessionMessage, Some(session)) => {
-                session.source.send_stray_session_message(around)
-            }
+            (Event::StraySessionMessage, Some(session)) => session.source.send_stray_sm(around),
             (Event::Advertise, Some(session)) => session.source.advertise(around),
             (Event::Original, Some(session)) => session.source.send_original(around),
-            (Event::SessionMessage, Some(session)) => {
-                session.source.send_session_message_if_due(around)
-            }
+            (Event::SessionMessage, Some(session)) => session.source.send_sm_if_due(around),
             (Event::Release, Some(session)) => session.source.release_retransmissions(around),
             (Event::Exit, Some(Session { source, .. })) => {
                 source.exited = Some(around.now);
@@ -293,13 +233,15 @@ impl World {
         };
         if let Some(firewall) = source.config.firewall.iter().find(|it| it.during.contains(now)) {
             let from = firewall.address.unwrap_or(*address.ip());
-            source.tally.firewall_errors += u64::from(error_is_captured(from, firewall.code));
+            source.tally.counts.firewall_errors +=
+                u64::from(error_is_captured(from, firewall.code));
             return false;
         }
         // A successor on the port drops the NAK and sends no error.
         let is_closed = !self.ports.contains_key(&(vlan, address));
         if is_closed && source.config.icmp && error_is_captured(*address.ip(), PORT_UNREACHABLE) {
-            source.tally.icmp_error(now);
+            source.tally.icmp_errors += 1;
+            source.tally.first_icmp_error.get_or_insert(now);
         }
         source.exited.is_none()
     }

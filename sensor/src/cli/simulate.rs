@@ -4,13 +4,11 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use humantime::parse_duration;
 use sensor_sim::catalog::SCENARIOS;
 use sensor_sim::scenario::{Loss, Scenario};
-use sensor_sim::{Recording, record};
+use sensor_sim::{Interval, Recording, record};
 
 use crate::config::read_text;
 
@@ -48,8 +46,8 @@ pub struct Args {
 #[command(next_help_heading = "Overrides, for every group of sources or receivers")]
 struct Overrides {
     /// The length of the capture, such as 90s or 10m
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    duration: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    duration: Option<Interval>,
     /// How many sources
     #[arg(long, value_name = "N")]
     sources: Option<u32>,
@@ -69,20 +67,24 @@ struct Overrides {
     #[arg(long, value_name = "SHARE")]
     loss: Option<f64>,
     /// How long a source sends
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    send_for: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    send_for: Option<Interval>,
     /// How long it then stays before it exits
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    linger: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    linger: Option<Interval>,
     /// How long a source refuses NAKs for what it has just resent
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    ignore_interval: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    ignore_interval: Option<Interval>,
     /// The time between a receiver's NAKs for one loss
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    nak_backoff_interval: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    nak_backoff_interval: Option<Interval>,
     /// How long a receiver tries before it gives up on a loss
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    nak_generation_interval: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    nak_generation_interval: Option<Interval>,
+}
+
+fn interval(text: &str) -> Result<Interval, humantime::DurationError> {
+    humantime::parse_duration(text).map(Interval)
 }
 
 impl Overrides {
@@ -128,8 +130,8 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 fn execute(args: &Args) -> Result<()> {
     if args.list {
-        for named in SCENARIOS {
-            writeln!(io::stdout(), "{:<18}{}", named.name, named.summary)?;
+        for (name, summary, _) in SCENARIOS {
+            writeln!(io::stdout(), "{name:<18}{summary}")?;
         }
         return Ok(());
     }
@@ -146,8 +148,8 @@ fn execute(args: &Args) -> Result<()> {
 }
 
 fn by_name(name: &str) -> Result<Scenario> {
-    let named = SCENARIOS.iter().find(|named| named.name == name);
-    named.map(|named| (named.build)()).with_context(|| {
+    let named = SCENARIOS.iter().find(|(known, ..)| *known == name);
+    named.map(|(.., build)| build()).with_context(|| {
         format!("there is no scenario {name:?}; `lbt-sensor simulate --list` shows them")
     })
 }

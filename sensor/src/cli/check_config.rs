@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -19,11 +18,11 @@ pub struct Args {
     um_config: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let origin =
         Origin { file: Some(args.file.clone()), um_config: args.um_config, ..Origin::default() };
     Settings::open(origin.config()?)?;
     // The status says it too.
     let _ = writeln!(std::io::stdout(), "{} is valid", args.file.display());
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

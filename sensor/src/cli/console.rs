@@ -43,9 +43,13 @@ pub fn print<T: Serialize>(result: &T, json: bool, text: impl Fn(&T) -> String) 
         }
         out.flush()
     };
-    match write() {
-        // Whoever closed the pipe has read all they wanted.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the report"),
+    ignore_closed_pipe(write(), ()).context("cannot write the report")
+}
+
+/// A closed pipe is no error: the reader, such as `head`, has all that it wants.
+pub fn ignore_closed_pipe<T>(result: io::Result<T>, if_closed: T) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(if_closed),
+        other => other,
     }
 }

@@ -1,7 +1,6 @@
 //! `demo`: the daemon on simulated traffic.
 
 use std::io::Write;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use tracing::info;
@@ -19,7 +18,7 @@ pub struct Args {
     daemon: DaemonArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let daemon = args.daemon.prepare(Origin::default())?;
     let source = match (!args.in_process).then(|| demo::through_xdp(daemon.config())) {
         Some(Ok(source)) => {
@@ -37,6 +36,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     // The demo is of use even if nobody reads this.
     let _ = writeln!(std::io::stdout(), "Open {}/ (Ctrl-C stops the demo)", daemon.url());
-    daemon.serve(source)?;
-    Ok(ExitCode::SUCCESS)
+    daemon.serve(source)
 }

@@ -1,7 +1,6 @@
 //! `doctor`: is this host fit to run the sensor?
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -19,7 +18,7 @@ pub struct Args {
     duration: Duration,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let mut failures = 0;
     doctor::examine(args.interface.as_deref(), args.duration, |check| {
         failures += usize::from(check.grade == Grade::Failure);
@@ -27,5 +26,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let _ = writeln!(io::stdout(), "{check}");
     })?;
     ensure!(failures == 0, "the sensor cannot work like this: mend what is marked FAILURE");
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! `generate`: the man page and shell completions, from the definition that `--help` uses.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Command, CommandFactory};
@@ -9,6 +8,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 
 use super::Cli;
+use super::console::ignore_closed_pipe;
 
 const MAN_PAGE_END: &str = r#".SH "EXIT STATUS"
 0 if the job was done, whatever it found; 2 if it could not be; 1 where an option asks for it.
@@ -44,7 +44,7 @@ enum Document {
     Fish,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let document = match args.what {
         Document::Man => man_page()?,
         // clap_complete spells the hyphen of the program's name in two ways, which never match.
@@ -52,11 +52,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Document::Zsh => completions(Shell::Zsh)?,
         Document::Fish => completions(Shell::Fish)?,
     };
-    match io::stdout().write_all(document.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-        written => written.context("cannot write to standard output")?,
-    }
-    Ok(ExitCode::SUCCESS)
+    let written = io::stdout().write_all(document.as_bytes());
+    ignore_closed_pipe(written, ()).context("cannot write to standard output")
 }
 
 fn completions(shell: Shell) -> Result<String> {

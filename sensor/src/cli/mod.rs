@@ -50,16 +50,17 @@ enum Command {
 pub fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     resolve_names_without_plugins();
+    let succeed = |()| ExitCode::SUCCESS;
     let outcome = match Cli::parse().command {
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => run::run(args).map(succeed),
         Command::Analyze(args) => analyze::run(args),
-        Command::Trace(args) => trace::run(args),
-        Command::Doctor(args) => doctor::run(args),
-        Command::CheckConfig(args) => check_config::run(args),
-        Command::Generate(args) => generate::run(args),
         Command::Diff(args) => diff::run(args),
-        Command::Demo(args) => demo::run(args),
-        Command::Simulate(args) => simulate::run(args),
+        Command::Trace(args) => trace::run(args).map(succeed),
+        Command::Doctor(args) => doctor::run(args).map(succeed),
+        Command::CheckConfig(args) => check_config::run(args).map(succeed),
+        Command::Generate(args) => generate::run(args).map(succeed),
+        Command::Demo(args) => demo::run(args).map(succeed),
+        Command::Simulate(args) => simulate::run(args).map(succeed),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

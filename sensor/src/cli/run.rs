@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
@@ -74,7 +73,7 @@ impl DaemonArgs {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     ensure!(
         args.read.is_some() || !args.interfaces.is_empty(),
         "nothing to watch: give -i IFACE or --read FILE, or try `lbt-sensor demo`"
@@ -95,6 +94,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Box::new(Live::open_af_xdp(&args.interfaces, daemon.config())?)
         }
     };
-    daemon.serve(source)?;
-    Ok(ExitCode::SUCCESS)
+    daemon.serve(source)
 }

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use sensor_sim::catalog::SCENARIOS;
@@ -117,15 +116,11 @@ impl Overrides {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    match execute(&args) {
-        Err(error) if !is_closed_pipe(&error) => Err(error),
-        _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+pub fn run(args: Args) -> Result<()> {
+    execute(&args).or_else(|error| match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    })
 }
 
 fn execute(args: &Args) -> Result<()> {
@@ -180,10 +175,8 @@ fn write_files(scenario: Scenario, out: &Path, args: &Args) -> Result<()> {
     let plural = if sessions == 1 { "" } else { "s" };
     let place = if to_stdout { "standard output".into() } else { out.to_string_lossy() };
     let truth = truth_path.map(|path| format!(", and the ground truth to {}", path.display()));
-    eprintln!(
-        "Wrote {frames} frames of {sessions} session{plural} to {place}{}",
-        truth.unwrap_or_default()
-    );
+    let truth = truth.unwrap_or_default();
+    eprintln!("Wrote {frames} frames of {sessions} session{plural} to {place}{truth}");
     Ok(())
 }
 

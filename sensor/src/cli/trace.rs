@@ -1,7 +1,6 @@
 //! `trace`: every packet about one sequence number.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -31,7 +30,7 @@ pub struct Args {
     settings: Settings,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let config = args.settings.load()?;
     let mut collector = Collector::new(&args.source, args.sqn, &config);
     read_in_steps(&args.files, &config, &mut collector, |collector| {
@@ -39,8 +38,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(())
     })?;
     let trace = Trace::of(collector, &args.source, &config)?;
-    print(&trace, args.json, render)?;
-    Ok(ExitCode::SUCCESS)
+    print(&trace, args.json, render)
 }
 
 fn parse_sqn(text: &str) -> Result<u32, &'static str> {

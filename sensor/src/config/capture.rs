@@ -5,7 +5,7 @@ mod filter;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use filter::{Addresses, Ports, refused};
 use sensor_ebpf::{Filter, Refused};
 use serde::Deserialize;
@@ -121,23 +121,19 @@ impl CaptureConfig {
                 Refused::MAX_RANGES
             );
         }
-        for (key, groups) in [("include", &self.include_groups), ("exclude", &self.exclude_groups)]
-        {
-            for Addresses(group) in groups {
-                ensure!(
-                    group.network().is_multicast(),
+        for (key, groups, sources) in [
+            ("include", &self.include_groups, &self.include_sources),
+            ("exclude", &self.exclude_groups, &self.exclude_sources),
+        ] {
+            if let Some(Addresses(group)) = groups.iter().find(|it| !it.0.network().is_multicast())
+            {
+                bail!(
                     "capture.{key}_groups: {group} is not multicast; a sender's address goes in {key}_sources"
                 );
             }
-        }
-        for (key, sources) in
-            [("include", &self.include_sources), ("exclude", &self.exclude_sources)]
-        {
-            for Addresses(source) in sources {
-                ensure!(
-                    !source.network().is_multicast(),
-                    "capture.{key}_sources: {source} is multicast; a group goes in {key}_groups"
-                );
+            if let Some(Addresses(source)) = sources.iter().find(|it| it.0.network().is_multicast())
+            {
+                bail!("capture.{key}_sources: {source} is multicast; a group goes in {key}_groups");
             }
         }
         Ok(())

@@ -60,7 +60,6 @@ pub struct TargetConfig {
     pub url_file: Option<PathBuf>,
     /// What logs and metrics call it.
     pub name: Option<String>,
-    #[serde(deserialize_with = "severity")]
     pub min_severity: Option<Severity>,
     pub ca_file: Option<PathBuf>,
     pub bearer_token_file: Option<PathBuf>,
@@ -125,13 +124,6 @@ impl TargetConfig {
         ensure!(self.name.as_ref().is_none_or(|name| !name.is_empty()), "the name is empty");
         Ok(())
     }
-}
-
-fn severity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Severity>, D::Error> {
-    let name = String::deserialize(deserializer)?;
-    let all = [Severity::Info, Severity::Warning, Severity::Critical];
-    let severity = all.into_iter().find(|severity| severity.name() == name);
-    severity.map(Some).ok_or_else(|| de::Error::custom("write info, warning or critical"))
 }
 
 /// A URL, a table, or a list of those. Taking every form also keeps serde from quoting a URL in

@@ -127,6 +127,15 @@ pub fn compare(inputs: &[Input; 2], job: &Job) -> Result<(Diff, Option<Checkpoin
     Ok((diff, checkpoint))
 }
 
+/// An engine that reads a file must still list every session and topic at the end of the file.
+fn config_for_files(config: &Config) -> Config {
+    let mut config = config.clone();
+    config.engine.session_retention = Duration::MAX;
+    config.engine.topic_retention = Duration::MAX;
+    config.limits.listed_topics = config.limits.topics;
+    config
+}
+
 impl Diff {
     fn new(
         [a, b]: [String; 2],

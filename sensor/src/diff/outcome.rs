@@ -1,12 +1,11 @@
 //! What a comparison found, as `--json` prints it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sensor_core::report::SourceName;
 use sensor_core::time::WallTime;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::Side;
 
@@ -83,7 +82,7 @@ pub struct Repair {
     pub resent: [bool; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     BeforeA,
@@ -96,7 +95,7 @@ pub enum Place {
 }
 
 impl Place {
-    const ALL: [Place; 5] =
+    pub const ALL: [Place; 5] =
         [Place::BeforeA, Place::Between, Place::AfterB, Place::Elsewhere, Place::Unknown];
 
     /// None if nothing shows that it was lost.
@@ -132,7 +131,7 @@ pub struct Counts {
 }
 
 /// One session's findings so far. Each method takes its numbers in order.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Tally {
     pub compared: u64,
     pub range: Option<[u32; 2]>,
@@ -143,23 +142,13 @@ pub struct Tally {
     pub mismatched: Ranges,
     pub unknown: Ranges,
     pub counts: Counts,
-    pub losses: BTreeMap<Place, Losses>,
+    /// In the order of [`Place::ALL`].
+    #[serde(serialize_with = "by_place")]
+    pub losses: [Losses; 5],
 }
 
-impl Default for Tally {
-    fn default() -> Self {
-        Self {
-            compared: 0,
-            range: None,
-            payloads_compared: false,
-            missing_from_a: Ranges::default(),
-            missing_from_b: Ranges::default(),
-            mismatched: Ranges::default(),
-            unknown: Ranges::default(),
-            counts: Counts::default(),
-            losses: Place::ALL.map(|place| (place, Losses::default())).into(),
-        }
-    }
+fn by_place<S: Serializer>(losses: &[Losses; 5], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(Place::ALL.iter().zip(losses))
 }
 
 impl Tally {
@@ -188,7 +177,7 @@ impl Tally {
 
     pub fn place(&mut self, first: u64, last: u64, presence: [Presence; 2], repair: Repair) {
         let Some(place) = Place::of(presence, repair.naked) else { return };
-        let (losses, count) = (self.losses.entry(place).or_default(), last - first + 1);
+        let (losses, count) = (&mut self.losses[place as usize], last - first + 1);
         losses.count += count;
         losses.naked += count * u64::from(repair.naked.contains(&true));
         losses.resent += count * u64::from(repair.resent.contains(&true));
@@ -198,7 +187,7 @@ impl Tally {
 
     pub fn has_full_list(&self) -> bool {
         let lists = [&self.missing_from_a, &self.missing_from_b, &self.mismatched, &self.unknown];
-        let places = self.losses.values().map(|losses| &losses.sqns);
+        let places = self.losses.iter().map(|losses| &losses.sqns);
         lists.into_iter().chain(places).any(|list| list.0.len() == MAX_RANGES)
     }
 }

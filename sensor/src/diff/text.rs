@@ -32,7 +32,7 @@ pub fn render(diff: &Diff) -> String {
 
 fn is_eventful(session: &SessionDiff) -> bool {
     let tally = &session.tally;
-    session.differs() || tally.counts.unknown > 0 || tally.losses.values().any(|it| it.count > 0)
+    session.differs() || tally.counts.unknown > 0 || tally.losses.iter().any(|it| it.count > 0)
 }
 
 fn rows(session: &SessionDiff) -> Vec<(&'static str, String)> {
@@ -60,20 +60,16 @@ fn rows(session: &SessionDiff) -> Vec<(&'static str, String)> {
     ] {
         rows.extend((number > 0).then(|| (label, listed(number, ranges))));
     }
-    for (&place, losses) in tally.losses.iter().filter(|(_, losses)| losses.count > 0) {
+    for (place, losses) in Place::ALL.into_iter().zip(&tally.losses).filter(|it| it.1.count > 0) {
         rows.extend([(label(place), listed(losses.count, &losses.sqns)), ("", repairs(losses))]);
     }
     if let Some(transit) = &session.transit {
         let [mean, most] = [transit.mean_excess_seconds, transit.max_excess_seconds]
             .map(|seconds| duration(Duration::from_secs_f64(seconds.max(0.0))));
         let slowest = transit.slowest_sqn;
-        rows.push(match transit.max_excess_seconds > 0.0 {
-            true => (
-                "Transit",
-                format!("{mean} over the fastest on average, {most} at most ({slowest})"),
-            ),
-            false => ("Transit", "constant".to_owned()),
-        });
+        let varied = format!("{mean} over the fastest on average, {most} at most ({slowest})");
+        let is_constant = transit.max_excess_seconds <= 0.0;
+        rows.push(("Transit", if is_constant { "constant".to_owned() } else { varied }));
     }
     rows
 }

@@ -8,11 +8,13 @@ use super::outcome::{Losses, Place, SessionDiff};
 /// A sentence that answers, then what qualifies it.
 pub fn conclude(sessions: &[SessionDiff]) -> String {
     let sum = |figure: &dyn Fn(&SessionDiff) -> u64| sessions.iter().map(figure).sum::<u64>();
-    let at = |place, figure: fn(&Losses) -> u64| sum(&|it| figure(&it.tally.losses[&place]));
+    let at = |place: Place, figure: fn(&Losses) -> u64| {
+        sum(&|it| figure(&it.tally.losses[place as usize]))
+    };
     let naked = |place| at(place, |losses| losses.naked);
     let unasked = |place| at(place, |losses| losses.count - losses.naked);
     let absent = |side| sum(&|it| u64::from(it.absent_from() == Some(side)));
-    let all_naked = sum(&|it| it.tally.losses.values().map(|losses| losses.naked).sum());
+    let all_naked = sum(&|it| it.tally.losses.iter().map(|losses| losses.naked).sum());
 
     let mut sentences = Vec::new();
     if absent(Side::B) > 0 {
@@ -64,12 +66,8 @@ pub fn conclude(sessions: &[SessionDiff]) -> String {
     };
     let check_a = "that B has: check A's mirror, and that A is the side nearer the source";
     remark(naked(Place::Unknown), "A sensor's own drops hide where", "NAKed packet", "got lost");
-    remark(
-        sum(&|it| it.tally.counts.mismatched),
-        "The sides disagree on",
-        "packet",
-        "that both have",
-    );
+    let mismatched = sum(&|it| it.tally.counts.mismatched);
+    remark(mismatched, "The sides disagree on", "packet", "that both have");
     remark(sum(&|it| it.tally.counts.missing_from_a), "A lacks", "packet", check_a);
     remark(absent(Side::A), "A does not get", "session", "that B sees");
     sentences.join(" ")

@@ -52,11 +52,6 @@ pub(super) struct Stories {
     losses: HashMap<(SessionKey, SocketAddrV4), LossRecord>,
 }
 
-pub(super) struct Story<'a> {
-    pub sightings: &'a [Sighting],
-    pub omitted: u64,
-}
-
 impl Collector {
     pub fn new(source: &str, sqn: u32, config: &Config) -> Collector {
         Collector {
@@ -141,11 +136,10 @@ impl Stories {
         self.losses.get(&(source.into(), receiver))
     }
 
-    pub fn of(&self, source: SourceName) -> Story<'_> {
-        match self.kept.get(&SessionKey::from(source)) {
-            Some((sightings, omitted)) => Story { sightings, omitted: *omitted },
-            None => Story { sightings: &[], omitted: self.unplaced },
-        }
+    /// The session's packets, and how many more were left out for lack of room.
+    pub fn of(&self, source: SourceName) -> (&[Sighting], u64) {
+        let kept = self.kept.get(&SessionKey::from(source));
+        kept.map_or((&[], self.unplaced), |(sightings, omitted)| (sightings, *omitted))
     }
 }
 

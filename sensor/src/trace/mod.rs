@@ -75,9 +75,9 @@ impl Trace {
         let sqn = collector.sqn;
         let (report, stories) = collector.finish();
         let session = choice::choose(&report.sessions, source)?;
-        let story = stories.of(session.source);
+        let (sightings, packets_omitted) = stories.of(session.source);
         let mut packets: Vec<Packet> = Vec::new();
-        for &Sighting { at, frame, kind, peer, reason, duplicate, .. } in story.sightings {
+        for &Sighting { at, frame, kind, peer, reason, duplicate, .. } in sightings {
             packets.push(Packet {
                 frame,
                 time: report.clock.wall(at),
@@ -97,7 +97,7 @@ impl Trace {
         answers::mark_crossed(&mut packets, |receiver| {
             loss_of(receiver).map_or(crossing_window, |loss| loss.round_trip)
         });
-        let (receivers, conclusion) = if story.omitted == 0 {
+        let (receivers, conclusion) = if packets_omitted == 0 {
             let receivers = outcome::by_receiver(&packets, loss_of);
             let conclusion = outcome::conclude(&packets, &receivers);
             (receivers, conclusion)
@@ -108,7 +108,7 @@ impl Trace {
             source: session.source,
             sqn,
             packets,
-            packets_omitted: story.omitted,
+            packets_omitted,
             receivers,
             conclusion,
             wireshark: Wireshark::new(session.source, sqn),

@@ -11,12 +11,8 @@ pub fn render(trace: &Trace) -> String {
         lines.extend(trace.packets.iter().map(|packet| {
             let time = packet.time.timestamp().strftime("%T%.6f").to_string();
             let gap = packet.gap_seconds.map(span).unwrap_or_default();
-            row(
-                &packet.frame.to_string(),
-                &time,
-                &gap,
-                &describe(packet, trace.receivers.len() > 1),
-            )
+            let what = describe(packet, trace.receivers.len() > 1);
+            row(&packet.frame.to_string(), &time, &gap, &what)
         }));
         lines.push(String::new());
     }

@@ -5,3 +5,10 @@ mod source;
 pub mod stats;
 
 pub use source::{has_fields, names_session, parse_source, without_index};
+
+/// Whether an option or a counter belongs to a publisher or to a subscriber.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Source,
+    Receiver,
+}

@@ -5,6 +5,9 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
+
+use crate::cli::console::ignore_closed_pipe;
 
 /// How pcap, pcapng, gzip and zstd files begin.
 const CAPTURE_MAGICS: [&[u8]; 7] = [
@@ -20,7 +23,7 @@ const CAPTURE_MAGICS: [&[u8]; 7] = [
 pub struct Output {
     out: Box<dyn Write>,
     /// The unfinished file, and the name that it is to have. None for a pipe or a device.
-    renaming: Option<(PathBuf, PathBuf)>,
+    renaming: Option<(TempPath, PathBuf)>,
 }
 
 pub fn is_standard(path: &Path) -> bool {
@@ -47,13 +50,14 @@ impl Output {
         ensure!(!is_capture(path), "it is a capture; give the output another name");
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let unfinished = target.with_added_extension(format!("{}.part", std::process::id()));
-        let out = Box::new(File::create_new(&unfinished)?);
-        Ok(Output { out, renaming: Some((unfinished, target)) })
+        let file = File::create_new(&unfinished)?;
+        let unfinished = TempPath::try_from_path(unfinished)?;
+        Ok(Output { out: Box::new(file), renaming: Some((unfinished, target)) })
     }
 
     pub fn finish(mut self) -> io::Result<()> {
         self.flush()?;
-        self.renaming.as_ref().map_or(Ok(()), |(unfinished, target)| fs::rename(unfinished, target))
+        self.renaming.map_or(Ok(()), |(unfinished, target)| Ok(unfinished.persist(target)?))
     }
 }
 
@@ -63,28 +67,12 @@ fn is_capture(path: &Path) -> bool {
         && CAPTURE_MAGICS.iter().any(|magic| start.starts_with(magic))
 }
 
-/// Whoever closed the pipe has read all they wanted.
-fn unless_closed<T>(result: io::Result<T>, then: T) -> io::Result<T> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(then),
-        other => other,
-    }
-}
-
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        unless_closed(self.out.write(bytes), bytes.len())
+        ignore_closed_pipe(self.out.write(bytes), bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        unless_closed(self.out.flush(), ())
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        if let Some((unfinished, _)) = &self.renaming {
-            let _ = fs::remove_file(unfinished);
-        }
+        ignore_closed_pipe(self.out.flush(), ())
     }
 }

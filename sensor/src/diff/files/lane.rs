@@ -154,8 +154,4 @@ impl Lane {
             }
         }
     }
-
-    pub fn shrink(&mut self) {
-        self.prints.shrink_to(2 * self.prints.len());
-    }
 }

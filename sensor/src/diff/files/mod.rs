@@ -11,15 +11,16 @@ mod transit;
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use sensor_core::report::TopicName;
 use sensor_core::time::Time;
 use sensor_core::words::counted;
 use sensor_ebpf::SessionKey;
 
 use self::pair::{Pace, Pair};
-use self::reader::{BATCH_EVENTS, Batch, Ending, Reader};
+use self::reader::{BATCH_EVENTS, Batch, Ending};
 use super::outcome::{SessionDiff, Span, ensure_concurrent};
 use super::{Filter, Job, Side};
 use crate::capture::file::Progress;
@@ -37,7 +38,7 @@ pub fn compare(paths: [&Path; 2], job: &Job) -> Result<(Vec<SessionDiff>, Vec<St
     ensure!(paths != [stdin; 2], "standard input can be read only once: give `-` once");
     let mut reading = Reading::run(paths, None, job)?;
     // Files that begin with no session in common may have been read too far before they met.
-    let skew = reading.pairs.iter().find_map(|pair| pair.rough_skew);
+    let skew = reading.pairs.values().find_map(|pair| pair.rough_skew);
     if skew.is_some() && paths.iter().all(|&path| path != stdin && path.is_file()) {
         let skew = reading.pace.skew.or(skew);
         drop(reading);
@@ -48,8 +49,7 @@ pub fn compare(paths: [&Path; 2], job: &Job) -> Result<(Vec<SessionDiff>, Vec<St
 
 #[derive(Default)]
 struct Reading {
-    pairs: Vec<Pair>,
-    by_key: HashMap<SessionKey, usize>,
+    pairs: IndexMap<SessionKey, Pair>,
     /// The pair of each of a side's sessions.
     by_place: [Vec<usize>; 2],
     pace: Pace,
@@ -63,11 +63,12 @@ struct Reading {
 
 impl Reading {
     fn run(paths: [&Path; 2], skew: Option<i64>, job: &Job) -> Result<Reading> {
-        let start = |path| Reader::start(path, job.config, job.filter.needs_topics());
+        let start = |path| reader::spawn(path, job.config, job.filter.needs_topics());
         let readers = [start(paths[0])?, start(paths[1])?];
         let mut reading = Reading { pace: Pace { skew, ..Pace::default() }, ..Reading::default() };
         while let Some(side) = reading.next_side() {
-            reading.take(side, readers[side].next_batch()?);
+            reading
+                .take(side, readers[side].recv().context("the reading of a capture broke off")??);
             let steps = reading.pairs.len() * EVENTS_PER_SESSION_AND_SWEEP / BATCH_EVENTS;
             if reading.pace.step.is_multiple_of((steps as u64).clamp(1, MAX_STEPS_PER_SWEEP)) {
                 reading.sweep();
@@ -92,11 +93,9 @@ impl Reading {
 
     fn take(&mut self, side: Side, batch: Batch) {
         for key in batch.sessions {
-            let index = *self.by_key.entry(key).or_insert_with(|| {
-                self.pairs.push(Pair::new(key));
-                self.pairs.len() - 1
-            });
-            self.by_place[side].push(index);
+            let entry = self.pairs.entry(key);
+            self.by_place[side].push(entry.index());
+            entry.or_default();
         }
         self.pace.step += 1;
         self.pace.batches[side] = self.pace.batches[side].wrapping_add(1);
@@ -121,24 +120,25 @@ impl Reading {
     fn sweep(&mut self) {
         self.sweeps += 1;
         let mut open = 0;
-        for pair in &mut self.pairs {
+        for pair in self.pairs.values_mut() {
             pair.sweep(&mut self.pace);
             open += pair.docket.len();
             if self.sweeps.is_multiple_of(SWEEPS_PER_SHRINK) {
-                pair.lanes.iter_mut().for_each(|lane| lane.shrink());
+                pair.lanes.iter_mut().for_each(|it| it.prints.shrink_to(2 * it.prints.len()));
             }
         }
         if open > MAX_OPEN {
-            let mut steps: Vec<u64> = self.pairs.iter().flat_map(|it| it.docket.steps()).collect();
+            let mut steps: Vec<u64> =
+                self.pairs.values().flat_map(|it| it.docket.steps()).collect();
             let oldest_quarter = *steps.select_nth_unstable(open / 4).1;
-            self.pairs.iter_mut().for_each(|pair| pair.close(oldest_quarter));
+            self.pairs.values_mut().for_each(|pair| pair.close(oldest_quarter));
         }
     }
 
     fn finish(self, filter: &Filter) -> Result<(Vec<SessionDiff>, Vec<String>)> {
         let endings: Vec<&Ending> = self.endings.iter().flatten().map(Box::as_ref).collect();
         let watches = Side::BOTH.map(|it| Span(endings[it as usize].began.0, self.clocks[it].0));
-        if !self.pairs.iter().any(|pair| pair.lanes.iter().all(|lane| lane.start.is_some())) {
+        if !self.pairs.values().any(|pair| pair.lanes.iter().all(|lane| lane.start.is_some())) {
             ensure_concurrent(watches)?;
         }
         let mut warnings = Vec::new();
@@ -150,9 +150,9 @@ impl Reading {
                 known.extend(session.topics.iter().map(|topic| &topic.id));
             }
         }
-        let chosen = self.pairs.into_iter().filter_map(|pair| {
-            let source = *endings.iter().find_map(|ending| ending.names.get(&pair.key))?;
-            let topics = topics.get(&pair.key).map_or(&[][..], Vec::as_slice);
+        let chosen = self.pairs.into_iter().filter_map(|(key, pair)| {
+            let source = *endings.iter().find_map(|ending| ending.names.get(&key))?;
+            let topics = topics.get(&key).map_or(&[][..], Vec::as_slice);
             filter.admits(source, topics).then_some((source, pair))
         });
         let chosen: Vec<_> = chosen.collect();
@@ -160,17 +160,11 @@ impl Reading {
             let number: u64 = chosen.iter().map(|(_, pair)| figure(pair)).sum();
             warnings.extend((number > 0).then(|| format!("{} {text}.", counted(number, noun))));
         };
-        warn(
-            |it| it.out_of_step,
-            "packet",
-            "lay too far apart in the files to be compared in full",
-        );
+        let too_far_apart = "lay too far apart in the files to be compared in full";
+        let too_far_behind = "lay too far behind the session's lead to be compared";
+        warn(|it| it.out_of_step, "packet", too_far_apart);
         warn(|it| it.late_naks, "NAK", "came too long after the loss to be counted");
-        warn(
-            |it| it.lanes[0].far_behind + it.lanes[1].far_behind,
-            "packet",
-            "lay too far behind the session's lead to be compared",
-        );
+        warn(|it| it.lanes[0].far_behind + it.lanes[1].far_behind, "packet", too_far_behind);
         let finish = |(source, pair): (_, Pair)| pair.finish(source, watches, self.pace.skew);
         Ok((chosen.into_iter().filter_map(finish).collect(), warnings))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sensor_core::report::SourceName;
 use sensor_core::sqn::{ORIGIN, widen};
 use sensor_core::time::Time;
-use sensor_ebpf::{Kind, SessionKey};
+use sensor_ebpf::Kind;
 
 use super::docket::Docket;
 use super::lane::Lane;
@@ -31,8 +31,8 @@ pub struct Pace {
     pub skew: Option<i64>,
 }
 
+#[derive(Default)]
 pub struct Pair {
-    pub key: SessionKey,
     pub lanes: [Lane; 2],
     /// A recent number, by which the next is widened.
     near: [u64; 2],
@@ -51,22 +51,6 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub fn new(key: SessionKey) -> Pair {
-        Pair {
-            key,
-            lanes: Default::default(),
-            near: [0; 2],
-            compared: None,
-            ahead_since: [None; 2],
-            docket: Docket::default(),
-            tally: Tally::default(),
-            transits: Transits::default(),
-            out_of_step: 0,
-            rough_skew: None,
-            late_naks: 0,
-        }
-    }
-
     #[inline]
     pub fn take(&mut self, side: Side, event: &Event, pace: &Pace) {
         if self.near[side] == 0 {

@@ -17,6 +17,7 @@ use sensor_ebpf::{Kind, SessionKey};
 
 use crate::capture::file::{Files, Progress};
 use crate::config::Config;
+use crate::diff::config_for_files;
 
 pub const BATCH_EVENTS: usize = 4096;
 const FRAMES_PER_STEP: usize = 1024;
@@ -58,30 +59,22 @@ pub struct Ending {
     pub warnings: Vec<String>,
 }
 
-pub struct Reader(Receiver<Result<Batch>>);
-
-impl Reader {
-    /// The thread ends with its file, or once this is dropped.
-    pub fn start(path: &Path, config: &Config, needs_topics: bool) -> Result<Reader> {
-        let mut files = Files::open(&[path.to_owned()])?;
-        let mut sieve = Sieve::new(config, needs_topics);
-        let (sender, receiver) = sync_channel(BATCHES_AHEAD);
-        let read = move || {
-            loop {
-                let batch = sieve.next_batch(&mut files);
-                let has_more = batch.as_ref().is_ok_and(|batch| batch.ending.is_none());
-                if sender.send(batch).is_err() || !has_more {
-                    break;
-                }
+/// The thread ends at the end of the file, or when the receiver is dropped.
+pub fn spawn(path: &Path, config: &Config, needs_topics: bool) -> Result<Receiver<Result<Batch>>> {
+    let mut files = Files::open(&[path.to_owned()])?;
+    let mut sieve = Sieve::new(config, needs_topics);
+    let (sender, receiver) = sync_channel(BATCHES_AHEAD);
+    let read = move || {
+        loop {
+            let batch = sieve.next_batch(&mut files);
+            let has_more = batch.as_ref().is_ok_and(|batch| batch.ending.is_none());
+            if sender.send(batch).is_err() || !has_more {
+                break;
             }
-        };
-        std::thread::Builder::new().spawn(read).context("cannot start a thread")?;
-        Ok(Reader(receiver))
-    }
-
-    pub fn next_batch(&self) -> Result<Batch> {
-        self.0.recv().context("the reading of a capture broke off")?
-    }
+        }
+    };
+    std::thread::Builder::new().spawn(read).context("cannot start a thread")?;
+    Ok(receiver)
 }
 
 struct Known {
@@ -113,12 +106,9 @@ struct Sieve {
 
 impl Sieve {
     fn new(config: &Config, needs_topics: bool) -> Sieve {
-        let mut config = config.clone();
-        config.engine.session_retention = Duration::MAX;
-        config.engine.topic_retention = Duration::MAX;
+        let mut config = config_for_files(config);
         config.limits.history_datagrams = MAX_HELD;
         config.limits.pending_losses = MAX_HELD;
-        config.limits.listed_topics = config.limits.topics;
         Sieve {
             engine: Engine::new(&config.core()),
             needs_topics,
@@ -211,32 +201,20 @@ impl Sieve {
             return self.is_full = true;
         }
         let place = self.known.len() as u32;
-        let place = self
-            .known
-            .entry(key)
-            .or_insert_with(|| {
-                self.sessions.push(key);
-                Known { place, group: None, dropped: self.dropped }
-            })
-            .place;
+        let known = self.known.entry(key).or_insert_with(|| {
+            self.sessions.push(key);
+            Known { place, group: None, dropped: self.dropped }
+        });
         let held = self.held.iter_mut().rev().filter_map(|held| held.remove(&key)).flatten();
-        self.events.extend(held.map(|event| Event { session: place, ..event }));
+        self.events.extend(held.map(|event| Event { session: known.place, ..event }));
     }
 }
 
 #[inline]
 fn for_each_event(observation: &Observation<'_>, session: u32, mut take: impl FnMut(Event)) {
     let Observation { at, record, body, body_len, .. } = *observation;
-    let kind = record.kind();
-    let event = Event {
-        at,
-        session,
-        sqn: record.sqn,
-        digest: 0,
-        len: record.payload_len,
-        kind,
-        follows_drop: false,
-    };
+    let (kind, sqn, len) = (record.kind(), record.sqn, record.payload_len);
+    let event = Event { at, session, sqn, digest: 0, len, kind, follows_drop: false };
     match kind {
         Kind::Original if body.len() == body_len => take(Event { digest: digest(body), ..event }),
         Kind::Original | Kind::Retransmission | Kind::SessionMessage => take(event),

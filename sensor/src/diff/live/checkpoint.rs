@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::config::read_text;
 use crate::plain_text::file_name;
 
 const VERSION: u64 = 1;
@@ -26,20 +27,15 @@ impl Checkpoint {
     /// An empty one if there is no file yet.
     pub fn load(path: &Path, sides: &[String; 2]) -> Result<Checkpoint> {
         let (name, path) = (file_name(path), path.to_owned());
-        let bytes = match std::fs::read(&path) {
+        let text = match read_text(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Checkpoint {
-                    version: VERSION,
-                    sides: sides.clone(),
-                    next: BTreeMap::new(),
-                    path,
-                });
+                let (sides, next) = (sides.clone(), BTreeMap::new());
+                return Ok(Checkpoint { version: VERSION, sides, next, path });
             }
             read => read.with_context(|| format!("cannot read the checkpoint {name}"))?,
         };
         let foreign = || format!("{name} is no checkpoint: name another file, or remove it");
-        let document: serde_json::Value =
-            serde_json::from_slice(&bytes).ok().with_context(foreign)?;
+        let document: serde_json::Value = serde_json::from_str(&text).ok().with_context(foreign)?;
         let version = document["version"].as_u64().with_context(foreign)?;
         ensure!(
             version == VERSION,

@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sensor_core::engine::Engine;
 use sensor_core::report::{Report, WarningCode};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, StatusCode};
 
 use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
-use crate::diff::Job;
+use crate::diff::{Job, config_for_files};
 use crate::http_url::Url;
 use crate::outbound::client::{Access, Client};
 
@@ -32,12 +31,9 @@ pub enum Point {
 
 impl Point {
     pub fn read(path: &Path, job: &Job) -> Result<Point> {
-        let mut config = job.config.clone();
-        config.engine.session_retention = Duration::MAX;
-        config.engine.topic_retention = Duration::MAX;
+        let mut config = config_for_files(job.config);
         // A warning about any part of the file must still stand at its end.
         config.alerts.hold = Duration::MAX;
-        config.limits.listed_topics = config.limits.topics;
         let (mut engine, mut files) =
             (Engine::new(&config.core()), Files::open(&[path.to_owned()])?);
         while files.feed(&mut engine, FRAMES_PER_STEP)? {
@@ -123,11 +119,6 @@ impl Sensor {
     }
 
     fn get<T: DeserializeOwned>(&self, rest: &str) -> Result<T> {
-        #[derive(Deserialize)]
-        struct Refusal {
-            error: String,
-        }
-
         let url = &self.url;
         let cannot_ask = || format!("cannot reach the sensor at {url}");
         let ask = || self.client.run(Request::get(url.reveal() + rest).body(())?);
@@ -148,8 +139,8 @@ impl Sensor {
             StatusCode::UNAUTHORIZED => bail!("{url} wants its token: give it with --token-file"),
             StatusCode::NOT_FOUND => bail!("{url} has no digests: check that it is a sensor's URL"),
             status => {
-                let cause = serde_json::from_slice(&body).map(|it: Refusal| it.error);
-                let cause = crate::plain_text::printable(&cause.unwrap_or_default());
+                let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+                let cause = crate::plain_text::printable(answer["error"].as_str().unwrap_or(""));
                 bail!("{url} answers {status}: {cause}")
             }
         }

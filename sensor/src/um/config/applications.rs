@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::options::{OPTIONS, Settings, Side};
+use super::options::{OPTIONS, Settings};
 use super::topics::{Matcher, Topics};
+use crate::um::Side;
 
 /// For each topic of a session, the names and patterns that match it.
 pub type Matches = BTreeSet<Vec<Matcher>>;

@@ -5,18 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use self::Kind::{Buffers, Choice, Number, Seconds, Store};
-use self::Side::{Receiver, Source};
 use crate::plain_text::printable;
+use crate::um::Side::{self, Receiver, Source};
 
 /// The options that are set at one place, by name.
 pub type Settings = BTreeMap<&'static str, u64>;
-
-/// Whether publishers or subscribers use an option.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
-    Source,
-    Receiver,
-}
 
 #[derive(Clone, Copy)]
 enum Kind {

@@ -9,8 +9,9 @@ use sensor_core::profile::{Parties, Profile, Values};
 
 use super::UmConfig;
 use super::applications::{Applications, Matches};
-use super::options::{OPTIONS, Side};
+use super::options::OPTIONS;
 use crate::sync::lock;
+use crate::um::Side;
 
 /// The cache starts again at this many keys, so that new topics cannot fill the memory.
 const MAX_CACHED: usize = 4096;

@@ -9,9 +9,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::UmConfig;
 use super::applications::Rule;
 use super::element::{self, Element};
-use super::options::{Settings, Side, UmOption};
+use super::options::{Settings, UmOption};
 use super::topics::Matcher;
 use crate::plain_text::printable;
+use crate::um::Side;
 
 /// UM makes this context for its own monitoring, so it says nothing about the application's data.
 const MONITORING_CONTEXT: &str = "29west_statistics_context";

@@ -8,16 +8,10 @@ use sensor_core::report::SourceName;
 use sensor_core::report::um::{Application, Publisher, Subscriber};
 
 use crate::plain_text::printable;
-use crate::um::parse_source;
+use crate::um::{Side, parse_source};
 
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_COUNTERS: usize = 64;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
-    Source,
-    Receiver,
-}
 
 /// One application's counters for one LBT-RM session, at one time.
 pub struct Record {

@@ -14,9 +14,10 @@ use anyhow::{Context, Result, ensure};
 use sensor_core::report::um::{Application, UmView};
 use sensor_core::report::{Report, SourceName};
 
-use self::log::{Record, Side};
+use self::log::Record;
 pub use self::text::render;
 use crate::text_file::CONVERT_UTF_16;
+use crate::um::Side;
 
 /// Pairs of a session and an application.
 const MAX_RECORDS: usize = 1 << 17;

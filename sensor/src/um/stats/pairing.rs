@@ -25,9 +25,8 @@ pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Sessi
         .flat_map(|view| &view.subscribers)
         .filter_map(|um| Some((um.application.clone(), um.receiver?)))
         .collect();
-    let ports: HashSet<_> = known.iter().map(|(application, port)| (application, *port)).collect();
     pair_all(views, MatchedBy::OtherSession, &|um, wire| {
-        ports.contains(&(&um.application, wire.address))
+        known.contains(&(um.application.clone(), wire.address))
     });
     pair_all(views, MatchedBy::Address, &|um, wire| {
         um.naks > Some(0) && um.application.monitoring_address == IpAddr::V4(*wire.address.ip())

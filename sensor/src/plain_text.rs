@@ -1,8 +1,8 @@
-//! Text from outside, made harmless to a terminal and to the lines around it.
+//! Escapes text from packets and files, so that it cannot control a terminal or fake a line.
 
 use std::path::Path;
 
-/// Spells out control characters other than `kept`, and those that reorder the text around them.
+/// Escapes control characters other than `kept`, and Unicode's marks for the direction of text.
 pub fn visible(text: &str, kept: &[char]) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -16,14 +16,14 @@ pub fn visible(text: &str, kept: &[char]) -> String {
     shown
 }
 
-/// `text` without what could drive a terminal or reorder a line, and of a length to show.
+/// For quoting in a message: cuts `text` to 64 characters, and replaces unusual ones with `?`.
 pub fn printable(text: &str) -> String {
     const MAX_CHARS: usize = 64;
     let shown = |c: char| c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric();
     text.chars().take(MAX_CHARS).map(|c| if shown(c) { c } else { '?' }).collect()
 }
 
-/// For a message, on one line.
+/// The path with `?` for each control character, so that a message stays on one line.
 pub fn file_name(path: &Path) -> String {
     path.display().to_string().replace(char::is_control, "?")
 }

@@ -52,7 +52,7 @@ fn hint(line: &str, cause: &str) -> &'static str {
     }
 }
 
-/// The key whose value begins where `before` ends.
+/// The key on the last line of `before`, which is the text up to the error.
 fn key(before: &str) -> Option<&str> {
     let (key, _) = before.rsplit('\n').next()?.split_once('=')?;
     let key = key.trim();
@@ -72,8 +72,8 @@ fn without_value(message: &str, value: &str) -> String {
         Some((found, expected)) if quotes_value.iter().any(|start| found.starts_with(start)) => {
             format!("expected {}", in_plain_words(expected))
         }
-        // A section's own parser may have quoted the value. One this short is no secret, and may
-        // well be part of a word.
+        // Our own parsers may quote the value. A value of up to three bytes is left in, because it
+        // is no secret and could match part of a word.
         _ => match value.trim_matches(['"', '\'']) {
             value if value.len() > 3 => message.replace(value, "…"),
             _ => message.to_owned(),

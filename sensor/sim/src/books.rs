@@ -1,4 +1,4 @@
-//! The books that are kept while a session runs, from which its ground truth is written.
+//! Collects counts and times while a session runs. The ground truth is written from them.
 
 use foldhash::HashMap;
 use serde::Serialize;
@@ -14,7 +14,7 @@ pub struct Tally {
     pub counts: PacketCounts,
     pub icmp_errors: u64,
     pub first_icmp_error: Option<Micros>,
-    /// The first and last datagram that the capture shows to have been sent while it ran.
+    /// The first and the last datagram that the capture proves were sent while it ran.
     pub shown: Option<(u64, u64)>,
     pub messages_by_topic: Vec<u64>,
     pub last_packet: Option<Micros>,
@@ -41,11 +41,11 @@ pub struct DataCounts {
     pub unseen: u64,
 }
 
-/// Kept only for the list of losses.
+/// Kept only if the ground truth lists each loss, because it grows with the losses.
 #[derive(Default)]
 pub struct Details {
     retransmitted: HashMap<u64, Vec<Micros>>,
-    /// Each new trail, and when it was first shown.
+    /// Each new trail (the oldest datagram that can be resent), and when a packet first showed it.
     trails: Vec<(u64, Micros)>,
 }
 
@@ -107,24 +107,24 @@ impl Tally {
     }
 }
 
-/// The life of one gap at one receiver.
+/// The times of one gap at one receiver. [`crate::truth`] explains the fields.
 #[derive(Default)]
 pub struct History {
     pub datagram: u64,
     pub revealed: Micros,
     pub noticed: Micros,
-    /// The stamps of its NAKs that are in the capture.
+    /// The capture times of the receiver's NAKs for this gap.
     pub naks: Vec<Micros>,
     pub last_nak_lost: bool,
 }
 
 #[derive(Clone, Copy)]
 pub enum End {
-    /// By the retransmission with this stamp, which it `asked` for or another receiver did.
+    /// `stamp` is the retransmission's capture time. `asked` is false if another receiver NAKed it.
     Repaired {
         stamp: Micros,
         asked: bool,
-        /// Burst loss had given up on a message of it.
+        /// The repair came too late: the receiver had already reported the message as burst loss.
         discarded: bool,
     },
     GaveUp(Micros, Reason),

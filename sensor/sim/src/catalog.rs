@@ -65,7 +65,7 @@ fn loss_during(rate: f64, period: Period) -> Vec<Loss> {
     vec![Loss { during: Some(period), ..Loss::random(rate) }]
 }
 
-/// One source that sends for 5 s to three receivers that lose 5%, with time to settle, as changed.
+/// One source sends for 5 s to three receivers that lose 5%. `change` then adjusts both groups.
 fn lossy_with(change: impl FnOnce(&mut Sources, &mut Receivers)) -> Scenario {
     let mut sources = Sources { topics: 2, send_for: Some(secs(5)), ..Sources::default() };
     let mut receivers =
@@ -135,7 +135,7 @@ fn exit() -> Scenario {
 fn exit_silent() -> Scenario {
     let mut scenario = exit();
     scenario.sources[0].icmp = false;
-    // Past the activity timeout, which is then the only evidence.
+    // With no ICMP, only the activity timeout of 60 s shows the exit.
     scenario.duration = secs(70);
     scenario
 }
@@ -235,7 +235,7 @@ fn fragments() -> Scenario {
     scenario
 }
 
-/// One receiver that misses what is sent in the `lasts` from 2 s on, as changed.
+/// One receiver misses all that is sent from 2 s on, for the time `lasts`.
 fn one_gap_with(lasts: Interval, change: impl FnOnce(&mut Sources, &mut Receivers)) -> Scenario {
     lossy_with(|sources, receivers| {
         receivers.count = 1;

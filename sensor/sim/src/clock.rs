@@ -1,4 +1,4 @@
-//! Simulated time, and things that wait for it.
+//! Simulated time, a queue in order of time, and timers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -52,13 +52,14 @@ impl<T> Agenda<T> {
     }
 }
 
-/// A deadline that moves often. It needs a new event only when it moves earlier; its owner sets it
-/// again when it rings too soon.
+/// A deadline that moves often, without an event in the queue for each move. Only a move to an
+/// earlier time adds an event. If the event comes before the real deadline, the owner sets it
+/// again.
 #[derive(Default)]
 pub struct Alarm(Option<Micros>);
 
 impl Alarm {
-    /// Whether the caller has to add an event for `at`.
+    /// True if the caller must add an event for `at` to the queue.
     pub fn set(&mut self, at: Micros) -> bool {
         let earlier = at < self.0.unwrap_or(NEVER);
         if earlier {
@@ -67,7 +68,7 @@ impl Alarm {
         earlier
     }
 
-    /// False for an event that an earlier one has replaced. An event is late after a pause.
+    /// Call this on the timer's event. False if the event is stale, because the timer has moved.
     pub fn rings(&mut self, now: Micros) -> bool {
         self.0.take_if(|at| *at <= now).is_some()
     }

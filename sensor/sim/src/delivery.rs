@@ -1,4 +1,4 @@
-//! What a receiver's application gets of one session: UM's burst loss limit, and a count of the rest.
+//! Counts what a receiver's application gets of one session, with UM's burst loss limit applied.
 
 use std::ops::Range;
 
@@ -6,9 +6,10 @@ use super::numbering::Numbering;
 
 #[derive(Clone, Default)]
 struct Topic {
-    /// One past its highest sequence number so far.
+    /// The topic's highest sequence number so far, plus one.
     next: Option<u64>,
-    /// Burst loss has given up on what was missing below this.
+    /// Missing messages below this number were reported as burst loss, so their repairs are
+    /// discarded.
     given_up_below: u64,
 }
 
@@ -19,7 +20,7 @@ pub struct Delivery {
     due: Option<Range<u64>>,
     /// Datagrams with messages that arrived, each counted once.
     arrived: u64,
-    /// Those of them that came too late, because burst loss had given up on them.
+    /// Datagrams that arrived after their messages were reported as burst loss.
     pub discarded: u64,
 }
 
@@ -30,14 +31,14 @@ impl Delivery {
         self.due.get_or_insert(first..first);
     }
 
-    /// The datagrams below `next` have been sent to the receiver.
+    /// Notes that all datagrams below `next` have been sent to the receiver.
     pub fn expect(&mut self, next: u64) {
         if let Some(due) = &mut self.due {
             due.end = due.end.max(next);
         }
     }
 
-    /// Takes a datagram that the receiver lacked. True if it discards a message of it.
+    /// Takes a datagram that is new to the receiver. True if a message in it is discarded.
     pub fn take(&mut self, datagram: u64, numbering: &Numbering, burst_limit: u64) -> bool {
         for (topic, last) in numbering.tsni_records(datagram) {
             self.topic(topic).learn(last + 1, last + 1, burst_limit);
@@ -58,7 +59,7 @@ impl Delivery {
         &mut self.topics[topic]
     }
 
-    /// Datagrams with messages that were due and have not arrived, noticed or not.
+    /// Datagrams with messages that were sent to the receiver and have not arrived.
     pub fn missing(&self, numbering: &Numbering) -> u64 {
         let below = |datagram| numbering.with_messages_below(datagram);
         self.due.as_ref().map_or(0, |due| below(due.end) - below(due.start) - self.arrived)
@@ -66,7 +67,7 @@ impl Delivery {
 }
 
 impl Topic {
-    /// All sequence numbers below `known` exist, and `next` follows the highest.
+    /// A packet shows that all numbers below `known` exist, and that the next one will be `next`.
     fn learn(&mut self, known: u64, next: u64, burst_limit: u64) {
         if self.next.is_some_and(|expected| known.saturating_sub(expected) > burst_limit) {
             self.given_up_below = known;

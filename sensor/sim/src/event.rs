@@ -24,7 +24,7 @@ pub enum Event {
     Release,
     /// A multicast packet gets to this group of receivers.
     Arrival(usize, Box<Multicast>),
-    /// For the subscription in this place.
+    /// The NAK timer of the session's subscription with this index.
     NakTimer(usize),
     /// A NAK gets to the source's host.
     Nak(Box<Nak>),
@@ -46,7 +46,7 @@ pub struct Nak {
 pub struct Multicast {
     pub content: Content,
     pub trail: u64,
-    /// When it passed the mirror.
+    /// When the packet passed the mirror.
     pub stamp: Micros,
     pub frames: usize,
 }
@@ -59,7 +59,7 @@ pub enum Content {
     Ncf(Refusal, Arc<[u64]>),
 }
 
-/// Which of a group's sources this is, and in which of its lives.
+/// One run of a source's process: its group, its index in the group, and its restarts so far.
 #[derive(Clone, Copy)]
 pub struct Life {
     pub group: usize,
@@ -67,7 +67,7 @@ pub struct Life {
     pub restarts: u32,
 }
 
-/// What a source or a receiver can reach while it handles an event.
+/// What a source or a receiver may use while it handles an event.
 pub struct Surroundings {
     pub now: Micros,
     pub rng: Rng,

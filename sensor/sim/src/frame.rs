@@ -1,4 +1,5 @@
-//! Ethernet, IPv4, UDP and ICMP around the payloads.
+//! Builds Ethernet, IPv4, UDP and ICMP headers. This is done by hand, because a seed must give the
+//! same bytes in every release, whatever a library's defaults are.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -125,7 +126,7 @@ pub fn is_ip(frame: &[u8]) -> bool {
     frame[ip_offset(frame) - 2..][..2] == IPV4
 }
 
-/// The fragments of one datagram get the same new id.
+/// Flips one bit of the IP id, so that the fragments of one datagram still share their id.
 pub fn change_ip_id(frame: &mut [u8]) {
     frame[ip_offset(frame) + 4] ^= 0x80;
     set_ip_checksum(frame);

@@ -14,7 +14,7 @@ const BURST: u64 = 6;
 
 #[derive(Default)]
 pub struct IcmpLimiter {
-    /// When each host has its whole burst of errors to a peer again.
+    /// For each sender and peer, when the sender may again send a whole burst.
     full_at: HashMap<(Vlan, Ipv4Addr, Ipv4Addr), Micros>,
 }
 

@@ -1,5 +1,4 @@
-//! What follows from a scenario by arithmetic: who has which address, and which messages a
-//! datagram holds. A source therefore keeps no copy of what it may have to resend.
+//! Computes which messages a datagram holds, so a source needs no copy of what it may resend.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
@@ -25,7 +24,7 @@ fn port(first: u16, nth: u64) -> u16 {
 }
 
 impl Sources {
-    /// Where the `nth` source listens for NAKs after so many restarts.
+    /// The address at which the group's `nth` source listens for NAKs.
     pub(crate) fn address(&self, nth: u32, restarts: u32) -> SocketAddrV4 {
         let per_host = u32::from(self.per_host);
         let moves =
@@ -44,7 +43,7 @@ impl Sources {
 }
 
 impl Receivers {
-    /// When the group's processes run: one span, or two with a restart.
+    /// When the group's processes run: one period, or two if they restart.
     pub(crate) fn lives(&self) -> Vec<Range<Micros>> {
         let restart = self.restart.as_ref();
         let first = 0..restart.map_or(NEVER, |it| micros(it.at));
@@ -61,8 +60,8 @@ impl Receivers {
     }
 }
 
-/// How a session's messages fill its datagrams: several to one, or one over several. Datagrams
-/// are counted here without TSNIs.
+/// How messages fill datagrams: small ones are batched, and large ones are fragmented. Datagram
+/// numbers here do not count TSNIs.
 #[derive(Clone, Copy)]
 pub struct Packing {
     pub message_bytes: u64,
@@ -78,7 +77,7 @@ pub struct Piece {
     pub topic: usize,
     pub topic_sqn: u64,
     pub fragment: u64,
-    /// Its bytes within the message.
+    /// Which bytes of the message this part holds.
     pub bytes: Range<u64>,
 }
 
@@ -116,7 +115,7 @@ impl Packing {
         MESSAGE_HEADER + if self.fragments > 1 { FRAGMENT_HEADER } else { 0 }
     }
 
-    /// The UDP payload of a datagram.
+    /// The length of the datagram's UDP payload.
     pub fn datagram_bytes(&self, datagram: u64) -> u64 {
         let offset = datagram % self.fragments * self.fragment_bytes;
         let body = self.fragment_bytes.min(self.message_bytes - offset);
@@ -128,7 +127,7 @@ impl Packing {
         (message + self.topics - 1 - topic as u64) / self.topics
     }
 
-    /// A topic's messages from `datagram`'s first on, in a session that has sent `sent` datagrams.
+    /// Counts a topic's messages from `datagram` to the last of the `sent` datagrams.
     pub fn messages_from(&self, topic: usize, datagram: u64, sent: u64) -> u64 {
         self.messages_before(topic, self.messages_in(sent - 1).end)
             - self.messages_before(topic, self.messages_in(datagram).start)

@@ -1,7 +1,7 @@
 //! Sources, receivers and a lossy network that follow UM's timers.
 //!
-//! This is a second opinion on the engine, so it shares no logic and no types with it. The model
-//! counts datagrams from 0 in 64 bits and meets wrapping sequence numbers only where it writes them.
+//! The simulator is used to check the engine, so the two share no logic and no types. Datagrams are
+//! numbered from 0 in 64 bits, and get a wrapping 32-bit sequence number only on the wire.
 //!
 //! ```text
 //! source ── upstream loss ── mirror ── delay, loss, capacity ── receivers

@@ -7,7 +7,7 @@ use super::scenario::{Capacity, Loss};
 
 /// A stretch of network that loses frames.
 pub struct LossyLink {
-    /// Each cause, with the frames left in its current run.
+    /// Each cause of loss, and how many more frames its current burst will drop.
     causes: Vec<(Loss, u32)>,
 }
 
@@ -16,7 +16,7 @@ impl LossyLink {
         Self { causes: losses.iter().map(|loss| (loss.clone(), 0)).collect() }
     }
 
-    /// Whether a datagram in so many frames is lost. One missing fragment is enough.
+    /// True if a datagram of `frames` IP fragments is lost. One missing fragment is enough.
     pub fn loses(&mut self, frames: usize, now: Micros, rng: &mut Rng) -> bool {
         let mut lost = false;
         for (loss, run) in &mut self.causes {
@@ -24,7 +24,7 @@ impl LossyLink {
                 *run = 0;
                 continue;
             }
-            // The chance of starting a run that makes `rate` the share of frames lost.
+            // Bursts start with this chance, so that the share of frames lost comes to `rate`.
             let chance = loss.rate / (f64::from(loss.burst) * (1.0 - loss.rate) + loss.rate);
             for _ in 0..frames {
                 if *run == 0 && rng.f64() < chance {

@@ -13,11 +13,11 @@ pub struct Frame {
 }
 
 pub struct MirrorPort {
-    /// NAKs are copied as they are sent, ahead of their stamps, so frames wait here for their turn.
+    /// Sorts frames by capture time. A NAK is added when it is sent, which is before that time.
     waiting: Agenda<Vec<u8>>,
     link: LossyLink,
     pub config: Mirror,
-    /// Its own, so that loss at the mirror changes nothing in the plant.
+    /// A separate generator, so that a change to the mirror's loss does not change the traffic.
     rng: Rng,
     end: Micros,
 }
@@ -33,7 +33,7 @@ impl MirrorPort {
         }
     }
 
-    /// Whether the frame is in the capture.
+    /// Copies a frame to the capture. False if the mirror loses it, or the capture has ended.
     pub fn copy(&mut self, stamp: Micros, frame: Vec<u8>) -> bool {
         if stamp > self.end || self.link.loses(1, stamp, &mut self.rng) {
             return false;
@@ -56,7 +56,7 @@ impl MirrorPort {
         reorder.map_or(0, |reorder| self.rng.u64(..=micros(reorder.delay)))
     }
 
-    /// Whether the first of a datagram's frames, which has its headers, is in the capture.
+    /// Copies a datagram's frames. True if the first, which has the headers, is captured.
     pub fn copy_datagram(&mut self, stamp: Micros, frames: Vec<Vec<u8>>) -> bool {
         let mut captured = false;
         for (nth, frame) in frames.into_iter().enumerate() {

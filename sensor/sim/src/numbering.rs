@@ -1,4 +1,4 @@
-//! What each of a session's datagrams holds. A TSNI takes a sequence number but holds no message.
+//! What each datagram of a session holds: messages, or a TSNI (topic sequence number information).
 
 use super::layout::{DATA_HEADER, Packing, Piece, TSNI_HEADERS, TSNI_RECORD};
 
@@ -7,7 +7,7 @@ pub const TOPICS_PER_TSNI: usize = 31;
 
 pub struct Numbering {
     pub packing: Packing,
-    /// The datagram of each TSNI so far, and its first topic.
+    /// For each TSNI sent so far: its datagram's number, and the first topic that it lists.
     tsnis: Vec<(u64, usize)>,
 }
 
@@ -34,7 +34,7 @@ impl Numbering {
         self.first_topic_of_tsni(datagram).is_none()
     }
 
-    /// Empty for a TSNI.
+    /// The messages or fragments in a datagram. A TSNI has none.
     pub fn pieces(&self, datagram: u64) -> impl Iterator<Item = Piece> + use<> {
         let pieces = self.packing.pieces(self.with_messages_below(datagram));
         self.holds_message(datagram).then_some(pieces).into_iter().flatten()
@@ -49,7 +49,7 @@ impl Numbering {
         (first..self.packing.topics as usize).take(TOPICS_PER_TSNI).filter_map(record).collect()
     }
 
-    /// The UDP payload of a datagram.
+    /// The length of the datagram's UDP payload.
     pub fn datagram_bytes(&self, datagram: u64) -> u64 {
         match self.tsni_records(datagram).len() as u64 {
             0 => self.packing.datagram_bytes(self.with_messages_below(datagram)),

@@ -17,7 +17,7 @@ pub struct Recording {
     pub sessions: u64,
 }
 
-/// The scenario must be valid. `list_losses` is the one thing that takes memory for each loss.
+/// The scenario must be valid. With `list_losses`, memory grows with the number of losses.
 pub fn record(
     scenario: Scenario,
     seed: u64,

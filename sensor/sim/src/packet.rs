@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use super::layout::{FRAGMENT_HEADER, TSNI_HEADERS, TSNI_RECORD};
 use super::numbering::Numbering;
 
-/// Lists this long still fit the smallest `datagram_max_size`, 500 bytes.
+/// The most sequence numbers in a NAK or NCF. They fit the smallest `datagram_max_size`, 500 bytes.
 pub const LONGEST_LIST: usize = 120;
 pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 9, 10, 11), 12965);
 
@@ -24,7 +24,7 @@ pub enum Refusal {
     Shed = 3,
 }
 
-/// What a session's packets say about it.
+/// The addresses and numbers that are needed to build a session's packets.
 pub struct Identity {
     /// Where NAKs go.
     pub address: SocketAddrV4,

@@ -14,8 +14,8 @@ use super::packet::LONGEST_LIST;
 use super::scenario::Receivers;
 use super::source::Source;
 
-/// A NAK takes along the losses that are due this soon. Real first NAKs come up to some 3 ms before
-/// the shortest initial backoff.
+/// A NAK also lists the gaps whose own NAK is due within this time. In real captures, a first NAK
+/// comes up to 3 ms before the shortest initial backoff ends.
 const SHARING_WINDOW: Micros = 3 * MILLISECOND;
 
 struct Gap {
@@ -28,19 +28,19 @@ struct Gap {
 pub struct Subscription {
     pub address: SocketAddrV4,
     pub ledger: Ledger,
-    /// The receiver's number in the whole plant, and its place among the session's subscriptions.
+    /// The receiver's index among all receivers. The next field is the index within the session.
     pub receiver: usize,
     place: usize,
     config: Arc<Receivers>,
-    /// When its process exits.
+    /// When the receiver's process exits.
     exits: Micros,
     delivery: Delivery,
-    /// The next original that it expects, once it has joined. It never asks for what came before.
+    /// The next original that the receiver expects. None until it has joined the session.
     expected: Option<u64>,
     last_heard: Micros,
     gaps: BTreeMap<u64, Gap>,
-    /// When packets passed the mirror that tell of all datagrams below a number, while it has yet
-    /// to learn of them. The receiver does not know this: it is kept for the ground truth.
+    /// For the ground truth only: packets that passed the mirror and would reveal a gap. Each entry
+    /// is a number below which all datagrams exist, and the packet's capture time.
     revelations: VecDeque<(u64, Micros)>,
     alarm: Alarm,
 }
@@ -70,7 +70,7 @@ impl Subscription {
         }
     }
 
-    /// Takes every packet that is on its way here, whether or not it `arrives`.
+    /// Call this for lost packets too, with `arrives` false, so that the ground truth sees them.
     pub fn offer(
         &mut self,
         packet: &Multicast,
@@ -80,7 +80,7 @@ impl Subscription {
     ) {
         let now = around.now;
         self.end_session_if_inactive(source, now);
-        // All datagrams below `known` exist, and the one after those that it holds is `next`.
+        // The packet shows that all datagrams below `known` exist, and that `next` follows it.
         let (known, next) = match packet.content {
             Content::Original { datagram, .. } => (datagram, datagram + 1),
             Content::Retransmission(request) => (request.datagram, request.datagram + 1),
@@ -135,7 +135,7 @@ impl Subscription {
     }
 
     fn open_gaps(&mut self, datagrams: std::ops::Range<u64>, around: &mut Surroundings) {
-        // In UM, new losses have been seen to join a timer that an NCF has pushed back.
+        // In real captures, a new gap joins the NAK timer of an older gap that an NCF has delayed.
         let held = self.gaps.values().next_back().filter(|newest| newest.suppressed);
         let suppressed = held.is_some();
         let backoff = randomised(self.config.nak_initial_backoff_interval, &mut around.rng);
@@ -211,8 +211,8 @@ impl Subscription {
         }
     }
 
-    /// After the activity timeout a receiver forgets the session, and joins afresh if it goes on.
-    /// Its own exit ends the session too.
+    /// Forgets the session if the receiver has exited, or its activity timeout has passed. After a
+    /// timeout, the next packet makes the receiver join again.
     fn end_session_if_inactive(&mut self, source: &Source, now: Micros) {
         let timeout = self.last_heard + micros(self.config.activity_timeout);
         if self.expected.is_some() && timeout.min(self.exits) <= now {
@@ -226,7 +226,7 @@ impl Subscription {
         }
     }
 
-    /// Closes the books when the capture or the session is over.
+    /// Completes the counts when the capture or the session is over.
     pub fn finish(&mut self, source: &Source, now: Micros) {
         self.end_session_if_inactive(source, now);
         if source.exited.is_some_and(|exit| exit < self.exits) {
@@ -255,7 +255,7 @@ fn giving_up(source: &Source, at: Micros) -> End {
     End::GaveUp(at, if exited { Reason::SourceExit } else { Reason::NakExpired })
 }
 
-/// From half to one and a half times the interval.
+/// A random time from 0.5 to 1.5 times the interval, as UM picks its backoffs.
 fn randomised(interval: Interval, rng: &mut Rng) -> Micros {
     micros(interval) / 2 + rng.u64(..=micros(interval))
 }

@@ -1,4 +1,4 @@
-//! How a source decides on a NAK: the ignore interval and the retransmit rate limit.
+//! How a source answers a NAK, given its ignore interval and its retransmit rate limit.
 
 use std::collections::VecDeque;
 
@@ -19,7 +19,7 @@ pub struct Request {
 pub enum Verdict {
     Resend,
     Refuse(Refusal),
-    /// Only the first refusal of a datagram draws an NCF.
+    /// The NAK is ignored, and an NCF for this datagram has already been sent.
     Silence,
 }
 
@@ -28,12 +28,12 @@ pub struct Repairs {
     rate_interval: Micros,
     bytes_per_interval: f64,
     queue_limit: usize,
-    /// Datagrams that are queued or were resent lately, and whether an NCF has said so.
+    /// Datagrams whose NAKs are ignored, being queued or just resent. True once an NCF was sent.
     refused: HashMap<u64, bool>,
-    /// When each resent datagram leaves `refused`, oldest first.
+    /// When the ignore interval of each resent datagram ends, oldest first.
     ignored_until: VecDeque<(Micros, u64)>,
     queue: VecDeque<Request>,
-    /// Bytes left in the rate interval numbered `interval`. An overdraft is carried over.
+    /// Bytes left in the current rate interval. A negative rest is taken from the next interval.
     budget: f64,
     interval: u64,
 }

@@ -72,11 +72,11 @@ pub struct Reorder {
     pub delay: Interval,
 }
 
-/// A group of alike sources, each with one transport session at a time.
+/// A group of sources with the same settings. Each has one transport session at a time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sources {
-    /// What receivers ask for, and the start of each topic's name.
+    /// Receivers subscribe by this name. Each topic's name starts with it.
     pub name: String,
     pub count: u32,
     pub first_host: Ipv4Addr,
@@ -85,7 +85,7 @@ pub struct Sources {
     pub hosts_per_subnet: u8,
     pub first_port: u16,
     pub first_group: Ipv4Addr,
-    /// Sources take turns through this many multicast groups.
+    /// The sources are spread over this many multicast groups.
     pub groups: u16,
     pub destination_port: u16,
     /// Tags every frame of their sessions. Each VLAN has addresses of its own.
@@ -96,7 +96,7 @@ pub struct Sources {
     pub message_bytes: u32,
     /// Messages in each datagram.
     pub batch: u16,
-    /// Messages take turns through this many topics.
+    /// The messages are spread over this many topics.
     pub topics: u16,
     /// UM splits a message that does not fit this into fragments.
     pub datagram_max_size: u16,
@@ -106,7 +106,7 @@ pub struct Sources {
     pub advertise: bool,
 
     pub window_bytes: u64,
-    /// From a NAK passing the mirror to its answer doing so.
+    /// The time from a NAK passing the mirror until its answer passes the mirror.
     pub response_time: Interval,
     pub ignore_interval: Interval,
     /// Bits a second.
@@ -120,9 +120,9 @@ pub struct Sources {
     pub start: Interval,
     /// Each source starts this long after the one before.
     pub stagger: Interval,
-    /// How long a session sends originals. Without it, to the end.
+    /// How long a session sends originals. If unset, it sends until the capture ends.
     pub send_for: Option<Interval>,
-    /// How long it then stays before it exits. Without it, to the end.
+    /// How long the source stays after it stops sending. If unset, it never exits.
     pub linger: Option<Interval>,
     /// Whether the host answers NAKs to a closed port with ICMP errors.
     pub icmp: bool,
@@ -194,7 +194,7 @@ impl Default for Sources {
     }
 }
 
-/// An idle session tells the last sequence number of each topic.
+/// An idle session sends TSNIs, which give the last sequence number of each topic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tsni {
@@ -213,9 +213,9 @@ impl Default for Tsni {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Firewall {
-    /// Where its ICMP errors come from. Without it, from the source's address.
+    /// The sender of the firewall's ICMP errors. If unset, the source's address is used.
     pub address: Option<Ipv4Addr>,
-    /// Of "destination unreachable": 3 is the port, 13 is "administratively prohibited".
+    /// The ICMP "destination unreachable" code: 3 is "port", 13 is "administratively prohibited".
     pub code: u8,
     pub during: Period,
 }
@@ -226,15 +226,15 @@ impl Default for Firewall {
     }
 }
 
-/// A source that exits comes back with a new session id, and lives the same life again.
+/// A source that exits starts again with a new session id, and the same schedule.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restart {
     pub after: Interval,
-    /// Without it, for as long as the capture lasts.
+    /// If unset, the source restarts until the capture ends.
     pub times: Option<u32>,
     pub new_port: bool,
-    /// The last of its lives does not exit.
+    /// The source does not exit after its last restart.
     pub then_stay: bool,
 }
 
@@ -245,7 +245,7 @@ pub struct Bursts {
     pub during: Period,
 }
 
-/// A group of alike receivers, each with its own address and port.
+/// A group of receivers with the same settings. Each has its own address and port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Receivers {
@@ -254,7 +254,7 @@ pub struct Receivers {
     pub per_host: u16,
     pub hosts_per_subnet: u8,
     pub first_port: u16,
-    /// The names of the sources that they take. Empty means all.
+    /// The names of the sources that the receivers subscribe to. Empty means all.
     pub sources: Vec<String>,
 
     pub nak_initial_backoff_interval: Interval,
@@ -266,16 +266,16 @@ pub struct Receivers {
     /// A longer gap in one topic's sequence numbers is given up at once.
     pub maximum_burst_loss: u64,
 
-    /// Between the mirror and a receiver, each way.
+    /// The one-way delay between the mirror and a receiver.
     pub delay: Interval,
-    /// They miss this many originals before a source stops sending.
+    /// The receivers miss this many of the last originals that a source sends.
     pub tail_loss: u32,
     pub nak_loss_before_mirror: f64,
     pub nak_loss_after_mirror: f64,
     pub capacity: Option<Capacity>,
-    /// Drawn for each receiver by itself.
+    /// Each receiver loses different packets.
     pub loss: Vec<Loss>,
-    /// Drawn once for the group, as behind one switch port.
+    /// All receivers of the group lose the same packets, as behind one switch port.
     pub shared_loss: Vec<Loss>,
     /// Like `loss`, for retransmissions only.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -346,9 +346,9 @@ pub struct Capacity {
 pub struct Loss {
     /// The share of frames lost, from 0 to 1.
     pub rate: f64,
-    /// They are lost in runs of this many.
+    /// Frames are lost in runs of this many.
     pub burst: u32,
-    /// Without it, always.
+    /// If unset, the loss lasts for the whole capture.
     pub during: Option<Period>,
 }
 
@@ -364,12 +364,12 @@ impl Loss {
     }
 }
 
-/// A stretch of the capture, which may repeat.
+/// A period of the capture, which may repeat.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Period {
     pub from: Interval,
-    /// Without it, to the end.
+    /// If unset, the period lasts until the capture ends.
     pub lasts: Option<Interval>,
     pub every: Option<Interval>,
 }

@@ -22,15 +22,15 @@ pub struct Source {
     pub tally: Tally,
     pub started: Micros,
     pub exited: Option<Micros>,
-    /// Originals so far, which is also the number of the next.
+    /// How many originals were sent. This is also the number of the next one.
     pub sent: u64,
-    /// The groups of receivers that take this session, each with its delay.
+    /// The index and the delay of each group of receivers that subscribes to this session.
     audience: Vec<(usize, Micros)>,
     /// Multicast leaves from an ephemeral port, not from the one in its header.
     sends_from: SocketAddrV4,
     upstream: LossyLink,
     window: u64,
-    /// With the fraction of a microsecond, so that any rate comes out right.
+    /// When the next original is due. Fractions of a microsecond keep high rates exact.
     next_original: f64,
     stops: Micros,
     sm_alarm: Alarm,
@@ -64,7 +64,7 @@ impl Source {
             sends_from: SocketAddrV4::new(*identity.address.ip(), rng.u16(32768..61000)),
             upstream: LossyLink::new(&config.upstream_loss),
             window: (config.window_bytes / identity.numbering.datagram_bytes(0)).max(1),
-            // A random phase keeps alike sources from sending in step.
+            // A random start keeps the sources of a group from all sending at the same moment.
             next_original: now as f64 + rng.f64() * SECOND as f64 / config.rate,
             stops: config.send_for.map_or(NEVER, |span| now + micros(span)),
             sm_alarm: Alarm::default(),
@@ -125,7 +125,7 @@ impl Source {
             self.next_original = end as f64;
             return self.schedule_original(around);
         }
-        // It does not make up for the time of a pause.
+        // After a pause, the source does not send faster to catch up.
         self.next_original = self.next_original.max(now as f64);
         let bursts = self.config.bursts.as_ref();
         let burst = bursts.filter(|bursts| bursts.during.contains(now));
@@ -177,7 +177,8 @@ impl Source {
         }
     }
 
-    /// No receiver has joined the session that it names, so only the mirror takes it.
+    /// Sends an SM with another session id. No receiver has joined that id, so only the mirror gets
+    /// it.
     pub fn send_stray_sm(&mut self, around: &mut Surroundings) {
         let payload = identify(&self.config, self.life, &mut around.rng).session_message(0, 0, 0);
         let frames = self.frames_to_mirror(self.identity.group, &payload, around);
@@ -197,7 +198,8 @@ impl Source {
         around.set_alarm(&mut self.sm_alarm, self.sm_due, Event::SessionMessage);
     }
 
-    /// At spacings that double to half a second for 5 s, then each second for a minute.
+    /// The interval doubles up to 0.5 s. From an age of 5 s it is 1 s, and at 65 s advertising
+    /// ends.
     pub fn advertise(&mut self, around: &mut Surroundings) {
         for topic in 0..usize::from(self.config.topics) {
             let payload = self.identity.advertisement(topic, &self.topic_name(topic));

@@ -23,7 +23,7 @@ impl Serialize for Time {
 #[derive(Serialize)]
 pub struct SessionTruth {
     source: String,
-    /// Of its group of sources in the scenario.
+    /// The name of the session's group of sources in the scenario.
     name: String,
     vlan: Option<u16>,
     started: Time,
@@ -32,14 +32,14 @@ pub struct SessionTruth {
     #[serde(flatten)]
     counts: PacketCounts,
     topics: Vec<Topic>,
-    /// Those that noticed a gap, or never got a message.
+    /// Only the receivers that noticed a gap, or never got a message.
     receivers: Vec<ReceiverTruth>,
 }
 
 #[derive(Serialize)]
 struct Exit {
     at: Time,
-    /// The first sign of it: `icmp`, `restart`, or only `silence`.
+    /// The first sign of the exit in the capture: `icmp`, `restart`, or only `silence`.
     kind: &'static str,
     icmp_errors: u64,
 }
@@ -76,19 +76,19 @@ struct LossTruth {
     discarded: bool,
     /// From `revealed` to `ended`, if it was recovered.
     latency: Option<Time>,
-    /// When the first packet that tells of the gap passed the mirror.
+    /// When the first packet that shows the gap passed the mirror.
     revealed: Time,
     /// When the receiver got such a packet.
     noticed: Time,
     /// When the repair passed the mirror, or the receiver gave up.
     ended: Option<Time>,
-    /// When a packet first showed the source's trail past it.
+    /// When a packet first showed that the source could no longer resend the datagram.
     left_window: Option<Time>,
-    /// The stamps of this receiver's NAKs and of all retransmissions, as far as they were captured.
+    /// The capture times of this receiver's NAKs, and below of all retransmissions.
     naks: Vec<Time>,
     retransmissions: Vec<Time>,
     last_nak_lost: bool,
-    /// A retransmission followed its last captured NAK, but did not repair it.
+    /// A retransmission followed the last captured NAK, but did not reach this receiver.
     missed_answer: bool,
     took_anothers_retransmission: bool,
 }
@@ -151,7 +151,8 @@ impl ReceiverTruth {
     }
 }
 
-/// Each topic's first message that the exit left unrecovered, and all behind it.
+/// Counts the messages that the source's exit left undelivered. In each topic, these are the first
+/// unrecovered message and all later ones.
 fn stranded(left_by_exit: &[u64], source: &Source) -> Vec<Stranded> {
     let numbering = &source.identity.numbering;
     let sent = numbering.with_messages_below(source.sent);

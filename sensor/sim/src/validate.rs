@@ -1,4 +1,4 @@
-//! Turns away scenarios that parse but cannot run.
+//! Rejects scenarios that parse but cannot run.
 
 use std::collections::HashSet;
 use std::fmt::Display;

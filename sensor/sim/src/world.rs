@@ -21,7 +21,7 @@ use super::truth::SessionTruth;
 
 struct Session {
     source: Source,
-    /// In the order of their receivers.
+    /// Sorted by the receiver's index.
     subscriptions: Vec<Subscription>,
 }
 
@@ -29,11 +29,11 @@ struct ReceiverGroup {
     config: Arc<Receivers>,
     shared_link: LossyLink,
     members: Range<usize>,
-    /// When their processes run. After a restart they are another group.
+    /// When the processes run. Receivers that restart come back as another group.
     life: Range<Micros>,
 }
 
-/// What a receiver's subscriptions share.
+/// The state of one receiver that is common to all its sessions.
 struct Receiver {
     address: SocketAddrV4,
     group: usize,
@@ -114,12 +114,12 @@ impl World {
         }
     }
 
-    /// The truth of sessions that are over. After the last frame, that is all of them.
+    /// The ground truth of the sessions that have ended. All sessions end with the last frame.
     pub fn take_finished(&mut self) -> Vec<SessionTruth> {
         std::mem::take(&mut self.finished)
     }
 
-    /// When the process that takes this event runs again, if it is paused.
+    /// If the process that must handle this event is paused, the time at which it resumes.
     fn paused_until(&self, event: &Event) -> Option<Micros> {
         let now = self.around.now;
         let Session { source, subscriptions } = self.sessions.get(&self.around.session)?.as_ref();
@@ -215,7 +215,8 @@ impl World {
         self.sessions.insert(self.sessions_started, Box::new(Session { source, subscriptions }));
     }
 
-    /// False if the source is cut off or gone, or a firewall rejects the NAK. Sends the ICMP error.
+    /// False if the source is cut off or gone, or a firewall rejects the NAK. Also sends any ICMP
+    /// error.
     fn reaches_socket(&mut self, nak: &Nak) -> bool {
         let around = &mut self.around;
         let now = around.now;
@@ -237,7 +238,7 @@ impl World {
                 u64::from(error_is_captured(from, firewall.code));
             return false;
         }
-        // A successor on the port drops the NAK and sends no error.
+        // If a new session has the same port, it drops the NAK and the host sends no error.
         let is_closed = !self.ports.contains_key(&(vlan, address));
         if is_closed && source.config.icmp && error_is_captured(*address.ip(), PORT_UNREACHABLE) {
             source.tally.icmp_errors += 1;
@@ -288,7 +289,7 @@ fn deliver(
     around: &mut Surroundings,
 ) {
     let (now, config) = (around.now, &group.config);
-    // Earlier than now, if it has waited for a paused process.
+    // This is earlier than `now` if the packet has waited for a paused process.
     let arrived = packet.stamp + micros(config.delay);
     if arrived < group.life.start || now >= group.life.end {
         return;

@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let worst = report.findings.iter().map(|finding| finding.severity).max();
     let failed = args.fail_on.is_some_and(|least| worst >= Some(least));
-    // The process ends here, and freeing each loss one by one would take a tenth of its time.
+    // The process is about to exit. Freeing each loss would add about a tenth to the run time.
     std::mem::forget((engine, report));
     Ok(ExitCode::from(u8::from(failed)))
 }
@@ -98,7 +98,7 @@ struct Exports<'a> {
 }
 
 impl<'a> Exports<'a> {
-    /// Comes first, so that a bad name does not cost the reading of a long capture.
+    /// Call this before reading the captures, so that a bad file name fails at once.
     fn create(args: &'a Args, config: &Config) -> Result<Self> {
         let html = |path| anyhow::Ok((path, Output::create(path)?));
         let csv = |path| anyhow::Ok((path, csv::Losses::new(Output::create(path)?)?));
@@ -126,7 +126,7 @@ impl<'a> Exports<'a> {
             rows.finish().and_then(Output::finish).with_context(|| cannot_write(path))?;
         }
         let Some((path, mut out)) = self.html else { return Ok(()) };
-        // The file is to be sent on, so it does not tell the folders.
+        // The HTML file may be sent to other people, so it shows file names without their folders.
         let names = captures.iter().map(|path| match is_standard(path) {
             true => "standard input".into(),
             false => path.file_name().unwrap_or_default().to_string_lossy(),

@@ -1,4 +1,4 @@
-//! `check-config`: would the daemon take this file?
+//! `check-config`: checks a config file as the daemon would, without starting the daemon.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -22,7 +22,7 @@ pub fn run(args: Args) -> Result<()> {
     let origin =
         Origin { file: Some(args.file.clone()), um_config: args.um_config, ..Origin::default() };
     Settings::open(origin.config()?)?;
-    // The status says it too.
+    // A failed write does not matter, because the exit status gives the same answer.
     let _ = writeln!(std::io::stdout(), "{} is valid", args.file.display());
     Ok(())
 }

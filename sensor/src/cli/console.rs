@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use crate::plain_text::visible;
 
-/// Work that is over sooner shows no progress.
+/// A command that ends within this time shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 const OUTPUT_BUFFER_BYTES: usize = 128 << 10;
 
-/// It draws only on a terminal, and is wiped when dropped.
+/// A progress bar. It is drawn only on a terminal, and is erased when dropped.
 pub struct Progress(ProgressBar);
 
 impl Progress {

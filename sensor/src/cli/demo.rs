@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Result<()> {
             demo::in_process()
         }
     };
-    // The demo is of use even if nobody reads this.
+    // The demo goes on even if standard output is closed.
     let _ = writeln!(std::io::stdout(), "Open {}/ (Ctrl-C stops the demo)", daemon.url());
     daemon.serve(source)
 }

@@ -22,7 +22,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut failures = 0;
     doctor::examine(args.interface.as_deref(), args.duration, |check| {
         failures += usize::from(check.grade == Grade::Failure);
-        // The status gives the verdict even to one who has closed the pipe.
+        // If the pipe is closed the checks go on, so that the exit status is still right.
         let _ = writeln!(io::stdout(), "{check}");
     })?;
     ensure!(failures == 0, "the sensor cannot work like this: mend what is marked FAILURE");

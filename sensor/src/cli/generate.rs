@@ -47,7 +47,7 @@ enum Document {
 pub fn run(args: Args) -> Result<()> {
     let document = match args.what {
         Document::Man => man_page()?,
-        // clap_complete spells the hyphen of the program's name in two ways, which never match.
+        // clap_complete encodes the hyphen in "lbt-sensor" in two ways, which breaks its script.
         Document::Bash => completions(Shell::Bash)?.replace("lbt__subcmd__sensor", "lbt__sensor"),
         Document::Zsh => completions(Shell::Zsh)?,
         Document::Fish => completions(Shell::Fish)?,

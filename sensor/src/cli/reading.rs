@@ -1,4 +1,4 @@
-//! What the commands that read captures through the engine have in common.
+//! Loading the config and reading captures, as `analyze` and `trace` both do.
 
 use std::path::PathBuf;
 

@@ -65,7 +65,7 @@ pub struct DaemonArgs {
 }
 
 impl DaemonArgs {
-    /// `origin` has what only some commands take.
+    /// `origin` holds the flags that only `run` has, such as `--webhook`.
     pub fn prepare(self, origin: Origin) -> Result<Daemon> {
         logging::init(self.log_format);
         let origin = Origin { file: self.config, listen: self.listen, ..origin };

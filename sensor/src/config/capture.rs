@@ -18,7 +18,7 @@ const MIM_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 10, 1
 pub struct CaptureConfig {
     pub xdp_mode: XdpMode,
     pub verdict: Verdict,
-    /// Without it a network card filters mirrored frames out.
+    /// A network card drops mirrored frames unless it is in promiscuous mode.
     pub promiscuous: bool,
     /// Memory for the rings of all CPUs together.
     pub ring_bytes: usize,
@@ -31,12 +31,12 @@ pub struct CaptureConfig {
     /// How long a record waits for older ones from other CPUs.
     #[serde(with = "humantime_serde")]
     pub merge_delay: Duration,
-    /// Sessions by their source's address. An empty list of inclusions includes all.
+    /// Filters sessions by the source's address. An empty include list includes everything.
     pub include_sources: Vec<Addresses>,
     pub exclude_sources: Vec<Addresses>,
     pub include_groups: Vec<Addresses>,
     pub exclude_groups: Vec<Addresses>,
-    /// Sessions by their group's UDP port.
+    /// Filters sessions by the group's UDP port.
     pub include_ports: Vec<Ports>,
     pub exclude_ports: Vec<Ports>,
     /// Where multicast immediate messages go. They are framed as LBT-RM, and are left out.
@@ -47,18 +47,18 @@ pub struct CaptureConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum XdpMode {
-    /// In the driver if it can, else generic.
+    /// In the driver if the driver supports XDP, and else in generic mode.
     Auto,
     Driver,
     Generic,
 }
 
-/// What becomes of every frame once it is counted.
+/// What the XDP program does with each frame after counting it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
-    /// Much cheaper, but it cuts the host off from the interface.
+    /// Costs much less CPU, but the host then gets no traffic from the interface.
     Drop,
 }
 
@@ -86,7 +86,7 @@ impl Default for CaptureConfig {
 
 impl CaptureConfig {
     pub fn filter(&self) -> Filter {
-        // `check` has refused lists that are too long.
+        // `check` has already rejected lists that are too long, so `NONE` is never used.
         let [sources, groups, ports] =
             self.refused().map(|(_, ranges)| Refused::new(&ranges).unwrap_or(Refused::NONE));
         Filter { sources, groups, ports }

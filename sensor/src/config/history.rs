@@ -8,12 +8,12 @@ use serde::Deserialize;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HistoryConfig {
-    /// Counted from when a record was last written, so that an old capture's history stays too.
+    /// Counted from a record's last write, not its packet time, so replaying an old capture works.
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
-    /// Of the database under `--state-dir`.
+    /// The size limit of the database under `--state-dir`.
     pub max_bytes: u64,
-    /// Of the one in memory that stands in for it without `--state-dir`.
+    /// The size limit of the in-memory database, which is used without `--state-dir`.
     pub max_memory_bytes: u64,
 }
 

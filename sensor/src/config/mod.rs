@@ -77,7 +77,7 @@ mod tests {
 
     const EXAMPLE: &str = include_str!("../../../deploy/lbt-sensor.toml");
 
-    /// The example with its keys, which stand right after a `#`, switched on.
+    /// The example config with every `#key = value` line uncommented.
     fn example_in_force() -> String {
         let is_key = |rest: &&str| rest.starts_with(|first: char| first.is_ascii_lowercase());
         let lines =
@@ -140,7 +140,7 @@ mod tests {
         assert!(error.to_string().starts_with("line 2: a value is not in UTF-8"), "{error}");
     }
 
-    /// The refusal of an unknown key lists the known ones.
+    /// Takes the section's keys from the error for an unknown key, which lists them.
     fn known_keys(section: &str) -> Vec<String> {
         let refusal = Config::parse(&format!("{section}\nunknown = 0")).unwrap_err().to_string();
         refusal.split('`').skip(3).step_by(2).map(str::to_owned).collect()

@@ -24,16 +24,16 @@ pub struct NotifyConfig {
     pub external_url: Option<Url>,
     /// Added to every alert that is sent.
     pub labels: BTreeMap<String, String>,
-    /// How often Alertmanager is told again of a firing alert.
+    /// How often a firing alert is sent to Alertmanager again.
     #[serde(with = "humantime_serde")]
     pub resend: Duration,
-    /// How often a webhook is.
+    /// How often a firing alert is sent to a webhook again.
     #[serde(with = "humantime_serde")]
     pub webhook_repeat: Duration,
-    /// For one request.
+    /// The time limit of one request.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
-    /// Resolved alerts kept for each target that is behind.
+    /// How many resolved alerts are kept for a target that is slow or down.
     pub backlog: usize,
 }
 
@@ -56,9 +56,9 @@ impl Default for NotifyConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct TargetConfig {
     pub url: Option<Url>,
-    /// In place of `url`, where that is a secret.
+    /// A file with the URL, for a URL that holds a secret.
     pub url_file: Option<PathBuf>,
-    /// What logs and metrics call it.
+    /// The target's name in logs and metrics.
     pub name: Option<String>,
     pub min_severity: Option<Severity>,
     pub ca_file: Option<PathBuf>,
@@ -126,8 +126,8 @@ impl TargetConfig {
     }
 }
 
-/// A URL, a table, or a list of those. Taking every form also keeps serde from quoting a URL in
-/// its complaint about the wrong one.
+/// Accepts a URL, a table, or a list of those. If a form were rejected, serde's error would quote
+/// the URL, which may hold a secret.
 fn targets<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TargetConfig>, D::Error> {
     struct Targets;
 

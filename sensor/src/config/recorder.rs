@@ -21,7 +21,7 @@ pub struct RecorderConfig {
     pub after: Duration,
     /// The mildest alert that makes a recording.
     pub min_severity: Severity,
-    /// For the frames of `before`. A recording holds twice this at most.
+    /// Memory for the frames of the last `before`. One recording holds at most twice this.
     pub max_memory_bytes: usize,
     pub max_disk_bytes: u64,
     pub max_per_hour: usize,
@@ -33,7 +33,8 @@ impl Default for RecorderConfig {
             enabled: false,
             directory: None,
             headers_only: false,
-            // An exit by silence is known only a minute after the last packet.
+            // A silent exit is detected 60 s after the last packet, and the recording must reach
+            // back.
             before: Duration::from_secs(90),
             after: Duration::from_secs(10),
             min_severity: Severity::Warning,

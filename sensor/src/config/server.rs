@@ -58,7 +58,7 @@ impl ServerConfig {
         self.listen.ip().to_canonical().is_loopback()
     }
 
-    /// Apart from [`Self::check`], because `--listen` has the last word on the address.
+    /// This is separate from [`Self::check`], because `--listen` can still change the address.
     pub fn check_exposure(&self) -> Result<()> {
         ensure!(
             self.is_loopback() || self.token_file.is_some() || self.allow_unauthenticated,

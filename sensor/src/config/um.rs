@@ -16,11 +16,11 @@ const MAX_NAMES_SHOWN: usize = 10;
 #[derive(Clone, Debug)]
 pub struct UmProfiles {
     profiles: Arc<Profiles>,
-    /// Only an inventory that names an application of the UM config.
+    /// None unless the inventory names an application that the UM config has.
     inventory: Option<Arc<Inventory>>,
 }
 
-/// Two readings of a file count as different.
+/// Compares pointers, so a file that is read again on a reload always counts as changed.
 impl PartialEq for UmProfiles {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.profiles, &other.profiles)
@@ -66,7 +66,7 @@ impl Config {
         }
     }
 
-    /// For commands that need the inventory only for `um_application`, and can work without it.
+    /// For `analyze` and `trace`. They can work without the inventory, so an error is a warning.
     pub fn apply_inventory_file(&mut self) {
         match crate::inventory::load(self.inventory.file.as_deref()) {
             Ok(inventory) => self.apply_inventory(&Arc::new(inventory)),

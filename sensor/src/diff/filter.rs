@@ -40,7 +40,7 @@ impl Filter {
         !self.topics.is_empty()
     }
 
-    /// `topics` are those that either side knows of.
+    /// `topics` are the session's topics, from both sides.
     pub fn admits(&self, source: SourceName, topics: &[&TopicName]) -> bool {
         let is_source = |part: &String| has_fields(source, part);
         let is_group = |&Group(address, port): &Group| {

@@ -1,6 +1,6 @@
 //! Compares two capture points by sequence number, and says where packets were lost.
 //!
-//! Two files are read in step. If a side is a running sensor, the sides exchange digests.
+//! Two files are compared packet by packet. If a side is a running sensor, digests are compared.
 
 mod files;
 mod filter;
@@ -66,7 +66,6 @@ impl<T> IndexMut<Side> for [T; 2] {
     }
 }
 
-/// What a side is.
 pub enum Input<'a> {
     File(&'a Path),
     Sensor(Url, Access<'a>),
@@ -90,17 +89,16 @@ impl<'a> Input<'a> {
     }
 }
 
-/// What both ways of comparing are given.
 pub struct Job<'a> {
     pub config: &'a Config,
     pub filter: &'a Filter,
     pub settle: Duration,
     pub checkpoint: Option<&'a Path>,
-    /// Takes the work done, and all the work if that is known.
+    /// Called with the amount of work done, and the total if that is known.
     pub progress: &'a dyn Fn(u64, Option<u64>),
 }
 
-/// The checkpoint is for the caller to save once the result is out, so that none is lost.
+/// The caller saves the checkpoint only after printing the result, so a failure skips no packets.
 pub fn compare(inputs: &[Input; 2], job: &Job) -> Result<(Diff, Option<Checkpoint>)> {
     let names = inputs.each_ref().map(Input::name);
     if let [Input::File(a), Input::File(b)] = *inputs {
@@ -158,7 +156,7 @@ impl Diff {
         Ok(Diff { a, b, differ, conclusion: verdict::conclude(&sessions), sessions, warnings })
     }
 
-    /// To have compared nothing is not to have found no difference.
+    /// Fails if nothing was compared, because "no differences" would then mislead.
     fn ensure_overlap(&self) -> Result<()> {
         ensure!(
             self.differ || self.sessions.iter().any(|session| session.tally.compared > 0),

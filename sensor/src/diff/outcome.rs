@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::Side;
 
-/// In one list. The counts stay exact beyond it.
+/// The most ranges in one list. The counts stay exact when a list is full.
 const MAX_RANGES: usize = 100_000;
 
 #[derive(Serialize)]
@@ -26,7 +26,7 @@ pub struct Diff {
 pub struct SessionDiff {
     pub source: SourceName,
     pub only_at: Option<Side>,
-    /// It is at one side only because the other was not watching while it ran.
+    /// The session is at one side only, because the other side was not watching while it ran.
     pub outside_watch: bool,
     /// The side that stopped seeing the session, though both the session and its capture went on.
     pub cut_off_at: Option<Side>,
@@ -67,7 +67,7 @@ pub struct Transit {
     pub slowest_sqn: u32,
 }
 
-/// What one side knows of an original.
+/// Whether one side saw an original. Unknown if that side dropped frames or has forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Seen,
@@ -88,9 +88,9 @@ pub enum Place {
     BeforeA,
     Between,
     AfterB,
-    /// Both have it and its NAK passed A alone, so the receiver is on another branch.
+    /// Both sides saw the original, but only A saw the NAK. So the receiver is not behind B.
     Elsewhere,
-    /// A side that might tell was dropping frames itself.
+    /// The capture at one side dropped frames, so the location cannot be told.
     Unknown,
 }
 
@@ -98,7 +98,7 @@ impl Place {
     pub const ALL: [Place; 5] =
         [Place::BeforeA, Place::Between, Place::AfterB, Place::Elsewhere, Place::Unknown];
 
-    /// None if nothing shows that it was lost.
+    /// None if nothing shows that the packet was lost.
     fn of(presence: [Presence; 2], naked: [bool; 2]) -> Option<Place> {
         use Presence::{Seen, Unseen};
         match (presence, naked) {
@@ -117,7 +117,7 @@ pub struct Losses {
     pub count: u64,
     pub naked: u64,
     pub resent: u64,
-    /// Those of which a retransmission got as far as B.
+    /// Losses whose retransmission was seen at B.
     pub resent_to_b: u64,
     pub sqns: Ranges,
 }
@@ -130,7 +130,7 @@ pub struct Counts {
     pub unknown: u64,
 }
 
-/// One session's findings so far. Each method takes its numbers in order.
+/// One session's results so far. Each method must get its sequence numbers in rising order.
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub compared: u64,
@@ -192,7 +192,7 @@ impl Tally {
     }
 }
 
-/// Inclusive ranges of the wire's numbers. One that crosses the wrap is split there.
+/// Inclusive ranges of 32-bit sequence numbers. A range that wraps around to 0 is split in two.
 #[derive(Default, Serialize)]
 pub struct Ranges(pub Vec<[u32; 2]>);
 
@@ -216,7 +216,8 @@ impl Ranges {
 pub struct Span(pub u64, pub u64);
 
 impl Span {
-    /// A session needs a moment to prove itself, and an SM may be all that a side caught of it.
+    /// A side may miss a session that overlaps its capture by less than this, because a session is
+    /// confirmed only after several packets.
     const MARGIN: Duration = Duration::from_millis(100);
 
     pub fn shifted(self, nanos: i64) -> Span {
@@ -229,7 +230,7 @@ impl Span {
     }
 }
 
-/// For sides that share no session: only their clocks can show that they watched the same traffic.
+/// Fails if the sides did not watch at the same time. Used when they have no session in common.
 pub fn ensure_concurrent([a, b]: [Span; 2]) -> Result<()> {
     // A capture with no frame has no times, and may well have been running.
     let is_empty = |watch: Span| watch.0 == 0;

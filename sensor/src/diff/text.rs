@@ -1,4 +1,4 @@
-//! A comparison for people.
+//! Renders a comparison as text.
 
 use std::time::Duration;
 

@@ -1,11 +1,11 @@
-//! Is it the network or the host?
+//! Words the conclusion of a comparison: is the network or a host losing the packets?
 
 use sensor_core::words::{count, counted};
 
 use super::Side;
 use super::outcome::{Losses, Place, SessionDiff};
 
-/// A sentence that answers, then what qualifies it.
+/// The first sentence names the main cause. Later ones add other causes and doubts.
 pub fn conclude(sessions: &[SessionDiff]) -> String {
     let sum = |figure: &dyn Fn(&SessionDiff) -> u64| sessions.iter().map(figure).sum::<u64>();
     let at = |place: Place, figure: fn(&Losses) -> u64| {

@@ -86,7 +86,7 @@ pub fn parse(text: &str) -> Result<Inventory> {
     let entries = file.entries.into_iter().map(|written| {
         let start = written.span().start;
         let entry = written.into_inner().check(&schedule_names).and_then(|entry| {
-            // The name tells one LbtSourceMissing from another.
+            // Two LbtSourceMissing alerts differ only by this name, so it must be unique.
             let is_new = entry.up.is_none() || expected_names.insert(entry.name.clone());
             ensure!(is_new, "another entry with `up` is called {:?}: rename one", entry.name);
             Ok(entry)
@@ -145,7 +145,7 @@ fn look_up(up: &str, schedule_names: &[String]) -> Result<Up> {
 const RESERVED_LABELS: [&str; 8] =
     ["alertname", "severity", "source", "group", "receiver", "entry", "job", "instance"];
 
-/// For a label that the operator adds to alerts.
+/// Checks a label that the operator adds to alerts.
 pub fn check_label(name: &str, value: &str) -> Result<()> {
     let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')

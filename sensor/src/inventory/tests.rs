@@ -144,7 +144,7 @@ fn a_mistake_is_named_with_its_line() {
 
 #[test]
 fn a_quiet_mirror_pages_out_of_hours_if_a_source_should_be_up() {
-    // The wire's time is a Tuesday night.
+    // The test's packets are dated on a Tuesday night, outside these hours.
     let closed = "[plant]\ntime_zone = 'UTC'\nhours = '09:00-17:00'\n";
     let always = "[[entries]]\nname = 'gateway'\naddress = '10.0.0.1'\nup = 'always'\n";
     for (inventory, severity) in

@@ -1,4 +1,4 @@
-//! How NAKs and answers belong together.
+//! Pairs NAKs with the NCFs and retransmissions that answer them.
 
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use sensor_core::report::NcfReason;
 
 use super::{Packet, PacketType};
 
-/// Marks each answer with the receiver whose NAK drew it.
+/// Marks each NCF and retransmission with the receiver whose NAK caused it.
 pub fn mark_drawn_by(packets: &mut [Packet], crossing_window: Duration) {
     let mut waiting = WaitingNaks::default();
     for packet in packets.iter_mut().filter(|packet| !packet.duplicate) {

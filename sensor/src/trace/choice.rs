@@ -1,4 +1,4 @@
-//! Which session `--source` means.
+//! Finds the one session that `--source` names.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub fn choose<'a>(sessions: &'a [Arc<Session>], wanted: &str) -> Result<&'a Sess
     let found = if let Some(whole) = parse_source(wanted) {
         matching(&|source| names_session(whole, source))
     } else {
-        // Whole fields come first, or 10.0.0.1 could never be told from 10.0.0.10.
+        // Try whole fields before substrings, or 10.0.0.1 would always match 10.0.0.10 too.
         match matching(&|source| has_fields(source, wanted)) {
             none if none.is_empty() => {
                 matching(&|source| source.to_string().to_ascii_lowercase().contains(&part))

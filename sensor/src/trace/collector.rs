@@ -1,5 +1,5 @@
-//! One pass over a capture. Which session is meant shows only at the end, so the packets about the
-//! sequence number are kept for every session, while the engine finds out which are real.
+//! Collects the packets about one sequence number in one pass. They are kept for every session,
+//! because `--source` can be matched only at the end, when all sessions are known.
 
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::config::Config;
 
 const MAX_PER_SESSION: usize = 20_000;
 const MAX_IN_ALL: usize = 1 << 19;
-/// How far back the first of a packet and its copy is looked for.
+/// How many earlier packets are searched to tell whether a packet is the mirror's duplicate.
 const COPY_DISTANCE: usize = 64;
 
 pub struct Sighting {
@@ -31,14 +31,14 @@ pub struct Sighting {
 
 pub struct Collector {
     pub(super) sqn: u32,
-    /// Known beforehand if the whole source string was given.
+    /// The only session to keep. It is known from the start if `--source` is a whole source string.
     only: Option<SessionKey>,
     engine: Engine,
     duplicate_window: Duration,
     stories: Stories,
-    /// Receivers whose latest NAK to a source's port listed the sequence number, with its session.
-    /// An ICMP error answers at once, and may quote too little to show a list, so it is taken to
-    /// be about that NAK.
+    /// The session of each receiver's latest NAK to a port, if that NAK listed the sequence number.
+    /// An ICMP error may quote too little of a NAK to show its list, so it is matched to the latest
+    /// NAK.
     asking: HashMap<(SessionKey, SocketAddrV4), SessionKey>,
 }
 
@@ -46,9 +46,9 @@ pub struct Collector {
 pub(super) struct Stories {
     kept: HashMap<SessionKey, (Vec<Sighting>, u64)>,
     total: usize,
-    /// Packets of sessions that found no room at all.
+    /// Packets of sessions that first appeared after the total limit was reached.
     unplaced: u64,
-    /// The engine's latest verdict on the sequence number, for each receiver.
+    /// The engine's latest loss record for the sequence number, for each receiver.
     losses: HashMap<(SessionKey, SocketAddrV4), LossRecord>,
 }
 

@@ -1,4 +1,4 @@
-//! The story of one sequence number.
+//! `trace`: lists every packet about one sequence number, and says whether the loss was recovered.
 
 mod answers;
 mod choice;
@@ -28,7 +28,7 @@ pub struct Trace {
     receivers: Vec<ReceiverOutcome>,
     conclusion: String,
     wireshark: Wireshark,
-    /// What the capture says of its own faults.
+    /// Faults of the capture itself, such as dropped frames.
     warnings: Vec<sensor_core::report::Warning>,
 }
 
@@ -46,14 +46,14 @@ enum PacketType {
 struct Packet {
     frame: u64,
     time: WallTime,
-    /// Since the packet before.
+    /// The time since the previous packet in the list.
     gap_seconds: Option<f64>,
     #[serde(rename = "type")]
     kind: PacketType,
     /// Who sent the NAK, or the NAK that the ICMP error answers.
     receiver: Option<SocketAddrV4>,
     reason: Option<&'static str>,
-    /// Whose NAK drew this NCF or retransmission.
+    /// The receiver whose NAK caused this NCF or retransmission.
     drawn_by: Option<SocketAddrV4>,
     /// This NAK left its receiver before the latest retransmission could arrive.
     crossed: bool,
@@ -70,7 +70,7 @@ struct Wireshark {
 }
 
 impl Trace {
-    /// For the one session that `source` names.
+    /// Builds the trace for the one session that `source` names.
     pub fn of(collector: Collector, source: &str, config: &Config) -> Result<Trace> {
         let sqn = collector.sqn;
         let (report, stories) = collector.finish();
@@ -136,12 +136,12 @@ impl Wireshark {
     }
 }
 
-/// To the microsecond.
+/// The time between the two, rounded to the microsecond.
 fn seconds(from: Time, to: Time) -> f64 {
     (to.since(from).as_secs_f64() * 1e6).round() / 1e6
 }
 
-/// With the digits that tell one of UM's timers from another.
+/// Shows three decimals, which is enough to recognise UM's timer values.
 fn span(seconds: f64) -> String {
     if seconds < 1.0 { format!("{:.3} ms", seconds * 1e3) } else { format!("{seconds:.3} s") }
 }

@@ -1,4 +1,4 @@
-//! How the story ended: the engine's verdicts, with the packets that bear on each.
+//! Says for each receiver whether it recovered the packet, and words the conclusion.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
@@ -15,22 +15,22 @@ pub struct ReceiverOutcome {
     address: SocketAddrV4,
     naks: u64,
     outcome: Outcome,
-    /// Why it is unrecovered.
+    /// Why the loss is unrecovered.
     reason: Option<LossReason>,
-    /// It is unrecovered, but the sensor may have missed the repair.
+    /// The loss counts as unrecovered, but the sensor may have missed the repair.
     uncertain: bool,
-    /// The retransmission after which it asked no more.
+    /// The frame of the retransmission after which the receiver sent no more NAKs.
     repair_frame: Option<u64>,
     #[serde(skip)]
     repaired: Option<Time>,
 }
 
-/// The worst first.
+/// Ordered from worst to best, because the conclusion is about the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Outcome {
     Unrecovered,
-    /// Nothing shows how it ended.
+    /// The capture does not show whether the loss was recovered.
     Unanswered,
     Recovered,
 }
@@ -59,7 +59,7 @@ pub fn by_receiver<'a>(
             Some(LossOutcome::Pending) | None => (Outcome::Unanswered, None, false),
         };
         let repair = loss.filter(|_| outcome == Outcome::Recovered).and_then(|loss| {
-            // A NAK that came after the verdict had no part in it.
+            // Ignore NAKs that came after the engine had closed the loss.
             let last_nak = *naks.iter().take(loss.naks as usize).next_back()?;
             resent.iter().find(|rx| rx.at + loss.round_trip >= last_nak).or(resent.last())
         });
@@ -116,7 +116,8 @@ pub fn conclude(packets: &[Packet], receivers: &[ReceiverOutcome]) -> String {
     }
 }
 
-/// These receivers' NAKs, the answers that they drew, and the retransmissions that repaired them.
+/// Counts these receivers' NAKs, the answers to them, and the retransmissions that repaired the
+/// loss.
 fn effort(packets: &[Packet], receivers: &[&ReceiverOutcome]) -> String {
     let addresses: BTreeSet<_> = receivers.iter().map(|it| it.address).collect();
     let repairs: BTreeSet<_> = receivers.iter().filter_map(|it| it.repaired).collect();

@@ -1,4 +1,4 @@
-//! A trace for people.
+//! Renders a trace as text.
 
 use super::{Packet, PacketType, Trace, span};
 

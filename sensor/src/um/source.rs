@@ -11,13 +11,14 @@ pub fn without_index(text: &str) -> &str {
     text.split('[').next().unwrap_or_default().trim()
 }
 
-/// A session of which only NAKs were seen has no group to compare.
+/// True if `name` names `session`. If only NAKs were seen, the group is unknown and is ignored.
 pub fn names_session(name: SourceName, session: SourceName) -> bool {
     let same_group = name.group == session.group || session.group.ip().is_unspecified();
     (name.endpoint, name.id) == (session.endpoint, session.id) && same_group
 }
 
-/// Whether `part` is a run of the source string's fields. An id is compared as a number.
+/// True if `part` is one or more whole, adjacent fields of the source string, like
+/// `10.1.1.1:14390`.
 pub fn has_fields(source: SourceName, part: &str) -> bool {
     const ID_FIELD: usize = 3;
     let text = source.to_string().to_ascii_lowercase();

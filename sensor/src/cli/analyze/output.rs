@@ -1,4 +1,4 @@
-//! A file that `analyze` writes. It takes the place of an older one only once it is whole.
+//! A file that `analyze` writes. It replaces an existing file only when it is complete.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -22,7 +22,7 @@ const CAPTURE_MAGICS: [&[u8]; 7] = [
 
 pub struct Output {
     out: Box<dyn Write>,
-    /// The unfinished file, and the name that it is to have. None for a pipe or a device.
+    /// The temporary file, which is removed on drop, and its final name. None for a pipe or device.
     renaming: Option<(TempPath, PathBuf)>,
 }
 
@@ -46,7 +46,7 @@ impl Output {
         if path.exists() && !path.is_file() {
             return Ok(Output { out: Box::new(File::create(path)?), renaming: None });
         }
-        // As in `analyze --html a.pcap b.pcap`, with the output's name forgotten.
+        // `analyze --html a.pcap b.pcap` lacks the output's name, and must not overwrite a.pcap.
         ensure!(!is_capture(path), "it is a capture; give the output another name");
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let unfinished = target.with_added_extension(format!("{}.part", std::process::id()));

@@ -1,4 +1,4 @@
-//! The values of the include and exclude lists, and what a pair of lists comes to.
+//! Parses the include and exclude lists, and turns each pair into ranges to leave out.
 
 use std::net::Ipv4Addr;
 
@@ -56,7 +56,7 @@ impl From<Ports> for Range {
     }
 }
 
-/// The fewest ranges that hold what is excluded, and all that a list of inclusions leaves out.
+/// The sorted ranges of values that are excluded, or missing from a non-empty `include`.
 pub fn refused<T: Copy + Into<Range>>(include: &[T], exclude: &[T]) -> Vec<Range> {
     let ranges = |list: &[T]| list.iter().map(|&item| item.into()).collect::<Vec<Range>>();
     let mut refused = ranges(exclude);
@@ -66,7 +66,7 @@ pub fn refused<T: Copy + Into<Range>>(include: &[T], exclude: &[T]) -> Vec<Range
     gaps(gaps(refused))
 }
 
-/// What `ranges` leave uncovered, in order.
+/// The values that are in none of `ranges`, in order. Applied twice, this merges ranges.
 fn gaps(mut ranges: Vec<Range>) -> Vec<Range> {
     ranges.sort_unstable();
     let mut gaps = Vec::new();

@@ -1,4 +1,4 @@
-//! One session's gaps, NAKs and retransmissions, kept until each loss can be given its place.
+//! One session's gaps, NAKs and retransmissions, kept until it is clear where each loss happened.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -7,7 +7,7 @@ use crate::diff::outcome::{Presence, Repair, Tally};
 
 const PAGE_LEN: u64 = 64;
 
-/// Numbers that not both sides saw.
+/// A range of sequence numbers that at least one side did not see.
 struct Gap {
     first: u64,
     last: u64,
@@ -15,12 +15,12 @@ struct Gap {
     step: u64,
 }
 
-/// A bit for each number, at each side.
+/// For each side, one bit for each of 64 sequence numbers.
 #[derive(Clone, Copy, Default)]
 struct Page {
     naked: [u64; 2],
     resent: [u64; 2],
-    /// When it was last written.
+    /// The reading step at which a bit was last set.
     step: u64,
 }
 
@@ -41,7 +41,7 @@ impl Docket {
         }
     }
 
-    /// Notes a NAK, or else a retransmission. False if it comes too late.
+    /// Notes a NAK or a retransmission. False if the loss has already been located and counted.
     pub fn mark(&mut self, side: Side, sqn: u64, is_nak: bool, step: u64) -> bool {
         if sqn < self.placed_below {
             return false;
@@ -61,7 +61,7 @@ impl Docket {
         self.gaps.iter().map(|gap| gap.step).chain(pages)
     }
 
-    /// Places the losses up to the last that was written by `step`, and forgets them.
+    /// Locates and counts the losses that have not changed since `step`, and then forgets them.
     pub fn close(&mut self, step: u64, compared: std::ops::Range<u64>, tally: &mut Tally) {
         let gaps = self.gaps.iter().take_while(|gap| gap.step <= step).map(|gap| gap.last + 1);
         let pages = self.pages.iter().filter(|(_, page)| page.step <= step);
@@ -83,7 +83,7 @@ impl Docket {
         self.pages = self.pages.split_off(&(end / PAGE_LEN));
     }
 
-    /// What is marked for `sqn`, and up to where that holds.
+    /// The NAKs and retransmissions seen for `sqn`, and the last number with the same answer.
     fn repair(&self, sqn: u64) -> (Repair, u64) {
         let (number, bit) = (sqn / PAGE_LEN, sqn % PAGE_LEN);
         let page = match self.pages.range(number..).next() {

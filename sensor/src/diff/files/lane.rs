@@ -1,6 +1,6 @@
-//! One side's originals of one session, in order, until the other side's have come.
+//! Holds one side's originals of one session, in order, until the other side's are read.
 //!
-//! Ages are counted in the side's own batches, so they bound memory whatever the clocks say.
+//! Age is counted in batches read, not in time, so wrong timestamps cannot make the buffer grow.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -10,10 +10,10 @@ use sensor_core::time::Time;
 use super::reader::Event;
 use crate::diff::outcome::Presence;
 
-/// A longer jump moves the lead only once the next packet bears it out.
+/// A longer jump in sequence numbers may be a corrupt packet, so a second packet must confirm it.
 const BELIEVABLE_JUMP: u64 = 1 << 10;
 const LONGEST_DELAY: u64 = 1 << 16;
-/// After this many batches, only the fact that an original passed is kept.
+/// After this many batches, an original's time, length and digest are dropped to save memory.
 const PRINT_LIFE: u16 = 64;
 const MAX_RUNS: usize = 4096;
 
@@ -35,26 +35,26 @@ struct Run {
 
 #[derive(Default)]
 pub struct Lane {
-    /// The first sequence number that the side was there for, and when. None until it is heard.
+    /// The first sequence number that this side could have seen, and the time of the first packet.
     pub start: Option<(u64, Time)>,
     pub lead: u64,
     /// When the source was last heard.
     pub heard: Time,
     pub prints: VecDeque<Print>,
-    /// What is left of older prints.
+    /// Ranges of older originals, for which only their presence is kept.
     runs: VecDeque<Run>,
-    /// The capture has dropped frames since the lead last moved.
+    /// The capture has dropped frames since `lead`, the highest sequence number, last moved.
     follows_drop: bool,
-    /// What the lead passed over at such times.
+    /// Sequence numbers that were skipped right after such a drop. The capture may have lost them.
     blind: VecDeque<RangeInclusive<u64>>,
-    /// A far number that awaits a second one, and the lead at the time.
+    /// A packet far ahead that no second packet has confirmed yet, and the lead when it came.
     stray: Option<(Print, u64)>,
     /// Packets that were too far behind to be compared.
     pub far_behind: u64,
 }
 
 impl Lane {
-    /// Takes an original, or with a length of 0 the lead of an SM.
+    /// Adds an original. A `len` of 0 stands for a session message (SM), which only moves the lead.
     #[inline]
     pub fn take(&mut self, sqn: u64, event: &Event, len: u16, batch: u16) {
         let print = Print { sqn, at: event.at, digest: event.digest, len, batch };
@@ -90,7 +90,8 @@ impl Lane {
 
     fn insert(&mut self, print: Print) {
         if print.sqn >= self.lead && std::mem::take(&mut self.follows_drop) && self.lead > 0 {
-            // Past the bound the last two become one, which errs on the side of not knowing.
+            // A full list extends its last range. More numbers become unknown, but none wrongly
+            // missing.
             let is_full = self.blind.len() >= MAX_RUNS;
             let first = self.blind.pop_back_if(|_| is_full).map_or(self.lead + 1, |it| *it.start());
             self.blind.push_back(first..=print.sqn);
@@ -109,7 +110,7 @@ impl Lane {
         }
     }
 
-    /// Lets go of all below `sqn`, then gives what is known of it, and up to where that holds.
+    /// Forgets all below `sqn`. Gives the presence of `sqn`, and the last number with the same one.
     pub fn seek(&mut self, sqn: u64) -> (Presence, u64) {
         while self.runs.pop_front_if(|run| run.last < sqn).is_some() {}
         while self.prints.pop_front_if(|print| print.sqn < sqn).is_some() {}
@@ -122,7 +123,7 @@ impl Lane {
         }
     }
 
-    /// Whether the capture may itself have dropped `sqn`, and up to where that holds.
+    /// Whether the capture itself may have dropped `sqn`, and the last number with the same answer.
     pub fn was_blind(&mut self, sqn: u64) -> (bool, u64) {
         while self.blind.pop_front_if(|range| *range.end() < sqn).is_some() {}
         match self.blind.front() {
@@ -131,7 +132,7 @@ impl Lane {
         }
     }
 
-    /// How many batches the first in line has waited.
+    /// How many batches the oldest original has waited.
     pub fn wait(&self, batch: u16) -> u16 {
         match self.runs.is_empty() {
             true => self.prints.front().map_or(0, |print| batch.wrapping_sub(print.batch)),

@@ -1,7 +1,7 @@
-//! Two files, read in step, in memory that does not grow with their length.
+//! Compares two files by reading them side by side, in memory that does not grow with their length.
 //!
-//! Each original that both have tells how their clocks differ, and by that the file which is behind
-//! is read next. Until there is one, the sequence numbers decide.
+//! An original that is in both files shows the offset between their clocks. The file that is behind
+//! in time is read next. Until the offset is known, the file with lower sequence numbers is.
 
 mod docket;
 mod lane;
@@ -25,19 +25,19 @@ use super::outcome::{SessionDiff, Span, ensure_concurrent};
 use super::{Filter, Job, Side};
 use crate::capture::file::Progress;
 
-/// Gaps and pages of NAKs, on all sessions together, that wait for further NAKs and repairs.
+/// The most gaps and bitmaps, of all sessions together, that may wait for more NAKs and repairs.
 const MAX_OPEN: usize = 1 << 15;
-/// Sweeps are spaced so that each session's share of them costs little beside its packets.
+/// A sweep visits every session, so sweeps are made rarer as the number of sessions grows.
 const EVENTS_PER_SESSION_AND_SWEEP: usize = 2;
 const MAX_STEPS_PER_SWEEP: u64 = 16;
 const SWEEPS_PER_SHRINK: u64 = 256;
 
-/// The sessions, and warnings.
+/// Gives the result for each session, and warnings.
 pub fn compare(paths: [&Path; 2], job: &Job) -> Result<(Vec<SessionDiff>, Vec<String>)> {
     let stdin = Path::new("-");
     ensure!(paths != [stdin; 2], "standard input can be read only once: give `-` once");
     let mut reading = Reading::run(paths, None, job)?;
-    // Files that begin with no session in common may have been read too far before they met.
+    // With no clock offset, one file may have been read too far ahead. Then read both again.
     let skew = reading.pairs.values().find_map(|pair| pair.rough_skew);
     if skew.is_some() && paths.iter().all(|&path| path != stdin && path.is_file()) {
         let skew = reading.pace.skew.or(skew);
@@ -50,13 +50,13 @@ pub fn compare(paths: [&Path; 2], job: &Job) -> Result<(Vec<SessionDiff>, Vec<St
 #[derive(Default)]
 struct Reading {
     pairs: IndexMap<SessionKey, Pair>,
-    /// The pair of each of a side's sessions.
+    /// For each side, maps the file's own session index to the index in `joins`.
     by_place: [Vec<usize>; 2],
     pace: Pace,
     clocks: [Time; 2],
     progress: [Option<Progress>; 2],
     endings: [Option<Box<Ending>>; 2],
-    /// By the sequence numbers of the session that was last heard at both sides.
+    /// The side with lower sequence numbers, in the latest session that both sides have.
     behind: Option<Side>,
     sweeps: u64,
 }
@@ -107,7 +107,7 @@ impl Reading {
             let mut latest = batch.events.iter().rev();
             self.behind = latest.find_map(|it| self.pairs[places[it.session as usize]].behind());
         }
-        // A clock that steps back must not make its file seem to be behind.
+        // If a file's clock steps back, adjust the offset, or that file would seem to be behind.
         let step_back = self.clocks[side].since(batch.until).as_nanos() as i64;
         if let Some(skew) = &mut self.pace.skew {
             *skew = skew.saturating_add([step_back, -step_back][side]);

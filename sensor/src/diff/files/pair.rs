@@ -15,16 +15,17 @@ use super::transit::Transits;
 use crate::diff::Side;
 use crate::diff::outcome::{Presence, SessionDiff, Span, Tally};
 
-/// A gap stands once the originals behind it have waited this many batches for it to be filled.
+/// A gap is final once later originals have waited this many batches. Until then it may be
+/// reordering.
 const REORDER_BATCHES: u16 = 8;
 /// A side is cut off if it went on capturing this long after the session's next packet was due.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 
-/// How far the reading has come.
+/// How far each file has been read.
 #[derive(Default)]
 pub struct Pace {
     pub batches: [u16; 2],
-    /// Both sides' batches together.
+    /// How many batches have been read from both files together.
     pub step: u64,
     pub ended: [bool; 2],
     /// B's clock minus A's, by the last original that both had.
@@ -34,18 +35,19 @@ pub struct Pace {
 #[derive(Default)]
 pub struct Pair {
     pub lanes: [Lane; 2],
-    /// A recent number, by which the next is widened.
+    /// A recent 64-bit sequence number of each side, used to extend the next 32-bit one.
     near: [u64; 2],
-    /// None until the first number is judged.
+    /// The sequence numbers compared so far.
     compared: Option<Range<u64>>,
     /// When each side saw the first original that lies beyond the other's lead.
     ahead_since: [Option<Time>; 2],
     pub docket: Docket,
     tally: Tally,
     transits: Transits,
-    /// Originals whose print was gone by the time that the other side's came.
+    /// Originals that one side had so much earlier that their length and digest were already
+    /// dropped.
     pub out_of_step: u64,
-    /// The skew as far as those show it.
+    /// The clock offset, estimated from those originals.
     pub rough_skew: Option<i64>,
     pub late_naks: u64,
 }
@@ -77,7 +79,7 @@ impl Pair {
         a.start.and(b.start).map(|_| if a.lead <= b.lead { Side::A } else { Side::B })
     }
 
-    /// Judges all that can be judged by now.
+    /// Compares all that both sides have reached, and ages what has to wait.
     pub fn sweep(&mut self, pace: &mut Pace) {
         self.join(pace);
         for side in Side::BOTH {
@@ -137,7 +139,7 @@ impl Pair {
         }
     }
 
-    /// Takes the originals that both sides have in line, from `next` on. Gives the number after.
+    /// Compares the unbroken run of originals that both sides have from `next` on. Gives its end.
     fn match_prints(&mut self, mut next: u64, pace: &mut Pace) -> u64 {
         let [at_a, at_b] = &mut self.lanes;
         let first = next;
@@ -161,7 +163,8 @@ impl Pair {
         next
     }
 
-    /// From when each side will have seen `sqn`, had the session run evenly where that is forgotten.
+    /// Estimates the clock offset from when each side saw `sqn`. If that time is no longer kept, it
+    /// is interpolated between the session's first and last packet.
     fn estimate_skew(&self, sqn: u64) -> Option<i64> {
         let [a, b] = self.lanes.each_ref().map(|lane| {
             if let Some(print) = lane.prints.front().filter(|print| print.sqn == sqn) {
@@ -174,7 +177,7 @@ impl Pair {
         Some(b?.0.wrapping_sub(a?.0) as i64)
     }
 
-    /// Places the losses that were last written by `step`.
+    /// Locates and counts the losses that have not changed since `step`.
     pub fn close(&mut self, step: u64) {
         self.docket.close(step, self.compared.clone().unwrap_or_default(), &mut self.tally);
     }
@@ -188,7 +191,7 @@ impl Pair {
     ) -> Option<SessionDiff> {
         let heard: Vec<_> =
             Side::BOTH.into_iter().filter_map(|it| Some((it, self.lanes[it].start?.1))).collect();
-        // Where a span of `side`'s clock lies on the other's.
+        // Converts a time span from the clock of `side` to the other side's clock.
         let across = |side: Side, span: Span| {
             skew.map(|skew| span.shifted([skew, skew.wrapping_neg()][side]))
         };

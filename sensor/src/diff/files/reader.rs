@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::net::SocketAddrV4;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -29,31 +28,32 @@ const MAX_HELD_PER_SESSION: usize = 64;
 #[derive(Clone, Copy)]
 pub struct Event {
     pub at: Time,
-    /// Its session's place among this file's.
+    /// The index of the packet's session, in the order in which this file's sessions were
+    /// confirmed.
     pub session: u32,
     pub sqn: u32,
     /// 0 unless the whole payload was captured.
     pub digest: u32,
     pub len: u16,
     pub kind: Kind,
-    /// The file tells of drops of its own since the session's last original or SM.
+    /// The file reports that the capture dropped frames since the session's last original or SM.
     pub follows_drop: bool,
 }
 
 pub struct Batch {
-    /// Those that have been confirmed since the last batch.
+    /// The sessions that have been confirmed since the last batch.
     pub sessions: Vec<SessionKey>,
     pub events: Vec<Event>,
     /// The time of the last frame so far.
     pub until: Time,
     pub progress: Progress,
-    /// With the last batch.
+    /// Only the last batch has this.
     pub ending: Option<Box<Ending>>,
 }
 
 pub struct Ending {
     pub began: Time,
-    /// For its sessions' topics.
+    /// Used only to look up each session's topics.
     pub report: Report,
     pub names: HashMap<SessionKey, SourceName>,
     pub warnings: Vec<String>,
@@ -80,26 +80,27 @@ pub fn spawn(path: &Path, config: &Config, needs_topics: bool) -> Result<Receive
 struct Known {
     place: u32,
     group: Option<SocketAddrV4>,
-    /// [`Sieve::dropped`] at its last original or SM.
+    /// The value of [`EventCollector::dropped`] at the session's last original or SM.
     dropped: u64,
 }
 
-/// Keeps the packets of real sessions. An engine says which those are, and is spared the rest of
-/// their packets unless it is to find their topics.
+/// Turns the packets of real LBT-RM sessions into events. An engine confirms that a session is
+/// real. After that, the engine gets the session's packets only if topics are needed, which saves
+/// time.
 struct Sieve {
     engine: Engine,
     needs_topics: bool,
     known: HashMap<SessionKey, Known>,
     most_sessions: usize,
     is_full: bool,
-    /// The events of unconfirmed sessions, in a younger and an older generation.
+    /// Events of unconfirmed sessions. When the first map is full, it replaces the second.
     held: [HashMap<SessionKey, VecDeque<Event>>; 2],
     held_events: usize,
     sessions: Vec<SessionKey>,
     events: Vec<Event>,
     began: Option<Time>,
     now: Time,
-    /// The frames that the file says it lacks.
+    /// How many frames the capture dropped, as the file itself reports.
     dropped: u64,
     warnings: Vec<String>,
 }

@@ -1,11 +1,12 @@
-//! How the difference between an original's two timestamps varies.
+//! Statistics of the transit time: an original's timestamp at B minus its timestamp at A.
 
 use crate::diff::outcome::Transit;
 
 #[derive(Default)]
 pub struct Transits {
     samples: u64,
-    /// The others count from the first, so that clocks far apart cost no precision.
+    /// The first sample. The other fields are relative to it, so a large clock offset loses no
+    /// precision.
     first: i64,
     least: i64,
     most: i64,

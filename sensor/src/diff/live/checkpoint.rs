@@ -1,4 +1,4 @@
-//! Where a repeated comparison goes on.
+//! The `--checkpoint` file, which lets a comparison go on where the last one stopped.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,7 +24,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// An empty one if there is no file yet.
+    /// Gives an empty checkpoint if the file does not exist yet.
     pub fn load(path: &Path, sides: &[String; 2]) -> Result<Checkpoint> {
         let (name, path) = (file_name(path), path.to_owned());
         let text = match read_text(&path) {

@@ -1,4 +1,5 @@
-//! Compares stretches of sessions by digests, and asks for finer ones only where they differ.
+//! Compares ranges of sequence numbers by digests, and asks for finer digests only where they
+//! differ.
 
 use anyhow::Result;
 
@@ -6,15 +7,15 @@ use super::digests::{BlockQuery, Blocks, MAX_NUMBERS, Offsets};
 use crate::diff::Side;
 use crate::diff::outcome::{Presence, Repair, SessionDiff, Tally};
 
-/// The numbers in a block at each level.
+/// How many sequence numbers one digest covers, from the coarsest level to the finest.
 const LEVELS: [u32; 3] = [MAX_NUMBERS, 64, 1];
-/// Blocks that differ are asked for together across this many that agree, to save round trips.
+/// Differing blocks at most this far apart go into one request, to save round trips.
 const BRIDGED_BLOCKS: u32 = 16;
 
-/// Up to [`MAX_NUMBERS`] numbers of one session.
+/// Up to [`MAX_NUMBERS`] consecutive sequence numbers of one session.
 #[derive(Clone, Copy)]
 pub struct Stretch {
-    /// Its session's place among the results.
+    /// The index of the session in the results.
     pub session: usize,
     pub first: u64,
     pub count: u32,
@@ -23,7 +24,8 @@ pub struct Stretch {
 /// Gives both sides' answers to each query.
 pub type Ask<'a> = &'a dyn Fn(&[BlockQuery]) -> Result<[Vec<Blocks>; 2]>;
 
-/// A sensor answers only between two snapshots, so each level's questions are put together.
+/// A request waits until the sensor is between two snapshots, so a level's requests go out
+/// together.
 pub fn compare(stretches: &[Stretch], sessions: &mut [SessionDiff], ask: Ask) -> Result<()> {
     let mut stretches = stretches.to_vec();
     for block in LEVELS {
@@ -58,7 +60,7 @@ pub fn compare(stretches: &[Stretch], sessions: &mut [SessionDiff], ask: Ask) ->
     Ok(())
 }
 
-/// The blocks that may hold a mismatch. Where a side has nothing, there can be none.
+/// The indexes of the blocks whose digests differ. A block that is empty at one side cannot differ.
 fn differing(a: &Blocks, b: &Blocks) -> Vec<u32> {
     let clash = |a: u64, b: u64| a != b && a != 0 && b != 0;
     let differs =
@@ -66,7 +68,7 @@ fn differing(a: &Blocks, b: &Blocks) -> Vec<u32> {
     (0..a.lengths.len()).filter(differs).map(|at| at as u32).collect()
 }
 
-/// Takes what is missing, and places the losses.
+/// Counts what each side lacks, and where each loss happened.
 fn judge(stretch: Stretch, answers: [&Blocks; 2], tally: &mut Tally) {
     let mut facts = vec![([Presence::Seen; 2], Repair::default()); stretch.count as usize];
     for side in Side::BOTH {
@@ -97,7 +99,7 @@ mod tests {
 
     use super::*;
 
-    /// What is missing from B, and how many digests a side sent to find it.
+    /// Gives the ranges that are missing from B, and how many digests each side sent to find them.
     fn cost_of_losing(lost: &[u32]) -> (Vec<[u32; 2]>, usize) {
         let [mut a, mut b] = [(); 2].map(|()| Wire::new(&Default::default()));
         a.originals(0..30_000);

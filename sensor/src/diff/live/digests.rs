@@ -1,4 +1,4 @@
-//! What a sensor tells of its recent originals: the API's documents, and how an engine fills them.
+//! The documents of `/api/v1/digests`, which describe a sensor's recent originals.
 
 use anyhow::{Result, ensure};
 use sensor_core::engine::{Engine, Sighting, Watched};
@@ -9,19 +9,19 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// In one request, so that it holds up the sensing for a few milliseconds at most.
+/// The most sequence numbers in one request. This keeps the engine's pause to a few milliseconds.
 pub const MAX_NUMBERS: u32 = 1 << 15;
-/// Every JSON parser keeps this many exactly.
+/// Digests are cut to this length, because some JSON parsers round integers above 53 bits.
 const DIGEST_BITS: u32 = 48;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Watch {
     #[schema(value_type = String)]
     pub since: jiff::Timestamp,
-    /// The sensor's present. It stands still once a file has been read.
+    /// The sensor's current time. It stops at the end of a capture file.
     #[schema(value_type = String)]
     pub until: jiff::Timestamp,
-    /// Those whose source has been heard.
+    /// The sessions whose source has sent a packet.
     pub sessions: Vec<WatchedSession>,
 }
 
@@ -36,7 +36,7 @@ pub struct WatchedSession {
     /// The first and the last sequence number that are remembered.
     #[schema(value_type = Option<Vec<u32>>)]
     pub range: Option<[u32; 2]>,
-    /// Empty unless they were asked for.
+    /// Empty unless the request has `topics=true`.
     pub topics: Vec<WatchedTopic>,
 }
 
@@ -85,7 +85,7 @@ pub struct BlockQuery {
     pub first: u32,
     /// How many sequence numbers, up to 32768.
     pub count: u32,
-    /// How many of them go into each digest.
+    /// How many sequence numbers go into each digest.
     pub block: u32,
 }
 
@@ -108,9 +108,10 @@ pub type Offsets = Vec<[u32; 2]>;
 pub struct Blocks {
     /// For each block, a digest of its originals' numbers and lengths; 0 if it has none.
     pub lengths: Vec<u64>,
-    /// The same of their payloads, over those that were captured whole.
+    /// For each block, a digest of the payloads that were captured whole.
     pub payloads: Vec<u64>,
-    /// Inclusive ranges, counted from `first`, as are the rest.
+    /// Originals that were not seen. This list and the next three hold inclusive offsets from
+    /// `first`.
     #[schema(value_type = Vec<Vec<u32>>)]
     pub unseen: Offsets,
     /// Dropped by the sensor itself, or not remembered.
@@ -123,7 +124,7 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    /// For a query that has been checked.
+    /// The query must have passed [`BlockQuery::check`].
     pub fn of(engine: &Engine, query: BlockQuery) -> Blocks {
         let zeros = vec![0; query.blocks()];
         let mut blocks = Blocks { lengths: zeros.clone(), payloads: zeros, ..Blocks::default() };

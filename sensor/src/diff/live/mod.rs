@@ -1,7 +1,7 @@
-//! A running sensor against another, or against a file.
+//! Compares a running sensor with another sensor, or with a file.
 //!
-//! The sides are asked twice how far they have come. Only what had been sent by the first time is
-//! compared, and as they know it at the second, so nothing is missing for being in flight.
+//! Each side is asked for its sessions twice, `--settle` apart. Only packets that were sent before
+//! the first request are compared, so a packet that is still on its way never counts as missing.
 
 mod checkpoint;
 mod descent;
@@ -23,22 +23,22 @@ pub use self::point::{Point, Sensor};
 use super::outcome::{Presence, SessionDiff, Span, Tally, ensure_concurrent};
 use super::{Job, Side};
 
-/// Bounds the answers that are held at once.
+/// Limits how many answers are in memory at once.
 const STRETCHES_PER_ROUND: usize = 32;
 
-/// One session in one pass's answers.
+/// One session, as each side lists it.
 type Listed<'a> = [Option<&'a WatchedSession>; 2];
 
-/// A session that both sides have.
+/// The sequence numbers to compare, for a session that both sides have.
 struct Plan {
     source: SourceName,
     sqns: Range<u64>,
-    /// Where the last comparison stopped, if the numbers since have been forgotten.
+    /// Where the last comparison stopped, if a side has since forgotten the numbers that follow.
     forgotten_from: Option<u64>,
     cut_off_at: Option<Side>,
 }
 
-/// Goes on from `next`, and moves it on.
+/// Starts each session at its number in `next`, and updates `next` for the following comparison.
 pub fn compare(
     points: &[Point; 2],
     next: &mut BTreeMap<String, u32>,
@@ -153,8 +153,8 @@ fn span(watch: &Watch) -> Span {
     Span(nanos(watch.since), nanos(watch.until))
 }
 
-/// Whether the session ran only while `lacking` was not watching. Two live clocks are compared with
-/// each other; any others are believed if the watches overlap by them.
+/// True if the session ran only while the side `lacking` was not watching. The offset of two live
+/// clocks is measured. Other clocks are trusted only if they show that the sides overlap in time.
 fn is_outside(
     session: &WatchedSession,
     lacking: Side,

@@ -1,4 +1,4 @@
-//! A capture point that can be asked for digests: a running sensor, or a file read into an engine.
+//! A side that can be asked for digests: a running sensor, or a file read into an engine.
 
 use std::path::Path;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use crate::http_url::Url;
 use crate::outbound::client::{Access, Client};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Half of what a sensor lets wait.
+/// Half the length of a sensor's request queue, which leaves room for another comparison.
 const REQUESTS_AT_ONCE: usize = 16;
-/// Other comparisons may have filled its queue.
+/// A sensor answers 503 while other comparisons fill its queue.
 const TRIES_WHILE_BUSY: usize = 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
@@ -46,7 +46,7 @@ impl Point {
         Ok(Point::File(Box::new((engine, report))))
     }
 
-    /// What keeps a file from being compared in full.
+    /// The reasons, if any, why a file cannot be compared in full.
     pub fn warnings(&self) -> Vec<String> {
         let Point::File(file) = self else { return Vec::new() };
         let (engine, report) = file.as_ref();
@@ -57,7 +57,7 @@ impl Point {
         let kept: u64 = engine.watched().iter().map(|it| it.sqns.end() - it.sqns.start() + 1).sum();
         let originals: u64 = report.sessions.iter().map(|it| it.data.originals).sum();
         let too_long = "Only the end of the file was kept; limits.history_datagrams says how much.";
-        // An original with a number that was never borne out is counted, but not kept.
+        // Allow 1%: an original with an unconfirmed jump in its number is counted, but not kept.
         let too_long = (kept + kept / 100 < originals).then(|| too_long.to_owned());
         faults.map(|warning| warning.message.clone()).chain(too_long).collect()
     }

@@ -8,17 +8,17 @@ use super::options::{OPTIONS, Settings};
 use super::topics::{Matcher, Topics};
 use crate::um::Side;
 
-/// For each topic of a session, the names and patterns that match it.
+/// For each topic of a session, the config's topic names and patterns that match it.
 pub type Matches = BTreeSet<Vec<Matcher>>;
 
-/// A place in `Applications::settings`.
+/// An index into `Applications::settings`.
 type SettingsId = usize;
 
-/// A place in `Applications::exceptions`.
+/// An index into `Applications::exceptions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Except(usize);
 
-/// Some topics that an application may use on one side.
+/// A set of topics that an application may publish, or may subscribe to.
 #[derive(Clone, Copy)]
 pub struct Rule {
     pub side: Side,
@@ -32,7 +32,7 @@ pub struct Applications {
     pub topics: Topics,
     settings: IndexSet<Settings>,
     exceptions: IndexSet<BTreeSet<Matcher>>,
-    /// The rules of every application, by side.
+    /// The rules of all applications together, for each role.
     all: [Rules; 2],
     named: IndexMap<String, [Rules; 2]>,
 }
@@ -76,8 +76,9 @@ impl Applications {
         }
     }
 
-    /// The first of these that exist: the settings of `application` for the topics, those of any
-    /// application for the topics, all those of `application`, and all that there are.
+    /// Gives the first of these sets that is not empty: the settings of `application` for these
+    /// topics, of any application for these topics, of `application` for any topic, and of all
+    /// applications.
     pub fn fitting(
         &self,
         side: Side,

@@ -1,4 +1,4 @@
-//! An XML file as a tree, with the files that it includes through XInclude in their places.
+//! Reads an XML file into a tree, and replaces each XInclude with the file that it names.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::plain_text::{file_name, printable, visible};
 use crate::text_file::read_text;
 
 const XINCLUDE: [&str; 2] = ["http://www.w3.org/2001/XInclude", "http://www.w3.org/2003/XInclude"];
-/// Of elements and includes together.
+/// The limit for nested elements and nested includes together.
 const MAX_DEPTH: usize = 64;
 /// A file's elements count each time that it is included.
 const MAX_ELEMENTS: usize = 10_000_000;
@@ -41,7 +41,7 @@ pub struct Element {
     pub place: Place,
     attributes: Vec<(String, String)>,
     children: Vec<Rc<Element>>,
-    /// How many elements it holds, with itself.
+    /// The number of elements in this subtree, counting this one.
     size: usize,
     height: usize,
 }
@@ -88,7 +88,7 @@ struct Loader<'a> {
 
 struct File<'a> {
     path: Option<&'a Path>,
-    /// Where its XML begins.
+    /// The line on which the XML begins, after any blank lines.
     start: Place,
     line_ends: Vec<usize>,
 }

@@ -8,7 +8,7 @@ use self::Kind::{Buffers, Choice, Number, Seconds, Store};
 use crate::plain_text::printable;
 use crate::um::Side::{self, Receiver, Source};
 
-/// The options that are set at one place, by name.
+/// The values of the options that one file, template or XML element sets, by option name.
 pub type Settings = BTreeMap<&'static str, u64>;
 
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ pub struct UmOption {
     pub side: Side,
     kind: Kind,
     pub default: u64,
-    /// A mistake in it stops the reading. A mistake in any other option draws a warning.
+    /// If true, a bad value is an error. If false, it is a warning and the option is left out.
     pub is_strict: bool,
 }
 
@@ -103,7 +103,7 @@ impl UmOption {
         OPTIONS.iter().find(|option| option.name.eq_ignore_ascii_case(name.trim()))
     }
 
-    /// A value as a file would give it.
+    /// A valid value as it is written in a file, for error messages.
     pub fn example(&self) -> String {
         match self.kind {
             Seconds => (self.default / 1000).to_string(),

@@ -13,13 +13,13 @@ use super::options::OPTIONS;
 use crate::sync::lock;
 use crate::um::Side;
 
-/// The cache starts again at this many keys, so that new topics cannot fill the memory.
+/// The cache is emptied at this many keys, so that new topics cannot fill the memory.
 const MAX_CACHED: usize = 4096;
 
 #[derive(Debug)]
 pub struct Profiles {
     applications: Applications,
-    /// Of all applications together.
+    /// The profile with the values of all applications together.
     overall: Arc<Profile>,
     cache: Mutex<Cache>,
 }
@@ -39,7 +39,7 @@ struct Cache {
 }
 
 impl Profiles {
-    /// `timers` count where the file sets nothing.
+    /// `timers` gives the values of the timers that the file does not set.
     pub fn new(file: UmConfig, timers: &Timers) -> Profiles {
         let options = options(&file.applications, &Key::default());
         let mut overall = Profile { timers: timers.clone(), options };
@@ -96,7 +96,7 @@ impl Profiles {
         let mut profile =
             Profile { options: options(&self.applications, key), ..Profile::default() };
         let mut timers = self.overall.timers.with_longest(&profile, &self.overall);
-        // Only the overall timers are checked for this when the file is read.
+        // The check that minimum <= maximum ran only on the overall timers, so enforce it here.
         timers.sm_maximum_interval = timers.sm_maximum_interval.max(timers.sm_minimum_interval);
         profile.timers = timers;
         profile

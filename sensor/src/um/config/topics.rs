@@ -7,7 +7,7 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 
-/// A place in [`Topics`].
+/// The index of a name or a pattern in [`TopicMatchers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Matcher {
     Name(usize),

@@ -1,4 +1,4 @@
-//! Lines that do not do what their writer meant.
+//! Warnings about lines of a UM config that have no effect or cannot be read.
 
 use std::fmt::Display;
 

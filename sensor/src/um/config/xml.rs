@@ -48,7 +48,7 @@ struct Reader {
 enum Selection {
     All,
     Only(Matcher),
-    /// It may match any topic, and need not match any.
+    /// The sensor cannot evaluate the pattern, so each topic may match or not.
     Unknown,
 }
 
@@ -73,7 +73,7 @@ impl Reader {
         applications.into_iter().try_for_each(|application| self.read_application(application))
     }
 
-    /// Nothing says who uses which template, so each value in any of them may be in use.
+    /// For a file with no applications. Any template may be in use, so all their values count.
     fn use_every_template(&mut self) -> Result<()> {
         ensure!(
             !self.templates.is_empty(),
@@ -131,7 +131,8 @@ impl Reader {
         let order = list.attribute("order").unwrap_or_default();
         let deny_wins = order.replace(' ', "").eq_ignore_ascii_case("allow,deny");
         let topics: Vec<_> = list.children("topic").map(|it| (it, self.selection(it))).collect();
-        // In an open list these get no settings of the list. In a closed one they get none at all.
+        // Topics that the default rule skips, or with `allow,deny`, topics that the allow rules
+        // skip.
         let excepted: Vec<_> = (topics.iter())
             .filter_map(|&(topic, selection)| (!deny_wins || is_denied(topic)).then_some(selection))
             .collect();
@@ -189,7 +190,7 @@ impl Reader {
         self.config.applications.add(self.application, rule, settings);
     }
 
-    /// `scope` is that of an `<options>` without a type.
+    /// The settings in force inside `element`. `scope` applies to an `<options>` with no `type`.
     fn settings_at(
         &mut self,
         element: &Element,

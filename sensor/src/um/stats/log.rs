@@ -22,7 +22,7 @@ pub struct Record {
     pub counters: BTreeMap<String, u64>,
 }
 
-/// Hands on every record of an LBT-RM session. False if there are no statistics of any kind.
+/// Calls `take` for each record of an LBT-RM session. False if the input has no statistics at all.
 pub fn read(input: impl Read, mut take: impl FnMut(SourceName, Record)) -> io::Result<bool> {
     let mut finish = |record: Option<Record>| {
         if let Some(record) = record.filter(|record| !record.counters.is_empty())
@@ -85,7 +85,7 @@ impl Record {
         }
     }
 
-    /// All ones stand for "no sample yet".
+    /// UM prints `u64::MAX` for a counter that has no sample yet.
     fn get(&self, label: &str) -> Option<u64> {
         self.counters.get(label).copied().filter(|&value| value != u64::MAX)
     }

@@ -1,4 +1,4 @@
-//! UM's own counters, from an lbmmon log, beside the wire's.
+//! Adds UM's own counters, from an lbmmon log, to the report.
 
 pub mod log;
 mod pairing;
@@ -19,11 +19,11 @@ pub use self::text::render;
 use crate::text_file::CONVERT_UTF_16;
 use crate::um::Side;
 
-/// Pairs of a session and an application.
+/// The most records kept. There is one for each pair of a session and an application.
 const MAX_RECORDS: usize = 1 << 17;
 
-/// An lbmmon log. It is opened before the capture is read, so that a wrong name costs no wait, and
-/// read after it, so that only the capture's sessions take memory.
+/// An lbmmon log. It is opened before the capture is read, so that a wrong name fails at once. It
+/// is read after the capture, so that only the capture's sessions take memory.
 pub struct Log {
     path: PathBuf,
     file: File,

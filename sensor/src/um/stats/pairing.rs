@@ -1,5 +1,5 @@
-//! Which subscriber in the log is which receiver on the wire. The log has no port, and its address
-//! is that of the monitoring network, so the counters have to tell.
+//! Matches each subscriber in the log to a receiver on the wire, mainly by NAK counts. The log
+//! gives no port, and its address may be that of a separate monitoring network.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sensor_core::report::um::{MatchedBy, Subscriber, UmView};
 use sensor_core::report::{Receiver, Session};
 
-/// `views` are by their place in `sessions`.
+/// The keys of `views` are indexes into `sessions`.
 pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Session>]) {
     type Fits<'a> = &'a dyn Fn(&Subscriber, &Receiver) -> bool;
     let pair_all = |views: &mut BTreeMap<usize, UmView>, by, fits: Fits| {
@@ -37,7 +37,7 @@ pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Sessi
     });
 }
 
-/// Pairs those, among the unpaired, that fit each other and nobody else.
+/// Pairs a free subscriber with a free receiver if each fits the other and nobody else.
 fn pair(
     subscribers: &mut [Subscriber],
     receivers: &[Arc<Receiver>],

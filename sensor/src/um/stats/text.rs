@@ -10,7 +10,7 @@ const MAX_SESSIONS: usize = 10;
 const MAX_SUBSCRIBERS: usize = 5;
 const COLUMNS: usize = 100;
 
-/// The sessions with most loss first. Empty if the log knew none.
+/// Lists the sessions with the most loss first. Empty if the log matched no session.
 pub fn render(report: &Report) -> String {
     let mut known: Vec<(&Session, &UmView)> = report
         .sessions

@@ -30,12 +30,12 @@ pub fn micros(interval: Interval) -> Micros {
 }
 
 /// A queue in order of time. Items of the same microsecond keep the order in which they were added.
-pub struct Agenda<T> {
+pub struct TimeQueue<T> {
     items: BTreeMap<(Micros, u64), T>,
     added: u64,
 }
 
-impl<T> Agenda<T> {
+impl<T> TimeQueue<T> {
     pub fn new() -> Self {
         Self { items: BTreeMap::new(), added: 0 }
     }
@@ -56,9 +56,9 @@ impl<T> Agenda<T> {
 /// earlier time adds an event. If the event comes before the real deadline, the owner sets it
 /// again.
 #[derive(Default)]
-pub struct Alarm(Option<Micros>);
+pub struct Timer(Option<Micros>);
 
-impl Alarm {
+impl Timer {
     /// True if the caller must add an event for `at` to the queue.
     pub fn set(&mut self, at: Micros) -> bool {
         let earlier = at < self.0.unwrap_or(NEVER);
@@ -69,7 +69,7 @@ impl Alarm {
     }
 
     /// Call this on the timer's event. False if the event is stale, because the timer has moved.
-    pub fn rings(&mut self, now: Micros) -> bool {
+    pub fn fires(&mut self, now: Micros) -> bool {
         self.0.take_if(|at| *at <= now).is_some()
     }
 }

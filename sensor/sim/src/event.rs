@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::clock::{Agenda, Alarm, Micros};
-use super::frame::Hosts;
+use super::clock::{Micros, TimeQueue, Timer};
+use super::frame::IpStack;
 use super::mirror::MirrorPort;
-use super::packet::Refusal;
-use super::repair::Request;
+use super::packet::NcfReason;
+use super::retransmit::Request;
 
 /// Sessions are numbered from 1 in the order in which they start.
 pub type SessionNumber = u64;
 
 pub enum Event {
     SpanningTree,
-    Start(Box<Life>),
+    Start(Box<Process>),
     Advertise,
     Original,
     Tsni,
@@ -53,38 +53,38 @@ pub struct Multicast {
 
 #[derive(Clone)]
 pub enum Content {
-    Original { datagram: u64, still_to_come: u64 },
+    Original { datagram: u64, remaining: u64 },
     Retransmission(Request),
     SessionMessage { lead: u64 },
-    Ncf(Refusal, Arc<[u64]>),
+    Ncf(NcfReason, Arc<[u64]>),
 }
 
 /// One run of a source's process: its group, its index in the group, and its restarts so far.
 #[derive(Clone, Copy)]
-pub struct Life {
+pub struct Process {
     pub group: usize,
     pub nth: u32,
     pub restarts: u32,
 }
 
 /// What a source or a receiver may use while it handles an event.
-pub struct Surroundings {
+pub struct Context {
     pub now: Micros,
     pub rng: Rng,
-    pub hosts: Hosts,
+    pub ip: IpStack,
     pub mirror: MirrorPort,
     pub session: SessionNumber,
-    pub events: Agenda<(SessionNumber, Event)>,
+    pub events: TimeQueue<(SessionNumber, Event)>,
 }
 
-impl Surroundings {
+impl Context {
     /// Adds an event for the session that is being handled.
     pub fn schedule(&mut self, at: Micros, event: Event) {
         self.events.add(at, (self.session, event));
     }
 
-    pub fn set_alarm(&mut self, alarm: &mut Alarm, at: Micros, event: Event) {
-        if alarm.set(at) {
+    pub fn set_timer(&mut self, timer: &mut Timer, at: Micros, event: Event) {
+        if timer.set(at) {
             self.schedule(at, event);
         }
     }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 const ETHERNET_HEADER: usize = 14;
 const IP_HEADER: usize = 20;
 const UDP_HEADER: usize = 8;
-const SHORTEST_FRAME: usize = 60;
+const MIN_FRAME_BYTES: usize = 60;
 const ICMP: u8 = 1;
 const UDP: u8 = 17;
 const DONT_FRAGMENT: u16 = 0x4000;
@@ -21,7 +21,7 @@ pub type Vlan = Option<u16>;
 
 /// The IP layer of every host, each with its own rising packet id.
 #[derive(Default)]
-pub struct Hosts {
+pub struct IpStack {
     last_ids: HashMap<(Vlan, Ipv4Addr), u16>,
 }
 
@@ -33,7 +33,7 @@ struct IpHeader {
     id: u16,
 }
 
-impl Hosts {
+impl IpStack {
     fn header(&mut self, vlan: Vlan, from: Ipv4Addr, to: Ipv4Addr, protocol: u8) -> IpHeader {
         let id = self.last_ids.entry((vlan, from)).or_default();
         *id = id.wrapping_add(1);
@@ -52,12 +52,12 @@ impl Hosts {
         let ip = self.header(vlan, *from.ip(), *to.ip(), UDP);
         let length = UDP_HEADER + payload.len();
         let udp = [from.port(), to.port(), length as u16, 0].map(u16::to_be_bytes);
-        let room = usize::from(mtu) - IP_HEADER;
-        if length <= room {
+        let max_payload = usize::from(mtu) - IP_HEADER;
+        if length <= max_payload {
             return vec![ip.frame(DONT_FRAGMENT, udp.as_flattened(), payload)];
         }
         let datagram = [udp.as_flattened(), payload].concat();
-        let step = room / 8 * 8;
+        let step = max_payload / 8 * 8;
         let fragment = |(nth, bytes): (usize, &[u8])| {
             let more = if (nth + 1) * step < length { MORE_FRAGMENTS } else { 0 };
             ip.frame(more | (nth * step / 8) as u16, &[], bytes)
@@ -73,9 +73,9 @@ impl Hosts {
         from: Ipv4Addr,
         to: Ipv4Addr,
         code: u8,
-        refused: &[u8],
+        rejected: &[u8],
     ) -> Vec<u8> {
-        let packet = &refused[ip_offset(refused)..];
+        let packet = &rejected[ip_offset(rejected)..];
         let length = usize::from(u16::from_be_bytes([packet[2], packet[3]]));
         let mut icmp = vec![3, code, 0, 0, 0, 0, 0, 0];
         icmp.extend(&packet[..length.min(576 - IP_HEADER - icmp.len())]);
@@ -88,7 +88,7 @@ impl Hosts {
 impl IpHeader {
     fn frame(&self, flags_and_offset: u16, header: &[u8], payload: &[u8]) -> Vec<u8> {
         let length = IP_HEADER + header.len() + payload.len();
-        let frame_length = SHORTEST_FRAME.max(ETHERNET_HEADER + length);
+        let frame_length = MIN_FRAME_BYTES.max(ETHERNET_HEADER + length);
         let ttl = if self.to.is_multicast() { 16 } else { 64 };
         let mut out = Vec::with_capacity(frame_length);
         out.extend(mac(self.to));
@@ -163,6 +163,6 @@ pub fn spanning_tree() -> Vec<u8> {
         &[0x80, 1, 0, 0, 20, 0, 2, 0, 15, 0], // port, then the standard timers
     ]
     .concat();
-    out.resize(SHORTEST_FRAME, 0);
+    out.resize(MIN_FRAME_BYTES, 0);
     out
 }

@@ -7,34 +7,35 @@
 //! source ── upstream loss ── mirror ── delay, loss, capacity ── receivers
 //! ```
 
-mod books;
-pub mod catalog;
+mod addresses;
 mod clock;
+mod datagram_contents;
 mod delivery;
 mod event;
 mod frame;
-mod icmp;
-mod layout;
+mod icmp_limit;
 mod loss;
 mod mirror;
-mod numbering;
+pub mod named_scenarios;
 mod output;
 mod packet;
+mod packing;
 mod receiver;
-mod repair;
+mod retransmit;
 pub mod scenario;
+mod simulation;
 mod source;
 mod truth;
+mod truth_builder;
 mod validate;
-mod world;
 
 use std::time::Duration;
 
 pub use clock::Interval;
-pub use output::{Recording, record};
+pub use output::{Totals, record};
 
 /// The `demo` scenario's Ethernet frames, each with its offset from the start.
 pub fn demo_frames(seed: u64) -> impl Iterator<Item = (Duration, Vec<u8>)> + Send {
-    world::World::new(catalog::demo(), seed, false)
+    simulation::Simulation::new(named_scenarios::demo(), seed, false)
         .map(|frame| (Duration::from_micros(frame.stamp), frame.bytes))
 }

@@ -40,11 +40,11 @@ impl LossyLink {
 
 /// A receiver's socket buffer, which drains at a fixed rate.
 #[derive(Default)]
-pub struct Buffer {
+pub struct SocketBuffer {
     empty_at: f64,
 }
 
-impl Buffer {
+impl SocketBuffer {
     pub fn overflows(&mut self, capacity: &Capacity, now: Micros) -> bool {
         let (now, each) = (now as f64, SECOND as f64 / capacity.rate);
         let full = self.empty_at - now > f64::from(capacity.buffer) * each;

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::clock::{Agenda, Micros, micros};
+use super::clock::{Micros, TimeQueue, micros};
 use super::frame;
 use super::loss::LossyLink;
 use super::scenario::{Mirror, Scenario};
@@ -14,7 +14,7 @@ pub struct Frame {
 
 pub struct MirrorPort {
     /// Sorts frames by capture time. A NAK is added when it is sent, which is before that time.
-    waiting: Agenda<Vec<u8>>,
+    waiting: TimeQueue<Vec<u8>>,
     link: LossyLink,
     pub config: Mirror,
     /// A separate generator, so that a change to the mirror's loss does not change the traffic.
@@ -25,7 +25,7 @@ pub struct MirrorPort {
 impl MirrorPort {
     pub fn new(scenario: &Scenario, rng: Rng) -> Self {
         Self {
-            waiting: Agenda::new(),
+            waiting: TimeQueue::new(),
             link: LossyLink::new(&scenario.mirror.loss),
             config: scenario.mirror.clone(),
             rng,

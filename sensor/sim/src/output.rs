@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use super::clock::SECOND;
 use super::mirror::Frame;
 use super::scenario::Scenario;
-use super::world::World;
+use super::simulation::Simulation;
 
 /// Every capture starts at this fixed moment, so that a seed always gives the same bytes.
 const START: &str = "2026-01-05T14:30:00.000000Z";
 const START_UNIX_SECONDS: u64 = 1_767_623_400;
 
 #[derive(Default)]
-pub struct Recording {
+pub struct Totals {
     pub frames: u64,
     pub sessions: u64,
 }
@@ -24,29 +24,29 @@ pub fn record(
     list_losses: bool,
     mut capture: impl Write,
     mut truth: impl Write,
-) -> io::Result<Recording> {
+) -> io::Result<Totals> {
     write_pcap_header(&mut capture)?;
     write!(truth, r#"{{"seed":{seed},"start":"{START}","scenario":"#)?;
     serde_json::to_writer(&mut truth, &scenario)?;
     write!(truth, r#","sessions":["#)?;
 
-    let mut world = World::new(scenario, seed, list_losses);
-    let mut recording = Recording::default();
+    let mut simulation = Simulation::new(scenario, seed, list_losses);
+    let mut totals = Totals::default();
     loop {
-        let frame = world.next();
-        for session in world.take_finished() {
-            writeln!(truth, "{}", if recording.sessions == 0 { "" } else { "," })?;
+        let frame = simulation.next();
+        for session in simulation.take_finished() {
+            writeln!(truth, "{}", if totals.sessions == 0 { "" } else { "," })?;
             serde_json::to_writer(&mut truth, &session)?;
-            recording.sessions += 1;
+            totals.sessions += 1;
         }
         let Some(frame) = frame else { break };
         write_pcap_record(&mut capture, &frame)?;
-        recording.frames += 1;
+        totals.frames += 1;
     }
-    writeln!(truth, "\n],\"frames\":{}}}", recording.frames)?;
+    writeln!(truth, "\n],\"frames\":{}}}", totals.frames)?;
     capture.flush()?;
     truth.flush()?;
-    Ok(recording)
+    Ok(totals)
 }
 
 fn write_pcap_header(out: &mut impl Write) -> io::Result<()> {

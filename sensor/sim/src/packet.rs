@@ -2,11 +2,11 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use super::layout::{FRAGMENT_HEADER, TSNI_HEADERS, TSNI_RECORD};
-use super::numbering::Numbering;
+use super::datagram_contents::DatagramContents;
+use super::packing::{FRAGMENT_HEADER, TSNI_HEADERS, TSNI_RECORD};
 
 /// The most sequence numbers in a NAK or NCF. They fit the smallest `datagram_max_size`, 500 bytes.
-pub const LONGEST_LIST: usize = 120;
+pub const MAX_LIST_LEN: usize = 120;
 pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 9, 10, 11), 12965);
 
 const DATA: u8 = 0;
@@ -18,7 +18,7 @@ const RETRANSMISSION: u8 = 0x20;
 const LOG2_GROUP_SIZE: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Refusal {
+pub enum NcfReason {
     Ignored = 1,
     RxDelay = 2,
     Shed = 3,
@@ -32,7 +32,7 @@ pub struct Identity {
     pub group: SocketAddrV4,
     pub first_sqn: u32,
     pub first_topic_index: u32,
-    pub numbering: Numbering,
+    pub contents: DatagramContents,
 }
 
 impl Identity {
@@ -61,31 +61,31 @@ impl Identity {
     }
 
     pub fn data(&self, datagram: u64, trail: u64, retransmission: bool) -> Vec<u8> {
-        let packing = self.numbering.packing;
-        let mut out = self.header(DATA, self.numbering.datagram_bytes(datagram) as usize);
+        let packing = self.contents.packing;
+        let mut out = self.header(DATA, self.contents.datagram_bytes(datagram) as usize);
         self.push_sqns(&mut out, &[datagram, trail]);
         let flags = UNICAST_NAKS | if retransmission { RETRANSMISSION } else { 0 };
         let fec_symbol = (self.sqn(datagram) % (1 << LOG2_GROUP_SIZE)) as u8;
         out.extend([flags, LOG2_GROUP_SIZE, 0, fec_symbol]);
 
-        if !self.numbering.holds_message(datagram) {
-            self.push_tsni(&mut out, &self.numbering.tsni_records(datagram));
+        if !self.contents.holds_message(datagram) {
+            self.push_tsni(&mut out, &self.contents.tsni_records(datagram));
         }
         let fragmented = packing.fragments > 1;
-        for piece in self.numbering.pieces(datagram) {
-            let body = piece.bytes.end - piece.bytes.start;
+        for part in self.contents.parts(datagram) {
+            let body = part.bytes.end - part.bytes.start;
             out.extend([0, u8::from(fragmented)]);
-            out.extend(((packing.piece_header_bytes() + body) as u16).to_be_bytes());
-            out.extend(self.topic_index(piece.topic).to_be_bytes());
-            out.extend((piece.topic_sqn as u32).to_be_bytes());
+            out.extend(((packing.part_header_bytes() + body) as u16).to_be_bytes());
+            out.extend(self.topic_index(part.topic).to_be_bytes());
+            out.extend((part.topic_sqn as u32).to_be_bytes());
             if fragmented {
                 out.extend([0, FRAGMENT_HEADER as u8, 0, 0]);
-                let first_fragment = piece.topic_sqn - piece.fragment;
-                for field in [first_fragment, piece.bytes.start, packing.message_bytes] {
+                let first_fragment = part.topic_sqn - part.fragment;
+                for field in [first_fragment, part.bytes.start, packing.message_bytes] {
                     out.extend((field as u32).to_be_bytes());
                 }
             }
-            out.resize(out.len() + body as usize, b'a' + (piece.topic_sqn % 26) as u8);
+            out.resize(out.len() + body as usize, b'a' + (part.topic_sqn % 26) as u8);
         }
         out
     }
@@ -119,11 +119,11 @@ impl Identity {
         out
     }
 
-    pub fn ncf(&self, refusal: Refusal, datagrams: &[u64], trail: u64) -> Vec<u8> {
+    pub fn ncf(&self, reason: NcfReason, datagrams: &[u64], trail: u64) -> Vec<u8> {
         let mut out = self.header(NCF, 16 + 4 * datagrams.len());
         self.push_sqns(&mut out, &[trail]);
         out.extend((datagrams.len() as u16).to_be_bytes());
-        out.extend([0, (refusal as u8) << 4]);
+        out.extend([0, (reason as u8) << 4]);
         self.push_sqns(&mut out, datagrams);
         out
     }
@@ -156,7 +156,7 @@ impl Identity {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layout::Packing;
+    use crate::packing::Packing;
     use crate::scenario::Sources;
 
     fn hex(bytes: &[u8]) -> String {
@@ -172,7 +172,7 @@ mod tests {
             group: "239.101.3.10:14400".parse().unwrap(),
             first_sqn: 0,
             first_topic_index: 0x50a5_3ee9,
-            numbering: Numbering::new(Packing::new(&Sources::default())),
+            contents: DatagramContents::new(Packing::new(&Sources::default())),
         };
         let data = session.data(4, 0, true);
         assert_eq!(data.len(), 57);
@@ -182,7 +182,7 @@ mod tests {
         );
         assert_eq!(hex(&session.nak(&[4, 29])), "03002f3af9d74f3e00020000000000040000001d");
         assert_eq!(
-            hex(&session.ncf(Refusal::Ignored, &[184], 0)),
+            hex(&session.ncf(NcfReason::Ignored, &[184], 0)),
             "04002f3af9d74f3e0000000000010010000000b8"
         );
         assert_eq!(

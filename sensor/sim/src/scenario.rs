@@ -1,12 +1,13 @@
 //! What to simulate, as plain data. Timers default to UM's own defaults.
 
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Interval, Micros, NEVER, micros, millis, secs};
-use super::icmp::PORT_UNREACHABLE;
+use super::icmp_limit::PORT_UNREACHABLE;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -317,7 +318,15 @@ impl Default for Receivers {
 }
 
 impl Receivers {
-    pub fn take(&self, sources: &Sources) -> bool {
+    /// When the group's processes run: one period, or two if they restart.
+    pub(crate) fn run_times(&self) -> Vec<Range<Micros>> {
+        let restart = self.restart.as_ref();
+        let first = 0..restart.map_or(NEVER, |it| micros(it.at));
+        let second = restart.map(|it| first.end + micros(it.after)..NEVER);
+        std::iter::once(first).chain(second).collect()
+    }
+
+    pub fn subscribe_to(&self, sources: &Sources) -> bool {
         self.sources.is_empty() || self.sources.contains(&sources.name)
     }
 }

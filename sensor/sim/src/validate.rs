@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, ensure};
 
 use super::clock::{Interval, micros, millis, secs};
-use super::layout::Packing;
+use super::packing::Packing;
 use super::scenario::{Loss, Period, Receivers, Scenario, Sources};
 
 const MAX_IN_GROUP: u32 = 1_000_000;
@@ -25,7 +25,7 @@ impl Scenario {
         let mut subscriptions = 0;
         for (nth, receivers) in self.receivers.iter().enumerate() {
             receivers.validate(&self.sources).with_context(|| format!("receivers[{nth}]"))?;
-            let taken = self.sources.iter().filter(|sources| receivers.take(sources));
+            let taken = self.sources.iter().filter(|sources| receivers.subscribe_to(sources));
             subscriptions +=
                 u64::from(receivers.count) * taken.map(|s| u64::from(s.count)).sum::<u64>();
         }
@@ -36,10 +36,10 @@ impl Scenario {
 
         let sources =
             self.sources.iter().flat_map(|s| (0..s.count).map(|nth| (s.vlan, s.address(nth, 0))));
-        let lives =
-            self.receivers.iter().flat_map(|r| (0..r.lives().len()).map(move |life| (r, life)));
+        let runs =
+            self.receivers.iter().flat_map(|r| (0..r.run_times().len()).map(move |run| (r, run)));
         let receivers =
-            lives.flat_map(|(r, life)| (0..r.count).map(move |nth| (None, r.address(nth, life))));
+            runs.flat_map(|(r, run)| (0..r.count).map(move |nth| (None, r.address(nth, run))));
         let mut used = HashSet::new();
         for (vlan, address) in sources.chain(receivers) {
             ensure!(!address.ip().is_multicast(), "{address} is multicast; change first_host");

@@ -8,13 +8,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use output::{Output, cannot_write, is_standard};
+use output::{OutputFile, cannot_write, is_stdio};
 use sensor_core::diagnosis::diagnose;
 use sensor_core::engine::Engine;
 use sensor_core::report::{Report, Severity};
 
 use super::console::print;
-use super::reading::{Settings, read_in_steps};
+use super::read_captures::{ConfigArgs, read_in_steps};
 use crate::config::Config;
 use crate::render::{csv, pages, text};
 use crate::um::stats;
@@ -38,7 +38,7 @@ pub struct Args {
     csv: Option<PathBuf>,
 
     #[command(flatten)]
-    settings: Settings,
+    config_args: ConfigArgs,
 
     /// Name the applications and show UM's own counters, from an lbmmon log of the same run
     #[arg(long, value_name = "FILE")]
@@ -55,18 +55,17 @@ fn severity() -> impl TypedValueParser<Value = Severity> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let config = args.settings.load()?;
-    let log = args.um_stats.as_deref().map(stats::Log::open).transpose()?;
-    let to_standard =
-        [&args.html, &args.csv].into_iter().flatten().filter(|it| is_standard(it)).count();
+    let config = args.config_args.load()?;
+    let log = args.um_stats.as_deref().map(stats::MonitorLog::open).transpose()?;
+    let to_stdout = [&args.html, &args.csv].into_iter().flatten().filter(|it| is_stdio(it)).count();
     ensure!(
-        to_standard + usize::from(args.json) <= 1,
+        to_stdout + usize::from(args.json) <= 1,
         "only one of --json, --html and --csv can go to standard output"
     );
     ensure!(args.html.is_none() || args.html != args.csv, "give --html and --csv different names");
 
     let mut exports = Exports::create(&args, &config)?;
-    let mut engine = exports.equip(Engine::keeping_ended(&config.core()));
+    let mut engine = exports.configure(Engine::keeping_ended(&config.core()));
     read_in_steps(&args.files, &config, &mut engine, |engine| exports.drain(engine))?;
     engine.finish();
     exports.drain(&mut engine)?;
@@ -78,13 +77,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     diagnose(&mut report, &config.core());
     exports.finish(&report, &args.files)?;
-    if to_standard == 0 {
+    if to_stdout == 0 {
         print(&report, args.json, |report| {
             text::render(report, &config.alerts) + &stats::render(report)
         })?;
     }
     let worst = report.findings.iter().map(|finding| finding.severity).max();
-    let failed = args.fail_on.is_some_and(|least| worst >= Some(least));
+    let failed = args.fail_on.is_some_and(|threshold| worst >= Some(threshold));
     // The process is about to exit. Freeing each loss would add about a tenth to the run time.
     std::mem::forget((engine, report));
     Ok(ExitCode::from(u8::from(failed)))
@@ -92,16 +91,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// What `--html` and `--csv` write.
 struct Exports<'a> {
-    html: Option<(&'a Path, Output)>,
-    csv: Option<(&'a Path, csv::Losses<Output>)>,
+    html: Option<(&'a Path, OutputFile)>,
+    csv: Option<(&'a Path, csv::LossWriter<OutputFile>)>,
     events: pages::file::Events,
 }
 
 impl<'a> Exports<'a> {
     /// Call this before reading the captures, so that a bad file name fails at once.
     fn create(args: &'a Args, config: &Config) -> Result<Self> {
-        let html = |path| anyhow::Ok((path, Output::create(path)?));
-        let csv = |path| anyhow::Ok((path, csv::Losses::new(Output::create(path)?)?));
+        let html = |path| anyhow::Ok((path, OutputFile::create(path)?));
+        let csv = |path| anyhow::Ok((path, csv::LossWriter::new(OutputFile::create(path)?)?));
         Ok(Exports {
             html: args.html.as_deref().map(html).transpose()?,
             csv: args.csv.as_deref().map(csv).transpose()?,
@@ -109,7 +108,7 @@ impl<'a> Exports<'a> {
         })
     }
 
-    fn equip(&self, engine: Engine) -> Engine {
+    fn configure(&self, engine: Engine) -> Engine {
         let engine = if self.html.is_some() { engine.with_events() } else { engine };
         if self.csv.is_some() { engine.with_loss_records() } else { engine }
     }
@@ -123,11 +122,11 @@ impl<'a> Exports<'a> {
 
     fn finish(self, report: &Report, captures: &[PathBuf]) -> Result<()> {
         if let Some((path, rows)) = self.csv {
-            rows.finish().and_then(Output::finish).with_context(|| cannot_write(path))?;
+            rows.finish().and_then(OutputFile::finish).with_context(|| cannot_write(path))?;
         }
         let Some((path, mut out)) = self.html else { return Ok(()) };
         // The HTML file may be sent to other people, so it shows file names without their folders.
-        let names = captures.iter().map(|path| match is_standard(path) {
+        let names = captures.iter().map(|path| match is_stdio(path) {
             true => "standard input".into(),
             false => path.file_name().unwrap_or_default().to_string_lossy(),
         });

@@ -14,12 +14,12 @@ const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 const OUTPUT_BUFFER_BYTES: usize = 128 << 10;
 
 /// A progress bar. It is drawn only on a terminal, and is erased when dropped.
-pub struct Progress(ProgressBar);
+pub struct ProgressLine(ProgressBar);
 
-impl Progress {
-    pub fn new(template: &str) -> Result<Progress> {
+impl ProgressLine {
+    pub fn new(template: &str) -> Result<ProgressLine> {
         let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?);
-        Ok(Progress(bar.with_finish(ProgressFinish::AndClear)))
+        Ok(ProgressLine(bar.with_finish(ProgressFinish::AndClear)))
     }
 
     pub fn show(&self, done: u64, total: Option<u64>) {

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::console::{Progress, print};
+use super::console::{ProgressLine, print};
 use crate::config::Config;
-use crate::diff::{self, Filter, Input, Job};
+use crate::diff::{self, Options, SessionFilter, SideInput};
 use crate::outbound::client::Access;
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    filter: Filter,
+    filter: SessionFilter,
 
     /// The limits for reading files, in TOML
     #[arg(long, value_name = "FILE")]
@@ -57,11 +57,15 @@ pub struct Args {
 }
 
 impl Args {
-    fn input<'a>(&'a self, text: &'a OsString, token: Option<&'a PathBuf>) -> Result<Input<'a>> {
+    fn input<'a>(
+        &'a self,
+        text: &'a OsString,
+        token: Option<&'a PathBuf>,
+    ) -> Result<SideInput<'a>> {
         let bearer_token_file = token.or(self.token_file.as_ref()).map(PathBuf::as_path);
         let access = Access { ca_file: self.ca_file.as_deref(), bearer_token_file, basic: None };
-        let input = Input::parse(text, access)?;
-        if let Input::Sensor(url, _) = &input {
+        let input = SideInput::parse(text, access)?;
+        if let SideInput::RemoteSensor(url, _) = &input {
             ensure!(
                 url.is_https() || !self.require_tls,
                 "{url} is plain HTTP: --require-tls takes https"
@@ -74,15 +78,15 @@ impl Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let inputs = [args.input(&args.a, None)?, args.input(&args.b, args.token_file_b.as_ref())?];
     let config = Config::load(args.config.as_deref())?;
-    let progress = Progress::new("{spinner} {wide_bar} {percent}%, {eta} left")?;
-    let job = Job {
+    let progress = ProgressLine::new("{spinner} {wide_bar} {percent}%, {eta} left")?;
+    let options = Options {
         config: &config,
         filter: &args.filter,
         settle: args.settle,
         checkpoint: args.checkpoint.as_deref(),
         progress: &|done, total| progress.show(done, total),
     };
-    let (diff, checkpoint) = diff::compare(&inputs, &job)?;
+    let (diff, checkpoint) = diff::compare(&inputs, &options)?;
     drop(progress);
     print(&diff, args.json, diff::render)?;
     checkpoint.map(|checkpoint| checkpoint.save()).transpose()?;

@@ -7,7 +7,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod generate;
-mod reading;
+mod read_captures;
 mod run;
 mod simulate;
 mod trace;
@@ -51,7 +51,7 @@ pub fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     resolve_names_without_plugins();
     let succeed = |()| ExitCode::SUCCESS;
-    let outcome = match Cli::parse().command {
+    let result = match Cli::parse().command {
         Command::Run(args) => run::run(args).map(succeed),
         Command::Analyze(args) => analyze::run(args),
         Command::Diff(args) => diff::run(args),
@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args).map(succeed),
         Command::Simulate(args) => simulate::run(args).map(succeed),
     };
-    outcome.unwrap_or_else(|error| {
+    result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::from(2)
     })

@@ -5,9 +5,9 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sensor_sim::catalog::SCENARIOS;
+use sensor_sim::named_scenarios::SCENARIOS;
 use sensor_sim::scenario::{Loss, Scenario};
-use sensor_sim::{Interval, Recording, record};
+use sensor_sim::{Interval, Totals, record};
 
 use crate::config::read_text;
 
@@ -168,15 +168,15 @@ fn write_files(scenario: Scenario, out: &Path, args: &Args) -> Result<()> {
 
     let list_losses = truth_path.is_some() && !args.no_loss_list;
     let buffered = |file| BufWriter::with_capacity(1 << 16, file);
-    let Recording { frames, sessions } =
+    let Totals { frames, sessions } =
         record(scenario, args.seed, list_losses, buffered(capture), buffered(truth))
             .context("cannot write the capture or its ground truth")?;
 
     let plural = if sessions == 1 { "" } else { "s" };
-    let place = if to_stdout { "standard output".into() } else { out.to_string_lossy() };
+    let destination = if to_stdout { "standard output".into() } else { out.to_string_lossy() };
     let truth = truth_path.map(|path| format!(", and the ground truth to {}", path.display()));
     let truth = truth.unwrap_or_default();
-    eprintln!("Wrote {frames} frames of {sessions} session{plural} to {place}{truth}");
+    eprintln!("Wrote {frames} frames of {sessions} session{plural} to {destination}{truth}");
     Ok(())
 }
 

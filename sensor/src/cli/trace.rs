@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::print;
-use super::reading::{Settings, read_in_steps};
+use super::read_captures::{ConfigArgs, read_in_steps};
 use crate::trace::{Collector, Trace, render};
 
 #[derive(clap::Args)]
@@ -27,11 +27,11 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    settings: Settings,
+    config_args: ConfigArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let config = args.settings.load()?;
+    let config = args.config_args.load()?;
     let mut collector = Collector::new(&args.source, args.sqn, &config);
     read_in_steps(&args.files, &config, &mut collector, |collector| {
         collector.take_losses();

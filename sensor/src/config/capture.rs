@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use filter::{Addresses, Ports, refused};
+use filter::{Addresses, PortRange, excluded};
 use sensor_ebpf::{Filter, Refused};
 use serde::Deserialize;
 
@@ -37,8 +37,8 @@ pub struct CaptureConfig {
     pub include_groups: Vec<Addresses>,
     pub exclude_groups: Vec<Addresses>,
     /// Filters sessions by the group's UDP port.
-    pub include_ports: Vec<Ports>,
-    pub exclude_ports: Vec<Ports>,
+    pub include_ports: Vec<PortRange>,
+    pub exclude_ports: Vec<PortRange>,
     /// Where multicast immediate messages go. They are framed as LBT-RM, and are left out.
     pub mim_destinations: Vec<SocketAddrV4>,
 }
@@ -88,15 +88,15 @@ impl CaptureConfig {
     pub fn filter(&self) -> Filter {
         // `check` has already rejected lists that are too long, so `NONE` is never used.
         let [sources, groups, ports] =
-            self.refused().map(|(_, ranges)| Refused::new(&ranges).unwrap_or(Refused::NONE));
+            self.excluded().map(|(_, ranges)| Refused::new(&ranges).unwrap_or(Refused::NONE));
         Filter { sources, groups, ports }
     }
 
-    fn refused(&self) -> [(&'static str, Vec<[u32; 2]>); 3] {
+    fn excluded(&self) -> [(&'static str, Vec<[u32; 2]>); 3] {
         [
-            ("sources", refused(&self.include_sources, &self.exclude_sources)),
-            ("groups", refused(&self.include_groups, &self.exclude_groups)),
-            ("ports", refused(&self.include_ports, &self.exclude_ports)),
+            ("sources", excluded(&self.include_sources, &self.exclude_sources)),
+            ("groups", excluded(&self.include_groups, &self.exclude_groups)),
+            ("ports", excluded(&self.include_ports, &self.exclude_ports)),
         ]
     }
 
@@ -113,7 +113,7 @@ impl CaptureConfig {
             self.merge_delay <= Duration::from_millis(100),
             "capture.merge_delay must be at most 100ms"
         );
-        for (list, ranges) in self.refused() {
+        for (list, ranges) in self.excluded() {
             ensure!(
                 ranges.len() <= Refused::MAX_RANGES,
                 "capture.include_{list} and exclude_{list} leave out {} separate ranges, and the most is {}: use fewer, wider ones",

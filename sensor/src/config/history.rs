@@ -29,12 +29,12 @@ impl Default for HistoryConfig {
 
 impl HistoryConfig {
     pub(super) fn check(&self) -> Result<()> {
-        const LEAST_BYTES: u64 = 256 << 10;
+        const MIN_BYTES: u64 = 256 << 10;
         ensure!(self.retention.as_secs() >= 1, "history.retention must be at least 1s");
         for (key, bytes) in
             [("max_bytes", self.max_bytes), ("max_memory_bytes", self.max_memory_bytes)]
         {
-            ensure!(bytes >= LEAST_BYTES, "history.{key} must be at least {LEAST_BYTES}");
+            ensure!(bytes >= MIN_BYTES, "history.{key} must be at least {MIN_BYTES}");
         }
         Ok(())
     }

@@ -78,7 +78,7 @@ mod tests {
     const EXAMPLE: &str = include_str!("../../../deploy/lbt-sensor.toml");
 
     /// The example config with every `#key = value` line uncommented.
-    fn example_in_force() -> String {
+    fn example_uncommented() -> String {
         let is_key = |rest: &&str| rest.starts_with(|first: char| first.is_ascii_lowercase());
         let lines =
             EXAMPLE.lines().map(|line| line.strip_prefix('#').filter(is_key).unwrap_or(line));
@@ -87,11 +87,11 @@ mod tests {
 
     #[test]
     fn the_example_gives_the_defaults() {
-        assert_eq!(Config::parse(&example_in_force()).unwrap(), Config::default());
+        assert_eq!(Config::parse(&example_uncommented()).unwrap(), Config::default());
     }
 
     #[test]
-    fn a_refusal_never_shows_a_value() {
+    fn an_error_never_shows_a_value() {
         for text in [
             "[server]\nlisten = 'hunter2'",
             "[server]\nlisten = \"hunter2",
@@ -104,18 +104,18 @@ mod tests {
             "[timers]\nactivity_timeout = 'hunter2'",
             "\nnotify = 'hunter2'",
         ] {
-            let refusal = Config::parse(text).unwrap_err().to_string();
-            assert!(refusal.starts_with("line 2: ") && !refusal.contains("hunter2"), "{refusal}");
+            let error = Config::parse(text).unwrap_err().to_string();
+            assert!(error.starts_with("line 2: ") && !error.contains("hunter2"), "{error}");
         }
     }
 
     #[test]
     fn a_duration_needs_a_unit() {
         for value in ["5000", "'5000'", "5.0"] {
-            let refusal = Config::parse(&format!("[timers]\nactivity_timeout = {value}"));
-            let refusal = refusal.unwrap_err().to_string();
-            assert!(refusal.starts_with("line 2: activity_timeout: "), "{refusal}");
-            assert!(refusal.contains("with a unit"), "{refusal}");
+            let error = Config::parse(&format!("[timers]\nactivity_timeout = {value}"));
+            let error = error.unwrap_err().to_string();
+            assert!(error.starts_with("line 2: activity_timeout: "), "{error}");
+            assert!(error.contains("with a unit"), "{error}");
         }
     }
 
@@ -128,8 +128,8 @@ mod tests {
             ("[timers]\nactivity_timeout = 5s", "like \"200ms\""),
             ("[limits]\nsessions = '100'", "without quotes"),
         ] {
-            let refusal = Config::parse(text).unwrap_err().to_string();
-            assert!(refusal.contains(fix), "{refusal}");
+            let error = Config::parse(text).unwrap_err().to_string();
+            assert!(error.contains(fix), "{error}");
         }
     }
 
@@ -142,8 +142,8 @@ mod tests {
 
     /// Takes the section's keys from the error for an unknown key, which lists them.
     fn known_keys(section: &str) -> Vec<String> {
-        let refusal = Config::parse(&format!("{section}\nunknown = 0")).unwrap_err().to_string();
-        refusal.split('`').skip(3).step_by(2).map(str::to_owned).collect()
+        let error = Config::parse(&format!("{section}\nunknown = 0")).unwrap_err().to_string();
+        error.split('`').skip(3).step_by(2).map(str::to_owned).collect()
     }
 
     #[test]

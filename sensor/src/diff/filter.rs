@@ -8,7 +8,7 @@ use crate::um::has_fields;
 
 /// A session must fit one value of each kind that is given.
 #[derive(clap::Args)]
-pub struct Filter {
+pub struct SessionFilter {
     /// Only this session: a source string, or whole fields of one, such as an address or an id
     #[arg(long = "source", value_name = "S")]
     sources: Vec<String>,
@@ -31,7 +31,7 @@ fn parse_group(text: &str) -> Result<Group, &'static str> {
     group.map_err(|_| "write it like 239.1.2.3 or 239.1.2.3:14400")
 }
 
-impl Filter {
+impl SessionFilter {
     pub fn is_empty(&self) -> bool {
         self.sources.is_empty() && self.groups.is_empty() && !self.needs_topics()
     }

@@ -2,12 +2,12 @@
 //!
 //! Two files are compared packet by packet. If a side is a running sensor, digests are compared.
 
+mod conclusion;
 mod files;
 mod filter;
 mod live;
-mod outcome;
+mod result;
 mod text;
-mod verdict;
 
 use std::ffi::OsStr;
 use std::ops::{Index, IndexMut};
@@ -17,11 +17,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-pub use self::filter::Filter;
+pub use self::filter::SessionFilter;
 pub use self::live::digests;
-use self::live::{Checkpoint, Point, Sensor};
-pub use self::outcome::Diff;
-use self::outcome::SessionDiff;
+use self::live::{Checkpoint, DigestSource, RemoteSensor};
+pub use self::result::Diff;
+use self::result::SessionDiff;
 pub use self::text::render;
 use crate::config::Config;
 use crate::http_url::Url;
@@ -47,7 +47,7 @@ impl Side {
         ["A", "B"][self]
     }
 
-    fn sign(self, warnings: &[String]) -> Vec<String> {
+    fn prefix(self, warnings: &[String]) -> Vec<String> {
         warnings.iter().map(|text| format!("{}: {text}", self.name())).collect()
     }
 }
@@ -66,32 +66,32 @@ impl<T> IndexMut<Side> for [T; 2] {
     }
 }
 
-pub enum Input<'a> {
+pub enum SideInput<'a> {
     File(&'a Path),
-    Sensor(Url, Access<'a>),
+    RemoteSensor(Url, Access<'a>),
 }
 
-impl<'a> Input<'a> {
-    pub fn parse(text: &'a OsStr, access: Access<'a>) -> Result<Input<'a>> {
+impl<'a> SideInput<'a> {
+    pub fn parse(text: &'a OsStr, access: Access<'a>) -> Result<SideInput<'a>> {
         let Some(url) = text.to_str().filter(|text| text.contains("://")) else {
-            return Ok(Input::File(Path::new(text)));
+            return Ok(SideInput::File(Path::new(text)));
         };
         let url: Url = url.parse()?;
         let ca_file = access.ca_file.filter(|_| url.is_https());
-        Ok(Input::Sensor(url, Access { ca_file, ..access }))
+        Ok(SideInput::RemoteSensor(url, Access { ca_file, ..access }))
     }
 
     fn name(&self) -> String {
         match self {
-            Input::File(path) => file_name(path),
-            Input::Sensor(url, _) => url.reveal().trim_end_matches('/').to_owned(),
+            SideInput::File(path) => file_name(path),
+            SideInput::RemoteSensor(url, _) => url.reveal().trim_end_matches('/').to_owned(),
         }
     }
 }
 
-pub struct Job<'a> {
+pub struct Options<'a> {
     pub config: &'a Config,
-    pub filter: &'a Filter,
+    pub filter: &'a SessionFilter,
     pub settle: Duration,
     pub checkpoint: Option<&'a Path>,
     /// Called with the amount of work done, and the total if that is known.
@@ -99,26 +99,32 @@ pub struct Job<'a> {
 }
 
 /// The caller saves the checkpoint only after printing the result, so a failure skips no packets.
-pub fn compare(inputs: &[Input; 2], job: &Job) -> Result<(Diff, Option<Checkpoint>)> {
-    let names = inputs.each_ref().map(Input::name);
-    if let [Input::File(a), Input::File(b)] = *inputs {
-        ensure!(job.checkpoint.is_none(), "two files are compared whole: leave out --checkpoint");
-        let (sessions, warnings) = files::compare([a, b], job)?;
-        let diff = Diff::new(names, sessions, warnings, job.filter)?;
+pub fn compare(inputs: &[SideInput; 2], options: &Options) -> Result<(Diff, Option<Checkpoint>)> {
+    let names = inputs.each_ref().map(SideInput::name);
+    if let [SideInput::File(a), SideInput::File(b)] = *inputs {
+        ensure!(
+            options.checkpoint.is_none(),
+            "two files are compared whole: leave out --checkpoint"
+        );
+        let (sessions, warnings) = files::compare([a, b], options)?;
+        let diff = Diff::new(names, sessions, warnings, options.filter)?;
         diff.ensure_overlap()?;
         return Ok((diff, None));
     }
-    let mut checkpoint = job.checkpoint.map(|path| Checkpoint::load(path, &names)).transpose()?;
-    let open = |input: &Input| match input {
-        Input::File(path) => Point::read(path, job),
-        Input::Sensor(url, access) => Sensor::new(url, *access).map(Point::Sensor),
+    let mut checkpoint =
+        options.checkpoint.map(|path| Checkpoint::load(path, &names)).transpose()?;
+    let open = |input: &SideInput| match input {
+        SideInput::File(path) => DigestSource::read(path, options),
+        SideInput::RemoteSensor(url, access) => {
+            RemoteSensor::new(url, *access).map(DigestSource::RemoteSensor)
+        }
     };
-    let points = [open(&inputs[0])?, open(&inputs[1])?];
-    let warnings = Side::BOTH.map(|side| side.sign(&points[side].warnings())).concat();
+    let sides = [open(&inputs[0])?, open(&inputs[1])?];
+    let warnings = Side::BOTH.map(|side| side.prefix(&sides[side].warnings())).concat();
     let mut from_the_start = Default::default();
     let next = checkpoint.as_mut().map_or(&mut from_the_start, |it| &mut it.next);
     let is_resumed = !next.is_empty();
-    let diff = Diff::new(names, live::compare(&points, next, job)?, warnings, job.filter)?;
+    let diff = Diff::new(names, live::compare(&sides, next, options)?, warnings, options.filter)?;
     if !is_resumed {
         diff.ensure_overlap()?;
     }
@@ -139,7 +145,7 @@ impl Diff {
         [a, b]: [String; 2],
         mut sessions: Vec<SessionDiff>,
         mut warnings: Vec<String>,
-        filter: &Filter,
+        filter: &SessionFilter,
     ) -> Result<Diff> {
         ensure!(
             !sessions.is_empty(),
@@ -149,17 +155,17 @@ impl Diff {
             }
         );
         sessions.sort_unstable_by_key(|session| session.source);
-        if sessions.iter().any(|session| session.tally.has_full_list()) {
+        if sessions.iter().any(|session| session.totals.has_full_list()) {
             warnings.push("Some lists of ranges are cut short. The counts are exact.".to_owned());
         }
         let differ = sessions.iter().any(SessionDiff::differs);
-        Ok(Diff { a, b, differ, conclusion: verdict::conclude(&sessions), sessions, warnings })
+        Ok(Diff { a, b, differ, conclusion: conclusion::conclude(&sessions), sessions, warnings })
     }
 
     /// Fails if nothing was compared, because "no differences" would then mislead.
     fn ensure_overlap(&self) -> Result<()> {
         ensure!(
-            self.differ || self.sessions.iter().any(|session| session.tally.compared > 0),
+            self.differ || self.sessions.iter().any(|session| session.totals.compared > 0),
             "the sides have no sequence numbers in common: capture at both at the same time"
         );
         Ok(())

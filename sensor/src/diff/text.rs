@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sensor_core::words::{count, counted, duration};
 
-use super::outcome::{Diff, Losses, Place, Ranges, SessionDiff};
+use super::result::{Diff, LocatedLosses, Location, Ranges, SessionDiff};
 
 const MAX_RANGES_SHOWN: usize = 4;
 
@@ -31,8 +31,8 @@ pub fn render(diff: &Diff) -> String {
 }
 
 fn is_eventful(session: &SessionDiff) -> bool {
-    let tally = &session.tally;
-    session.differs() || tally.counts.unknown > 0 || tally.losses.iter().any(|it| it.count > 0)
+    let totals = &session.totals;
+    session.differs() || totals.counts.unknown > 0 || totals.losses.iter().any(|it| it.count > 0)
 }
 
 fn rows(session: &SessionDiff) -> Vec<(&'static str, String)> {
@@ -43,25 +43,27 @@ fn rows(session: &SessionDiff) -> Vec<(&'static str, String)> {
         };
         return vec![("Seen", format!("only at {}{why}", side.name()))];
     }
-    let (tally, counts) = (&session.tally, session.tally.counts);
-    let compared = tally.range.map_or("nothing".to_owned(), |[first, last]| {
-        let by = if tally.payloads_compared { "length and payload" } else { "length" };
-        format!("{} ({first} to {last}), by {by}", count(tally.compared))
+    let (totals, counts) = (&session.totals, session.totals.counts);
+    let compared = totals.range.map_or("nothing".to_owned(), |[first, last]| {
+        let by = if totals.payloads_compared { "length and payload" } else { "length" };
+        format!("{} ({first} to {last}), by {by}", count(totals.compared))
     });
     let mut rows = vec![("Compared", compared)];
     let cut_off =
         |side: super::Side| format!("{} has seen no more, though it went on", side.name());
     rows.extend(session.cut_off_at.map(|side| ("Cut off", cut_off(side))));
     for (label, number, ranges) in [
-        ("Missing from A", counts.missing_from_a, &tally.missing_from_a),
-        ("Missing from B", counts.missing_from_b, &tally.missing_from_b),
-        ("Mismatched", counts.mismatched, &tally.mismatched),
-        ("Unknown", counts.unknown, &tally.unknown),
+        ("Missing from A", counts.missing_from_a, &totals.missing_from_a),
+        ("Missing from B", counts.missing_from_b, &totals.missing_from_b),
+        ("Mismatched", counts.mismatched, &totals.mismatched),
+        ("Unknown", counts.unknown, &totals.unknown),
     ] {
         rows.extend((number > 0).then(|| (label, listed(number, ranges))));
     }
-    for (place, losses) in Place::ALL.into_iter().zip(&tally.losses).filter(|it| it.1.count > 0) {
-        rows.extend([(label(place), listed(losses.count, &losses.sqns)), ("", repairs(losses))]);
+    for (location, losses) in
+        Location::ALL.into_iter().zip(&totals.losses).filter(|it| it.1.count > 0)
+    {
+        rows.extend([(label(location), listed(losses.count, &losses.sqns)), ("", repairs(losses))]);
     }
     if let Some(transit) = &session.transit {
         let [mean, most] = [transit.mean_excess_seconds, transit.max_excess_seconds]
@@ -74,17 +76,17 @@ fn rows(session: &SessionDiff) -> Vec<(&'static str, String)> {
     rows
 }
 
-fn label(place: Place) -> &'static str {
-    match place {
-        Place::BeforeA => "Lost before A",
-        Place::Between => "Lost between",
-        Place::AfterB => "Lost after B",
-        Place::Elsewhere => "Lost elsewhere",
-        Place::Unknown => "Lost, unplaced",
+fn label(location: Location) -> &'static str {
+    match location {
+        Location::BeforeA => "Lost before A",
+        Location::Between => "Lost between",
+        Location::AfterB => "Lost after B",
+        Location::Elsewhere => "Lost elsewhere",
+        Location::Unknown => "Lost, unplaced",
     }
 }
 
-fn repairs(losses: &Losses) -> String {
+fn repairs(losses: &LocatedLosses) -> String {
     if losses.naked + losses.resent == 0 {
         return "none NAKed or resent".to_owned();
     }

@@ -21,15 +21,15 @@ const OPTIONAL: &str = "optional";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct File {
+struct InventoryFile {
     plant: Option<Schedule<Zone>>,
     schedules: BTreeMap<String, Schedule<Zone>>,
-    entries: Vec<Spanned<WrittenEntry>>,
+    entries: Vec<Spanned<RawEntry>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct WrittenEntry {
+struct RawEntry {
     name: Option<String>,
     address: Option<Addresses>,
     group: Option<Addresses>,
@@ -69,7 +69,7 @@ pub fn load(path: Option<&Path>) -> Result<Inventory> {
 }
 
 pub fn parse(text: &str) -> Result<Inventory> {
-    let file: File = toml_file::parse(text)?;
+    let file: InventoryFile = toml_file::parse(text)?;
     for name in [PLANT, ALWAYS, OPTIONAL] {
         let taken = file.schedules.contains_key(name);
         ensure!(!taken, "schedules.{name}: `up = \"{name}\"` has its own meaning, so rename it");
@@ -83,9 +83,9 @@ pub fn parse(text: &str) -> Result<Inventory> {
         .unzip();
 
     let mut expected_names = HashSet::new();
-    let entries = file.entries.into_iter().map(|written| {
-        let start = written.span().start;
-        let entry = written.into_inner().check(&schedule_names).and_then(|entry| {
+    let entries = file.entries.into_iter().map(|raw| {
+        let start = raw.span().start;
+        let entry = raw.into_inner().check(&schedule_names).and_then(|entry| {
             // Two LbtSourceMissing alerts differ only by this name, so it must be unique.
             let is_new = entry.up.is_none() || expected_names.insert(entry.name.clone());
             ensure!(is_new, "another entry with `up` is called {:?}: rename one", entry.name);
@@ -96,9 +96,9 @@ pub fn parse(text: &str) -> Result<Inventory> {
     Ok(Inventory::new(entries.collect::<Result<_>>()?, schedules, plant))
 }
 
-impl WrittenEntry {
+impl RawEntry {
     fn check(self, schedule_names: &[String]) -> Result<Entry> {
-        let WrittenEntry { name, address, group, topic, labels, up, um_application } = self;
+        let RawEntry { name, address, group, topic, labels, up, um_application } = self;
         ensure!(
             address.is_some() || group.is_some() || topic.is_some(),
             "the entry applies to nothing: give it an address, a group or a topic"

@@ -21,13 +21,13 @@ const COLUMNS: [&str; 12] = [
     "recovery_seconds",
 ];
 
-pub struct Losses<W: Write>(csv::Writer<W>);
+pub struct LossWriter<W: Write>(csv::Writer<W>);
 
-impl<W: Write> Losses<W> {
+impl<W: Write> LossWriter<W> {
     pub fn new(out: W) -> io::Result<Self> {
         let mut writer = csv::Writer::from_writer(out);
         writer.write_record(COLUMNS)?;
-        Ok(Losses(writer))
+        Ok(LossWriter(writer))
     }
 
     pub fn add(&mut self, loss: &LossRecord) -> io::Result<()> {
@@ -42,7 +42,7 @@ impl<W: Write> Losses<W> {
             loss.source.to_string(),
             loss.receiver.to_string(),
             loss.sqn.to_string(),
-            inert(&loss.topics.join("|")),
+            escape_formulas(&loss.topics.join("|")),
             outcome.to_owned(),
             reason.to_owned(),
             uncertain.to_string(),
@@ -62,7 +62,7 @@ impl<W: Write> Losses<W> {
 
 /// Puts an apostrophe before whatever could start a formula. A spreadsheet that splits rows at
 /// semicolons ignores this file's quotes, so a cell can begin there too.
-fn inert(text: &str) -> String {
+fn escape_formulas(text: &str) -> String {
     let mut safe = String::new();
     let mut cell_may_begin = true;
     for c in visible(text, &[]).chars() {
@@ -77,7 +77,7 @@ fn inert(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::inert;
+    use super::escape_formulas;
 
     #[test]
     fn no_cell_starts_a_formula() {
@@ -88,7 +88,7 @@ mod tests {
             ("a;\"-1", "a;\"'-1"),
             ("\t+1\r\n=2", "\\t+1\\r\\n=2"),
         ] {
-            assert_eq!(inert(name), cell);
+            assert_eq!(escape_formulas(name), cell);
         }
     }
 }

@@ -19,7 +19,7 @@ const MAX_IN_ALL: usize = 1 << 19;
 /// How many earlier packets are searched to tell whether a packet is the mirror's duplicate.
 const COPY_DISTANCE: usize = 64;
 
-pub struct Sighting {
+pub struct SeenPacket {
     pub at: Time,
     pub frame: u64,
     pub kind: PacketType,
@@ -35,19 +35,19 @@ pub struct Collector {
     only: Option<SessionKey>,
     engine: Engine,
     duplicate_window: Duration,
-    stories: Stories,
+    collected: Collected,
     /// The session of each receiver's latest NAK to a port, if that NAK listed the sequence number.
     /// An ICMP error may quote too little of a NAK to show its list, so it is matched to the latest
     /// NAK.
-    asking: HashMap<(SessionKey, SocketAddrV4), SessionKey>,
+    latest_naks: HashMap<(SessionKey, SocketAddrV4), SessionKey>,
 }
 
 #[derive(Default)]
-pub(super) struct Stories {
-    kept: HashMap<SessionKey, (Vec<Sighting>, u64)>,
+pub(super) struct Collected {
+    kept: HashMap<SessionKey, (Vec<SeenPacket>, u64)>,
     total: usize,
     /// Packets of sessions that first appeared after the total limit was reached.
-    unplaced: u64,
+    overflow: u64,
     /// The engine's latest loss record for the sequence number, for each receiver.
     losses: HashMap<(SessionKey, SocketAddrV4), LossRecord>,
 }
@@ -59,8 +59,8 @@ impl Collector {
             only: crate::um::parse_source(source).map(SessionKey::from),
             engine: Engine::keeping_ended(&config.core()).with_loss_records(),
             duplicate_window: config.engine.duplicate_window,
-            stories: Stories::default(),
-            asking: HashMap::default(),
+            collected: Collected::default(),
+            latest_naks: HashMap::default(),
         }
     }
 
@@ -68,20 +68,21 @@ impl Collector {
     pub fn take_losses(&mut self) {
         for loss in self.engine.take_loss_records() {
             let session = SessionKey::from(loss.source);
-            if loss.sqn == self.sqn && self.stories.kept.get(&session).is_some_and(|it| it.1 == 0) {
-                self.stories.losses.insert((session, loss.receiver), loss);
+            if loss.sqn == self.sqn && self.collected.kept.get(&session).is_some_and(|it| it.1 == 0)
+            {
+                self.collected.losses.insert((session, loss.receiver), loss);
             }
         }
     }
 
-    pub(super) fn finish(mut self) -> (Report, Stories) {
+    pub(super) fn finish(mut self) -> (Report, Collected) {
         self.engine.finish();
         self.take_losses();
-        (self.engine.snapshot(), self.stories)
+        (self.engine.snapshot(), self.collected)
     }
 
     /// The session and the type of a packet that is about the sequence number.
-    fn concerns(
+    fn classify(
         &mut self,
         observation: &Observation<'_>,
         peer: SocketAddrV4,
@@ -95,17 +96,17 @@ impl Collector {
             Kind::Retransmission if record.sqn == self.sqn => PacketType::Retransmission,
             Kind::Ncf if lists() => PacketType::Ncf,
             Kind::Nak if lists() => {
-                if self.asking.len() < MAX_IN_ALL {
-                    self.asking.insert(path, session);
+                if self.latest_naks.len() < MAX_IN_ALL {
+                    self.latest_naks.insert(path, session);
                 }
                 PacketType::Nak
             }
             Kind::Nak => {
-                self.asking.remove(&path);
+                self.latest_naks.remove(&path);
                 return None;
             }
             Kind::Unreachable => {
-                let asked = *self.asking.get(&path)?;
+                let asked = *self.latest_naks.get(&path)?;
                 return [0, asked.id].contains(&session.id).then_some((asked, PacketType::Icmp));
             }
             _ => return None,
@@ -114,21 +115,21 @@ impl Collector {
     }
 }
 
-impl Stories {
-    fn add(&mut self, session: SessionKey, mut new: Sighting, duplicate_window: Duration) {
+impl Collected {
+    fn add(&mut self, session: SessionKey, mut new: SeenPacket, duplicate_window: Duration) {
         let full = self.total >= MAX_IN_ALL;
         if full && !self.kept.contains_key(&session) {
-            return self.unplaced += 1;
+            return self.overflow += 1;
         }
-        let (sightings, omitted) = self.kept.entry(session).or_default();
-        if full || sightings.len() >= MAX_PER_SESSION {
+        let (seen, omitted) = self.kept.entry(session).or_default();
+        if full || seen.len() >= MAX_PER_SESSION {
             return *omitted += 1;
         }
-        new.duplicate = sightings.iter().rev().take(COPY_DISTANCE).any(|old| {
+        new.duplicate = seen.iter().rev().take(COPY_DISTANCE).any(|old| {
             (old.kind, old.peer, old.ip_id) == (new.kind, new.peer, new.ip_id)
                 && new.at.since(old.at) <= duplicate_window
         });
-        sightings.push(new);
+        seen.push(new);
         self.total += 1;
     }
 
@@ -137,9 +138,9 @@ impl Stories {
     }
 
     /// The session's packets, and how many more were left out for lack of room.
-    pub fn of(&self, source: SourceName) -> (&[Sighting], u64) {
+    pub fn of(&self, source: SourceName) -> (&[SeenPacket], u64) {
         let kept = self.kept.get(&SessionKey::from(source));
-        kept.map_or((&[], self.unplaced), |(sightings, omitted)| (sightings, *omitted))
+        kept.map_or((&[], self.overflow), |(seen, omitted)| (seen, *omitted))
     }
 }
 
@@ -153,12 +154,12 @@ impl Sink for Collector {
         self.engine.observe(observation);
         let Observation { at, frame, record, .. } = *observation;
         let peer = peer(record);
-        if let Some((session, kind)) = self.concerns(observation, peer)
+        if let Some((session, kind)) = self.classify(observation, peer)
             && self.only.is_none_or(|only| only == session)
         {
             let (reason, ip_id) = (record.reason, record.ip_id);
-            let sighting = Sighting { at, frame, kind, peer, reason, ip_id, duplicate: false };
-            self.stories.add(session, sighting, self.duplicate_window);
+            let packet = SeenPacket { at, frame, kind, peer, reason, ip_id, duplicate: false };
+            self.collected.add(session, packet, self.duplicate_window);
         }
     }
 

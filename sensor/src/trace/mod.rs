@@ -1,9 +1,9 @@
 //! `trace`: lists every packet about one sequence number, and says whether the loss was recovered.
 
-mod answers;
-mod choice;
 mod collector;
-mod outcome;
+mod conclusion;
+mod nak_pairing;
+mod select_session;
 mod text;
 
 use std::net::SocketAddrV4;
@@ -14,8 +14,8 @@ use sensor_core::time::{Time, WallTime};
 use serde::Serialize;
 
 pub use self::collector::Collector;
-use self::collector::Sighting;
-use self::outcome::ReceiverOutcome;
+use self::collector::SeenPacket;
+use self::conclusion::ReceiverOutcome;
 pub use self::text::render;
 use crate::config::Config;
 
@@ -23,7 +23,7 @@ use crate::config::Config;
 pub struct Trace {
     source: SourceName,
     sqn: u32,
-    packets: Vec<Packet>,
+    packets: Vec<TracedPacket>,
     packets_omitted: u64,
     receivers: Vec<ReceiverOutcome>,
     conclusion: String,
@@ -43,7 +43,7 @@ enum PacketType {
 }
 
 #[derive(Serialize)]
-struct Packet {
+struct TracedPacket {
     frame: u64,
     time: WallTime,
     /// The time since the previous packet in the list.
@@ -73,12 +73,12 @@ impl Trace {
     /// Builds the trace for the one session that `source` names.
     pub fn of(collector: Collector, source: &str, config: &Config) -> Result<Trace> {
         let sqn = collector.sqn;
-        let (report, stories) = collector.finish();
-        let session = choice::choose(&report.sessions, source)?;
-        let (sightings, packets_omitted) = stories.of(session.source);
-        let mut packets: Vec<Packet> = Vec::new();
-        for &Sighting { at, frame, kind, peer, reason, duplicate, .. } in sightings {
-            packets.push(Packet {
+        let (report, collected) = collector.finish();
+        let session = select_session::select(&report.sessions, source)?;
+        let (seen, packets_omitted) = collected.of(session.source);
+        let mut packets: Vec<TracedPacket> = Vec::new();
+        for &SeenPacket { at, frame, kind, peer, reason, duplicate, .. } in seen {
+            packets.push(TracedPacket {
                 frame,
                 time: report.clock.wall(at),
                 gap_seconds: packets.last().map(|before| seconds(before.at, at)),
@@ -91,15 +91,15 @@ impl Trace {
                 at,
             });
         }
-        let loss_of = |receiver| stories.loss(session.source, receiver);
+        let loss_of = |receiver| collected.loss(session.source, receiver);
         let crossing_window = config.engine.crossing_window;
-        answers::mark_drawn_by(&mut packets, crossing_window);
-        answers::mark_crossed(&mut packets, |receiver| {
+        nak_pairing::mark_drawn_by(&mut packets, crossing_window);
+        nak_pairing::mark_crossed(&mut packets, |receiver| {
             loss_of(receiver).map_or(crossing_window, |loss| loss.round_trip)
         });
         let (receivers, conclusion) = if packets_omitted == 0 {
-            let receivers = outcome::by_receiver(&packets, loss_of);
-            let conclusion = outcome::conclude(&packets, &receivers);
+            let receivers = conclusion::by_receiver(&packets, loss_of);
+            let conclusion = conclusion::conclude(&packets, &receivers);
             (receivers, conclusion)
         } else {
             (Vec::new(), "There are too many packets to keep; the filter finds all.".to_owned())
@@ -142,6 +142,6 @@ fn seconds(from: Time, to: Time) -> f64 {
 }
 
 /// Shows three decimals, which is enough to recognise UM's timer values.
-fn span(seconds: f64) -> String {
+fn format_seconds(seconds: f64) -> String {
     if seconds < 1.0 { format!("{:.3} ms", seconds * 1e3) } else { format!("{seconds:.3} s") }
 }

@@ -1,6 +1,6 @@
 //! Renders a trace as text.
 
-use super::{Packet, PacketType, Trace, span};
+use super::{PacketType, Trace, TracedPacket, format_seconds};
 
 pub fn render(trace: &Trace) -> String {
     let Trace { source, sqn, wireshark, .. } = trace;
@@ -10,7 +10,7 @@ pub fn render(trace: &Trace) -> String {
         lines.push(row("Frame", &day, "Gap", "Packet"));
         lines.extend(trace.packets.iter().map(|packet| {
             let time = packet.time.timestamp().strftime("%T%.6f").to_string();
-            let gap = packet.gap_seconds.map(span).unwrap_or_default();
+            let gap = packet.gap_seconds.map(format_seconds).unwrap_or_default();
             let what = describe(packet, trace.receivers.len() > 1);
             row(&packet.frame.to_string(), &time, &gap, &what)
         }));
@@ -31,7 +31,7 @@ fn row(frame: &str, time: &str, gap: &str, packet: &str) -> String {
     format!("{frame:>9}  {time:<15}  {gap:>10}  {packet}")
 }
 
-fn describe(packet: &Packet, several_receivers: bool) -> String {
+fn describe(packet: &TracedPacket, several_receivers: bool) -> String {
     let receiver = packet.receiver.map(|address| address.to_string()).unwrap_or_default();
     let what = match packet.kind {
         PacketType::Data => "original".to_owned(),

@@ -20,13 +20,13 @@ const CAPTURE_MAGICS: [&[u8]; 7] = [
     b"\x28\xb5\x2f\xfd",
 ];
 
-pub struct Output {
+pub struct OutputFile {
     out: Box<dyn Write>,
     /// The temporary file, which is removed on drop, and its final name. None for a pipe or device.
     renaming: Option<(TempPath, PathBuf)>,
 }
 
-pub fn is_standard(path: &Path) -> bool {
+pub fn is_stdio(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -34,17 +34,17 @@ pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-impl Output {
-    pub fn create(path: &Path) -> Result<Output> {
+impl OutputFile {
+    pub fn create(path: &Path) -> Result<OutputFile> {
         Self::open(path).with_context(|| cannot_write(path))
     }
 
-    fn open(path: &Path) -> Result<Output> {
-        if is_standard(path) {
-            return Ok(Output { out: Box::new(io::stdout()), renaming: None });
+    fn open(path: &Path) -> Result<OutputFile> {
+        if is_stdio(path) {
+            return Ok(OutputFile { out: Box::new(io::stdout()), renaming: None });
         }
         if path.exists() && !path.is_file() {
-            return Ok(Output { out: Box::new(File::create(path)?), renaming: None });
+            return Ok(OutputFile { out: Box::new(File::create(path)?), renaming: None });
         }
         // `analyze --html a.pcap b.pcap` lacks the output's name, and must not overwrite a.pcap.
         ensure!(!is_capture(path), "it is a capture; give the output another name");
@@ -52,7 +52,7 @@ impl Output {
         let unfinished = target.with_added_extension(format!("{}.part", std::process::id()));
         let file = File::create_new(&unfinished)?;
         let unfinished = TempPath::try_from_path(unfinished)?;
-        Ok(Output { out: Box::new(file), renaming: Some((unfinished, target)) })
+        Ok(OutputFile { out: Box::new(file), renaming: Some((unfinished, target)) })
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -67,7 +67,7 @@ fn is_capture(path: &Path) -> bool {
         && CAPTURE_MAGICS.iter().any(|magic| start.starts_with(magic))
 }
 
-impl Write for Output {
+impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         ignore_closed_pipe(self.out.write(bytes), bytes.len())
     }

@@ -33,16 +33,16 @@ impl From<Addresses> for Range {
 /// A port, or a range such as `"14400-14409"`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct Ports(u16, u16);
+pub struct PortRange(u16, u16);
 
-impl TryFrom<toml::Value> for Ports {
+impl TryFrom<toml::Value> for PortRange {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let (first, last) = text.split_once('-').unwrap_or((&text, &text));
         match (first.trim().parse(), last.trim().parse()) {
-            (Ok(first @ 1..), Ok(last)) if first <= last => Ok(Ports(first, last)),
+            (Ok(first @ 1..), Ok(last)) if first <= last => Ok(PortRange(first, last)),
             _ => {
                 Err(format!("{value} is no port or range of ports: write 14400 or \"14400-14409\""))
             }
@@ -50,20 +50,20 @@ impl TryFrom<toml::Value> for Ports {
     }
 }
 
-impl From<Ports> for Range {
-    fn from(Ports(first, last): Ports) -> Range {
+impl From<PortRange> for Range {
+    fn from(PortRange(first, last): PortRange) -> Range {
         [first.into(), last.into()]
     }
 }
 
 /// The sorted ranges of values that are excluded, or missing from a non-empty `include`.
-pub fn refused<T: Copy + Into<Range>>(include: &[T], exclude: &[T]) -> Vec<Range> {
+pub fn excluded<T: Copy + Into<Range>>(include: &[T], exclude: &[T]) -> Vec<Range> {
     let ranges = |list: &[T]| list.iter().map(|&item| item.into()).collect::<Vec<Range>>();
-    let mut refused = ranges(exclude);
+    let mut excluded = ranges(exclude);
     if !include.is_empty() {
-        refused.extend(gaps(ranges(include)));
+        excluded.extend(gaps(ranges(include)));
     }
-    gaps(gaps(refused))
+    gaps(gaps(excluded))
 }
 
 /// The values that are in none of `ranges`, in order. Applied twice, this merges ranges.
@@ -88,9 +88,9 @@ mod tests {
 
     #[test]
     fn exclusion_wins_and_neighbours_merge() {
-        let include = [Ports(20, 29), Ports(10, 19), Ports(12, 13), Ports(50, 50)];
-        let refused = refused(&include, &[Ports(15, 15), Ports(28, 35)]);
-        assert_eq!(refused, [[0, 9], [15, 15], [28, 49], [51, u32::MAX]]);
-        assert!(super::refused::<Ports>(&[], &[]).is_empty());
+        let include = [PortRange(20, 29), PortRange(10, 19), PortRange(12, 13), PortRange(50, 50)];
+        let excluded = excluded(&include, &[PortRange(15, 15), PortRange(28, 35)]);
+        assert_eq!(excluded, [[0, 9], [15, 15], [28, 49], [51, u32::MAX]]);
+        assert!(super::excluded::<PortRange>(&[], &[]).is_empty());
     }
 }

@@ -26,7 +26,7 @@ const MAX_HELD_PER_SESSION: usize = 64;
 
 /// A packet, or one entry of a NAK.
 #[derive(Clone, Copy)]
-pub struct Event {
+pub struct PacketEvent {
     pub at: Time,
     /// The index of the packet's session, in the order in which this file's sessions were
     /// confirmed.
@@ -40,18 +40,18 @@ pub struct Event {
     pub follows_drop: bool,
 }
 
-pub struct Batch {
+pub struct EventBatch {
     /// The sessions that have been confirmed since the last batch.
     pub sessions: Vec<SessionKey>,
-    pub events: Vec<Event>,
+    pub events: Vec<PacketEvent>,
     /// The time of the last frame so far.
     pub until: Time,
     pub progress: Progress,
     /// Only the last batch has this.
-    pub ending: Option<Box<Ending>>,
+    pub summary: Option<Box<FileSummary>>,
 }
 
-pub struct Ending {
+pub struct FileSummary {
     pub began: Time,
     /// Used only to look up each session's topics.
     pub report: Report,
@@ -60,14 +60,18 @@ pub struct Ending {
 }
 
 /// The thread ends at the end of the file, or when the receiver is dropped.
-pub fn spawn(path: &Path, config: &Config, needs_topics: bool) -> Result<Receiver<Result<Batch>>> {
+pub fn spawn(
+    path: &Path,
+    config: &Config,
+    needs_topics: bool,
+) -> Result<Receiver<Result<EventBatch>>> {
     let mut files = Files::open(&[path.to_owned()])?;
-    let mut sieve = Sieve::new(config, needs_topics);
+    let mut collector = EventCollector::new(config, needs_topics);
     let (sender, receiver) = sync_channel(BATCHES_AHEAD);
     let read = move || {
         loop {
-            let batch = sieve.next_batch(&mut files);
-            let has_more = batch.as_ref().is_ok_and(|batch| batch.ending.is_none());
+            let batch = collector.next_batch(&mut files);
+            let has_more = batch.as_ref().is_ok_and(|batch| batch.summary.is_none());
             if sender.send(batch).is_err() || !has_more {
                 break;
             }
@@ -77,8 +81,8 @@ pub fn spawn(path: &Path, config: &Config, needs_topics: bool) -> Result<Receive
     Ok(receiver)
 }
 
-struct Known {
-    place: u32,
+struct ConfirmedSession {
+    index: u32,
     group: Option<SocketAddrV4>,
     /// The value of [`EventCollector::dropped`] at the session's last original or SM.
     dropped: u64,
@@ -87,17 +91,17 @@ struct Known {
 /// Turns the packets of real LBT-RM sessions into events. An engine confirms that a session is
 /// real. After that, the engine gets the session's packets only if topics are needed, which saves
 /// time.
-struct Sieve {
+struct EventCollector {
     engine: Engine,
     needs_topics: bool,
-    known: HashMap<SessionKey, Known>,
-    most_sessions: usize,
+    known: HashMap<SessionKey, ConfirmedSession>,
+    max_sessions: usize,
     is_full: bool,
     /// Events of unconfirmed sessions. When the first map is full, it replaces the second.
-    held: [HashMap<SessionKey, VecDeque<Event>>; 2],
+    held: [HashMap<SessionKey, VecDeque<PacketEvent>>; 2],
     held_events: usize,
     sessions: Vec<SessionKey>,
-    events: Vec<Event>,
+    events: Vec<PacketEvent>,
     began: Option<Time>,
     now: Time,
     /// How many frames the capture dropped, as the file itself reports.
@@ -105,16 +109,16 @@ struct Sieve {
     warnings: Vec<String>,
 }
 
-impl Sieve {
-    fn new(config: &Config, needs_topics: bool) -> Sieve {
+impl EventCollector {
+    fn new(config: &Config, needs_topics: bool) -> EventCollector {
         let mut config = config_for_files(config);
         config.limits.history_datagrams = MAX_HELD;
         config.limits.pending_losses = MAX_HELD;
-        Sieve {
+        EventCollector {
             engine: Engine::new(&config.core()),
             needs_topics,
             known: HashMap::default(),
-            most_sessions: config.limits.sessions,
+            max_sessions: config.limits.sessions,
             is_full: false,
             held: Default::default(),
             held_events: 0,
@@ -127,7 +131,7 @@ impl Sieve {
         }
     }
 
-    fn next_batch(&mut self, files: &mut Files) -> Result<Batch> {
+    fn next_batch(&mut self, files: &mut Files) -> Result<EventBatch> {
         if self.began.is_none() {
             self.began = files.next_time()?;
         }
@@ -138,19 +142,19 @@ impl Sieve {
         }
         self.engine.take_events();
         self.engine.take_ended();
-        Ok(Batch {
+        Ok(EventBatch {
             sessions: std::mem::take(&mut self.sessions),
             events: std::mem::take(&mut self.events),
             until: self.now,
             progress: files.progress(),
-            ending: (!has_more).then(|| Box::new(self.ending())),
+            summary: (!has_more).then(|| Box::new(self.summary())),
         })
     }
 
-    fn ending(&mut self) -> Ending {
+    fn summary(&mut self) -> FileSummary {
         let report = self.engine.snapshot();
         if self.is_full
-            || report.capture.dropped.limits > 0 && self.known.len() >= self.most_sessions
+            || report.capture.dropped.limits > 0 && self.known.len() >= self.max_sessions
         {
             self.warnings.push("Some sessions were left out: raise limits.sessions.".to_owned());
         }
@@ -160,22 +164,22 @@ impl Sieve {
                 counted(self.dropped, "frame")
             ));
         }
-        let heard = self.known.iter().filter_map(|(&key, known)| {
+        let last_seen = self.known.iter().filter_map(|(&key, known)| {
             let endpoint = SocketAddrV4::new(key.address.into(), key.port);
             Some((key, SourceName { endpoint, id: key.id, group: known.group? }))
         });
-        let mut names: HashMap<_, _> = heard.collect();
+        let mut names: HashMap<_, _> = last_seen.collect();
         for source in report.sessions.iter().map(|session| session.source) {
             if !source.group.ip().is_unspecified() {
                 names.insert(source.into(), source);
             }
         }
         let warnings = std::mem::take(&mut self.warnings);
-        Ending { began: self.began.unwrap_or_default(), report, names, warnings }
+        FileSummary { began: self.began.unwrap_or_default(), report, names, warnings }
     }
 
     #[cold]
-    fn consider(&mut self, observation: &Observation<'_>) {
+    fn hold_until_confirmed(&mut self, observation: &Observation<'_>) {
         if self.held_events >= MAX_HELD {
             self.held = [HashMap::default(), std::mem::take(&mut self.held[0])];
             self.held_events = 0;
@@ -192,54 +196,56 @@ impl Sieve {
         self.engine.observe(observation);
         for change in self.engine.take_membership() {
             if let Membership::Confirmed(key) = change {
-                self.admit(key);
+                self.confirm(key);
             }
         }
     }
 
-    fn admit(&mut self, key: SessionKey) {
-        if self.known.len() >= self.most_sessions {
+    fn confirm(&mut self, key: SessionKey) {
+        if self.known.len() >= self.max_sessions {
             return self.is_full = true;
         }
-        let place = self.known.len() as u32;
+        let index = self.known.len() as u32;
         let known = self.known.entry(key).or_insert_with(|| {
             self.sessions.push(key);
-            Known { place, group: None, dropped: self.dropped }
+            ConfirmedSession { index, group: None, dropped: self.dropped }
         });
         let held = self.held.iter_mut().rev().filter_map(|held| held.remove(&key)).flatten();
-        self.events.extend(held.map(|event| Event { session: known.place, ..event }));
+        self.events.extend(held.map(|event| PacketEvent { session: known.index, ..event }));
     }
 }
 
 #[inline]
-fn for_each_event(observation: &Observation<'_>, session: u32, mut take: impl FnMut(Event)) {
+fn for_each_event(observation: &Observation<'_>, session: u32, mut take: impl FnMut(PacketEvent)) {
     let Observation { at, record, body, body_len, .. } = *observation;
     let (kind, sqn, len) = (record.kind(), record.sqn, record.payload_len);
-    let event = Event { at, session, sqn, digest: 0, len, kind, follows_drop: false };
+    let event = PacketEvent { at, session, sqn, digest: 0, len, kind, follows_drop: false };
     match kind {
-        Kind::Original if body.len() == body_len => take(Event { digest: digest(body), ..event }),
+        Kind::Original if body.len() == body_len => {
+            take(PacketEvent { digest: digest(body), ..event })
+        }
         Kind::Original | Kind::Retransmission | Kind::SessionMessage => take(event),
-        Kind::Nak => observation.listed().for_each(|sqn| take(Event { sqn, ..event })),
+        Kind::Nak => observation.listed().for_each(|sqn| take(PacketEvent { sqn, ..event })),
         _ => {}
     }
 }
 
-impl Sink for Sieve {
+impl Sink for EventCollector {
     #[inline]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.now = observation.at;
         let record = observation.record;
         let known = self.known.get_mut(&record.session);
         let Some(known) = known.filter(|_| record.kind() != Kind::Resolution) else {
-            return self.consider(observation);
+            return self.hold_until_confirmed(observation);
         };
         let mut follows_drop = false;
         if matches!(record.kind(), Kind::Original | Kind::SessionMessage) {
             known.group.get_or_insert_with(|| peer(record));
             follows_drop = std::mem::replace(&mut known.dropped, self.dropped) != self.dropped;
         }
-        let take = |event| self.events.push(Event { follows_drop, ..event });
-        for_each_event(observation, known.place, take);
+        let take = |event| self.events.push(PacketEvent { follows_drop, ..event });
+        for_each_event(observation, known.index, take);
         if self.needs_topics && record.kind() == Kind::Original {
             self.engine.observe(observation);
         }

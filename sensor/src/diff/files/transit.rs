@@ -1,46 +1,46 @@
 //! Statistics of the transit time: an original's timestamp at B minus its timestamp at A.
 
-use crate::diff::outcome::Transit;
+use crate::diff::result::Transit;
 
 #[derive(Default)]
-pub struct Transits {
+pub struct TransitStats {
     samples: u64,
     /// The first sample. The other fields are relative to it, so a large clock offset loses no
     /// precision.
     first: i64,
-    least: i64,
-    most: i64,
+    min: i64,
+    max: i64,
     slowest_sqn: u32,
     sum: f64,
     sum_of_squares: f64,
 }
 
-impl Transits {
+impl TransitStats {
     #[inline]
     pub fn add(&mut self, sqn: u64, nanos: i64) {
         if self.samples == 0 {
             (self.first, self.slowest_sqn) = (nanos, sqn as u32);
         }
         let nanos = nanos.wrapping_sub(self.first);
-        if nanos > self.most {
-            (self.most, self.slowest_sqn) = (nanos, sqn as u32);
+        if nanos > self.max {
+            (self.max, self.slowest_sqn) = (nanos, sqn as u32);
         }
-        self.least = self.least.min(nanos);
+        self.min = self.min.min(nanos);
         self.samples += 1;
         self.sum += nanos as f64;
         self.sum_of_squares += nanos as f64 * nanos as f64;
     }
 
     pub fn summary(&self) -> Option<Transit> {
-        let (samples, least) = (self.samples as f64, self.least as f64);
+        let (samples, min) = (self.samples as f64, self.min as f64);
         let mean = self.sum / samples;
         let variance = (self.sum_of_squares / samples - mean * mean).max(0.0);
         let seconds = |nanos: f64| nanos.round() / 1e9;
         (self.samples > 0).then(|| Transit {
             samples: self.samples,
-            offset_seconds: seconds(self.first as f64 + least),
-            mean_excess_seconds: seconds(mean - least),
-            max_excess_seconds: seconds(self.most as f64 - least),
+            offset_seconds: seconds(self.first as f64 + min),
+            mean_excess_seconds: seconds(mean - min),
+            max_excess_seconds: seconds(self.max as f64 - min),
             deviation_seconds: seconds(variance.sqrt()),
             slowest_sqn: self.slowest_sqn,
         })

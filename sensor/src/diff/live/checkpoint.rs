@@ -34,15 +34,17 @@ impl Checkpoint {
             }
             read => read.with_context(|| format!("cannot read the checkpoint {name}"))?,
         };
-        let foreign = || format!("{name} is no checkpoint: name another file, or remove it");
-        let document: serde_json::Value = serde_json::from_str(&text).ok().with_context(foreign)?;
-        let version = document["version"].as_u64().with_context(foreign)?;
+        let not_checkpoint = || format!("{name} is no checkpoint: name another file, or remove it");
+        let document: serde_json::Value =
+            serde_json::from_str(&text).ok().with_context(not_checkpoint)?;
+        let version = document["version"].as_u64().with_context(not_checkpoint)?;
         ensure!(
             version == VERSION,
             "{name} is a checkpoint of version {version}, and this program reads {VERSION}: \
              upgrade, or name another file"
         );
-        let checkpoint: Checkpoint = serde_json::from_value(document).ok().with_context(foreign)?;
+        let checkpoint: Checkpoint =
+            serde_json::from_value(document).ok().with_context(not_checkpoint)?;
         ensure!(
             checkpoint.sides == *sides,
             "{name} is the checkpoint of other sides: give each pair a file of its own"
@@ -52,15 +54,15 @@ impl Checkpoint {
 
     /// A crash leaves the old file or the new one, and never a part of either.
     pub fn save(&self) -> Result<()> {
-        let draft = self.path.with_added_extension(format!("{}.new", std::process::id()));
+        let temporary = self.path.with_added_extension(format!("{}.new", std::process::id()));
         let write = || {
-            let mut file = File::create(&draft)?;
+            let mut file = File::create(&temporary)?;
             file.write_all(&serde_json::to_vec_pretty(self)?)?;
             file.sync_all()?;
-            std::fs::rename(&draft, &self.path)
+            std::fs::rename(&temporary, &self.path)
         };
         write()
-            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+            .inspect_err(|_| drop(std::fs::remove_file(&temporary)))
             .with_context(|| format!("cannot write the checkpoint {}", file_name(&self.path)))
     }
 }

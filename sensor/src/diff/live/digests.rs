@@ -91,8 +91,8 @@ pub struct BlockQuery {
 
 impl BlockQuery {
     pub fn check(&self) -> Result<()> {
-        let is_sound = [self.count, self.block].iter().all(|it| (1..=MAX_NUMBERS).contains(it));
-        ensure!(is_sound, "count and block must be from 1 to {MAX_NUMBERS}");
+        let is_valid = [self.count, self.block].iter().all(|it| (1..=MAX_NUMBERS).contains(it));
+        ensure!(is_valid, "count and block must be from 1 to {MAX_NUMBERS}");
         Ok(())
     }
 

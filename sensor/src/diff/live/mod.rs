@@ -3,10 +3,10 @@
 //! Each side is asked for its sessions twice, `--settle` apart. Only packets that were sent before
 //! the first request are compared, so a packet that is still on its way never counts as missing.
 
+mod bisect;
 mod checkpoint;
-mod descent;
+mod digest_source;
 pub mod digests;
-mod point;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,21 +16,21 @@ use sensor_core::report::{SourceName, TopicName};
 use sensor_core::sqn::{ORIGIN, widen};
 use sensor_ebpf::SessionKey;
 
+use self::bisect::Chunk;
 pub use self::checkpoint::Checkpoint;
-use self::descent::Stretch;
+pub use self::digest_source::{DigestSource, RemoteSensor};
 use self::digests::{MAX_NUMBERS, Watch, WatchedSession};
-pub use self::point::{Point, Sensor};
-use super::outcome::{Presence, SessionDiff, Span, Tally, ensure_concurrent};
-use super::{Job, Side};
+use super::result::{Presence, SessionDiff, TimeSpan, Totals, ensure_concurrent};
+use super::{Options, Side};
 
 /// Limits how many answers are in memory at once.
-const STRETCHES_PER_ROUND: usize = 32;
+const CHUNKS_PER_ROUND: usize = 32;
 
 /// One session, as each side lists it.
-type Listed<'a> = [Option<&'a WatchedSession>; 2];
+type ListedSession<'a> = [Option<&'a WatchedSession>; 2];
 
 /// The sequence numbers to compare, for a session that both sides have.
-struct Plan {
+struct SessionRange {
     source: SourceName,
     sqns: Range<u64>,
     /// Where the last comparison stopped, if a side has since forgotten the numbers that follow.
@@ -40,13 +40,13 @@ struct Plan {
 
 /// Starts each session at its number in `next`, and updates `next` for the following comparison.
 pub fn compare(
-    points: &[Point; 2],
+    sides: &[DigestSource; 2],
     next: &mut BTreeMap<String, u32>,
-    job: &Job,
+    options: &Options,
 ) -> Result<Vec<SessionDiff>> {
-    let before = ask_both(points, |point| point.watch(job.filter.needs_topics()))?;
-    std::thread::sleep(job.settle);
-    let after = ask_both(points, |point| point.watch(false))?;
+    let before = ask_both(sides, |side| side.watch(options.filter.needs_topics()))?;
+    std::thread::sleep(options.settle);
+    let after = ask_both(sides, |side| side.watch(false))?;
     let is_live = Side::BOTH.map(|side| after[side].until > before[side].until);
     let (earlier, later) = (by_session(&before), by_session(&after));
     // Two live sides are both watching now, whatever their clocks say.
@@ -57,11 +57,11 @@ pub fn compare(
     let still_known: foldhash::HashSet<_> = sources.collect();
     next.retain(|source, _| still_known.contains(source));
 
-    let (mut sessions, mut plans) = (Vec::new(), Vec::new());
+    let (mut sessions, mut shared) = (Vec::new(), Vec::new());
     for (key, &was) in &earlier {
         let is = later.get(key).copied().unwrap_or_default();
         let Some(source) = is[0].or(is[1]).map(|session| session.source) else { continue };
-        if !job.filter.admits(source, &topics(was).iter().collect::<Vec<_>>()) {
+        if !options.filter.admits(source, &topics(was).iter().collect::<Vec<_>>()) {
             continue;
         }
         match Side::BOTH.into_iter().find(|&side| was[side].or(is[side]).is_none()) {
@@ -70,43 +70,49 @@ pub fn compare(
                     is[lacking.other()].is_some_and(|it| is_outside(it, lacking, &after, is_live));
                 sessions.push(SessionDiff::one_sided(source, lacking.other(), outside));
             }
-            None => plans.push(Plan::new(source, was, is, next.get(&source.to_string()), is_live)),
+            None => shared.push(SessionRange::new(
+                source,
+                was,
+                is,
+                next.get(&source.to_string()),
+                is_live,
+            )),
         }
     }
 
-    let mut stretches = Vec::new();
-    for Plan { source, sqns, forgotten_from, cut_off_at } in plans {
-        let mut tally = Tally::default();
+    let mut chunks = Vec::new();
+    for SessionRange { source, sqns, forgotten_from, cut_off_at } in shared {
+        let mut totals = Totals::default();
         if let Some(from) = forgotten_from {
-            tally.compare(from, sqns.start - 1, [Presence::Unknown; 2]);
+            totals.compare(from, sqns.start - 1, [Presence::Unknown; 2]);
         }
         if !sqns.is_empty() {
-            tally.cover(forgotten_from.unwrap_or(sqns.start), sqns.end - 1);
+            totals.set_range(forgotten_from.unwrap_or(sqns.start), sqns.end - 1);
             next.insert(source.to_string(), sqns.end as u32);
         }
-        stretches.extend(sqns.clone().step_by(MAX_NUMBERS as usize).map(|first| {
+        chunks.extend(sqns.clone().step_by(MAX_NUMBERS as usize).map(|first| {
             let count = (sqns.end - first).min(MAX_NUMBERS.into()) as u32;
-            Stretch { session: sessions.len(), first, count }
+            Chunk { session: sessions.len(), first, count }
         }));
-        sessions.push(SessionDiff { cut_off_at, ..SessionDiff::shared(source, tally) });
+        sessions.push(SessionDiff { cut_off_at, ..SessionDiff::shared(source, totals) });
     }
-    let ask = |queries: &[_]| ask_both(points, |point| point.blocks(queries));
-    for (round, some) in stretches.chunks(STRETCHES_PER_ROUND).enumerate() {
-        (job.progress)((round * STRETCHES_PER_ROUND) as u64, Some(stretches.len() as u64));
-        descent::compare(some, &mut sessions, &ask)?;
+    let ask = |queries: &[_]| ask_both(sides, |side| side.blocks(queries));
+    for (round, some) in chunks.chunks(CHUNKS_PER_ROUND).enumerate() {
+        (options.progress)((round * CHUNKS_PER_ROUND) as u64, Some(chunks.len() as u64));
+        bisect::compare(some, &mut sessions, &ask)?;
     }
     Ok(sessions)
 }
 
-impl Plan {
+impl SessionRange {
     fn new(
         source: SourceName,
-        was: Listed,
-        is: Listed,
+        was: ListedSession,
+        is: ListedSession,
         next: Option<&u32>,
         is_live: [bool; 2],
-    ) -> Plan {
-        let nothing = Plan { source, sqns: 0..0, forgotten_from: None, cut_off_at: None };
+    ) -> SessionRange {
+        let nothing = SessionRange { source, sqns: 0..0, forgotten_from: None, cut_off_at: None };
         let [Some(a), Some(b)] = is.map(|session| session?.range) else { return nothing };
         let near = widen(a[1], ORIGIN);
         let leads = [a, b].map(|[_, last]| widen(last, near));
@@ -120,16 +126,19 @@ impl Plan {
         let first = start(Side::A).max(start(Side::B)).max(next.unwrap_or_default());
         let end = (sent.min(leads[0]).min(leads[1]) + 1).max(first);
         let forgotten_from = next.filter(|&next| next < first && first < end);
-        Plan { source, sqns: first..end, forgotten_from, cut_off_at }
+        SessionRange { source, sqns: first..end, forgotten_from, cut_off_at }
     }
 }
 
-fn ask_both<T>(points: &[Point; 2], ask: impl Fn(&Point) -> Result<T>) -> Result<[T; 2]> {
-    Ok([ask(&points[Side::A])?, ask(&points[Side::B])?])
+fn ask_both<T>(
+    sides: &[DigestSource; 2],
+    ask: impl Fn(&DigestSource) -> Result<T>,
+) -> Result<[T; 2]> {
+    Ok([ask(&sides[Side::A])?, ask(&sides[Side::B])?])
 }
 
-fn by_session(watches: &[Watch; 2]) -> BTreeMap<SessionKey, Listed<'_>> {
-    let mut sessions: BTreeMap<_, Listed> = BTreeMap::new();
+fn by_session(watches: &[Watch; 2]) -> BTreeMap<SessionKey, ListedSession<'_>> {
+    let mut sessions: BTreeMap<_, ListedSession> = BTreeMap::new();
     for side in Side::BOTH {
         for session in &watches[side].sessions {
             sessions.entry(session.source.into()).or_default()[side] = Some(session);
@@ -138,7 +147,7 @@ fn by_session(watches: &[Watch; 2]) -> BTreeMap<SessionKey, Listed<'_>> {
     sessions
 }
 
-fn topics(listed: Listed) -> Vec<TopicName> {
+fn topics(listed: ListedSession) -> Vec<TopicName> {
     let topics = listed.into_iter().flatten().flat_map(|session| &session.topics);
     topics
         .map(|it| TopicName { name: it.name.as_deref().map(Into::into), index: it.index })
@@ -149,8 +158,8 @@ fn nanos(time: jiff::Timestamp) -> u64 {
     u64::try_from(time.as_nanosecond()).unwrap_or_default()
 }
 
-fn span(watch: &Watch) -> Span {
-    Span(nanos(watch.since), nanos(watch.until))
+fn span(watch: &Watch) -> TimeSpan {
+    TimeSpan(nanos(watch.since), nanos(watch.until))
 }
 
 /// True if the session ran only while the side `lacking` was not watching. The offset of two live
@@ -162,10 +171,10 @@ fn is_outside(
     is_live: [bool; 2],
 ) -> bool {
     let [own, other] = [lacking.other(), lacking].map(|side| span(&watches[side]));
-    let life = Span(nanos(session.first_packet), nanos(session.last_packet));
+    let active = TimeSpan(nanos(session.first_packet), nanos(session.last_packet));
     match is_live {
         // A live side is still watching, and has had the settle time to see a session that is new.
-        [true, true] => life.shifted(other.1.wrapping_sub(own.1) as i64).1 < other.0,
-        _ => !own.misses(other) && life.misses(other),
+        [true, true] => active.shifted(other.1.wrapping_sub(own.1) as i64).1 < other.0,
+        _ => !own.is_outside(other) && active.is_outside(other),
     }
 }

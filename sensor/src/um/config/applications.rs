@@ -4,33 +4,33 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::options::{OPTIONS, Settings};
-use super::topics::{Matcher, Topics};
-use crate::um::Side;
+use super::options::{OPTIONS, OptionValues};
+use super::topics::{Matcher, TopicMatchers};
+use crate::um::Role;
 
 /// For each topic of a session, the config's topic names and patterns that match it.
 pub type Matches = BTreeSet<Vec<Matcher>>;
 
 /// An index into `Applications::settings`.
-type SettingsId = usize;
+type ValuesId = usize;
 
 /// An index into `Applications::exceptions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Except(usize);
+pub struct ExceptionId(usize);
 
 /// A set of topics that an application may publish, or may subscribe to.
 #[derive(Clone, Copy)]
 pub struct Rule {
-    pub side: Side,
+    pub role: Role,
     /// None for every topic.
     pub topics: Option<Matcher>,
-    pub except: Option<Except>,
+    pub except: Option<ExceptionId>,
 }
 
 #[derive(Debug, Default)]
 pub struct Applications {
-    pub topics: Topics,
-    settings: IndexSet<Settings>,
+    pub topics: TopicMatchers,
+    settings: IndexSet<OptionValues>,
     exceptions: IndexSet<BTreeSet<Matcher>>,
     /// The rules of all applications together, for each role.
     all: [Rules; 2],
@@ -38,7 +38,7 @@ pub struct Applications {
 }
 
 #[derive(Debug, Default)]
-struct Rules(BTreeMap<Option<Matcher>, BTreeMap<SettingsId, BTreeSet<Option<Except>>>>);
+struct Rules(BTreeMap<Option<Matcher>, BTreeMap<ValuesId, BTreeSet<Option<ExceptionId>>>>);
 
 impl Applications {
     /// Gives the application's number. Applications with the same name share one.
@@ -53,40 +53,40 @@ impl Applications {
         self.named.get_index_of(name)
     }
 
-    pub fn except(&mut self, topics: BTreeSet<Matcher>) -> Option<Except> {
-        (!topics.is_empty()).then(|| Except(self.exceptions.insert_full(topics).0))
+    pub fn except(&mut self, topics: BTreeSet<Matcher>) -> Option<ExceptionId> {
+        (!topics.is_empty()).then(|| ExceptionId(self.exceptions.insert_full(topics).0))
     }
 
-    pub fn add(&mut self, application: Option<usize>, rule: Rule, settings: &Settings) {
-        let of_side = OPTIONS.iter().filter(|option| option.side == rule.side);
+    pub fn add(&mut self, application: Option<usize>, rule: Rule, settings: &OptionValues) {
+        let of_role = OPTIONS.iter().filter(|option| option.role == rule.role);
         let settings =
-            of_side.filter_map(|option| Some((option.name, *settings.get(option.name)?)));
+            of_role.filter_map(|option| Some((option.name, *settings.get(option.name)?)));
         let (id, _) = self.settings.insert_full(settings.collect());
         let own = application.map(|number| &mut self.named[number]);
-        for sides in own.into_iter().chain([&mut self.all]) {
-            let by_settings = sides[rule.side as usize].0.entry(rule.topics).or_default();
+        for roles in own.into_iter().chain([&mut self.all]) {
+            let by_settings = roles[rule.role as usize].0.entry(rule.topics).or_default();
             by_settings.entry(id).or_default().insert(rule.except);
         }
     }
 
     /// Adds an application that may publish and subscribe to every topic.
-    pub fn add_unrestricted(&mut self, application: Option<usize>, settings: &Settings) {
-        for side in [Side::Source, Side::Receiver] {
-            self.add(application, Rule { side, topics: None, except: None }, settings);
+    pub fn add_unrestricted(&mut self, application: Option<usize>, settings: &OptionValues) {
+        for role in [Role::Source, Role::Receiver] {
+            self.add(application, Rule { role, topics: None, except: None }, settings);
         }
     }
 
     /// Gives the first of these sets that is not empty: the settings of `application` for these
     /// topics, of any application for these topics, of `application` for any topic, and of all
     /// applications.
-    pub fn fitting(
+    pub fn matching(
         &self,
-        side: Side,
+        role: Role,
         application: Option<usize>,
         matches: &Matches,
-    ) -> Vec<&Settings> {
+    ) -> Vec<&OptionValues> {
         let own = application.map(|number| &self.named[number]);
-        let candidates = own.into_iter().chain([&self.all]).map(|sides| &sides[side as usize]);
+        let candidates = own.into_iter().chain([&self.all]).map(|roles| &roles[role as usize]);
         let by_topic = candidates.clone().map(|rules| self.for_topics(rules, matches));
         let whole =
             candidates.map(|rules| rules.0.values().flat_map(BTreeMap::keys).copied().collect());
@@ -94,12 +94,12 @@ impl Applications {
         ids.into_iter().map(|id| &self.settings[id]).collect()
     }
 
-    fn for_topics(&self, rules: &Rules, matches: &Matches) -> BTreeSet<SettingsId> {
+    fn for_topics(&self, rules: &Rules, matches: &Matches) -> BTreeSet<ValuesId> {
         let mut ids = BTreeSet::new();
         for matchers in matches {
-            let allows = |except: &Option<Except>| {
-                except.is_none_or(|Except(place)| {
-                    !matchers.iter().any(|matcher| self.exceptions[place].contains(matcher))
+            let allows = |except: &Option<ExceptionId>| {
+                except.is_none_or(|ExceptionId(index)| {
+                    !matchers.iter().any(|matcher| self.exceptions[index].contains(matcher))
                 })
             };
             let keys = matchers.iter().copied().map(Some).chain([None]);

@@ -1,7 +1,6 @@
 //! The options of a UM config file that matter to the sensor.
 
 mod applications;
-mod element;
 mod flat;
 mod options;
 mod profiles;
@@ -10,6 +9,7 @@ mod tests;
 mod topics;
 mod warnings;
 mod xml;
+mod xml_tree;
 
 use std::path::Path;
 

@@ -4,25 +4,25 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 
-use self::Kind::{Buffers, Choice, Number, Seconds, Store};
+use self::ValueKind::{Buffers, Enumerated, Number, Seconds, Store};
 use crate::plain_text::printable;
-use crate::um::Side::{self, Receiver, Source};
+use crate::um::Role::{self, Receiver, Source};
 
 /// The values of the options that one file, template or XML element sets, by option name.
-pub type Settings = BTreeMap<&'static str, u64>;
+pub type OptionValues = BTreeMap<&'static str, u64>;
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum ValueKind {
     Number {
         unit: &'static str,
-        least: u64,
+        min: u64,
     },
     /// Written in seconds, and kept in milliseconds like every other time.
     Seconds,
     /// UM rounds the count up to a power of two.
     Buffers,
-    Choice {
-        most: u64,
+    Enumerated {
+        max: u64,
     },
     /// Kept as 1 if it names a Store, and as 0 if not.
     Store,
@@ -31,27 +31,27 @@ enum Kind {
 pub struct UmOption {
     pub name: &'static str,
     pub scope: &'static str,
-    pub side: Side,
-    kind: Kind,
+    pub role: Role,
+    kind: ValueKind,
     pub default: u64,
     /// If true, a bad value is an error. If false, it is a warning and the option is left out.
     pub is_strict: bool,
 }
 
-const fn millis(least: u64) -> Kind {
-    Number { unit: "milliseconds", least }
+const fn millis(min: u64) -> ValueKind {
+    Number { unit: "milliseconds", min }
 }
 
-const BYTES: Kind = Number { unit: "bytes", least: 0 };
-const RATE: Kind = Number { unit: "bits a second", least: 0 };
-const FLAG: Kind = Choice { most: 1 };
+const BYTES: ValueKind = Number { unit: "bytes", min: 0 };
+const RATE: ValueKind = Number { unit: "bits a second", min: 0 };
+const FLAG: ValueKind = Enumerated { max: 1 };
 
-const fn source(name: &'static str, kind: Kind, default: u64) -> UmOption {
-    UmOption { name, scope: "source", side: Source, kind, default, is_strict: false }
+const fn source(name: &'static str, kind: ValueKind, default: u64) -> UmOption {
+    UmOption { name, scope: "source", role: Source, kind, default, is_strict: false }
 }
 
-const fn receiver(name: &'static str, kind: Kind, default: u64) -> UmOption {
-    UmOption { scope: "receiver", side: Receiver, ..source(name, kind, default) }
+const fn receiver(name: &'static str, kind: ValueKind, default: u64) -> UmOption {
+    UmOption { scope: "receiver", role: Receiver, ..source(name, kind, default) }
 }
 
 pub static OPTIONS: &[UmOption] = &[
@@ -62,8 +62,8 @@ pub static OPTIONS: &[UmOption] = &[
     receiver("transport_lbtrm_activity_timeout", millis(1), 60_000).strict(),
     receiver("transport_lbtrm_send_naks", FLAG, 1),
     receiver("delivery_control_loss_check_interval", millis(0), 0),
-    receiver("delivery_control_maximum_burst_loss", Number { unit: "messages", least: 0 }, 1024),
-    receiver("use_otr", Choice { most: 2 }, 2),
+    receiver("delivery_control_maximum_burst_loss", Number { unit: "messages", min: 0 }, 1024),
+    receiver("use_otr", Enumerated { max: 2 }, 2),
     receiver("ume_use_store", FLAG, 1),
     receiver("hf_receiver", FLAG, 0).of("wildcard_receiver"),
     receiver("transport_lbtrm_receiver_socket_buffer", BYTES, 8 << 20).of("context"),
@@ -81,7 +81,7 @@ pub static OPTIONS: &[UmOption] = &[
     source("smart_src_max_message_length", BYTES, 368),
     source("smart_src_user_buffer_count", Buffers, 32),
     source("smart_src_retention_buffer_count", Buffers, 1024),
-    source("smart_src_message_property_int_count", Number { unit: "properties", least: 0 }, 0),
+    source("smart_src_message_property_int_count", Number { unit: "properties", min: 0 }, 0),
     source("smart_src_enable_spectrum_channel", FLAG, 0),
     source("transport_lbtrm_data_rate_limit", RATE, 10_000_000).of("context"),
     source("transport_lbtrm_retransmit_rate_limit", RATE, 5_000_000).of("context"),
@@ -123,15 +123,15 @@ impl UmOption {
             ),
         };
         match self.kind {
-            Number { unit, least } => match number(unit)? {
-                number if number >= least => Ok(number),
-                _ => bail!("{name} is {value}; make it at least {least}"),
+            Number { unit, min } => match number(unit)? {
+                number if number >= min => Ok(number),
+                _ => bail!("{name} is {value}; make it at least {min}"),
             },
             Seconds => Ok(number("seconds")?.saturating_mul(1000)),
             Buffers => Ok(number("buffers")?.checked_next_power_of_two().unwrap_or(u64::MAX)),
-            Choice { most } => match value.parse() {
-                Ok(number) if number <= most => Ok(number),
-                _ => bail!("{name} is `{}`; write a digit from 0 to {most}", printable(value)),
+            Enumerated { max } => match value.parse() {
+                Ok(number) if number <= max => Ok(number),
+                _ => bail!("{name} is `{}`; write a digit from 0 to {max}", printable(value)),
             },
             Store => Ok(u64::from(!matches!(value, "" | "0.0.0.0:0"))),
         }

@@ -11,7 +11,7 @@ use super::UmConfig;
 use super::applications::{Applications, Matches};
 use super::options::OPTIONS;
 use crate::sync::lock;
-use crate::um::Side;
+use crate::um::Role;
 
 /// The cache is emptied at this many keys, so that new topics cannot fill the memory.
 const MAX_CACHED: usize = 4096;
@@ -26,7 +26,7 @@ pub struct Profiles {
 
 /// All that a profile depends on.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
-struct Key {
+struct ProfileKey {
     publisher: Option<usize>,
     subscriber: Option<usize>,
     matches: Matches,
@@ -34,14 +34,14 @@ struct Key {
 
 #[derive(Debug, Default)]
 struct Cache {
-    by_key: HashMap<Key, Arc<Profile>>,
+    by_key: HashMap<ProfileKey, Arc<Profile>>,
     distinct: HashSet<Arc<Profile>>,
 }
 
 impl Profiles {
     /// `timers` gives the values of the timers that the file does not set.
     pub fn new(file: UmConfig, timers: &Timers) -> Profiles {
-        let options = options(&file.applications, &Key::default());
+        let options = options(&file.applications, &ProfileKey::default());
         let mut overall = Profile { timers: timers.clone(), options };
         overall.timers = timers.with_longest(&overall, &overall);
         Profiles {
@@ -64,7 +64,7 @@ impl Profiles {
             return self.overall.clone();
         }
         let key = self.key(parties, inventory);
-        if key == Key::default() {
+        if key == ProfileKey::default() {
             return self.overall.clone();
         }
         let mut cache = lock(&self.cache);
@@ -81,18 +81,18 @@ impl Profiles {
         profile
     }
 
-    fn key(&self, parties: &Parties<'_>, inventory: Option<&Inventory>) -> Key {
+    fn key(&self, parties: &Parties<'_>, inventory: Option<&Inventory>) -> ProfileKey {
         let application =
             |subject: Subject| self.applications.number_of(inventory?.um_application(&subject)?);
         let Parties { source, group, topics, receiver } = *parties;
-        Key {
+        ProfileKey {
             publisher: application(Subject::session(source, group, topics.to_vec())),
             subscriber: application(Subject { endpoint: receiver, ..Subject::default() }),
             matches: topics.iter().map(|topic| self.applications.topics.matching(topic)).collect(),
         }
     }
 
-    fn build(&self, key: &Key) -> Profile {
+    fn build(&self, key: &ProfileKey) -> Profile {
         let mut profile =
             Profile { options: options(&self.applications, key), ..Profile::default() };
         let mut timers = self.overall.timers.with_longest(&profile, &self.overall);
@@ -103,12 +103,12 @@ impl Profiles {
     }
 }
 
-fn options(applications: &Applications, key: &Key) -> BTreeMap<&'static str, Values> {
+fn options(applications: &Applications, key: &ProfileKey) -> BTreeMap<&'static str, Values> {
     let mut options = BTreeMap::new();
-    for (side, application) in [(Side::Source, key.publisher), (Side::Receiver, key.subscriber)] {
-        let fitting = applications.fitting(side, application, &key.matches);
-        for option in OPTIONS.iter().filter(|option| option.side == side) {
-            let given = || fitting.iter().map(|settings| settings.get(option.name).copied());
+    for (role, application) in [(Role::Source, key.publisher), (Role::Receiver, key.subscriber)] {
+        let matching = applications.matching(role, application, &key.matches);
+        for option in OPTIONS.iter().filter(|option| option.role == role) {
+            let given = || matching.iter().map(|settings| settings.get(option.name).copied());
             let mut values: BTreeSet<_> = given().map(|it| it.unwrap_or(option.default)).collect();
             if values.is_empty() {
                 values.insert(option.default);

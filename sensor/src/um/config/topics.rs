@@ -15,13 +15,13 @@ pub enum Matcher {
 }
 
 #[derive(Debug, Default)]
-pub struct Topics {
+pub struct TopicMatchers {
     names: IndexSet<String>,
     patterns: IndexSet<String>,
     compiled: RegexSet,
 }
 
-impl Topics {
+impl TopicMatchers {
     pub fn add_name(&mut self, name: &str) -> Matcher {
         Matcher::Name(self.names.insert_full(name.to_owned()).0)
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use anyhow::{Result, bail};
 
-use super::options::{Settings, UmOption};
+use super::options::{OptionValues, UmOption};
 use crate::plain_text::printable;
 
 const MAX_WARNINGS: usize = 10;
@@ -13,8 +13,8 @@ const MAX_WARNINGS: usize = 10;
 pub struct Warnings(pub Vec<String>);
 
 impl Warnings {
-    pub fn add(&mut self, place: impl Display, text: impl Display) {
-        let warning = format!("{place}: {text}");
+    pub fn add(&mut self, location: impl Display, text: impl Display) {
+        let warning = format!("{location}: {text}");
         if self.0.len() < MAX_WARNINGS && !self.0.contains(&warning) {
             self.0.push(warning);
         }
@@ -23,23 +23,23 @@ impl Warnings {
     /// An error for a strict option, and a warning for any other.
     pub fn mistake(
         &mut self,
-        place: impl Display,
+        location: impl Display,
         option: &UmOption,
         text: impl Display,
     ) -> Result<()> {
         if option.is_strict {
-            bail!("{place}: {text}");
+            bail!("{location}: {text}");
         }
-        self.add(place, format_args!("{text}. The option is left out"));
+        self.add(location, format_args!("{text}. The option is left out"));
         Ok(())
     }
 
     /// Puts the option in `settings`, or says why it is left out.
     pub fn set(
         &mut self,
-        place: impl Display,
+        location: impl Display,
         (scope, option, value): (&str, &UmOption, &str),
-        settings: &mut Settings,
+        settings: &mut OptionValues,
     ) -> Result<()> {
         let scope = scope.trim();
         // A hot failover receiver across contexts has its own options with these names.
@@ -53,12 +53,12 @@ impl Warnings {
                 printable(scope),
                 option.scope
             );
-            self.add(place, text);
+            self.add(location, text);
             return Ok(());
         }
         match option.read(value) {
             Ok(value) => _ = settings.insert(option.name, value),
-            Err(error) => self.mistake(place, option, error)?,
+            Err(error) => self.mistake(location, option, error)?,
         }
         Ok(())
     }

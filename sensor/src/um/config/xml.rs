@@ -8,18 +8,18 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::UmConfig;
 use super::applications::Rule;
-use super::element::{self, Element};
-use super::options::{Settings, UmOption};
+use super::options::{OptionValues, UmOption};
 use super::topics::Matcher;
+use super::xml_tree::{self, Element};
 use crate::plain_text::printable;
-use crate::um::Side;
+use crate::um::Role;
 
 /// UM makes this context for its own monitoring, so it says nothing about the application's data.
 const MONITORING_CONTEXT: &str = "29west_statistics_context";
 
 pub fn parse(text: &str, path: Option<&Path>) -> Result<UmConfig> {
     let mut config = UmConfig::default();
-    let root = element::parse(text, path, &mut config.warnings)?;
+    let root = xml_tree::parse(text, path, &mut config.warnings)?;
     ensure!(
         root.is("um-configuration"),
         "this is no UM config: its root is <{}>; give the file whose root is <um-configuration>",
@@ -27,38 +27,38 @@ pub fn parse(text: &str, path: Option<&Path>) -> Result<UmConfig> {
     );
     // An include that was not read may be the cause of an error, such as an unknown template.
     let unread = config.warnings().first().cloned();
-    let mut reader = Reader { config, templates: HashMap::new(), application: None };
-    reader.read(&root).map_err(|error| match unread {
+    let mut builder = ConfigBuilder { config, templates: HashMap::new(), application: None };
+    builder.read(&root).map_err(|error| match unread {
         Some(unread) => anyhow!("{error}. Also, {unread}"),
         None => error,
     })?;
-    reader.config.applications.topics.compile()?;
-    Ok(reader.config)
+    builder.config.applications.topics.compile()?;
+    Ok(builder.config)
 }
 
-struct Reader {
+struct ConfigBuilder {
     config: UmConfig,
-    templates: HashMap<String, Settings>,
+    templates: HashMap<String, OptionValues>,
     /// The number of the application that is being read, if it has a name.
     application: Option<usize>,
 }
 
 /// The topics that a `<topic>` or a `<wildcard-receiver>` stands for.
 #[derive(Clone, Copy, PartialEq)]
-enum Selection {
+enum TopicSet {
     All,
     Only(Matcher),
     /// The sensor cannot evaluate the pattern, so each topic may match or not.
     Unknown,
 }
 
-impl Selection {
+impl TopicSet {
     fn matcher(self) -> Option<Matcher> {
-        if let Selection::Only(matcher) = self { Some(matcher) } else { None }
+        if let TopicSet::Only(matcher) = self { Some(matcher) } else { None }
     }
 }
 
-impl Reader {
+impl ConfigBuilder {
     fn read(&mut self, root: &Element) -> Result<()> {
         for template in root.find_all("template") {
             let name = template.attribute("name").unwrap_or_default();
@@ -79,7 +79,8 @@ impl Reader {
             !self.templates.is_empty(),
             "the file has no <template> and no <application>; give the one with their options"
         );
-        let mut settings: Settings = self.templates.values().flat_map(Settings::clone).collect();
+        let mut settings: OptionValues =
+            self.templates.values().flat_map(OptionValues::clone).collect();
         for template in self.templates.values() {
             settings.extend(template);
             self.config.applications.add_unrestricted(None, &settings);
@@ -90,7 +91,7 @@ impl Reader {
     fn read_application(&mut self, application: &Element) -> Result<()> {
         let name = application.attribute("name");
         self.application = name.map(|name| self.config.applications.add_name(name));
-        let mut settings = self.settings_at(application, None, &Settings::new())?;
+        let mut settings = self.settings_at(application, None, &OptionValues::new())?;
         let mut has_context = false;
         for list in application.children("contexts") {
             settings = self.settings_at(list, None, &settings)?;
@@ -107,14 +108,14 @@ impl Reader {
         Ok(())
     }
 
-    fn read_context(&mut self, context: &Element, inherited: &Settings) -> Result<()> {
+    fn read_context(&mut self, context: &Element, inherited: &OptionValues) -> Result<()> {
         let settings = self.settings_at(context, None, inherited)?;
-        for (name, side) in [("sources", Side::Source), ("receivers", Side::Receiver)] {
+        for (name, role) in [("sources", Role::Source), ("receivers", Role::Receiver)] {
             if context.children(name).next().is_none() {
-                self.add(Rule { side, topics: None, except: None }, &settings);
+                self.add(Rule { role, topics: None, except: None }, &settings);
             }
             for list in context.children(name) {
-                self.read_topics(list, side, &settings)?;
+                self.read_topics(list, role, &settings)?;
             }
         }
         for list in context.children("wildcard-receivers") {
@@ -125,68 +126,68 @@ impl Reader {
 
     /// Where an allow and a deny both match a topic, the last word of `order` decides. That word
     /// also decides for a topic that nothing matches.
-    fn read_topics(&mut self, list: &Element, side: Side, inherited: &Settings) -> Result<()> {
-        let scope = Some(if side == Side::Source { "source" } else { "receiver" });
+    fn read_topics(&mut self, list: &Element, role: Role, inherited: &OptionValues) -> Result<()> {
+        let scope = Some(if role == Role::Source { "source" } else { "receiver" });
         let settings = self.settings_at(list, scope, inherited)?;
         let order = list.attribute("order").unwrap_or_default();
         let deny_wins = order.replace(' ', "").eq_ignore_ascii_case("allow,deny");
-        let topics: Vec<_> = list.children("topic").map(|it| (it, self.selection(it))).collect();
+        let topics: Vec<_> = list.children("topic").map(|it| (it, self.topic_set(it))).collect();
         // Topics that the default rule skips, or with `allow,deny`, topics that the allow rules
         // skip.
         let excepted: Vec<_> = (topics.iter())
-            .filter_map(|&(topic, selection)| (!deny_wins || is_denied(topic)).then_some(selection))
+            .filter_map(|&(topic, topic_set)| (!deny_wins || is_denied(topic)).then_some(topic_set))
             .collect();
-        let excepts_all = excepted.contains(&Selection::All);
-        let matchers = excepted.into_iter().filter_map(Selection::matcher).collect();
+        let excepts_all = excepted.contains(&TopicSet::All);
+        let matchers = excepted.into_iter().filter_map(TopicSet::matcher).collect();
         let except = self.config.applications.except(matchers);
-        for (topic, selection) in topics.into_iter().filter(|(topic, _)| !is_denied(topic)) {
+        for (topic, topic_set) in topics.into_iter().filter(|(topic, _)| !is_denied(topic)) {
             let settings = self.settings_at(topic, scope, &settings)?;
             if !(deny_wins && excepts_all) {
                 let except = except.filter(|_| deny_wins);
-                self.add(Rule { side, topics: selection.matcher(), except }, &settings);
+                self.add(Rule { role, topics: topic_set.matcher(), except }, &settings);
             }
         }
         if !deny_wins && !excepts_all {
-            self.add(Rule { side, topics: None, except }, &settings);
+            self.add(Rule { role, topics: None, except }, &settings);
         }
         Ok(())
     }
 
     /// UM compares these patterns with the application's as text, so a deny rules out no topic.
-    fn read_wildcards(&mut self, list: &Element, inherited: &Settings) -> Result<()> {
+    fn read_wildcards(&mut self, list: &Element, inherited: &OptionValues) -> Result<()> {
         let wildcards = list.children("wildcard-receiver").chain(list.children("topic"));
         for wildcard in wildcards.filter(|wildcard| !is_denied(wildcard)) {
             let settings = self.settings_at(list, None, inherited)?;
             let settings = self.settings_at(wildcard, None, &settings)?;
-            let topics = self.selection(wildcard).matcher();
-            self.add(Rule { side: Side::Receiver, topics, except: None }, &settings);
+            let topics = self.topic_set(wildcard).matcher();
+            self.add(Rule { role: Role::Receiver, topics, except: None }, &settings);
         }
         Ok(())
     }
 
-    fn selection(&mut self, topic: &Element) -> Selection {
+    fn topic_set(&mut self, topic: &Element) -> TopicSet {
         let topics = &mut self.config.applications.topics;
         if let Some(name) = topic.attribute("topicname") {
-            return Selection::Only(topics.add_name(name));
+            return TopicSet::Only(topics.add_name(name));
         }
         let pattern = topic.attribute("pattern").unwrap_or(".*");
         if topic.attribute("pattern-type") == Some("application-callback") {
-            Selection::Unknown
+            TopicSet::Unknown
         } else if matches!(pattern.trim_matches(['^', '$']), ".*" | ".+") {
-            Selection::All
+            TopicSet::All
         } else if let Some(matcher) = topics.add_pattern(pattern) {
-            Selection::Only(matcher)
+            TopicSet::Only(matcher)
         } else {
             let text = format!(
                 "the sensor cannot compile the pattern `{}`, and takes it that any topic may match",
                 printable(pattern)
             );
-            self.config.warnings.add(&topic.place, text);
-            Selection::Unknown
+            self.config.warnings.add(&topic.location, text);
+            TopicSet::Unknown
         }
     }
 
-    fn add(&mut self, rule: Rule, settings: &Settings) {
+    fn add(&mut self, rule: Rule, settings: &OptionValues) {
         self.config.applications.add(self.application, rule, settings);
     }
 
@@ -195,15 +196,15 @@ impl Reader {
         &mut self,
         element: &Element,
         scope: Option<&str>,
-        inherited: &Settings,
-    ) -> Result<Settings> {
-        let mut own = Settings::new();
+        inherited: &OptionValues,
+    ) -> Result<OptionValues> {
+        let mut own = OptionValues::new();
         let names = element.attribute("template").unwrap_or_default().split(',').map(str::trim);
         for name in names.filter(|name| !name.is_empty()) {
             let Some(template) = self.templates.get(name) else {
                 bail!(
                     "{}: there is no template `{}`; define it, or correct the name",
-                    element.place,
+                    element.location,
                     printable(name)
                 );
             };
@@ -221,7 +222,7 @@ impl Reader {
         &mut self,
         parent: &Element,
         scope: Option<&str>,
-        settings: &mut Settings,
+        settings: &mut OptionValues,
     ) -> Result<()> {
         let warnings = &mut self.config.warnings;
         for list in parent.children("options") {
@@ -233,12 +234,12 @@ impl Reader {
                 // Without a value, an option can still limit what the application may set.
                 let limits = element.children("allow").chain(element.children("deny")).count();
                 if let Some(value) = element.attribute("default-value") {
-                    warnings.set(&element.place, (scope, option, value), settings)?;
+                    warnings.set(&element.location, (scope, option, value), settings)?;
                 } else if limits == 0 {
                     let example = option.example();
                     let text =
                         format!("the option has no value; give it as default-value=\"{example}\"");
-                    warnings.mistake(&element.place, option, text)?;
+                    warnings.mistake(&element.location, option, text)?;
                 }
             }
         }

@@ -8,14 +8,14 @@ use sensor_core::report::SourceName;
 use sensor_core::report::um::{Application, Publisher, Subscriber};
 
 use crate::plain_text::printable;
-use crate::um::{Side, parse_source};
+use crate::um::{Role, parse_source};
 
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_COUNTERS: usize = 64;
 
 /// One application's counters for one LBT-RM session, at one time.
-pub struct Record {
-    pub side: Side,
+pub struct StatsRecord {
+    pub role: Role,
     pub application: Application,
     pub source: Option<SourceName>,
     recorded: String,
@@ -23,8 +23,8 @@ pub struct Record {
 }
 
 /// Calls `take` for each record of an LBT-RM session. False if the input has no statistics at all.
-pub fn read(input: impl Read, mut take: impl FnMut(SourceName, Record)) -> io::Result<bool> {
-    let mut finish = |record: Option<Record>| {
+pub fn read(input: impl Read, mut take: impl FnMut(SourceName, StatsRecord)) -> io::Result<bool> {
+    let mut finish = |record: Option<StatsRecord>| {
         if let Some(record) = record.filter(|record| !record.counters.is_empty())
             && let Some(source) = record.source
         {
@@ -46,7 +46,7 @@ pub fn read(input: impl Read, mut take: impl FnMut(SourceName, Record)) -> io::R
         let line = String::from_utf8_lossy(&bytes);
         if let Some((kind, sender)) = line.split_once(" statistics received from ") {
             any = true;
-            finish(std::mem::replace(&mut current, Record::begin(kind, sender)));
+            finish(std::mem::replace(&mut current, StatsRecord::begin(kind, sender)));
         } else if let Some(record) = &mut current {
             record.add(line.trim());
         }
@@ -56,11 +56,11 @@ pub fn read(input: impl Read, mut take: impl FnMut(SourceName, Record)) -> io::R
     Ok(any)
 }
 
-impl Record {
+impl StatsRecord {
     /// `sender` is like `app at 10.0.0.1, process ID=5b9, object ID=2e1c8b0, sent Mon May 23 …`.
-    fn begin(kind: &str, sender: &str) -> Option<Record> {
-        let sides = [("Source", Side::Source), ("Receiver", Side::Receiver)];
-        let (_, side) = sides.into_iter().find(|(name, _)| kind.ends_with(name))?;
+    fn begin(kind: &str, sender: &str) -> Option<StatsRecord> {
+        let roles = [("Source", Role::Source), ("Receiver", Role::Receiver)];
+        let (_, role) = roles.into_iter().find(|(name, _)| kind.ends_with(name))?;
         let (name, rest) = sender.rsplit_once(" at ")?;
         let fields = || rest.split(',').map(str::trim);
         let field = |label| fields().find_map(|field| field.strip_prefix(label)).unwrap_or("");
@@ -71,7 +71,7 @@ impl Record {
             context: printable(field("object ID=")),
         };
         let recorded = printable(field("sent "));
-        Some(Record { side, application, source: None, recorded, counters: BTreeMap::new() })
+        Some(StatsRecord { role, application, source: None, recorded, counters: BTreeMap::new() })
     }
 
     fn add(&mut self, line: &str) {

@@ -14,39 +14,39 @@ use anyhow::{Context, Result, ensure};
 use sensor_core::report::um::{Application, UmView};
 use sensor_core::report::{Report, SourceName};
 
-use self::log::Record;
+use self::log::StatsRecord;
 pub use self::text::render;
 use crate::text_file::CONVERT_UTF_16;
-use crate::um::Side;
+use crate::um::Role;
 
 /// The most records kept. There is one for each pair of a session and an application.
 const MAX_RECORDS: usize = 1 << 17;
 
 /// An lbmmon log. It is opened before the capture is read, so that a wrong name fails at once. It
 /// is read after the capture, so that only the capture's sessions take memory.
-pub struct Log {
+pub struct MonitorLog {
     path: PathBuf,
     file: File,
 }
 
-impl Log {
-    pub fn open(path: &Path) -> Result<Log> {
+impl MonitorLog {
+    pub fn open(path: &Path) -> Result<MonitorLog> {
         let file = File::open(path).with_context(|| cannot_read(path))?;
-        Ok(Log { path: path.to_owned(), file })
+        Ok(MonitorLog { path: path.to_owned(), file })
     }
 
     /// Fills in `um` for each session that the log knows. Gives a warning if one is due.
     pub fn attach(self, report: &mut Report) -> Result<Option<String>> {
         let key = |source: SourceName| (source.endpoint, source.id);
-        let places: BTreeMap<(SocketAddrV4, u32), usize> =
+        let indexes: BTreeMap<(SocketAddrV4, u32), usize> =
             report.sessions.iter().map(|session| key(session.source)).zip(0..).collect();
-        let mut latest: BTreeMap<(usize, Side, Application), Record> = BTreeMap::new();
-        let (mut stranger, mut full) = (None, false);
+        let mut latest: BTreeMap<(usize, Role, Application), StatsRecord> = BTreeMap::new();
+        let (mut other_source, mut full) = (None, false);
         let is_log = log::read(self.file, |source, record| {
-            let Some(&place) = places.get(&key(source)) else {
-                return stranger = Some(source);
+            let Some(&index) = indexes.get(&key(source)) else {
+                return other_source = Some(source);
             };
-            let slot = (place, record.side, record.application.clone());
+            let slot = (index, record.role, record.application.clone());
             match latest.get(&slot) {
                 // A record with fewer counters than the one before was cut off.
                 Some(earlier) if earlier.counters.len() > record.counters.len() => {}
@@ -63,18 +63,18 @@ impl Log {
         );
 
         let mut views: BTreeMap<usize, UmView> = BTreeMap::new();
-        for (&(place, side, _), record) in &latest {
-            let view = views.entry(place).or_default();
-            match side {
-                Side::Source => view.publisher = Some(record.publisher()),
-                Side::Receiver => view.subscribers.push(record.subscriber()),
+        for (&(index, role, _), record) in &latest {
+            let view = views.entry(index).or_default();
+            match role {
+                Role::Source => view.publisher = Some(record.publisher()),
+                Role::Receiver => view.subscribers.push(record.subscriber()),
             }
         }
         pairing::find_receivers(&mut views, &report.sessions);
-        for (place, view) in views {
-            Arc::make_mut(&mut report.sessions[place]).um = Some(Box::new(view));
+        for (index, view) in views {
+            Arc::make_mut(&mut report.sessions[index]).um = Some(Box::new(view));
         }
-        Ok(match (latest.is_empty(), stranger) {
+        Ok(match (latest.is_empty(), other_source) {
             (true, Some(source)) => Some(format!(
                 "{path} matches no session in the capture: it is about others, such as {source}. \
                  Session ids change at each start, so take a log of the same run"

@@ -12,8 +12,8 @@ use sensor_core::report::{Receiver, Session};
 pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Session>]) {
     type Fits<'a> = &'a dyn Fn(&Subscriber, &Receiver) -> bool;
     let pair_all = |views: &mut BTreeMap<usize, UmView>, by, fits: Fits| {
-        for (&place, view) in views {
-            pair(&mut view.subscribers, &sessions[place].receivers, by, fits);
+        for (&index, view) in views {
+            pair(&mut view.subscribers, &sessions[index].receivers, by, fits);
         }
     };
     pair_all(views, MatchedBy::Counters, &|um, wire| {
@@ -48,15 +48,15 @@ fn pair(
     let free: Vec<_> = receivers.iter().filter(|wire| !taken.contains(&wire.address)).collect();
     let unpaired = || subscribers.iter().enumerate().filter(|(_, um)| um.receiver.is_none());
     let pairs: Vec<_> = unpaired()
-        .filter_map(|(place, um)| {
+        .filter_map(|(index, um)| {
             let wire = only(free.iter().filter(|wire| fits(um, wire)))?;
             only(unpaired().filter(|(_, other)| fits(other, wire)))?;
-            Some((place, wire.address))
+            Some((index, wire.address))
         })
         .collect();
-    for (place, address) in pairs {
-        subscribers[place].receiver = Some(address);
-        subscribers[place].matched_by = Some(by);
+    for (index, address) in pairs {
+        subscribers[index].receiver = Some(address);
+        subscribers[index].matched_by = Some(by);
     }
 }
 

@@ -51,12 +51,12 @@ pub fn render(report: &Report) -> String {
 fn publisher(um: &Publisher, session: &Session) -> Vec<String> {
     let ncfs = |reason: NcfReason| Some(session.ncfs.by_reason[reason as usize]);
     let rare = |label, um: Option<u64>, wire: Option<u64>| {
-        beside(label, um, wire).filter(|_| um.max(wire) > Some(0))
+        both(label, um, wire).filter(|_| um.max(wire) > Some(0))
     };
     let figures = [
-        beside("originals", um.originals, Some(session.data.originals)),
-        beside("retransmissions", um.retransmissions, Some(session.data.retransmissions)),
-        beside("NAKs", um.naks, Some(session.naks.sequence_numbers)),
+        both("originals", um.originals, Some(session.data.originals)),
+        both("retransmissions", um.retransmissions, Some(session.data.retransmissions)),
+        both("NAKs", um.naks, Some(session.naks.sequence_numbers)),
         rare("ignored", um.naks_ignored, ncfs(NcfReason::Ignored)),
         rare("delayed", um.naks_rx_delay, ncfs(NcfReason::RxDelay)),
         rare("shed", um.naks_shed, ncfs(NcfReason::Shed)),
@@ -75,19 +75,19 @@ fn subscriber(um: &Subscriber, session: &Session) -> Vec<String> {
     let ms = |seconds: f64| (seconds * 1e3).round() as u64;
     let lossy = um.lost != Some(0) || wire.is_some();
     let losses = [
-        beside("NAKs", um.naks, wire.map(|wire| wire.naks.sequence_numbers)),
-        beside("unrecovered", um.unrecovered, wire.map(|wire| wire.losses.unrecovered())),
-        beside("slowest recovery in ms", um.recovery_max_seconds.map(ms), slowest.map(ms)),
+        both("NAKs", um.naks, wire.map(|wire| wire.naks.sequence_numbers)),
+        both("unrecovered", um.unrecovered, wire.map(|wire| wire.losses.unrecovered())),
+        both("slowest recovery in ms", um.recovery_max_seconds.map(ms), slowest.map(ms)),
     ];
     let unwanted = um.uninteresting_messages.filter(|&messages| messages > 0);
-    let figures = [Some(identity), beside("lost", um.lost, wire.map(|wire| wire.losses.lost))]
+    let figures = [Some(identity), both("lost", um.lost, wire.map(|wire| wire.losses.lost))]
         .into_iter()
         .chain(losses.into_iter().filter(|_| lossy))
-        .chain([beside("messages of unwanted topics", unwanted, None)]);
+        .chain([both("messages of unwanted topics", unwanted, None)]);
     paragraph(format!("  Subscriber {}, {}", um.application, um.recorded), figures)
 }
 
-fn beside(label: &str, um: Option<u64>, wire: Option<u64>) -> Option<String> {
+fn both(label: &str, um: Option<u64>, wire: Option<u64>) -> Option<String> {
     let wire = wire.map(|wire| format!(" / {}", HumanCount(wire))).unwrap_or_default();
     Some(format!("{label} {}{wire}", HumanCount(um?)))
 }

@@ -33,7 +33,7 @@ fn backoffs(text: &str) -> Vec<u64> {
     profile(text, &[]).values(BACKOFF).to_vec()
 }
 
-fn refusal(text: &str) -> String {
+fn error_of(text: &str) -> String {
     parse(text).unwrap_err().to_string()
 }
 
@@ -78,28 +78,25 @@ fn the_wrong_scope_has_no_effect_and_is_pointed_out() {
 #[test]
 fn a_bad_value_is_refused_with_its_line() {
     for value in ["400ms", "400 ms", "1,000", "1 000", "0.4", "-1", "\"400\"", "= 400", ""] {
-        let refusal = refusal(&format!("# timers\nreceiver {BACKOFF} {value}"));
-        assert!(
-            refusal.starts_with(&format!("line 2: {BACKOFF} is `{value}`; write")),
-            "{refusal}"
-        );
+        let error = error_of(&format!("# timers\nreceiver {BACKOFF} {value}"));
+        assert!(error.starts_with(&format!("line 2: {BACKOFF} is `{value}`; write")), "{error}");
     }
-    assert!(refusal(&format!("receiver {BACKOFF} 0")).ends_with("at least 1"));
-    assert!(refusal(&format!("\n{}", xml("").replace("400", "4s"))).starts_with("line 3: "));
+    assert!(error_of(&format!("receiver {BACKOFF} 0")).ends_with("at least 1"));
+    assert!(error_of(&format!("\n{}", xml("").replace("400", "4s"))).starts_with("line 3: "));
 }
 
 #[test]
 fn a_timer_on_a_malformed_line_is_not_passed_over() {
     for line in ["NAME 400", "reciever NAME 400", "receiver NAME=400", "receiver,NAME,400"] {
         let text = format!("source transport lbtrm\n{}", line.replace("NAME", BACKOFF));
-        assert!(refusal(&text).starts_with("line 2: not `scope option value`"), "{line}");
+        assert!(error_of(&text).starts_with("line 2: not `scope option value`"), "{line}");
     }
 }
 
 #[test]
 fn other_files_are_refused() {
     for text in ["", "# nothing", "[timers]\na = 1", "source env\nmake\nmake test", "<html/>"] {
-        assert!(refusal(text).starts_with("this is no UM config"), "{text}");
+        assert!(error_of(text).starts_with("this is no UM config"), "{text}");
     }
 }
 
@@ -136,7 +133,7 @@ fn a_doctype_and_its_entities_are_read() {
 
 #[test]
 fn broken_xml_is_refused_with_its_line() {
-    assert!(refusal(&xml(r#"<application template="c"/>"#)).starts_with("line 3: there is no"));
-    assert!(refusal(&xml("<application>")).starts_with("line 3: mend the XML"));
-    assert!(refusal(&xml("").replace("default-value", "value")).contains("default-value="));
+    assert!(error_of(&xml(r#"<application template="c"/>"#)).starts_with("line 3: there is no"));
+    assert!(error_of(&xml("<application>")).starts_with("line 3: mend the XML"));
+    assert!(error_of(&xml("").replace("default-value", "value")).contains("default-value="));
 }

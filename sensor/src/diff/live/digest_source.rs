@@ -11,7 +11,7 @@ use ureq::http::{Request, StatusCode};
 
 use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
-use crate::diff::{Job, config_for_files};
+use crate::diff::{Options, config_for_files};
 use crate::http_url::Url;
 use crate::outbound::client::{Access, Client};
 
@@ -24,14 +24,14 @@ const BUSY_PAUSE: Duration = Duration::from_millis(250);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 const FRAMES_PER_STEP: usize = 1 << 16;
 
-pub enum Point {
-    Sensor(Sensor),
+pub enum DigestSource {
+    RemoteSensor(RemoteSensor),
     File(Box<(Engine, Report)>),
 }
 
-impl Point {
-    pub fn read(path: &Path, job: &Job) -> Result<Point> {
-        let mut config = config_for_files(job.config);
+impl DigestSource {
+    pub fn read(path: &Path, options: &Options) -> Result<DigestSource> {
+        let mut config = config_for_files(options.config);
         // A warning about any part of the file must still stand at its end.
         config.alerts.hold = Duration::MAX;
         let (mut engine, mut files) =
@@ -40,15 +40,15 @@ impl Point {
             engine.take_membership();
             engine.take_events();
             engine.take_ended();
-            (job.progress)(files.progress().read, files.progress().total);
+            (options.progress)(files.progress().read, files.progress().total);
         }
         let report = engine.snapshot();
-        Ok(Point::File(Box::new((engine, report))))
+        Ok(DigestSource::File(Box::new((engine, report))))
     }
 
     /// The reasons, if any, why a file cannot be compared in full.
     pub fn warnings(&self) -> Vec<String> {
-        let Point::File(file) = self else { return Vec::new() };
+        let DigestSource::File(file) = self else { return Vec::new() };
         let (engine, report) = file.as_ref();
         let faults = report.capture.warnings.iter().filter(|warning| {
             use WarningCode::{LimitReached, ShortSnaplen, TruncatedFile};
@@ -64,29 +64,31 @@ impl Point {
 
     pub fn watch(&self, with_topics: bool) -> Result<Watch> {
         match self {
-            Point::Sensor(sensor) => sensor.get(&format!("?topics={with_topics}")),
-            Point::File(file) => Ok(Watch::of(&file.1, &file.0.watched(), with_topics)),
+            DigestSource::RemoteSensor(sensor) => sensor.get(&format!("?topics={with_topics}")),
+            DigestSource::File(file) => Ok(Watch::of(&file.1, &file.0.watched(), with_topics)),
         }
     }
 
     pub fn blocks(&self, queries: &[BlockQuery]) -> Result<Vec<Blocks>> {
         match self {
-            Point::Sensor(sensor) => sensor.all_blocks(queries),
-            Point::File(file) => Ok(queries.iter().map(|&it| Blocks::of(&file.0, it)).collect()),
+            DigestSource::RemoteSensor(sensor) => sensor.all_blocks(queries),
+            DigestSource::File(file) => {
+                Ok(queries.iter().map(|&it| Blocks::of(&file.0, it)).collect())
+            }
         }
     }
 }
 
-pub struct Sensor {
+pub struct RemoteSensor {
     url: Url,
     client: Client,
 }
 
-impl Sensor {
-    pub fn new(url: &Url, access: Access) -> Result<Sensor> {
+impl RemoteSensor {
+    pub fn new(url: &Url, access: Access) -> Result<RemoteSensor> {
         ensure!(!url.reveal().contains('?'), "give the URL of {url} without a query");
         let client = Client::new(url, access, TIMEOUT)?;
-        Ok(Sensor { url: url.ending_in("/api/v1").ending_in("/digests"), client })
+        Ok(RemoteSensor { url: url.ending_in("/api/v1").ending_in("/digests"), client })
     }
 
     fn all_blocks(&self, queries: &[BlockQuery]) -> Result<Vec<Blocks>> {
@@ -95,10 +97,10 @@ impl Sensor {
             share.iter().map(|&it| self.blocks(it)).collect()
         };
         std::thread::scope(|scope| {
-            let askers: Vec<_> = shares.map(|share| scope.spawn(move || ask(share))).collect();
+            let threads: Vec<_> = shares.map(|share| scope.spawn(move || ask(share))).collect();
             let mut all = Vec::new();
-            for asker in askers {
-                all.extend(asker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            for thread in threads {
+                all.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
             }
             Ok(all)
         })

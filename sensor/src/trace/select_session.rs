@@ -10,7 +10,7 @@ use crate::um::{has_fields, names_session, parse_source, without_index};
 
 const MAX_LISTED: usize = 20;
 
-pub fn choose<'a>(sessions: &'a [Arc<Session>], wanted: &str) -> Result<&'a Session> {
+pub fn select<'a>(sessions: &'a [Arc<Session>], wanted: &str) -> Result<&'a Session> {
     ensure!(!sessions.is_empty(), "the capture has no LBT-RM session; `analyze` says what it has");
     let matching = |fits: &dyn Fn(SourceName) -> bool| -> Vec<&'a Session> {
         sessions.iter().map(Arc::as_ref).filter(|session| fits(session.source)).collect()

@@ -10,10 +10,10 @@ use super::scenario::{
 };
 
 /// A name, a summary, and the function that builds the scenario.
-pub type Named = (&'static str, &'static str, fn() -> Scenario);
+pub type NamedScenario = (&'static str, &'static str, fn() -> Scenario);
 
 #[rustfmt::skip]
-pub const SCENARIOS: &[Named] = &[
+pub const SCENARIOS: &[NamedScenario] = &[
     ("healthy", "Two sources, three receivers, no loss", healthy),
     ("lossy", "Three receivers that each lose 5% at random", lossy),
     ("burst", "Receivers lose 50 packets in a row", burst),

@@ -25,7 +25,7 @@ pub fn has_fields(source: SourceName, part: &str) -> bool {
     let fields: Vec<(usize, &str)> = text.split(':').enumerate().collect();
     let part = without_index(part).to_ascii_lowercase();
     let wanted: Vec<&str> = part.trim_matches(':').split(':').collect();
-    let same = |(&(place, field), wanted): (&(usize, &str), &&str)| match place {
+    let same = |(&(index, field), wanted): (&(usize, &str), &&str)| match index {
         ID_FIELD => u32::from_str_radix(wanted.trim_start_matches("0x"), 16) == Ok(source.id),
         _ => field == *wanted,
     };

@@ -1,17 +1,17 @@
 //! What each datagram of a session holds: messages, or a TSNI (topic sequence number information).
 
-use super::layout::{DATA_HEADER, Packing, Piece, TSNI_HEADERS, TSNI_RECORD};
+use super::packing::{DATA_HEADER, MessagePart, Packing, TSNI_HEADERS, TSNI_RECORD};
 
 /// The length of a TSNI header has to fit in one byte.
 pub const TOPICS_PER_TSNI: usize = 31;
 
-pub struct Numbering {
+pub struct DatagramContents {
     pub packing: Packing,
     /// For each TSNI sent so far: its datagram's number, and the first topic that it lists.
     tsnis: Vec<(u64, usize)>,
 }
 
-impl Numbering {
+impl DatagramContents {
     pub fn new(packing: Packing) -> Self {
         Self { packing, tsnis: Vec::new() }
     }
@@ -26,8 +26,8 @@ impl Numbering {
     }
 
     fn first_topic_of_tsni(&self, datagram: u64) -> Option<usize> {
-        let place = self.tsnis.binary_search_by_key(&datagram, |&(tsni, _)| tsni).ok()?;
-        Some(self.tsnis[place].1)
+        let index = self.tsnis.binary_search_by_key(&datagram, |&(tsni, _)| tsni).ok()?;
+        Some(self.tsnis[index].1)
     }
 
     pub fn holds_message(&self, datagram: u64) -> bool {
@@ -35,9 +35,9 @@ impl Numbering {
     }
 
     /// The messages or fragments in a datagram. A TSNI has none.
-    pub fn pieces(&self, datagram: u64) -> impl Iterator<Item = Piece> + use<> {
-        let pieces = self.packing.pieces(self.with_messages_below(datagram));
-        self.holds_message(datagram).then_some(pieces).into_iter().flatten()
+    pub fn parts(&self, datagram: u64) -> impl Iterator<Item = MessagePart> + use<> {
+        let parts = self.packing.parts(self.with_messages_below(datagram));
+        self.holds_message(datagram).then_some(parts).into_iter().flatten()
     }
 
     /// Each topic of a TSNI with its last sequence number. Empty for any other datagram.

@@ -6,17 +6,17 @@ use std::time::Duration;
 use sensor_core::engine::WaitingNaks;
 use sensor_core::report::NcfReason;
 
-use super::{Packet, PacketType};
+use super::{PacketType, TracedPacket};
 
 /// Marks each NCF and retransmission with the receiver whose NAK caused it.
-pub fn mark_drawn_by(packets: &mut [Packet], crossing_window: Duration) {
+pub fn mark_drawn_by(packets: &mut [TracedPacket], crossing_window: Duration) {
     let mut waiting = WaitingNaks::default();
     for packet in packets.iter_mut().filter(|packet| !packet.duplicate) {
         match (packet.kind, packet.receiver) {
             (PacketType::Nak, Some(receiver)) => waiting.add(packet.at, receiver),
             (PacketType::Ncf | PacketType::Retransmission, _) => {
-                let is_promise = packet.reason == Some(NcfReason::RxDelay.name());
-                packet.drawn_by = waiting.answer(packet.at, is_promise, crossing_window);
+                let is_rx_delay = packet.reason == Some(NcfReason::RxDelay.name());
+                packet.drawn_by = waiting.answer(packet.at, is_rx_delay, crossing_window);
             }
             _ => {}
         }
@@ -24,7 +24,7 @@ pub fn mark_drawn_by(packets: &mut [Packet], crossing_window: Duration) {
 }
 
 /// Marks the NAKs that left their receiver before the latest retransmission could reach it.
-pub fn mark_crossed(packets: &mut [Packet], round_trip: impl Fn(SocketAddrV4) -> Duration) {
+pub fn mark_crossed(packets: &mut [TracedPacket], round_trip: impl Fn(SocketAddrV4) -> Duration) {
     let mut resent = None;
     for packet in packets.iter_mut().filter(|packet| !packet.duplicate) {
         match (packet.kind, packet.receiver.zip(resent)) {

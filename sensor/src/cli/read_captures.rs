@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use sensor_core::observation::Sink;
 
-use super::console::Progress;
+use super::console::ProgressLine;
 use crate::capture::file::{Files, ReadAhead};
 use crate::config::Config;
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct ConfigArgs {
     /// Timers, thresholds and limits, in TOML
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct Settings {
     um_config: Option<PathBuf>,
 }
 
-impl Settings {
+impl ConfigArgs {
     pub fn load(&self) -> Result<Config> {
         let mut config = Config::load(self.config.as_deref())?;
         if let Some(path) = &self.um_config {
@@ -38,7 +38,7 @@ pub fn read_in_steps<S: Sink>(
     mut after_step: impl FnMut(&mut S) -> Result<()>,
 ) -> Result<()> {
     let mut files = ReadAhead::start(Files::open(paths)?.filtered(&config.capture))?;
-    let progress = Progress::new(match files.progress().total {
+    let progress = ProgressLine::new(match files.progress().total {
         Some(_) => "{wide_bar} {bytes} of {total_bytes}, {eta} left",
         None => "{spinner} {bytes} read",
     })?;

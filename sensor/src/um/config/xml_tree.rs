@@ -21,13 +21,13 @@ const MAX_ELEMENTS: usize = 10_000_000;
 const MAX_INCLUDED_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
-pub struct Place {
+pub struct FileLine {
     /// None in the main file, whose name the caller puts before every message.
     file: Option<Rc<str>>,
     line: usize,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for FileLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.file {
             Some(file) => write!(f, "{file}: line {}", self.line),
@@ -38,7 +38,7 @@ impl fmt::Display for Place {
 
 pub struct Element {
     pub name: String,
-    pub place: Place,
+    pub location: FileLine,
     attributes: Vec<(String, String)>,
     children: Vec<Rc<Element>>,
     /// The number of elements in this subtree, counting this one.
@@ -86,19 +86,19 @@ struct Loader<'a> {
     included_bytes: usize,
 }
 
-struct File<'a> {
+struct XmlFile<'a> {
     path: Option<&'a Path>,
     /// The line on which the XML begins, after any blank lines.
-    start: Place,
+    start: FileLine,
     line_ends: Vec<usize>,
 }
 
-impl File<'_> {
-    fn after_lines(&self, lines: usize) -> Place {
-        Place { line: self.start.line + lines, ..self.start.clone() }
+impl XmlFile<'_> {
+    fn after_lines(&self, lines: usize) -> FileLine {
+        FileLine { line: self.start.line + lines, ..self.start.clone() }
     }
 
-    fn place(&self, node: Node) -> Place {
+    fn location(&self, node: Node) -> FileLine {
         self.after_lines(self.line_ends.partition_point(|&end| end < node.range().start))
     }
 }
@@ -115,7 +115,7 @@ impl Loader<'_> {
         let body = text.trim_start();
         let line = text[..text.len() - body.len()].matches('\n').count() + 1;
         let line_ends = body.match_indices('\n').map(|(at, _)| at).collect();
-        let file = File { path, start: Place { file: name, line }, line_ends };
+        let file = XmlFile { path, start: FileLine { file: name, line }, line_ends };
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(body, options).map_err(|error| {
             let row = match error {
@@ -125,57 +125,58 @@ impl Loader<'_> {
                 _ => error.pos().row as usize,
             };
             let cause = error.to_string().replace(&format!(" at {}", error.pos()), "");
-            let place = file.after_lines(row.saturating_sub(1));
-            anyhow!("{place}: mend the XML: {}", printable(&cause))
+            let location = file.after_lines(row.saturating_sub(1));
+            anyhow!("{location}: mend the XML: {}", printable(&cause))
         })?;
         self.children(document.root(), &file, depth)
     }
 
-    fn children(&mut self, parent: Node, file: &File, depth: usize) -> Result<Vec<Rc<Element>>> {
+    fn children(&mut self, parent: Node, file: &XmlFile, depth: usize) -> Result<Vec<Rc<Element>>> {
         let mut elements = Vec::new();
         for node in parent.children().filter(Node::is_element) {
-            check_depth(depth, &file.place(node))?;
+            check_depth(depth, &file.location(node))?;
             if is_xinclude(node, "include") {
                 elements.extend(self.include(node, file, depth + 1)?);
             } else {
                 elements.push(Rc::new(self.element(node, file, depth + 1)?));
             }
-            ensure!(elements.len() <= MAX_ELEMENTS, too_large(&file.place(node)));
+            ensure!(elements.len() <= MAX_ELEMENTS, too_large(&file.location(node)));
         }
         Ok(elements)
     }
 
-    fn element(&mut self, node: Node, file: &File, depth: usize) -> Result<Element> {
-        let (place, children) = (file.place(node), self.children(node, file, depth)?);
+    fn element(&mut self, node: Node, file: &XmlFile, depth: usize) -> Result<Element> {
+        let (location, children) = (file.location(node), self.children(node, file, depth)?);
         let size = 1 + children.iter().map(|child| child.size).sum::<usize>();
         let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
-        ensure!(size <= MAX_ELEMENTS, too_large(&place));
+        ensure!(size <= MAX_ELEMENTS, too_large(&location));
         // A file that was read before may be included at a greater depth.
-        check_depth(height, &place)?;
+        check_depth(height, &location)?;
         let attributes = node.attributes().map(|it| (it.name().into(), it.value().trim().into()));
         let name = node.tag_name().name().to_owned();
-        Ok(Element { name, place, attributes: attributes.collect(), children, size, height })
+        Ok(Element { name, location, attributes: attributes.collect(), children, size, height })
     }
 
-    fn include(&mut self, node: Node, file: &File, depth: usize) -> Result<Vec<Rc<Element>>> {
-        let (place, href) = (file.place(node), node.attribute("href").unwrap_or_default().trim());
+    fn include(&mut self, node: Node, file: &XmlFile, depth: usize) -> Result<Vec<Rc<Element>>> {
+        let (location, href) =
+            (file.location(node), node.attribute("href").unwrap_or_default().trim());
         let path = match local_path(node, href, file.path) {
             Ok(path) => path,
             Err(cause) => {
-                self.warn_unread(&place, &visible(href, &[]), cause);
+                self.warn_unread(&location, &visible(href, &[]), cause);
                 return Ok(Vec::new());
             }
         };
         let (name, real) = (file_name(&path), path.canonicalize().unwrap_or_else(|_| path.clone()));
         match self.files.get(&real) {
             Some(Some(elements)) => return Ok(elements.clone()),
-            Some(None) => bail!("{place}: {name} includes itself; remove this include"),
+            Some(None) => bail!("{location}: {name} includes itself; remove this include"),
             None => {}
         }
         let text = match read_regular_file(&path) {
             Ok(text) => text,
             Err(cause) => {
-                self.warn_unread(&place, &name, cause);
+                self.warn_unread(&location, &name, cause);
                 let fallback = node.children().find(|&child| is_xinclude(child, "fallback"));
                 return fallback.map_or(Ok(Vec::new()), |it| self.children(it, file, depth));
             }
@@ -183,7 +184,7 @@ impl Loader<'_> {
         self.included_bytes += text.len();
         ensure!(
             self.included_bytes <= MAX_INCLUDED_BYTES,
-            "{place}: with {name}, the included files are over {} MiB together",
+            "{location}: with {name}, the included files are over {} MiB together",
             MAX_INCLUDED_BYTES >> 20
         );
         self.files.insert(real.clone(), None);
@@ -192,8 +193,8 @@ impl Loader<'_> {
         Ok(elements)
     }
 
-    fn warn_unread(&mut self, place: &Place, name: &str, cause: anyhow::Error) {
-        self.warnings.add(place, format_args!("the include `{name}` is not read: {cause}"));
+    fn warn_unread(&mut self, location: &FileLine, name: &str, cause: anyhow::Error) {
+        self.warnings.add(location, format_args!("the include `{name}` is not read: {cause}"));
     }
 }
 
@@ -223,11 +224,14 @@ fn is_xinclude(node: Node, name: &str) -> bool {
     XINCLUDE.iter().any(|&namespace| node.has_tag_name((namespace, name)))
 }
 
-fn check_depth(depth: usize, place: &Place) -> Result<()> {
-    ensure!(depth <= MAX_DEPTH, "{place}: elements and includes are nested over {MAX_DEPTH} deep");
+fn check_depth(depth: usize, location: &FileLine) -> Result<()> {
+    ensure!(
+        depth <= MAX_DEPTH,
+        "{location}: elements and includes are nested over {MAX_DEPTH} deep"
+    );
     Ok(())
 }
 
-fn too_large(place: &Place) -> String {
-    format!("{place}: with its includes, the config has over {MAX_ELEMENTS} elements")
+fn too_large(location: &FileLine) -> String {
+    format!("{location}: with its includes, the config has over {MAX_ELEMENTS} elements")
 }

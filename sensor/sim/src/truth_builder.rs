@@ -4,13 +4,13 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::clock::Micros;
+use super::datagram_contents::DatagramContents;
 use super::event::{Content, Multicast};
-use super::numbering::Numbering;
-use super::packet::Refusal;
+use super::packet::NcfReason;
 
 /// What the capture holds of one session.
 #[derive(Default)]
-pub struct Tally {
+pub struct CaptureLog {
     pub counts: PacketCounts,
     pub icmp_errors: u64,
     pub first_icmp_error: Option<Micros>,
@@ -18,15 +18,15 @@ pub struct Tally {
     pub shown: Option<(u64, u64)>,
     pub messages_by_topic: Vec<u64>,
     pub last_packet: Option<Micros>,
-    pub details: Option<Details>,
+    pub details: Option<LossDetails>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct PacketCounts {
     pub data: DataCounts,
     session_messages: u64,
-    pub naks: Lists,
-    ncfs: Ncfs,
+    pub naks: ListCounts,
+    ncfs: NcfCounts,
     /// ICMP errors with which a firewall rejected the session's NAKs.
     pub firewall_errors: u64,
 }
@@ -43,13 +43,13 @@ pub struct DataCounts {
 
 /// Kept only if the ground truth lists each loss, because it grows with the losses.
 #[derive(Default)]
-pub struct Details {
+pub struct LossDetails {
     retransmitted: HashMap<u64, Vec<Micros>>,
     /// Each new trail (the oldest datagram that can be resent), and when a packet first showed it.
     trails: Vec<(u64, Micros)>,
 }
 
-impl Details {
+impl LossDetails {
     pub fn retransmissions_of(&self, datagram: u64) -> &[Micros] {
         self.retransmitted.get(&datagram).map_or(&[], Vec::as_slice)
     }
@@ -60,18 +60,18 @@ impl Details {
     }
 }
 
-impl Tally {
+impl CaptureLog {
     pub fn new(topics: u16, list_losses: bool) -> Self {
         Self {
             messages_by_topic: vec![0; topics.into()],
-            details: list_losses.then(Details::default),
+            details: list_losses.then(LossDetails::default),
             ..Self::default()
         }
     }
 
-    pub fn multicast(&mut self, packet: &Multicast, numbering: &Numbering) {
+    pub fn multicast(&mut self, packet: &Multicast, contents: &DatagramContents) {
         self.last_packet = Some(packet.stamp);
-        if let Some(Details { trails, .. }) = &mut self.details
+        if let Some(LossDetails { trails, .. }) = &mut self.details
             && packet.trail > trails.last().map_or(0, |&(trail, _)| trail)
         {
             trails.push((packet.trail, packet.stamp));
@@ -79,10 +79,10 @@ impl Tally {
         match &packet.content {
             &Content::Original { datagram, .. } => {
                 self.counts.data.originals += 1;
-                self.counts.data.tsnis += u64::from(!numbering.holds_message(datagram));
+                self.counts.data.tsnis += u64::from(!contents.holds_message(datagram));
                 self.shown.get_or_insert((datagram, datagram)).1 = datagram;
-                for piece in numbering.pieces(datagram).filter(|piece| piece.fragment == 0) {
-                    self.messages_by_topic[piece.topic] += 1;
+                for part in contents.parts(datagram).filter(|part| part.fragment == 0) {
+                    self.messages_by_topic[part.topic] += 1;
                 }
             }
             Content::Retransmission(request) => {
@@ -95,12 +95,12 @@ impl Tally {
                 self.counts.session_messages += 1;
                 self.shown.get_or_insert((lead + 1, lead)).1 = lead;
             }
-            Content::Ncf(refusal, datagrams) => {
+            Content::Ncf(reason, datagrams) => {
                 self.counts.ncfs.all.count(datagrams.len());
-                *match refusal {
-                    Refusal::Ignored => &mut self.counts.ncfs.ignored,
-                    Refusal::RxDelay => &mut self.counts.ncfs.rx_delay,
-                    Refusal::Shed => &mut self.counts.ncfs.shed,
+                *match reason {
+                    NcfReason::Ignored => &mut self.counts.ncfs.ignored,
+                    NcfReason::RxDelay => &mut self.counts.ncfs.rx_delay,
+                    NcfReason::Shed => &mut self.counts.ncfs.shed,
                 } += datagrams.len() as u64;
             }
         }
@@ -109,7 +109,7 @@ impl Tally {
 
 /// The times of one gap at one receiver. [`crate::truth`] explains the fields.
 #[derive(Default)]
-pub struct History {
+pub struct GapTimes {
     pub datagram: u64,
     pub revealed: Micros,
     pub noticed: Micros,
@@ -119,7 +119,7 @@ pub struct History {
 }
 
 #[derive(Clone, Copy)]
-pub enum End {
+pub enum GapEnd {
     /// `stamp` is the retransmission's capture time. `asked` is false if another receiver NAKed it.
     Repaired {
         stamp: Micros,
@@ -127,13 +127,13 @@ pub enum End {
         /// The repair came too late: the receiver had already reported the message as burst loss.
         discarded: bool,
     },
-    GaveUp(Micros, Reason),
+    GaveUp(Micros, GiveUpReason),
     Pending,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reason {
+pub enum GiveUpReason {
     SourceExit,
     WindowAdvance,
     NakExpired,
@@ -142,10 +142,10 @@ pub enum Reason {
 
 /// One receiver's closed gaps on one session.
 #[derive(Default)]
-pub struct Ledger {
+pub struct GapLog {
     pub counts: GapCounts,
     pub left_by_exit: Vec<u64>,
-    pub losses: Option<Vec<(History, End)>>,
+    pub losses: Option<Vec<(GapTimes, GapEnd)>>,
 }
 
 #[derive(Default, PartialEq, Serialize)]
@@ -163,15 +163,15 @@ pub struct GapCounts {
     pub discarded: u64,
 }
 
-impl Ledger {
+impl GapLog {
     pub fn new(list_losses: bool) -> Self {
         Self { losses: list_losses.then(Vec::new), ..Self::default() }
     }
 
-    pub fn close(&mut self, history: History, end: End) {
-        if history.naks.is_empty() {
+    pub fn close(&mut self, times: GapTimes, end: GapEnd) {
+        if times.naks.is_empty() {
             match end {
-                End::Repaired { .. } if !history.last_nak_lost => {
+                GapEnd::Repaired { .. } if !times.last_nak_lost => {
                     self.counts.repaired_before_nak += 1
                 }
                 _ => self.counts.never_shown += 1,
@@ -180,26 +180,26 @@ impl Ledger {
         }
         self.counts.lost += 1;
         match end {
-            End::Repaired { .. } => self.counts.recovered += 1,
-            End::GaveUp(..) => self.counts.unrecovered += 1,
-            End::Pending => self.counts.pending += 1,
+            GapEnd::Repaired { .. } => self.counts.recovered += 1,
+            GapEnd::GaveUp(..) => self.counts.unrecovered += 1,
+            GapEnd::Pending => self.counts.pending += 1,
         }
-        if let End::GaveUp(_, Reason::SourceExit) = end {
-            self.left_by_exit.push(history.datagram);
+        if let GapEnd::GaveUp(_, GiveUpReason::SourceExit) = end {
+            self.left_by_exit.push(times.datagram);
         }
         if let Some(losses) = &mut self.losses {
-            losses.push((history, end));
+            losses.push((times, end));
         }
     }
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Lists {
+pub struct ListCounts {
     packets: u64,
     sequence_numbers: u64,
 }
 
-impl Lists {
+impl ListCounts {
     pub fn count(&mut self, entries: usize) {
         self.packets += 1;
         self.sequence_numbers += entries as u64;
@@ -207,9 +207,9 @@ impl Lists {
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Ncfs {
+pub struct NcfCounts {
     #[serde(flatten)]
-    all: Lists,
+    all: ListCounts,
     ignored: u64,
     rx_delay: u64,
     shed: u64,

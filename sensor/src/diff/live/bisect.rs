@@ -5,16 +5,16 @@ use anyhow::Result;
 
 use super::digests::{BlockQuery, Blocks, MAX_NUMBERS, Offsets};
 use crate::diff::Side;
-use crate::diff::outcome::{Presence, Repair, SessionDiff, Tally};
+use crate::diff::result::{Presence, RepairSeen, SessionDiff, Totals};
 
 /// How many sequence numbers one digest covers, from the coarsest level to the finest.
 const LEVELS: [u32; 3] = [MAX_NUMBERS, 64, 1];
 /// Differing blocks at most this far apart go into one request, to save round trips.
-const BRIDGED_BLOCKS: u32 = 16;
+const MAX_MERGE_DISTANCE: u32 = 16;
 
 /// Up to [`MAX_NUMBERS`] consecutive sequence numbers of one session.
 #[derive(Clone, Copy)]
-pub struct Stretch {
+pub struct Chunk {
     /// The index of the session in the results.
     pub session: usize,
     pub first: u64,
@@ -26,34 +26,31 @@ pub type Ask<'a> = &'a dyn Fn(&[BlockQuery]) -> Result<[Vec<Blocks>; 2]>;
 
 /// A request waits until the sensor is between two snapshots, so a level's requests go out
 /// together.
-pub fn compare(stretches: &[Stretch], sessions: &mut [SessionDiff], ask: Ask) -> Result<()> {
-    let mut stretches = stretches.to_vec();
+pub fn compare(chunks: &[Chunk], sessions: &mut [SessionDiff], ask: Ask) -> Result<()> {
+    let mut chunks = chunks.to_vec();
     for block in LEVELS {
-        let query = |&Stretch { session, first, count }: &Stretch| BlockQuery {
+        let query = |&Chunk { session, first, count }: &Chunk| BlockQuery {
             source: sessions[session].source,
             first: first as u32,
             count,
             block,
         };
-        let [at_a, at_b] = ask(&stretches.iter().map(query).collect::<Vec<_>>())?;
-        for (stretch, (a, b)) in
-            std::mem::take(&mut stretches).into_iter().zip(at_a.iter().zip(&at_b))
-        {
-            let tally = &mut sessions[stretch.session].tally;
+        let [at_a, at_b] = ask(&chunks.iter().map(query).collect::<Vec<_>>())?;
+        for (chunk, (a, b)) in std::mem::take(&mut chunks).into_iter().zip(at_a.iter().zip(&at_b)) {
+            let totals = &mut sessions[chunk.session].totals;
             let differing = differing(a, b);
             if block == LEVELS[0] {
-                tally.payloads_compared |= a.payloads[0] != 0 && b.payloads[0] != 0;
-                judge(stretch, [a, b], tally);
+                totals.payloads_compared |= a.payloads[0] != 0 && b.payloads[0] != 0;
+                count_losses(chunk, [a, b], totals);
             }
             if block == 1 {
-                differing.into_iter().for_each(|at| tally.mismatch(stretch.first + u64::from(at)));
+                differing.into_iter().for_each(|at| totals.mismatch(chunk.first + u64::from(at)));
                 continue;
             }
-            for near in differing.chunk_by(|before, after| after - before <= BRIDGED_BLOCKS) {
+            for near in differing.chunk_by(|before, after| after - before <= MAX_MERGE_DISTANCE) {
                 let (from, end) = (near[0] * block, (near[near.len() - 1] + 1) * block);
-                let (first, count) =
-                    (stretch.first + u64::from(from), end.min(stretch.count) - from);
-                stretches.push(Stretch { first, count, ..stretch });
+                let (first, count) = (chunk.first + u64::from(from), end.min(chunk.count) - from);
+                chunks.push(Chunk { first, count, ..chunk });
             }
         }
     }
@@ -69,8 +66,8 @@ fn differing(a: &Blocks, b: &Blocks) -> Vec<u32> {
 }
 
 /// Counts what each side lacks, and where each loss happened.
-fn judge(stretch: Stretch, answers: [&Blocks; 2], tally: &mut Tally) {
-    let mut facts = vec![([Presence::Seen; 2], Repair::default()); stretch.count as usize];
+fn count_losses(chunk: Chunk, answers: [&Blocks; 2], totals: &mut Totals) {
+    let mut facts = vec![([Presence::Seen; 2], RepairSeen::default()); chunk.count as usize];
     for side in Side::BOTH {
         let Blocks { unseen, unknown, naked, resent, .. } = answers[side];
         each(unseen).for_each(|at| facts[at].0[side] = Presence::Unseen);
@@ -78,11 +75,11 @@ fn judge(stretch: Stretch, answers: [&Blocks; 2], tally: &mut Tally) {
         each(naked).for_each(|at| facts[at].1.naked[side] = true);
         each(resent).for_each(|at| facts[at].1.resent[side] = true);
     }
-    let mut next = stretch.first;
+    let mut next = chunk.first;
     for alike in facts.chunk_by(PartialEq::eq) {
         let ((presence, repair), last) = (alike[0], next + alike.len() as u64 - 1);
-        tally.compare(next, last, presence);
-        tally.place(next, last, presence, repair);
+        totals.compare(next, last, presence);
+        totals.locate(next, last, presence, repair);
         next = last + 1;
     }
 }
@@ -110,11 +107,11 @@ mod tests {
             Ok([&a, &b]
                 .map(|wire| queries.iter().map(|&it| Blocks::of(&wire.engine, it)).collect()))
         };
-        let mut sessions = [SessionDiff::shared(a.engine.watched()[0].source, Tally::default())];
-        compare(&[Stretch { session: 0, first: 0, count: 30_000 }], &mut sessions, &ask).unwrap();
-        let [SessionDiff { tally, .. }] = sessions;
-        assert_eq!(tally.counts.mismatched, 0);
-        (tally.missing_from_b.0, sent.get())
+        let mut sessions = [SessionDiff::shared(a.engine.watched()[0].source, Totals::default())];
+        compare(&[Chunk { session: 0, first: 0, count: 30_000 }], &mut sessions, &ask).unwrap();
+        let [SessionDiff { totals, .. }] = sessions;
+        assert_eq!(totals.counts.mismatched, 0);
+        (totals.missing_from_b.0, sent.get())
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use super::clock::{Micros, SECOND, micros};
-use super::packet::Refusal;
+use super::packet::NcfReason;
 use super::scenario::Sources;
 
 #[derive(Clone, Copy)]
@@ -16,20 +16,20 @@ pub struct Request {
     pub receiver: usize,
 }
 
-pub enum Verdict {
+pub enum NakResponse {
     Resend,
-    Refuse(Refusal),
+    Ncf(NcfReason),
     /// The NAK is ignored, and an NCF for this datagram has already been sent.
-    Silence,
+    Nothing,
 }
 
-pub struct Repairs {
+pub struct Retransmitter {
     ignore_interval: Micros,
     rate_interval: Micros,
     bytes_per_interval: f64,
     queue_limit: usize,
     /// Datagrams whose NAKs are ignored, being queued or just resent. True once an NCF was sent.
-    refused: HashMap<u64, bool>,
+    ignored: HashMap<u64, bool>,
     /// When the ignore interval of each resent datagram ends, oldest first.
     ignored_until: VecDeque<(Micros, u64)>,
     queue: VecDeque<Request>,
@@ -38,7 +38,7 @@ pub struct Repairs {
     interval: u64,
 }
 
-impl Repairs {
+impl Retransmitter {
     pub fn new(sources: &Sources) -> Self {
         let rate_interval = micros(sources.rate_interval);
         let bytes_per_interval =
@@ -48,7 +48,7 @@ impl Repairs {
             rate_interval,
             bytes_per_interval,
             queue_limit: sources.retransmit_queue as usize,
-            refused: HashMap::default(),
+            ignored: HashMap::default(),
             ignored_until: VecDeque::new(),
             queue: VecDeque::new(),
             budget: bytes_per_interval,
@@ -56,21 +56,25 @@ impl Repairs {
         }
     }
 
-    pub fn judge(&mut self, request: Request, now: Micros) -> Verdict {
+    pub fn respond(&mut self, request: Request, now: Micros) -> NakResponse {
         self.advance(now);
-        if let Some(told) = self.refused.get_mut(&request.datagram) {
-            let told = std::mem::replace(told, true);
-            return if told { Verdict::Silence } else { Verdict::Refuse(Refusal::Ignored) };
+        if let Some(ncf_sent) = self.ignored.get_mut(&request.datagram) {
+            let ncf_sent = std::mem::replace(ncf_sent, true);
+            return if ncf_sent {
+                NakResponse::Nothing
+            } else {
+                NakResponse::Ncf(NcfReason::Ignored)
+            };
         }
         if self.queue.is_empty() && self.budget > 0.0 {
             self.spend(request, now);
-            Verdict::Resend
+            NakResponse::Resend
         } else if self.queue.len() < self.queue_limit {
             self.queue.push_back(request);
-            self.refused.insert(request.datagram, true);
-            Verdict::Refuse(Refusal::RxDelay)
+            self.ignored.insert(request.datagram, true);
+            NakResponse::Ncf(NcfReason::RxDelay)
         } else {
-            Verdict::Refuse(Refusal::Shed)
+            NakResponse::Ncf(NcfReason::Shed)
         }
     }
 
@@ -89,14 +93,14 @@ impl Repairs {
 
     fn spend(&mut self, request: Request, now: Micros) {
         self.budget -= request.bytes as f64;
-        self.refused.insert(request.datagram, false);
+        self.ignored.insert(request.datagram, false);
         self.ignored_until.push_back((now + self.ignore_interval, request.datagram));
     }
 
     fn advance(&mut self, now: Micros) {
         while let Some((_, datagram)) = self.ignored_until.pop_front_if(|(until, _)| *until <= now)
         {
-            self.refused.remove(&datagram);
+            self.ignored.remove(&datagram);
         }
         let interval = now / self.rate_interval;
         let earned = (interval - self.interval) as f64 * self.bytes_per_interval;

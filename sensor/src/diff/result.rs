@@ -31,17 +31,24 @@ pub struct SessionDiff {
     /// The side that stopped seeing the session, though both the session and its capture went on.
     pub cut_off_at: Option<Side>,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub totals: Totals,
     pub transit: Option<Transit>,
 }
 
 impl SessionDiff {
-    pub fn shared(source: SourceName, tally: Tally) -> Self {
-        Self { source, only_at: None, outside_watch: false, cut_off_at: None, tally, transit: None }
+    pub fn shared(source: SourceName, totals: Totals) -> Self {
+        Self {
+            source,
+            only_at: None,
+            outside_watch: false,
+            cut_off_at: None,
+            totals,
+            transit: None,
+        }
     }
 
     pub fn one_sided(source: SourceName, side: Side, outside_watch: bool) -> Self {
-        Self { only_at: Some(side), outside_watch, ..Self::shared(source, Tally::default()) }
+        Self { only_at: Some(side), outside_watch, ..Self::shared(source, Totals::default()) }
     }
 
     /// The side that does not get the session, or gets it no more.
@@ -50,7 +57,8 @@ impl SessionDiff {
     }
 
     pub fn differs(&self) -> bool {
-        let Counts { missing_from_a, missing_from_b, mismatched, .. } = self.tally.counts;
+        let DifferenceCounts { missing_from_a, missing_from_b, mismatched, .. } =
+            self.totals.counts;
         self.absent_from().is_some() || missing_from_a + missing_from_b + mismatched > 0
     }
 }
@@ -77,14 +85,14 @@ pub enum Presence {
 
 /// Whether each side saw a NAK for a sequence number, and a retransmission of it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Repair {
+pub struct RepairSeen {
     pub naked: [bool; 2],
     pub resent: [bool; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum Location {
     BeforeA,
     Between,
     AfterB,
@@ -94,26 +102,31 @@ pub enum Place {
     Unknown,
 }
 
-impl Place {
-    pub const ALL: [Place; 5] =
-        [Place::BeforeA, Place::Between, Place::AfterB, Place::Elsewhere, Place::Unknown];
+impl Location {
+    pub const ALL: [Location; 5] = [
+        Location::BeforeA,
+        Location::Between,
+        Location::AfterB,
+        Location::Elsewhere,
+        Location::Unknown,
+    ];
 
     /// None if nothing shows that the packet was lost.
-    fn of(presence: [Presence; 2], naked: [bool; 2]) -> Option<Place> {
+    fn of(presence: [Presence; 2], naked: [bool; 2]) -> Option<Location> {
         use Presence::{Seen, Unseen};
         match (presence, naked) {
-            ([Unseen, Unseen], _) => Some(Place::BeforeA),
-            ([Seen, Unseen], _) => Some(Place::Between),
+            ([Unseen, Unseen], _) => Some(Location::BeforeA),
+            ([Seen, Unseen], _) => Some(Location::Between),
             (_, [false, false]) => None,
-            ([_, Seen], [_, true]) => Some(Place::AfterB),
-            ([_, Seen], _) => Some(Place::Elsewhere),
-            _ => Some(Place::Unknown),
+            ([_, Seen], [_, true]) => Some(Location::AfterB),
+            ([_, Seen], _) => Some(Location::Elsewhere),
+            _ => Some(Location::Unknown),
         }
     }
 }
 
 #[derive(Default, Serialize)]
-pub struct Losses {
+pub struct LocatedLosses {
     pub count: u64,
     pub naked: u64,
     pub resent: u64,
@@ -123,7 +136,7 @@ pub struct Losses {
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Counts {
+pub struct DifferenceCounts {
     pub missing_from_a: u64,
     pub missing_from_b: u64,
     pub mismatched: u64,
@@ -132,7 +145,7 @@ pub struct Counts {
 
 /// One session's results so far. Each method must get its sequence numbers in rising order.
 #[derive(Default, Serialize)]
-pub struct Tally {
+pub struct Totals {
     pub compared: u64,
     pub range: Option<[u32; 2]>,
     /// Whether any payload was whole at both sides.
@@ -141,18 +154,21 @@ pub struct Tally {
     pub missing_from_b: Ranges,
     pub mismatched: Ranges,
     pub unknown: Ranges,
-    pub counts: Counts,
+    pub counts: DifferenceCounts,
     /// In the order of [`Place::ALL`].
-    #[serde(serialize_with = "by_place")]
-    pub losses: [Losses; 5],
+    #[serde(serialize_with = "by_location")]
+    pub losses: [LocatedLosses; 5],
 }
 
-fn by_place<S: Serializer>(losses: &[Losses; 5], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(Place::ALL.iter().zip(losses))
+fn by_location<S: Serializer>(
+    losses: &[LocatedLosses; 5],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(Location::ALL.iter().zip(losses))
 }
 
-impl Tally {
-    pub fn cover(&mut self, first: u64, last: u64) {
+impl Totals {
+    pub fn set_range(&mut self, first: u64, last: u64) {
         if first <= last {
             (self.compared, self.range) = (last - first + 1, Some([first as u32, last as u32]));
         }
@@ -175,9 +191,9 @@ impl Tally {
         self.mismatched.add(sqn, sqn);
     }
 
-    pub fn place(&mut self, first: u64, last: u64, presence: [Presence; 2], repair: Repair) {
-        let Some(place) = Place::of(presence, repair.naked) else { return };
-        let (losses, count) = (&mut self.losses[place as usize], last - first + 1);
+    pub fn locate(&mut self, first: u64, last: u64, presence: [Presence; 2], repair: RepairSeen) {
+        let Some(location) = Location::of(presence, repair.naked) else { return };
+        let (losses, count) = (&mut self.losses[location as usize], last - first + 1);
         losses.count += count;
         losses.naked += count * u64::from(repair.naked.contains(&true));
         losses.resent += count * u64::from(repair.resent.contains(&true));
@@ -187,8 +203,8 @@ impl Tally {
 
     pub fn has_full_list(&self) -> bool {
         let lists = [&self.missing_from_a, &self.missing_from_b, &self.mismatched, &self.unknown];
-        let places = self.losses.iter().map(|losses| &losses.sqns);
-        lists.into_iter().chain(places).any(|list| list.0.len() == MAX_RANGES)
+        let locations = self.losses.iter().map(|losses| &losses.sqns);
+        lists.into_iter().chain(locations).any(|list| list.0.len() == MAX_RANGES)
     }
 }
 
@@ -213,28 +229,28 @@ impl Ranges {
 
 /// When a side was watching, or a session was running: nanoseconds of that side's clock.
 #[derive(Clone, Copy)]
-pub struct Span(pub u64, pub u64);
+pub struct TimeSpan(pub u64, pub u64);
 
-impl Span {
+impl TimeSpan {
     /// A side may miss a session that overlaps its capture by less than this, because a session is
     /// confirmed only after several packets.
     const MARGIN: Duration = Duration::from_millis(100);
 
-    pub fn shifted(self, nanos: i64) -> Span {
-        Span(self.0.saturating_add_signed(nanos), self.1.saturating_add_signed(nanos))
+    pub fn shifted(self, nanos: i64) -> TimeSpan {
+        TimeSpan(self.0.saturating_add_signed(nanos), self.1.saturating_add_signed(nanos))
     }
 
-    pub fn misses(self, watch: Span) -> bool {
+    pub fn is_outside(self, watch: TimeSpan) -> bool {
         let margin = (Self::MARGIN.as_nanos() as u64).min(watch.1.saturating_sub(watch.0) / 10);
         self.1 < watch.0 + margin || self.0 > watch.1 - margin
     }
 }
 
 /// Fails if the sides did not watch at the same time. Used when they have no session in common.
-pub fn ensure_concurrent([a, b]: [Span; 2]) -> Result<()> {
+pub fn ensure_concurrent([a, b]: [TimeSpan; 2]) -> Result<()> {
     // A capture with no frame has no times, and may well have been running.
-    let is_empty = |watch: Span| watch.0 == 0;
-    let times = |watch: Span| format!("from {} to {}", WallTime(watch.0), WallTime(watch.1));
+    let is_empty = |watch: TimeSpan| watch.0 == 0;
+    let times = |watch: TimeSpan| format!("from {} to {}", WallTime(watch.0), WallTime(watch.1));
     ensure!(
         is_empty(a) || is_empty(b) || a.0 <= b.1 && b.0 <= a.1,
         "the sides share no session and do not overlap in time (A {}, B {}): capture at both at \

@@ -1,10 +1,8 @@
 //! Computes which messages a datagram holds, so a source needs no copy of what it may resend.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 
-use super::clock::{Micros, NEVER, micros};
-use super::scenario::{Receivers, Sources};
+use super::scenario::Sources;
 
 pub const DATA_HEADER: u64 = 20;
 const MESSAGE_HEADER: u64 = 12;
@@ -12,53 +10,6 @@ pub const FRAGMENT_HEADER: u64 = 16;
 /// The control message's own header, and the start of the TSNI header.
 pub const TSNI_HEADERS: u64 = 8;
 pub const TSNI_RECORD: u64 = 8;
-
-fn host(first: Ipv4Addr, hosts_per_subnet: u8, nth: u32) -> Ipv4Addr {
-    let per_subnet = u32::from(hosts_per_subnet);
-    let offset = ((nth / per_subnet) << 8).wrapping_add(nth % per_subnet);
-    Ipv4Addr::from_bits(first.to_bits().wrapping_add(offset))
-}
-
-fn port(first: u16, nth: u64) -> u16 {
-    first + (nth % (0x1_0000 - u64::from(first))) as u16
-}
-
-impl Sources {
-    /// The address at which the group's `nth` source listens for NAKs.
-    pub(crate) fn address(&self, nth: u32, restarts: u32) -> SocketAddrV4 {
-        let per_host = u32::from(self.per_host);
-        let moves =
-            self.restart.as_ref().filter(|restart| restart.new_port).map_or(0, |_| restarts);
-        let nth_port = u64::from(nth % per_host) + u64::from(moves) * u64::from(per_host);
-        SocketAddrV4::new(
-            host(self.first_host, self.hosts_per_subnet, nth / per_host),
-            port(self.first_port, nth_port),
-        )
-    }
-
-    pub(crate) fn group(&self, nth: u32) -> SocketAddrV4 {
-        let group = self.first_group.to_bits().wrapping_add(nth % u32::from(self.groups));
-        SocketAddrV4::new(Ipv4Addr::from_bits(group), self.destination_port)
-    }
-}
-
-impl Receivers {
-    /// When the group's processes run: one period, or two if they restart.
-    pub(crate) fn lives(&self) -> Vec<Range<Micros>> {
-        let restart = self.restart.as_ref();
-        let first = 0..restart.map_or(NEVER, |it| micros(it.at));
-        let second = restart.map(|it| first.end + micros(it.after)..NEVER);
-        std::iter::once(first).chain(second).collect()
-    }
-
-    pub(crate) fn address(&self, nth: u32, restarts: usize) -> SocketAddrV4 {
-        let per_host = u32::from(self.per_host);
-        SocketAddrV4::new(
-            host(self.first_host, self.hosts_per_subnet, nth / per_host),
-            port(self.first_port, u64::from(nth % per_host + restarts as u32 * per_host)),
-        )
-    }
-}
 
 /// How messages fill datagrams: small ones are batched, and large ones are fragmented. Datagram
 /// numbers here do not count TSNIs.
@@ -73,7 +24,7 @@ pub struct Packing {
 }
 
 /// A message, or a fragment of one.
-pub struct Piece {
+pub struct MessagePart {
     pub topic: usize,
     pub topic_sqn: u64,
     pub fragment: u64,
@@ -84,8 +35,9 @@ pub struct Piece {
 impl Packing {
     pub fn new(sources: &Sources) -> Self {
         let message_bytes = u64::from(sources.message_bytes);
-        let room = u64::from(sources.datagram_max_size) - DATA_HEADER - MESSAGE_HEADER;
-        let fragment_bytes = if message_bytes <= room { room } else { room - FRAGMENT_HEADER };
+        let max_body = u64::from(sources.datagram_max_size) - DATA_HEADER - MESSAGE_HEADER;
+        let fragment_bytes =
+            if message_bytes <= max_body { max_body } else { max_body - FRAGMENT_HEADER };
         Self {
             message_bytes,
             batch: sources.batch.into(),
@@ -100,10 +52,10 @@ impl Packing {
         first..first + self.batch
     }
 
-    pub fn pieces(self, datagram: u64) -> impl Iterator<Item = Piece> {
+    pub fn parts(self, datagram: u64) -> impl Iterator<Item = MessagePart> {
         let fragment = datagram % self.fragments;
         let offset = fragment * self.fragment_bytes;
-        self.messages_in(datagram).map(move |message| Piece {
+        self.messages_in(datagram).map(move |message| MessagePart {
             topic: (message % self.topics) as usize,
             topic_sqn: message / self.topics * self.fragments + fragment,
             fragment,
@@ -111,7 +63,7 @@ impl Packing {
         })
     }
 
-    pub fn piece_header_bytes(&self) -> u64 {
+    pub fn part_header_bytes(&self) -> u64 {
         MESSAGE_HEADER + if self.fragments > 1 { FRAGMENT_HEADER } else { 0 }
     }
 
@@ -119,7 +71,7 @@ impl Packing {
     pub fn datagram_bytes(&self, datagram: u64) -> u64 {
         let offset = datagram % self.fragments * self.fragment_bytes;
         let body = self.fragment_bytes.min(self.message_bytes - offset);
-        DATA_HEADER + self.batch * (self.piece_header_bytes() + body)
+        DATA_HEADER + self.batch * (self.part_header_bytes() + body)
     }
 
     /// How many of the messages below this number belong to the topic.

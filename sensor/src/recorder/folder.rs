@@ -117,3 +117,24 @@ fn is_id(text: &str) -> bool {
     let rest = shape.strip_prefix("00000000T000000Z");
     rest.is_some_and(|rest| matches!(rest.trim_end_matches('0'), "" | "-"))
 }
+
+#[test]
+fn a_recording_of_the_first_release_opens() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/recording-format-1");
+    let copy =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir().unwrap();
+    for file in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    let (folder, recordings) = Folder::open(copy.path()).unwrap();
+    assert_eq!((recordings.len(), recordings[0].frames, recordings[0].causes.len()), (1, 66, 2));
+    let mut files =
+        crate::capture::file::Files::open(&[folder.frames_of(&recordings[0].id)]).unwrap();
+    let mut engine = sensor_core::engine::Engine::new(&Default::default());
+    while files.feed(&mut engine, 100).unwrap() {}
+    let session = &engine.snapshot().sessions[0];
+    assert_eq!(
+        (session.data.originals, session.losses.lost, session.losses.unrecovered()),
+        (20, 9, 4)
+    );
+}

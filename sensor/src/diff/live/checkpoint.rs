@@ -66,3 +66,11 @@ impl Checkpoint {
             .with_context(|| format!("cannot write the checkpoint {}", file_name(&self.path)))
     }
 }
+
+#[test]
+fn a_checkpoint_of_the_first_release_opens() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/checkpoint-format-1.json");
+    let sides = ["a.pcap", "http://127.0.0.1:19873"].map(String::from);
+    let next = Checkpoint::load(path.as_ref(), &sides).unwrap().next;
+    assert_eq!(next, [("LBTRM:10.1.1.10:14390:b00a9e59:224.10.10.10:14400".into(), 20)].into());
+}

@@ -4,14 +4,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::scenario::{Receivers, Sources};
 
-fn host(first: Ipv4Addr, hosts_per_subnet: u8, nth: u32) -> Ipv4Addr {
+/// A group's `first` address, moved on by `host` hosts and `port` ports.
+fn offset(first: SocketAddrV4, hosts_per_subnet: u8, host: u32, port: u64) -> SocketAddrV4 {
     let per_subnet = u32::from(hosts_per_subnet);
-    let offset = ((nth / per_subnet) << 8).wrapping_add(nth % per_subnet);
-    Ipv4Addr::from_bits(first.to_bits().wrapping_add(offset))
-}
-
-fn port(first: u16, nth: u64) -> u16 {
-    first + (nth % (0x1_0000 - u64::from(first))) as u16
+    let step = ((host / per_subnet) << 8).wrapping_add(host % per_subnet);
+    let port = first.port() + (port % (0x1_0000 - u64::from(first.port()))) as u16;
+    SocketAddrV4::new(Ipv4Addr::from_bits(first.ip().to_bits().wrapping_add(step)), port)
 }
 
 impl Sources {
@@ -21,10 +19,8 @@ impl Sources {
         let moves =
             self.restart.as_ref().filter(|restart| restart.new_port).map_or(0, |_| restarts);
         let nth_port = u64::from(nth % per_host) + u64::from(moves) * u64::from(per_host);
-        SocketAddrV4::new(
-            host(self.first_host, self.hosts_per_subnet, nth / per_host),
-            port(self.first_port, nth_port),
-        )
+        let first = SocketAddrV4::new(self.first_host, self.first_port);
+        offset(first, self.hosts_per_subnet, nth / per_host, nth_port)
     }
 
     pub(crate) fn group(&self, nth: u32) -> SocketAddrV4 {
@@ -36,9 +32,8 @@ impl Sources {
 impl Receivers {
     pub(crate) fn address(&self, nth: u32, restarts: usize) -> SocketAddrV4 {
         let per_host = u32::from(self.per_host);
-        SocketAddrV4::new(
-            host(self.first_host, self.hosts_per_subnet, nth / per_host),
-            port(self.first_port, u64::from(nth % per_host + restarts as u32 * per_host)),
-        )
+        let first = SocketAddrV4::new(self.first_host, self.first_port);
+        let nth_port = u64::from(nth % per_host + restarts as u32 * per_host);
+        offset(first, self.hosts_per_subnet, nth / per_host, nth_port)
     }
 }

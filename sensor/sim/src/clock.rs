@@ -52,9 +52,8 @@ impl<T> TimeQueue<T> {
     }
 }
 
-/// A deadline that moves often, without an event in the queue for each move. Only a move to an
-/// earlier time adds an event. If the event comes before the real deadline, the owner sets it
-/// again.
+/// A deadline that moves often. To keep the queue small, only a move to an earlier time adds an
+/// event. If the event comes before the real deadline, the owner sets the timer again.
 #[derive(Default)]
 pub struct Timer(Option<Micros>);
 

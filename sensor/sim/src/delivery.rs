@@ -8,8 +8,7 @@ use super::datagram_contents::DatagramContents;
 struct TopicState {
     /// The topic's highest sequence number so far, plus one.
     next: Option<u64>,
-    /// Missing messages below this number were reported as burst loss, so their repairs are
-    /// discarded.
+    /// Missing messages below this number were reported as burst loss. Their repairs are discarded.
     given_up_below: u64,
 }
 

@@ -24,7 +24,7 @@ pub enum Event {
     Release,
     /// A multicast packet gets to this group of receivers.
     Arrival(usize, Box<Multicast>),
-    /// The NAK timer of the session's subscription with this index.
+    /// The NAK timer of the receiver with this index.
     NakTimer(usize),
     /// A NAK gets to the source's host.
     Nak(Box<Nak>),

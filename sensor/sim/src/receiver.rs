@@ -12,7 +12,8 @@ use super::event::{Content, Context, Event, Multicast, Nak};
 use super::packet::MAX_LIST_LEN;
 use super::scenario::Receivers;
 use super::source::Source;
-use super::truth_builder::{GapEnd, GapLog, GapTimes, GiveUpReason};
+use super::truth_builder::GiveUpReason::{NakExpired, ReceiverExit, SourceExit, WindowAdvance};
+use super::truth_builder::{GapEnd, GapLog, GapTimes};
 
 /// A NAK also lists the gaps whose own NAK is due within this time. In real captures, a first NAK
 /// comes up to 3 ms before the shortest initial backoff ends.
@@ -28,9 +29,8 @@ struct OpenGap {
 pub struct Subscription {
     pub address: SocketAddrV4,
     pub gap_log: GapLog,
-    /// The receiver's index among all receivers. The next field is the index within the session.
+    /// The receiver's index among all receivers.
     pub receiver: usize,
-    index: usize,
     config: Arc<Receivers>,
     /// When the receiver's process exits.
     exits: Micros,
@@ -50,7 +50,6 @@ impl Subscription {
         config: Arc<Receivers>,
         address: SocketAddrV4,
         receiver: usize,
-        index: usize,
         exits: Micros,
         gap_log: GapLog,
     ) -> Self {
@@ -58,7 +57,6 @@ impl Subscription {
             address,
             gap_log,
             receiver,
-            index,
             config,
             exits,
             delivery: Delivery::default(),
@@ -124,8 +122,7 @@ impl Subscription {
             Content::Original { .. } | Content::SessionMessage { .. } => {}
         }
         while let Some(gap) = self.gaps.first_entry().filter(|gap| *gap.key() < packet.trail) {
-            self.gap_log
-                .close(gap.remove().times, GapEnd::GaveUp(now, GiveUpReason::WindowAdvance));
+            self.gap_log.close(gap.remove().times, GapEnd::GaveUp(now, WindowAdvance));
         }
     }
 
@@ -143,7 +140,7 @@ impl Subscription {
             self.gaps.insert(datagram, OpenGap { nak_due, suppressed, times });
         }
         let wake = nak_due.min(cx.now + micros(self.config.nak_generation_interval));
-        cx.set_timer(&mut self.timer, wake, Event::NakTimer(self.index));
+        cx.set_timer(&mut self.timer, wake, Event::NakTimer(self.receiver));
     }
 
     fn suppress(&mut self, datagrams: &[u64], now: Micros) {
@@ -174,10 +171,9 @@ impl Subscription {
                 self.send_nak(datagrams, source, cx);
             }
         }
-        let deadlines =
-            self.gaps.values().map(|gap| gap.nak_due.min(gap.times.noticed + generation));
-        let wake = deadlines.min().unwrap_or(NEVER);
-        cx.set_timer(&mut self.timer, wake, Event::NakTimer(self.index));
+        let deadline = |gap: &OpenGap| gap.nak_due.min(gap.times.noticed + generation);
+        let wake = self.gaps.values().map(deadline).min().unwrap_or(NEVER);
+        cx.set_timer(&mut self.timer, wake, Event::NakTimer(self.receiver));
     }
 
     fn send_nak(&mut self, datagrams: &[u64], source: &mut Source, cx: &mut Context) {
@@ -212,11 +208,8 @@ impl Subscription {
         if self.expected.is_some() && timeout.min(self.exits) <= now {
             self.expected = None;
             self.gap_evidence.clear();
-            self.close_gaps(if self.exits < timeout {
-                GapEnd::GaveUp(self.exits, GiveUpReason::ReceiverExit)
-            } else {
-                giving_up(source, timeout)
-            });
+            let exit = GapEnd::GaveUp(self.exits, ReceiverExit);
+            self.close_gaps(if self.exits < timeout { exit } else { giving_up(source, timeout) });
         }
     }
 
@@ -246,7 +239,7 @@ impl Subscription {
 
 fn giving_up(source: &Source, at: Micros) -> GapEnd {
     let exited = source.exited.is_some_and(|exit| exit <= at);
-    GapEnd::GaveUp(at, if exited { GiveUpReason::SourceExit } else { GiveUpReason::NakExpired })
+    GapEnd::GaveUp(at, if exited { SourceExit } else { NakExpired })
 }
 
 /// A random time from 0.5 to 1.5 times the interval, as UM picks its backoffs.

@@ -12,7 +12,7 @@ use super::scenario::Sources;
 pub struct Request {
     pub datagram: u64,
     pub bytes: u64,
-    /// The receiver that asked.
+    /// The index of the receiver that sent the NAK.
     pub receiver: usize,
 }
 
@@ -23,6 +23,7 @@ pub enum NakResponse {
     Nothing,
 }
 
+#[derive(Default)]
 pub struct Retransmitter {
     ignore_interval: Micros,
     rate_interval: Micros,
@@ -48,11 +49,8 @@ impl Retransmitter {
             rate_interval,
             bytes_per_interval,
             queue_limit: sources.retransmit_queue as usize,
-            ignored: HashMap::default(),
-            ignored_until: VecDeque::new(),
-            queue: VecDeque::new(),
             budget: bytes_per_interval,
-            interval: 0,
+            ..Self::default()
         }
     }
 

@@ -122,12 +122,12 @@ impl Simulation {
     /// If the process that must handle this event is paused, the time at which it resumes.
     fn paused_until(&self, event: &Event) -> Option<Micros> {
         let now = self.cx.now;
-        let Session { source, subscriptions } = self.sessions.get(&self.cx.session)?.as_ref();
+        let source = &self.sessions.get(&self.cx.session)?.source;
         let of_group = |group: usize| &self.receiver_groups[group].config.pause;
         let pauses = match *event {
             Event::SpanningTree | Event::Start(_) | Event::Retire => return None,
             Event::Arrival(group, _) => of_group(group),
-            Event::NakTimer(index) => of_group(self.receivers[subscriptions[index].receiver].group),
+            Event::NakTimer(receiver) => of_group(self.receivers[receiver].group),
             _ if source.exited.is_some() => return None,
             _ => &source.config.pause,
         };
@@ -158,7 +158,8 @@ impl Simulation {
                 let group = &mut self.receiver_groups[group];
                 deliver(&packet, session, group, &mut self.receivers, cx);
             }
-            (Event::NakTimer(index), Some(session)) => {
+            (Event::NakTimer(receiver), Some(session)) => {
+                let index = session.subscriptions.partition_point(|it| it.receiver < receiver);
                 session.subscriptions[index].on_timer(&mut session.source, cx);
             }
             (Event::Retire, _) => self.retire(self.cx.session),
@@ -200,14 +201,10 @@ impl Simulation {
             }
             subscribers.push((number, micros(group.config.delay)));
             for receiver in group.members.clone() {
-                subscriptions.push(Subscription::new(
-                    Arc::clone(&group.config),
-                    self.receivers[receiver].address,
-                    receiver,
-                    subscriptions.len(),
-                    group.run_time.end,
-                    GapLog::new(self.list_losses),
-                ));
+                let (config, address) =
+                    (Arc::clone(&group.config), self.receivers[receiver].address);
+                let (exits, gap_log) = (group.run_time.end, GapLog::new(self.list_losses));
+                subscriptions.push(Subscription::new(config, address, receiver, exits, gap_log));
             }
         }
         let log = CaptureLog::new(config.topics, self.list_losses);
@@ -216,8 +213,7 @@ impl Simulation {
         self.sessions.insert(self.sessions_started, Box::new(Session { source, subscriptions }));
     }
 
-    /// False if the source is cut off or gone, or a firewall rejects the NAK. Also sends any ICMP
-    /// error.
+    /// False if the source is cut off or gone, or a firewall rejects the NAK. Sends any ICMP error.
     fn reaches_socket(&mut self, nak: &Nak) -> bool {
         let cx = &mut self.cx;
         let now = cx.now;
@@ -303,10 +299,7 @@ fn deliver(
             || receiver.link.loses(packet.frames, arrived, &mut cx.rng)
             || is_retransmission
                 && receiver.retransmission_link.loses(packet.frames, arrived, &mut cx.rng)
-            || config
-                .capacity
-                .as_ref()
-                .is_some_and(|capacity| receiver.buffer.overflows(capacity, now));
+            || config.capacity.iter().any(|capacity| receiver.buffer.overflows(capacity, now));
         subscription.offer(packet, !lost, &session.source, cx);
     }
 }

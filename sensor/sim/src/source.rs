@@ -177,12 +177,11 @@ impl Source {
         }
     }
 
-    /// Sends an SM with another session id. No receiver has joined that id, so only the mirror gets
-    /// it.
+    /// Sends an SM with another session id. No receiver has joined that id, so none is sent the SM.
     pub fn send_stray_sm(&mut self, cx: &mut Context) {
         let payload = identify(&self.config, self.process, &mut cx.rng).session_message(0, 0, 0);
-        let frames = self.frames_to_mirror(self.identity.group, &payload, cx);
-        cx.mirror.copy_datagram(cx.now, frames.unwrap_or_default());
+        let frames = self.send(self.identity.group, &payload, cx);
+        cx.mirror.copy_datagram(cx.now, frames);
     }
 
     pub fn send_sm_if_due(&mut self, cx: &mut Context) {
@@ -198,13 +197,12 @@ impl Source {
         cx.set_timer(&mut self.sm_timer, self.sm_due, Event::SessionMessage);
     }
 
-    /// The interval doubles up to 0.5 s. From an age of 5 s it is 1 s, and at 65 s advertising
-    /// ends.
+    /// The interval doubles up to 0.5 s. When the session is 5 s old it becomes 1 s, for a minute.
     pub fn advertise(&mut self, cx: &mut Context) {
         for topic in 0..usize::from(self.config.topics) {
             let payload = self.identity.advertisement(topic, &self.topic_name(topic));
-            let frames = self.frames_to_mirror(RESOLVER, &payload, cx);
-            cx.mirror.copy_datagram(cx.now, frames.unwrap_or_default());
+            let frames = self.send(RESOLVER, &payload, cx);
+            cx.mirror.copy_datagram(cx.now, frames);
         }
         let age = cx.now - self.started;
         if age < 5 * SECOND {
@@ -261,9 +259,10 @@ impl Source {
             Content::SessionMessage { lead } => identity.session_message(self.sm_sqn, *lead, trail),
             Content::Ncf(reason, datagrams) => identity.ncf(*reason, datagrams, trail),
         };
-        let Some(frames) = self.frames_to_mirror(self.identity.group, &payload, cx) else {
+        let frames = self.send(self.identity.group, &payload, cx);
+        if frames.is_empty() {
             return;
-        };
+        }
         let is_original = matches!(content, Content::Original { .. });
         let late = if is_original { cx.mirror.delay_of_original() } else { 0 };
         let packet = Multicast { content, trail, stamp: cx.now, frames: frames.len() };
@@ -275,17 +274,12 @@ impl Source {
         }
     }
 
-    /// Sends a datagram, and gives its frames if they get as far as the mirror.
-    fn frames_to_mirror(
-        &mut self,
-        to: SocketAddrV4,
-        payload: &[u8],
-        cx: &mut Context,
-    ) -> Option<Vec<Vec<u8>>> {
+    /// Sends a datagram. Gives its frames, or none if it is lost before the mirror.
+    fn send(&mut self, to: SocketAddrV4, payload: &[u8], cx: &mut Context) -> Vec<Vec<u8>> {
         let frames = cx.ip.udp(self.config.vlan, self.sends_from, to, payload, self.config.mtu);
         let lost =
             self.is_cut_off(cx.now) || self.upstream.loses(frames.len(), cx.now, &mut cx.rng);
-        (!lost).then_some(frames)
+        if lost { Vec::new() } else { frames }
     }
 }
 

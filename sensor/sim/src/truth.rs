@@ -10,7 +10,6 @@ use super::receiver::Subscription;
 use super::source::Source;
 use super::truth_builder::{GapCounts, GapEnd, GapTimes, GiveUpReason, PacketCounts};
 
-/// Written as seconds.
 #[derive(Clone, Copy)]
 struct Seconds(Micros);
 
@@ -108,6 +107,7 @@ impl SessionTruth {
             index: source.identity.topic_index(topic),
             messages,
         };
+        let exit = |at| ExitTruth { at: Seconds(at), kind, icmp_errors: log.icmp_errors };
         let mut counts = log.counts;
         let shown = log.shown.map_or(0, |(first, last)| last + 1 - first);
         (counts.data.sent, counts.data.unseen) = (source.sent, shown - counts.data.originals);
@@ -117,11 +117,7 @@ impl SessionTruth {
             vlan: source.config.vlan,
             started: Seconds(source.started),
             last_packet: log.last_packet.map(Seconds),
-            exit: source.exited.map(|at| ExitTruth {
-                at: Seconds(at),
-                kind,
-                icmp_errors: log.icmp_errors,
-            }),
+            exit: source.exited.map(exit),
             counts,
             topics: log.messages_by_topic.iter().enumerate().map(topic).collect(),
             receivers: subscriptions

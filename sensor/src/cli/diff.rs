@@ -1,6 +1,6 @@
 //! `diff`: compare two capture points.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -57,19 +57,14 @@ pub struct Args {
 }
 
 impl Args {
-    fn input<'a>(
-        &'a self,
-        text: &'a OsString,
-        token: Option<&'a PathBuf>,
-    ) -> Result<SideInput<'a>> {
+    fn input<'a>(&'a self, text: &'a OsStr, token: Option<&'a PathBuf>) -> Result<SideInput<'a>> {
         let bearer_token_file = token.or(self.token_file.as_ref()).map(PathBuf::as_path);
         let access = Access { ca_file: self.ca_file.as_deref(), bearer_token_file, basic: None };
         let input = SideInput::parse(text, access)?;
-        if let SideInput::RemoteSensor(url, _) = &input {
-            ensure!(
-                url.is_https() || !self.require_tls,
-                "{url} is plain HTTP: --require-tls takes https"
-            );
+        if let SideInput::RemoteSensor(url, _) = &input
+            && self.require_tls
+        {
+            ensure!(url.is_https(), "{url} is plain HTTP: --require-tls takes https");
         }
         Ok(input)
     }

@@ -43,7 +43,6 @@ pub struct CaptureConfig {
     pub mim_destinations: Vec<SocketAddrV4>,
 }
 
-/// Where the XDP program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum XdpMode {
@@ -101,18 +100,10 @@ impl CaptureConfig {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        ensure!(
-            (64 << 10..=1 << 30).contains(&self.ring_bytes),
-            "capture.ring_bytes must be from 65536 (64 KiB) to 1073741824 (1 GiB)"
-        );
-        ensure!(
-            (2 << 20..=2 << 30).contains(&self.umem_bytes),
-            "capture.umem_bytes must be from 2097152 (2 MiB) to 2147483648 (2 GiB)"
-        );
-        ensure!(
-            self.merge_delay <= Duration::from_millis(100),
-            "capture.merge_delay must be at most 100ms"
-        );
+        super::within("capture.ring_bytes", self.ring_bytes, 64 << 10..=1 << 30)?;
+        super::within("capture.umem_bytes", self.umem_bytes, 2 << 20..=2 << 30)?;
+        let delays = Duration::ZERO..=Duration::from_millis(100);
+        super::within("capture.merge_delay", self.merge_delay, delays)?;
         for (list, ranges) in self.excluded() {
             ensure!(
                 ranges.len() <= Refused::MAX_RANGES,

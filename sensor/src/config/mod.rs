@@ -8,9 +8,11 @@ mod recorder;
 mod server;
 mod um;
 
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use capture::*;
 pub use history::*;
 pub use inventory::*;
@@ -69,6 +71,11 @@ impl Config {
         config.inventory.check()?;
         Ok(config)
     }
+}
+
+fn within<T: PartialOrd + Debug>(key: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
+    ensure!(range.contains(&value), "{key} must be from {:?} to {:?}", range.start(), range.end());
+    Ok(())
 }
 
 #[cfg(test)]

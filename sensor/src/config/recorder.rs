@@ -33,8 +33,7 @@ impl Default for RecorderConfig {
             enabled: false,
             directory: None,
             headers_only: false,
-            // A silent exit is detected 60 s after the last packet, and the recording must reach
-            // back.
+            // This must cover the 60 s of silence that it takes to detect an exit with no ICMP.
             before: Duration::from_secs(90),
             after: Duration::from_secs(10),
             min_severity: Severity::Warning,
@@ -48,10 +47,7 @@ impl Default for RecorderConfig {
 impl RecorderConfig {
     pub(super) fn check(&self) -> Result<()> {
         const HOUR: Duration = Duration::from_secs(3600);
-        ensure!(
-            (Duration::from_secs(1)..=HOUR).contains(&self.before),
-            "recorder.before must be from 1s to 1h"
-        );
+        super::within("recorder.before", self.before, Duration::from_secs(1)..=HOUR)?;
         ensure!(self.after <= HOUR, "recorder.after must be at most 1h");
         ensure!(
             self.max_memory_bytes >= 1 << 20,
@@ -61,10 +57,6 @@ impl RecorderConfig {
             self.max_disk_bytes / 2 >= self.max_memory_bytes as u64,
             "recorder.max_disk_bytes must be at least twice recorder.max_memory_bytes, to hold one recording"
         );
-        ensure!(
-            (1..=3600).contains(&self.max_per_hour),
-            "recorder.max_per_hour must be from 1 to 3600"
-        );
-        Ok(())
+        super::within("recorder.max_per_hour", self.max_per_hour, 1..=3600)
     }
 }

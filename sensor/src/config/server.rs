@@ -43,15 +43,8 @@ impl ServerConfig {
             self.tls_certificate_file.is_some() == self.tls_key_file.is_some(),
             "TLS takes both server.tls_certificate_file and server.tls_key_file"
         );
-        ensure!(
-            (1..=65_536).contains(&self.max_connections),
-            "server.max_connections must be from 1 to 65536"
-        );
-        ensure!(
-            (1..=3600).contains(&self.client_timeout.as_secs()),
-            "server.client_timeout must be from 1s to 1h"
-        );
-        Ok(())
+        super::within("server.max_connections", self.max_connections, 1..=65_536)?;
+        super::within("server.client_timeout in seconds", self.client_timeout.as_secs(), 1..=3600)
     }
 
     pub fn is_loopback(&self) -> bool {

@@ -113,13 +113,12 @@ pub fn compare(inputs: &[SideInput; 2], options: &Options) -> Result<(Diff, Opti
     }
     let mut checkpoint =
         options.checkpoint.map(|path| Checkpoint::load(path, &names)).transpose()?;
-    let open = |input: &SideInput| match input {
+    let sides = try_both(inputs, |input| match input {
         SideInput::File(path) => DigestSource::read(path, options),
         SideInput::RemoteSensor(url, access) => {
             RemoteSensor::new(url, *access).map(DigestSource::RemoteSensor)
         }
-    };
-    let sides = [open(&inputs[0])?, open(&inputs[1])?];
+    })?;
     let warnings = Side::BOTH.map(|side| side.prefix(&sides[side].warnings())).concat();
     let mut from_the_start = Default::default();
     let next = checkpoint.as_mut().map_or(&mut from_the_start, |it| &mut it.next);
@@ -138,6 +137,10 @@ fn config_for_files(config: &Config) -> Config {
     config.engine.topic_retention = Duration::MAX;
     config.limits.listed_topics = config.limits.topics;
     config
+}
+
+fn try_both<S, T>([a, b]: &[S; 2], call: impl Fn(&S) -> Result<T>) -> Result<[T; 2]> {
+    Ok([call(a)?, call(b)?])
 }
 
 impl Diff {

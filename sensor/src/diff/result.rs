@@ -155,15 +155,12 @@ pub struct Totals {
     pub mismatched: Ranges,
     pub unknown: Ranges,
     pub counts: DifferenceCounts,
-    /// In the order of [`Place::ALL`].
+    /// In the order of [`Location::ALL`].
     #[serde(serialize_with = "by_location")]
     pub losses: [LocatedLosses; 5],
 }
 
-fn by_location<S: Serializer>(
-    losses: &[LocatedLosses; 5],
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
+fn by_location<S: Serializer>(losses: &[LocatedLosses], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(Location::ALL.iter().zip(losses))
 }
 

@@ -145,7 +145,7 @@ fn look_up(up: &str, schedule_names: &[String]) -> Result<Up> {
 const RESERVED_LABELS: [&str; 8] =
     ["alertname", "severity", "source", "group", "receiver", "entry", "job", "instance"];
 
-/// Checks a label that the operator adds to alerts.
+/// Checks a label that the operator adds to alerts, here or in `[notify]`.
 pub fn check_label(name: &str, value: &str) -> Result<()> {
     let is_valid = name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')

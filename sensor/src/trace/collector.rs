@@ -37,8 +37,8 @@ pub struct Collector {
     duplicate_window: Duration,
     collected: Collected,
     /// The session of each receiver's latest NAK to a port, if that NAK listed the sequence number.
-    /// An ICMP error may quote too little of a NAK to show its list, so it is matched to the latest
-    /// NAK.
+    /// An ICMP error is matched to this NAK, because it may quote too little to show the NAK's
+    /// list.
     latest_naks: HashMap<(SessionKey, SocketAddrV4), SessionKey>,
 }
 
@@ -82,14 +82,10 @@ impl Collector {
     }
 
     /// The session and the type of a packet that is about the sequence number.
-    fn classify(
-        &mut self,
-        observation: &Observation<'_>,
-        peer: SocketAddrV4,
-    ) -> Option<(SessionKey, PacketType)> {
+    fn classify(&mut self, observation: &Observation<'_>) -> Option<(SessionKey, PacketType)> {
         let record = observation.record;
         let session = record.session;
-        let path = (SessionKey::new(session.address, session.port, 0), peer);
+        let path = (SessionKey::new(session.address, session.port, 0), peer(record));
         let lists = || observation.listed().any(|sqn| sqn == self.sqn);
         let kind = match record.kind() {
             Kind::Original if record.sqn == self.sqn => PacketType::Data,
@@ -154,7 +150,7 @@ impl Sink for Collector {
         self.engine.observe(observation);
         let Observation { at, frame, record, .. } = *observation;
         let peer = peer(record);
-        if let Some((session, kind)) = self.classify(observation, peer)
+        if let Some((session, kind)) = self.classify(observation)
             && self.only.is_none_or(|only| only == session)
         {
             let (reason, ip_id) = (record.reason, record.ip_id);

@@ -116,8 +116,7 @@ pub fn conclude(packets: &[TracedPacket], receivers: &[ReceiverOutcome]) -> Stri
     }
 }
 
-/// Counts these receivers' NAKs, the answers to them, and the retransmissions that repaired the
-/// loss.
+/// Counts these receivers' NAKs, the answers to them, and the retransmissions that they took.
 fn packet_counts(packets: &[TracedPacket], receivers: &[&ReceiverOutcome]) -> String {
     let addresses: BTreeSet<_> = receivers.iter().map(|it| it.address).collect();
     let repairs: BTreeSet<_> = receivers.iter().filter_map(|it| it.repaired).collect();
@@ -128,10 +127,7 @@ fn packet_counts(packets: &[TracedPacket], receivers: &[&ReceiverOutcome]) -> St
         };
         of_type(packets, kind).filter(is_theirs).count() as u64
     };
-    format!(
-        "{}, {} and {}",
-        counted(theirs(PacketType::Nak), "NAK"),
-        counted(theirs(PacketType::Ncf), "NCF"),
-        counted(theirs(PacketType::Retransmission), "retransmission")
-    )
+    let naks = counted(theirs(PacketType::Nak), "NAK");
+    let ncfs = counted(theirs(PacketType::Ncf), "NCF");
+    format!("{naks}, {ncfs} and {}", counted(theirs(PacketType::Retransmission), "retransmission"))
 }

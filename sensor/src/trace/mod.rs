@@ -70,7 +70,6 @@ struct Wireshark {
 }
 
 impl Trace {
-    /// Builds the trace for the one session that `source` names.
     pub fn of(collector: Collector, source: &str, config: &Config) -> Result<Trace> {
         let sqn = collector.sqn;
         let (report, collected) = collector.finish();

@@ -17,8 +17,7 @@ pub fn names_session(name: SourceName, session: SourceName) -> bool {
     (name.endpoint, name.id) == (session.endpoint, session.id) && same_group
 }
 
-/// True if `part` is one or more whole, adjacent fields of the source string, like
-/// `10.1.1.1:14390`.
+/// True if `part` is whole, adjacent fields of the source string, like `10.1.1.1:14390`.
 pub fn has_fields(source: SourceName, part: &str) -> bool {
     const ID_FIELD: usize = 3;
     let text = source.to_string().to_ascii_lowercase();

@@ -1,7 +1,8 @@
 //! Compares two files by reading them side by side, in memory that does not grow with their length.
 //!
-//! An original that is in both files shows the offset between their clocks. The file that is behind
-//! in time is read next. Until the offset is known, the file with lower sequence numbers is.
+//! An original that is in both files shows the offset between their clocks (the skew). The file
+//! that is behind in time is read next. While the offset is unknown, the file with the lower
+//! sequence numbers is read next.
 
 mod pending_gaps;
 mod reader;
@@ -22,7 +23,7 @@ use sensor_ebpf::SessionKey;
 use self::reader::{BATCH_EVENTS, EventBatch, FileSummary};
 use self::session_join::{ReadState, SessionJoin};
 use super::result::{SessionDiff, TimeSpan, ensure_concurrent};
-use super::{Options, SessionFilter, Side};
+use super::{Options, SessionFilter, Side, try_both};
 use crate::capture::file::Progress;
 
 /// The most gaps and bitmaps, of all sessions together, that may wait for more NAKs and repairs.
@@ -63,12 +64,9 @@ struct FileComparison {
 
 impl FileComparison {
     fn run(paths: [&Path; 2], skew: Option<i64>, options: &Options) -> Result<FileComparison> {
-        let start = |path| reader::spawn(path, options.config, options.filter.needs_topics());
-        let readers = [start(paths[0])?, start(paths[1])?];
-        let mut run = FileComparison {
-            state: ReadState { skew, ..ReadState::default() },
-            ..FileComparison::default()
-        };
+        let readers = try_both(&paths, |path| reader::spawn(path, options))?;
+        let mut run = FileComparison::default();
+        run.state.skew = skew;
         while let Some(side) = run.next_side() {
             run.take(side, readers[side].recv().context("the reading of a capture broke off")??);
             let steps = run.joins.len() * EVENTS_PER_SESSION_AND_SWEEP / BATCH_EVENTS;
@@ -140,12 +138,10 @@ impl FileComparison {
     }
 
     fn finish(self, filter: &SessionFilter) -> Result<(Vec<SessionDiff>, Vec<String>)> {
-        let summaries: Vec<&FileSummary> =
-            self.summaries.iter().flatten().map(Box::as_ref).collect();
+        let summaries: Vec<_> = self.summaries.into_iter().flatten().collect();
         let spans =
             Side::BOTH.map(|it| TimeSpan(summaries[it as usize].began.0, self.clocks[it].0));
-        if !self.joins.values().any(|join| join.buffers.iter().all(|buffer| buffer.start.is_some()))
-        {
+        if !self.joins.values().any(|join| join.behind().is_some()) {
             ensure_concurrent(spans)?;
         }
         let mut warnings = Vec::new();

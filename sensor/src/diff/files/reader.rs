@@ -15,8 +15,7 @@ use sensor_core::words::counted;
 use sensor_ebpf::{Kind, SessionKey};
 
 use crate::capture::file::{Files, Progress};
-use crate::config::Config;
-use crate::diff::config_for_files;
+use crate::diff::{Options, config_for_files};
 
 pub const BATCH_EVENTS: usize = 4096;
 const FRAMES_PER_STEP: usize = 1024;
@@ -28,8 +27,7 @@ const MAX_HELD_PER_SESSION: usize = 64;
 #[derive(Clone, Copy)]
 pub struct PacketEvent {
     pub at: Time,
-    /// The index of the packet's session, in the order in which this file's sessions were
-    /// confirmed.
+    /// The session's index. Each file numbers its sessions in the order in which it confirms them.
     pub session: u32,
     pub sqn: u32,
     /// 0 unless the whole payload was captured.
@@ -60,13 +58,9 @@ pub struct FileSummary {
 }
 
 /// The thread ends at the end of the file, or when the receiver is dropped.
-pub fn spawn(
-    path: &Path,
-    config: &Config,
-    needs_topics: bool,
-) -> Result<Receiver<Result<EventBatch>>> {
+pub fn spawn(path: &Path, options: &Options) -> Result<Receiver<Result<EventBatch>>> {
     let mut files = Files::open(&[path.to_owned()])?;
-    let mut collector = EventCollector::new(config, needs_topics);
+    let mut collector = EventCollector::new(options);
     let (sender, receiver) = sync_channel(BATCHES_AHEAD);
     let read = move || {
         loop {
@@ -89,8 +83,7 @@ struct ConfirmedSession {
 }
 
 /// Turns the packets of real LBT-RM sessions into events. An engine confirms that a session is
-/// real. After that, the engine gets the session's packets only if topics are needed, which saves
-/// time.
+/// real. To save time, the engine gets no more of its packets, unless topics are needed.
 struct EventCollector {
     engine: Engine,
     needs_topics: bool,
@@ -110,13 +103,13 @@ struct EventCollector {
 }
 
 impl EventCollector {
-    fn new(config: &Config, needs_topics: bool) -> EventCollector {
-        let mut config = config_for_files(config);
+    fn new(options: &Options) -> EventCollector {
+        let mut config = config_for_files(options.config);
         config.limits.history_datagrams = MAX_HELD;
         config.limits.pending_losses = MAX_HELD;
         EventCollector {
             engine: Engine::new(&config.core()),
-            needs_topics,
+            needs_topics: options.filter.needs_topics(),
             known: HashMap::default(),
             max_sessions: config.limits.sessions,
             is_full: false,

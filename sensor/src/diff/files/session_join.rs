@@ -15,8 +15,7 @@ use super::transit::TransitStats;
 use crate::diff::Side;
 use crate::diff::result::{Presence, SessionDiff, TimeSpan, Totals};
 
-/// A gap is final once later originals have waited this many batches. Until then it may be
-/// reordering.
+/// A gap may be mere reordering until the originals after it have waited this many batches.
 const REORDER_BATCHES: u16 = 8;
 /// A side is cut off if it went on capturing this long after the session's next packet was due.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
@@ -44,8 +43,7 @@ pub struct SessionJoin {
     pub pending_gaps: PendingGaps,
     totals: Totals,
     transits: TransitStats,
-    /// Originals that one side had so much earlier that their length and digest were already
-    /// dropped.
+    /// Originals that one side had so early that their length and digest were no longer kept.
     pub aged_out: u64,
     /// The clock offset, estimated from those originals.
     pub rough_skew: Option<i64>,
@@ -169,8 +167,7 @@ impl SessionJoin {
     /// is interpolated between the session's first and last packet.
     fn estimate_skew(&self, sqn: u64) -> Option<i64> {
         let [a, b] = self.buffers.each_ref().map(|buffer| {
-            if let Some(original) = buffer.originals.front().filter(|original| original.sqn == sqn)
-            {
+            if let Some(original) = buffer.originals.front().filter(|it| it.sqn == sqn) {
                 return Some(original.at);
             }
             let (first, began) = buffer.start?;
@@ -185,28 +182,24 @@ impl SessionJoin {
         self.pending_gaps.close(step, self.compared.clone().unwrap_or_default(), &mut self.totals);
     }
 
-    /// None if neither side heard the source. `watches` are the times that the files span.
+    /// None if neither side heard the source. `spans` are the times that the files span.
     pub fn finish(
         mut self,
         source: SourceName,
         spans: [TimeSpan; 2],
         skew: Option<i64>,
     ) -> Option<SessionDiff> {
-        let starts: Vec<_> =
-            Side::BOTH.into_iter().filter_map(|it| Some((it, self.buffers[it].start?.1))).collect();
+        let mut starts =
+            Side::BOTH.into_iter().filter_map(|it| Some((it, self.buffers[it].start?)));
+        let (side, (_, began)) = starts.next()?;
         // Converts a time span from the clock of `side` to the other side's clock.
         let across = |side: Side, span: TimeSpan| {
             skew.map(|skew| span.shifted([skew, skew.wrapping_neg()][side]))
         };
-        match starts[..] {
-            [] => return None,
-            [(side, began)] => {
-                let active = across(side, TimeSpan(began.0, self.buffers[side].last_seen.0));
-                let outside_watch =
-                    active.is_some_and(|active| active.is_outside(spans[side.other()]));
-                return Some(SessionDiff::one_sided(source, side, outside_watch));
-            }
-            _ => {}
+        if starts.next().is_none() {
+            let active = across(side, TimeSpan(began.0, self.buffers[side].last_seen.0));
+            let outside_watch = active.is_some_and(|it| it.is_outside(spans[side.other()]));
+            return Some(SessionDiff::one_sided(source, side, outside_watch));
         }
         let cut_off_at = Side::BOTH.into_iter().find_map(|side| {
             let since = self.ahead_since[side]?.0;

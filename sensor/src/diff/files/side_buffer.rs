@@ -91,8 +91,7 @@ impl SideBuffer {
 
     fn insert(&mut self, original: Original) {
         if original.sqn >= self.lead && std::mem::take(&mut self.follows_drop) && self.lead > 0 {
-            // A full list extends its last range. More numbers become unknown, but none wrongly
-            // missing.
+            // A full list extends its last range, which can only turn "missing" into "unknown".
             let is_full = self.drop_ranges.len() >= MAX_RUNS;
             let first =
                 self.drop_ranges.pop_back_if(|_| is_full).map_or(self.lead + 1, |it| *it.start());

@@ -5,8 +5,7 @@ use crate::diff::result::Transit;
 #[derive(Default)]
 pub struct TransitStats {
     samples: u64,
-    /// The first sample. The other fields are relative to it, so a large clock offset loses no
-    /// precision.
+    /// The other fields are relative to this sample, so a large clock offset loses no precision.
     first: i64,
     min: i64,
     max: i64,

@@ -1,5 +1,4 @@
-//! Compares ranges of sequence numbers by digests, and asks for finer digests only where they
-//! differ.
+//! Compares chunks of a session by digests, and asks for finer digests only where they differ.
 
 use anyhow::Result;
 
@@ -24,8 +23,7 @@ pub struct Chunk {
 /// Gives both sides' answers to each query.
 pub type Ask<'a> = &'a dyn Fn(&[BlockQuery]) -> Result<[Vec<Blocks>; 2]>;
 
-/// A request waits until the sensor is between two snapshots, so a level's requests go out
-/// together.
+/// Sends all requests of a level together, because each waits for the sensor's next pause.
 pub fn compare(chunks: &[Chunk], sessions: &mut [SessionDiff], ask: Ask) -> Result<()> {
     let mut chunks = chunks.to_vec();
     for block in LEVELS {

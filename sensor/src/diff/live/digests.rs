@@ -110,8 +110,7 @@ pub struct Blocks {
     pub lengths: Vec<u64>,
     /// For each block, a digest of the payloads that were captured whole.
     pub payloads: Vec<u64>,
-    /// Originals that were not seen. This list and the next three hold inclusive offsets from
-    /// `first`.
+    /// Originals that were not seen, as inclusive offsets from `first`. So are the lists below.
     #[schema(value_type = Vec<Vec<u32>>)]
     pub unseen: Offsets,
     /// Dropped by the sensor itself, or not remembered.

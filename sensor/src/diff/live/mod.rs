@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
-use sensor_core::report::{SourceName, TopicName};
+use sensor_core::report::TopicName;
 use sensor_core::sqn::{ORIGIN, widen};
 use sensor_ebpf::SessionKey;
 
@@ -21,17 +21,17 @@ pub use self::checkpoint::Checkpoint;
 pub use self::digest_source::{DigestSource, RemoteSensor};
 use self::digests::{MAX_NUMBERS, Watch, WatchedSession};
 use super::result::{Presence, SessionDiff, TimeSpan, Totals, ensure_concurrent};
-use super::{Options, Side};
+use super::{Options, Side, try_both};
 
 /// Limits how many answers are in memory at once.
 const CHUNKS_PER_ROUND: usize = 32;
 
 /// One session, as each side lists it.
-type ListedSession<'a> = [Option<&'a WatchedSession>; 2];
+type Listings<'a> = [Option<&'a WatchedSession>; 2];
 
 /// The sequence numbers to compare, for a session that both sides have.
+#[derive(Default)]
 struct SessionRange {
-    source: SourceName,
     sqns: Range<u64>,
     /// Where the last comparison stopped, if a side has since forgotten the numbers that follow.
     forgotten_from: Option<u64>,
@@ -44,9 +44,9 @@ pub fn compare(
     next: &mut BTreeMap<String, u32>,
     options: &Options,
 ) -> Result<Vec<SessionDiff>> {
-    let before = ask_both(sides, |side| side.watch(options.filter.needs_topics()))?;
+    let before = try_both(sides, |side| side.watch(options.filter.needs_topics()))?;
     std::thread::sleep(options.settle);
-    let after = ask_both(sides, |side| side.watch(false))?;
+    let after = try_both(sides, |side| side.watch(false))?;
     let is_live = Side::BOTH.map(|side| after[side].until > before[side].until);
     let (earlier, later) = (by_session(&before), by_session(&after));
     // Two live sides are both watching now, whatever their clocks say.
@@ -57,31 +57,22 @@ pub fn compare(
     let still_known: foldhash::HashSet<_> = sources.collect();
     next.retain(|source, _| still_known.contains(source));
 
-    let (mut sessions, mut shared) = (Vec::new(), Vec::new());
+    let (mut sessions, mut chunks) = (Vec::new(), Vec::new());
     for (key, &was) in &earlier {
         let is = later.get(key).copied().unwrap_or_default();
         let Some(source) = is[0].or(is[1]).map(|session| session.source) else { continue };
         if !options.filter.admits(source, &topics(was).iter().collect::<Vec<_>>()) {
             continue;
         }
-        match Side::BOTH.into_iter().find(|&side| was[side].or(is[side]).is_none()) {
-            Some(lacking) => {
-                let outside =
-                    is[lacking.other()].is_some_and(|it| is_outside(it, lacking, &after, is_live));
-                sessions.push(SessionDiff::one_sided(source, lacking.other(), outside));
-            }
-            None => shared.push(SessionRange::new(
-                source,
-                was,
-                is,
-                next.get(&source.to_string()),
-                is_live,
-            )),
+        if let Some(lacking) = Side::BOTH.into_iter().find(|&side| was[side].or(is[side]).is_none())
+        {
+            let outside =
+                is[lacking.other()].is_some_and(|it| is_outside(it, lacking, &after, is_live));
+            sessions.push(SessionDiff::one_sided(source, lacking.other(), outside));
+            continue;
         }
-    }
-
-    let mut chunks = Vec::new();
-    for SessionRange { source, sqns, forgotten_from, cut_off_at } in shared {
+        let range = SessionRange::new(was, is, next.get(&source.to_string()), is_live);
+        let SessionRange { sqns, forgotten_from, cut_off_at } = range.unwrap_or_default();
         let mut totals = Totals::default();
         if let Some(from) = forgotten_from {
             totals.compare(from, sqns.start - 1, [Presence::Unknown; 2]);
@@ -96,7 +87,7 @@ pub fn compare(
         }));
         sessions.push(SessionDiff { cut_off_at, ..SessionDiff::shared(source, totals) });
     }
-    let ask = |queries: &[_]| ask_both(sides, |side| side.blocks(queries));
+    let ask = |queries: &[_]| try_both(sides, |side| side.blocks(queries));
     for (round, some) in chunks.chunks(CHUNKS_PER_ROUND).enumerate() {
         (options.progress)((round * CHUNKS_PER_ROUND) as u64, Some(chunks.len() as u64));
         bisect::compare(some, &mut sessions, &ask)?;
@@ -105,40 +96,26 @@ pub fn compare(
 }
 
 impl SessionRange {
-    fn new(
-        source: SourceName,
-        was: ListedSession,
-        is: ListedSession,
-        next: Option<&u32>,
-        is_live: [bool; 2],
-    ) -> SessionRange {
-        let nothing = SessionRange { source, sqns: 0..0, forgotten_from: None, cut_off_at: None };
-        let [Some(a), Some(b)] = is.map(|session| session?.range) else { return nothing };
+    fn new(was: Listings, is: Listings, next: Option<&u32>, is_live: [bool; 2]) -> Option<Self> {
+        let [a, b] = [is[0]?.range?, is[1]?.range?];
         let near = widen(a[1], ORIGIN);
         let leads = [a, b].map(|[_, last]| widen(last, near));
         let start =
             |side: Side| leads[side] - u64::from([a, b][side][1].wrapping_sub([a, b][side][0]));
         let earlier_leads = was.map(|session| Some(widen(session?.range?[1], near)));
-        let Some(sent) = earlier_leads.into_iter().flatten().max() else { return nothing };
+        let sent = earlier_leads.into_iter().flatten().max()?;
         let is_stuck = |side: Side| earlier_leads[side] == Some(leads[side]) && leads[side] < sent;
         let cut_off_at = Side::BOTH.into_iter().find(|&side| is_live[side] && is_stuck(side));
         let next = next.map(|&next| widen(next, near));
         let first = start(Side::A).max(start(Side::B)).max(next.unwrap_or_default());
         let end = (sent.min(leads[0]).min(leads[1]) + 1).max(first);
         let forgotten_from = next.filter(|&next| next < first && first < end);
-        SessionRange { source, sqns: first..end, forgotten_from, cut_off_at }
+        Some(SessionRange { sqns: first..end, forgotten_from, cut_off_at })
     }
 }
 
-fn ask_both<T>(
-    sides: &[DigestSource; 2],
-    ask: impl Fn(&DigestSource) -> Result<T>,
-) -> Result<[T; 2]> {
-    Ok([ask(&sides[Side::A])?, ask(&sides[Side::B])?])
-}
-
-fn by_session(watches: &[Watch; 2]) -> BTreeMap<SessionKey, ListedSession<'_>> {
-    let mut sessions: BTreeMap<_, ListedSession> = BTreeMap::new();
+fn by_session(watches: &[Watch; 2]) -> BTreeMap<SessionKey, Listings<'_>> {
+    let mut sessions: BTreeMap<_, Listings> = BTreeMap::new();
     for side in Side::BOTH {
         for session in &watches[side].sessions {
             sessions.entry(session.source.into()).or_default()[side] = Some(session);
@@ -147,7 +124,7 @@ fn by_session(watches: &[Watch; 2]) -> BTreeMap<SessionKey, ListedSession<'_>> {
     sessions
 }
 
-fn topics(listed: ListedSession) -> Vec<TopicName> {
+fn topics(listed: Listings) -> Vec<TopicName> {
     let topics = listed.into_iter().flatten().flat_map(|session| &session.topics);
     topics
         .map(|it| TopicName { name: it.name.as_deref().map(Into::into), index: it.index })

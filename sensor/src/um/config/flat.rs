@@ -17,17 +17,13 @@ pub fn parse(text: &str) -> Result<UmConfig> {
         // Text from a web page brings spaces of other kinds, one of them without width.
         let is_space = |c: char| c.is_whitespace() || c == '\u{200b}';
         let words: Vec<&str> = line.split(is_space).filter(|word| !word.is_empty()).collect();
-        let location = format_args!("line {number}");
+        let at = format_args!("line {number}");
         match words[..] {
             [] => {}
             [scope, name, ref value @ ..] if is_scope(scope) && is_name(name) => {
                 options += 1;
                 if let Some(option) = UmOption::named(name) {
-                    config.warnings.set(
-                        location,
-                        (scope, option, &value.join(" ")),
-                        &mut settings,
-                    )?;
+                    config.warnings.set(at, (scope, option, &value.join(" ")), &mut settings)?;
                 }
             }
             _ => {
@@ -38,9 +34,9 @@ pub fn parse(text: &str) -> Result<UmConfig> {
                          before it",
                         option.example()
                     );
-                    config.warnings.mistake(location, option, text)?;
+                    config.warnings.mistake(at, option, text)?;
                 } else {
-                    config.warnings.add(location, "not `scope option value`, and so left out");
+                    config.warnings.add(at, "not `scope option value`, and so left out");
                 }
             }
         }

@@ -13,8 +13,8 @@ const MAX_WARNINGS: usize = 10;
 pub struct Warnings(pub Vec<String>);
 
 impl Warnings {
-    pub fn add(&mut self, location: impl Display, text: impl Display) {
-        let warning = format!("{location}: {text}");
+    pub fn add(&mut self, at: impl Display, text: impl Display) {
+        let warning = format!("{at}: {text}");
         if self.0.len() < MAX_WARNINGS && !self.0.contains(&warning) {
             self.0.push(warning);
         }
@@ -23,21 +23,21 @@ impl Warnings {
     /// An error for a strict option, and a warning for any other.
     pub fn mistake(
         &mut self,
-        location: impl Display,
+        at: impl Display,
         option: &UmOption,
         text: impl Display,
     ) -> Result<()> {
         if option.is_strict {
-            bail!("{location}: {text}");
+            bail!("{at}: {text}");
         }
-        self.add(location, format_args!("{text}. The option is left out"));
+        self.add(at, format_args!("{text}. The option is left out"));
         Ok(())
     }
 
     /// Puts the option in `settings`, or says why it is left out.
     pub fn set(
         &mut self,
-        location: impl Display,
+        at: impl Display,
         (scope, option, value): (&str, &UmOption, &str),
         settings: &mut OptionValues,
     ) -> Result<()> {
@@ -47,18 +47,14 @@ impl Warnings {
             return Ok(());
         }
         if !scope.replace('-', "_").eq_ignore_ascii_case(option.scope) {
-            let text = format!(
-                "{} has no effect in the scope `{}`, and is left out; its scope is `{}`",
-                option.name,
-                printable(scope),
-                option.scope
-            );
-            self.add(location, text);
+            let (name, given, right) = (option.name, printable(scope), option.scope);
+            let text = format!("{name} has no effect in the scope `{given}`, and is left out");
+            self.add(at, format_args!("{text}; its scope is `{right}`"));
             return Ok(());
         }
         match option.read(value) {
             Ok(value) => _ = settings.insert(option.name, value),
-            Err(error) => self.mistake(location, option, error)?,
+            Err(error) => self.mistake(at, option, error)?,
         }
         Ok(())
     }

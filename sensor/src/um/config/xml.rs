@@ -132,8 +132,7 @@ impl ConfigBuilder {
         let order = list.attribute("order").unwrap_or_default();
         let deny_wins = order.replace(' ', "").eq_ignore_ascii_case("allow,deny");
         let topics: Vec<_> = list.children("topic").map(|it| (it, self.topic_set(it))).collect();
-        // Topics that the default rule skips, or with `allow,deny`, topics that the allow rules
-        // skip.
+        // With `allow,deny`, allow rules skip these topics. Otherwise the default rule skips them.
         let excepted: Vec<_> = (topics.iter())
             .filter_map(|&(topic, topic_set)| (!deny_wins || is_denied(topic)).then_some(topic_set))
             .collect();
@@ -182,7 +181,7 @@ impl ConfigBuilder {
                 "the sensor cannot compile the pattern `{}`, and takes it that any topic may match",
                 printable(pattern)
             );
-            self.config.warnings.add(&topic.location, text);
+            self.config.warnings.add(&topic.at, text);
             TopicSet::Unknown
         }
     }
@@ -204,7 +203,7 @@ impl ConfigBuilder {
             let Some(template) = self.templates.get(name) else {
                 bail!(
                     "{}: there is no template `{}`; define it, or correct the name",
-                    element.location,
+                    element.at,
                     printable(name)
                 );
             };
@@ -234,12 +233,12 @@ impl ConfigBuilder {
                 // Without a value, an option can still limit what the application may set.
                 let limits = element.children("allow").chain(element.children("deny")).count();
                 if let Some(value) = element.attribute("default-value") {
-                    warnings.set(&element.location, (scope, option, value), settings)?;
+                    warnings.set(&element.at, (scope, option, value), settings)?;
                 } else if limits == 0 {
                     let example = option.example();
                     let text =
                         format!("the option has no value; give it as default-value=\"{example}\"");
-                    warnings.mistake(&element.location, option, text)?;
+                    warnings.mistake(&element.at, option, text)?;
                 }
             }
         }

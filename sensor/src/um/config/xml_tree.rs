@@ -38,7 +38,7 @@ impl fmt::Display for FileLine {
 
 pub struct Element {
     pub name: String,
-    pub location: FileLine,
+    pub at: FileLine,
     attributes: Vec<(String, String)>,
     children: Vec<Rc<Element>>,
     /// The number of elements in this subtree, counting this one.
@@ -98,7 +98,7 @@ impl XmlFile<'_> {
         FileLine { line: self.start.line + lines, ..self.start.clone() }
     }
 
-    fn location(&self, node: Node) -> FileLine {
+    fn at(&self, node: Node) -> FileLine {
         self.after_lines(self.line_ends.partition_point(|&end| end < node.range().start))
     }
 }
@@ -125,8 +125,8 @@ impl Loader<'_> {
                 _ => error.pos().row as usize,
             };
             let cause = error.to_string().replace(&format!(" at {}", error.pos()), "");
-            let location = file.after_lines(row.saturating_sub(1));
-            anyhow!("{location}: mend the XML: {}", printable(&cause))
+            let at = file.after_lines(row.saturating_sub(1));
+            anyhow!("{at}: mend the XML: {}", printable(&cause))
         })?;
         self.children(document.root(), &file, depth)
     }
@@ -134,49 +134,48 @@ impl Loader<'_> {
     fn children(&mut self, parent: Node, file: &XmlFile, depth: usize) -> Result<Vec<Rc<Element>>> {
         let mut elements = Vec::new();
         for node in parent.children().filter(Node::is_element) {
-            check_depth(depth, &file.location(node))?;
+            check_depth(depth, &file.at(node))?;
             if is_xinclude(node, "include") {
                 elements.extend(self.include(node, file, depth + 1)?);
             } else {
                 elements.push(Rc::new(self.element(node, file, depth + 1)?));
             }
-            ensure!(elements.len() <= MAX_ELEMENTS, too_large(&file.location(node)));
+            ensure!(elements.len() <= MAX_ELEMENTS, too_large(&file.at(node)));
         }
         Ok(elements)
     }
 
     fn element(&mut self, node: Node, file: &XmlFile, depth: usize) -> Result<Element> {
-        let (location, children) = (file.location(node), self.children(node, file, depth)?);
+        let (at, children) = (file.at(node), self.children(node, file, depth)?);
         let size = 1 + children.iter().map(|child| child.size).sum::<usize>();
         let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
-        ensure!(size <= MAX_ELEMENTS, too_large(&location));
+        ensure!(size <= MAX_ELEMENTS, too_large(&at));
         // A file that was read before may be included at a greater depth.
-        check_depth(height, &location)?;
+        check_depth(height, &at)?;
         let attributes = node.attributes().map(|it| (it.name().into(), it.value().trim().into()));
         let name = node.tag_name().name().to_owned();
-        Ok(Element { name, location, attributes: attributes.collect(), children, size, height })
+        Ok(Element { name, at, attributes: attributes.collect(), children, size, height })
     }
 
     fn include(&mut self, node: Node, file: &XmlFile, depth: usize) -> Result<Vec<Rc<Element>>> {
-        let (location, href) =
-            (file.location(node), node.attribute("href").unwrap_or_default().trim());
+        let (at, href) = (file.at(node), node.attribute("href").unwrap_or_default().trim());
         let path = match local_path(node, href, file.path) {
             Ok(path) => path,
             Err(cause) => {
-                self.warn_unread(&location, &visible(href, &[]), cause);
+                self.warn_unread(&at, &visible(href, &[]), cause);
                 return Ok(Vec::new());
             }
         };
         let (name, real) = (file_name(&path), path.canonicalize().unwrap_or_else(|_| path.clone()));
         match self.files.get(&real) {
             Some(Some(elements)) => return Ok(elements.clone()),
-            Some(None) => bail!("{location}: {name} includes itself; remove this include"),
+            Some(None) => bail!("{at}: {name} includes itself; remove this include"),
             None => {}
         }
         let text = match read_regular_file(&path) {
             Ok(text) => text,
             Err(cause) => {
-                self.warn_unread(&location, &name, cause);
+                self.warn_unread(&at, &name, cause);
                 let fallback = node.children().find(|&child| is_xinclude(child, "fallback"));
                 return fallback.map_or(Ok(Vec::new()), |it| self.children(it, file, depth));
             }
@@ -184,7 +183,7 @@ impl Loader<'_> {
         self.included_bytes += text.len();
         ensure!(
             self.included_bytes <= MAX_INCLUDED_BYTES,
-            "{location}: with {name}, the included files are over {} MiB together",
+            "{at}: with {name}, the included files are over {} MiB together",
             MAX_INCLUDED_BYTES >> 20
         );
         self.files.insert(real.clone(), None);
@@ -193,8 +192,8 @@ impl Loader<'_> {
         Ok(elements)
     }
 
-    fn warn_unread(&mut self, location: &FileLine, name: &str, cause: anyhow::Error) {
-        self.warnings.add(location, format_args!("the include `{name}` is not read: {cause}"));
+    fn warn_unread(&mut self, at: &FileLine, name: &str, cause: anyhow::Error) {
+        self.warnings.add(at, format_args!("the include `{name}` is not read: {cause}"));
     }
 }
 
@@ -224,14 +223,11 @@ fn is_xinclude(node: Node, name: &str) -> bool {
     XINCLUDE.iter().any(|&namespace| node.has_tag_name((namespace, name)))
 }
 
-fn check_depth(depth: usize, location: &FileLine) -> Result<()> {
-    ensure!(
-        depth <= MAX_DEPTH,
-        "{location}: elements and includes are nested over {MAX_DEPTH} deep"
-    );
+fn check_depth(depth: usize, at: &FileLine) -> Result<()> {
+    ensure!(depth <= MAX_DEPTH, "{at}: elements and includes are nested over {MAX_DEPTH} deep");
     Ok(())
 }
 
-fn too_large(location: &FileLine) -> String {
-    format!("{location}: with its includes, the config has over {MAX_ELEMENTS} elements")
+fn too_large(at: &FileLine) -> String {
+    format!("{at}: with its includes, the config has over {MAX_ELEMENTS} elements")
 }

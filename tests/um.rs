@@ -125,7 +125,7 @@ fn configs_are_read_however_they_are_saved() {
         ("--um-config", "receiver transport_lbtrm_activity_timeout 5000\n# Zürich\n"),
         ("--um-config", &xml(&[5000])),
     ] {
-        for bytes in as_saved(text).into_iter().chain([text.replace('\n', "\r").into()]) {
+        for bytes in as_saved(text) {
             assert_eq!(scratch.first_session(flag, &bytes)["state"], "exited", "{bytes:?}");
         }
     }

@@ -4,7 +4,10 @@ use anyhow::{Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
-    parse_with(text, |error| error.message().to_owned())
+    parse_with(text, |error| match error.message().rsplit_once(", expected ") {
+        Some((found, expected)) => format!("{found}, expected {}", in_plain_words(expected)),
+        None => error.message().to_owned(),
+    })
 }
 
 /// For a file that may hold passwords. An error names the key, and never shows its value.
@@ -66,9 +69,7 @@ fn without_value(message: &str, value: &str) -> String {
     }
     let quotes_value = ["invalid type", "invalid value", "unknown variant"];
     match message.rsplit_once(", expected ") {
-        Some((_, "a duration")) => {
-            r#"expected a duration in quotes and with a unit, such as "200ms" or "10s""#.to_owned()
-        }
+        Some((_, expected @ "a duration")) => format!("expected {}", in_plain_words(expected)),
         Some((found, expected)) if quotes_value.iter().any(|start| found.starts_with(start)) => {
             format!("expected {}", in_plain_words(expected))
         }
@@ -89,6 +90,7 @@ fn in_plain_words(expected: &str) -> &str {
         "u64" | "usize" => "a whole number, not negative and without quotes",
         "f64" => "a number, without quotes",
         "a boolean" => "true or false, without quotes",
+        "a duration" => r#"a duration in quotes and with a unit, such as "200ms" or "10s""#,
         "a sequence" => "a list in square brackets",
         _ if expected.starts_with("struct ") => "a section, with its name in square brackets",
         _ => expected,

@@ -60,6 +60,7 @@ fn bad_scenarios_are_refused() {
     let dir = tempfile::tempdir().unwrap();
     let dir = dir.path();
     fs::write(dir.join("typo.toml"), "[[sources]]\nrat = 5").unwrap();
+    fs::write(dir.join("quoted.toml"), "\u{feff}[[sources]]\rcount = '5'").unwrap();
     fs::write(dir.join("twice.toml"), "[[sources]]\n[[sources]]").unwrap();
     for (args, cause) in [
         ("--scenario lossless", "--list"),
@@ -67,6 +68,7 @@ fn bad_scenarios_are_refused() {
         ("--rate 0", "rate must be from"),
         ("--scenario healthy --linger 1s", "linger needs send_for"),
         ("--scenario-file typo.toml", "line 2: unknown field `rat`"),
+        ("--scenario-file quoted.toml", "line 2: invalid type: string \"5\", expected a whole"),
         ("--scenario-file twice.toml", "10.1.1.10:14390 is used twice"),
         ("--scenario-file absent.toml", "cannot read absent.toml"),
     ] {

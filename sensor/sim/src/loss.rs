@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::clock::{Micros, SECOND};
 use super::scenario::{Capacity, Loss};
 
-/// A stretch of network that loses frames.
+/// A network link that loses frames.
 pub struct LossyLink {
     /// Each cause of loss, and how many more frames its current burst will drop.
     causes: Vec<(Loss, u32)>,

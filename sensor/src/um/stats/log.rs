@@ -10,6 +10,7 @@ use sensor_core::report::um::{Application, Publisher, Subscriber};
 use crate::plain_text::printable;
 use crate::um::{Role, parse_source};
 
+const HEADING: &str = " statistics received from ";
 const MAX_LINE_BYTES: usize = 4096;
 const MAX_COUNTERS: usize = 64;
 
@@ -37,14 +38,14 @@ pub fn read(input: impl Read, mut take: impl FnMut(SourceName, StatsRecord)) -> 
     // line end is left out, because lbmmon may be in the middle of writing a number.
     for byte in BufReader::new(DecodeReaderBytes::new(input)).bytes() {
         let byte = byte?;
-        if !matches!(byte, b'\n' | b'\r') {
+        if byte != b'\n' && (byte != b'\r' || ends_inside_name(&bytes)) {
             // Log rotation can leave a long run of zero bytes before a line.
             let is_kept = bytes.len() < MAX_LINE_BYTES && (byte != 0 || !bytes.is_empty());
             bytes.extend(is_kept.then_some(byte));
             continue;
         }
         let line = String::from_utf8_lossy(&bytes);
-        if let Some((kind, sender)) = line.split_once(" statistics received from ") {
+        if let Some((kind, sender)) = line.split_once(HEADING) {
             any = true;
             finish(std::mem::replace(&mut current, StatsRecord::begin(kind, sender)));
         } else if let Some(record) = &mut current {
@@ -54,6 +55,11 @@ pub fn read(input: impl Read, mut take: impl FnMut(SourceName, StatsRecord)) -> 
     }
     finish(current);
     Ok(any)
+}
+
+/// An application chooses its own name, so a carriage return in the name is not a line end.
+fn ends_inside_name(line: &[u8]) -> bool {
+    String::from_utf8_lossy(line).split_once(HEADING).is_some_and(|(_, it)| !it.contains(" at "))
 }
 
 impl StatsRecord {

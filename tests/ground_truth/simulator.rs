@@ -36,6 +36,7 @@ fn a_seed_gives_the_same_bytes_from_a_name_or_a_file() {
 fn bad_scenarios_are_refused() {
     let folder = Folder::new();
     folder.file("typo.toml", "[[sources]]\nrat = 5");
+    folder.file("quoted.toml", "\u{feff}[[sources]]\rcount = '5'");
     folder.file("twice.toml", "[[sources]]\n[[sources]]");
     for (args, cause) in [
         ("--scenario lossless", "--list"),
@@ -43,6 +44,7 @@ fn bad_scenarios_are_refused() {
         ("--rate 0", "rate must be from"),
         ("--scenario healthy --linger 1s", "linger needs send_for"),
         ("--scenario-file typo.toml", "line 2: unknown field `rat`"),
+        ("--scenario-file quoted.toml", "line 2: invalid type: string \"5\", expected a whole"),
         ("--scenario-file twice.toml", "10.1.1.10:14390 is used twice"),
         ("--scenario-file absent.toml", "cannot read absent.toml"),
     ] {

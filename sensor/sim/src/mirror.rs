@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 
-use super::clock::{Agenda, Micros, micros};
+use super::clock::{Micros, TimeQueue, micros};
 use super::frame;
 use super::loss::LossyLink;
-use super::scenario::{Copies, Reorder, Scenario};
+use super::scenario::{Mirror, Scenario};
 
 pub struct Frame {
     pub stamp: Micros,
@@ -13,12 +13,11 @@ pub struct Frame {
 }
 
 pub struct MirrorPort {
-    /// NAKs are copied as they are sent, ahead of their stamps, so frames wait here for their turn.
-    waiting: Agenda<Vec<u8>>,
+    /// Sorts frames by capture time. A NAK is added when it is sent, which is before that time.
+    waiting: TimeQueue<Vec<u8>>,
     link: LossyLink,
-    copies: Option<Copies>,
-    reorder: Option<Reorder>,
-    /// Its own, so that loss at the mirror changes nothing in the plant.
+    pub config: Mirror,
+    /// A separate generator, so that a change to the mirror's loss does not change the traffic.
     rng: Rng,
     end: Micros,
 }
@@ -26,22 +25,20 @@ pub struct MirrorPort {
 impl MirrorPort {
     pub fn new(scenario: &Scenario, rng: Rng) -> Self {
         Self {
-            waiting: Agenda::new(),
+            waiting: TimeQueue::new(),
             link: LossyLink::new(&scenario.mirror.loss),
-            copies: scenario.mirror.copies.clone(),
-            reorder: scenario.mirror.reorder.clone(),
+            config: scenario.mirror.clone(),
             rng,
             end: micros(scenario.duration),
         }
     }
 
-    /// Whether the frame is in the capture.
+    /// Copies a frame to the capture. False if the mirror loses it, or the capture has ended.
     pub fn copy(&mut self, stamp: Micros, frame: Vec<u8>) -> bool {
-        let captured = stamp <= self.end && !self.link.loses(1, stamp, &mut self.rng);
-        if !captured {
+        if stamp > self.end || self.link.loses(1, stamp, &mut self.rng) {
             return false;
         }
-        let copies = self.copies.as_ref().filter(|_| frame::is_ip(&frame));
+        let copies = self.config.copies.as_ref().filter(|_| frame::is_ip(&frame));
         let second = copies.map(|copies| (copies, frame.clone()));
         self.waiting.add(stamp, frame);
         if let Some((copies, mut frame)) = second {
@@ -55,11 +52,11 @@ impl MirrorPort {
 
     /// How late the next original reaches the capture.
     pub fn delay_of_original(&mut self) -> Micros {
-        let reorder = self.reorder.as_ref().filter(|reorder| self.rng.f64() < reorder.rate);
+        let reorder = self.config.reorder.as_ref().filter(|reorder| self.rng.f64() < reorder.rate);
         reorder.map_or(0, |reorder| self.rng.u64(..=micros(reorder.delay)))
     }
 
-    /// Whether the first of a datagram's frames, which has its headers, is in the capture.
+    /// Copies a datagram's frames. True if the first, which has the headers, is captured.
     pub fn copy_datagram(&mut self, stamp: Micros, frames: Vec<Vec<u8>>) -> bool {
         let mut captured = false;
         for (nth, frame) in frames.into_iter().enumerate() {

@@ -1,19 +1,19 @@
 //! What to simulate, as plain data. Timers default to UM's own defaults.
 
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::{Micros, NEVER, micros};
-use super::icmp::PORT_UNREACHABLE;
+use super::clock::{Interval, Micros, NEVER, micros, millis, secs};
+use super::icmp_limit::PORT_UNREACHABLE;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scenario {
     /// The length of the capture.
-    #[serde(with = "humantime_serde")]
-    pub duration: Duration,
+    pub duration: Interval,
     pub mirror: Mirror,
     pub sources: Vec<Sources>,
     pub receivers: Vec<Receivers>,
@@ -22,7 +22,7 @@ pub struct Scenario {
 impl Default for Scenario {
     fn default() -> Self {
         Self {
-            duration: Duration::from_secs(20),
+            duration: secs(20),
             mirror: Mirror::default(),
             sources: vec![Sources::default()],
             receivers: vec![Receivers::default()],
@@ -34,11 +34,9 @@ impl Default for Scenario {
 #[serde(default, deny_unknown_fields)]
 pub struct Mirror {
     /// How late NAKs are stamped, as when they wait in another queue than DATA.
-    #[serde(with = "humantime_serde")]
-    pub nak_stamp_delay: Duration,
+    pub nak_stamp_delay: Interval,
     /// The spacing of spanning-tree frames, which show that time goes on. Zero sends none.
-    #[serde(with = "humantime_serde")]
-    pub stp_interval: Duration,
+    pub stp_interval: Interval,
     /// Frames that reach their destination but not the capture.
     pub loss: Vec<Loss>,
     pub copies: Option<Copies>,
@@ -48,8 +46,8 @@ pub struct Mirror {
 impl Default for Mirror {
     fn default() -> Self {
         Self {
-            nak_stamp_delay: Duration::ZERO,
-            stp_interval: Duration::from_secs(2),
+            nak_stamp_delay: secs(0),
+            stp_interval: secs(2),
             loss: Vec::new(),
             copies: None,
             reorder: None,
@@ -61,8 +59,7 @@ impl Default for Mirror {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Copies {
-    #[serde(with = "humantime_serde")]
-    pub delay: Duration,
+    pub delay: Interval,
     pub new_ip_id: bool,
 }
 
@@ -73,15 +70,14 @@ pub struct Reorder {
     /// The share of originals, from 0 to 1.
     pub rate: f64,
     /// Each is late by a random time up to this.
-    #[serde(with = "humantime_serde")]
-    pub delay: Duration,
+    pub delay: Interval,
 }
 
-/// A group of alike sources, each with one transport session at a time.
+/// A group of sources with the same settings. Each has one transport session at a time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sources {
-    /// What receivers ask for, and the start of each topic's name.
+    /// Receivers subscribe by this name. Each topic's name starts with it.
     pub name: String,
     pub count: u32,
     pub first_host: Ipv4Addr,
@@ -90,7 +86,7 @@ pub struct Sources {
     pub hosts_per_subnet: u8,
     pub first_port: u16,
     pub first_group: Ipv4Addr,
-    /// Sources take turns through this many multicast groups.
+    /// The sources are spread over this many multicast groups.
     pub groups: u16,
     pub destination_port: u16,
     /// Tags every frame of their sessions. Each VLAN has addresses of its own.
@@ -101,7 +97,7 @@ pub struct Sources {
     pub message_bytes: u32,
     /// Messages in each datagram.
     pub batch: u16,
-    /// Messages take turns through this many topics.
+    /// The messages are spread over this many topics.
     pub topics: u16,
     /// UM splits a message that does not fit this into fragments.
     pub datagram_max_size: u16,
@@ -111,33 +107,24 @@ pub struct Sources {
     pub advertise: bool,
 
     pub window_bytes: u64,
-    /// From a NAK passing the mirror to its answer doing so.
-    #[serde(with = "humantime_serde")]
-    pub response_time: Duration,
-    #[serde(with = "humantime_serde")]
-    pub ignore_interval: Duration,
+    /// The time from a NAK passing the mirror until its answer passes the mirror.
+    pub response_time: Interval,
+    pub ignore_interval: Interval,
     /// Bits a second.
     pub retransmit_rate_limit: u64,
     /// Retransmissions that may wait for the rate limit. Further NAKs are shed.
     pub retransmit_queue: u32,
-    #[serde(with = "humantime_serde")]
-    pub rate_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub sm_minimum_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub sm_maximum_interval: Duration,
+    pub rate_interval: Interval,
+    pub sm_minimum_interval: Interval,
+    pub sm_maximum_interval: Interval,
 
-    #[serde(with = "humantime_serde")]
-    pub start: Duration,
+    pub start: Interval,
     /// Each source starts this long after the one before.
-    #[serde(with = "humantime_serde")]
-    pub stagger: Duration,
-    /// How long a session sends originals. Without it, to the end.
-    #[serde(with = "humantime_serde")]
-    pub send_for: Option<Duration>,
-    /// How long it then stays before it exits. Without it, to the end.
-    #[serde(with = "humantime_serde")]
-    pub linger: Option<Duration>,
+    pub stagger: Interval,
+    /// How long a session sends originals. If unset, it sends until the capture ends.
+    pub send_for: Option<Interval>,
+    /// How long the source stays after it stops sending. If unset, it never exits.
+    pub linger: Option<Interval>,
     /// Whether the host answers NAKs to a closed port with ICMP errors.
     pub icmp: bool,
 
@@ -158,7 +145,7 @@ pub struct Sources {
     pub firewall: Vec<Firewall>,
     /// When an SM with another session id comes from the source's address and port.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub stray_sm: Vec<humantime_serde::Serde<Duration>>,
+    pub stray_sm: Vec<Interval>,
 }
 
 impl Default for Sources {
@@ -183,15 +170,15 @@ impl Default for Sources {
             first_sqn: 0,
             advertise: true,
             window_bytes: 24 << 20,
-            response_time: Duration::from_micros(120),
-            ignore_interval: Duration::from_millis(500),
+            response_time: Interval(Duration::from_micros(120)),
+            ignore_interval: millis(500),
             retransmit_rate_limit: 5_000_000,
             retransmit_queue: 1000,
-            rate_interval: Duration::from_millis(10),
-            sm_minimum_interval: Duration::from_millis(200),
-            sm_maximum_interval: Duration::from_secs(10),
-            start: Duration::ZERO,
-            stagger: Duration::ZERO,
+            rate_interval: millis(10),
+            sm_minimum_interval: millis(200),
+            sm_maximum_interval: secs(10),
+            start: secs(0),
+            stagger: secs(0),
             send_for: None,
             linger: None,
             icmp: true,
@@ -208,20 +195,18 @@ impl Default for Sources {
     }
 }
 
-/// An idle session tells the last sequence number of each topic.
+/// An idle session sends TSNIs, which give the last sequence number of each topic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tsni {
-    #[serde(with = "humantime_serde")]
-    pub interval: Duration,
+    pub interval: Interval,
     /// TSNIs end this long after the last message.
-    #[serde(with = "humantime_serde")]
-    pub active_threshold: Duration,
+    pub active_threshold: Interval,
 }
 
 impl Default for Tsni {
     fn default() -> Self {
-        Self { interval: Duration::from_secs(5), active_threshold: Duration::from_secs(60) }
+        Self { interval: secs(5), active_threshold: secs(60) }
     }
 }
 
@@ -229,9 +214,9 @@ impl Default for Tsni {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Firewall {
-    /// Where its ICMP errors come from. Without it, from the source's address.
+    /// The sender of the firewall's ICMP errors. If unset, the source's address is used.
     pub address: Option<Ipv4Addr>,
-    /// Of "destination unreachable": 3 is the port, 13 is "administratively prohibited".
+    /// The ICMP "destination unreachable" code: 3 is "port", 13 is "administratively prohibited".
     pub code: u8,
     pub during: Period,
 }
@@ -242,16 +227,15 @@ impl Default for Firewall {
     }
 }
 
-/// A source that exits comes back with a new session id, and lives the same life again.
+/// A source that exits starts again with a new session id, and the same schedule.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Restart {
-    #[serde(with = "humantime_serde")]
-    pub after: Duration,
-    /// Without it, for as long as the capture lasts.
+    pub after: Interval,
+    /// If unset, the source restarts until the capture ends.
     pub times: Option<u32>,
     pub new_port: bool,
-    /// The last of its lives does not exit.
+    /// The source does not exit after its last restart.
     pub then_stay: bool,
 }
 
@@ -262,7 +246,7 @@ pub struct Bursts {
     pub during: Period,
 }
 
-/// A group of alike receivers, each with its own address and port.
+/// A group of receivers with the same settings. Each has its own address and port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Receivers {
@@ -271,34 +255,28 @@ pub struct Receivers {
     pub per_host: u16,
     pub hosts_per_subnet: u8,
     pub first_port: u16,
-    /// The names of the sources that they take. Empty means all.
+    /// The names of the sources that the receivers subscribe to. Empty means all.
     pub sources: Vec<String>,
 
-    #[serde(with = "humantime_serde")]
-    pub nak_initial_backoff_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub nak_backoff_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub nak_suppress_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub nak_generation_interval: Duration,
-    #[serde(with = "humantime_serde")]
-    pub activity_timeout: Duration,
+    pub nak_initial_backoff_interval: Interval,
+    pub nak_backoff_interval: Interval,
+    pub nak_suppress_interval: Interval,
+    pub nak_generation_interval: Interval,
+    pub activity_timeout: Interval,
     pub send_naks: bool,
     /// A longer gap in one topic's sequence numbers is given up at once.
     pub maximum_burst_loss: u64,
 
-    /// Between the mirror and a receiver, each way.
-    #[serde(with = "humantime_serde")]
-    pub delay: Duration,
-    /// They miss this many originals before a source stops sending.
+    /// The one-way delay between the mirror and a receiver.
+    pub delay: Interval,
+    /// The receivers miss this many of the last originals that a source sends.
     pub tail_loss: u32,
     pub nak_loss_before_mirror: f64,
     pub nak_loss_after_mirror: f64,
     pub capacity: Option<Capacity>,
-    /// Drawn for each receiver by itself.
+    /// Each receiver loses different packets.
     pub loss: Vec<Loss>,
-    /// Drawn once for the group, as behind one switch port.
+    /// All receivers of the group lose the same packets, as behind one switch port.
     pub shared_loss: Vec<Loss>,
     /// Like `loss`, for retransmissions only.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -318,14 +296,14 @@ impl Default for Receivers {
             hosts_per_subnet: 200,
             first_port: 45000,
             sources: Vec::new(),
-            nak_initial_backoff_interval: Duration::from_millis(50),
-            nak_backoff_interval: Duration::from_millis(200),
-            nak_suppress_interval: Duration::from_secs(1),
-            nak_generation_interval: Duration::from_secs(10),
-            activity_timeout: Duration::from_secs(60),
+            nak_initial_backoff_interval: millis(50),
+            nak_backoff_interval: millis(200),
+            nak_suppress_interval: secs(1),
+            nak_generation_interval: secs(10),
+            activity_timeout: secs(60),
             send_naks: true,
             maximum_burst_loss: 1024,
-            delay: Duration::from_micros(50),
+            delay: Interval(Duration::from_micros(50)),
             tail_loss: 0,
             nak_loss_before_mirror: 0.0,
             nak_loss_after_mirror: 0.0,
@@ -340,7 +318,15 @@ impl Default for Receivers {
 }
 
 impl Receivers {
-    pub fn take(&self, sources: &Sources) -> bool {
+    /// When the group's processes run: one period, or two if they restart.
+    pub(crate) fn run_times(&self) -> Vec<Range<Micros>> {
+        let restart = self.restart.as_ref();
+        let first = 0..restart.map_or(NEVER, |it| micros(it.at));
+        let second = restart.map(|it| first.end + micros(it.after)..NEVER);
+        std::iter::once(first).chain(second).collect()
+    }
+
+    pub fn subscribe_to(&self, sources: &Sources) -> bool {
         self.sources.is_empty() || self.sources.contains(&sources.name)
     }
 }
@@ -349,10 +335,9 @@ impl Receivers {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiverRestart {
-    #[serde(with = "humantime_serde")]
-    pub at: Duration,
-    #[serde(default, with = "humantime_serde")]
-    pub after: Duration,
+    pub at: Interval,
+    #[serde(default)]
+    pub after: Interval,
 }
 
 /// What one receiver can absorb from all its sessions, retransmissions included.
@@ -370,9 +355,9 @@ pub struct Capacity {
 pub struct Loss {
     /// The share of frames lost, from 0 to 1.
     pub rate: f64,
-    /// They are lost in runs of this many.
+    /// Frames are lost in runs of this many.
     pub burst: u32,
-    /// Without it, always.
+    /// If unset, the loss lasts for the whole capture.
     pub during: Option<Period>,
 }
 
@@ -388,17 +373,14 @@ impl Loss {
     }
 }
 
-/// A stretch of the capture, which may repeat.
+/// A period of the capture, which may repeat.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Period {
-    #[serde(with = "humantime_serde")]
-    pub from: Duration,
-    /// Without it, to the end.
-    #[serde(with = "humantime_serde")]
-    pub lasts: Option<Duration>,
-    #[serde(with = "humantime_serde")]
-    pub every: Option<Duration>,
+    pub from: Interval,
+    /// If unset, the period lasts until the capture ends.
+    pub lasts: Option<Interval>,
+    pub every: Option<Interval>,
 }
 
 impl Period {

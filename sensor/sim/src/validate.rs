@@ -1,13 +1,13 @@
-//! Turns away scenarios that parse but cannot run.
+//! Rejects scenarios that parse but cannot run.
 
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::layout::Packing;
+use super::clock::{Interval, micros, millis, secs};
+use super::packing::Packing;
 use super::scenario::{Loss, Period, Receivers, Scenario, Sources};
 
 const MAX_IN_GROUP: u32 = 1_000_000;
@@ -15,8 +15,7 @@ const MAX_SUBSCRIPTIONS: u64 = 5_000_000;
 
 impl Scenario {
     pub fn validate(&self) -> Result<()> {
-        let year = Duration::from_secs(365 * 86_400);
-        ensure!(self.duration <= year, "duration must be at most 365 days");
+        ensure!(self.duration <= secs(365 * 86_400), "duration must be at most 365 days");
         losses(&self.mirror.loss).context("mirror.loss")?;
         let mut reorder = self.mirror.reorder.iter();
         reorder.try_for_each(|it| within("mirror.reorder.rate", it.rate, 0.0..=1.0))?;
@@ -26,7 +25,7 @@ impl Scenario {
         let mut subscriptions = 0;
         for (nth, receivers) in self.receivers.iter().enumerate() {
             receivers.validate(&self.sources).with_context(|| format!("receivers[{nth}]"))?;
-            let taken = self.sources.iter().filter(|sources| receivers.take(sources));
+            let taken = self.sources.iter().filter(|sources| receivers.subscribe_to(sources));
             subscriptions +=
                 u64::from(receivers.count) * taken.map(|s| u64::from(s.count)).sum::<u64>();
         }
@@ -37,10 +36,10 @@ impl Scenario {
 
         let sources =
             self.sources.iter().flat_map(|s| (0..s.count).map(|nth| (s.vlan, s.address(nth, 0))));
-        let lives =
-            self.receivers.iter().flat_map(|r| (0..r.lives().len()).map(move |life| (r, life)));
+        let runs =
+            self.receivers.iter().flat_map(|r| (0..r.run_times().len()).map(move |run| (r, run)));
         let receivers =
-            lives.flat_map(|(r, life)| (0..r.count).map(move |nth| (None, r.address(nth, life))));
+            runs.flat_map(|(r, run)| (0..r.count).map(move |nth| (None, r.address(nth, run))));
         let mut used = HashSet::new();
         for (vlan, address) in sources.chain(receivers) {
             ensure!(!address.ip().is_multicast(), "{address} is multicast; change first_host");
@@ -119,7 +118,7 @@ impl Receivers {
             );
         }
         ensure!(
-            self.nak_backoff_interval >= Duration::from_millis(1),
+            self.nak_backoff_interval >= millis(1),
             "nak_backoff_interval must be at least 1ms"
         );
         positive("nak_generation_interval", self.nak_generation_interval)?;
@@ -157,17 +156,13 @@ fn rate(key: &str, rate: f64) -> Result<()> {
     within(key, rate, 0.001..=100_000_000.0)
 }
 
-fn positive(key: &str, duration: Duration) -> Result<()> {
-    ensure!(duration >= Duration::from_micros(1), "{key} must be at least 1us");
+fn positive(key: &str, duration: Interval) -> Result<()> {
+    ensure!(micros(duration) >= 1, "{key} must be at least 1us");
     Ok(())
 }
 
 fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
-    ensure!(
-        range.contains(&value),
-        "{key} must be from {} to {}, not {value}",
-        range.start(),
-        range.end()
-    );
+    let (min, max) = (range.start(), range.end());
+    ensure!(range.contains(&value), "{key} must be from {min} to {max}, not {value}");
     Ok(())
 }

@@ -1,8 +1,7 @@
-//! `check-config`: would the daemon take this file?
+//! `check-config`: checks a config file as the daemon would, without starting the daemon.
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -21,11 +20,11 @@ pub struct Args {
     um_config: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let origin =
         Origin { file: Some(args.file.clone()), um_config: args.um_config, ..Origin::default() };
     Settings::open(origin.config()?)?;
-    // The status says it too.
+    // A failed write does not matter, because the exit status gives the same answer.
     let _ = writeln!(std::io::stdout(), "{} is valid", args.file.display());
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

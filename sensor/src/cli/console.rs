@@ -9,17 +9,17 @@ use serde::Serialize;
 
 use crate::plain_text::visible;
 
-/// Work that is over sooner shows no progress.
+/// A command that ends within this time shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 const OUTPUT_BUFFER_BYTES: usize = 128 << 10;
 
-/// It draws only on a terminal, and is wiped when dropped.
-pub struct Progress(ProgressBar);
+/// A progress bar. It is drawn only on a terminal, and is erased when dropped.
+pub struct ProgressLine(ProgressBar);
 
-impl Progress {
-    pub fn new(template: &str) -> Result<Progress> {
+impl ProgressLine {
+    pub fn new(template: &str) -> Result<ProgressLine> {
         let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?);
-        Ok(Progress(bar.with_finish(ProgressFinish::AndClear)))
+        Ok(ProgressLine(bar.with_finish(ProgressFinish::AndClear)))
     }
 
     pub fn show(&self, done: u64, total: Option<u64>) {
@@ -43,9 +43,13 @@ pub fn print<T: Serialize>(result: &T, json: bool, text: impl Fn(&T) -> String) 
         }
         out.flush()
     };
-    match write() {
-        // Whoever closed the pipe has read all they wanted.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the report"),
+    ignore_closed_pipe(write(), ()).context("cannot write the report")
+}
+
+/// A closed pipe is no error: the reader, such as `head`, has all that it wants.
+pub fn ignore_closed_pipe<T>(result: io::Result<T>, if_closed: T) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(if_closed),
+        other => other,
     }
 }

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
@@ -70,7 +69,7 @@ pub struct DaemonArgs {
 }
 
 impl DaemonArgs {
-    /// `origin` has what only some commands take.
+    /// `origin` holds the flags that only `run` has, such as `--webhook`.
     pub fn prepare(self, origin: Origin) -> Result<Daemon> {
         logging::init(self.log_format);
         let origin = Origin { file: self.config, listen: self.listen, ..origin };
@@ -78,7 +77,7 @@ impl DaemonArgs {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     ensure!(
         args.read.is_some() || !args.interfaces.is_empty(),
         "nothing to watch: give -i IFACE or --read FILE, or try `lbt-sensor demo`"
@@ -99,6 +98,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Box::new(LiveCapture::open_af_xdp(&args.interfaces, daemon.config())?)
         }
     };
-    daemon.serve(source)?;
-    Ok(ExitCode::SUCCESS)
+    daemon.serve(source)
 }

@@ -1,16 +1,15 @@
 //! `lbt-sensor simulate`: a capture and its ground truth.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use humantime::parse_duration;
-use sensor_sim::catalog::SCENARIOS;
+use anyhow::{Context, Result, ensure};
+use sensor_sim::named_scenarios::SCENARIOS;
 use sensor_sim::scenario::{Loss, Scenario};
-use sensor_sim::{Recording, record};
+use sensor_sim::{Interval, Totals, record};
+
+use crate::config::read_text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,8 +46,8 @@ pub struct Args {
 #[command(next_help_heading = "Overrides, for every group of sources or receivers")]
 struct Overrides {
     /// The length of the capture, such as 90s or 10m
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    duration: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    duration: Option<Interval>,
     /// How many sources
     #[arg(long, value_name = "N")]
     sources: Option<u32>,
@@ -68,20 +67,24 @@ struct Overrides {
     #[arg(long, value_name = "SHARE")]
     loss: Option<f64>,
     /// How long each source sends messages
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    send_for: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    send_for: Option<Interval>,
     /// How long a source keeps running after its last message
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    linger: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    linger: Option<Interval>,
     /// How long a source refuses to resend a datagram that it has just resent
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    ignore_interval: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    ignore_interval: Option<Interval>,
     /// How long a receiver waits before it repeats a NAK (its request to resend a datagram)
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    nak_backoff_interval: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    nak_backoff_interval: Option<Interval>,
     /// How long a receiver tries before it gives up on a loss
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    nak_generation_interval: Option<Duration>,
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    nak_generation_interval: Option<Interval>,
+}
+
+fn interval(text: &str) -> Result<Interval, humantime::DurationError> {
+    humantime::parse_duration(text).map(Interval)
 }
 
 impl Overrides {
@@ -114,21 +117,17 @@ impl Overrides {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    match execute(&args) {
-        Err(error) if !is_closed_pipe(&error) => Err(error),
-        _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+pub fn run(args: Args) -> Result<()> {
+    execute(&args).or_else(|error| match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    })
 }
 
 fn execute(args: &Args) -> Result<()> {
     if args.list {
-        for named in SCENARIOS {
-            writeln!(io::stdout(), "{:<18}{}", named.name, named.summary)?;
+        for (name, summary, _) in SCENARIOS {
+            writeln!(io::stdout(), "{name:<18}{summary}")?;
         }
         return Ok(());
     }
@@ -145,20 +144,15 @@ fn execute(args: &Args) -> Result<()> {
 }
 
 fn by_name(name: &str) -> Result<Scenario> {
-    let named = SCENARIOS.iter().find(|named| named.name == name);
-    named.map(|named| (named.build)()).with_context(|| {
+    let named = SCENARIOS.iter().find(|(known, ..)| *known == name);
+    named.map(|(.., build)| build()).with_context(|| {
         format!("there is no scenario {name:?}; `lbt-sensor simulate --list` shows them")
     })
 }
 
 fn load(path: &Path) -> Result<Scenario> {
-    let text =
-        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    toml::from_str(&text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        anyhow!("{}, line {line}: {}", path.display(), error.message())
-    })
+    let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    crate::toml_file::parse(&text).with_context(|| path.display().to_string())
 }
 
 fn write_files(scenario: Scenario, out: &Path, args: &Args) -> Result<()> {
@@ -175,17 +169,15 @@ fn write_files(scenario: Scenario, out: &Path, args: &Args) -> Result<()> {
 
     let list_losses = truth_path.is_some() && !args.no_loss_list;
     let buffered = |file| BufWriter::with_capacity(1 << 16, file);
-    let Recording { frames, sessions } =
+    let Totals { frames, sessions } =
         record(scenario, args.seed, list_losses, buffered(capture), buffered(truth))
             .context("cannot write the capture or its ground truth")?;
 
     let plural = if sessions == 1 { "" } else { "s" };
-    let place = if to_stdout { "standard output".into() } else { out.to_string_lossy() };
+    let destination = if to_stdout { "standard output".into() } else { out.to_string_lossy() };
     let truth = truth_path.map(|path| format!(", and the ground truth to {}", path.display()));
-    eprintln!(
-        "Wrote {frames} frames of {sessions} session{plural} to {place}{}",
-        truth.unwrap_or_default()
-    );
+    let truth = truth.unwrap_or_default();
+    eprintln!("Wrote {frames} frames of {sessions} session{plural} to {destination}{truth}");
     Ok(())
 }
 

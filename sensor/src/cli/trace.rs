@@ -1,12 +1,11 @@
 //! `trace`: every packet about one sequence number.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::console::print;
-use super::reading::{Settings, read_in_steps};
+use super::read_captures::{ConfigArgs, read_in_steps};
 use crate::trace::{Collector, Trace, render};
 
 #[derive(clap::Args)]
@@ -29,19 +28,18 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    settings: Settings,
+    config_args: ConfigArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let config = args.settings.load()?;
+pub fn run(args: Args) -> Result<()> {
+    let config = args.config_args.load()?;
     let mut collector = Collector::new(&args.source, args.sqn, &config);
     read_in_steps(&args.files, &config, &mut collector, |collector| {
         collector.take_losses();
         Ok(())
     })?;
     let trace = Trace::of(collector, &args.source, &config)?;
-    print(&trace, args.json, render)?;
-    Ok(ExitCode::SUCCESS)
+    print(&trace, args.json, render)
 }
 
 fn parse_sqn(text: &str) -> Result<u32, &'static str> {

@@ -5,8 +5,8 @@ mod filter;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use filter::{Addresses, Ports, refused};
+use anyhow::{Result, bail, ensure};
+use filter::{Addresses, PortRange, excluded};
 use sensor_ebpf::{DenyList, Filter};
 use serde::Deserialize;
 
@@ -18,7 +18,7 @@ const MIM_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(224, 10, 1
 pub struct CaptureConfig {
     pub xdp_mode: XdpMode,
     pub verdict: Verdict,
-    /// Without it a network card filters mirrored frames out.
+    /// A network card drops mirrored frames unless it is in promiscuous mode.
     pub promiscuous: bool,
     /// Memory for the rings of all CPUs together.
     pub ring_bytes: usize,
@@ -31,34 +31,33 @@ pub struct CaptureConfig {
     /// How long a record waits for older ones from other CPUs.
     #[serde(with = "humantime_serde")]
     pub merge_delay: Duration,
-    /// Sessions by their source's address. An empty list of inclusions includes all.
+    /// Filters sessions by the source's address. An empty include list includes everything.
     pub include_sources: Vec<Addresses>,
     pub exclude_sources: Vec<Addresses>,
     pub include_groups: Vec<Addresses>,
     pub exclude_groups: Vec<Addresses>,
-    /// Sessions by their group's UDP port.
-    pub include_ports: Vec<Ports>,
-    pub exclude_ports: Vec<Ports>,
+    /// Filters sessions by the group's UDP port.
+    pub include_ports: Vec<PortRange>,
+    pub exclude_ports: Vec<PortRange>,
     /// Where multicast immediate messages go. They are framed as LBT-RM, and are left out.
     pub mim_destinations: Vec<SocketAddrV4>,
 }
 
-/// Where the XDP program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum XdpMode {
-    /// In the driver if it can, else generic.
+    /// In the driver if the driver supports XDP, and else in generic mode.
     Auto,
     Driver,
     Generic,
 }
 
-/// What becomes of every frame once it is counted.
+/// What the XDP program does with each frame after counting it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
-    /// Much cheaper, but it cuts the host off from the interface.
+    /// Costs much less CPU, but the host then gets no traffic from the interface.
     Drop,
 }
 
@@ -86,34 +85,26 @@ impl Default for CaptureConfig {
 
 impl CaptureConfig {
     pub fn filter(&self) -> Filter {
-        // `check` has refused lists that are too long.
+        // `check` has already rejected lists that are too long, so `NONE` is never used.
         let [sources, groups, ports] =
-            self.refused().map(|(_, ranges)| DenyList::new(&ranges).unwrap_or(DenyList::NONE));
+            self.excluded().map(|(_, ranges)| DenyList::new(&ranges).unwrap_or(DenyList::NONE));
         Filter { sources, groups, ports }
     }
 
-    fn refused(&self) -> [(&'static str, Vec<[u32; 2]>); 3] {
+    fn excluded(&self) -> [(&'static str, Vec<[u32; 2]>); 3] {
         [
-            ("sources", refused(&self.include_sources, &self.exclude_sources)),
-            ("groups", refused(&self.include_groups, &self.exclude_groups)),
-            ("ports", refused(&self.include_ports, &self.exclude_ports)),
+            ("sources", excluded(&self.include_sources, &self.exclude_sources)),
+            ("groups", excluded(&self.include_groups, &self.exclude_groups)),
+            ("ports", excluded(&self.include_ports, &self.exclude_ports)),
         ]
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        ensure!(
-            (64 << 10..=1 << 30).contains(&self.ring_bytes),
-            "capture.ring_bytes must be from 65536 (64 KiB) to 1073741824 (1 GiB)"
-        );
-        ensure!(
-            (2 << 20..=2 << 30).contains(&self.umem_bytes),
-            "capture.umem_bytes must be from 2097152 (2 MiB) to 2147483648 (2 GiB)"
-        );
-        ensure!(
-            self.merge_delay <= Duration::from_millis(100),
-            "capture.merge_delay must be at most 100ms"
-        );
-        for (list, ranges) in self.refused() {
+        super::within("capture.ring_bytes", self.ring_bytes, 64 << 10..=1 << 30)?;
+        super::within("capture.umem_bytes", self.umem_bytes, 2 << 20..=2 << 30)?;
+        let delays = Duration::ZERO..=Duration::from_millis(100);
+        super::within("capture.merge_delay", self.merge_delay, delays)?;
+        for (list, ranges) in self.excluded() {
             ensure!(
                 ranges.len() <= DenyList::MAX_RANGES,
                 "capture.include_{list} and exclude_{list} leave out {} separate ranges, and the most is {}: use fewer, wider ones",
@@ -121,23 +112,19 @@ impl CaptureConfig {
                 DenyList::MAX_RANGES
             );
         }
-        for (key, groups) in [("include", &self.include_groups), ("exclude", &self.exclude_groups)]
-        {
-            for Addresses(group) in groups {
-                ensure!(
-                    group.network().is_multicast(),
+        for (key, groups, sources) in [
+            ("include", &self.include_groups, &self.include_sources),
+            ("exclude", &self.exclude_groups, &self.exclude_sources),
+        ] {
+            if let Some(Addresses(group)) = groups.iter().find(|it| !it.0.network().is_multicast())
+            {
+                bail!(
                     "capture.{key}_groups: {group} is not multicast; a sender's address goes in {key}_sources"
                 );
             }
-        }
-        for (key, sources) in
-            [("include", &self.include_sources), ("exclude", &self.exclude_sources)]
-        {
-            for Addresses(source) in sources {
-                ensure!(
-                    !source.network().is_multicast(),
-                    "capture.{key}_sources: {source} is multicast; a group goes in {key}_groups"
-                );
+            if let Some(Addresses(source)) = sources.iter().find(|it| it.0.network().is_multicast())
+            {
+                bail!("capture.{key}_sources: {source} is multicast; a group goes in {key}_groups");
             }
         }
         Ok(())

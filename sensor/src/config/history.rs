@@ -8,12 +8,12 @@ use serde::Deserialize;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HistoryConfig {
-    /// Counted from when a record was last written, so that an old capture's history stays too.
+    /// Counted from a record's last write, not its packet time, so replaying an old capture works.
     #[serde(with = "humantime_serde")]
     pub retention: Duration,
-    /// Of the database under `--state-dir`.
+    /// The size limit of the database under `--state-dir`.
     pub max_bytes: u64,
-    /// Of the one in memory that stands in for it without `--state-dir`.
+    /// The size limit of the in-memory database, which is used without `--state-dir`.
     pub max_memory_bytes: u64,
 }
 
@@ -29,12 +29,12 @@ impl Default for HistoryConfig {
 
 impl HistoryConfig {
     pub(super) fn check(&self) -> Result<()> {
-        const LEAST_BYTES: u64 = 256 << 10;
+        const MIN_BYTES: u64 = 256 << 10;
         ensure!(self.retention.as_secs() >= 1, "history.retention must be at least 1s");
         for (key, bytes) in
             [("max_bytes", self.max_bytes), ("max_memory_bytes", self.max_memory_bytes)]
         {
-            ensure!(bytes >= LEAST_BYTES, "history.{key} must be at least {LEAST_BYTES}");
+            ensure!(bytes >= MIN_BYTES, "history.{key} must be at least {MIN_BYTES}");
         }
         Ok(())
     }

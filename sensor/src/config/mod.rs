@@ -5,24 +5,25 @@ mod history;
 mod inventory;
 mod notify;
 mod recorder;
-mod refusal;
 mod server;
-mod text;
 mod um;
 
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 pub use capture::*;
 pub use history::*;
 pub use inventory::*;
 pub use notify::*;
 pub use recorder::*;
-pub use refusal::paste_hint;
 use sensor_core::config::{AlertConfig, CoreConfig, EngineConfig, Limits, Timers};
 use serde::Deserialize;
 pub use server::*;
-pub use text::read_text;
+
+pub use crate::text_file::read_text;
+use crate::toml_file;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,7 +39,7 @@ pub struct Config {
     pub recorder: RecorderConfig,
     pub inventory: InventoryConfig,
     #[serde(skip)]
-    pub um: um::Um,
+    pub um: Option<um::UmProfiles>,
 }
 
 impl Config {
@@ -53,13 +54,11 @@ impl Config {
     /// The part that the engine and the diagnosis take.
     pub fn core(&self) -> CoreConfig {
         let Config { timers, engine, alerts, limits, .. } = self.clone();
-        CoreConfig { profiles: self.um.lookup(&timers), timers, engine, alerts, limits }
+        CoreConfig { profiles: self.profile_lookup(), timers, engine, alerts, limits }
     }
 
     pub fn parse(text: &str) -> Result<Config> {
-        let config: Config =
-            toml::from_str(text).map_err(|error| refusal::one_line(text, &error))?;
-        check_decoded(text)?;
+        let config: Config = toml_file::parse_with_secrets(text)?;
         config.capture.check()?;
         config.timers.check()?;
         config.engine.check()?;
@@ -74,16 +73,8 @@ impl Config {
     }
 }
 
-/// Bytes of an unknown encoding may stand in a comment, but would change a password or a path.
-pub fn check_decoded(text: &str) -> Result<()> {
-    const UNDECODED: char = char::REPLACEMENT_CHARACTER;
-    if text.contains(UNDECODED)
-        && format!("{:?}", text.parse::<toml::Table>().ok()).contains(UNDECODED)
-    {
-        let in_value = |line: &str| line.contains(UNDECODED) && !line.trim().starts_with('#');
-        let line = text.lines().position(in_value).unwrap_or_default() + 1;
-        bail!("line {line}: a value is not in UTF-8; save the file as UTF-8");
-    }
+fn within<T: PartialOrd + Debug>(key: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
+    ensure!(range.contains(&value), "{key} must be from {:?} to {:?}", range.start(), range.end());
     Ok(())
 }
 
@@ -93,8 +84,8 @@ mod tests {
 
     const EXAMPLE: &str = include_str!("../../../deploy/lbt-sensor.toml");
 
-    /// The example with its keys, which stand right after a `#`, switched on.
-    fn example_in_force() -> String {
+    /// The example config with every `#key = value` line uncommented.
+    fn example_uncommented() -> String {
         let is_key = |rest: &&str| rest.starts_with(|first: char| first.is_ascii_lowercase());
         let lines =
             EXAMPLE.lines().map(|line| line.strip_prefix('#').filter(is_key).unwrap_or(line));
@@ -103,11 +94,11 @@ mod tests {
 
     #[test]
     fn the_example_gives_the_defaults() {
-        assert_eq!(Config::parse(&example_in_force()).unwrap(), Config::default());
+        assert_eq!(Config::parse(&example_uncommented()).unwrap(), Config::default());
     }
 
     #[test]
-    fn a_refusal_never_shows_a_value() {
+    fn an_error_never_shows_a_value() {
         for text in [
             "[server]\nlisten = 'hunter2'",
             "[server]\nlisten = \"hunter2",
@@ -120,18 +111,18 @@ mod tests {
             "[timers]\nactivity_timeout = 'hunter2'",
             "\nnotify = 'hunter2'",
         ] {
-            let refusal = Config::parse(text).unwrap_err().to_string();
-            assert!(refusal.starts_with("line 2: ") && !refusal.contains("hunter2"), "{refusal}");
+            let error = Config::parse(text).unwrap_err().to_string();
+            assert!(error.starts_with("line 2: ") && !error.contains("hunter2"), "{error}");
         }
     }
 
     #[test]
     fn a_duration_needs_a_unit() {
         for value in ["5000", "'5000'", "5.0"] {
-            let refusal = Config::parse(&format!("[timers]\nactivity_timeout = {value}"));
-            let refusal = refusal.unwrap_err().to_string();
-            assert!(refusal.starts_with("line 2: activity_timeout: "), "{refusal}");
-            assert!(refusal.contains("with a unit"), "{refusal}");
+            let error = Config::parse(&format!("[timers]\nactivity_timeout = {value}"));
+            let error = error.unwrap_err().to_string();
+            assert!(error.starts_with("line 2: activity_timeout: "), "{error}");
+            assert!(error.contains("with a unit"), "{error}");
         }
     }
 
@@ -144,21 +135,22 @@ mod tests {
             ("[timers]\nactivity_timeout = 5s", "like \"200ms\""),
             ("[limits]\nsessions = '100'", "without quotes"),
         ] {
-            let refusal = Config::parse(text).unwrap_err().to_string();
-            assert!(refusal.contains(fix), "{refusal}");
+            let error = Config::parse(text).unwrap_err().to_string();
+            assert!(error.contains(fix), "{error}");
         }
     }
 
     #[test]
     fn undecoded_bytes_may_stand_only_in_comments() {
         assert!(Config::parse("[timers] # Z\u{fffd}rich").is_ok());
-        assert!(check_decoded("# Z\u{fffd}rich\nkey = 'a#\u{fffd}'").is_err());
+        let error = Config::parse("# Z\u{fffd}rich\nserver.token_file = 'a#\u{fffd}'").unwrap_err();
+        assert!(error.to_string().starts_with("line 2: a value is not in UTF-8"), "{error}");
     }
 
-    /// The refusal of an unknown key lists the known ones.
+    /// Takes the section's keys from the error for an unknown key, which lists them.
     fn known_keys(section: &str) -> Vec<String> {
-        let refusal = Config::parse(&format!("{section}\nunknown = 0")).unwrap_err().to_string();
-        refusal.split('`').skip(3).step_by(2).map(str::to_owned).collect()
+        let error = Config::parse(&format!("{section}\nunknown = 0")).unwrap_err().to_string();
+        error.split('`').skip(3).step_by(2).map(str::to_owned).collect()
     }
 
     #[test]

@@ -21,7 +21,7 @@ pub struct RecorderConfig {
     pub after: Duration,
     /// The mildest alert that makes a recording.
     pub min_severity: Severity,
-    /// For the frames of `before`. A recording holds twice this at most.
+    /// Memory for the frames of the last `before`. One recording holds at most twice this.
     pub max_memory_bytes: usize,
     pub max_disk_bytes: u64,
     pub max_per_hour: usize,
@@ -33,7 +33,7 @@ impl Default for RecorderConfig {
             enabled: false,
             directory: None,
             headers_only: false,
-            // An exit by silence is known only a minute after the last packet.
+            // This must cover the 60 s of silence that it takes to detect an exit with no ICMP.
             before: Duration::from_secs(90),
             after: Duration::from_secs(10),
             min_severity: Severity::Warning,
@@ -47,10 +47,7 @@ impl Default for RecorderConfig {
 impl RecorderConfig {
     pub(super) fn check(&self) -> Result<()> {
         const HOUR: Duration = Duration::from_secs(3600);
-        ensure!(
-            (Duration::from_secs(1)..=HOUR).contains(&self.before),
-            "recorder.before must be from 1s to 1h"
-        );
+        super::within("recorder.before", self.before, Duration::from_secs(1)..=HOUR)?;
         ensure!(self.after <= HOUR, "recorder.after must be at most 1h");
         ensure!(
             self.max_memory_bytes >= 1 << 20,
@@ -60,10 +57,6 @@ impl RecorderConfig {
             self.max_disk_bytes / 2 >= self.max_memory_bytes as u64,
             "recorder.max_disk_bytes must be at least twice recorder.max_memory_bytes, to hold one recording"
         );
-        ensure!(
-            (1..=3600).contains(&self.max_per_hour),
-            "recorder.max_per_hour must be from 1 to 3600"
-        );
-        Ok(())
+        super::within("recorder.max_per_hour", self.max_per_hour, 1..=3600)
     }
 }

@@ -1,5 +1,5 @@
-//! One pass over a capture. Which session is meant shows only at the end, so the packets about the
-//! sequence number are kept for every session, while the engine finds out which are real.
+//! Collects the packets about one sequence number in one pass. They are kept for every session,
+//! because `--source` can be matched only at the end, when all sessions are known.
 
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -16,10 +16,10 @@ use crate::config::Config;
 
 const MAX_PER_SESSION: usize = 20_000;
 const MAX_IN_ALL: usize = 1 << 19;
-/// How far back the first of a packet and its copy is looked for.
+/// How many earlier packets are searched to tell whether a packet is the mirror's duplicate.
 const COPY_DISTANCE: usize = 64;
 
-pub struct Sighting {
+pub struct SeenPacket {
     pub at: Time,
     pub frame: u64,
     pub kind: PacketType,
@@ -31,30 +31,25 @@ pub struct Sighting {
 
 pub struct Collector {
     pub(super) sqn: u32,
-    /// Known beforehand if the whole source string was given.
+    /// The only session to keep. It is known from the start if `--source` is a whole source string.
     only: Option<SessionKey>,
     engine: Engine,
     duplicate_window: Duration,
-    stories: Stories,
-    /// Receivers whose latest NAK to a source's port listed the sequence number, with its session.
-    /// An ICMP error answers at once, and may quote too little to show a list, so it is taken to
-    /// be about that NAK.
-    asking: HashMap<(SessionKey, SocketAddrV4), SessionKey>,
+    collected: Collected,
+    /// The session of each receiver's latest NAK to a port, if that NAK listed the sequence number.
+    /// An ICMP error is matched to this NAK, because it may quote too little to show the NAK's
+    /// list.
+    latest_naks: HashMap<(SessionKey, SocketAddrV4), SessionKey>,
 }
 
 #[derive(Default)]
-pub(super) struct Stories {
-    kept: HashMap<SessionKey, (Vec<Sighting>, u64)>,
+pub(super) struct Collected {
+    kept: HashMap<SessionKey, (Vec<SeenPacket>, u64)>,
     total: usize,
-    /// Packets of sessions that found no room at all.
-    unplaced: u64,
-    /// The engine's latest verdict on the sequence number, for each receiver.
+    /// Packets of sessions that first appeared after the total limit was reached.
+    overflow: u64,
+    /// The engine's latest loss record for the sequence number, for each receiver.
     losses: HashMap<(SessionKey, SocketAddrV4), LossRecord>,
-}
-
-pub(super) struct Story<'a> {
-    pub sightings: &'a [Sighting],
-    pub omitted: u64,
 }
 
 impl Collector {
@@ -64,8 +59,8 @@ impl Collector {
             only: crate::um::parse_source(source).map(SessionKey::from),
             engine: Engine::keeping_ended(&config.core()).with_loss_records(),
             duplicate_window: config.engine.duplicate_window,
-            stories: Stories::default(),
-            asking: HashMap::default(),
+            collected: Collected::default(),
+            latest_naks: HashMap::default(),
         }
     }
 
@@ -73,44 +68,41 @@ impl Collector {
     pub fn take_losses(&mut self) {
         for loss in self.engine.take_loss_records() {
             let session = SessionKey::from(loss.source);
-            if loss.sqn == self.sqn && self.stories.kept.get(&session).is_some_and(|it| it.1 == 0) {
-                self.stories.losses.insert((session, loss.receiver), loss);
+            if loss.sqn == self.sqn && self.collected.kept.get(&session).is_some_and(|it| it.1 == 0)
+            {
+                self.collected.losses.insert((session, loss.receiver), loss);
             }
         }
     }
 
-    pub(super) fn finish(mut self) -> (Report, Stories) {
+    pub(super) fn finish(mut self) -> (Report, Collected) {
         self.engine.finish();
         self.take_losses();
-        (self.engine.snapshot(), self.stories)
+        (self.engine.snapshot(), self.collected)
     }
 
     /// The session and the type of a packet that is about the sequence number.
-    fn concerns(
-        &mut self,
-        observation: &Observation<'_>,
-        peer: SocketAddrV4,
-    ) -> Option<(SessionKey, PacketType)> {
+    fn classify(&mut self, observation: &Observation<'_>) -> Option<(SessionKey, PacketType)> {
         let record = observation.record;
         let session = record.session;
-        let path = (SessionKey::new(session.address, session.port, 0), peer);
+        let path = (SessionKey::new(session.address, session.port, 0), peer(record));
         let lists = || observation.listed().any(|sqn| sqn == self.sqn);
         let kind = match record.kind() {
             Kind::Original if record.sqn == self.sqn => PacketType::Data,
             Kind::Retransmission if record.sqn == self.sqn => PacketType::Retransmission,
             Kind::Ncf if lists() => PacketType::Ncf,
             Kind::Nak if lists() => {
-                if self.asking.len() < MAX_IN_ALL {
-                    self.asking.insert(path, session);
+                if self.latest_naks.len() < MAX_IN_ALL {
+                    self.latest_naks.insert(path, session);
                 }
                 PacketType::Nak
             }
             Kind::Nak => {
-                self.asking.remove(&path);
+                self.latest_naks.remove(&path);
                 return None;
             }
             Kind::Unreachable => {
-                let asked = *self.asking.get(&path)?;
+                let asked = *self.latest_naks.get(&path)?;
                 return [0, asked.id].contains(&session.id).then_some((asked, PacketType::Icmp));
             }
             _ => return None,
@@ -119,21 +111,21 @@ impl Collector {
     }
 }
 
-impl Stories {
-    fn add(&mut self, session: SessionKey, mut new: Sighting, duplicate_window: Duration) {
+impl Collected {
+    fn add(&mut self, session: SessionKey, mut new: SeenPacket, duplicate_window: Duration) {
         let full = self.total >= MAX_IN_ALL;
         if full && !self.kept.contains_key(&session) {
-            return self.unplaced += 1;
+            return self.overflow += 1;
         }
-        let (sightings, omitted) = self.kept.entry(session).or_default();
-        if full || sightings.len() >= MAX_PER_SESSION {
+        let (seen, omitted) = self.kept.entry(session).or_default();
+        if full || seen.len() >= MAX_PER_SESSION {
             return *omitted += 1;
         }
-        new.duplicate = sightings.iter().rev().take(COPY_DISTANCE).any(|old| {
+        new.duplicate = seen.iter().rev().take(COPY_DISTANCE).any(|old| {
             (old.kind, old.peer, old.ip_id) == (new.kind, new.peer, new.ip_id)
                 && new.at.since(old.at) <= duplicate_window
         });
-        sightings.push(new);
+        seen.push(new);
         self.total += 1;
     }
 
@@ -141,11 +133,10 @@ impl Stories {
         self.losses.get(&(source.into(), receiver))
     }
 
-    pub fn of(&self, source: SourceName) -> Story<'_> {
-        match self.kept.get(&SessionKey::from(source)) {
-            Some((sightings, omitted)) => Story { sightings, omitted: *omitted },
-            None => Story { sightings: &[], omitted: self.unplaced },
-        }
+    /// The session's packets, and how many more were left out for lack of room.
+    pub fn of(&self, source: SourceName) -> (&[SeenPacket], u64) {
+        let kept = self.kept.get(&SessionKey::from(source));
+        kept.map_or((&[], self.overflow), |(seen, omitted)| (seen, *omitted))
     }
 }
 
@@ -159,12 +150,12 @@ impl Sink for Collector {
         self.engine.observe(observation);
         let Observation { at, frame, record, .. } = *observation;
         let peer = peer(record);
-        if let Some((session, kind)) = self.concerns(observation, peer)
+        if let Some((session, kind)) = self.classify(observation)
             && self.only.is_none_or(|only| only == session)
         {
             let (reason, ip_id) = (record.reason, record.ip_id);
-            let sighting = Sighting { at, frame, kind, peer, reason, ip_id, duplicate: false };
-            self.stories.add(session, sighting, self.duplicate_window);
+            let packet = SeenPacket { at, frame, kind, peer, reason, ip_id, duplicate: false };
+            self.collected.add(session, packet, self.duplicate_window);
         }
     }
 

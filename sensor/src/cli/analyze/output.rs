@@ -1,10 +1,13 @@
-//! A file that `analyze` writes. It takes the place of an older one only once it is whole.
+//! A file that `analyze` writes. It replaces an existing file only when it is complete.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
+
+use crate::cli::console::ignore_closed_pipe;
 
 /// How pcap, pcapng, gzip and zstd files begin.
 const CAPTURE_MAGICS: [&[u8]; 7] = [
@@ -17,13 +20,13 @@ const CAPTURE_MAGICS: [&[u8]; 7] = [
     b"\x28\xb5\x2f\xfd",
 ];
 
-pub struct Output {
+pub struct OutputFile {
     out: Box<dyn Write>,
-    /// The unfinished file, and the name that it is to have. None for a pipe or a device.
-    renaming: Option<(PathBuf, PathBuf)>,
+    /// The temporary file, which is removed on drop, and its final name. None for a pipe or device.
+    renaming: Option<(TempPath, PathBuf)>,
 }
 
-pub fn is_standard(path: &Path) -> bool {
+pub fn is_stdio(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -31,29 +34,30 @@ pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-impl Output {
-    pub fn create(path: &Path) -> Result<Output> {
+impl OutputFile {
+    pub fn create(path: &Path) -> Result<OutputFile> {
         Self::open(path).with_context(|| cannot_write(path))
     }
 
-    fn open(path: &Path) -> Result<Output> {
-        if is_standard(path) {
-            return Ok(Output { out: Box::new(io::stdout()), renaming: None });
+    fn open(path: &Path) -> Result<OutputFile> {
+        if is_stdio(path) {
+            return Ok(OutputFile { out: Box::new(io::stdout()), renaming: None });
         }
         if path.exists() && !path.is_file() {
-            return Ok(Output { out: Box::new(File::create(path)?), renaming: None });
+            return Ok(OutputFile { out: Box::new(File::create(path)?), renaming: None });
         }
-        // As in `analyze --html a.pcap b.pcap`, with the output's name forgotten.
+        // `analyze --html a.pcap b.pcap` lacks the output's name, and must not overwrite a.pcap.
         ensure!(!is_capture(path), "it is a capture; give the output another name");
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let unfinished = target.with_added_extension(format!("{}.part", std::process::id()));
-        let out = Box::new(File::create_new(&unfinished)?);
-        Ok(Output { out, renaming: Some((unfinished, target)) })
+        let file = File::create_new(&unfinished)?;
+        let unfinished = TempPath::try_from_path(unfinished)?;
+        Ok(OutputFile { out: Box::new(file), renaming: Some((unfinished, target)) })
     }
 
     pub fn finish(mut self) -> io::Result<()> {
         self.flush()?;
-        self.renaming.as_ref().map_or(Ok(()), |(unfinished, target)| fs::rename(unfinished, target))
+        self.renaming.map_or(Ok(()), |(unfinished, target)| Ok(unfinished.persist(target)?))
     }
 }
 
@@ -63,28 +67,12 @@ fn is_capture(path: &Path) -> bool {
         && CAPTURE_MAGICS.iter().any(|magic| start.starts_with(magic))
 }
 
-/// Whoever closed the pipe has read all they wanted.
-fn unless_closed<T>(result: io::Result<T>, then: T) -> io::Result<T> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(then),
-        other => other,
-    }
-}
-
-impl Write for Output {
+impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        unless_closed(self.out.write(bytes), bytes.len())
+        ignore_closed_pipe(self.out.write(bytes), bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        unless_closed(self.out.flush(), ())
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        if let Some((unfinished, _)) = &self.renaming {
-            let _ = fs::remove_file(unfinished);
-        }
+        ignore_closed_pipe(self.out.flush(), ())
     }
 }

@@ -1,4 +1,4 @@
-//! Where a repeated comparison goes on.
+//! The `--checkpoint` file, which lets a comparison go on where the last one stopped.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::config::read_text;
 use crate::plain_text::file_name;
 
 const VERSION: u64 = 1;
@@ -23,30 +24,27 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// An empty one if there is no file yet.
+    /// Gives an empty checkpoint if the file does not exist yet.
     pub fn load(path: &Path, sides: &[String; 2]) -> Result<Checkpoint> {
         let (name, path) = (file_name(path), path.to_owned());
-        let bytes = match std::fs::read(&path) {
+        let text = match read_text(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Checkpoint {
-                    version: VERSION,
-                    sides: sides.clone(),
-                    next: BTreeMap::new(),
-                    path,
-                });
+                let (sides, next) = (sides.clone(), BTreeMap::new());
+                return Ok(Checkpoint { version: VERSION, sides, next, path });
             }
             read => read.with_context(|| format!("cannot read the checkpoint {name}"))?,
         };
-        let foreign = || format!("{name} is no checkpoint: name another file, or remove it");
+        let not_checkpoint = || format!("{name} is no checkpoint: name another file, or remove it");
         let document: serde_json::Value =
-            serde_json::from_slice(&bytes).ok().with_context(foreign)?;
-        let version = document["version"].as_u64().with_context(foreign)?;
+            serde_json::from_str(&text).ok().with_context(not_checkpoint)?;
+        let version = document["version"].as_u64().with_context(not_checkpoint)?;
         ensure!(
             version == VERSION,
             "{name} is a checkpoint of version {version}, and this program reads {VERSION}: \
              upgrade, or name another file"
         );
-        let checkpoint: Checkpoint = serde_json::from_value(document).ok().with_context(foreign)?;
+        let checkpoint: Checkpoint =
+            serde_json::from_value(document).ok().with_context(not_checkpoint)?;
         ensure!(
             checkpoint.sides == *sides,
             "{name} is the checkpoint of other sides: give each pair a file of its own"
@@ -56,15 +54,23 @@ impl Checkpoint {
 
     /// A crash leaves the old file or the new one, and never a part of either.
     pub fn save(&self) -> Result<()> {
-        let draft = self.path.with_added_extension(format!("{}.new", std::process::id()));
+        let temporary = self.path.with_added_extension(format!("{}.new", std::process::id()));
         let write = || {
-            let mut file = File::create(&draft)?;
+            let mut file = File::create(&temporary)?;
             file.write_all(&serde_json::to_vec_pretty(self)?)?;
             file.sync_all()?;
-            std::fs::rename(&draft, &self.path)
+            std::fs::rename(&temporary, &self.path)
         };
         write()
-            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+            .inspect_err(|_| drop(std::fs::remove_file(&temporary)))
             .with_context(|| format!("cannot write the checkpoint {}", file_name(&self.path)))
     }
+}
+
+#[test]
+fn a_checkpoint_of_the_first_release_opens() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/checkpoint-format-1.json");
+    let sides = ["a.pcap", "http://127.0.0.1:19873"].map(String::from);
+    let next = Checkpoint::load(path.as_ref(), &sides).unwrap().next;
+    assert_eq!(next, [("LBTRM:10.1.1.10:14390:b00a9e59:224.10.10.10:14400".into(), 20)].into());
 }

@@ -7,7 +7,7 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 
-/// A place in [`Topics`].
+/// The index of a name or a pattern in [`TopicMatchers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Matcher {
     Name(usize),
@@ -15,13 +15,13 @@ pub enum Matcher {
 }
 
 #[derive(Debug, Default)]
-pub struct Topics {
+pub struct TopicMatchers {
     names: IndexSet<String>,
     patterns: IndexSet<String>,
     compiled: RegexSet,
 }
 
-impl Topics {
+impl TopicMatchers {
     pub fn add_name(&mut self, name: &str) -> Matcher {
         Matcher::Name(self.names.insert_full(name.to_owned()).0)
     }

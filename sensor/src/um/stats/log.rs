@@ -1,35 +1,31 @@
 //! The log that lbmmon prints: a heading, a source string, then one `label : value` on each line.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufReader, Read};
 
+use encoding_rs_io::DecodeReaderBytes;
 use sensor_core::report::SourceName;
 use sensor_core::report::um::{Application, Publisher, Subscriber};
 
 use crate::plain_text::printable;
-use crate::um::parse_source;
+use crate::um::{Role, parse_source};
 
-const MAX_LINE_BYTES: u64 = 4096;
+const HEADING: &str = " statistics received from ";
+const MAX_LINE_BYTES: usize = 4096;
 const MAX_COUNTERS: usize = 64;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
-    Source,
-    Receiver,
-}
-
 /// One application's counters for one LBT-RM session, at one time.
-pub struct Record {
-    pub side: Side,
+pub struct StatsRecord {
+    pub role: Role,
     pub application: Application,
     pub source: Option<SourceName>,
     recorded: String,
     pub counters: BTreeMap<String, u64>,
 }
 
-/// Hands on every record of an LBT-RM session. False if there are no statistics of any kind.
-pub fn read(mut input: impl BufRead, mut take: impl FnMut(SourceName, Record)) -> io::Result<bool> {
-    let mut finish = |record: Option<Record>| {
+/// Calls `take` for each record of an LBT-RM session. False if the input has no statistics at all.
+pub fn read(input: impl Read, mut take: impl FnMut(SourceName, StatsRecord)) -> io::Result<bool> {
+    let mut finish = |record: Option<StatsRecord>| {
         if let Some(record) = record.filter(|record| !record.counters.is_empty())
             && let Some(source) = record.source
         {
@@ -38,16 +34,21 @@ pub fn read(mut input: impl BufRead, mut take: impl FnMut(SourceName, Record)) -
     };
     let (mut current, mut any) = (None, false);
     let mut bytes = Vec::new();
-    while input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes)? > 0 {
-        // A log that is still being written may end in the middle of a number.
-        let whole = bytes.ends_with(b"\n");
-        // All that counts is ASCII, which UTF-16 only pads with zeros.
-        bytes.retain(|&byte| byte != 0);
+    // A log can be too large for `read_text`, so it is decoded as a stream. A last line with no
+    // line end is left out, because lbmmon may be in the middle of writing a number.
+    for byte in BufReader::new(DecodeReaderBytes::new(input)).bytes() {
+        let byte = byte?;
+        if byte != b'\n' && (byte != b'\r' || ends_inside_name(&bytes)) {
+            // Log rotation can leave a long run of zero bytes before a line.
+            let is_kept = bytes.len() < MAX_LINE_BYTES && (byte != 0 || !bytes.is_empty());
+            bytes.extend(is_kept.then_some(byte));
+            continue;
+        }
         let line = String::from_utf8_lossy(&bytes);
-        if let Some((kind, sender)) = line.split_once(" statistics received from ") {
+        if let Some((kind, sender)) = line.split_once(HEADING) {
             any = true;
-            finish(std::mem::replace(&mut current, Record::begin(kind, sender)));
-        } else if whole && let Some(record) = &mut current {
+            finish(std::mem::replace(&mut current, StatsRecord::begin(kind, sender)));
+        } else if let Some(record) = &mut current {
             record.add(line.trim());
         }
         bytes.clear();
@@ -56,11 +57,16 @@ pub fn read(mut input: impl BufRead, mut take: impl FnMut(SourceName, Record)) -
     Ok(any)
 }
 
-impl Record {
+/// An application chooses its own name, so a carriage return in the name is not a line end.
+fn ends_inside_name(line: &[u8]) -> bool {
+    String::from_utf8_lossy(line).split_once(HEADING).is_some_and(|(_, it)| !it.contains(" at "))
+}
+
+impl StatsRecord {
     /// `sender` is like `app at 10.0.0.1, process ID=5b9, object ID=2e1c8b0, sent Mon May 23 …`.
-    fn begin(kind: &str, sender: &str) -> Option<Record> {
-        let sides = [("Source", Side::Source), ("Receiver", Side::Receiver)];
-        let (_, side) = sides.into_iter().find(|(name, _)| kind.ends_with(name))?;
+    fn begin(kind: &str, sender: &str) -> Option<StatsRecord> {
+        let roles = [("Source", Role::Source), ("Receiver", Role::Receiver)];
+        let (_, role) = roles.into_iter().find(|(name, _)| kind.ends_with(name))?;
         let (name, rest) = sender.rsplit_once(" at ")?;
         let fields = || rest.split(',').map(str::trim);
         let field = |label| fields().find_map(|field| field.strip_prefix(label)).unwrap_or("");
@@ -71,7 +77,7 @@ impl Record {
             context: printable(field("object ID=")),
         };
         let recorded = printable(field("sent "));
-        Some(Record { side, application, source: None, recorded, counters: BTreeMap::new() })
+        Some(StatsRecord { role, application, source: None, recorded, counters: BTreeMap::new() })
     }
 
     fn add(&mut self, line: &str) {
@@ -85,7 +91,7 @@ impl Record {
         }
     }
 
-    /// All ones stand for "no sample yet".
+    /// UM prints `u64::MAX` for a counter that has no sample yet.
     fn get(&self, label: &str) -> Option<u64> {
         self.counters.get(label).copied().filter(|&value| value != u64::MAX)
     }

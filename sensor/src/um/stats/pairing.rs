@@ -1,5 +1,5 @@
-//! Which subscriber in the log is which receiver on the wire. The log has no port, and its address
-//! is that of the monitoring network, so the counters have to tell.
+//! Matches each subscriber in the log to a receiver on the wire, mainly by NAK counts. The log
+//! gives no port, and its address may be that of a separate monitoring network.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
@@ -8,12 +8,12 @@ use std::sync::Arc;
 use sensor_core::report::um::{MatchedBy, Subscriber, UmView};
 use sensor_core::report::{Receiver, Session};
 
-/// `views` are by their place in `sessions`.
+/// The keys of `views` are indexes into `sessions`.
 pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Session>]) {
     type Fits<'a> = &'a dyn Fn(&Subscriber, &Receiver) -> bool;
     let pair_all = |views: &mut BTreeMap<usize, UmView>, by, fits: Fits| {
-        for (&place, view) in views {
-            pair(&mut view.subscribers, &sessions[place].receivers, by, fits);
+        for (&index, view) in views {
+            pair(&mut view.subscribers, &sessions[index].receivers, by, fits);
         }
     };
     pair_all(views, MatchedBy::Counters, &|um, wire| {
@@ -25,9 +25,8 @@ pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Sessi
         .flat_map(|view| &view.subscribers)
         .filter_map(|um| Some((um.application.clone(), um.receiver?)))
         .collect();
-    let ports: HashSet<_> = known.iter().map(|(application, port)| (application, *port)).collect();
     pair_all(views, MatchedBy::OtherSession, &|um, wire| {
-        ports.contains(&(&um.application, wire.address))
+        known.contains(&(um.application.clone(), wire.address))
     });
     pair_all(views, MatchedBy::Address, &|um, wire| {
         um.naks > Some(0) && um.application.monitoring_address == IpAddr::V4(*wire.address.ip())
@@ -38,7 +37,7 @@ pub fn find_receivers(views: &mut BTreeMap<usize, UmView>, sessions: &[Arc<Sessi
     });
 }
 
-/// Pairs those, among the unpaired, that fit each other and nobody else.
+/// Pairs a free subscriber with a free receiver if each fits the other and nobody else.
 fn pair(
     subscribers: &mut [Subscriber],
     receivers: &[Arc<Receiver>],
@@ -49,15 +48,15 @@ fn pair(
     let free: Vec<_> = receivers.iter().filter(|wire| !taken.contains(&wire.address)).collect();
     let unpaired = || subscribers.iter().enumerate().filter(|(_, um)| um.receiver.is_none());
     let pairs: Vec<_> = unpaired()
-        .filter_map(|(place, um)| {
+        .filter_map(|(index, um)| {
             let wire = only(free.iter().filter(|wire| fits(um, wire)))?;
             only(unpaired().filter(|(_, other)| fits(other, wire)))?;
-            Some((place, wire.address))
+            Some((index, wire.address))
         })
         .collect();
-    for (place, address) in pairs {
-        subscribers[place].receiver = Some(address);
-        subscribers[place].matched_by = Some(by);
+    for (index, address) in pairs {
+        subscribers[index].receiver = Some(address);
+        subscribers[index].matched_by = Some(by);
     }
 }
 

@@ -1,4 +1,4 @@
-//! A capture point that can be asked for digests: a running sensor, or a file read into an engine.
+//! A side that can be asked for digests: a running sensor, or a file read into an engine.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,53 +6,49 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use sensor_core::engine::Engine;
 use sensor_core::report::{Report, WarningCode};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Request, StatusCode};
 
 use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
-use crate::diff::Job;
+use crate::diff::{Options, config_for_files};
+use crate::http_url::Url;
 use crate::outbound::client::{Access, Client};
-use crate::outbound::url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Half of what a sensor lets wait.
+/// Half the length of a sensor's request queue, which leaves room for another comparison.
 const REQUESTS_AT_ONCE: usize = 16;
-/// Other comparisons may have filled its queue.
+/// A sensor answers 503 while other comparisons fill its queue.
 const TRIES_WHILE_BUSY: usize = 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 const FRAMES_PER_STEP: usize = 1 << 16;
 
-pub enum Point {
-    Sensor(Sensor),
+pub enum DigestSource {
+    RemoteSensor(RemoteSensor),
     File(Box<(Engine, Report)>),
 }
 
-impl Point {
-    pub fn read(path: &Path, job: &Job) -> Result<Point> {
-        let mut config = job.config.clone();
-        config.engine.session_retention = Duration::MAX;
-        config.engine.topic_retention = Duration::MAX;
+impl DigestSource {
+    pub fn read(path: &Path, options: &Options) -> Result<DigestSource> {
+        let mut config = config_for_files(options.config);
         // A warning about any part of the file must still stand at its end.
         config.alerts.hold = Duration::MAX;
-        config.limits.listed_topics = config.limits.topics;
         let (mut engine, mut files) =
             (Engine::new(&config.core()), Files::open(&[path.to_owned()])?);
         while files.feed(&mut engine, FRAMES_PER_STEP)? {
             engine.take_membership();
             engine.take_events();
             engine.take_ended();
-            (job.progress)(files.progress().read, files.progress().total);
+            (options.progress)(files.progress().read, files.progress().total);
         }
         let report = engine.snapshot();
-        Ok(Point::File(Box::new((engine, report))))
+        Ok(DigestSource::File(Box::new((engine, report))))
     }
 
-    /// What keeps a file from being compared in full.
+    /// The reasons, if any, why a file cannot be compared in full.
     pub fn warnings(&self) -> Vec<String> {
-        let Point::File(file) = self else { return Vec::new() };
+        let DigestSource::File(file) = self else { return Vec::new() };
         let (engine, report) = file.as_ref();
         let faults = report.capture.warnings.iter().filter(|warning| {
             use WarningCode::{LimitReached, ShortSnaplen, TruncatedFile};
@@ -61,36 +57,38 @@ impl Point {
         let kept: u64 = engine.watched().iter().map(|it| it.sqns.end() - it.sqns.start() + 1).sum();
         let originals: u64 = report.sessions.iter().map(|it| it.data.originals).sum();
         let too_long = "Only the end of the file was kept; limits.history_datagrams says how much.";
-        // An original with a number that was never borne out is counted, but not kept.
+        // Allow 1%: an original with an unconfirmed jump in its number is counted, but not kept.
         let too_long = (kept + kept / 100 < originals).then(|| too_long.to_owned());
         faults.map(|warning| warning.message.clone()).chain(too_long).collect()
     }
 
     pub fn watch(&self, with_topics: bool) -> Result<Watch> {
         match self {
-            Point::Sensor(sensor) => sensor.get(&format!("?topics={with_topics}")),
-            Point::File(file) => Ok(Watch::of(&file.1, &file.0.watched(), with_topics)),
+            DigestSource::RemoteSensor(sensor) => sensor.get(&format!("?topics={with_topics}")),
+            DigestSource::File(file) => Ok(Watch::of(&file.1, &file.0.watched(), with_topics)),
         }
     }
 
     pub fn blocks(&self, queries: &[BlockQuery]) -> Result<Vec<Blocks>> {
         match self {
-            Point::Sensor(sensor) => sensor.all_blocks(queries),
-            Point::File(file) => Ok(queries.iter().map(|&it| Blocks::of(&file.0, it)).collect()),
+            DigestSource::RemoteSensor(sensor) => sensor.all_blocks(queries),
+            DigestSource::File(file) => {
+                Ok(queries.iter().map(|&it| Blocks::of(&file.0, it)).collect())
+            }
         }
     }
 }
 
-pub struct Sensor {
+pub struct RemoteSensor {
     url: Url,
     client: Client,
 }
 
-impl Sensor {
-    pub fn new(url: &Url, access: Access) -> Result<Sensor> {
+impl RemoteSensor {
+    pub fn new(url: &Url, access: Access) -> Result<RemoteSensor> {
         ensure!(!url.reveal().contains('?'), "give the URL of {url} without a query");
         let client = Client::new(url, access, TIMEOUT)?;
-        Ok(Sensor { url: url.ending_in("/api/v1").ending_in("/digests"), client })
+        Ok(RemoteSensor { url: url.ending_in("/api/v1").ending_in("/digests"), client })
     }
 
     fn all_blocks(&self, queries: &[BlockQuery]) -> Result<Vec<Blocks>> {
@@ -99,10 +97,10 @@ impl Sensor {
             share.iter().map(|&it| self.blocks(it)).collect()
         };
         std::thread::scope(|scope| {
-            let askers: Vec<_> = shares.map(|share| scope.spawn(move || ask(share))).collect();
+            let threads: Vec<_> = shares.map(|share| scope.spawn(move || ask(share))).collect();
             let mut all = Vec::new();
-            for asker in askers {
-                all.extend(asker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            for thread in threads {
+                all.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
             }
             Ok(all)
         })
@@ -123,11 +121,6 @@ impl Sensor {
     }
 
     fn get<T: DeserializeOwned>(&self, rest: &str) -> Result<T> {
-        #[derive(Deserialize)]
-        struct Refusal {
-            error: String,
-        }
-
         let url = &self.url;
         let cannot_ask = || format!("cannot reach the sensor at {url}");
         let ask = || self.client.run(Request::get(url.reveal() + rest).body(())?);
@@ -148,8 +141,8 @@ impl Sensor {
             StatusCode::UNAUTHORIZED => bail!("{url} wants its token: give it with --token-file"),
             StatusCode::NOT_FOUND => bail!("{url} has no digests: check that it is a sensor's URL"),
             status => {
-                let cause = serde_json::from_slice(&body).map(|it: Refusal| it.error);
-                let cause = crate::plain_text::printable(&cause.unwrap_or_default());
+                let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+                let cause = crate::plain_text::printable(answer["error"].as_str().unwrap_or(""));
                 bail!("{url} answers {status}: {cause}")
             }
         }

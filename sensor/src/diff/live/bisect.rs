@@ -1,20 +1,20 @@
-//! Compares stretches of sessions by digests, and asks for finer ones only where they differ.
+//! Compares chunks of a session by digests, and asks for finer digests only where they differ.
 
 use anyhow::Result;
 
 use super::digests::{BlockQuery, Blocks, MAX_NUMBERS, Offsets};
 use crate::diff::Side;
-use crate::diff::outcome::{Presence, Repair, SessionDiff, Tally};
+use crate::diff::result::{Presence, RepairSeen, SessionDiff, Totals};
 
-/// The numbers in a block at each level.
+/// How many sequence numbers one digest covers, from the coarsest level to the finest.
 const LEVELS: [u32; 3] = [MAX_NUMBERS, 64, 1];
-/// Blocks that differ are asked for together across this many that agree, to save round trips.
-const BRIDGED_BLOCKS: u32 = 16;
+/// Differing blocks at most this far apart go into one request, to save round trips.
+const MAX_MERGE_DISTANCE: u32 = 16;
 
-/// Up to [`MAX_NUMBERS`] numbers of one session.
+/// Up to [`MAX_NUMBERS`] consecutive sequence numbers of one session.
 #[derive(Clone, Copy)]
-pub struct Stretch {
-    /// Its session's place among the results.
+pub struct Chunk {
+    /// The index of the session in the results.
     pub session: usize,
     pub first: u64,
     pub count: u32,
@@ -23,42 +23,39 @@ pub struct Stretch {
 /// Gives both sides' answers to each query.
 pub type Ask<'a> = &'a dyn Fn(&[BlockQuery]) -> Result<[Vec<Blocks>; 2]>;
 
-/// A sensor answers only between two snapshots, so each level's questions are put together.
-pub fn compare(stretches: &[Stretch], sessions: &mut [SessionDiff], ask: Ask) -> Result<()> {
-    let mut stretches = stretches.to_vec();
+/// Sends all requests of a level together, because each waits for the sensor's next pause.
+pub fn compare(chunks: &[Chunk], sessions: &mut [SessionDiff], ask: Ask) -> Result<()> {
+    let mut chunks = chunks.to_vec();
     for block in LEVELS {
-        let query = |&Stretch { session, first, count }: &Stretch| BlockQuery {
+        let query = |&Chunk { session, first, count }: &Chunk| BlockQuery {
             source: sessions[session].source,
             first: first as u32,
             count,
             block,
         };
-        let [at_a, at_b] = ask(&stretches.iter().map(query).collect::<Vec<_>>())?;
-        for (stretch, (a, b)) in
-            std::mem::take(&mut stretches).into_iter().zip(at_a.iter().zip(&at_b))
-        {
-            let tally = &mut sessions[stretch.session].tally;
+        let [at_a, at_b] = ask(&chunks.iter().map(query).collect::<Vec<_>>())?;
+        for (chunk, (a, b)) in std::mem::take(&mut chunks).into_iter().zip(at_a.iter().zip(&at_b)) {
+            let totals = &mut sessions[chunk.session].totals;
             let differing = differing(a, b);
             if block == LEVELS[0] {
-                tally.payloads_compared |= a.payloads[0] != 0 && b.payloads[0] != 0;
-                judge(stretch, [a, b], tally);
+                totals.payloads_compared |= a.payloads[0] != 0 && b.payloads[0] != 0;
+                count_losses(chunk, [a, b], totals);
             }
             if block == 1 {
-                differing.into_iter().for_each(|at| tally.mismatch(stretch.first + u64::from(at)));
+                differing.into_iter().for_each(|at| totals.mismatch(chunk.first + u64::from(at)));
                 continue;
             }
-            for near in differing.chunk_by(|before, after| after - before <= BRIDGED_BLOCKS) {
+            for near in differing.chunk_by(|before, after| after - before <= MAX_MERGE_DISTANCE) {
                 let (from, end) = (near[0] * block, (near[near.len() - 1] + 1) * block);
-                let (first, count) =
-                    (stretch.first + u64::from(from), end.min(stretch.count) - from);
-                stretches.push(Stretch { first, count, ..stretch });
+                let (first, count) = (chunk.first + u64::from(from), end.min(chunk.count) - from);
+                chunks.push(Chunk { first, count, ..chunk });
             }
         }
     }
     Ok(())
 }
 
-/// The blocks that may hold a mismatch. Where a side has nothing, there can be none.
+/// The indexes of the blocks whose digests differ. A block that is empty at one side cannot differ.
 fn differing(a: &Blocks, b: &Blocks) -> Vec<u32> {
     let clash = |a: u64, b: u64| a != b && a != 0 && b != 0;
     let differs =
@@ -66,9 +63,9 @@ fn differing(a: &Blocks, b: &Blocks) -> Vec<u32> {
     (0..a.lengths.len()).filter(differs).map(|at| at as u32).collect()
 }
 
-/// Takes what is missing, and places the losses.
-fn judge(stretch: Stretch, answers: [&Blocks; 2], tally: &mut Tally) {
-    let mut facts = vec![([Presence::Seen; 2], Repair::default()); stretch.count as usize];
+/// Counts what each side lacks, and where each loss happened.
+fn count_losses(chunk: Chunk, answers: [&Blocks; 2], totals: &mut Totals) {
+    let mut facts = vec![([Presence::Seen; 2], RepairSeen::default()); chunk.count as usize];
     for side in Side::BOTH {
         let Blocks { unseen, unknown, naked, resent, .. } = answers[side];
         each(unseen).for_each(|at| facts[at].0[side] = Presence::Unseen);
@@ -76,11 +73,11 @@ fn judge(stretch: Stretch, answers: [&Blocks; 2], tally: &mut Tally) {
         each(naked).for_each(|at| facts[at].1.naked[side] = true);
         each(resent).for_each(|at| facts[at].1.resent[side] = true);
     }
-    let mut next = stretch.first;
+    let mut next = chunk.first;
     for alike in facts.chunk_by(PartialEq::eq) {
         let ((presence, repair), last) = (alike[0], next + alike.len() as u64 - 1);
-        tally.compare(next, last, presence);
-        tally.place(next, last, presence, repair);
+        totals.compare(next, last, presence);
+        totals.locate(next, last, presence, repair);
         next = last + 1;
     }
 }
@@ -97,7 +94,7 @@ mod tests {
 
     use super::*;
 
-    /// What is missing from B, and how many digests a side sent to find it.
+    /// Gives the ranges that are missing from B, and how many digests each side sent to find them.
     fn cost_of_losing(lost: &[u32]) -> (Vec<[u32; 2]>, usize) {
         let [mut a, mut b] = [(); 2].map(|()| Wire::new(&Default::default()));
         a.originals(0..30_000);
@@ -108,11 +105,11 @@ mod tests {
             Ok([&a, &b]
                 .map(|wire| queries.iter().map(|&it| Blocks::of(&wire.engine, it)).collect()))
         };
-        let mut sessions = [SessionDiff::shared(a.engine.watched()[0].source, Tally::default())];
-        compare(&[Stretch { session: 0, first: 0, count: 30_000 }], &mut sessions, &ask).unwrap();
-        let [SessionDiff { tally, .. }] = sessions;
-        assert_eq!(tally.counts.mismatched, 0);
-        (tally.missing_from_b.0, sent.get())
+        let mut sessions = [SessionDiff::shared(a.engine.watched()[0].source, Totals::default())];
+        compare(&[Chunk { session: 0, first: 0, count: 30_000 }], &mut sessions, &ask).unwrap();
+        let [SessionDiff { totals, .. }] = sessions;
+        assert_eq!(totals.counts.mismatched, 0);
+        (totals.missing_from_b.0, sent.get())
     }
 
     #[test]

@@ -1,18 +1,17 @@
-//! What each of a session's datagrams holds. A TSNI takes a sequence number but holds no message.
+//! What each datagram of a session holds: messages, or a TSNI (topic sequence number information).
 
-use super::layout::{Packing, Piece};
-use super::packet::{DATA_HEADER, TSNI_HEADERS, TSNI_RECORD};
+use super::packing::{DATA_HEADER, MessagePart, Packing, TSNI_HEADERS, TSNI_RECORD};
 
 /// The length of a TSNI header has to fit in one byte.
 pub const TOPICS_PER_TSNI: usize = 31;
 
-pub struct Numbering {
+pub struct DatagramContents {
     pub packing: Packing,
-    /// The datagram of each TSNI so far, and its first topic.
+    /// For each TSNI sent so far: its datagram's number, and the first topic that it lists.
     tsnis: Vec<(u64, usize)>,
 }
 
-impl Numbering {
+impl DatagramContents {
     pub fn new(packing: Packing) -> Self {
         Self { packing, tsnis: Vec::new() }
     }
@@ -27,18 +26,18 @@ impl Numbering {
     }
 
     fn first_topic_of_tsni(&self, datagram: u64) -> Option<usize> {
-        let place = self.tsnis.binary_search_by_key(&datagram, |&(tsni, _)| tsni).ok()?;
-        Some(self.tsnis[place].1)
+        let index = self.tsnis.binary_search_by_key(&datagram, |&(tsni, _)| tsni).ok()?;
+        Some(self.tsnis[index].1)
     }
 
     pub fn holds_message(&self, datagram: u64) -> bool {
         self.first_topic_of_tsni(datagram).is_none()
     }
 
-    /// Empty for a TSNI.
-    pub fn pieces(&self, datagram: u64) -> impl Iterator<Item = Piece> + use<> {
-        let pieces = self.packing.pieces(self.with_messages_below(datagram));
-        self.holds_message(datagram).then_some(pieces).into_iter().flatten()
+    /// The messages or fragments in a datagram. A TSNI has none.
+    pub fn parts(&self, datagram: u64) -> impl Iterator<Item = MessagePart> + use<> {
+        let parts = self.packing.parts(self.with_messages_below(datagram));
+        self.holds_message(datagram).then_some(parts).into_iter().flatten()
     }
 
     /// Each topic of a TSNI with its last sequence number. Empty for any other datagram.
@@ -50,7 +49,7 @@ impl Numbering {
         (first..self.packing.topics as usize).take(TOPICS_PER_TSNI).filter_map(record).collect()
     }
 
-    /// The UDP payload of a datagram.
+    /// The length of the datagram's UDP payload.
     pub fn datagram_bytes(&self, datagram: u64) -> u64 {
         match self.tsni_records(datagram).len() as u64 {
             0 => self.packing.datagram_bytes(self.with_messages_below(datagram)),

@@ -1,16 +1,15 @@
 //! What a comparison found, as `--json` prints it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sensor_core::report::SourceName;
 use sensor_core::time::WallTime;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::Side;
 
-/// In one list. The counts stay exact beyond it.
+/// The most ranges in one list. The counts stay exact when a list is full.
 const MAX_RANGES: usize = 100_000;
 
 #[derive(Serialize)]
@@ -27,22 +26,29 @@ pub struct Diff {
 pub struct SessionDiff {
     pub source: SourceName,
     pub only_at: Option<Side>,
-    /// It is at one side only because the other was not watching while it ran.
+    /// The session is at one side only, because the other side was not watching while it ran.
     pub outside_watch: bool,
     /// The side that stopped seeing the session, though both the session and its capture went on.
     pub cut_off_at: Option<Side>,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub totals: Totals,
     pub transit: Option<Transit>,
 }
 
 impl SessionDiff {
-    pub fn shared(source: SourceName, tally: Tally) -> Self {
-        Self { source, only_at: None, outside_watch: false, cut_off_at: None, tally, transit: None }
+    pub fn shared(source: SourceName, totals: Totals) -> Self {
+        Self {
+            source,
+            only_at: None,
+            outside_watch: false,
+            cut_off_at: None,
+            totals,
+            transit: None,
+        }
     }
 
     pub fn one_sided(source: SourceName, side: Side, outside_watch: bool) -> Self {
-        Self { only_at: Some(side), outside_watch, ..Self::shared(source, Tally::default()) }
+        Self { only_at: Some(side), outside_watch, ..Self::shared(source, Totals::default()) }
     }
 
     /// The side that does not get the session, or gets it no more.
@@ -51,7 +57,8 @@ impl SessionDiff {
     }
 
     pub fn differs(&self) -> bool {
-        let Counts { missing_from_a, missing_from_b, mismatched, .. } = self.tally.counts;
+        let DifferenceCounts { missing_from_a, missing_from_b, mismatched, .. } =
+            self.totals.counts;
         self.absent_from().is_some() || missing_from_a + missing_from_b + mismatched > 0
     }
 }
@@ -68,7 +75,7 @@ pub struct Transit {
     pub slowest_sqn: u32,
 }
 
-/// What one side knows of an original.
+/// Whether one side saw an original. Unknown if that side dropped frames or has forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Seen,
@@ -78,62 +85,67 @@ pub enum Presence {
 
 /// Whether each side saw a NAK for a sequence number, and a retransmission of it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Repair {
+pub struct RepairSeen {
     pub naked: [bool; 2],
     pub resent: [bool; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum Location {
     BeforeA,
     Between,
     AfterB,
-    /// Both have it and its NAK passed A alone, so the receiver is on another branch.
+    /// Both sides saw the original, but only A saw the NAK. So the receiver is not behind B.
     Elsewhere,
-    /// A side that might tell was dropping frames itself.
+    /// The capture at one side dropped frames, so the location cannot be told.
     Unknown,
 }
 
-impl Place {
-    const ALL: [Place; 5] =
-        [Place::BeforeA, Place::Between, Place::AfterB, Place::Elsewhere, Place::Unknown];
+impl Location {
+    pub const ALL: [Location; 5] = [
+        Location::BeforeA,
+        Location::Between,
+        Location::AfterB,
+        Location::Elsewhere,
+        Location::Unknown,
+    ];
 
-    /// None if nothing shows that it was lost.
-    fn of(presence: [Presence; 2], naked: [bool; 2]) -> Option<Place> {
+    /// None if nothing shows that the packet was lost.
+    fn of(presence: [Presence; 2], naked: [bool; 2]) -> Option<Location> {
         use Presence::{Seen, Unseen};
         match (presence, naked) {
-            ([Unseen, Unseen], _) => Some(Place::BeforeA),
-            ([Seen, Unseen], _) => Some(Place::Between),
+            ([Unseen, Unseen], _) => Some(Location::BeforeA),
+            ([Seen, Unseen], _) => Some(Location::Between),
             (_, [false, false]) => None,
-            ([_, Seen], [_, true]) => Some(Place::AfterB),
-            ([_, Seen], _) => Some(Place::Elsewhere),
-            _ => Some(Place::Unknown),
+            ([_, Seen], [_, true]) => Some(Location::AfterB),
+            ([_, Seen], _) => Some(Location::Elsewhere),
+            _ => Some(Location::Unknown),
         }
     }
 }
 
 #[derive(Default, Serialize)]
-pub struct Losses {
+pub struct LocatedLosses {
     pub count: u64,
     pub naked: u64,
     pub resent: u64,
-    /// Those of which a retransmission got as far as B.
+    /// Losses whose retransmission was seen at B.
     pub resent_to_b: u64,
     pub sqns: Ranges,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Counts {
+pub struct DifferenceCounts {
     pub missing_from_a: u64,
     pub missing_from_b: u64,
     pub mismatched: u64,
     pub unknown: u64,
 }
 
-/// One session's findings so far. Each method takes its numbers in order.
-#[derive(Serialize)]
-pub struct Tally {
+/// One session's results so far. Each method must get its sequence numbers in rising order.
+#[derive(Default, Serialize)]
+pub struct Totals {
     pub compared: u64,
     pub range: Option<[u32; 2]>,
     /// Whether any payload was whole at both sides.
@@ -142,28 +154,18 @@ pub struct Tally {
     pub missing_from_b: Ranges,
     pub mismatched: Ranges,
     pub unknown: Ranges,
-    pub counts: Counts,
-    pub losses: BTreeMap<Place, Losses>,
+    pub counts: DifferenceCounts,
+    /// In the order of [`Location::ALL`].
+    #[serde(serialize_with = "by_location")]
+    pub losses: [LocatedLosses; 5],
 }
 
-impl Default for Tally {
-    fn default() -> Self {
-        Self {
-            compared: 0,
-            range: None,
-            payloads_compared: false,
-            missing_from_a: Ranges::default(),
-            missing_from_b: Ranges::default(),
-            mismatched: Ranges::default(),
-            unknown: Ranges::default(),
-            counts: Counts::default(),
-            losses: Place::ALL.map(|place| (place, Losses::default())).into(),
-        }
-    }
+fn by_location<S: Serializer>(losses: &[LocatedLosses], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(Location::ALL.iter().zip(losses))
 }
 
-impl Tally {
-    pub fn cover(&mut self, first: u64, last: u64) {
+impl Totals {
+    pub fn set_range(&mut self, first: u64, last: u64) {
         if first <= last {
             (self.compared, self.range) = (last - first + 1, Some([first as u32, last as u32]));
         }
@@ -186,9 +188,9 @@ impl Tally {
         self.mismatched.add(sqn, sqn);
     }
 
-    pub fn place(&mut self, first: u64, last: u64, presence: [Presence; 2], repair: Repair) {
-        let Some(place) = Place::of(presence, repair.naked) else { return };
-        let (losses, count) = (self.losses.entry(place).or_default(), last - first + 1);
+    pub fn locate(&mut self, first: u64, last: u64, presence: [Presence; 2], repair: RepairSeen) {
+        let Some(location) = Location::of(presence, repair.naked) else { return };
+        let (losses, count) = (&mut self.losses[location as usize], last - first + 1);
         losses.count += count;
         losses.naked += count * u64::from(repair.naked.contains(&true));
         losses.resent += count * u64::from(repair.resent.contains(&true));
@@ -198,12 +200,12 @@ impl Tally {
 
     pub fn has_full_list(&self) -> bool {
         let lists = [&self.missing_from_a, &self.missing_from_b, &self.mismatched, &self.unknown];
-        let places = self.losses.values().map(|losses| &losses.sqns);
-        lists.into_iter().chain(places).any(|list| list.0.len() == MAX_RANGES)
+        let locations = self.losses.iter().map(|losses| &losses.sqns);
+        lists.into_iter().chain(locations).any(|list| list.0.len() == MAX_RANGES)
     }
 }
 
-/// Inclusive ranges of the wire's numbers. One that crosses the wrap is split there.
+/// Inclusive ranges of 32-bit sequence numbers. A range that wraps around to 0 is split in two.
 #[derive(Default, Serialize)]
 pub struct Ranges(pub Vec<[u32; 2]>);
 
@@ -224,27 +226,28 @@ impl Ranges {
 
 /// When a side was watching, or a session was running: nanoseconds of that side's clock.
 #[derive(Clone, Copy)]
-pub struct Span(pub u64, pub u64);
+pub struct TimeSpan(pub u64, pub u64);
 
-impl Span {
-    /// A session needs a moment to prove itself, and an SM may be all that a side caught of it.
+impl TimeSpan {
+    /// A side may miss a session that overlaps its capture by less than this, because a session is
+    /// confirmed only after several packets.
     const MARGIN: Duration = Duration::from_millis(100);
 
-    pub fn shifted(self, nanos: i64) -> Span {
-        Span(self.0.saturating_add_signed(nanos), self.1.saturating_add_signed(nanos))
+    pub fn shifted(self, nanos: i64) -> TimeSpan {
+        TimeSpan(self.0.saturating_add_signed(nanos), self.1.saturating_add_signed(nanos))
     }
 
-    pub fn misses(self, watch: Span) -> bool {
+    pub fn is_outside(self, watch: TimeSpan) -> bool {
         let margin = (Self::MARGIN.as_nanos() as u64).min(watch.1.saturating_sub(watch.0) / 10);
         self.1 < watch.0 + margin || self.0 > watch.1 - margin
     }
 }
 
-/// For sides that share no session: only their clocks can show that they watched the same traffic.
-pub fn ensure_concurrent([a, b]: [Span; 2]) -> Result<()> {
+/// Fails if the sides did not watch at the same time. Used when they have no session in common.
+pub fn ensure_concurrent([a, b]: [TimeSpan; 2]) -> Result<()> {
     // A capture with no frame has no times, and may well have been running.
-    let is_empty = |watch: Span| watch.0 == 0;
-    let times = |watch: Span| format!("from {} to {}", WallTime(watch.0), WallTime(watch.1));
+    let is_empty = |watch: TimeSpan| watch.0 == 0;
+    let times = |watch: TimeSpan| format!("from {} to {}", WallTime(watch.0), WallTime(watch.1));
     ensure!(
         is_empty(a) || is_empty(b) || a.0 <= b.1 && b.0 <= a.1,
         "the sides share no session and do not overlap in time (A {}, B {}): capture at both at \

@@ -11,6 +11,7 @@ mod doctor;
 pub mod fuzz;
 mod history;
 mod inventory;
+mod json_name;
 mod notify;
 mod outbound;
 mod plain_text;

@@ -47,7 +47,9 @@ pub struct Values {
 }
 
 /// A way in which an application may still get what the transport lost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum OtherRecovery {
     OffTransportRecovery,

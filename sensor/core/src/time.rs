@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A point on the capture's own steady timeline, in nanoseconds. The timeline starts out equal to
 /// Unix time, and parts from it when the wall clock steps.
@@ -80,6 +80,12 @@ impl std::str::FromStr for WallTime {
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
         Ok(WallTime(text.parse::<jiff::Timestamp>()?.as_nanosecond().try_into()?))
+    }
+}
+
+impl<'de> Deserialize<'de> for WallTime {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

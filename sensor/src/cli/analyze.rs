@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 struct Exports<'a> {
     html: Option<(&'a Path, Output)>,
     csv: Option<(&'a Path, csv::Losses<Output>)>,
-    events: pages::file::Events,
+    events: pages::report_file::LatestEvents,
 }
 
 impl<'a> Exports<'a> {
@@ -105,7 +105,7 @@ impl<'a> Exports<'a> {
         Ok(Exports {
             html: args.html.as_deref().map(html).transpose()?,
             csv: args.csv.as_deref().map(csv).transpose()?,
-            events: pages::file::Events::new(config.limits.sessions),
+            events: pages::report_file::LatestEvents::new(config.limits.sessions),
         })
     }
 
@@ -132,7 +132,7 @@ impl<'a> Exports<'a> {
             false => path.file_name().unwrap_or_default().to_string_lossy(),
         });
         let subject = sensor_core::words::list(names, captures.len(), 2);
-        let html = pages::file::render(report, &self.events, subject);
+        let html = pages::report_file::render(report, &self.events, subject);
         out.write_all(html.as_bytes())
             .and_then(|()| out.finish())
             .with_context(|| cannot_write(path))

@@ -1,5 +1,6 @@
 //! What happened, kept in SQLite: events, alerts with their evidence, ended sessions, topic names.
 
+mod decode;
 mod evidence;
 mod file;
 mod query;
@@ -11,10 +12,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+pub use decode::StoredEvidence;
 pub use evidence::Evidence;
 pub use file::{claim, is_damage};
 pub use query::{Filter, Order, Page, Reader, Record, Table};
-pub use records::{Records, kind_name};
+pub use records::Records;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use sensor_core::diagnosis::alerts::Alert;

@@ -4,11 +4,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, named_params};
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::SourceName;
+use sensor_core::report::{Session, SourceName};
+use sensor_core::time::WallTime;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Database;
+use super::decode::{StoredEvidence, decode, decode_evidence};
 
 /// A page ends early once its documents are this large together.
 const MAX_PAGE_BYTES: usize = 4 << 20;
@@ -59,6 +62,13 @@ pub struct Record {
 pub struct Page {
     pub records: Vec<Record>,
     pub next_cursor: Option<i64>,
+}
+
+impl Page {
+    /// Each record with its id. Leaves out those of a kind that this release does not know.
+    pub fn decoded<T: DeserializeOwned>(self) -> impl Iterator<Item = (i64, T)> {
+        self.records.into_iter().filter_map(|it| Some((it.id, decode(it.document)?)))
+    }
 }
 
 #[derive(Clone)]
@@ -112,8 +122,29 @@ impl Reader {
         Ok(Page { records, next_cursor: None })
     }
 
-    /// The alert, and its [`super::Evidence`].
-    pub fn alert(&self, id: i64) -> Result<Option<(Record, Option<Value>)>> {
+    /// The latest summary of the session with this source string.
+    pub fn session(&self, source: &str) -> Result<Option<Session>> {
+        let select = "SELECT document FROM sessions WHERE source = ? ORDER BY id DESC";
+        let found: Option<String> =
+            self.0.lock().query_row(select, [source], |row| row.get(0)).optional()?;
+        Ok(found.as_deref().map(serde_json::from_str).transpose()?.and_then(decode))
+    }
+
+    /// The id of the latest alert with this fingerprint, and with this start if one is given.
+    pub fn alert_id(&self, fingerprint: &str, start: Option<WallTime>) -> Result<Option<i64>> {
+        let select = "SELECT id FROM alerts WHERE (?2 IS NULL OR began = ?2)
+            AND document ->> 'fingerprint' = ?1 ORDER BY id DESC";
+        let values = (fingerprint, start.map(|it| it.timestamp().as_microsecond()));
+        Ok(self.0.lock().query_row(select, values, |row| row.get(0)).optional()?)
+    }
+
+    pub fn alert(&self, id: i64) -> Result<Option<(Alert, Option<StoredEvidence>)>> {
+        let Some((alert, evidence)) = self.alert_json(id)? else { return Ok(None) };
+        Ok(decode(alert.document).map(|alert| (alert, evidence.and_then(decode_evidence))))
+    }
+
+    /// The alert and its [`super::AlertEvidence`], exactly as they were stored.
+    pub fn alert_json(&self, id: i64) -> Result<Option<(Record, Option<Value>)>> {
         let select = "SELECT alerts.document, evidence.document
             FROM alerts LEFT JOIN evidence ON alert = id WHERE id = ?";
         let found: Option<(String, Option<String>)> =

@@ -10,6 +10,7 @@ use sensor_core::time::WallTime;
 use serde_json::to_string as json;
 
 use super::evidence::{self, Evidence};
+use crate::json_name::json_name;
 
 pub struct Records<'a> {
     pub(super) connection: &'a Connection,
@@ -24,7 +25,7 @@ impl Records<'_> {
             params![
                 self.written,
                 micros(event.time),
-                kind_name(event.kind),
+                json_name(event.kind),
                 event.source.map(|source| source.to_string()),
                 receiver_keys(event.receiver.clone())?,
                 topic_keys(event.topic.clone())?,
@@ -168,11 +169,6 @@ impl Records<'_> {
         self.connection.prepare_cached(statement)?.execute(values)?;
         Ok(())
     }
-}
-
-/// As JSON has it.
-pub fn kind_name(kind: EventKind) -> String {
-    json(&kind).unwrap_or_default().trim_matches('"').to_owned()
 }
 
 fn micros(time: WallTime) -> i64 {

@@ -20,25 +20,18 @@ pub struct Recording {
     pub error: Option<String>,
     /// The first 20 alerts or requests that it is for.
     pub causes: Vec<String>,
-    #[serde(deserialize_with = "time")]
     #[schema(value_type = String, format = DateTime)]
     pub triggered_at: WallTime,
     /// The time of its first frame.
-    #[serde(deserialize_with = "time")]
     #[schema(value_type = String, format = DateTime)]
     pub from: WallTime,
     /// The time of its last frame.
-    #[serde(deserialize_with = "time")]
     #[schema(value_type = String, format = DateTime)]
     pub until: WallTime,
     pub frames: u64,
     /// The size of its file.
     pub bytes: u64,
     pub headers_only: bool,
-}
-
-fn time<'de, D: serde::Deserializer<'de>>(text: D) -> Result<WallTime, D::Error> {
-    String::deserialize(text)?.parse().map_err(serde::de::Error::custom)
 }
 
 impl Recording {

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::{SourceName, TopicName};
 use crate::time::WallTime;
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Event {
     pub time: WallTime,
     pub kind: EventKind,

@@ -1,12 +1,12 @@
 //! What the diagnosis finds.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Severity, SourceName};
 
 /// Something that is wrong, and what to change.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Finding {
     pub code: FindingCode,
     pub severity: Severity,

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::tally::add_each;
 
 type ByCertainty = [u64; Certainty::COUNT];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(into = "LossFields")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "LossFields", from = "StoredLosses")]
 pub struct LossCounts {
     pub lost: u64,
     pub recovered: u64,
@@ -110,6 +110,49 @@ impl From<LossCounts> for LossFields {
     }
 }
 
+/// [`LossFields`], as any release stored them.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredLosses {
+    lost: u64,
+    recovered: u64,
+    unrecovered: u64,
+    uncertain: u64,
+    unproven: u64,
+    no_message: u64,
+    unrecovered_by_reason: BTreeMap<String, u64>,
+}
+
+/// Every stored total comes back. How reasons and certainties combine was not stored.
+impl From<StoredLosses> for LossCounts {
+    fn from(stored: StoredLosses) -> Self {
+        let StoredLosses { recovered, mut unrecovered, mut uncertain, mut no_message, .. } = stored;
+        let take = |from: &mut u64, wanted: u64| {
+            let taken = wanted.min(*from);
+            *from -= taken;
+            taken
+        };
+        let lost = stored.lost.max(recovered.saturating_add(unrecovered));
+        let unrecovered = LossReason::ALL.map(|reason| {
+            // The last reason also takes the losses whose reason this release does not know.
+            let known = stored.unrecovered_by_reason.get(reason.name()).copied().unwrap_or(0);
+            let is_last = LossReason::ALL.last() == Some(&reason);
+            let mut certain = take(&mut unrecovered, if is_last { u64::MAX } else { known });
+            let uncertain = take(&mut uncertain, certain);
+            let no_message = take(&mut no_message, certain - uncertain);
+            certain -= uncertain + no_message;
+            [certain, uncertain, no_message]
+        });
+        Self {
+            lost,
+            recovered,
+            unrecovered,
+            unproven_recovered: stored.unproven,
+            ..Self::default()
+        }
+    }
+}
+
 /// Whether an unrecovered loss cost the receiver messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Certainty {
@@ -125,8 +168,9 @@ impl Certainty {
 }
 
 /// Why no retransmission repaired a loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub enum LossCause {
+    #[default]
     NotAnswered,
     /// The receiver's NAKs show that it missed the retransmissions.
     MissedAnswers,
@@ -135,7 +179,7 @@ pub enum LossCause {
     AnsweredTooLate,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LossReason {
     SourceExit,

@@ -17,7 +17,6 @@ mod trace;
 pub mod um;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use capture::{Capture, DropStage, Dropped, Warning, WarningCode};
 pub use event::{Event, EventKind};
@@ -26,7 +25,7 @@ pub use finding::{Finding, FindingCode};
 pub use losses::{Certainty, LossCause, LossCounts, LossReason};
 pub use period::{FEWEST_NOTABLE, LossPeriod, ReceiverPeriod, RefusedRepeat};
 pub use receiver::{LatencySummary, Receiver, UnrecoveredLoss};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 pub use session::{DataCounts, NakCounts, NcfCounts};
 pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
 pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic, keep_hosts};
@@ -101,17 +100,34 @@ impl Severity {
     }
 }
 
-/// Durations are seconds, to the microsecond.
-fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64((duration.as_secs_f64() * 1e6).round() / 1e6)
+/// In JSON a duration is a number of seconds, to the microsecond.
+mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(value: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_f64((value.as_secs_f64() * 1e6).round() / 1e6)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        Duration::try_from_secs_f64(f64::deserialize(from)?).map_err(de::Error::custom)
+    }
 }
 
-fn optional_seconds<S: Serializer>(
-    value: &Option<Duration>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    match value {
-        Some(duration) => seconds(duration, serializer),
-        None => serializer.serialize_none(),
+mod optional_seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    struct Seconds(#[serde(with = "super::seconds")] Duration);
+
+    pub fn serialize<S: Serializer>(value: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        value.map(Seconds).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+        Ok(Option::deserialize(from)?.map(|Seconds(value)| value))
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{BurstLoss, Fading, LossCause, LossCounts, LossReason, NakCounts, SlowSpell};
@@ -12,7 +12,7 @@ use super::{Stranded, optional_seconds};
 use crate::profile::Profile;
 use crate::time::{Time, WallTime};
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Receiver {
     #[schema(value_type = String)]
     pub address: SocketAddrV4,
@@ -31,7 +31,7 @@ pub struct Receiver {
     pub headroom_packets: Option<u64>,
     pub last_nak: WallTime,
     /// To the mirror and back. Null if it is too short to measure.
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub round_trip_seconds: Option<Duration>,
     /// When a loss was last found uncertain, or recovered with no proof.
@@ -55,13 +55,15 @@ pub struct Receiver {
     pub slow: Option<SlowSpell>,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct UnrecoveredLoss {
     pub sqn: u32,
     pub reason: LossReason,
     /// It may have been repaired after all.
     pub uncertain: bool,
     /// The datagram held only control messages, such as a TSNI.
+    #[serde(default)]
+    #[schema(required)]
     pub no_message: bool,
     #[serde(skip)]
     pub cause: LossCause,
@@ -80,25 +82,25 @@ impl UnrecoveredLoss {
 }
 
 /// Recovery latency. Without samples, all but the count are null.
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct LatencySummary {
     pub count: u64,
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub min: Option<Duration>,
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub mean: Option<Duration>,
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub p50: Option<Duration>,
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub p90: Option<Duration>,
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub p99: Option<Duration>,
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub max: Option<Duration>,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
 use crate::profile::OtherRecovery;
 use crate::time::{Time, WallTime};
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Session {
     pub source: SourceName,
     pub state: SourceState,
@@ -29,11 +29,15 @@ pub struct Session {
     pub ncfs: NcfCounts,
     pub ncf_ratio: Option<f64>,
     /// Of all its topics, with those that are not listed or have aged out.
+    #[serde(default)]
+    #[schema(required)]
     pub messages: u64,
     /// The busiest `limits.listed_topics`.
     pub topics: Vec<Topic>,
     pub topics_omitted: u64,
     /// Ways in which its receivers may still get what the transport lost, by `--um-config`.
+    #[serde(default)]
+    #[schema(required)]
     pub other_recovery: Vec<OtherRecovery>,
     /// Over all receivers.
     #[serde(flatten)]
@@ -62,7 +66,8 @@ pub struct Session {
     /// The source's last packet, and when the next was due.
     #[serde(skip)]
     pub heard: Option<(Time, Time)>,
-    #[serde(skip)]
+    /// Only an alert's evidence stores it, beside the session's other fields.
+    #[serde(skip_serializing, default)]
     pub timeline: Arc<Timeline>,
     #[serde(skip)]
     pub evidence: Evidence,
@@ -116,13 +121,19 @@ impl std::str::FromStr for SourceName {
     }
 }
 
+impl<'de> Deserialize<'de> for SourceName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 impl Serialize for SourceName {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SourceState {
     Active,
@@ -145,7 +156,7 @@ impl SourceState {
 }
 
 /// The source ended between `after` and `before`.
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Exit {
     pub evidence: ExitEvidence,
     pub after: WallTime,
@@ -156,7 +167,7 @@ pub struct Exit {
     pub losses_left: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ExitEvidence {
     Icmp,
@@ -174,7 +185,7 @@ impl ExitEvidence {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct DataCounts {
     pub originals: u64,
     pub retransmissions: u64,
@@ -184,18 +195,18 @@ pub struct DataCounts {
     pub fragmented: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct NakCounts {
     pub packets: u64,
     pub sequence_numbers: u64,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NcfCounts {
     pub packets: u64,
     pub sequence_numbers: u64,
     /// Sequence numbers, by [`NcfReason`].
-    #[serde(serialize_with = "by_ncf_reason")]
+    #[serde(serialize_with = "by_ncf_reason", deserialize_with = "from_ncf_reasons")]
     #[schema(value_type = std::collections::BTreeMap<String, u64>)]
     pub by_reason: [u64; NcfReason::ALL.len()],
 }
@@ -204,8 +215,13 @@ fn by_ncf_reason<S: Serializer>(counts: &[u64; 4], serializer: S) -> Result<S::O
     serializer.collect_map(NcfReason::ALL.map(NcfReason::name).into_iter().zip(counts))
 }
 
+fn from_ncf_reasons<'de, D: Deserializer<'de>>(deserializer: D) -> Result<[u64; 4], D::Error> {
+    let counts = std::collections::BTreeMap::<String, u64>::deserialize(deserializer)?;
+    Ok(NcfReason::ALL.map(|reason| counts.get(reason.name()).copied().unwrap_or_default()))
+}
+
 /// In the order of the codes on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NcfReason {
     NoRetry,
@@ -233,7 +249,7 @@ impl NcfReason {
 }
 
 /// Figures of the sliding window that alerts look at.
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Recent {
     /// Sequence numbers in NAKs.
     pub naks: u64,

@@ -3,23 +3,23 @@
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::seconds;
 use crate::time::WallTime;
 
 /// Equal steps of time, as fine as the session's share of memory allows.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
     pub start: WallTime,
-    #[serde(serialize_with = "seconds")]
+    #[serde(with = "seconds")]
     pub step: Duration,
     pub samples: Vec<Sample>,
 }
 
 /// What passed in one step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
     pub originals: u32,
     pub retransmissions: u32,

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
 use crate::words::{count, counted, duration};
@@ -101,8 +101,11 @@ pub struct WindowExtent {
     pub longest_datagram: u16,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "TimerRanges")]
 pub struct Spacings {
+    /// A session from the history has no spacings, only the ranges that were stored.
+    pub stored: Option<Arc<TimerRanges>>,
     pub naks: Arc<NakSpacings>,
     pub sms: SmSpacings,
     pub window: WindowExtent,
@@ -111,7 +114,7 @@ pub struct Spacings {
 }
 
 /// In seconds; for the window, in bytes.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Range {
     pub min: f64,
     /// Null if the wire sets no upper bound.
@@ -154,7 +157,7 @@ impl Range {
 }
 
 /// Each is null where the wire has shown nothing of it.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TimerRanges {
     pub nak_initial_backoff_interval: Option<Range>,
     pub nak_backoff_interval: Option<Range>,
@@ -188,6 +191,12 @@ impl TimerRanges {
     }
 }
 
+impl From<TimerRanges> for Spacings {
+    fn from(stored: TimerRanges) -> Self {
+        Self { stored: Some(Arc::new(stored)), ..Self::default() }
+    }
+}
+
 impl Serialize for Spacings {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.ranges().serialize(serializer)
@@ -196,6 +205,9 @@ impl Serialize for Spacings {
 
 impl Spacings {
     pub fn ranges(&self) -> TimerRanges {
+        if let Some(stored) = &self.stored {
+            return TimerRanges::clone(stored);
+        }
         let naks = &*self.naks;
         let randomised = |samples: &Samples, what: &str| {
             let (low, high) = samples.randomised()?;

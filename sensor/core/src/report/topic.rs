@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// Shown by its name, or by its index if no advertisement was seen.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TopicName {
     /// Text from the wire.
     #[schema(value_type = Option<String>)]
@@ -24,7 +24,7 @@ impl fmt::Display for TopicName {
     }
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Topic {
     #[serde(flatten)]
     pub id: TopicName,
@@ -37,7 +37,7 @@ pub struct Topic {
 }
 
 /// What an ordered subscriber to a topic is never given, and never told about.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Stranded {
     pub topic: String,
     pub messages: u64,

@@ -3,7 +3,7 @@
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{LossReason, NcfReason, SourceName, optional_seconds};
@@ -35,7 +35,7 @@ pub enum LossOutcome {
     Pending,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct LossTrace {
     pub sqn: u32,
     #[schema(value_type = String)]
@@ -44,28 +44,32 @@ pub struct LossTrace {
     /// Why it was not recovered; null if it was.
     pub reason: Option<LossReason>,
     pub uncertain: bool,
-    #[serde(serialize_with = "optional_seconds")]
+    #[serde(default, with = "optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub recovery_seconds: Option<Duration>,
     /// The receiver's, to the mirror. A NAK this soon after a retransmission crossed it.
+    #[serde(default)]
+    #[schema(required)]
     pub round_trip_seconds: f64,
     /// All its NAKs, of which `steps` may lack some in the middle.
     pub nak_count: u32,
     pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Step {
     pub time: WallTime,
     pub kind: StepKind,
     /// For an NCF.
     pub reason: Option<NcfReason>,
     /// An NCF or a retransmission that another receiver's NAK drew.
+    #[serde(default)]
+    #[schema(required)]
     pub for_another_receiver: bool,
     pub frame: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StepKind {
     Original,

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddrV4};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Each application's last record. A counter that the record lacks is none.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UmView {
     pub publisher: Option<Publisher>,
     pub subscribers: Vec<Subscriber>,
@@ -24,7 +24,7 @@ impl UmView {
 }
 
 /// One UM context of one process. Its text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Application {
     #[serde(rename = "application")]
     pub name: String,
@@ -43,7 +43,7 @@ impl fmt::Display for Application {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publisher {
     #[serde(flatten)]
     pub application: Application,
@@ -58,7 +58,7 @@ pub struct Publisher {
     pub naks_rx_delay: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subscriber {
     #[serde(flatten)]
     pub application: Application,
@@ -78,7 +78,7 @@ pub struct Subscriber {
 }
 
 /// Why a subscriber is taken for a receiver, the surest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MatchedBy {
     Counters,

@@ -11,13 +11,12 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
-use rustls::crypto::tls13::OkmBlock;
+use ring::digest::{SHA256, digest};
+use ring::hmac;
 use subtle::ConstantTimeEq;
 
 use super::pages::{self, sign_in};
 use super::{ApiError, App};
-use crate::render::pages::sha256;
 
 pub const MAX_BODY_BYTES: usize = 4096;
 
@@ -49,9 +48,8 @@ impl Token {
     /// For a cookie: the second at which it ends, and an HMAC of that. It does not reveal the
     /// token, outlives a restart, and is void once the token changes.
     pub(super) fn pass_until(&self, end: i64) -> String {
-        let suite = TLS13_AES_128_GCM_SHA256.tls13().expect("it is a suite of TLS 1.3");
-        let key = OkmBlock::new(&sha256(&self.0));
-        let seal = suite.hkdf_provider.hmac_sign(&key, format!("pages until {end}").as_bytes());
+        let key = hmac::Key::new(hmac::HMAC_SHA256, digest(&SHA256, &self.0).as_ref());
+        let seal = hmac::sign(&key, format!("pages until {end}").as_bytes());
         format!("{end}.{}", URL_SAFE_NO_PAD.encode(seal))
     }
 

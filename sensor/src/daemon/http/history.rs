@@ -196,7 +196,7 @@ pub async fn past_alert(
     };
     let Path(id) = id.map_err(|_| absent())?;
     app.recall(move |reader| {
-        let (alert, evidence) = reader.alert(id).map_err(unavailable)?.ok_or_else(absent)?;
+        let (alert, evidence) = reader.alert_json(id).map_err(unavailable)?.ok_or_else(absent)?;
         Ok(AlertWithEvidence { alert: alert.into(), evidence })
     })
     .await

@@ -85,7 +85,7 @@ impl EventLog {
 
 fn event(event: &Event) {
     info!(
-        kind = %crate::history::kind_name(event.kind),
+        kind = %crate::json_name::json_name(event.kind),
         at = %event.time,
         source = event.source.map(field::display),
         receiver = event.receiver.as_deref().map(field::display),

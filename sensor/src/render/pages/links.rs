@@ -1,22 +1,30 @@
 //! Where a link leads: to a view in the same document, to a page of the daemon, or nowhere.
 
 use std::collections::HashSet;
-use std::fmt::Write;
+use std::fmt::Display;
+use std::net::SocketAddrV4;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sensor_core::report::SourceName;
+
+/// The chapter of the manual that explains each finding.
+pub const FINDINGS_CHAPTER: &str = "findings.md";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b':').remove(b'-').remove(b'_');
 
 /// The daemon's links are relative, so that it works behind a proxy under any path.
 #[derive(Clone, Default)]
-pub struct Links {
+pub struct PageLinks {
     /// The way up to `/`. None in a file.
     root: Option<String>,
     /// The paths of the views in this document.
     inside: HashSet<String>,
 }
 
-impl Links {
+impl PageLinks {
     /// For the daemon's page at `path`.
-    pub fn from_page(path: &str) -> Links {
+    pub fn from_page(path: &str) -> PageLinks {
         let depth = path.matches('/').count().saturating_sub(1);
-        Links { root: Some("../".repeat(depth)), ..Links::default() }
+        PageLinks { root: Some("../".repeat(depth)), ..PageLinks::default() }
     }
 
     pub(super) fn include(&mut self, path: String) {
@@ -42,17 +50,17 @@ pub fn id(path: &str) -> String {
     if path.is_empty() { "overview".to_owned() } else { path.replace('#', "/") }
 }
 
-pub fn session(source: &str) -> String {
-    format!("sessions/{}", encode(source))
+pub fn session(source: SourceName) -> String {
+    format!("sessions/{source}")
 }
 
-pub fn loss(source: &str, sqn: u32, receiver: &str) -> String {
-    format!("{}/losses/{sqn}/{}", session(source), encode(receiver))
+pub fn loss(source: SourceName, sqn: u32, receiver: SocketAddrV4) -> String {
+    format!("{}/losses/{sqn}/{receiver}", session(source))
 }
 
-/// `address` may have a port.
-pub fn receiver(address: &str) -> String {
-    format!("receivers/{}", encode(address.split(':').next().unwrap_or_default()))
+/// The page of the host. `address` may also have a port.
+pub fn receiver(address: impl Display) -> String {
+    format!("receivers/{}", encode(address.to_string().split(':').next().unwrap_or_default()))
 }
 
 pub fn manual(chapter: &str, heading: &str) -> String {
@@ -66,13 +74,6 @@ pub fn query(parameters: &[(&str, &str)]) -> String {
     format!("?{}", pairs.join("&"))
 }
 
-pub fn encode(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut encoded, byte| {
-        if byte.is_ascii_alphanumeric() || b".:-_".contains(&byte) {
-            encoded.push(byte.into());
-        } else {
-            let _ = write!(encoded, "%{byte:02X}");
-        }
-        encoded
-    })
+fn encode(text: &str) -> impl Display {
+    utf8_percent_encode(text, ESCAPED)
 }

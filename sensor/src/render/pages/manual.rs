@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use maud::{Markup, PreEscaped, html};
 use pulldown_cmark::{Alignment, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use sensor_core::report::Finding;
 
-use super::model::Finding;
-use super::{Links, View, findings, links};
+use super::View;
+use super::links::{self, FINDINGS_CHAPTER, PageLinks};
+use crate::json_name::json_name;
 
 /// Each file's name and text.
 const CHAPTERS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/chapters.rs"));
@@ -20,7 +22,7 @@ fn title_of(text: &str) -> String {
 }
 
 /// A chapter beside the table of contents. Without a name, the one about these pages.
-pub fn chapter(links: &Links, name: Option<&str>) -> Option<View> {
+pub fn chapter(links: &PageLinks, name: Option<&str>) -> Option<View> {
     let name = name.unwrap_or("pages.md");
     let text = text_of(name)?;
     let body = html! {
@@ -33,11 +35,11 @@ pub fn chapter(links: &Links, name: Option<&str>) -> Option<View> {
             }
         }
     };
-    Some(View { path: format!("docs/{name}"), title: title_of(text), body })
+    Some(View::new(format!("docs/{name}"), title_of(text), body))
 }
 
 /// What stands under one heading.
-pub(super) fn section(links: &Links, chapter: &str, heading: &str) -> Option<Markup> {
+pub(super) fn section(links: &PageLinks, chapter: &str, heading: &str) -> Option<Markup> {
     let wanted = anchor(heading);
     let mut events = events(links, chapter, text_of(chapter)?).into_iter();
     events.find(
@@ -49,19 +51,19 @@ pub(super) fn section(links: &Links, chapter: &str, heading: &str) -> Option<Mar
 }
 
 /// A file carries the sections that explain its findings. `links` is told of them.
-pub(super) fn finding_sections(links: &mut Links, found: &[Finding]) -> Vec<View> {
+pub(super) fn finding_sections(links: &mut PageLinks, found: &[Finding]) -> Vec<View> {
     if links.is_live() {
         return Vec::new();
     }
-    let codes: BTreeSet<_> = found.iter().map(|finding| &finding.code).collect();
+    let codes: BTreeSet<_> = found.iter().map(|finding| json_name(finding.code)).collect();
     let view = |code: &String| {
-        let text = section(links, findings::CHAPTER, code)?;
-        let path = links::manual(findings::CHAPTER, code);
+        let text = section(links, FINDINGS_CHAPTER, code)?;
+        let path = links::manual(FINDINGS_CHAPTER, code);
         links.include(path.clone());
         let body = html! { article.text.panel { h1 { code { (code) } } (text) } };
-        Some(View { path, title: code.clone(), body })
+        Some(View::new(path, code, body))
     };
-    codes.into_iter().filter_map(view).collect()
+    codes.iter().filter_map(view).collect()
 }
 
 fn render<'a>(events: impl IntoIterator<Item = Event<'a>>) -> Markup {
@@ -77,7 +79,7 @@ fn anchor(heading: &str) -> String {
 }
 
 /// None for a file of the repository that the binary does not have.
-fn destination(links: &Links, chapter: &str, url: &str) -> Option<String> {
+fn destination(links: &PageLinks, chapter: &str, url: &str) -> Option<String> {
     match url.split('#').next() {
         _ if url.starts_with("https://") || url.starts_with("http://") => Some(url.to_owned()),
         Some("") => links.to(&format!("docs/{chapter}{url}")),
@@ -85,7 +87,7 @@ fn destination(links: &Links, chapter: &str, url: &str) -> Option<String> {
     }
 }
 
-fn events(links: &Links, chapter: &str, text: &'static str) -> Vec<Event<'static>> {
+fn events(links: &PageLinks, chapter: &str, text: &'static str) -> Vec<Event<'static>> {
     let mut events = Vec::new();
     let (mut heading_start, mut is_linked) = (0, false);
     let mut anchors = HashMap::new();
@@ -136,7 +138,7 @@ mod tests {
     #[test]
     fn anchors_are_those_of_github() {
         let text = "# A `b_c`, d-e?\n## Same\n## Same\n";
-        let markup = render(events(&Links::default(), "", text)).0;
+        let markup = render(events(&PageLinks::default(), "", text)).0;
         let ids: Vec<_> = markup.split('"').skip(1).step_by(2).collect();
         assert_eq!(ids, ["a-b_c-d-e", "same", "same-1"]);
     }
@@ -144,7 +146,7 @@ mod tests {
     #[test]
     fn every_alert_has_its_section() {
         for name in AlertName::ALL.map(AlertName::name) {
-            let text = section(&Links::default(), "alerts.md", name).expect(name).0;
+            let text = section(&PageLinks::default(), "alerts.md", name).expect(name).0;
             assert!(text.contains("<p>") && !text.contains("<h2"), "{name}: {text}");
         }
     }

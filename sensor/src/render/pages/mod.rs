@@ -1,23 +1,39 @@
-//! The report as HTML. One set of views makes the daemon's pages, the one-file report and a saved
-//! alert; only their links differ.
+//! The report as HTML. The same views make the daemon's pages, the one-file report and a saved
+//! alert. Only their links differ.
+//!
+//! Each public module draws one kind of page. `daemon/http/pages` gives the pages their addresses.
 
 pub mod alert;
 mod charts;
-pub mod file;
-mod findings;
-mod frame;
 pub mod history;
+mod layout;
 mod links;
 pub mod loss;
 pub mod manual;
-pub mod model;
+pub mod notice;
 pub mod overview;
-mod parts;
+mod panels;
 pub mod receiver;
+pub mod report_file;
 pub mod session;
-pub mod session_list;
-mod sight;
+pub mod session_table;
+#[cfg(test)]
+mod tests;
+mod widgets;
 
-pub use frame::{Frame, Tab, View, policy, sha256};
-pub use links::Links;
-pub use parts::{notice, sign_in};
+pub use layout::{Layout, Tab, content_security_policy};
+pub use links::PageLinks;
+
+/// The content of one page. A file holds many views, and shows one at a time.
+pub struct View {
+    /// The page's address, without the leading `/`.
+    path: String,
+    title: String,
+    body: maud::Markup,
+}
+
+impl View {
+    fn new(path: impl Into<String>, title: impl Into<String>, body: maud::Markup) -> View {
+        View { path: path.into(), title: title.into(), body }
+    }
+}

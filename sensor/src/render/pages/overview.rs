@@ -1,50 +1,50 @@
 //! The first page: what broke, who suffers and what to do; then every session.
 
 use maud::{Markup, html};
+use sensor_core::diagnosis::alerts::{Alert, AlertName};
 use sensor_core::diagnosis::headline;
-use sensor_core::report::{LossCounts, Report, SourceState};
+use sensor_core::report::{Capture, Finding, LossCounts, Report, SourceState};
 use sensor_core::words::{count, counted, percent};
 
-use super::model::{self, Alert, Capture, Finding};
-use super::parts::{badge, between, date_time, left_out, link, panel, rate, seconds, tile};
-use super::session_list::{self, Listing};
-use super::{Links, View, alert, findings, links, receiver, sight};
+use super::panels::{alerts, capture_health, findings};
+use super::session_table::{self, SessionTable};
+use super::widgets::{badge, date_time, duration, left_out, link, panel, rate, tile};
+use super::{PageLinks, View, links, receiver};
 
 pub struct Overview<'a> {
     pub report: &'a Report,
     /// Those that fire, the gravest first. None for `analyze`, which raises none.
-    pub alerts: Option<&'a [Alert]>,
+    pub alerts: Option<&'a [&'a Alert]>,
     pub alerts_omitted: usize,
-    pub listing: Listing<'a>,
+    pub listing: SessionTable<'a>,
 }
 
 impl Overview<'_> {
-    pub fn view(&self, links: &Links) -> View {
+    pub fn view(&self, links: &PageLinks) -> View {
         let report = self.report;
-        let capture: Capture = model::read(&report.capture);
-        let findings: Vec<Finding> = model::read(&report.findings);
-        let doubts = sight::doubts(&capture);
+        let Report { capture, findings, .. } = report;
+        let doubts = capture_health::doubts(capture);
         let hosts = receiver::hosts(report);
         let losses = report.losses();
-        let (level, headline) = self.verdict(&losses, &findings, &doubts);
+        let (level, headline) = self.verdict(&losses, findings, &doubts);
         let body = html! {
             div.verdict data-is=(level) {
                 (badge(level))
                 h1 { (headline) }
-                p { (extent(&capture)) }
+                p { (time_covered(capture)) }
             }
             (self.tiles(links, &hosts, &losses, &doubts))
             @if let Some(alerts) = self.alerts.filter(|alerts| !alerts.is_empty()) {
                 (self.firing(links, alerts))
             }
-            (sight::warnings(&doubts))
-            (findings::list(links, &findings, report.findings_omitted))
+            (capture_health::warnings(&doubts))
+            (findings::list(links, findings, report.findings_omitted))
             (self.listing.panel(links, report))
-            (sight::figures(&capture))
+            (capture_health::figures(capture))
         };
         let firing = self.alerts.map_or(0, <[_]>::len);
         let title = if firing > 0 { format!("({firing}) Overview") } else { "Overview".to_owned() };
-        View { path: String::new(), title, body }
+        View::new("", title, body)
     }
 
     fn verdict<'a>(
@@ -54,7 +54,7 @@ impl Overview<'_> {
         doubts: &[String],
     ) -> (&'a str, String) {
         if let Some([gravest, ..]) = self.alerts {
-            return (gravest.label("severity"), gravest.annotation("summary").to_owned());
+            return (gravest.labels.severity.name(), gravest.summary().to_owned());
         }
         if self.report.sessions.is_empty() {
             return (
@@ -70,7 +70,7 @@ impl Overview<'_> {
             _ => format!("Receivers recovered {} of {lost}", count(losses.recovered)),
         });
         let is_silent = self.report.sessions.iter().any(|it| it.state == SourceState::Silent);
-        let gravest = findings.first().map_or("", |finding| &finding.severity);
+        let gravest = findings.first().map_or("", |finding| finding.severity.name());
         if self.alerts.is_some() && !self.listing.has_ended {
             // Findings and losses may be days old, while alerts are about now.
             (if doubts.is_empty() { "ok" } else { "info" }, "No alert is firing".to_owned())
@@ -85,7 +85,7 @@ impl Overview<'_> {
 
     fn tiles(
         &self,
-        links: &Links,
+        links: &PageLinks,
         hosts: &[receiver::Host],
         losses: &LossCounts,
         doubts: &[String],
@@ -99,10 +99,11 @@ impl Overview<'_> {
             let originals = sessions.iter().map(|session| session.data.originals).sum();
             tile("Original packets", count(originals), "in the whole capture", false)
         } else {
-            let now = sessions.iter().map(|session| session_list::packet_rate(session, false));
+            let now = sessions.iter().map(|session| session_table::packet_rate(session, false));
             tile("Packets/s", rate(now.sum()), "originals, now", false)
         };
-        let suffering = hosts.iter().filter(|host| host.losses.unrecovered() > 0).count() as u64;
+        let hosts_with_loss =
+            hosts.iter().filter(|host| host.losses.unrecovered() > 0).count() as u64;
         let worst = hosts.first().filter(|host| host.losses.lost > 0).map(|host| {
             let address = host.address.to_string();
             let harm = match host.losses.unrecovered() {
@@ -115,34 +116,32 @@ impl Overview<'_> {
             (link(links.to(&links::receiver(&address)), &address), harm)
         });
         let (worst, harm) = worst.unwrap_or((html! { "none" }, "no host has NAKed".to_owned()));
-        let (sight, why) = match doubts.len() as u64 {
+        let (health, why) = match doubts.len() as u64 {
             0 => ("Clear", "no drops, no warnings".to_owned()),
             _ if self.report.capture.frames == 0 => ("Blind", "no frame has arrived".to_owned()),
             number => ("Limited", format!("{} below", counted(number, "warning"))),
         };
         let alerts = self.alerts.unwrap_or_default();
-        let is_quiet = alerts.iter().any(|alert| alert.label("alertname") == "LbtMirrorQuiet");
-        let (sight, why) =
-            if is_quiet { ("Blind", "the mirror is quiet".to_owned()) } else { (sight, why) };
+        let is_quiet = alerts.iter().any(|alert| alert.labels.name == AlertName::MirrorQuiet);
+        let (health, why) =
+            if is_quiet { ("Blind", "the mirror is quiet".to_owned()) } else { (health, why) };
         html! {
             dl.tiles.panel {
                 (tile("Sessions", count(sessions.len() as u64), states.collect::<Vec<_>>().join(" · "), false))
                 (packets)
                 (tile("Lost", count(losses.lost), format!("{} recovered · {} pending", count(losses.recovered), count(losses.pending())), false))
-                (tile("Unrecovered", count(losses.unrecovered()), format!("at {}", counted(suffering, "receiver host")), suffering > 0))
+                (tile("Unrecovered", count(losses.unrecovered()), format!("at {}", counted(hosts_with_loss, "receiver host")), hosts_with_loss > 0))
                 (tile("Worst receiver", worst, harm, false))
-                (tile("Sensor's view", sight, why, sight != "Clear"))
+                (tile("Sensor's view", health, why, health != "Clear"))
             }
         }
     }
 
     /// One row for each kind, so that a flood of alerts does not bury the remedies.
-    fn firing(&self, links: &Links, alerts: &[Alert]) -> Markup {
-        let is_alike = |a: &Alert, b: &Alert| {
-            ["alertname", "severity"].iter().all(|it| a.label(it) == b.label(it))
-        };
+    fn firing(&self, links: &PageLinks, alerts: &[&Alert]) -> Markup {
+        let kind = |alert: &Alert| (alert.labels.name, alert.labels.severity);
         let rows = html! {
-            @for alike in alerts.chunk_by(is_alike) { (alert::row_with(links, &alike[0], None, alike.len() - 1)) }
+            @for alike in alerts.chunk_by(|a, b| kind(a) == kind(b)) { (alerts::row(links, alike[0], None, alike.len() - 1)) }
             (left_out(self.alerts_omitted as u64, "milder alerts, beyond limits.alerts"))
         };
         let all = link(links.live("alerts"), format!("List all {}", count(alerts.len() as u64)));
@@ -150,9 +149,9 @@ impl Overview<'_> {
     }
 }
 
-fn extent(capture: &Capture) -> String {
+fn time_covered(capture: &Capture) -> String {
     let (Some(first), Some(last)) = (capture.first_frame, capture.last_frame) else {
         return String::new();
     };
-    format!("Figures cover {} from {}", seconds(Some(between(first, last))), date_time(Some(first)))
+    format!("Figures cover {} from {}", duration(last.since(first)), date_time(first))
 }

@@ -1,107 +1,97 @@
 //! One transport session.
 
-use jiff::Timestamp;
 use maud::{Markup, html};
-use sensor_core::report::{ExitEvidence, Range, TimerRanges};
+use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::report::{Event, Finding, Session, TimerRanges};
+use sensor_core::time::WallTime;
 use sensor_core::words::{bytes, count, percent};
 
-use super::model::{Alert, Event, Exit, Finding, Session};
-use super::parts::{
-    NONE, badge, clock, date_time, figure, harm, left_out, measure, note, panel, receiver_link,
-    seconds, source_parts, spaced, table, tile,
+use super::panels::{alerts, events, findings};
+use super::widgets::{
+    NONE, badge, count_cell, date_time, describe_exit, duration, group_of, left_out, loss_cell,
+    note, panel, receiver_link, spaced, stranded_cell, table, text_cell, tile,
 };
-use super::{Links, View, alert, charts, findings, history, links, loss};
+use super::{PageLinks, View, charts, links, loss};
+
+/// The most receivers, and the most topics, that the page lists.
+const MAX_ROWS: usize = 100;
 
 /// What is known of a session beyond its own figures.
 #[derive(Default)]
-pub struct Context<'a> {
+pub struct SessionDetails<'a> {
     /// Of any session.
     pub findings: &'a [Finding],
-    pub alerts: &'a [Alert],
+    pub alerts: &'a [&'a Alert],
     /// The newest first. None where they are not to be had.
     pub events: Option<&'a [Event]>,
     pub events_omitted: u64,
-    pub now: Option<Timestamp>,
+    pub now: Option<WallTime>,
     /// Why this is not the session as it stands now.
     pub caveat: Option<Markup>,
 }
 
-pub fn view(links: &Links, session: &Session, context: &Context) -> View {
-    let (endpoint, _, group) = source_parts(&session.source);
-    let own = context.findings.iter().filter(|it| it.source.as_ref() == Some(&session.source));
+pub fn view(links: &PageLinks, session: &Session, details: &SessionDetails) -> View {
+    let (endpoint, group) = (session.source.endpoint, group_of(session.source));
+    let own = details.findings.iter().filter(|it| it.source == Some(session.source));
     let body = html! {
         div.title {
-            h1 { "Session " (endpoint) } (badge(&session.state))
+            h1 { "Session " (endpoint) } (badge(session.state.name()))
             p { code { (session.source) } }
         }
         p.facts {
             span { "Group " b { (group) } }
             @if let Some(vlan) = session.vlan { span { "VLAN " b { (vlan) } } }
-            @if let Some(publisher) = &session.um.publisher { span { "Publisher " b { (publisher.application) } } }
+            @if let Some(publisher) = session.um.as_ref().and_then(|um| um.publisher.as_ref()) { span { "Publisher " b { (publisher.application.name) } } }
             span { "First packet " b { (date_time(session.first_packet)) } }
             span { "Last from the source " b { (date_time(session.last_packet)) } }
         }
-        @if let Some(caveat) = &context.caveat { p.callout { (caveat) } }
+        @if let Some(caveat) = &details.caveat { p.callout { (caveat) } }
         @if let Some(exit) = &session.exit { p.callout { (describe_exit(exit)) } }
         (tiles(session))
-        @if !context.alerts.is_empty() {
-            (panel("Firing alerts", "", html! { @for it in context.alerts { (alert::row(links, it, None)) } }))
-        }
-        (findings::list(links, &own.cloned().collect::<Vec<_>>(), 0))
+        (alerts::firing(links, details.alerts))
+        (findings::list(links, own, 0))
         div.split {
-            (charts::rates(session, context.now))
+            (charts::rates(session, details.now))
             (charts::latency(session))
         }
         (receivers(links, session))
-        (loss::list(links, session.worst_losses.iter().map(|it| (session.source.as_str(), it)), false))
+        (loss::list(links, session.worst_losses.iter().map(|it| (session.source, &**it)), false))
         (topics(session))
         (timers(session))
         (um_counters(session))
-        @if let Some(events) = context.events {
-            (history::events(links, events, false, html! {
-                (left_out(context.events_omitted, "earlier events"))
-                @if let Some(href) = links.live(&format!("history{}", links::query(&[("source", &session.source)]))) {
+        @if let Some(events) = details.events {
+            (events::list(links, events, false, html! {
+                (left_out(details.events_omitted, "earlier events"))
+                @if let Some(href) = links.live(&format!("history{}", links::query(&[("source", &session.source.to_string())]))) {
                     (note(html! { a href=(href) { "All history of this session" } }))
                 }
             }))
         }
     };
-    View { path: links::session(&session.source), title: format!("Session {endpoint}"), body }
-}
-
-pub(super) fn describe_exit(exit: &Exit) -> String {
-    let evidence = match exit.evidence.as_str() {
-        "icmp" => ExitEvidence::Icmp.describe(),
-        "restart" => ExitEvidence::Restart.describe(),
-        "silence" => ExitEvidence::Silence.describe(),
-        other => other,
-    };
-    let frame = sensor_core::words::frame(exit.frame.unwrap_or_default());
-    let (after, before) = (clock(exit.after), clock(exit.before));
-    format!("The source exited between {after} and {before}: {evidence}{frame}.")
+    View::new(links::session(session.source), format!("Session {endpoint}"), body)
 }
 
 pub(super) fn tiles(session: &Session) -> Markup {
-    let (data, latency) = (&session.data, &session.recovery_seconds);
+    let (data, losses, latency) = (&session.data, &session.losses, &session.recovery_seconds);
     let (naks, ncfs) = (session.naks.sequence_numbers, session.ncfs.sequence_numbers);
-    let doubt = match session.uncertain {
-        0 if session.unrecovered == 0 => "none lost for good".to_owned(),
+    let doubt = match losses.uncertain() {
+        0 if losses.unrecovered() == 0 => "none lost for good".to_owned(),
         0 => "lost for good".to_owned(),
         some => format!("{} of them uncertain", count(some)),
     };
     html! {
         dl.tiles.panel {
             (tile("Original packets", count(data.originals), format!("{} resent · {} unseen", count(data.retransmissions), count(data.unseen)), false))
-            (tile("Lost", count(session.lost), format!("{} pending", count(session.pending)), false))
-            (tile("Unrecovered", count(session.unrecovered), doubt, session.unrecovered > 0))
+            (tile("Lost", count(losses.lost), format!("{} pending", count(losses.pending())), false))
+            (tile("Unrecovered", count(losses.unrecovered()), doubt, losses.unrecovered() > 0))
             (tile("NCF ratio", session.ncf_ratio.map_or(NONE.to_owned(), percent), format!("{} of {} NAKs", count(ncfs), count(naks)), false))
-            (tile("Recovery p50", seconds(latency.p50), format!("p90 {}", seconds(latency.p90)), false))
-            (tile("Recovery p99", seconds(latency.p99), format!("longest {}", seconds(latency.max)), false))
+            (tile("Recovery p50", duration(latency.p50), format!("p90 {}", duration(latency.p90)), false))
+            (tile("Recovery p99", duration(latency.p99), format!("longest {}", duration(latency.max)), false))
         }
     }
 }
 
-pub(super) fn receivers(links: &Links, session: &Session) -> Markup {
+pub(super) fn receivers(links: &PageLinks, session: &Session) -> Markup {
     if session.receivers.is_empty() {
         let why = "No receiver has NAKed. One that loses nothing never shows on the wire.";
         return panel("Receivers", "", note(why));
@@ -120,21 +110,25 @@ pub(super) fn receivers(links: &Links, session: &Session) -> Markup {
         "Stranded messages",
     ];
     let rows = html! {
-        @for receiver in &session.receivers {
+        @for receiver in session.receivers.iter().take(MAX_ROWS) {
             tr data-key=(receiver.address) {
-                td { (receiver_link(links, &receiver.address)) }
-                (figure(receiver.lost)) (harm(receiver.unrecovered)) (figure(receiver.pending))
-                (figure(receiver.lag_packets)) (figure(receiver.max_lag_packets))
-                (measure(receiver.headroom_packets.map_or(NONE.to_owned(), count)))
-                (measure(seconds(receiver.recovery_seconds.p50)))
-                (measure(seconds(receiver.recovery_seconds.p99)))
+                td { (receiver_link(links, receiver.address)) }
+                (count_cell(receiver.losses.lost)) (loss_cell(receiver.losses.unrecovered())) (count_cell(receiver.losses.pending()))
+                (count_cell(receiver.lag_packets)) (count_cell(receiver.max_lag_packets))
+                (text_cell(receiver.headroom_packets.map_or(NONE.to_owned(), count)))
+                (text_cell(duration(receiver.recovery_seconds.p50)))
+                (text_cell(duration(receiver.recovery_seconds.p99)))
                 td { (date_time(receiver.last_nak)) }
-                (super::receiver::stranded(&receiver.stranded))
+                (stranded_cell(&receiver.stranded))
             }
         }
     };
-    let body = html! { (table(&headings, rows)) (left_out(session.receivers_omitted, "receivers with less harm, or long quiet")) };
+    let body = html! { (table(&headings, rows)) (left_out(session.receivers_omitted + unlisted(&session.receivers), "receivers with less harm, or long quiet")) };
     panel("Receivers", "The worst first. Lag and headroom are in packets.", body)
+}
+
+fn unlisted<T>(rows: &[T]) -> u64 {
+    rows.len().saturating_sub(MAX_ROWS) as u64
 }
 
 fn topics(session: &Session) -> Markup {
@@ -142,10 +136,10 @@ fn topics(session: &Session) -> Markup {
         return panel("Topics", "", note("No message of this session has been seen."));
     }
     let rows = html! {
-        @for topic in &session.topics {
+        @for topic in session.topics.iter().take(MAX_ROWS) {
             tr {
-                td.prose { @if let Some(name) = &topic.name { (name) } @else { small { "not advertised" } } }
-                td.n { (topic.index) }
+                td.prose { @if let Some(name) = &topic.id.name { (name) } @else { small { "not advertised" } } }
+                td.n { (topic.id.index) }
                 td.n { @if topic.lower_bound { "≥ " } (count(topic.messages)) }
                 td.n { (bytes(topic.bytes)) }
                 td.n { (percent(topic.share)) }
@@ -156,19 +150,20 @@ fn topics(session: &Session) -> Markup {
     panel(
         "Topics",
         "",
-        html! { (table(&headings, rows)) (left_out(session.topics_omitted, "quieter topics")) },
+        html! { (table(&headings, rows)) (left_out(session.topics_omitted + unlisted(&session.topics), "quieter topics")) },
     )
 }
 
 fn timers(session: &Session) -> Markup {
-    let known = session.timers.iter().filter_map(|(name, range)| Some((name, range.as_ref()?)));
+    let ranges = session.timers.ranges();
+    let mut known: Vec<_> = ranges.known().collect();
+    known.sort_by_key(|(name, _)| *name);
     let rows = html! {
-        @for (name, found) in known {
-            @let range = Range { min: found.min, max: found.max, evidence: String::new() };
+        @for (name, range) in known {
             tr {
                 td { (spaced(name).replace("nak", "NAK").replace("sm ", "SM ")) }
                 td.n { (if name == TimerRanges::WINDOW { range.in_words(|it| bytes(it as u64)) } else { range.as_time() }) }
-                td.prose.wide { small { (found.evidence) } }
+                td.prose.wide { small { (range.evidence) } }
             }
         }
     };
@@ -183,12 +178,12 @@ fn timers(session: &Session) -> Markup {
 
 fn um_counters(session: &Session) -> Markup {
     let rows = html! {
-        @for subscriber in &session.um.subscribers {
+        @for subscriber in session.um.iter().flat_map(|um| &um.subscribers) {
             tr {
-                td { (subscriber.application) " at " (subscriber.monitoring_address) }
-                td { (subscriber.receiver.as_deref().unwrap_or(NONE)) }
+                td { (subscriber.application.name) " at " (subscriber.application.monitoring_address) }
+                td { (subscriber.receiver.map_or(NONE.to_owned(), |it| it.to_string())) }
                 @for counter in [subscriber.naks, subscriber.lost, subscriber.unrecovered] {
-                    (measure(counter.map_or(NONE.to_owned(), count)))
+                    (text_cell(counter.map_or(NONE.to_owned(), count)))
                 }
             }
         }

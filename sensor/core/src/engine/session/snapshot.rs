@@ -112,6 +112,7 @@ impl Session {
 
     fn spacings(&self) -> Spacings {
         Spacings {
+            stored: None,
             naks: Arc::clone(&self.rest.recovery.habits.spacings),
             sms: self.liveness.sm_spacings(),
             window: WindowExtent {

@@ -1,36 +1,48 @@
 //! The pages' routes. `render::pages` draws what these handlers gather.
 
-mod past;
-mod present;
+mod from_history;
+mod from_snapshot;
 pub mod sign_in;
 
+use std::cmp::Reverse;
+
 use axum::Router;
-use axum::extract::{FromRequestParts, Path, Query, Request};
-use axum::http::request::Parts;
+use axum::extract::{Path, Query, Request, State};
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
+use sensor_core::diagnosis::alerts::Alert;
 use serde::de::DeserializeOwned;
 
 use super::App;
 use crate::daemon::Shared;
 use crate::daemon::board::Snapshot;
-use crate::render::pages::{self, Frame, Links, Tab, View, manual};
+use crate::render::pages::{self, Layout, PageLinks, Tab, View, manual, notice};
+
+/// The most alerts on the page of one session or one receiver.
+const MAX_ALERTS: usize = 20;
 
 pub fn router() -> Router<App> {
-    Router::new()
-        .route("/", get(present::overview))
-        .route("/sessions/{source}", get(present::session))
-        .route("/sessions/{source}/losses/{sqn}/{receiver}", get(present::loss))
-        .route("/receivers", get(present::receivers))
-        .route("/receivers/{host}", get(present::receiver))
-        .route("/alerts", get(present::alerts))
-        .route("/alerts/{fingerprint}", get(past::latest_alert))
-        .route("/history", get(past::history))
-        .route("/history/alerts/{id}", get(past::alert))
-        .route("/history/alerts/{id}/download", get(past::saved_alert))
-        .route("/docs", get(async |visit| chapter(visit, None).await))
-        .route("/docs/{name}", get(async |visit, Path(name)| chapter(visit, Some(name)).await))
+    use Reads::{History, Snapshot};
+    let routes: [(_, _, _, Handler); _] = [
+        ("/", Tab::Overview, Snapshot, from_snapshot::overview),
+        ("/sessions/{source}", Tab::Overview, History, from_history::session),
+        ("/sessions/{source}/losses/{sqn}/{receiver}", Tab::Overview, History, from_history::loss),
+        ("/receivers", Tab::Receivers, Snapshot, from_snapshot::receivers),
+        ("/receivers/{host}", Tab::Receivers, Snapshot, from_snapshot::receiver),
+        ("/alerts", Tab::Overview, Snapshot, from_snapshot::alerts),
+        ("/alerts/{fingerprint}", Tab::History, History, from_history::latest_alert),
+        ("/history", Tab::History, History, from_history::history),
+        ("/history/alerts/{id}", Tab::History, History, from_history::alert),
+        ("/history/alerts/{id}/download", Tab::History, History, from_history::saved_alert),
+        ("/docs", Tab::Manual, Snapshot, chapter),
+        ("/docs/{name}", Tab::Manual, Snapshot, chapter),
+    ];
+    let mut router = Router::new();
+    for (path, tab, reads, handler) in routes {
+        router = router.route(path, page(tab, reads, handler));
+    }
+    router
         .route(sign_in::IN, post(sign_in::sign_in).get(sign_in::form))
         .route(sign_in::OUT, post(sign_in::sign_out))
 }
@@ -42,93 +54,93 @@ pub fn is_wanted_by(request: &Request) -> bool {
 }
 
 pub fn not_found(request: &Request) -> Response {
-    let frame = Frame { links: Links::from_page(request.uri().path()), ..Frame::default() };
-    Refusal::absent("No such page", "Check the address, or start from the overview.").show(&frame)
+    let layout = Layout { links: PageLinks::from_page(request.uri().path()), ..Layout::default() };
+    ErrorPage::not_found("No such page", "Check the address, or start from the overview.")
+        .show(&layout)
 }
 
-async fn chapter(visit: Visit, name: Option<String>) -> Response {
-    visit
-        .show(Tab::Manual, Reads::Snapshot, move |page| {
-            page.frame.refreshes = false;
-            let view = manual::chapter(&page.frame.links, name.as_deref());
-            let why = "This release's manual has no chapter of that name.";
-            Ok(vec![view.ok_or_else(|| Refusal::absent("No such chapter", why))?])
-        })
-        .await
+fn chapter(page: &mut PageRequest) -> Views {
+    page.layout.refreshes = false;
+    let view = manual::chapter(&page.layout.links, page.path.first().map(String::as_str));
+    let why = "This release's manual has no chapter of that name.";
+    Ok(vec![view.ok_or_else(|| ErrorPage::not_found("No such chapter", why))?])
 }
 
-/// A request for a page.
-struct Visit {
-    app: App,
-    uri: Uri,
-}
+type Views = Result<Vec<View>, ErrorPage>;
+type Handler = fn(&mut PageRequest) -> Views;
 
-impl FromRequestParts<App> for Visit {
-    type Rejection = std::convert::Infallible;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Self::Rejection> {
-        Ok(Visit { app: app.clone(), uri: parts.uri.clone() })
-    }
-}
-
-/// Pages that read the history wait for its turn, so that a slow disk holds up no other.
+/// Pages that read the history wait in a queue of their own, so a slow disk delays no other page.
+#[derive(Clone, Copy)]
 enum Reads {
     Snapshot,
     History,
 }
 
-/// What a handler has to work with.
-struct Page<'a> {
+/// One request for a page, with all that its handler may read.
+struct PageRequest<'a> {
     shared: &'a Shared,
     snapshot: &'a Snapshot,
     uri: Uri,
-    frame: Frame,
+    /// The values of the route's `{parameters}`, in their order.
+    path: Vec<String>,
+    layout: Layout,
+    /// If the handler sets a file name, the browser saves the page and does not show it.
+    save_as: Option<String>,
 }
 
-impl Page<'_> {
-    fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+impl<'a> PageRequest<'a> {
+    /// The most severe come first. Among those, causes come before their effects.
+    fn firing(&self, is_wanted: impl Fn(&Alert) -> bool, max: usize) -> Vec<&'a Alert> {
+        let mut firing: Vec<_> = self.snapshot.firing().filter(|it| is_wanted(it)).collect();
+        firing
+            .sort_by_key(|it| (Reverse(it.labels.severity), it.labels.name, Reverse(it.starts_at)));
+        firing.truncate(max);
+        firing
+    }
+
+    fn query<T: DeserializeOwned>(&self) -> Result<T, ErrorPage> {
         let parsed = Query::try_from_uri(&self.uri).map(|Query(query)| query);
         parsed.map_err(|refused| {
             let cause = anyhow::Error::from(refused).root_cause().to_string();
             let why = format!("What follows its question mark cannot be read ({cause}).");
-            Refusal::new(StatusCode::BAD_REQUEST, "Bad address", why)
+            ErrorPage::new(StatusCode::BAD_REQUEST, "Bad address", why)
         })
     }
 }
 
-impl Visit {
-    async fn show(
-        self,
-        tab: Tab,
-        reads: Reads,
-        views: impl FnOnce(&mut Page) -> Result<Vec<View>, Refusal> + Send + 'static,
-    ) -> Response {
-        let Visit { app, uri } = self;
+fn page(tab: Tab, reads: Reads, handler: Handler) -> MethodRouter<App> {
+    get(async move |State(app): State<App>, uri: Uri, Path(path): Path<Vec<String>>| {
         let turns = match reads {
             Reads::Snapshot => &app.render_turns,
             Reads::History => &app.history_turn,
         };
         let drawing = app.in_turn(turns, move |shared| {
             let snapshot = shared.board.snapshot();
-            let frame = Frame {
-                links: Links::from_page(uri.path()),
+            let layout = Layout {
+                links: PageLinks::from_page(uri.path()),
                 tab: Some(tab),
                 subject: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
-                stamp: stamp(&snapshot),
+                freshness: freshness(&snapshot),
                 refreshes: !snapshot.is_last,
                 can_sign_out: shared.board.settings().token.is_some(),
             };
-            let mut page = Page { shared, snapshot: &snapshot, uri, frame };
-            match views(&mut page) {
-                Ok(views) => respond(StatusCode::OK, &page.frame, &views),
-                Err(refusal) => refusal.show(&Frame { refreshes: false, ..page.frame }),
+            let mut page =
+                PageRequest { shared, snapshot: &snapshot, uri, path, layout, save_as: None };
+            match handler(&mut page) {
+                Ok(views) => {
+                    let save_as = page.save_as.map(|name| {
+                        [(header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))]
+                    });
+                    (save_as, respond(StatusCode::OK, &page.layout, &views)).into_response()
+                }
+                Err(error) => error.show(&Layout { refreshes: false, ..page.layout }),
             }
         });
-        drawing.await.into_response()
-    }
+        drawing.await
+    })
 }
 
-fn stamp(snapshot: &Snapshot) -> String {
+fn freshness(snapshot: &Snapshot) -> String {
     let report = &snapshot.report;
     let time = report.clock.wall(report.now).timestamp().strftime("%F %T UTC");
     match (report.now.0, snapshot.is_last) {
@@ -139,32 +151,32 @@ fn stamp(snapshot: &Snapshot) -> String {
     }
 }
 
-fn respond(status: StatusCode, frame: &Frame, views: &[View]) -> Response {
+fn respond(status: StatusCode, layout: &Layout, views: &[View]) -> Response {
     let headers = [
-        (header::CONTENT_SECURITY_POLICY, pages::policy(true)),
+        (header::CONTENT_SECURITY_POLICY, pages::content_security_policy(true)),
         (header::CACHE_CONTROL, "no-store".to_owned()),
         (header::REFERRER_POLICY, "same-origin".to_owned()),
     ];
-    (status, headers, Html(frame.document(views))).into_response()
+    (status, headers, Html(layout.document(views))).into_response()
 }
 
 /// Why there is no page to show.
-struct Refusal {
+struct ErrorPage {
     status: StatusCode,
     title: &'static str,
     why: String,
 }
 
-impl Refusal {
-    fn new(status: StatusCode, title: &'static str, why: impl std::fmt::Display) -> Refusal {
-        Refusal { status, title, why: format!("{why:#}") }
+impl ErrorPage {
+    fn new(status: StatusCode, title: &'static str, why: impl std::fmt::Display) -> ErrorPage {
+        ErrorPage { status, title, why: format!("{why:#}") }
     }
 
-    fn absent(title: &'static str, why: &str) -> Refusal {
-        Refusal::new(StatusCode::NOT_FOUND, title, why)
+    fn not_found(title: &'static str, why: &str) -> ErrorPage {
+        ErrorPage::new(StatusCode::NOT_FOUND, title, why)
     }
 
-    fn show(&self, frame: &Frame) -> Response {
-        respond(self.status, frame, &[pages::notice(self.title, &self.why)])
+    fn show(&self, layout: &Layout) -> Response {
+        respond(self.status, layout, &[notice::error(self.title, &self.why)])
     }
 }

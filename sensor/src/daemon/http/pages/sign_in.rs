@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::super::{App, Token};
-use super::{Refusal, respond};
+use super::{ErrorPage, respond};
 use crate::daemon::settings::Settings;
-use crate::render::pages::{self, Frame, Links};
+use crate::render::pages::{Layout, PageLinks, notice};
 
 pub const IN: &str = "/sign-in";
 pub const OUT: &str = "/sign-out";
@@ -65,9 +65,12 @@ pub fn challenge(request: &Request) -> Response {
 }
 
 fn ask(path: &str, next: &str, was_wrong: bool) -> Response {
-    let frame = Frame { links: Links::from_page(path), ..Frame::default() };
-    let page =
-        respond(StatusCode::UNAUTHORIZED, &frame, &[pages::sign_in(&frame.links, next, was_wrong)]);
+    let layout = Layout { links: PageLinks::from_page(path), ..Layout::default() };
+    let page = respond(
+        StatusCode::UNAUTHORIZED,
+        &layout,
+        &[notice::sign_in(&layout.links, next, was_wrong)],
+    );
     ([(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()
 }
 
@@ -76,11 +79,11 @@ pub(super) async fn form() -> Redirect {
     Redirect::to("./")
 }
 
-fn refusal_of_other_sites(headers: &HeaderMap) -> Option<Response> {
+fn refuse_other_sites(headers: &HeaderMap) -> Option<Response> {
     headers.get("sec-fetch-site").filter(|site| *site != "same-origin" && *site != "none")?;
-    let refusal =
-        Refusal::new(StatusCode::FORBIDDEN, "Refused", "This form came from another site.");
-    Some(refusal.show(&Frame { links: Links::from_page(IN), ..Frame::default() }))
+    let error =
+        ErrorPage::new(StatusCode::FORBIDDEN, "Refused", "This form came from another site.");
+    Some(error.show(&Layout { links: PageLinks::from_page(IN), ..Layout::default() }))
 }
 
 pub(super) async fn sign_in(
@@ -88,8 +91,8 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     Form(Credentials { token: offered, next }): Form<Credentials>,
 ) -> Response {
-    if let Some(refusal) = refusal_of_other_sites(&headers) {
-        return refusal;
+    if let Some(error) = refuse_other_sites(&headers) {
+        return error;
     }
     let next = if next.bytes().all(|byte| byte.is_ascii_graphic()) { next.as_str() } else { "" };
     // After `./`, nothing can name another host.
@@ -109,7 +112,7 @@ pub(super) async fn sign_in(
 }
 
 pub(super) async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Response {
-    refusal_of_other_sites(&headers).unwrap_or_else(|| {
+    refuse_other_sites(&headers).unwrap_or_else(|| {
         (cookie(&app.shared.board.settings(), "", Duration::ZERO), Redirect::to("./"))
             .into_response()
     })

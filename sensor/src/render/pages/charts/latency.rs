@@ -1,21 +1,22 @@
 //! The distribution of recovery latency, with the losses that met an NCF set apart.
 
 use maud::{Markup, html};
+use sensor_core::report::{RECOVERY_BUCKETS, Session};
 use sensor_core::words::counted;
 
-use super::super::model::{Histogram, Session};
-use super::super::parts::{figure, note, panel, seconds};
 use super::percent;
+use crate::render::pages::widgets::{count_cell, duration, note, panel};
 
 const TITLE: &str = "Recovery latency";
 
 pub fn latency(session: &Session) -> Markup {
-    let Histogram { bounds, counts, after_ncf } = &session.recovery_histogram;
+    let counts = &session.tally.recovery.counts;
+    let after_ncf = &session.evidence.recovery_after_ncf.counts;
     let latency = &session.recovery_seconds;
     let filled = || counts.iter().enumerate().filter(|(_, count)| **count > 0).map(|(nth, _)| nth);
     let (Some(first), Some(last)) = (filled().next(), filled().next_back()) else {
         let [p50, p90, p99, max] =
-            [latency.p50, latency.p90, latency.p99, latency.max].map(seconds);
+            [latency.p50, latency.p90, latency.p99, latency.max].map(duration);
         let why = match latency.count {
             0 => "No loss has been recovered, so there is nothing to measure.".to_owned(),
             _ => format!(
@@ -24,7 +25,7 @@ pub fn latency(session: &Session) -> Markup {
         };
         return panel(TITLE, "", note(why));
     };
-    let most = counts.iter().copied().max().unwrap_or(1) as f64;
+    let max = counts.iter().copied().max().unwrap_or(1) as f64;
     let body = html! {
         table.bars {
             thead { tr {
@@ -35,19 +36,19 @@ pub fn latency(session: &Session) -> Markup {
             } }
             tbody {
                 @for (nth, all) in counts.iter().enumerate().take(last + 1).skip(first) {
-                    @let refused = after_ncf.get(nth).map_or(0, |it| *it.min(all));
+                    @let refused = after_ncf[nth].min(*all);
                     @let plain = all - refused;
                     tr {
-                        td.n { (bounds.get(nth).map_or("longer".to_owned(), |&it| bound(it))) }
+                        td.n { (RECOVERY_BUCKETS.get(nth).map_or("longer".to_owned(), |&it| bound(it))) }
                         td.bar {
                             svg width="100%" height="13" aria-hidden="true" {
-                                rect.plain width=(percent(plain as f64 / most)) height="13" {}
+                                rect.plain width=(percent(plain as f64 / max)) height="13" {}
                                 @if refused > 0 {
-                                    rect.hatched x=(percent(plain as f64 / most)) width=(percent(refused as f64 / most)) height="13" {}
+                                    rect.hatched x=(percent(plain as f64 / max)) width=(percent(refused as f64 / max)) height="13" {}
                                 }
                             }
                         }
-                        (figure(plain)) (figure(refused))
+                        (count_cell(plain)) (count_cell(refused))
                     }
                 }
             }

@@ -3,14 +3,13 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use maud::{Markup, html};
-use sensor_core::report;
+use sensor_core::report::{Sample, Session, SourceState, Timeline};
 use sensor_core::time::WallTime;
 
-use super::super::model::{Sample, Session, Timeline};
-use super::super::parts::{between, note, panel, rate, seconds, time};
 use super::percent;
+use crate::render::pages::widgets::{duration, note, panel, rate, time};
 
 const STRIP_HEIGHT: u32 = 52;
 const MAX_TICKS: f64 = 5.0;
@@ -24,7 +23,7 @@ const PEAK_SECONDS: f64 = 0.1;
 const SPARK_BARS: usize = 32;
 const SPARK_HEIGHT: u64 = 14;
 /// So that a stray NAK does not look like a storm.
-const SPARK_LEAST_TOP: u64 = 20;
+const SPARK_MIN_SCALE: u64 = 20;
 const SPARK_SPAN: Duration = Duration::from_secs(600);
 
 type Count = fn(&Sample) -> u32;
@@ -44,9 +43,9 @@ struct Axis<'a> {
     exit: Option<f64>,
 }
 
-pub fn rates(session: &Session, now: Option<Timestamp>) -> Markup {
+pub fn rates(session: &Session, now: Option<WallTime>) -> Markup {
     let timeline = &session.timeline;
-    if timeline.samples.is_empty() || !(1e-3..1e9).contains(&timeline.step) {
+    if timeline.samples.is_empty() || !(1e-3..1e9).contains(&timeline.step.as_secs_f64()) {
         let why = "No rates are kept: the session has only begun, or this is its summary.";
         return panel("Rates", "", note(why));
     }
@@ -58,22 +57,23 @@ pub fn rates(session: &Session, now: Option<Timestamp>) -> Markup {
                 @for (share, label) in &axis.ticks { text x=(percent(*share)) y="13" text-anchor="middle" { (label) } }
             }
             p.unit {
-                "Time, UTC, from " (timeline.start.strftime("%F %T"))
+                "Time, UTC, from " (timeline.start.timestamp().strftime("%F %T"))
                 @if axis.exit.is_some() { ". The dashed line is the exit." }
             }
         }
     };
-    panel("Rates", format!("In steps of {}.", seconds(Some(timeline.step))), body)
+    panel("Rates", format!("In steps of {}.", duration(timeline.step)), body)
 }
 
 impl<'a> Axis<'a> {
-    fn new(session: &'a Session, now: Option<Timestamp>) -> Self {
+    fn new(session: &'a Session, now: Option<WallTime>) -> Self {
         let timeline = &session.timeline;
-        let sampled = timeline.samples.len() as f64 * timeline.step;
-        let since_start = |time| between(timeline.start, time);
-        let exit = session.exit.as_ref().and_then(|exit| exit.before).map(since_start);
+        let sampled = timeline.samples.len() as f64 * timeline.step.as_secs_f64();
+        let start = timeline.start.timestamp();
+        let since_start = |time: WallTime| time.timestamp().duration_since(start).as_secs_f64();
+        let exit = session.exit.map(|exit| since_start(exit.before));
         // Silence shows, but does not squeeze the traffic into a corner.
-        let end = exit.or(now.filter(|_| session.state != "active").map(since_start));
+        let end = exit.or(now.filter(|_| session.state != SourceState::Active).map(since_start));
         let seconds = end.unwrap_or_default().clamp(sampled, sampled * 2.0);
 
         let least = seconds / MAX_TICKS;
@@ -85,7 +85,7 @@ impl<'a> Axis<'a> {
             ..21_600.0 => "%H:%M",
             _ => "%m-%d %H:%M",
         };
-        let (start, spacing) = (timeline.start.as_millisecond(), (spacing * 1e3) as i64);
+        let (start, spacing) = (start.as_millisecond(), (spacing * 1e3) as i64);
         let ticks = (start / spacing..)
             .map(|nth| (nth * spacing, (nth * spacing - start) as f64 / 1e3 / seconds))
             .skip_while(|&(_, share)| share < 0.0)
@@ -98,16 +98,17 @@ impl<'a> Axis<'a> {
     }
 
     fn strip(&self, class: &str, name: &str, unit: &str, count: Count) -> Markup {
-        let Timeline { start, step, samples } = self.timeline;
+        let Timeline { start, samples, .. } = self.timeline;
+        let step = self.timeline.step.as_secs_f64();
         let means: Vec<_> = samples.iter().map(|it| f64::from(count(it)) / step).collect();
-        let peaks = (class == "originals" && *step > PEAK_SECONDS * 1.5).then(|| {
+        let peaks = (class == "originals" && step > PEAK_SECONDS * 1.5).then(|| {
             let peaks = samples.iter().zip(&means).map(|(it, mean)| mean.max(it.peak_rate.into()));
             peaks.collect::<Vec<_>>()
         });
         let highest = peaks.as_ref().unwrap_or(&means).iter().enumerate().rev();
         let (nth, &peak) = highest.max_by(|a, b| a.1.total_cmp(b.1)).unwrap_or((0, &0.0));
-        let offset = SignedDuration::try_from_secs_f64(nth as f64 * step).ok();
-        let when = time(offset.and_then(|it| start.checked_add(it).ok()), "%T%.1f");
+        let offset = (nth as f64 * step * 1e9).round() as u64;
+        let when = time(WallTime(start.0.saturating_add(offset)), "%T%.1f");
         let summary =
             if peak > 0.0 { format!("peak {} at {when}", rate(peak)) } else { "none".to_owned() };
         let top = round_up(peak);
@@ -119,7 +120,7 @@ impl<'a> Axis<'a> {
             svg.strip.(class) width="100%" height=(STRIP_HEIGHT) role="img" aria-label={ (name) ", " (unit) ": " (summary) } {
                 @for y in [0, STRIP_HEIGHT] { line.grid x2="100%" y1=(y) y2=(y) {} }
                 @for (share, _) in &self.ticks { line.grid x1=(percent(*share)) x2=(percent(*share)) y2="100%" {} }
-                text x="-6" y="8" text-anchor="end" { (short(top)) }
+                text x="-6" y="8" text-anchor="end" { (abbreviated(top)) }
                 text x="-6" y=(STRIP_HEIGHT) text-anchor="end" { "0" }
                 svg viewBox={ "0 0 " (format!("{:.2}", self.seconds / step)) " 100" } preserveAspectRatio="none" {
                     @if let Some(peaks) = &peaks { path.pale d=(area(peaks, top)) {} }
@@ -138,7 +139,7 @@ fn round_up(peak: f64) -> f64 {
     round.into_iter().find(|&it| it >= peak).unwrap_or(decade * 10.0)
 }
 
-fn short(figure: f64) -> String {
+fn abbreviated(figure: f64) -> String {
     match figure {
         1e6.. => format!("{}M", figure / 1e6),
         1e3.. => format!("{}k", figure / 1e3),
@@ -164,11 +165,7 @@ fn area(values: &[f64], top: f64) -> String {
 }
 
 /// When a session's NAKs came. All rows have one time axis, so that a common cause shows.
-pub fn nak_sparkline(
-    timeline: &report::Timeline,
-    first: Option<WallTime>,
-    now: WallTime,
-) -> Markup {
+pub fn nak_sparkline(timeline: &Timeline, first: Option<WallTime>, now: WallTime) -> Markup {
     let span = now.since(first.unwrap_or(now)).clamp(Duration::from_secs(1), SPARK_SPAN);
     let mut bars = [0u64; SPARK_BARS];
     for (nth, sample) in timeline.samples.iter().enumerate() {
@@ -178,18 +175,18 @@ pub fn nak_sparkline(
             *bar += u64::from(sample.naks);
         }
     }
-    let most = bars.into_iter().max().unwrap_or_default();
+    let max = bars.into_iter().max().unwrap_or_default();
     let bar = |(nth, naks): (usize, &u64)| {
         format!(
             "M{} {SPARK_HEIGHT}v-{}",
             nth * 2 + 1,
-            (naks * SPARK_HEIGHT).div_ceil(most.max(SPARK_LEAST_TOP))
+            (naks * SPARK_HEIGHT).div_ceil(max.max(SPARK_MIN_SCALE))
         )
     };
     html! {
-        @if most > 0 {
+        @if max > 0 {
             svg.spark width=(SPARK_BARS * 2) height=(SPARK_HEIGHT) role="img" {
-                title { "NAKs in the last " (seconds(Some(span.as_secs_f64()))) }
+                title { "NAKs in the last " (duration(span)) }
                 line.grid x2="100%" y1="13.5" y2="13.5" {}
                 path d=(bars.iter().enumerate().filter(|(_, naks)| **naks > 0).map(bar).collect::<String>()) {}
             }

@@ -8,11 +8,11 @@ use sensor_core::report::{Report, Session, SourceState};
 use sensor_core::words::percent;
 use serde::Deserialize;
 
-use super::parts::{
-    NONE, badge, clipped, figure, harm, left_out, measure, note, paged, pager, panel, rate,
-    seconds, session_link, source_parts,
+use super::widgets::{
+    NONE, badge, clipped, count_cell, duration, group_of, left_out, loss_cell, note, paged, pager,
+    panel, rate, session_link, text_cell,
 };
-use super::{Links, charts, links};
+use super::{PageLinks, charts, links};
 
 /// Searching, sorting and paging come back to the table, and not to the top of the page.
 const ANCHOR: &str = "#list";
@@ -25,7 +25,7 @@ const RATE_SPAN: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Choice {
+pub struct SessionQuery {
     /// Words, each of which must be in the source string, the state, a topic or a receiver.
     q: String,
     sort: String,
@@ -34,8 +34,8 @@ pub struct Choice {
     page: usize,
 }
 
-pub struct Listing<'a> {
-    pub choice: &'a Choice,
+pub struct SessionTable<'a> {
+    pub query: &'a SessionQuery,
     /// The capture is over, so rates are means over each session's life.
     pub has_ended: bool,
 }
@@ -44,21 +44,21 @@ struct Column {
     name: &'static str,
     heading: &'static str,
     /// Figures are sorted with the greatest first.
-    is_figure: bool,
+    is_number: bool,
     /// None sorts by text.
     key: Option<fn(&Session, bool) -> f64>,
 }
 
-const fn words(name: &'static str, heading: &'static str) -> Column {
-    Column { name, heading, is_figure: false, key: None }
+const fn text_column(name: &'static str, heading: &'static str) -> Column {
+    Column { name, heading, is_number: false, key: None }
 }
 
-const fn figures(
+const fn number_column(
     name: &'static str,
     heading: &'static str,
     key: fn(&Session, bool) -> f64,
 ) -> Column {
-    Column { name, heading, is_figure: true, key: Some(key) }
+    Column { name, heading, is_number: true, key: Some(key) }
 }
 
 fn latency(quantile: Option<Duration>) -> f64 {
@@ -66,17 +66,17 @@ fn latency(quantile: Option<Duration>) -> f64 {
 }
 
 const COLUMNS: [Column; 11] = [
-    words("source", "Source"),
-    Column { key: Some(|s, _| -f64::from(s.state as u8)), ..words("state", "State") },
-    words("group", "Group"),
-    words("topics", "Topics"),
-    figures("rate", "Packets/s", packet_rate),
-    figures("naks", "NAKs", |s, _| s.naks.sequence_numbers as f64),
-    figures("lost", "Lost", |s, _| s.losses.lost as f64),
-    figures("unrecovered", "Unrecovered", |s, _| s.losses.unrecovered() as f64),
-    figures("ncf_ratio", "NCF ratio", |s, _| s.ncf_ratio.unwrap_or(-1.0)),
-    figures("p50", "Recovery p50", |s, _| latency(s.recovery_seconds.p50)),
-    figures("p99", "p99", |s, _| latency(s.recovery_seconds.p99)),
+    text_column("source", "Source"),
+    Column { key: Some(|s, _| -f64::from(s.state as u8)), ..text_column("state", "State") },
+    text_column("group", "Group"),
+    text_column("topics", "Topics"),
+    number_column("rate", "Packets/s", packet_rate),
+    number_column("naks", "NAKs", |s, _| s.naks.sequence_numbers as f64),
+    number_column("lost", "Lost", |s, _| s.losses.lost as f64),
+    number_column("unrecovered", "Unrecovered", |s, _| s.losses.unrecovered() as f64),
+    number_column("ncf_ratio", "NCF ratio", |s, _| s.ncf_ratio.unwrap_or(-1.0)),
+    number_column("p50", "Recovery p50", |s, _| latency(s.recovery_seconds.p50)),
+    number_column("p99", "p99", |s, _| latency(s.recovery_seconds.p99)),
 ];
 
 /// Originals a second: now, or over the session's life.
@@ -113,8 +113,8 @@ fn searched_text(session: &Session) -> String {
     own.into_iter().chain(topics).chain(receivers).collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
-impl Listing<'_> {
-    pub(super) fn panel(&self, links: &Links, report: &Report) -> Markup {
+impl SessionTable<'_> {
+    pub(super) fn panel(&self, links: &PageLinks, report: &Report) -> Markup {
         if report.sessions.is_empty() {
             let why = match report.capture.frames {
                 0 => {
@@ -126,17 +126,17 @@ impl Listing<'_> {
             };
             return panel("Sessions", "", note(why));
         }
-        let (choice, is_live) = (self.choice, links.is_live());
-        let sessions = self.chosen(report);
+        let (query, is_live) = (self.query, links.is_live());
+        let sessions = self.matching(report);
         let (page, shown) =
-            paged(&sessions, choice.page, if is_live { PAGE_ROWS } else { FILE_ROWS });
+            paged(&sessions, query.page, if is_live { PAGE_ROWS } else { FILE_ROWS });
         let search = html! {
             form #list .search role="search" action=(ANCHOR) {
-                input #q type="search" name="q" value=(choice.q) aria-label="Search the sessions"
+                input #q type="search" name="q" value=(query.q) aria-label="Search the sessions"
                     placeholder="Address, topic or state";
-                @if !choice.sort.is_empty() {
-                    input type="hidden" name="sort" value=(choice.sort);
-                    input type="hidden" name="order" value=(choice.order);
+                @if !query.sort.is_empty() {
+                    input type="hidden" name="sort" value=(query.sort);
+                    input type="hidden" name="order" value=(query.order);
                 }
                 @if is_live { button { "Search" } }
             }
@@ -151,7 +151,7 @@ impl Listing<'_> {
             p #no-match .note hidden[!shown.is_empty()] { "No session matches the search." }
             @if is_live {
                 (pager(page, PAGE_ROWS, sessions.len(), |page| links::query(&[
-                    ("q", &choice.q), ("sort", &choice.sort), ("order", &choice.order), ("page", page),
+                    ("q", &query.q), ("sort", &query.sort), ("order", &query.order), ("page", page),
                 ]) + ANCHOR))
             } @else {
                 (left_out((sessions.len() - shown.len()) as u64, "sessions with less harm; analyze --json has them all"))
@@ -161,16 +161,16 @@ impl Listing<'_> {
         panel("Sessions", search, body)
     }
 
-    fn chosen<'r>(&self, report: &'r Report) -> Vec<&'r Session> {
+    fn matching<'r>(&self, report: &'r Report) -> Vec<&'r Session> {
         let mut sessions = worst_first(report);
-        let wanted = self.choice.q.to_lowercase();
+        let wanted = self.query.q.to_lowercase();
         if !wanted.trim().is_empty() {
             sessions.retain(|session| {
                 let text = searched_text(session);
                 wanted.split_whitespace().all(|word| text.contains(word))
             });
         }
-        let Some(column) = COLUMNS.iter().find(|it| it.name == self.choice.sort) else {
+        let Some(column) = COLUMNS.iter().find(|it| it.name == self.query.sort) else {
             return sessions;
         };
         match (column.key, column.name) {
@@ -181,28 +181,28 @@ impl Listing<'_> {
             (None, "topics") => sessions.sort_by_cached_key(|it| it.topic_list(1)),
             (None, _) => sessions.sort_by_key(|it| it.source),
         }
-        if self.choice.order == "desc" {
+        if self.query.order == "desc" {
             sessions.reverse();
         }
         sessions
     }
 
     fn heading(&self, column: &Column, is_live: bool) -> Markup {
-        let descends = (self.choice.sort == column.name).then(|| self.choice.order == "desc");
-        let next = if descends.map_or(column.is_figure, |it| !it) { "desc" } else { "asc" };
+        let descends = (self.query.sort == column.name).then(|| self.query.order == "desc");
+        let next = if descends.map_or(column.is_number, |it| !it) { "desc" } else { "asc" };
         let href =
-            links::query(&[("q", &self.choice.q), ("sort", column.name), ("order", next)]) + ANCHOR;
+            links::query(&[("q", &self.query.q), ("sort", column.name), ("order", next)]) + ANCHOR;
         let sorted = descends.map(|it| if it { "descending" } else { "ascending" });
         html! {
-            th.n[column.is_figure] scope="col" aria-sort=[sorted] {
+            th.n[column.is_number] scope="col" aria-sort=[sorted] {
                 @if is_live { a href=(href) { (column.heading) } }
                 @else { button type="button" { (column.heading) } }
             }
         }
     }
 
-    fn row(&self, links: &Links, report: &Report, session: &Session) -> Markup {
-        let source = session.source.to_string();
+    fn row(&self, links: &PageLinks, report: &Report, session: &Session) -> Markup {
+        let source = session.source;
         let in_file = !links.is_live();
         let keys = in_file.then(|| {
             let key = |it: &Column| it.key.map(|key| key(session, self.has_ended).to_string());
@@ -210,13 +210,13 @@ impl Listing<'_> {
         });
         let text = in_file.then(|| clipped(&searched_text(session), SEARCHED_CHARACTERS));
         let more_topics = (session.topics.len() as u64 + session.topics_omitted).saturating_sub(1);
-        let quantile = |it: Option<Duration>| measure(seconds(it.map(|it| it.as_secs_f64())));
+
         let now = report.clock.wall(report.now);
         html! {
             tr data-key=(source) data-sort=[keys] data-text=[text] {
-                td { (session_link(links, &source)) }
+                td { (session_link(links, source)) }
                 td { (badge(session.state.name())) }
-                td { (source_parts(&source).2) }
+                td { (group_of(source)) }
                 td {
                     (session.topics.first().map_or(NONE.to_owned(), |it| clipped(&it.id.to_string(), TOPIC_CHARACTERS)))
                     @if more_topics > 0 { " " small { "+" (more_topics) } }
@@ -226,11 +226,11 @@ impl Listing<'_> {
                     (charts::nak_sparkline(&session.timeline, report.capture.first_frame, now))
                     span.beside { (sensor_core::words::count(session.naks.sequence_numbers)) }
                 }
-                (figure(session.losses.lost))
-                (harm(session.losses.unrecovered()))
-                (measure(session.ncf_ratio.map_or(NONE.to_owned(), percent)))
-                (quantile(session.recovery_seconds.p50))
-                (quantile(session.recovery_seconds.p99))
+                (count_cell(session.losses.lost))
+                (loss_cell(session.losses.unrecovered()))
+                (text_cell(session.ncf_ratio.map_or(NONE.to_owned(), percent)))
+                (text_cell(duration(session.recovery_seconds.p50)))
+                (text_cell(duration(session.recovery_seconds.p99)))
             }
         }
     }

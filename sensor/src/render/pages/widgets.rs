@@ -1,35 +1,30 @@
 //! The small pieces that views are made of.
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use maud::{Markup, Render, html};
-use sensor_core::report::LossReason;
-use sensor_core::words::{count, duration};
+use sensor_core::report::{Exit, SourceName, Stranded};
+use sensor_core::time::WallTime;
+use sensor_core::words::{self, count, counted};
 
-use super::{Links, View, links};
+use super::links::{self, PageLinks};
 
 pub const NONE: &str = "–";
 
-pub fn seconds(value: Option<f64>) -> String {
-    let value = value.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    value.map_or(NONE.to_owned(), |value| duration(value).replace("us", "µs"))
+const MAX_STRANDED: usize = 3;
+pub const TOPIC_CHARACTERS: usize = 40;
+
+pub fn duration(value: impl Into<Option<Duration>>) -> String {
+    value.into().map_or(NONE.to_owned(), |value| words::duration(value).replace("us", "µs"))
 }
 
-pub fn between(earlier: Timestamp, later: Timestamp) -> f64 {
-    later.duration_since(earlier).as_secs_f64()
+pub fn time(time: impl Into<Option<WallTime>>, format: &str) -> String {
+    time.into().map_or(NONE.to_owned(), |time| format!("{} UTC", time.timestamp().strftime(format)))
 }
 
-pub fn time(time: Option<Timestamp>, format: &str) -> String {
-    time.map_or(NONE.to_owned(), |time| format!("{} UTC", time.strftime(format)))
-}
-
-pub fn date_time(at: Option<Timestamp>) -> String {
+pub fn date_time(at: impl Into<Option<WallTime>>) -> String {
     time(at, "%F %T")
-}
-
-pub fn clock(at: Option<Timestamp>) -> String {
-    time(at, "%T%.3f")
 }
 
 pub fn rate(per_second: f64) -> String {
@@ -44,24 +39,20 @@ pub fn spaced(code: &str) -> String {
     code.replace('_', " ")
 }
 
-pub fn why_unrecovered(reason: &str) -> String {
-    let known = LossReason::ALL.into_iter().find(|it| it.name() == reason);
-    known.map_or_else(|| spaced(reason), |it| it.describe().to_owned())
+pub fn describe_exit(exit: &Exit) -> String {
+    let (evidence, frame) =
+        (exit.evidence.describe(), words::frame(exit.frame.unwrap_or_default()));
+    let [after, before] = [exit.after, exit.before].map(|it| time(it, "%T%.3f"));
+    format!("The source exited between {after} and {before}: {evidence}{frame}.")
 }
 
-pub fn clipped(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+pub fn clipped(text: &str, max: usize) -> String {
+    text.char_indices().nth(max).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// A source string's address and port, session id, and group.
-pub fn source_parts(source: &str) -> (String, &str, String) {
-    match source.split(':').collect::<Vec<_>>()[..] {
-        [_, address, port, id, "0.0.0.0", _] => (format!("{address}:{port}"), id, NONE.to_owned()),
-        [_, address, port, id, group, to] => {
-            (format!("{address}:{port}"), id, format!("{group}:{to}"))
-        }
-        _ => (source.to_owned(), "", String::new()),
-    }
+/// The group is unknown until a multicast packet shows it.
+pub fn group_of(source: SourceName) -> String {
+    if source.group.ip().is_unspecified() { NONE.to_owned() } else { source.group.to_string() }
 }
 
 /// Plain text if it leads nowhere.
@@ -69,13 +60,13 @@ pub fn link(href: Option<String>, text: impl Render) -> Markup {
     html! { @if let Some(href) = href { a href=(href) { (text) } } @else { (text) } }
 }
 
-pub fn session_link(links: &Links, source: &str) -> Markup {
-    let (endpoint, id, _) = source_parts(source);
+pub fn session_link(links: &PageLinks, source: SourceName) -> Markup {
+    let (endpoint, id) = (source.endpoint.to_string(), format!("{:08x}", source.id));
     html! { span.address { (link(links.to(&links::session(source)), endpoint)) " " small { (id) } } }
 }
 
-pub fn receiver_link(links: &Links, address: &str) -> Markup {
-    html! { span.address { (link(links.to(&links::receiver(address)), address)) } }
+pub fn receiver_link(links: &PageLinks, address: impl Display) -> Markup {
+    html! { span.address { (link(links.to(&links::receiver(&address)), address.to_string())) } }
 }
 
 /// A severity or a state: a word and a shape, so that it needs no colour.
@@ -84,17 +75,29 @@ pub fn badge(word: &str) -> Markup {
 }
 
 /// A cell in which zero recedes.
-pub fn figure(number: u64) -> Markup {
+pub fn count_cell(number: u64) -> Markup {
     html! { td.n.zero[number == 0] { (count(number)) } }
 }
 
 /// A cell in which anything but zero stands out.
-pub fn harm(number: u64) -> Markup {
+pub fn loss_cell(number: u64) -> Markup {
     html! { td.n.zero[number == 0].bad[number > 0] { (count(number)) } }
 }
 
-pub fn measure(text: String) -> Markup {
+pub fn text_cell(text: String) -> Markup {
     html! { td.n.zero[text == NONE] { (text) } }
+}
+
+pub fn stranded_cell(topics: &[Stranded]) -> Markup {
+    html! {
+        td.zero[topics.is_empty()] {
+            @if topics.is_empty() { (NONE) }
+            @for it in topics.iter().take(MAX_STRANDED) {
+                div { b.bad { @if it.lower_bound { "≥ " } (count(it.messages)) } " of " (clipped(&it.topic, TOPIC_CHARACTERS)) }
+            }
+            @if topics.len() > MAX_STRANDED { small { "and " (counted((topics.len() - MAX_STRANDED) as u64, "more topic")) } }
+        }
+    }
 }
 
 pub fn tile(name: &str, value: impl Render, detail: impl Render, is_bad: bool) -> Markup {
@@ -148,26 +151,4 @@ pub fn pager(page: usize, size: usize, total: usize, href: impl Fn(&str) -> Stri
 pub fn paged<T>(rows: &[T], wanted: usize, size: usize) -> (usize, &[T]) {
     let page = wanted.clamp(1, rows.len().div_ceil(size).max(1));
     (page, rows.chunks(size).nth(page - 1).unwrap_or_default())
-}
-
-/// A page with nothing on it but the reason why.
-pub fn notice(title: &str, why: &str) -> View {
-    let body = html! { div.notice { h1 { (title) } p { (why) } } };
-    View { path: "notice".to_owned(), title: title.to_owned(), body }
-}
-
-/// `next` is the page to go on to, under `/`.
-pub fn sign_in(links: &Links, next: &str, was_wrong: bool) -> View {
-    let body = html! {
-        form #sign-in-form .notice method="post" action=[links.live("sign-in")] {
-            h1 { "Sign in" }
-            p { "This sensor takes a token. It is in the file that " code { "server.token_file" } " names." }
-            @if was_wrong { p.bad role="alert" { "That is not the token." } }
-            input type="hidden" name="next" value=(next);
-            label for="token" { "Token" }
-            input #token type="password" name="token" autocomplete="current-password" required autofocus;
-            button { "Sign in" }
-        }
-    };
-    View { path: "sign-in".to_owned(), title: "Sign in".to_owned(), body }
 }

@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use ring::digest::{SHA256, digest};
 
-use super::links::{self, Links};
+use super::View;
+use super::links::{self, PageLinks};
 use crate::plain_text::visible;
 
 const STYLE: &str = include_str!("style.css");
@@ -14,13 +16,6 @@ const SCRIPT: &str = include_str!("script.js");
 /// Without one, a browser asks for `/favicon.ico`.
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E\
     %3Cpath d='M0 9h4l2-6 4 11 2-5h4' fill='none' stroke='%232f6fd0' stroke-width='2'/%3E%3C/svg%3E";
-
-pub struct View {
-    /// Under `/`.
-    pub path: String,
-    pub title: String,
-    pub body: Markup,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tab {
@@ -38,18 +33,18 @@ const TABS: [(Tab, &str, &str); 4] = [
 ];
 
 #[derive(Default)]
-pub struct Frame {
-    pub links: Links,
+pub struct Layout {
+    pub links: PageLinks,
     pub tab: Option<Tab>,
     /// What is being watched: a host, or capture files.
     pub subject: String,
     /// How fresh it is.
-    pub stamp: String,
+    pub freshness: String,
     pub refreshes: bool,
     pub can_sign_out: bool,
 }
 
-impl Frame {
+impl Layout {
     /// The first view shows until the address's fragment names another.
     pub fn document(&self, views: &[View]) -> String {
         let title = views.first().map_or("", |view| &view.title);
@@ -71,7 +66,7 @@ impl Frame {
             html lang="en" {
                 meta charset="utf-8";
                 @if !self.links.is_live() {
-                    meta http-equiv="Content-Security-Policy" content=(policy(false));
+                    meta http-equiv="Content-Security-Policy" content=(content_security_policy(false));
                 }
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
@@ -97,7 +92,7 @@ impl Frame {
                         }
                     }
                 }
-                span #stamp { (self.stamp) }
+                span #stamp { (self.freshness) }
                 @if self.refreshes {
                     button #pause type="button" hidden { "Pause" }
                 }
@@ -124,9 +119,10 @@ impl Frame {
 }
 
 /// The content security policy of a page that is served, or of a file.
-pub fn policy(served: bool) -> String {
+pub fn content_security_policy(served: bool) -> String {
     static COMMON: LazyLock<String> = LazyLock::new(|| {
-        let [style, script] = [STYLE, SCRIPT].map(|it| STANDARD.encode(sha256(it.as_bytes())));
+        let [style, script] =
+            [STYLE, SCRIPT].map(|it| STANDARD.encode(digest(&SHA256, it.as_bytes())));
         format!(
             "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; \
              img-src data:; base-uri 'none'"
@@ -137,10 +133,4 @@ pub fn policy(served: bool) -> String {
         false => "form-action 'none'",
     };
     format!("{}; {reach}", *COMMON)
-}
-
-/// By the TLS library, which has the only SHA-256 in the binary.
-pub fn sha256(bytes: &[u8]) -> Vec<u8> {
-    let suite = rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256.tls13();
-    suite.expect("it is a suite of TLS 1.3").common.hash_provider.hash(bytes).as_ref().to_vec()
 }

@@ -1,10 +1,10 @@
 //! Whether the sensor can see.
 
 use maud::{Markup, html};
+use sensor_core::report::{Capture, DropStage};
 use sensor_core::words::{count, counted};
 
-use super::model::Capture;
-use super::parts::{badge, date_time, left_out, panel, tile};
+use crate::render::pages::widgets::{badge, date_time, left_out, panel, tile};
 
 const MAX_WARNINGS: usize = 10;
 
@@ -33,9 +33,10 @@ pub fn warnings(doubts: &[String]) -> Markup {
 }
 
 pub fn figures(capture: &Capture) -> Markup {
-    let dropped: u64 = capture.dropped.values().fold(0, |sum, &more| sum.saturating_add(more));
-    let stages =
-        capture.dropped.iter().map(|(stage, frames)| format!("{stage} {}", count(*frames)));
+    let stages = [DropStage::Limits, DropStage::Nic, DropStage::Ring]
+        .map(|it| (it.name(), capture.dropped.get(it)));
+    let dropped = stages.iter().map(|(_, frames)| *frames).fold(0, u64::saturating_add);
+    let stages = stages.map(|(stage, frames)| format!("{stage} {}", count(frames)));
     let links = capture.links.iter();
     let links = links.map(|(name, &up)| format!("{name} is {}. ", if up { "up" } else { "down" }));
     let aside = html! {
@@ -45,7 +46,7 @@ pub fn figures(capture: &Capture) -> Markup {
     let tiles = html! {
         dl.tiles {
             (tile("Frames", count(capture.frames), format!("{} LBT-RM", count(capture.lbtrm_frames)), false))
-            (tile("Dropped by the sensor", count(dropped), stages.collect::<Vec<_>>().join(" · "), dropped > 0))
+            (tile("Dropped by the sensor", count(dropped), stages.join(" · "), dropped > 0))
             (tile("Lost by the mirror", count(capture.mirror_lost), "gaps that nobody NAKed", capture.mirror_lost > 0))
             (tile("Duplicates", count(capture.duplicates), "copies made by the mirror", false))
             (tile("Malformed", count(capture.malformed), "left out of every figure", capture.malformed > 0))

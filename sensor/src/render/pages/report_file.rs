@@ -7,11 +7,11 @@ use maud::html;
 use sensor_core::report::{Event, Report, SourceName};
 use sensor_core::words::count;
 
-use super::model::{self, Finding, Session};
 use super::overview::Overview;
-use super::parts::left_out;
-use super::session_list::{self, Choice, Listing};
-use super::{Frame, Links, View, history, links, loss, manual, receiver, session};
+use super::panels::events;
+use super::session_table::{self, SessionQuery, SessionTable};
+use super::widgets::left_out;
+use super::{Layout, PageLinks, View, links, loss, manual, receiver, session};
 
 const MAX_SESSIONS: usize = 30;
 const MAX_HOSTS: usize = 20;
@@ -19,20 +19,20 @@ const MAX_LADDERS: usize = 300;
 const MAX_EVENTS: usize = 300;
 const MAX_SESSION_EVENTS: usize = 30;
 
-pub struct Events {
+pub struct LatestEvents {
     /// The latest of each session, and how many it had.
     kept: HashMap<Option<SourceName>, (VecDeque<Event>, u64)>,
     /// The events of further sessions are only counted.
-    most_sessions: usize,
+    max_sessions: usize,
 }
 
-impl Events {
-    pub fn new(most_sessions: usize) -> Events {
-        Events { kept: HashMap::new(), most_sessions }
+impl LatestEvents {
+    pub fn new(max_sessions: usize) -> LatestEvents {
+        LatestEvents { kept: HashMap::new(), max_sessions }
     }
 
     pub fn add(&mut self, event: Event) {
-        if self.kept.len() >= self.most_sessions && !self.kept.contains_key(&event.source) {
+        if self.kept.len() >= self.max_sessions && !self.kept.contains_key(&event.source) {
             self.kept.entry(None).or_default().1 += 1;
             return;
         }
@@ -45,68 +45,66 @@ impl Events {
     }
 
     /// The newest first, and how many that leaves out.
-    fn of(&self, source: Option<SourceName>) -> (Vec<model::Event>, u64) {
+    fn of(&self, source: Option<SourceName>) -> (Vec<Event>, u64) {
         let chosen = || self.kept.iter().filter(|(of, _)| source.is_none() || **of == source);
         let mut events: Vec<_> =
             chosen().flat_map(|(_, (latest, _))| latest.iter().rev()).collect();
         events.sort_by_key(|event| Reverse((event.time, event.source)));
         events.truncate(MAX_EVENTS);
         let omitted = chosen().map(|(_, (_, all))| all).sum::<u64>() - events.len() as u64;
-        (model::read(events), omitted)
+        (events.into_iter().cloned().collect(), omitted)
     }
 }
 
 /// `subject` names the captures.
-pub fn render(report: &Report, events: &Events, subject: String) -> String {
-    let worst = session_list::worst_first(report).into_iter().take(MAX_SESSIONS);
-    let sessions: Vec<_> = worst.map(|it| (it.source, Session::of(it))).collect();
-    let losses =
-        sessions.iter().flat_map(|(_, it)| it.worst_losses.iter().map(move |loss| (it, loss)));
+pub fn render(report: &Report, events: &LatestEvents, subject: String) -> String {
+    let sessions: Vec<_> =
+        session_table::worst_first(report).into_iter().take(MAX_SESSIONS).collect();
+    let losses = sessions.iter().flat_map(|it| it.worst_losses.iter().map(move |loss| (it, loss)));
     let ladders: Vec<_> = losses.clone().take(MAX_LADDERS).collect();
     let hosts = receiver::hosts(report);
     let worst_hosts = &hosts[..hosts.len().min(MAX_HOSTS)];
-    let findings: Vec<Finding> = model::read(&report.findings);
 
-    let mut links = Links::default();
+    let mut links = PageLinks::default();
     (["", "receivers", "history"].map(str::to_owned).into_iter())
-        .chain(sessions.iter().map(|(_, it)| links::session(&it.source)))
-        .chain(ladders.iter().map(|(it, loss)| links::loss(&it.source, loss.sqn, &loss.receiver)))
-        .chain(worst_hosts.iter().map(|host| links::receiver(&host.address.to_string())))
+        .chain(sessions.iter().map(|it| links::session(it.source)))
+        .chain(ladders.iter().map(|(it, loss)| links::loss(it.source, loss.sqn, loss.receiver)))
+        .chain(worst_hosts.iter().map(|host| links::receiver(host.address)))
         .for_each(|path| links.include(path));
-    let sections = manual::finding_sections(&mut links, &findings);
+    let sections = manual::finding_sections(&mut links, &report.findings);
 
-    let listing = Listing { choice: &Choice::default(), has_ended: true };
+    let listing = SessionTable { query: &SessionQuery::default(), has_ended: true };
     let mut overview = Overview { report, alerts: None, alerts_omitted: 0, listing }.view(&links);
     let cuts = [
         (sessions.len(), report.sessions.len(), "sessions"),
         (worst_hosts.len(), hosts.len(), "receiver hosts"),
         (ladders.len(), losses.count(), "losses that those sessions list"),
     ];
-    overview.body = html! { (abridgement(&cuts)) (overview.body) };
+    overview.body = html! { (size_note(&cuts)) (overview.body) };
 
     let mut views = vec![overview];
-    for (source, shown) in &sessions {
-        let (events, events_omitted) = events.of(Some(*source));
-        let context = session::Context {
-            findings: &findings,
+    for shown in &sessions {
+        let (events, events_omitted) = events.of(Some(shown.source));
+        let details = session::SessionDetails {
+            findings: &report.findings,
             events: Some(&events),
             events_omitted,
-            now: report.capture.last_frame.map(|time| time.timestamp()),
-            ..session::Context::default()
+            now: report.capture.last_frame,
+            ..session::SessionDetails::default()
         };
-        views.push(session::view(&links, shown, &context));
+        views.push(session::view(&links, shown, &details));
     }
     views.extend(ladders.iter().map(|(session, it)| loss::view(&links, session, it)));
     views.push(receiver::list(&links, &hosts, 1));
     views.extend(worst_hosts.iter().map(|host| receiver::view(&links, report, host, &[], 1)));
     views.push(history(&links, events));
     views.extend(sections);
-    Frame { links, subject, stamp: "Report of a capture".to_owned(), ..Frame::default() }
+    Layout { links, subject, freshness: "Report of a capture".to_owned(), ..Layout::default() }
         .document(&views)
 }
 
 /// Each cut is how many have a page, of how many, of what.
-fn abridgement(cuts: &[(usize, usize, &str)]) -> maud::Markup {
+fn size_note(cuts: &[(usize, usize, &str)]) -> maud::Markup {
     let made = cuts.iter().filter(|(kept, all, _)| kept < all);
     let made: Vec<_> =
         made.map(|(kept, all, what)| format!("{kept} of {} {what}", count(*all as u64))).collect();
@@ -120,14 +118,14 @@ fn abridgement(cuts: &[(usize, usize, &str)]) -> maud::Markup {
     }
 }
 
-fn history(links: &Links, events: &Events) -> View {
+fn history(links: &PageLinks, events: &LatestEvents) -> View {
     let (latest, omitted) = events.of(None);
     let rest = format!(
         "events; a session keeps its latest {MAX_SESSION_EVENTS}, and this list {MAX_EVENTS}"
     );
     let body = html! {
         div.title { h1 { "History" } p { "Alerts and recordings come from the daemon, and not from a capture." } }
-        (history::events(links, &latest, true, left_out(omitted, &rest)))
+        (events::list(links, &latest, true, left_out(omitted, &rest)))
     };
-    View { path: "history".to_owned(), title: "History".to_owned(), body }
+    View::new("history", "History", body)
 }

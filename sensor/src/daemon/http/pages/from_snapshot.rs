@@ -1,0 +1,46 @@
+//! The pages that need only the latest snapshot.
+
+use serde::Deserialize;
+
+use super::{ErrorPage, MAX_ALERTS, PageRequest, Views};
+use crate::render::pages::overview::Overview;
+use crate::render::pages::session_table::SessionTable;
+use crate::render::pages::{alert, receiver};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Paging {
+    page: usize,
+}
+
+pub fn overview(page: &mut PageRequest) -> Views {
+    let overview = Overview {
+        report: page.snapshot.diagnosed(),
+        alerts: Some(&page.firing(|_| true, usize::MAX)),
+        alerts_omitted: page.snapshot.alerts_omitted,
+        listing: SessionTable { query: &page.query()?, has_ended: page.snapshot.is_last },
+    };
+    Ok(vec![overview.view(&page.layout.links)])
+}
+
+pub fn alerts(page: &mut PageRequest) -> Views {
+    let firing = page.firing(|_| true, usize::MAX);
+    Ok(vec![alert::list(&page.layout.links, &firing, page.query::<Paging>()?.page)])
+}
+
+pub fn receivers(page: &mut PageRequest) -> Views {
+    let hosts = receiver::hosts(&page.snapshot.report);
+    Ok(vec![receiver::list(&page.layout.links, &hosts, page.query::<Paging>()?.page)])
+}
+
+pub fn receiver(page: &mut PageRequest) -> Views {
+    let report = page.snapshot.diagnosed();
+    let hosts = receiver::hosts(report);
+    let host = hosts.iter().find(|host| page.path[0].parse() == Ok(host.address));
+    let why = "No NAK has come from this host since the sensor started. \
+               A receiver that loses nothing never shows on the wire.";
+    let host = host.ok_or_else(|| ErrorPage::not_found("No such receiver", why))?;
+    let alerts = page.firing(|it| it.labels.receiver == Some(host.address), MAX_ALERTS);
+    let Paging { page: number } = page.query()?;
+    Ok(vec![receiver::view(&page.layout.links, report, host, &alerts, number)])
+}

@@ -10,13 +10,14 @@ mod doctor;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod history;
+mod http_client;
 mod inventory;
 mod json_name;
 mod notify;
-mod outbound;
 mod plain_text;
 mod recorder;
 mod render;
+mod secret_url;
 mod sync;
 mod trace;
 mod um;

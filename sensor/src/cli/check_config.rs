@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::daemon::settings::{Origin, Settings};
+use crate::daemon::settings::{ConfigArgs, DaemonSettings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,9 +20,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let origin =
-        Origin { file: Some(args.file.clone()), um_config: args.um_config, ..Origin::default() };
-    Settings::open(origin.config()?)?;
+    let config_args = ConfigArgs {
+        file: Some(args.file.clone()),
+        um_config: args.um_config,
+        ..ConfigArgs::default()
+    };
+    DaemonSettings::open(config_args.config()?)?;
     // The status says it too.
     let _ = writeln!(std::io::stdout(), "{} is valid", args.file.display());
     Ok(ExitCode::SUCCESS)

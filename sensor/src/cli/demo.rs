@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::run::DaemonArgs;
 use crate::daemon::demo;
-use crate::daemon::settings::Origin;
+use crate::daemon::settings::ConfigArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let daemon = args.daemon.prepare(Origin::default())?;
+    let daemon = args.daemon.prepare(ConfigArgs::default())?;
     let source = match (!args.in_process).then(|| demo::through_xdp(daemon.config())) {
         Some(Ok(source)) => {
             info!("simulated traffic goes through XDP, on a veth pair in a namespace of its own");

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::console::{Progress, print};
 use crate::config::Config;
 use crate::diff::{self, Filter, Input, Job};
-use crate::outbound::client::Access;
+use crate::http_client::Access;
 
 #[derive(clap::Args)]
 pub struct Args {

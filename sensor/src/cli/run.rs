@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 
 use crate::capture::file::Files;
 use crate::capture::xdp::Live;
-use crate::daemon::settings::Origin;
-use crate::daemon::source::{Replay, Source, Speed};
+use crate::daemon::input::{PacketInput, Replay, Speed};
+use crate::daemon::settings::ConfigArgs;
 use crate::daemon::{Daemon, logging};
 
 #[derive(clap::Args)]
@@ -66,11 +66,11 @@ pub struct DaemonArgs {
 }
 
 impl DaemonArgs {
-    /// `origin` has what only some commands take.
-    pub fn prepare(self, origin: Origin) -> Result<Daemon> {
+    /// `config_args` has what only some commands take.
+    pub fn prepare(self, config_args: ConfigArgs) -> Result<Daemon> {
         logging::init(self.log_format);
-        let origin = Origin { file: self.config, listen: self.listen, ..origin };
-        Daemon::prepare(origin, self.state_dir.as_deref())
+        let config_args = ConfigArgs { file: self.config, listen: self.listen, ..config_args };
+        Daemon::prepare(config_args, self.state_dir.as_deref())
     }
 }
 
@@ -79,13 +79,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.read.is_some() || !args.interfaces.is_empty(),
         "nothing to watch: give -i IFACE or --read FILE, or try `lbt-sensor demo`"
     );
-    let daemon = args.daemon.prepare(Origin {
+    let daemon = args.daemon.prepare(ConfigArgs {
         um_config: args.um_config,
         alertmanagers: args.alertmanagers,
         webhooks: args.webhooks,
-        ..Origin::default()
+        ..ConfigArgs::default()
     })?;
-    let source: Box<dyn Source> = match (args.read, args.capture) {
+    let source: Box<dyn PacketInput> = match (args.read, args.capture) {
         (Some(file), _) => {
             let speed = if args.pace { Speed::RealTime } else { Speed::Full };
             Box::new(Replay::new(Files::open(&[file])?.filtered(&daemon.config().capture), speed))

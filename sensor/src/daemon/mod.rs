@@ -1,19 +1,21 @@
-//! The daemon. One thread senses and posts snapshots on a board. The server, the history, the log
-//! and the notifications have threads of their own, so none of them can hold up the sensing.
+//! The daemon. The sensing thread reads packets and publishes snapshots. The server, the history,
+//! the log and the notifications have their own threads, so none of them can delay it.
 
 mod affinity;
-mod archive;
-mod board;
 pub mod demo;
-mod errands;
+mod engine_queries;
+mod history_writer;
 mod http;
+pub mod input;
 pub mod logging;
 mod privileges;
+mod published;
 mod reload;
 mod sensing;
 pub mod settings;
-pub mod source;
 mod systemd;
+mod tls;
+mod token;
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
@@ -23,39 +25,41 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use archive::{Archive, Writer};
-use board::Board;
+use history_writer::{HistoryWriter, WriterThread};
+use input::PacketInput;
 use nix::sys::signal::{SigSet, Signal};
-use sensing::Sensing;
-use settings::{Origin, Settings};
-use source::Source;
-use tokio::signal::unix::{self, SignalKind, signal};
+use published::Published;
+use sensing::SensingThread;
+use settings::{ConfigArgs, DaemonSettings};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::config::Config;
-use crate::history::Remembered;
+use crate::history::RestoredState;
 use crate::notify::Notifier;
 use crate::recorder::Recorder;
 
-/// How long each of open requests, the history, the notifications and the log may delay the exit.
-const EXIT_GRACE: Duration = Duration::from_secs(1);
-/// The same for a recording that is under way, which may be large.
-const RECORDING_GRACE: Duration = Duration::from_secs(10);
+/// At exit, the daemon waits this long for each of these: open requests, the history, the
+/// notifications and the log.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// At exit, the daemon waits this long for a recording to be saved, which may be large.
+const RECORDING_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What the daemon's threads have in common.
-struct Shared {
-    board: Board,
-    archive: Archive,
+/// The state that all of the daemon's threads share.
+#[derive(Default)]
+struct DaemonState {
+    published: Published,
+    history: Arc<HistoryWriter>,
     notifier: Notifier,
     recorder: Arc<Recorder>,
-    counts: Counts,
-    errands: Arc<errands::Errands>,
+    counts: DaemonCounters,
+    engine_queries: Arc<engine_queries::EngineQueries>,
 }
 
 #[derive(Default)]
-struct Counts {
+struct DaemonCounters {
     reload_failed: AtomicBool,
     restart_needed: AtomicBool,
     refused_connections: AtomicU64,
@@ -64,24 +68,24 @@ struct Counts {
 
 /// A daemon that has its settings, its port and its history, and no threads yet.
 pub struct Daemon {
-    origin: Origin,
-    settings: Arc<Settings>,
-    shared: Arc<Shared>,
-    writer: Writer,
-    remembered: Remembered,
+    config_args: ConfigArgs,
+    settings: Arc<DaemonSettings>,
+    shared: Arc<DaemonState>,
+    writer: WriterThread,
+    restored: RestoredState,
     listener: TcpListener,
     url: String,
 }
 
 impl Daemon {
-    /// Comes before opening the source: attaching can reset a NIC, so a start that is bound to
-    /// fail must fail first.
-    pub fn prepare(origin: Origin, state_dir: Option<&Path>) -> Result<Daemon> {
-        // A limit on file size then fails the write, as a full disk does, and kills nobody.
+    /// Call this before opening the input. Attaching to an interface can reset the NIC, so every
+    /// other reason to fail is checked first.
+    pub fn prepare(config_args: ConfigArgs, state_dir: Option<&Path>) -> Result<Daemon> {
+        // SIGXFSZ would kill the process at a file size limit. Blocked, it only fails the write.
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
-        let board = Board::default();
-        board.replace_settings(Settings::open(origin.config()?)?);
-        let settings = board.settings();
+        let published = Published::default();
+        published.replace_settings(DaemonSettings::open(config_args.config()?)?);
+        let settings = published.settings();
         settings.config.capture.cpu.map_or(Ok(()), affinity::check)?;
         let notifier = Notifier::new(&settings.config)?;
 
@@ -91,18 +95,12 @@ impl Daemon {
         let scheme = if settings.tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr()?);
 
-        let archive = Archive::new(state_dir.is_some());
-        let (writer, remembered) = Writer::open(state_dir, &archive)?;
+        let (writer, restored) = WriterThread::open(state_dir)?;
+        let history = writer.handle.clone();
         let recorder = Arc::new(Recorder::open(&settings.config.recorder, state_dir)?);
-        let shared = Arc::new(Shared {
-            board,
-            archive,
-            notifier,
-            recorder,
-            counts: Counts::default(),
-            errands: Default::default(),
-        });
-        Ok(Daemon { origin, settings, shared, writer, remembered, listener, url })
+        let shared =
+            Arc::new(DaemonState { published, history, notifier, recorder, ..Default::default() });
+        Ok(Daemon { config_args, settings, shared, writer, restored, listener, url })
     }
 
     pub fn config(&self) -> &Config {
@@ -114,9 +112,9 @@ impl Daemon {
     }
 
     /// Drops privileges, starts the threads, and serves until a signal comes or the sensing fails.
-    pub fn serve(self, source: Box<dyn Source>) -> Result<()> {
-        privileges::drop_all_but(&source.capabilities())?;
-        logging::detach()?;
+    pub fn serve(self, input: Box<dyn PacketInput>) -> Result<()> {
+        privileges::drop_all_but(&input.capabilities())?;
+        logging::start_thread()?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .thread_name("http")
@@ -125,20 +123,20 @@ impl Daemon {
             .build()
             .context("cannot start the HTTP server's threads")?;
         let shared = self.shared.clone();
-        let outcome = runtime.block_on(self.supervise(source));
+        let outcome = runtime.block_on(self.supervise(input));
         runtime.shutdown_background();
-        shared.archive.close(EXIT_GRACE);
-        shared.recorder.flush(RECORDING_GRACE);
-        shared.notifier.flush(EXIT_GRACE);
-        logging::flush(EXIT_GRACE);
+        shared.history.close(EXIT_TIMEOUT);
+        shared.recorder.flush(RECORDING_TIMEOUT);
+        shared.notifier.flush(EXIT_TIMEOUT);
+        logging::flush(EXIT_TIMEOUT);
         outcome
     }
 
-    async fn supervise(self, source: Box<dyn Source>) -> Result<()> {
-        let Daemon { origin, settings, shared, writer, remembered, listener, url } = self;
+    async fn supervise(self, input: Box<dyn PacketInput>) -> Result<()> {
+        let Daemon { config_args, settings, shared, writer, restored, listener, url } = self;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        tokio::spawn(reload_on(signal(SignalKind::hangup())?, origin, shared.clone()));
+        tokio::spawn(reload::on_signal(signal(SignalKind::hangup())?, config_args, shared.clone()));
 
         writer.start(shared.clone())?;
         shared.notifier.start();
@@ -153,9 +151,9 @@ impl Daemon {
             warn!("the token crosses the network in the clear; set server.tls_certificate_file");
         }
 
-        let mut sensing = Sensing::start(source, remembered, shared.clone())?;
+        let mut sensing = SensingThread::start(input, restored, shared.clone())?;
         systemd::ready("Sensing");
-        tokio::spawn(systemd::feed_watchdog(shared));
+        tokio::spawn(systemd::ping_watchdog(shared));
         let outcome = tokio::select! {
             _ = interrupt.recv() => Ok("SIGINT"),
             _ = terminate.recv() => Ok("SIGTERM"),
@@ -166,27 +164,17 @@ impl Daemon {
             info!("stopping on {signal}");
         }
         drop(stop_server);
-        let _ = timeout(EXIT_GRACE, async { tokio::join!(sensing.stop(), server) }).await;
+        let _ = timeout(EXIT_TIMEOUT, async { tokio::join!(sensing.stop(), server) }).await;
         outcome.map(drop)
-    }
-}
-
-async fn reload_on(mut hangup: unix::Signal, origin: Origin, shared: Arc<Shared>) {
-    while hangup.recv().await.is_some() {
-        tokio::task::block_in_place(|| reload::reload(&origin, &shared));
     }
 }
 
 fn cannot_listen(address: SocketAddr, error: std::io::Error) -> anyhow::Error {
     let (cause, remedy) = match error.kind() {
-        ErrorKind::AddrInUse => {
-            ("the port is in use".to_owned(), "stop what holds it, or choose another")
-        }
-        ErrorKind::AddrNotAvailable => {
-            ("this host has no such address".to_owned(), "choose another")
-        }
-        ErrorKind::PermissionDenied => ("permission denied".to_owned(), "choose a port above 1023"),
-        _ => (error.to_string(), "choose another address"),
+        ErrorKind::AddrInUse => ("the port is in use", "stop what holds it, or choose another"),
+        ErrorKind::AddrNotAvailable => ("this host has no such address", "choose another"),
+        ErrorKind::PermissionDenied => ("permission denied", "choose a port above 1023"),
+        _ => (&*error.to_string(), "choose another address"),
     };
     anyhow!("cannot listen on {address}: {cause}; {remedy} with --listen ADDR:PORT")
 }

@@ -1,24 +1,35 @@
-//! SIGHUP.
+//! Reloads the settings on SIGHUP.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
+use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
-use super::settings::{Origin, Settings, hold_fixed};
-use super::{Shared, systemd};
+use super::settings::{ConfigArgs, DaemonSettings, reset_restart_only_keys};
+use super::{DaemonState, systemd};
 
-pub fn reload(origin: &Origin, shared: &Shared) {
+pub async fn on_signal(mut hangup: Signal, config_args: ConfigArgs, shared: Arc<DaemonState>) {
+    while hangup.recv().await.is_some() {
+        tokio::task::block_in_place(|| reload(&config_args, &shared));
+    }
+}
+
+fn reload(config_args: &ConfigArgs, shared: &DaemonState) {
     systemd::reloading();
-    let outcome = replace_settings(origin, shared);
+    let outcome = replace_settings(config_args, shared);
     shared.counts.reload_failed.store(outcome.is_err(), Relaxed);
     match outcome {
-        Ok(held) => {
-            shared.counts.restart_needed.store(!held.is_empty(), Relaxed);
-            if held.is_empty() {
+        Ok(need_restart) => {
+            shared.counts.restart_needed.store(!need_restart.is_empty(), Relaxed);
+            if need_restart.is_empty() {
                 info!("reloaded the settings");
             } else {
-                warn!("reloaded the settings, but changes to {} need a restart", held.join(", "));
+                warn!(
+                    "reloaded the settings, but changes to {} need a restart",
+                    need_restart.join(", ")
+                );
             }
             systemd::ready("Sensing");
         }
@@ -29,13 +40,13 @@ pub fn reload(origin: &Origin, shared: &Shared) {
     }
 }
 
-/// Gives the changes that it could not apply.
-fn replace_settings(origin: &Origin, shared: &Shared) -> Result<Vec<&'static str>> {
-    let mut config = origin.config()?;
-    let held = hold_fixed(&mut config, &shared.board.settings().config);
-    let settings = Settings::open(config)?;
-    // The last step that can fail, and the first that changes anything.
+/// Returns the names of the changed keys that need a restart.
+fn replace_settings(config_args: &ConfigArgs, shared: &DaemonState) -> Result<Vec<&'static str>> {
+    let mut config = config_args.config()?;
+    let need_restart = reset_restart_only_keys(&mut config, &shared.published.settings().config);
+    let settings = DaemonSettings::open(config)?;
+    // No later step can fail, and no earlier step changes anything. So a reload is all or nothing.
     shared.notifier.reconfigure(&settings.config)?;
-    shared.board.replace_settings(settings);
-    Ok(held)
+    shared.published.replace_settings(settings);
+    Ok(need_restart)
 }

@@ -12,44 +12,45 @@ use sensor_core::report::{Report, Session};
 use tokio::sync::mpsc;
 use tracing::info;
 
-use super::board::{Snapshot, Status};
+use super::history_writer::NewRecords;
+use super::input::{EngineSink, PacketInput, Progress};
 use super::logging::{self, EventLog};
-use super::settings::Settings;
-use super::source::{Intake, Progress, Source};
-use super::{Shared, affinity};
-use crate::history::Remembered;
+use super::published::{Readiness, Snapshot};
+use super::settings::DaemonSettings;
+use super::{DaemonState, affinity};
+use crate::history::RestoredState;
 use crate::recorder::{Links, Tape};
 
-/// How long the reading of a file, which loses nothing by it, waits for the history or the log.
-const FILE_PATIENCE: Duration = Duration::from_secs(5);
+/// While it reads a file, the thread waits up to this long for the history and the recorder to
+/// catch up. A file, unlike a live capture, loses no packets by waiting.
+const FILE_TIMEOUT: Duration = Duration::from_secs(5);
 
-const STOP_CHECK: Duration = Duration::from_millis(100);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A handle on the sensing thread.
-pub struct Sensing {
+pub struct SensingThread {
     stopping: Arc<AtomicBool>,
-    /// Closes when the thread has ended, and has let go of its source.
+    /// This channel closes when the thread has ended and has closed its input.
     errors: mpsc::Receiver<Error>,
 }
 
-impl Sensing {
+impl SensingThread {
     pub fn start(
-        source: Box<dyn Source>,
-        remembered: Remembered,
-        shared: Arc<Shared>,
-    ) -> Result<Sensing> {
+        input: Box<dyn PacketInput>,
+        restored: RestoredState,
+        shared: Arc<DaemonState>,
+    ) -> Result<SensingThread> {
         let (report_error, errors) = mpsc::channel(1);
-        let sensing = Sensing { stopping: Arc::default(), errors };
+        let sensing = SensingThread { stopping: Arc::default(), errors };
         let stopping = sensing.stopping.clone();
-        let tape = shared.recorder.start(source.has_whole_frames())?;
+        let tape = shared.recorder.start(input.has_whole_frames())?;
         let work = move || {
-            let sense = || Sensor::new(remembered, tape, &shared).run(source, &stopping);
+            let sense = || SensingLoop::new(restored, tape, &shared).run(input, &stopping);
             let outcome = catch_unwind(AssertUnwindSafe(sense))
                 .unwrap_or_else(|_| {
                     Err(anyhow!("the sensing thread panicked; this is a bug, please report it with the lines above"))
                 });
             if let Err(error) = outcome {
-                shared.board.fail();
+                shared.published.fail();
                 let _ = report_error.try_send(error);
             }
         };
@@ -74,94 +75,107 @@ impl Sensing {
     }
 }
 
-struct Sensor<'a> {
-    shared: &'a Shared,
-    settings: Arc<Settings>,
-    intake: Intake,
+struct SensingLoop<'a> {
+    shared: &'a DaemonState,
+    settings: Arc<DaemonSettings>,
+    sink: EngineSink,
     links: Links,
     alerts: Alerts,
     listed: Arc<[Alert]>,
     log: EventLog,
-    snapshots: u64,
 }
 
-impl<'a> Sensor<'a> {
-    fn new(remembered: Remembered, tape: Option<Tape>, shared: &'a Shared) -> Self {
-        let settings = shared.board.settings();
+impl<'a> SensingLoop<'a> {
+    fn new(restored: RestoredState, tape: Option<Tape>, shared: &'a DaemonState) -> Self {
+        let settings = shared.published.settings();
         let mut engine = Engine::new(&settings.config.core());
-        for (source, index, name) in remembered.topics {
+        for (source, index, name) in restored.topics {
             engine.learn_topic(source, index, &name);
         }
         let mut alerts = Alerts::new(&settings.config.core());
         alerts.reconfigure(&settings.config.core(), settings.inventory.clone());
-        let links = Links::new(&remembered.firing);
-        alerts.restore(remembered.firing);
-        Sensor {
+        let links = Links::new(&restored.firing);
+        alerts.restore(restored.firing);
+        SensingLoop {
             shared,
             settings,
-            intake: Intake { engine, tape, errands: shared.errands.clone() },
+            sink: EngineSink { engine, tape, engine_queries: shared.engine_queries.clone() },
             links,
             alerts,
             listed: Arc::default(),
             log: EventLog::default(),
-            snapshots: 0,
         }
     }
 
-    fn run(mut self, mut source: Box<dyn Source>, stopping: &AtomicBool) -> Result<()> {
+    fn run(mut self, mut input: Box<dyn PacketInput>, stopping: &AtomicBool) -> Result<()> {
         self.settings.config.capture.cpu.map_or(Ok(()), affinity::pin)?;
         while !stopping.load(Ordering::Relaxed) {
-            let progress = source.feed_interval(&mut self.intake)?;
-            self.follow_settings();
-            self.intake.run_errands(Duration::ZERO);
+            let progress = input.feed_interval(&mut self.sink)?;
+            self.apply_new_settings();
+            self.shared.engine_queries.run(&self.sink.engine, Duration::ZERO);
             match progress {
-                Progress::Watching => self.shared.board.post(self.take_stock(false), Status::Ready),
+                Progress::Live => self.publish_snapshot(Readiness::Ready),
                 Progress::Reading => {
-                    self.shared.board.post(self.take_stock(false), Status::Starting);
-                    self.shared.archive.make_room(FILE_PATIENCE);
-                    self.shared.recorder.flush(FILE_PATIENCE);
+                    self.publish_snapshot(Readiness::Starting);
+                    self.shared.history.wait_for_room(FILE_TIMEOUT);
+                    self.shared.recorder.flush(FILE_TIMEOUT);
                 }
                 Progress::Ended => {
                     self.finish();
                     while !stopping.load(Ordering::Relaxed) {
-                        self.intake.run_errands(STOP_CHECK);
+                        self.shared.engine_queries.run(&self.sink.engine, STOP_CHECK_INTERVAL);
                     }
                     return Ok(());
                 }
             }
         }
-        self.take_stock(true);
+        self.take_snapshot(true);
         Ok(())
     }
 
-    fn follow_settings(&mut self) {
-        let settings = self.shared.board.settings();
+    fn apply_new_settings(&mut self) {
+        let settings = self.shared.published.settings();
         if !Arc::ptr_eq(&settings, &self.settings) {
-            self.intake.engine.reconfigure(&settings.config.core());
+            self.sink.engine.reconfigure(&settings.config.core());
             self.alerts.reconfigure(&settings.config.core(), settings.inventory.clone());
             self.settings = settings;
         }
     }
 
-    /// Takes a snapshot, and hands what has happened to the log, the history and the notifier.
-    fn take_stock(&mut self, is_last: bool) -> Arc<Snapshot> {
-        let report = self.intake.engine.snapshot();
-        self.alerts.history_failing(self.shared.archive.failure());
-        let mut changes = self.alerts.evaluate(&report);
+    fn publish_snapshot(&mut self, status: Readiness) {
+        self.shared.published.publish(self.take_snapshot(false), status);
+    }
+
+    /// Takes a snapshot and evaluates the alerts. Passes the results to the log, the history and
+    /// the notifier. The caller publishes the snapshot for the server.
+    fn take_snapshot(&mut self, is_last: bool) -> Arc<Snapshot> {
+        let report = self.sink.engine.snapshot();
+        self.alerts.history_failing(self.shared.history.failure());
+        let mut alert_changes = self.alerts.evaluate(&report);
         let mut listed = self.alerts.list_if_changed();
-        self.record(&report, &mut changes, listed.as_deref_mut(), is_last);
+        if let Some(tape) = &mut self.sink.tape {
+            tape.advance(report.now, report.clock);
+            if let Some(all) = &mut listed {
+                // Start a recording for each new alert, and link the alerts to their recordings.
+                let base = self.settings.config.notify.external_url.as_ref().map(|it| it.reveal());
+                let base = base.as_deref().unwrap_or_default().trim_end_matches('/');
+                self.links.follow(&self.shared.recorder, base, &mut alert_changes, all);
+            }
+            if is_last {
+                tape.end();
+            }
+        }
         if let Some(listed) = listed {
             self.shared.notifier.update(&listed);
             self.listed = listed.into();
         }
-        let mut events = self.intake.engine.take_events();
-        self.log.happenings(report.now, &events, &changes);
+        let mut events = self.sink.engine.take_events();
+        self.log.events_and_alerts(report.now, &events, &alert_changes);
         self.log.warnings(&report.capture.warnings, is_last);
-        events.extend(changes.iter().map(Alert::event));
+        events.extend(alert_changes.iter().map(Alert::event));
 
-        self.snapshots += 1;
         let snapshot = Arc::new(Snapshot {
-            number: self.snapshots,
+            number: self.shared.published.snapshot().number + 1,
             is_last,
             report,
             alerts: self.listed.clone(),
@@ -169,82 +183,55 @@ impl<'a> Sensor<'a> {
             settings: self.settings.clone(),
             diagnosed: Default::default(),
         });
-        let mut ended = self.intake.engine.take_ended();
+        let mut sessions = self.sink.engine.take_ended();
         if is_last {
-            ended.extend(lately_exited(&snapshot.report).cloned());
+            sessions.extend(recently_exited(&snapshot.report).cloned());
         }
-        self.shared.archive.record(&snapshot, events, changes, ended);
+        self.shared.history.record(&snapshot, NewRecords { events, alert_changes, sessions });
         snapshot
     }
 
-    /// Has the recorder freeze what led to each new alert, and links the alerts to their recordings.
-    fn record(
-        &mut self,
-        report: &Report,
-        changes: &mut [Alert],
-        all: Option<&mut [Alert]>,
-        is_last: bool,
-    ) {
-        let Some(tape) = &mut self.intake.tape else { return };
-        tape.advance(report.now, report.clock);
-        let base = self.settings.config.notify.external_url.as_ref().map(|url| url.reveal());
-        let base = base.as_deref().unwrap_or_default().trim_end_matches('/');
-        if let Some(all) = all {
-            self.links.follow(&self.shared.recorder, base, changes, all);
-        }
-        if is_last {
-            tape.end();
-        }
-    }
-
-    /// Whoever waits for readiness then finds the whole capture in the history and the log.
+    /// Handles the end of a file. The daemon reports ready only after the history and the log have
+    /// everything, so a client that waits for `/readyz` finds it all.
     fn finish(&mut self) {
-        self.intake.engine.finish();
-        let snapshot = self.take_stock(true);
+        self.sink.engine.finish();
+        let snapshot = self.take_snapshot(true);
         self.log.end_period();
         let frames = snapshot.report.capture.frames;
         info!("read {frames} frames; the clock has stopped, and the daemon goes on serving");
-        self.shared.archive.flush(FILE_PATIENCE);
-        self.shared.recorder.flush(FILE_PATIENCE);
-        logging::flush(super::EXIT_GRACE);
-        self.shared.board.post(snapshot, Status::Ready);
+        self.shared.history.flush(FILE_TIMEOUT);
+        self.shared.recorder.flush(FILE_TIMEOUT);
+        logging::flush(super::EXIT_TIMEOUT);
+        self.shared.published.publish(snapshot, Readiness::Ready);
     }
 }
 
-/// The engine hands a session over once it has come to rest, which these may not have yet.
-fn lately_exited(report: &Report) -> impl Iterator<Item = &Arc<Session>> {
-    const LATELY: Duration = Duration::from_secs(300);
+/// The engine reports a session as ended only some time after its exit. At the last snapshot these
+/// sessions may still be waiting for that, and the history would miss them.
+fn recently_exited(report: &Report) -> impl Iterator<Item = &Arc<Session>> {
+    const RECENT: Duration = Duration::from_secs(300);
     let sessions = report.sessions.iter();
-    sessions.filter(|it| it.exit.is_some() && report.now.since(it.found_absent) < LATELY)
+    sessions.filter(|it| it.exit.is_some() && report.now.since(it.found_absent) < RECENT)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::daemon::archive::Archive;
-    use crate::notify::Notifier;
 
     struct Broken(fn() -> Result<Progress>);
 
-    impl Source for Broken {
-        fn feed_interval(&mut self, _: &mut Intake) -> Result<Progress> {
+    impl PacketInput for Broken {
+        fn feed_interval(&mut self, _: &mut EngineSink) -> Result<Progress> {
             self.0()
         }
     }
 
-    async fn failure_of(source: Broken) -> String {
-        let shared = Arc::new(Shared {
-            board: Default::default(),
-            archive: Archive::new(false),
-            notifier: Notifier::new(&Default::default()).unwrap(),
-            recorder: Default::default(),
-            counts: Default::default(),
-            errands: Default::default(),
-        });
+    async fn failure_of(input: Broken) -> String {
+        let shared = Arc::<DaemonState>::default();
         let mut sensing =
-            Sensing::start(Box::new(source), Remembered::default(), shared.clone()).unwrap();
+            SensingThread::start(Box::new(input), Default::default(), shared.clone()).unwrap();
         let error = sensing.failure().await;
-        assert_eq!(shared.board.status(), Status::Failed);
+        assert_eq!(shared.published.status(), Readiness::Failed);
         error.to_string()
     }
 

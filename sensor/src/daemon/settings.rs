@@ -1,4 +1,4 @@
-//! The config with the files that it names: all that a reload replaces, together or not at all.
+//! The config and the contents of the files that it names. A reload replaces all of them or none.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,13 +7,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use sensor_core::inventory::Inventory;
 
-use super::http::{Token, tls};
+use super::tls;
+use super::token::Token;
 use crate::config::Config;
 use crate::notify;
 
-/// What the command line says of the config. It holds through every reload.
+/// The command line's part of the config. It overrides the file, also after a reload.
 #[derive(Default)]
-pub struct Origin {
+pub struct ConfigArgs {
     pub file: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub um_config: Option<PathBuf>,
@@ -21,7 +22,7 @@ pub struct Origin {
     pub webhooks: Vec<String>,
 }
 
-impl Origin {
+impl ConfigArgs {
     pub fn config(&self) -> Result<Config> {
         let mut config = Config::load(self.file.as_deref())?;
         config.server.listen = self.listen.unwrap_or(config.server.listen);
@@ -39,22 +40,22 @@ impl Origin {
 }
 
 #[derive(Default)]
-pub struct Settings {
+pub struct DaemonSettings {
     pub config: Config,
     pub inventory: Arc<Inventory>,
     pub token: Option<Token>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
-impl Settings {
-    pub fn open(mut config: Config) -> Result<Settings> {
+impl DaemonSettings {
+    pub fn open(mut config: Config) -> Result<DaemonSettings> {
         let inventory = Arc::new(crate::inventory::load(&config.inventory)?);
         config.apply_inventory(&inventory);
         let server = &config.server;
         server.check_exposure()?;
         notify::check(&config)?;
         let tls_files = server.tls_certificate_file.as_deref().zip(server.tls_key_file.as_deref());
-        Ok(Settings {
+        Ok(DaemonSettings {
             inventory,
             token: server.token_file.as_deref().map(Token::read).transpose()?,
             tls: tls_files.map(|(certificate, key)| tls::load(certificate, key)).transpose()?,
@@ -63,8 +64,9 @@ impl Settings {
     }
 }
 
-/// Puts back in `new` what a running daemon cannot change, and names what of it differed.
-pub fn hold_fixed(new: &mut Config, running: &Config) -> Vec<&'static str> {
+/// Some keys cannot change while the daemon runs. Resets them in `new` to their running values, and
+/// returns the names of those that differed.
+pub fn reset_restart_only_keys(new: &mut Config, running: &Config) -> Vec<&'static str> {
     let mut differed = Vec::new();
     macro_rules! hold {
         ($($section:ident $(.$key:ident)?),*) => {$(
@@ -76,7 +78,8 @@ pub fn hold_fixed(new: &mut Config, running: &Config) -> Vec<&'static str> {
     }
     hold!(server.listen, server.max_connections, capture, limits, recorder);
 
-    // A certificate can be replaced, but clients were told either http or https.
+    // A reload may replace the certificate. It may not turn TLS on or off, because the URL would
+    // change.
     if new.server.tls_key_file.is_some() != running.server.tls_key_file.is_some() {
         hold!(server.tls_certificate_file, server.tls_key_file);
     }

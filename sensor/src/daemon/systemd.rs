@@ -1,42 +1,42 @@
-//! What a unit of `Type=notify` is told. Outside systemd, none of this does anything.
+//! Status messages for a systemd unit of `Type=notify`. Outside systemd they do nothing.
 
 use std::sync::Arc;
 
 use sd_notify::NotifyState;
 use tracing::warn;
 
-use super::Shared;
+use super::DaemonState;
 
 pub fn ready(status: &str) {
-    tell(&[NotifyState::Ready, NotifyState::Status(status)]);
+    notify(&[NotifyState::Ready, NotifyState::Status(status)]);
 }
 
 pub fn reloading() {
-    // `Type=notify-reload` needs the time, to know which signal this answers.
+    // With `Type=notify-reload`, systemd uses the time to match this message to its signal.
     let now = NotifyState::monotonic_usec_now();
-    tell(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+    notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
 }
 
 pub fn stopping() {
-    tell(&[NotifyState::Stopping]);
+    notify(&[NotifyState::Stopping]);
 }
 
-/// Feeds the watchdog only while snapshots keep coming, so that systemd restarts a sensor whose
-/// server answers but whose sensing hangs.
-pub async fn feed_watchdog(shared: Arc<Shared>) {
+/// Pings the watchdog only while new snapshots appear. So systemd restarts a daemon whose sensing
+/// thread hangs, even if its server still answers.
+pub async fn ping_watchdog(shared: Arc<DaemonState>) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     let mut seen = 0;
     loop {
         tokio::time::sleep(limit / 4).await;
-        let snapshot = shared.board.snapshot();
+        let snapshot = shared.published.snapshot();
         if snapshot.number != seen || snapshot.is_last {
-            tell(&[NotifyState::Watchdog]);
+            notify(&[NotifyState::Watchdog]);
         }
         seen = snapshot.number;
     }
 }
 
-fn tell(states: &[NotifyState]) {
+fn notify(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         warn!("cannot notify systemd: {error}");
     }

@@ -24,9 +24,9 @@ pub use self::outcome::Diff;
 use self::outcome::SessionDiff;
 pub use self::text::render;
 use crate::config::Config;
-use crate::outbound::client::Access;
-use crate::outbound::url::Url;
+use crate::http_client::Access;
 use crate::plain_text::file_name;
+use crate::secret_url::Url;
 
 /// A is nearer the source, and B nearer the receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -1,4 +1,5 @@
-//! What a post-mortem needs of an alert, days after its sessions have aged out.
+//! The evidence that is stored with an alert. It lets an operator study the alert days later, when
+//! its sessions have aged out.
 
 use std::cmp::Reverse;
 use std::net::Ipv4Addr;
@@ -15,17 +16,16 @@ const MAX_RECEIVERS: usize = 10;
 const MAX_TOPICS: usize = 50;
 
 #[derive(Serialize, ToSchema)]
-#[schema(as = AlertEvidence)]
-pub struct Evidence<'a> {
-    /// When it was taken, on the capture's clock.
+pub struct AlertEvidence<'a> {
+    /// When the evidence was taken, on the capture's clock.
     time: WallTime,
-    /// With the sensor's own drops and warnings.
+    /// The health of the capture, with the sensor's own drops and warnings.
     capture: &'a Capture,
     findings: Vec<&'a Finding>,
-    /// The worst of those that the alert is about.
+    /// The worst of the sessions that the alert is about.
     sessions: Vec<SessionEvidence<'a>>,
     sessions_omitted: usize,
-    /// Those of `sessions`.
+    /// The multicast groups of `sessions`.
     groups: Vec<&'a Group>,
 }
 
@@ -35,23 +35,24 @@ struct SessionEvidence<'a> {
     session: Session,
     #[schema(value_type = Object)]
     timeline: &'a Timeline,
-    recovery_histogram: Histogram<'a>,
+    recovery_histogram: StoredHistogram<'a>,
 }
 
-/// Each count is of the recoveries up to its bound in seconds; the last, of those beyond all.
+/// Recovery latency. Each count belongs to one upper bound in seconds. The last count is for the
+/// recoveries above all bounds.
 #[derive(Serialize, ToSchema)]
-struct Histogram<'a> {
+#[schema(as = Histogram)]
+struct StoredHistogram<'a> {
     bounds: &'a [f64],
     counts: &'a [u64],
-    /// Those of `counts` that met an NCF.
+    /// How many of each count met an NCF.
     after_ncf: &'a [u64],
 }
 
-impl<'a> Evidence<'a> {
-    /// `concerned` is from [`concerned`].
-    pub(super) fn new(report: &'a Report, alert: &Alert, concerned: &Concerned<'a>) -> Self {
-        let (host, sessions) = (alert.labels.receiver, &concerned.worst);
-        let bears_on_it = |finding: &&Finding| match finding.source {
+impl<'a> AlertEvidence<'a> {
+    pub(super) fn new(report: &'a Report, alert: &Alert, matching: &MatchingSessions<'a>) -> Self {
+        let (host, sessions) = (alert.labels.receiver, &matching.worst);
+        let is_relevant = |finding: &&Finding| match finding.source {
             Some(source) => sessions.iter().any(|session| session.source == source),
             None => true,
         };
@@ -59,30 +60,30 @@ impl<'a> Evidence<'a> {
         let with_timeline = |session: &&'a Session| SessionEvidence {
             session: abridged(session, host),
             timeline: &session.timeline,
-            recovery_histogram: Histogram {
+            recovery_histogram: StoredHistogram {
                 bounds: &sensor_core::report::RECOVERY_BUCKETS,
                 counts: &session.tally.recovery.counts,
                 after_ncf: &session.evidence.recovery_after_ncf.counts,
             },
         };
-        Evidence {
+        AlertEvidence {
             time: report.clock.wall(report.now),
             capture: &report.capture,
-            findings: report.findings.iter().filter(bears_on_it).take(MAX_FINDINGS).collect(),
+            findings: report.findings.iter().filter(is_relevant).take(MAX_FINDINGS).collect(),
             sessions: sessions.iter().map(with_timeline).collect(),
-            sessions_omitted: concerned.omitted,
+            sessions_omitted: matching.omitted,
             groups: report.groups.iter().filter(in_use).collect(),
         }
     }
 }
 
-pub struct Concerned<'a> {
+pub struct MatchingSessions<'a> {
     pub worst: Vec<&'a Session>,
     omitted: usize,
 }
 
-/// The sessions that fit the alert's labels: all of them, for an alert about the sensor.
-pub fn concerned<'a>(report: &'a Report, alert: &Alert) -> Concerned<'a> {
+/// The sessions that match the alert's labels. An alert about the sensor matches every session.
+pub fn matching_sessions<'a>(report: &'a Report, alert: &Alert) -> MatchingSessions<'a> {
     let labels = &alert.labels;
     let fits = |session: &&Session| {
         labels.source.is_none_or(|source| source == session.source.endpoint)
@@ -99,10 +100,11 @@ pub fn concerned<'a>(report: &'a Report, alert: &Alert) -> Concerned<'a> {
     });
     let omitted = worst.len().saturating_sub(MAX_SESSIONS);
     worst.truncate(MAX_SESSIONS);
-    Concerned { worst, omitted }
+    MatchingSessions { worst, omitted }
 }
 
-/// With its worst receivers, those on `host` first, and its busiest topics.
+/// A smaller copy, with only the worst receivers and the busiest topics. Receivers on `host` come
+/// first.
 pub fn abridged(session: &Session, host: Option<Ipv4Addr>) -> Session {
     let mut session = session.clone();
     session.receivers.sort_by_key(|receiver| !is_on(receiver, host));
@@ -115,7 +117,7 @@ fn is_on(receiver: &Receiver, host: Option<Ipv4Addr>) -> bool {
     Some(*receiver.address.ip()) == host
 }
 
-/// Gives how many went.
-fn cut<T>(list: &mut Vec<T>, most: usize) -> u64 {
-    list.drain(most.min(list.len())..).count() as u64
+/// Returns how many items it removed.
+fn cut<T>(list: &mut Vec<T>, max: usize) -> u64 {
+    list.drain(max.min(list.len())..).count() as u64
 }

@@ -1,4 +1,5 @@
-//! The database's file. One that is not ours to write is only ever read.
+//! Opens the database file. A file that is damaged, foreign or of a newer format is never written
+//! to.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
@@ -7,26 +8,27 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::unistd::{AccessFlags, eaccess};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 pub const NAME: &str = "history.sqlite";
 
-/// In `PRAGMA user_version`.
+/// The version of the schema. The file holds it in `PRAGMA user_version`.
 const FORMAT: i32 = 1;
-/// In `PRAGMA application_id`.
+/// Marks a file as a history of lbt-sensor. The file holds it in `PRAGMA application_id`.
 const APPLICATION: i32 = i32::from_be_bytes(*b"LBTS");
 
-/// Makes the state directory if need be, and keeps other daemons out while the result lives.
-pub fn claim(folder: &Path) -> Result<File> {
+/// Creates the state directory if needed, and locks it. The lock lasts while the result is open.
+pub fn lock_folder(folder: &Path) -> Result<File> {
     let open = || {
         DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
         eaccess(folder, AccessFlags::W_OK).map_err(std::io::Error::from)?;
         File::open(folder)
     };
     let name = folder.display();
-    let claim = open().with_context(|| format!("cannot write to --state-dir {name}"))?;
-    match claim.try_lock() {
-        Ok(()) => Ok(claim),
+    let file = open().with_context(|| format!("cannot write to --state-dir {name}"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => {
             bail!("another lbt-sensor is using {name}; give each its own --state-dir")
         }
@@ -34,14 +36,14 @@ pub fn claim(folder: &Path) -> Result<File> {
     }
 }
 
-/// A connection to write with, and one to read with.
+/// Returns two connections: one for writing, and one for reading.
 pub fn open(path: &Path) -> Result<(Connection, Connection)> {
     let name = path.display();
     let contents = match inspect(path) {
-        Err(error) if is_damage(&error) => Contents::Unfit(format!("is damaged ({error})")),
+        Err(error) if is_damage(&error) => Contents::Unusable(format!("is damaged ({error})")),
         contents => contents.with_context(|| format!("cannot read {name}"))?,
     };
-    if let Contents::Unfit(why) = contents {
+    if let Contents::Unusable(why) = contents {
         bail!(
             "{name} {why}, and is left untouched; to begin a new history, move it away, \
              with any -wal and -shm file beside it"
@@ -49,9 +51,10 @@ pub fn open(path: &Path) -> Result<(Connection, Connection)> {
     }
     let connect = || {
         let writing = Connection::open(uri(path, "mode=rwc")?)?;
-        set_up(&writing, matches!(contents, Contents::Nothing))?;
+        set_up(&writing, matches!(contents, Contents::Empty))?;
         let reading = Connection::open(uri(path, "mode=ro")?)?;
-        // The first read opens the files, which may take privileges that are soon dropped.
+        // Read once now. SQLite opens its files at the first read, which may need privileges that
+        // the daemon is about to drop.
         reading.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
         anyhow::Ok((writing, reading))
     };
@@ -70,20 +73,21 @@ pub fn is_damage(error: &anyhow::Error) -> bool {
 }
 
 enum Contents {
-    Nothing,
+    Empty,
     History,
-    Unfit(String),
+    Unusable(String),
 }
 
 fn inspect(path: &Path) -> Result<Contents> {
     match path.metadata() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Contents::Nothing),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Contents::Empty),
         Err(error) => return Err(error.into()),
         // SQLite takes a file of one byte for an empty database.
-        Ok(file) if file.len() == 1 => return Ok(Contents::Unfit("is damaged".to_owned())),
+        Ok(file) if file.len() == 1 => return Ok(Contents::Unusable("is damaged".to_owned())),
         Ok(_) => {}
     }
-    // Even a reader makes a write-ahead log, unless it is told that the file cannot change.
+    // A read-only connection still creates a write-ahead log file, unless it is opened as
+    // immutable.
     let has_log = path.with_file_name(format!("{NAME}-wal")).exists();
     let connection = Connection::open_with_flags(
         uri(path, if has_log { "mode=ro" } else { "immutable=1" })?,
@@ -92,19 +96,19 @@ fn inspect(path: &Path) -> Result<Contents> {
     let number = |query| connection.query_row(query, [], |row| row.get::<_, i32>(0));
     let (application, format) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
     Ok(match (application, format) {
-        (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Contents::Nothing,
+        (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Contents::Empty,
         (APPLICATION, FORMAT) => {
             let verdict: String =
                 connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
             match verdict.lines().last() {
                 Some("ok") => Contents::History,
-                fault => Contents::Unfit(format!("is damaged ({})", fault.unwrap_or_default())),
+                fault => Contents::Unusable(format!("is damaged ({})", fault.unwrap_or_default())),
             }
         }
-        (APPLICATION, newer) if newer > FORMAT => Contents::Unfit(format!(
+        (APPLICATION, newer) if newer > FORMAT => Contents::Unusable(format!(
             "has format {newer}, from a newer lbt-sensor than this one, which reads format {FORMAT}"
         )),
-        _ => Contents::Unfit("is not a history of lbt-sensor".to_owned()),
+        _ => Contents::Unusable("is not a history of lbt-sensor".to_owned()),
     })
 }
 
@@ -112,7 +116,7 @@ fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
     if is_new {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
-    // With a full sync, what a reader has seen survives a power cut too.
+    // With `synchronous = FULL`, every record that a reader has seen survives a power cut.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304;
          PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
@@ -126,11 +130,10 @@ fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
     Ok(())
 }
 
-/// Every byte is escaped, so that no folder's name can be read as a parameter.
+/// The path is escaped, so that a `?` in a folder's name cannot start a parameter.
 fn uri(path: &Path, parameter: &str) -> Result<String> {
     let path =
         std::path::absolute(path).map_err(|error| anyhow!("no working directory: {error}"))?;
-    let escaped: String =
-        path.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    let escaped = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
     Ok(format!("file:{escaped}?{parameter}"))
 }

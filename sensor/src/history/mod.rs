@@ -1,103 +1,94 @@
-//! What happened, kept in SQLite: events, alerts with their evidence, ended sessions, topic names.
+//! The history: an SQLite database of events, alerts with their evidence, ended sessions and topic
+//! names.
 
 mod decode;
 mod evidence;
 mod file;
-mod query;
-mod records;
+mod read;
 mod retention;
+mod write;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 pub use decode::StoredEvidence;
-pub use evidence::Evidence;
-pub use file::{claim, is_damage};
-pub use query::{Filter, Order, Page, Reader, Record, Table};
-pub use records::Records;
+pub use evidence::AlertEvidence;
+pub use file::{is_damage, lock_folder};
+pub use read::{HistoryReader, Order, RecordFilter, RecordPage, StoredRecord, Table};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use sensor_core::diagnosis::alerts::Alert;
 use sensor_core::report::SourceName;
+pub use write::RecordWriter;
 
 use crate::config::HistoryConfig;
+use crate::sync::lock;
 
-#[derive(Clone)]
-struct Database(Arc<Mutex<Connection>>);
+/// A panic rolls back its transaction, so a poisoned lock still holds a usable connection.
+type SharedConnection = Arc<Mutex<Connection>>;
 
-impl Database {
-    fn new(connection: Connection) -> Database {
-        Database(Arc::new(Mutex::new(connection)))
-    }
-
-    /// A panic rolls its transaction back, so it leaves the connection fit for use.
-    fn lock(&self) -> MutexGuard<'_, Connection> {
-        crate::sync::lock(&self.0)
-    }
-}
-
-pub struct Store {
-    /// On disk a connection of its own, so that a long query holds up no write.
-    reading: Database,
-    writing: Database,
-    /// None in memory.
+pub struct History {
+    /// On disk this is a separate connection, so that a long query delays no write.
+    reading: SharedConnection,
+    writing: SharedConnection,
+    /// None if the history is in memory.
     file_name: Option<String>,
 }
 
-/// What a daemon takes over from the one before it.
+/// What a daemon restores from the history when it starts.
 #[derive(Default)]
-pub struct Remembered {
+pub struct RestoredState {
     pub firing: Vec<Alert>,
-    /// Each with its index, the oldest first.
+    /// The session, index and name of each topic, the oldest first.
     pub topics: Vec<(SourceName, u32, String)>,
 }
 
-impl Store {
-    pub fn open(state_dir: &Path) -> Result<Store> {
+impl History {
+    pub fn open(state_dir: &Path) -> Result<History> {
         let path = state_dir.join(file::NAME);
         let (writing, reading) = file::open(&path)?;
-        Ok(Store {
-            reading: Database::new(reading),
-            writing: Database::new(writing),
+        Ok(History {
+            reading: Arc::new(Mutex::new(reading)),
+            writing: Arc::new(Mutex::new(writing)),
             file_name: Some(path.display().to_string()),
         })
     }
 
-    pub fn in_memory() -> Result<Store> {
-        let database = Database::new(file::in_memory()?);
-        Ok(Store { reading: database.clone(), writing: database, file_name: None })
+    pub fn in_memory() -> Result<History> {
+        let database = Arc::new(Mutex::new(file::in_memory()?));
+        Ok(History { reading: database.clone(), writing: database, file_name: None })
     }
 
-    pub fn reader(&self) -> Reader {
-        Reader(self.reading.clone())
+    pub fn reader(&self) -> HistoryReader {
+        HistoryReader(self.reading.clone())
     }
 
-    pub fn remembered(&self) -> Result<Remembered> {
-        let connection = self.writing.lock();
-        Ok(Remembered {
-            firing: query::firing(&connection)?,
-            topics: query::topic_names(&connection)?,
+    pub fn restored(&self) -> Result<RestoredState> {
+        let connection = lock(&self.writing);
+        Ok(RestoredState {
+            firing: read::firing(&connection)?,
+            topics: read::topic_names(&connection)?,
         })
     }
 
-    /// Commits what `add` writes, less what is then too old or too much, and gives the size in
-    /// bytes. On an error nothing of it is written.
+    /// In one transaction, runs `add` and then deletes the records that are too old or do not fit.
+    /// Returns the size of the history in bytes.
     pub fn write(
         &self,
         config: &HistoryConfig,
-        add: impl FnOnce(&Records) -> Result<()>,
+        add: impl FnOnce(&RecordWriter) -> Result<()>,
     ) -> Result<u64> {
-        let most_bytes =
+        let max_bytes =
             if self.file_name.is_some() { config.max_bytes } else { config.max_memory_bytes };
         let transact = || {
-            let mut connection = self.writing.lock();
+            let mut connection = lock(&self.writing);
             let transaction = connection.transaction()?;
             let now = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-            add(&Records { connection: &transaction, written: now })?;
+            add(&RecordWriter { connection: &transaction, written: now })?;
             let oldest = now.saturating_sub(micros(config.retention));
-            let bytes = retention::prune(&transaction, oldest, most_bytes)?;
+            let bytes = retention::prune(&transaction, oldest, max_bytes)?;
             transaction.commit()?;
             anyhow::Ok(bytes)
         };
@@ -105,10 +96,10 @@ impl Store {
         transact().with_context(|| format!("cannot write {name}"))
     }
 
-    /// Closes a database that has proved damaged, without the write that closing usually is.
+    /// Closes a damaged database without writing to it. A normal close writes a checkpoint.
     pub fn abandon(self) {
         for database in [&self.reading, &self.writing] {
-            let _ = database.lock().set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+            let _ = lock(database).set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
         }
     }
 }

@@ -1,39 +1,41 @@
-//! Deletes what is too old, and then the oldest of the largest table until the rest fits. So a flood
-//! of one kind of record does not cost the others.
+//! Deletes old records. If the history is still too large, deletes the oldest rows of the largest
+//! table. So a flood of one kind of record does not push out the other kinds.
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension};
 
-struct Table {
+/// How rows are deleted from one table.
+struct Rule {
     name: &'static str,
     /// The column that holds most of a row.
-    bulk: &'static str,
-    /// Which rows may go for want of room.
-    disposable: &'static str,
-    /// Evidence does not: it goes with its alert.
-    grows_old: bool,
+    payload: &'static str,
+    /// An SQL condition for the rows that may be deleted.
+    deletable: &'static str,
+    /// Whether rows are deleted by age. Evidence is not, because it is deleted with its alert.
+    expires: bool,
 }
 
-const TABLES: [Table; 5] = [
-    Table { name: "events", bulk: "document", disposable: "true", grows_old: true },
-    Table { name: "sessions", bulk: "document", disposable: "true", grows_old: true },
-    Table { name: "alerts", bulk: "document", disposable: "ended IS NOT NULL", grows_old: true },
-    Table { name: "evidence", bulk: "document", disposable: "true", grows_old: false },
-    Table { name: "topic_names", bulk: "name", disposable: "true", grows_old: true },
+const RULES: [Rule; 5] = [
+    Rule { name: "events", payload: "document", deletable: "true", expires: true },
+    Rule { name: "sessions", payload: "document", deletable: "true", expires: true },
+    Rule { name: "alerts", payload: "document", deletable: "ended IS NOT NULL", expires: true },
+    Rule { name: "evidence", payload: "document", deletable: "true", expires: false },
+    Rule { name: "topic_names", payload: "name", deletable: "true", expires: true },
 ];
 
-/// About what a row's other columns and its index entries take.
+/// About how many bytes a row's other columns and its index entries take.
 const ROW_OVERHEAD: u32 = 150;
 
-/// Gives the size that is left, in bytes.
-pub fn prune(connection: &Connection, oldest_kept: i64, most_bytes: u64) -> Result<u64> {
-    for Table { name, disposable, .. } in TABLES.iter().filter(|table| table.grows_old) {
-        let delete = format!("DELETE FROM {name} WHERE written < ? AND {disposable}");
+/// Returns the remaining size in bytes.
+pub fn prune(connection: &Connection, oldest_kept: i64, max_bytes: u64) -> Result<u64> {
+    for Rule { name, deletable, .. } in RULES.iter().filter(|table| table.expires) {
+        let delete = format!("DELETE FROM {name} WHERE written < ? AND {deletable}");
         connection.prepare_cached(&delete)?.execute([oldest_kept])?;
     }
-    if bytes_in_use(connection)? > most_bytes {
-        // Somewhat more than needed, since weighing the tables reads them all.
-        shrink(connection, most_bytes - most_bytes / 32)?;
+    if bytes_in_use(connection)? > max_bytes {
+        // Delete a little more than needed. Measuring the tables reads every row, so it should be
+        // rare.
+        shrink(connection, max_bytes - max_bytes / 32)?;
     }
     if pragma(connection, "freelist_count")? > 0 {
         // Each step gives one page back to the file system.
@@ -45,23 +47,23 @@ pub fn prune(connection: &Connection, oldest_kept: i64, most_bytes: u64) -> Resu
 }
 
 fn shrink(connection: &Connection, target: u64) -> Result<()> {
-    let mut weights = Vec::new();
-    for table @ Table { name, bulk, disposable, .. } in &TABLES {
-        let weigh = format!(
-            "SELECT ifnull(sum(octet_length({bulk}) + {ROW_OVERHEAD}), 0) FROM {name} WHERE {disposable}"
+    let mut sizes = Vec::new();
+    for table @ Rule { name, payload, deletable, .. } in &RULES {
+        let measure = format!(
+            "SELECT ifnull(sum(octet_length({payload}) + {ROW_OVERHEAD}), 0) FROM {name} WHERE {deletable}"
         );
-        weights.push((connection.query_row(&weigh, [], |row| row.get::<_, i64>(0))?, table));
+        sizes.push((connection.query_row(&measure, [], |row| row.get::<_, i64>(0))?, table));
     }
     while bytes_in_use(connection)? > target {
-        let left = weights.iter_mut().filter(|(weight, _)| *weight > 0);
-        let Some((weight, table)) = left.max_by_key(|(weight, _)| *weight) else { break };
-        let Table { name, bulk, disposable, .. } = table;
+        let left = sizes.iter_mut().filter(|(size, _)| *size > 0);
+        let Some((size, table)) = left.max_by_key(|(size, _)| *size) else { break };
+        let Rule { name, payload, deletable, .. } = table;
         let mut delete = connection.prepare_cached(&format!(
             "DELETE FROM {name} WHERE rowid =
-                (SELECT rowid FROM {name} WHERE {disposable} ORDER BY written, rowid LIMIT 1)
-                RETURNING octet_length({bulk}) + {ROW_OVERHEAD}"
+                (SELECT rowid FROM {name} WHERE {deletable} ORDER BY written, rowid LIMIT 1)
+                RETURNING octet_length({payload}) + {ROW_OVERHEAD}"
         ))?;
-        *weight -= delete.query_row([], |row| row.get(0)).optional()?.unwrap_or(*weight);
+        *size -= delete.query_row([], |row| row.get(0)).optional()?.unwrap_or(*size);
     }
     Ok(())
 }

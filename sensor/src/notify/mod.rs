@@ -1,11 +1,10 @@
-//! Alerts on their way out: to Alertmanager, and to webhooks.
-//!
-//! The notifier turns each list of alerts into changes, and puts those in every target's outbox. A
-//! thread for each target empties it, so a target that hangs holds up only itself.
+//! Sends alerts to Alertmanager and to webhooks. The notifier compares each list of alerts with the
+//! last one, and puts the changes in every target's outbox. Each target has its own thread, so a
+//! target that hangs delays no other.
 
 mod outbox;
 mod payload;
-mod route;
+mod settings;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -15,24 +14,25 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use outbox::News;
-use route::Route;
+use outbox::AlertChange;
 use sensor_core::diagnosis::alerts::{Alert, Labels};
 use sensor_core::time::WallTime;
+use settings::TargetSettings;
 use target::Target;
 
 use crate::config::Config;
 use crate::sync::lock;
 
+#[derive(Default)]
 pub struct Notifier {
-    state: Mutex<State>,
+    state: Mutex<NotifierState>,
 }
 
 #[derive(Default)]
-struct State {
+struct NotifierState {
     targets: Vec<Arc<Target>>,
     started: bool,
-    /// The last list; none before the first.
+    /// The last list of alerts. None until the first list arrives.
     known: Option<HashMap<Labels, Arc<Alert>>>,
 }
 
@@ -40,31 +40,32 @@ struct State {
 pub struct TargetStats {
     /// `alertmanager` or `webhook`.
     pub kind: &'static str,
-    /// Unique within its kind, and free of secrets.
+    /// The target's name. It is unique within its kind, and holds no secret.
     pub target: String,
-    /// Alerts that it accepted, repeats among them.
+    /// Alerts that the target accepted, including repeats.
     pub sent: u64,
     /// Requests that failed.
     pub failed: u64,
-    /// Alerts that it refused, or that its backlog had no room for.
+    /// Alerts that the target refused, or that did not fit in its backlog.
     pub dropped: u64,
-    /// Alerts whose firing or end it has yet to hear of.
+    /// Alerts whose firing or end has not yet reached the target.
     pub queued: u64,
 }
 
 /// Reads every file that the targets need, and sends nothing.
 pub fn check(config: &Config) -> Result<()> {
-    Route::all(config).map(drop)
+    TargetSettings::all(config).map(drop)
 }
 
 impl Notifier {
     pub fn new(config: &Config) -> Result<Notifier> {
-        let notifier = Notifier { state: Mutex::default() };
+        let notifier = Notifier::default();
         notifier.reconfigure(config)?;
         Ok(notifier)
     }
 
-    /// Apart from `new`, because a thread keeps the capabilities that it was started with.
+    /// Starts the threads. Call it after dropping capabilities, because a thread keeps those that
+    /// it started with.
     pub fn start(&self) {
         let mut state = lock(&self.state);
         if !std::mem::replace(&mut state.started, true) {
@@ -72,44 +73,45 @@ impl Notifier {
         }
     }
 
-    /// A target that keeps its URL or its name keeps what it is owed. A new one is told what is
-    /// firing.
+    /// A target with the same URL or name as before keeps its outbox. A new target is sent the
+    /// alerts that are firing.
     pub fn reconfigure(&self, config: &Config) -> Result<()> {
-        let routes = Route::all(config)?;
+        let all_settings = TargetSettings::all(config)?;
         let mut state = lock(&self.state);
         let mut old = std::mem::take(&mut state.targets);
         let firing = state.known.iter().flat_map(HashMap::values);
         let firing: Vec<_> = (firing.filter(|alert| alert.ends_at.is_none()))
-            .map(|alert| News::Fresh(alert.clone()))
+            .map(|alert| AlertChange::Current(alert.clone()))
             .collect();
-        for route in routes {
-            let target = match old.iter().position(|target| target.route().is_same_target(&route)) {
-                Some(place) => {
-                    let kept = old.remove(place);
-                    kept.reroute(route);
-                    kept
-                }
-                None => {
-                    let added = Target::new(route);
-                    if state.started {
-                        added.start();
+        for settings in all_settings {
+            let target =
+                match old.iter().position(|target| target.settings().is_same_target(&settings)) {
+                    Some(place) => {
+                        let kept = old.remove(place);
+                        kept.replace_settings(settings);
+                        kept
                     }
-                    added
-                }
-            };
-            target.post(&firing);
+                    None => {
+                        let added = Target::new(settings);
+                        if state.started {
+                            added.start();
+                        }
+                        added
+                    }
+                };
+            target.enqueue(&firing);
             state.targets.push(target);
         }
         old.iter().for_each(|target| target.stop());
         Ok(())
     }
 
-    /// Takes all alerts, firing and recently resolved. It waits for no target.
+    /// Takes the list of all alerts, firing and recently resolved. Never waits for a target.
     pub fn update(&self, alerts: &[Alert]) {
         let mut state = lock(&self.state);
-        let news = changes(&mut state.known, alerts);
-        if !news.is_empty() {
-            state.targets.iter().for_each(|target| target.post(&news));
+        let updates = changes(&mut state.known, alerts);
+        if !updates.is_empty() {
+            state.targets.iter().for_each(|target| target.enqueue(&updates));
         }
     }
 
@@ -117,9 +119,9 @@ impl Notifier {
         lock(&self.state).targets.iter().map(|target| target.stats()).collect()
     }
 
-    /// Gives each target one more try at what is due, and waits for that at most `patience`.
-    pub fn flush(&self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    /// Makes each target try once more to send what is due. Waits up to `timeout` for that.
+    pub fn flush(&self, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         let targets = lock(&self.state).targets.clone();
         targets.iter().for_each(|target| target.retry_now());
         targets.iter().for_each(|target| target.wait_until_idle(deadline));
@@ -132,9 +134,9 @@ impl Drop for Notifier {
     }
 }
 
-/// What differs between `known` and `alerts`, which then takes its place.
-fn changes(known: &mut Option<HashMap<Labels, Arc<Alert>>>, alerts: &[Alert]) -> Vec<News> {
-    // An alert that fires again may be listed beside its earlier self.
+/// Returns what changed from `known` to `alerts`, and updates `known`.
+fn changes(known: &mut Option<HashMap<Labels, Arc<Alert>>>, alerts: &[Alert]) -> Vec<AlertChange> {
+    // The list may hold the same labels twice: resolved, and firing again. Keep the latest.
     let recency = |alert: &Alert| (alert.ends_at.is_none(), alert.starts_at);
     let mut latest = HashMap::<&Labels, &Alert>::default();
     for alert in alerts {
@@ -147,9 +149,9 @@ fn changes(known: &mut Option<HashMap<Labels, Arc<Alert>>>, alerts: &[Alert]) ->
     let is_first_list = known.is_none();
     let known = known.get_or_insert_default();
     let gone = known.extract_if(|labels, _| !latest.contains_key(labels));
-    let mut news: Vec<_> = (gone.filter(|(_, alert)| alert.ends_at.is_none()))
+    let mut updates: Vec<_> = (gone.filter(|(_, alert)| alert.ends_at.is_none()))
         .map(|(_, alert)| Alert { ends_at: Some(wall_clock()), ..Alert::clone(&alert) })
-        .map(|ended| News::Fresh(Arc::new(ended)))
+        .map(|ended| AlertChange::Current(Arc::new(ended)))
         .collect();
 
     for (labels, alert) in latest {
@@ -161,13 +163,17 @@ fn changes(known: &mut Option<HashMap<Labels, Arc<Alert>>>, alerts: &[Alert]) ->
             let alert = Arc::new(alert.clone());
             known.insert(labels.clone(), alert.clone());
             let is_from_last_run = is_first_list && alert.ends_at.is_some();
-            news.push(if is_from_last_run { News::EndOnly(alert) } else { News::Fresh(alert) });
+            updates.push(if is_from_last_run {
+                AlertChange::EndOnly(alert)
+            } else {
+                AlertChange::Current(alert)
+            });
         }
     }
-    news
+    updates
 }
 
-/// The host's clock, which Alertmanager shares. An alert's own times are the capture's.
+/// The host's clock, which should match Alertmanager's. An alert's own times come from the capture.
 fn wall_clock() -> WallTime {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     WallTime(since_epoch.as_nanos().try_into().unwrap_or(u64::MAX))

@@ -5,78 +5,73 @@ use std::collections::BTreeMap;
 use sensor_core::time::{Time, WallTime};
 use serde_json::{Value, json};
 
-use super::outbox::Letter;
-use super::route::{RESENDS_TO_EXPIRY, Route};
+use super::outbox::Notification;
+use super::settings::{RESENDS_TO_EXPIRY, TargetSettings};
 
-/// Alertmanager judges an alert by its own clock, so a capture's times, which may be far from
-/// `now`, must neither end a firing alert nor keep a resolved one alive.
-pub fn for_alertmanager(letters: &[Letter], route: &Route, now: WallTime) -> Value {
-    let expiry = WallTime((Time(now.0) + route.policy.repeat * RESENDS_TO_EXPIRY).0);
-    let alerts = letters.iter().map(|letter| {
-        let starts_at = letter.alert.starts_at.min(now);
-        let ends_at = match letter.alert.ends_at {
-            Some(end) if !letter.firing => end.clamp(starts_at, now),
+/// Alertmanager compares an alert's times with its own clock, and a capture's times may be far from
+/// `now`. So the times are adjusted: a firing alert ends after `now`, and a resolved one by `now`.
+pub fn for_alertmanager(
+    notifications: &[Notification],
+    settings: &TargetSettings,
+    now: WallTime,
+) -> Value {
+    let expiry = WallTime((Time(now.0) + settings.policy.repeat * RESENDS_TO_EXPIRY).0);
+    let alerts = notifications.iter().map(|notification| {
+        let starts_at = notification.alert.starts_at.min(now);
+        let ends_at = match notification.alert.ends_at {
+            Some(end) if !notification.firing => end.clamp(starts_at, now),
             _ => expiry,
         };
-        json!({
-            "labels": labels(letter, route),
-            "annotations": annotations(letter, route),
-            "startsAt": starts_at,
-            "endsAt": ends_at,
-            "generatorURL": generator_url(letter, route),
-        })
+        alert_json(notification, settings, starts_at, &ends_at.to_string())
     });
     alerts.collect()
 }
 
 /// Each alert is a group of its own, so the message's status is the alert's.
-pub fn for_webhook(letter: &Letter, route: &Route) -> Value {
-    let alert = &letter.alert;
+pub fn for_webhook(notification: &Notification, settings: &TargetSettings) -> Value {
+    let alert = &notification.alert;
     let (status, ends_at) = match alert.ends_at {
-        Some(end) if !letter.firing => ("resolved", end.to_string()),
+        Some(end) if !notification.firing => ("resolved", end.to_string()),
         _ => ("firing", "0001-01-01T00:00:00Z".to_owned()),
     };
-    let labels = labels(letter, route);
+    let mut body = alert_json(notification, settings, alert.starts_at, &ends_at);
+    (body["status"], body["fingerprint"]) = (status.into(), alert.fingerprint().into());
+    let labels = labels(notification, settings);
     let pairs: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
     json!({
         "version": "4",
         "groupKey": format!("{{}}:{{{}}}", pairs.join(", ")),
         "truncatedAlerts": 0,
         "status": status,
-        "receiver": route.name,
+        "receiver": settings.name,
         "groupLabels": labels,
         "commonLabels": labels,
-        "commonAnnotations": annotations(letter, route),
-        "externalURL": route.external_url,
-        "alerts": [{
-            "status": status,
-            "labels": labels,
-            "annotations": annotations(letter, route),
-            "startsAt": alert.starts_at,
-            "endsAt": ends_at,
-            "generatorURL": generator_url(letter, route),
-            "fingerprint": letter.alert.fingerprint(),
-        }],
+        "commonAnnotations": body["annotations"],
+        "externalURL": settings.external_url,
+        "alerts": [body],
     })
 }
 
-fn labels(letter: &Letter, route: &Route) -> BTreeMap<String, String> {
-    let mut labels = route.labels.clone();
-    labels.extend(letter.alert.labels.to_map());
+fn labels(notification: &Notification, settings: &TargetSettings) -> BTreeMap<String, String> {
+    let mut labels = settings.labels.clone();
+    labels.extend(notification.alert.labels.to_map());
     labels
 }
 
-/// A link to the sensor's own pages must be whole to work on someone's phone.
-fn annotations(letter: &Letter, route: &Route) -> BTreeMap<String, String> {
-    let mut annotations = letter.alert.annotations.clone();
+/// The fields that an alert has in both formats.
+fn alert_json(it: &Notification, settings: &TargetSettings, start: WallTime, end: &str) -> Value {
+    // Links to the sensor's pages must be absolute, so that they work from a phone or a chat.
+    let mut annotations = it.alert.annotations.clone();
     for name in ["runbook_url", "recording"] {
         if let Some(link) = annotations.get_mut(name).filter(|link| !link.contains("://")) {
-            *link = format!("{}/{}", route.external_url, link.trim_start_matches('/'));
+            *link = format!("{}/{}", settings.external_url, link.trim_start_matches('/'));
         }
     }
-    annotations
-}
-
-fn generator_url(letter: &Letter, route: &Route) -> String {
-    format!("{}/alerts/{}", route.external_url, letter.alert.fingerprint())
+    json!({
+        "labels": labels(it, settings),
+        "annotations": annotations,
+        "startsAt": start,
+        "endsAt": end,
+        "generatorURL": format!("{}/alerts/{}", settings.external_url, it.alert.fingerprint()),
+    })
 }

@@ -1,4 +1,4 @@
-//! One target, and the thread that serves it.
+//! One target, and the thread that sends to it.
 
 use std::io::Read;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -7,27 +7,27 @@ use std::time::{Duration, Instant};
 use tracing::{error, info, warn};
 use ureq::http::StatusCode;
 
-use super::outbox::{Letter, News, Outbox};
-use super::route::{Kind, Route};
+use super::outbox::{AlertChange, Notification, Outbox};
+use super::settings::{TargetKind, TargetSettings};
 use super::{TargetStats, payload, wall_clock};
 use crate::sync::lock;
 
-/// As many as Prometheus puts in a request.
-const BATCH: usize = 256;
+/// The most alerts in one request to Alertmanager. Prometheus uses the same number.
+const MAX_BATCH: usize = 256;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
 pub struct Target {
-    /// Never held during a request.
-    state: Mutex<State>,
+    /// No thread holds this lock during a request.
+    state: Mutex<TargetState>,
     changed: Condvar,
 }
 
-struct State {
-    route: Arc<Route>,
+struct TargetState {
+    settings: Arc<TargetSettings>,
     outbox: Outbox,
-    /// Set while the target fails.
-    trouble: Option<String>,
+    /// The error of the last request, if it failed.
+    last_error: Option<String>,
     backoff: Duration,
     retry_at: Option<Instant>,
     stopped: bool,
@@ -36,19 +36,19 @@ struct State {
     dropped: u64,
 }
 
-enum Outcome {
+enum SendOutcome {
     Accepted,
-    /// The same request would fare no better.
+    /// The target rejected the content, so sending it again would not help.
     Refused(String),
     Failed(String),
 }
 
 impl Target {
-    pub fn new(route: Route) -> Arc<Target> {
-        let state = State {
-            route: Arc::new(route),
+    pub fn new(settings: TargetSettings) -> Arc<Target> {
+        let state = TargetState {
+            settings: Arc::new(settings),
             outbox: Outbox::default(),
-            trouble: None,
+            last_error: None,
             backoff: FIRST_BACKOFF,
             retry_at: None,
             stopped: false,
@@ -63,21 +63,21 @@ impl Target {
         let target = self.clone();
         let thread = std::thread::Builder::new().name("notify".to_owned());
         if let Err(cause) = thread.spawn(move || target.serve()) {
-            error!("no alert will reach {}: cannot start a thread: {cause}", self.route().name);
+            error!("no alert will reach {}: cannot start a thread: {cause}", self.settings().name);
         }
     }
 
-    pub fn route(&self) -> Arc<Route> {
-        lock(&self.state).route.clone()
+    pub fn settings(&self) -> Arc<TargetSettings> {
+        lock(&self.state).settings.clone()
     }
 
-    pub fn reroute(&self, route: Route) {
-        self.change(|state| (state.route, state.retry_at) = (Arc::new(route), None));
+    pub fn replace_settings(&self, settings: TargetSettings) {
+        self.change(|state| (state.settings, state.retry_at) = (Arc::new(settings), None));
     }
 
-    pub fn post(&self, news: &[News]) {
+    pub fn enqueue(&self, updates: &[AlertChange]) {
         self.change(|state| {
-            state.dropped += state.outbox.post(news, &state.route.policy, Instant::now());
+            state.dropped += state.outbox.enqueue(updates, &state.settings.policy, Instant::now());
         });
     }
 
@@ -89,63 +89,63 @@ impl Target {
         self.change(|state| state.stopped = true);
     }
 
-    /// Until nothing is due, or a request has failed.
+    /// Waits until nothing is due, or a request has failed.
     pub fn wait_until_idle(&self, deadline: Instant) {
         let is_busy =
-            |state: &mut State| state.next_request().is_some_and(|at| at <= Instant::now());
-        let patience = deadline.saturating_duration_since(Instant::now());
-        drop(self.changed.wait_timeout_while(lock(&self.state), patience, is_busy));
+            |state: &mut TargetState| state.next_request().is_some_and(|at| at <= Instant::now());
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        drop(self.changed.wait_timeout_while(lock(&self.state), timeout, is_busy));
     }
 
     pub fn stats(&self) -> TargetStats {
         let state = lock(&self.state);
         TargetStats {
-            kind: state.route.kind.name(),
-            target: state.route.name.clone(),
+            kind: state.settings.kind.name(),
+            target: state.settings.name.clone(),
             sent: state.sent,
             failed: state.failed,
             dropped: state.dropped,
-            queued: state.outbox.owed(),
+            queued: state.outbox.unsent(),
         }
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut TargetState) -> T) -> T {
         let result = change(&mut lock(&self.state));
         self.changed.notify_all();
         result
     }
 
     fn serve(&self) {
-        while let Some((route, letters)) = self.wait_for_letters() {
-            let outcome = send(&route, &letters);
-            let trouble = match &outcome {
-                Outcome::Accepted => None,
-                Outcome::Refused(why) => Some(format!("{why}; the alert is not sent again")),
-                Outcome::Failed(why) => Some(format!("{why}; trying again")),
+        while let Some((settings, notifications)) = self.wait_for_notifications() {
+            let outcome = send(&settings, &notifications);
+            let last_error = match &outcome {
+                SendOutcome::Accepted => None,
+                SendOutcome::Refused(why) => Some(format!("{why}; the alert is not sent again")),
+                SendOutcome::Failed(why) => Some(format!("{why}; trying again")),
             };
-            let earlier_trouble = self.change(|state| {
-                state.record(&letters, &outcome);
-                std::mem::replace(&mut state.trouble, trouble.clone())
+            let earlier_error = self.change(|state| {
+                state.record(&notifications, &outcome);
+                std::mem::replace(&mut state.last_error, last_error.clone())
             });
-            let (kind, name) = (route.kind.name(), &route.name);
-            match trouble {
-                _ if trouble == earlier_trouble => {}
-                Some(trouble) => warn!("cannot notify {kind} {name}: {trouble}"),
+            let (kind, name) = (settings.kind.name(), &settings.name);
+            match last_error {
+                _ if last_error == earlier_error => {}
+                Some(last_error) => warn!("cannot notify {kind} {name}: {last_error}"),
                 None => info!("{kind} {name} takes alerts again"),
             }
         }
     }
 
-    /// None once the target is stopped.
-    fn wait_for_letters(&self) -> Option<(Arc<Route>, Vec<Letter>)> {
+    /// Returns None once the target is stopped.
+    fn wait_for_notifications(&self) -> Option<(Arc<TargetSettings>, Vec<Notification>)> {
         let mut state = lock(&self.state);
         while !state.stopped {
             let now = Instant::now();
             let wait = state.next_request().map(|at| at.saturating_duration_since(now));
             if wait == Some(Duration::ZERO) {
-                let limit = if state.route.kind == Kind::Webhook { 1 } else { BATCH };
-                let letters = state.outbox.due(&state.route.policy, now, limit);
-                return Some((state.route.clone(), letters));
+                let limit = if state.settings.kind == TargetKind::Webhook { 1 } else { MAX_BATCH };
+                let notifications = state.outbox.due(&state.settings.policy, now, limit);
+                return Some((state.settings.clone(), notifications));
             }
             let woken = self.changed.wait_timeout(state, wait.unwrap_or(Duration::MAX));
             state = woken.unwrap_or_else(PoisonError::into_inner).0;
@@ -154,61 +154,61 @@ impl Target {
     }
 }
 
-impl State {
+impl TargetState {
     fn next_request(&self) -> Option<Instant> {
-        let due = self.outbox.next_due(&self.route.policy)?;
+        let due = self.outbox.next_due(&self.settings.policy)?;
         Some(self.retry_at.map_or(due, |retry_at| retry_at.max(due)))
     }
 
-    fn record(&mut self, letters: &[Letter], outcome: &Outcome) {
-        let (now, count) = (Instant::now(), letters.len() as u64);
+    fn record(&mut self, notifications: &[Notification], outcome: &SendOutcome) {
+        let (now, count) = (Instant::now(), notifications.len() as u64);
         match outcome {
-            Outcome::Accepted => self.sent += count,
-            Outcome::Refused(_) => {
+            SendOutcome::Accepted => self.sent += count,
+            SendOutcome::Refused(_) => {
                 self.failed += 1;
                 self.dropped += count;
             }
-            Outcome::Failed(_) => {
+            SendOutcome::Failed(_) => {
                 self.failed += 1;
-                letters.iter().for_each(|letter| self.outbox.fail(letter));
-                // Spread out, so that a fleet does not come back all at once.
+                notifications.iter().for_each(|notification| self.outbox.fail(notification));
+                // The random part stops many sensors from retrying at the same moment.
                 self.retry_at = Some(now + self.backoff.mul_f64(1.0 - fastrand::f64() / 4.0));
-                self.backoff =
-                    (self.backoff * 2).min(LONGEST_BACKOFF).min(self.route.policy.repeat);
+                self.backoff = (self.backoff * 2).min(MAX_BACKOFF).min(self.settings.policy.repeat);
                 return;
             }
         }
         (self.backoff, self.retry_at) = (FIRST_BACKOFF, None);
-        letters.iter().for_each(|letter| self.outbox.settle(letter, &self.route.policy, now));
+        notifications.iter().for_each(|it| self.outbox.mark_done(it, &self.settings.policy, now));
     }
 }
 
-fn send(route: &Route, letters: &[Letter]) -> Outcome {
-    let body = match (route.kind, letters) {
-        (Kind::Webhook, [letter]) => payload::for_webhook(letter, route),
-        _ => payload::for_alertmanager(letters, route, wall_clock()),
+fn send(settings: &TargetSettings, notifications: &[Notification]) -> SendOutcome {
+    let body = match (settings.kind, notifications) {
+        (TargetKind::Webhook, [notification]) => payload::for_webhook(notification, settings),
+        _ => payload::for_alertmanager(notifications, settings, wall_clock()),
     };
-    let response = match route.client.post_json(&route.url, body.to_string().as_bytes()) {
+    let response = match settings.client.post_json(&settings.url, body.to_string().as_bytes()) {
         Ok(response) => response,
-        Err(error) => return Outcome::Failed(error.to_string()),
+        Err(error) => return SendOutcome::Failed(error.to_string()),
     };
     let status = response.status();
-    // Read so that the connection can be used again, and never shown: it may echo a secret.
+    // Read the body so that the connection can be used again. Never log it: it may repeat a secret.
     let mut answer = response.into_body().into_reader().take(64 * 1024);
     let _ = std::io::copy(&mut answer, &mut std::io::sink());
 
-    // A wrong token or path is mended by a reload, and the alerts should arrive then.
+    // A wrong token or path is retried, because a reload can fix it and the alerts should then
+    // arrive.
     match status {
-        _ if status.is_success() => Outcome::Accepted,
+        _ if status.is_success() => SendOutcome::Accepted,
         StatusCode::BAD_REQUEST
         | StatusCode::PAYLOAD_TOO_LARGE
-        | StatusCode::UNPROCESSABLE_ENTITY => Outcome::Refused(format!("it answers {status}")),
+        | StatusCode::UNPROCESSABLE_ENTITY => SendOutcome::Refused(format!("it answers {status}")),
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-            Outcome::Failed(format!("it answers {status}: check the token or password"))
+            SendOutcome::Failed(format!("it answers {status}: check the token or password"))
         }
         _ if status.is_redirection() => {
-            Outcome::Failed(format!("it answers {status}: give the URL that it redirects to"))
+            SendOutcome::Failed(format!("it answers {status}: give the URL that it redirects to"))
         }
-        _ => Outcome::Failed(format!("it answers {status}")),
+        _ => SendOutcome::Failed(format!("it answers {status}")),
     }
 }

@@ -1,10 +1,10 @@
 use sensor_core::diagnosis::alerts::AlertName;
 use sensor_core::report::Severity::{self, Critical, Info};
 
-use super::outbox::{Outbox, Policy};
+use super::outbox::{Outbox, SendPolicy};
 use super::*;
 
-const POLICY: Policy = Policy {
+const POLICY: SendPolicy = SendPolicy {
     min_severity: Info,
     repeat: Duration::from_secs(60),
     end_repeats: 1,
@@ -26,11 +26,11 @@ fn heard(lists: &[(u64, Vec<Alert>)], up: u64) -> Vec<(u64, bool)> {
     for second in 0..1000 {
         let now = start + Duration::from_secs(second);
         for (_, list) in lists.iter().filter(|(at, _)| *at == second) {
-            outbox.post(&changes(&mut known, list), &POLICY, now);
+            outbox.enqueue(&changes(&mut known, list), &POLICY, now);
         }
-        for letter in outbox.due(&POLICY, now, 10).iter().filter(|_| second >= up) {
-            heard.push((second, letter.firing));
-            outbox.settle(letter, &POLICY, now);
+        for notification in outbox.due(&POLICY, now, 10).iter().filter(|_| second >= up) {
+            heard.push((second, notification.firing));
+            outbox.mark_done(notification, &POLICY, now);
         }
     }
     heard
@@ -67,12 +67,14 @@ fn what_ended_before_a_restart_does_not_fire_again() {
 fn a_full_backlog_drops_the_least_severe_and_nothing_that_fires() {
     let ended = (1..=9).map(|n| alert(n, if n == 1 { Critical } else { Info }, 5, Some(n.into())));
     let alerts = ended.chain([alert(20, Info, 0, None)]);
-    let news: Vec<_> = alerts.map(|alert| News::Fresh(Arc::new(alert))).collect();
+    let updates: Vec<_> = alerts.map(|alert| AlertChange::Current(Arc::new(alert))).collect();
     let (mut outbox, now) = (Outbox::default(), Instant::now());
-    assert_eq!(outbox.post(&news, &POLICY, now), 7);
+    assert_eq!(outbox.enqueue(&updates, &POLICY, now), 7);
     let hosts = |outbox: &Outbox| -> Vec<_> {
-        let letters = outbox.due(&POLICY, now, 10).into_iter();
-        letters.map(|letter| letter.alert.labels.receiver.unwrap().octets()[3]).collect()
+        let notifications = outbox.due(&POLICY, now, 10).into_iter();
+        notifications
+            .map(|notification| notification.alert.labels.receiver.unwrap().octets()[3])
+            .collect()
     };
     assert_eq!(hosts(&outbox), [1, 20, 9]);
     outbox.fail(&outbox.due(&POLICY, now, 1)[0]);
@@ -99,11 +101,12 @@ fn no_mistake_in_the_config_quotes_a_secret() {
 #[test]
 fn a_future_capture_is_valid_on_alertmanagers_clock() {
     let config = Config::parse("notify.alertmanagers = ['http://host/prefix/']").unwrap();
-    let route = Route::all(&config).unwrap().remove(0);
-    assert_eq!(route.url.reveal(), "http://host/prefix/api/v2/alerts");
+    let settings = TargetSettings::all(&config).unwrap().remove(0);
+    assert_eq!(settings.url.reveal(), "http://host/prefix/api/v2/alerts");
     let alert = Arc::new(alert(1, Info, 9000, Some(9300)));
-    let letters = [true, false].map(|firing| outbox::Letter { alert: alert.clone(), firing });
-    let body = payload::for_alertmanager(&letters, &route, WallTime(0));
+    let notifications =
+        [true, false].map(|firing| outbox::Notification { alert: alert.clone(), firing });
+    let body = payload::for_alertmanager(&notifications, &settings, WallTime(0));
     assert_eq!(body[0]["startsAt"], "1970-01-01T00:00:00.000000Z");
     assert_eq!(body[0]["endsAt"], "1970-01-01T00:04:00.000000Z");
     assert_eq!(body[1]["endsAt"], "1970-01-01T00:00:00.000000Z");

@@ -10,7 +10,7 @@ use sensor_core::time::Time;
 use sensor_sim::demo_frames;
 pub use veth::through_xdp;
 
-use super::source::{Frames, Intake, Progress, Replay, Source, Speed};
+use super::input::{EngineSink, PacketInput, Progress, Replay, Speed, TimedFrames};
 
 /// An Ethernet frame, and its offset from the start.
 type Frame = (Duration, Vec<u8>);
@@ -32,7 +32,7 @@ fn end_to_end(rounds: impl Iterator<Item: Iterator<Item = Frame>>) -> impl Itera
     })
 }
 
-pub fn in_process() -> Box<dyn Source> {
+pub fn in_process() -> Box<dyn PacketInput> {
     let start = Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     Box::new(Replay::new(InProcess { start, frames: traffic().peekable() }, Speed::RealTime))
 }
@@ -42,16 +42,16 @@ struct InProcess<I: Iterator> {
     frames: std::iter::Peekable<I>,
 }
 
-impl<I: Iterator<Item = Frame> + Send> Frames for InProcess<I> {
-    const PROGRESS: Progress = Progress::Watching;
+impl<I: Iterator<Item = Frame> + Send> TimedFrames for InProcess<I> {
+    const PROGRESS: Progress = Progress::Live;
 
     fn next_time(&mut self) -> Result<Option<Time>> {
         Ok(self.frames.peek().map(|(offset, _)| self.start + *offset))
     }
 
-    fn feed_one(&mut self, intake: &mut Intake) -> Result<()> {
+    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()> {
         if let Some((offset, bytes)) = self.frames.next() {
-            observe_frame(intake, self.start + offset, 0, &bytes, bytes.len());
+            observe_frame(sink, self.start + offset, 0, &bytes, bytes.len());
         }
         Ok(())
     }

@@ -15,14 +15,14 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
 
 use crate::capture::xdp::Live;
 use crate::config::Config;
-use crate::daemon::source::{Intake, Progress, Source};
+use crate::daemon::input::{EngineSink, PacketInput, Progress};
 
 const SENDING_END: &str = "demo-switch";
 const SENSING_END: &str = "demo-mirror";
 
 /// Only a short-lived thread enters the namespace. The sockets that it opens stay in it, and keep
 /// it alive.
-pub fn through_xdp(config: &Config) -> Result<Box<dyn Source>> {
+pub fn through_xdp(config: &Config) -> Result<Box<dyn PacketInput>> {
     let veth = thread::scope(|scope| scope.spawn(|| Veth::in_new_namespace(config)).join())
         .map_err(|_| anyhow!("setting up the namespace panicked"))??;
     Ok(Box::new(veth))
@@ -55,8 +55,8 @@ impl Veth {
     }
 }
 
-impl Source for Veth {
-    fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
+impl PacketInput for Veth {
+    fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
         if self.sender.is_none() {
             self.sender = Some(self.start().context("cannot start the demo's traffic")?);
         }
@@ -64,7 +64,7 @@ impl Source for Veth {
             let cause = sender.join().map_or("the sender panicked", Errno::desc);
             bail!("cannot send the demo's traffic: {cause}; try --in-process");
         }
-        self.live.feed_interval(intake)
+        self.live.feed_interval(sink)
     }
 
     fn capabilities(&self) -> Vec<Capability> {

@@ -1,35 +1,32 @@
-//! The server. Handlers read the board's latest snapshot and the committed history, and nothing
-//! else of the sensing.
+//! The HTTP server. `routes.rs` lists the JSON routes, and `pages/mod.rs` lists the HTML pages.
+//! Handlers read the latest snapshot and the history, so they do not delay the sensing thread.
 
 mod access;
-mod api;
-mod digests;
+mod api_digests;
+mod api_history;
+mod api_recordings;
+mod api_snapshot;
 mod error;
-mod history;
 mod monitoring;
 mod pages;
-mod query;
-mod recordings;
+mod parameters;
 mod routes;
 mod server;
-mod stall;
-pub mod tls;
 
 use std::sync::{Arc, Mutex};
 
-pub use access::Token;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use error::ApiError;
 pub(super) use server::serve;
 use tokio::sync::Semaphore;
 
-use super::Shared;
-use super::board::Snapshot;
+use super::DaemonState;
+use super::published::Snapshot;
 use crate::render::metrics::Exporter;
 
-/// Further requests wait their turn, which bounds the CPU that clients can take.
-const RENDERS_AT_ONCE: usize = 2;
+/// Further requests wait. This limits the CPU time that clients can use.
+const MAX_RENDERS: usize = 2;
 
 const JSON: &str = "application/json";
 
@@ -37,34 +34,35 @@ type Reply = Result<Response, ApiError>;
 
 #[derive(Clone)]
 struct App {
-    shared: Arc<Shared>,
+    shared: Arc<DaemonState>,
     exporter: Arc<Mutex<Exporter>>,
-    render_turns: Arc<Semaphore>,
-    /// The history has a turn of its own, so that a slow disk never holds up a scrape.
-    history_turn: Arc<Semaphore>,
+    render_permits: Arc<Semaphore>,
+    /// Reading the history has its own permit, so that a slow disk never delays a scrape.
+    history_permit: Arc<Semaphore>,
 }
 
 impl App {
-    fn new(shared: Arc<Shared>) -> App {
-        let most_series = shared.board.settings().config.limits.metric_series;
+    fn new(shared: Arc<DaemonState>) -> App {
+        let max_series = shared.published.settings().config.limits.metric_series;
         App {
             shared,
-            exporter: Arc::new(Mutex::new(Exporter::new(most_series))),
-            render_turns: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
-            history_turn: Arc::new(Semaphore::new(1)),
+            exporter: Arc::new(Mutex::new(Exporter::new(max_series))),
+            render_permits: Arc::new(Semaphore::new(MAX_RENDERS)),
+            history_permit: Arc::new(Semaphore::new(1)),
         }
     }
 
-    /// Works off the async workers, where a large body would hold up the health routes.
-    async fn in_turn<T: Send + 'static>(
+    /// Runs `work` on a blocking thread, once a permit is free. On an async worker, building a
+    /// large body would delay the health routes.
+    async fn run_blocking<T: Send + 'static>(
         &self,
-        turns: &Arc<Semaphore>,
-        work: impl FnOnce(&Shared) -> T + Send + 'static,
+        permits: &Arc<Semaphore>,
+        work: impl FnOnce(&DaemonState) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        let turn = turns.clone().acquire_owned().await.map_err(ApiError::internal)?;
+        let permit = permits.clone().acquire_owned().await.map_err(ApiError::internal)?;
         let shared = self.shared.clone();
         let working = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             work(&shared)
         });
         working.await.map_err(ApiError::internal)
@@ -72,11 +70,11 @@ impl App {
 
     async fn render(
         &self,
-        turns: &Arc<Semaphore>,
+        permits: &Arc<Semaphore>,
         content_type: &'static str,
-        body: impl FnOnce(&Shared) -> Result<Vec<u8>, ApiError> + Send + 'static,
+        body: impl FnOnce(&DaemonState) -> Result<Vec<u8>, ApiError> + Send + 'static,
     ) -> Reply {
-        let body = self.in_turn(turns, body).await??;
+        let body = self.run_blocking(permits, body).await??;
         Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
     }
 
@@ -84,6 +82,7 @@ impl App {
         &self,
         body: impl FnOnce(&Snapshot) -> serde_json::Result<Vec<u8>> + Send + 'static,
     ) -> Reply {
-        self.render(&self.render_turns, JSON, |shared| Ok(body(&shared.board.snapshot())?)).await
+        self.render(&self.render_permits, JSON, |shared| Ok(body(&shared.published.snapshot())?))
+            .await
     }
 }

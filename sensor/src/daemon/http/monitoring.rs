@@ -6,8 +6,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 
 use super::{ApiError, App, Reply};
-use crate::daemon::board::Status;
-use crate::daemon::{Shared, logging};
+use crate::daemon::published::Readiness;
+use crate::daemon::{DaemonState, logging};
 use crate::render::metrics::{CONTENT_TYPE, Scrape, Service};
 use crate::sync::lock;
 
@@ -15,10 +15,11 @@ use crate::sync::lock;
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
 pub async fn metrics(State(app): State<App>) -> Reply {
     let exporter = app.exporter.clone();
-    app.render(&app.render_turns, CONTENT_TYPE, move |shared| {
-        // The lock comes first, so that the exporter sees snapshots in their order.
+    app.render(&app.render_permits, CONTENT_TYPE, move |shared| {
+        // Lock before taking the snapshot, so that the exporter never sees an older one after a
+        // newer.
         let mut exporter = lock(&exporter);
-        let (now, settings) = (shared.board.snapshot(), shared.board.settings());
+        let (now, settings) = (shared.published.snapshot(), shared.published.settings());
         let scrape = exporter.gather(
             &now.report,
             &now.alerts,
@@ -32,15 +33,15 @@ pub async fn metrics(State(app): State<App>) -> Reply {
     .await
 }
 
-fn service(Shared { archive, notifier, counts, .. }: &Shared) -> Service {
+fn service(DaemonState { history, notifier, counts, .. }: &DaemonState) -> Service {
     Service {
         reload_failed: counts.reload_failed.load(Relaxed),
         restart_needed: counts.restart_needed.load(Relaxed),
-        log_lines_over_rate: logging::lines_over_rate(),
-        log_lines_blocked: logging::lines_blocked(),
-        history_failing: archive.failure().is_some(),
-        history_dropped: archive.dropped(),
-        history_bytes: archive.bytes_on_disk(),
+        log_lines_over_rate: logging::LINES_OVER_RATE.load(Relaxed),
+        log_lines_blocked: logging::LINES_BLOCKED.load(Relaxed),
+        history_failing: history.failure().is_some(),
+        history_dropped: history.dropped.load(Relaxed),
+        history_bytes: history.bytes_on_disk(),
         refused_connections: counts.refused_connections.load(Relaxed),
         refused_tokens: counts.refused_tokens.load(Relaxed),
         targets: notifier.stats(),
@@ -49,15 +50,15 @@ fn service(Shared { archive, notifier, counts, .. }: &Shared) -> Service {
 
 const FAILED: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the sensing has failed\n");
 
-/// Whether the sensing is alive.
+/// Whether the sensing thread is running.
 #[utoipa::path(get, path = "/healthz", security(()), responses(
     (status = OK, body = String),
     (status = SERVICE_UNAVAILABLE, description = "The sensing has failed", body = String),
 ))]
 pub async fn health(State(app): State<App>) -> (StatusCode, &'static str) {
-    match app.shared.board.status() {
-        Status::Starting | Status::Ready => (StatusCode::OK, "ok\n"),
-        Status::Failed => FAILED,
+    match app.shared.published.status() {
+        Readiness::Starting | Readiness::Ready => (StatusCode::OK, "ok\n"),
+        Readiness::Failed => FAILED,
     }
 }
 
@@ -67,9 +68,9 @@ pub async fn health(State(app): State<App>) -> (StatusCode, &'static str) {
     (status = SERVICE_UNAVAILABLE, description = "Not yet, or no more", body = String),
 ))]
 pub async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
-    match app.shared.board.status() {
-        Status::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting, or still reading\n"),
-        Status::Ready => (StatusCode::OK, "ready\n"),
-        Status::Failed => FAILED,
+    match app.shared.published.status() {
+        Readiness::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting, or still reading\n"),
+        Readiness::Ready => (StatusCode::OK, "ready\n"),
+        Readiness::Failed => FAILED,
     }
 }

@@ -1,5 +1,6 @@
-//! Connections, and the limits on them.
+//! Accepts connections, and limits their number and how long a client may take.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,14 +13,14 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{self, sleep};
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
-use super::stall::StallLimit;
 use super::{App, routes};
-use crate::daemon::Shared;
-use crate::daemon::settings::Settings;
+use crate::daemon::DaemonState;
+use crate::daemon::settings::DaemonSettings;
 
 /// The request line and the headers together.
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -27,11 +28,12 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 /// Serves until `stopping`, and then finishes the answers that it has begun.
 pub async fn serve(
     listener: TcpListener,
-    shared: Arc<Shared>,
+    shared: Arc<DaemonState>,
     mut stopping: oneshot::Receiver<()>,
 ) {
     let router = routes::router(App::new(shared.clone()));
-    let places = Arc::new(Semaphore::new(shared.board.settings().config.server.max_connections));
+    let permits =
+        Arc::new(Semaphore::new(shared.published.settings().config.server.max_connections));
     let connections = GracefulShutdown::new();
     loop {
         let accepted = tokio::select! {
@@ -41,57 +43,85 @@ pub async fn serve(
         let stream = match accepted {
             Ok((stream, _)) => stream,
             Err(error) => {
-                // Out of descriptors, most likely, which trying again at once would not mend.
+                // The likely cause is that no file descriptor is free. An immediate retry would
+                // fail too.
                 warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_secs(1)).await;
                 continue;
             }
         };
-        let Ok(place) = places.clone().try_acquire_owned() else {
+        let Ok(permit) = permits.clone().try_acquire_owned() else {
             shared.counts.refused_connections.fetch_add(1, Relaxed);
             continue;
         };
-        let client = greet(stream, shared.board.settings(), router.clone(), connections.watcher());
+        let client = start_connection(
+            stream,
+            shared.published.settings(),
+            router.clone(),
+            connections.watcher(),
+        );
         tokio::spawn(async move {
             if let Err(error) = client.await {
                 debug!("a connection ended: {error}");
             }
-            drop(place);
+            drop(permit);
         });
     }
     drop(listener);
     connections.shutdown().await;
 }
 
-async fn greet(
+async fn start_connection(
     stream: TcpStream,
-    settings: Arc<Settings>,
+    settings: Arc<DaemonSettings>,
     router: Router,
     watcher: Watcher,
 ) -> anyhow::Result<()> {
-    let patience = settings.config.server.client_timeout;
+    let timeout = settings.config.server.client_timeout;
     stream.set_nodelay(true)?;
-    let stream = StallLimit::new(stream, patience);
+    let stream = with_write_timeout(stream, timeout);
     match settings.tls.clone() {
         Some(tls) => {
-            let stream = timeout(patience, TlsAcceptor::from(tls).accept(stream)).await??;
-            answer(stream, patience, router, watcher).await
+            let stream = time::timeout(timeout, TlsAcceptor::from(tls).accept(stream)).await??;
+            serve_http(stream, timeout, router, watcher).await
         }
-        None => answer(stream, patience, router, watcher).await,
+        None => serve_http(stream, timeout, router, watcher).await,
     }
 }
 
-async fn answer(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    patience: Duration,
+    timeout: Duration,
     router: Router,
     watcher: Watcher,
 ) -> anyhow::Result<()> {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        // It runs from the end of the last answer, so it ends idle connections too.
-        .header_read_timeout(patience)
+        // This timer starts after each response, so it also closes idle connections.
+        .header_read_timeout(timeout)
         .max_header_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     Ok(watcher.watch(connection).await?)
+}
+
+/// Without this, hyper would wait for ever on a client that has stopped reading.
+fn with_write_timeout<S: AsyncWrite>(stream: S, timeout: Duration) -> Pin<Box<TimeoutWriter<S>>> {
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(timeout));
+    Box::pin(stream)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncWriteExt, ErrorKind};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_that_nobody_reads_times_out() {
+        let (near, _far) = tokio::io::duplex(8);
+        let mut stream = with_write_timeout(near, Duration::from_millis(10));
+        stream.write_all(&[0; 8]).await.unwrap();
+        assert_eq!(stream.write_all(&[0]).await.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
 }

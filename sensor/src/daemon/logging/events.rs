@@ -1,4 +1,5 @@
-//! What the sensing tells the log. Text from the wire goes in fields, which are quoted and escaped.
+//! Logs events, alerts and warnings, at a limited rate. Text from the wire goes in fields, which
+//! are quoted and escaped.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,46 +10,41 @@ use sensor_core::report::{Event, Severity, Warning, WarningCode};
 use sensor_core::time::Time;
 use tracing::{field, info, warn};
 
-/// In capture time. With both rations used up, this stays far below journald's own limit.
+/// In capture time. Events and alerts together stay far below journald's own rate limit.
 const PERIOD: Duration = Duration::from_secs(10);
 const LINES_PER_PERIOD: u64 = 200;
 
-static OVER_RATE: AtomicU64 = AtomicU64::new(0);
-
-pub fn lines_over_rate() -> u64 {
-    OVER_RATE.load(Relaxed)
-}
+pub static LINES_OVER_RATE: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 pub struct EventLog {
     period_start: Time,
-    /// Alerts have a ration of their own, so that a flood of events cannot hide one.
-    alerts: Ration,
-    events: Ration,
+    /// Alerts have their own limit, so that a flood of events cannot hide an alert.
+    alerts: RateLimit,
+    events: RateLimit,
     warned_of: BTreeSet<WarningCode>,
 }
 
+/// Counts the lines that were offered in this period.
 #[derive(Default)]
-struct Ration {
-    asked: u64,
-}
+struct RateLimit(u64);
 
-impl Ration {
+impl RateLimit {
     fn take(&mut self) -> bool {
-        self.asked += 1;
-        let granted = self.asked <= LINES_PER_PERIOD;
-        OVER_RATE.fetch_add(u64::from(!granted), Relaxed);
+        self.0 += 1;
+        let granted = self.0 <= LINES_PER_PERIOD;
+        LINES_OVER_RATE.fetch_add(u64::from(!granted), Relaxed);
         granted
     }
 
-    /// Gives how many were refused.
+    /// Starts a new period. Returns how many lines were left out in the last one.
     fn renew(&mut self) -> u64 {
-        std::mem::take(&mut self.asked).saturating_sub(LINES_PER_PERIOD)
+        std::mem::take(&mut self.0).saturating_sub(LINES_PER_PERIOD)
     }
 }
 
 impl EventLog {
-    pub fn happenings(&mut self, now: Time, events: &[Event], alert_changes: &[Alert]) {
+    pub fn events_and_alerts(&mut self, now: Time, events: &[Event], alert_changes: &[Alert]) {
         if now.since(self.period_start) >= PERIOD {
             self.period_start = now;
             self.end_period();
@@ -70,14 +66,15 @@ impl EventLog {
         }
     }
 
-    /// The first of each code since that code was last absent. Later ones differ mostly in their counts.
+    /// A warning is new if the last snapshot had none with its code. While a warning lasts, only
+    /// the counts in its text change.
     fn new_warnings<'a>(
         &mut self,
         warnings: &'a [Warning],
         capture_ended: bool,
     ) -> Vec<&'a Warning> {
         self.warned_of.retain(|&code| warnings.iter().any(|warning| warning.code == code));
-        // Any capture may begin with other traffic.
+        // A capture may begin with other traffic, so "no LBT-RM" is logged only at its end.
         let due = warnings.iter().filter(|it| it.code != WarningCode::NoLbtrm || capture_ended);
         due.filter(|warning| self.warned_of.insert(warning.code)).collect()
     }
@@ -98,7 +95,7 @@ fn event(event: &Event) {
 fn alert_change(alert: &Alert) {
     let (name, status) = (alert.labels.name.name(), alert.status());
     let severity = alert.labels.severity;
-    // On the capture's clock, which in a replay is not the log's.
+    // This time is from the capture. In a replay it differs from the time of the log line.
     let at = alert.ends_at.unwrap_or(alert.starts_at);
     let kind = format!("alert_{status}");
     let summary = alert.annotations.get("summary").map(String::as_str);

@@ -5,8 +5,8 @@ mod output;
 
 use std::io::IsTerminal;
 
-pub(super) use events::{EventLog, lines_over_rate};
-pub(super) use output::{detach, flush, lines_blocked};
+pub(super) use events::{EventLog, LINES_OVER_RATE};
+pub(super) use output::{LINES_BLOCKED, flush, start_thread};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
@@ -18,13 +18,13 @@ pub enum Format {
     Json,
 }
 
-/// Also takes in the `log` crate's records, which is how the XDP program's diagnostics arrive.
+/// Also logs the records of the `log` crate, which carry the XDP program's diagnostics.
 pub fn init(format: Format) {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
     let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter.from_env_lossy())
-        .with_writer(|| output::Output)
+        .with_writer(|| output::LogWriter)
         .with_target(false)
         // Reporting a failed write to standard error would panic.
         .log_internal_errors(false);

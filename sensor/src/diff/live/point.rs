@@ -13,8 +13,8 @@ use ureq::http::{Request, StatusCode};
 use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
 use crate::diff::Job;
-use crate::outbound::client::{Access, Client};
-use crate::outbound::url::Url;
+use crate::http_client::{Access, Client};
+use crate::secret_url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Half of what a sensor lets wait.

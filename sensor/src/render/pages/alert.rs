@@ -1,5 +1,6 @@
 //! One alert, with the evidence that was stored for it.
 
+use std::iter::repeat;
 use std::net::Ipv4Addr;
 
 use maud::{Markup, html};
@@ -33,14 +34,15 @@ pub fn list(links: &PageLinks, firing: &[&Alert], page: usize) -> View {
 
 pub struct AlertPage {
     pub alert: Alert,
-    /// Its record in the history.
+    /// The id of the alert's record in the history.
     pub id: Option<i64>,
-    /// Or why there is none.
+    /// The error says why there is no evidence.
     pub evidence: Result<StoredEvidence, String>,
 }
 
 impl AlertPage {
-    /// The alert, then the sessions and losses of its evidence, which `links` is told of.
+    /// The alert's view, then a view for each session and loss in its evidence. Adds them all to
+    /// `links`, so that they link to each other within the document.
     pub fn views(&self, links: &mut PageLinks) -> Vec<View> {
         let none = StoredEvidence::default();
         let evidence = self.evidence.as_ref().unwrap_or(&none);
@@ -127,12 +129,10 @@ impl AlertPage {
     }
 }
 
-/// The receivers with the worst losses in the evidence: those on `host`, if the alert names one.
+/// The receivers with the worst losses in the evidence. If the alert names a `host`, only those on
+/// it.
 fn worst_receivers(links: &PageLinks, evidence: &StoredEvidence, host: Option<Ipv4Addr>) -> Markup {
-    let all = evidence
-        .sessions
-        .iter()
-        .flat_map(|it| it.receivers.iter().map(move |receiver| (it, receiver)));
+    let all = evidence.sessions.iter().flat_map(|it| repeat(it).zip(&it.receivers));
     let mut receivers: Vec<_> =
         all.filter(|(_, it)| host.is_none_or(|host| *it.address.ip() == host)).collect();
     receivers.sort_by_key(|(_, it)| std::cmp::Reverse((it.losses.unrecovered(), it.losses.lost)));

@@ -1,4 +1,4 @@
-//! The past: alerts, recordings and events.
+//! The history page: stored alerts, recordings and events.
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
@@ -20,7 +20,7 @@ pub struct HistoryQuery {
     pub source: String,
     pub receiver: String,
     pub topic: String,
-    /// The ids of the last rows of the page before.
+    /// For paging: show only the rows older than the one with this id.
     pub alerts_before: Option<i64>,
     pub events_before: Option<i64>,
 }

@@ -1,4 +1,4 @@
-//! The document around the views, and the policy that lets nothing run but its own script.
+//! The HTML document around the views: its header, footer, style, script and security policy.
 
 use std::sync::LazyLock;
 
@@ -13,7 +13,7 @@ use crate::plain_text::visible;
 
 const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("script.js");
-/// Without one, a browser asks for `/favicon.ico`.
+/// Without an icon in the page, a browser asks for `/favicon.ico`.
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E\
     %3Cpath d='M0 9h4l2-6 4 11 2-5h4' fill='none' stroke='%232f6fd0' stroke-width='2'/%3E%3C/svg%3E";
 
@@ -36,16 +36,16 @@ const TABS: [(Tab, &str, &str); 4] = [
 pub struct Layout {
     pub links: PageLinks,
     pub tab: Option<Tab>,
-    /// What is being watched: a host, or capture files.
+    /// What the sensor watches: a host name, or capture files.
     pub subject: String,
-    /// How fresh it is.
+    /// Says how old the figures are, such as "As of 14:30:00".
     pub freshness: String,
     pub refreshes: bool,
     pub can_sign_out: bool,
 }
 
 impl Layout {
-    /// The first view shows until the address's fragment names another.
+    /// The browser shows the first view, unless the `#fragment` of its address names another.
     pub fn document(&self, views: &[View]) -> String {
         let title = views.first().map_or("", |view| &view.title);
         let body = html! {
@@ -118,7 +118,7 @@ impl Layout {
     }
 }
 
-/// The content security policy of a page that is served, or of a file.
+/// Allows only the page's own style and script. A served page may also contact its daemon.
 pub fn content_security_policy(served: bool) -> String {
     static COMMON: LazyLock<String> = LazyLock::new(|| {
         let [style, script] =

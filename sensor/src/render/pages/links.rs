@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b':').remove(b'
 /// The daemon's links are relative, so that it works behind a proxy under any path.
 #[derive(Clone, Default)]
 pub struct PageLinks {
-    /// The way up to `/`. None in a file.
+    /// The relative path from this page to `/`, such as `../../`. None in a file.
     root: Option<String>,
     /// The paths of the views in this document.
     inside: HashSet<String>,
@@ -45,7 +45,7 @@ impl PageLinks {
     }
 }
 
-/// That of the view with this path.
+/// The HTML id of the view with this path.
 pub fn id(path: &str) -> String {
     if path.is_empty() { "overview".to_owned() } else { path.replace('#', "/") }
 }
@@ -67,7 +67,7 @@ pub fn manual(chapter: &str, heading: &str) -> String {
     format!("docs/{chapter}#{}", encode(&heading.to_lowercase()))
 }
 
-/// Leaves out those with no value.
+/// A query string. It leaves out parameters with an empty value.
 pub fn query(parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());
     let pairs: Vec<_> = given.map(|(name, value)| format!("{name}={}", encode(value))).collect();

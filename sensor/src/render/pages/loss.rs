@@ -14,7 +14,7 @@ use super::widgets::{
 };
 use super::{PageLinks, View, links};
 
-/// For a stored loss that has no round trip.
+/// The round trip to assume if it was too short to measure, or was not stored.
 const MIN_ROUND_TRIP_SECONDS: f64 = 0.001;
 const TOPIC_CHARACTERS: usize = 60;
 
@@ -30,7 +30,7 @@ fn outcome(loss: &LossTrace) -> (&'static str, String) {
     }
 }
 
-/// Each loss comes with its source string, which is shown if `with_sessions`.
+/// With `with_sessions`, each row names the loss's session. Otherwise it names the receiver.
 pub(super) fn list<'a>(
     links: &PageLinks,
     losses: impl Iterator<Item = (SourceName, &'a LossTrace)>,
@@ -55,12 +55,11 @@ pub(super) fn list<'a>(
         }
     };
     let whose = if with_sessions { "Session" } else { "Receiver" };
+    let headings = ["Sequence number", "Outcome", whose, "Topics", ">NAKs", "First NAK"];
     let body = match rows.0.is_empty() {
         true if with_sessions => note("None of its losses is among the worst of its session."),
         true => note("No loss has settled."),
-        false => {
-            table(&["Sequence number", "Outcome", whose, "Topics", ">NAKs", "First NAK"], rows)
-        }
+        false => table(&headings, rows),
     };
     panel("Worst losses", "The latest unrecovered and the slowest. Each opens its ladder.", body)
 }

@@ -1,4 +1,4 @@
-//! The manual, from the binary.
+//! The manual's pages. The build script embeds `docs/*.md` in the binary.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -21,7 +21,7 @@ fn title_of(text: &str) -> String {
     text.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']).replace('`', "")
 }
 
-/// A chapter beside the table of contents. Without a name, the one about these pages.
+/// A chapter and the table of contents. Without a name, shows the chapter about these pages.
 pub fn chapter(links: &PageLinks, name: Option<&str>) -> Option<View> {
     let name = name.unwrap_or("pages.md");
     let text = text_of(name)?;
@@ -38,7 +38,7 @@ pub fn chapter(links: &PageLinks, name: Option<&str>) -> Option<View> {
     Some(View::new(format!("docs/{name}"), title_of(text), body))
 }
 
-/// What stands under one heading.
+/// The text under one heading.
 pub(super) fn section(links: &PageLinks, chapter: &str, heading: &str) -> Option<Markup> {
     let wanted = anchor(heading);
     let mut events = events(links, chapter, text_of(chapter)?).into_iter();
@@ -50,7 +50,8 @@ pub(super) fn section(links: &PageLinks, chapter: &str, heading: &str) -> Option
     Some(render(events.take_while(|it| !ends(it))))
 }
 
-/// A file carries the sections that explain its findings. `links` is told of them.
+/// A file cannot link to the daemon's manual. So it gets a view for each section that explains one
+/// of its findings. Adds these views to `links`.
 pub(super) fn finding_sections(links: &mut PageLinks, found: &[Finding]) -> Vec<View> {
     if links.is_live() {
         return Vec::new();
@@ -72,13 +73,13 @@ fn render<'a>(events: impl IntoIterator<Item = Event<'a>>) -> Markup {
     PreEscaped(markup)
 }
 
-/// As GitHub makes it.
+/// The anchor that GitHub gives a heading, so that the manual's links work in both places.
 fn anchor(heading: &str) -> String {
     let kept = heading.chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
     kept.collect::<String>().to_lowercase().replace(' ', "-")
 }
 
-/// None for a file of the repository that the binary does not have.
+/// Where a link in the manual leads. None if it names a file that is not in the binary.
 fn destination(links: &PageLinks, chapter: &str, url: &str) -> Option<String> {
     match url.split('#').next() {
         _ if url.starts_with("https://") || url.starts_with("http://") => Some(url.to_owned()),
@@ -104,7 +105,8 @@ fn events(links: &PageLinks, chapter: &str, text: &'static str) -> Vec<Event<'st
                 *dest_url = href.into();
             }
             Event::End(TagEnd::Link) if !is_linked => continue,
-            // The policy allows neither images from files nor the styles that align columns.
+            // The content security policy forbids image files, and the inline styles that align
+            // columns.
             Event::Start(Tag::Image { .. }) | Event::End(TagEnd::Image) => continue,
             Event::Start(Tag::Table(alignments)) => alignments.fill(Alignment::None),
             Event::Html(raw) | Event::InlineHtml(raw) if raw.starts_with("<!--") => continue,
@@ -116,7 +118,7 @@ fn events(links: &PageLinks, chapter: &str, text: &'static str) -> Vec<Event<'st
     events
 }
 
-/// `uses` counts the anchors so far, since a repeated one gets a number.
+/// Gives the heading its anchor. `uses` counts each anchor, because a repeated one gets a number.
 fn name_heading(heading: &mut [Event], uses: &mut HashMap<String, usize>) {
     let words = heading.iter().filter_map(|event| match event {
         Event::Text(text) | Event::Code(text) => Some(&**text),

@@ -4,13 +4,12 @@ use maud::html;
 
 use super::{PageLinks, View};
 
-/// A page with nothing on it but the reason why.
 pub fn error(title: &str, why: &str) -> View {
     let body = html! { div.notice { h1 { (title) } p { (why) } } };
     View::new("notice", title, body)
 }
 
-/// `next` is the page to go on to, under `/`.
+/// `next` is the page to open after signing in, without the leading `/`.
 pub fn sign_in(links: &PageLinks, next: &str, was_wrong: bool) -> View {
     let body = html! {
         form #sign-in-form .notice method="post" action=[links.live("sign-in")] {

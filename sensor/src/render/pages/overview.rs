@@ -1,4 +1,4 @@
-//! The first page: what broke, who suffers and what to do; then every session.
+//! The overview page: what is wrong, which receivers are affected, what to do, and every session.
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::{Alert, AlertName};
@@ -13,7 +13,7 @@ use super::{PageLinks, View, links, receiver};
 
 pub struct Overview<'a> {
     pub report: &'a Report,
-    /// Those that fire, the gravest first. None for `analyze`, which raises none.
+    /// The firing alerts, the most severe first. None for `analyze`, which raises no alerts.
     pub alerts: Option<&'a [&'a Alert]>,
     pub alerts_omitted: usize,
     pub listing: SessionTable<'a>,
@@ -105,26 +105,22 @@ impl Overview<'_> {
         let hosts_with_loss =
             hosts.iter().filter(|host| host.losses.unrecovered() > 0).count() as u64;
         let worst = hosts.first().filter(|host| host.losses.lost > 0).map(|host| {
-            let address = host.address.to_string();
+            let share = host.losses.lost as f64 / losses.lost as f64;
             let harm = match host.losses.unrecovered() {
-                0 => format!(
-                    "{} of all losses",
-                    percent(host.losses.lost as f64 / losses.lost as f64)
-                ),
+                0 => format!("{} of all losses", percent(share)),
                 some => format!("{} unrecovered", count(some)),
             };
-            (link(links.to(&links::receiver(&address)), &address), harm)
+            (link(links.to(&links::receiver(host.address)), host.address.to_string()), harm)
         });
         let (worst, harm) = worst.unwrap_or((html! { "none" }, "no host has NAKed".to_owned()));
+        let alerts = self.alerts.unwrap_or_default();
+        let is_quiet = alerts.iter().any(|alert| alert.labels.name == AlertName::MirrorQuiet);
         let (health, why) = match doubts.len() as u64 {
+            _ if is_quiet => ("Blind", "the mirror is quiet".to_owned()),
             0 => ("Clear", "no drops, no warnings".to_owned()),
             _ if self.report.capture.frames == 0 => ("Blind", "no frame has arrived".to_owned()),
             number => ("Limited", format!("{} below", counted(number, "warning"))),
         };
-        let alerts = self.alerts.unwrap_or_default();
-        let is_quiet = alerts.iter().any(|alert| alert.labels.name == AlertName::MirrorQuiet);
-        let (health, why) =
-            if is_quiet { ("Blind", "the mirror is quiet".to_owned()) } else { (health, why) };
         html! {
             dl.tiles.panel {
                 (tile("Sessions", count(sessions.len() as u64), states.collect::<Vec<_>>().join(" · "), false))
@@ -137,7 +133,8 @@ impl Overview<'_> {
         }
     }
 
-    /// One row for each kind, so that a flood of alerts does not bury the remedies.
+    /// One row for each alert name and severity, so that many alerts do not push the findings out
+    /// of view.
     fn firing(&self, links: &PageLinks, alerts: &[&Alert]) -> Markup {
         let kind = |alert: &Alert| (alert.labels.name, alert.labels.severity);
         let rows = html! {

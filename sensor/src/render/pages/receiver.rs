@@ -22,7 +22,7 @@ const MAX_LOSSES: usize = 30;
 
 pub struct Host {
     pub address: Ipv4Addr,
-    /// Since the start, on sessions that have aged out too.
+    /// All losses since the sensor started, including those on sessions that have aged out.
     pub losses: LossCounts,
     sessions: u64,
     lag: u64,
@@ -149,11 +149,8 @@ fn sessions(links: &PageLinks, report: &Report, host: Ipv4Addr, page: usize) -> 
     let mut own: Vec<(&Session, &Receiver)> =
         all.filter(|(_, it)| *it.address.ip() == host).collect();
     if own.is_empty() {
-        return panel(
-            "Sessions",
-            "",
-            note("Its last NAK is so long ago that only the totals are left."),
-        );
+        let why = "Its last NAK is so long ago that only the totals are left.";
+        return panel("Sessions", "", note(why));
     }
     own.sort_by_key(|(_, it)| Reverse((it.losses.unrecovered(), it.losses.lost)));
     let (page, shown) = paged(&own, page, PAGE_ROWS);

@@ -1,4 +1,4 @@
-//! The report for a capture as one file, of a size that can be sent.
+//! The report of `analyze --html`: all pages in one file, kept small enough to send by mail.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
@@ -20,9 +20,9 @@ const MAX_EVENTS: usize = 300;
 const MAX_SESSION_EVENTS: usize = 30;
 
 pub struct LatestEvents {
-    /// The latest of each session, and how many it had.
+    /// For each session: its latest events, and how many events it had in all.
     kept: HashMap<Option<SourceName>, (VecDeque<Event>, u64)>,
-    /// The events of further sessions are only counted.
+    /// Events are kept for this many sessions. Those of further sessions are only counted.
     max_sessions: usize,
 }
 
@@ -44,7 +44,7 @@ impl LatestEvents {
         *all += 1;
     }
 
-    /// The newest first, and how many that leaves out.
+    /// The events of one session, or of all, the newest first. Also returns how many are left out.
     fn of(&self, source: Option<SourceName>) -> (Vec<Event>, u64) {
         let chosen = || self.kept.iter().filter(|(of, _)| source.is_none() || **of == source);
         let mut events: Vec<_> =
@@ -103,7 +103,7 @@ pub fn render(report: &Report, events: &LatestEvents, subject: String) -> String
         .document(&views)
 }
 
-/// Each cut is how many have a page, of how many, of what.
+/// Says what the file leaves out. Each entry is the number with a page, the total, and their name.
 fn size_note(cuts: &[(usize, usize, &str)]) -> maud::Markup {
     let made = cuts.iter().filter(|(kept, all, _)| kept < all);
     let made: Vec<_> =

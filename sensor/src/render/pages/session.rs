@@ -16,17 +16,17 @@ use super::{PageLinks, View, charts, links, loss};
 /// The most receivers, and the most topics, that the page lists.
 const MAX_ROWS: usize = 100;
 
-/// What is known of a session beyond its own figures.
+/// What a session's page shows besides the session itself.
 #[derive(Default)]
 pub struct SessionDetails<'a> {
-    /// Of any session.
+    /// The findings of all sessions. The page picks its own.
     pub findings: &'a [Finding],
     pub alerts: &'a [&'a Alert],
-    /// The newest first. None where they are not to be had.
+    /// The newest first. None if the events cannot be read, or were not stored.
     pub events: Option<&'a [Event]>,
     pub events_omitted: u64,
     pub now: Option<WallTime>,
-    /// Why this is not the session as it stands now.
+    /// A note above the figures, for example that they come from the history.
     pub caveat: Option<Markup>,
 }
 
@@ -147,11 +147,8 @@ fn topics(session: &Session) -> Markup {
         }
     };
     let headings = ["Topic", ">Index", ">Messages", ">Size", ">Share"];
-    panel(
-        "Topics",
-        "",
-        html! { (table(&headings, rows)) (left_out(session.topics_omitted + unlisted(&session.topics), "quieter topics")) },
-    )
+    let omitted = left_out(session.topics_omitted + unlisted(&session.topics), "quieter topics");
+    panel("Topics", "", html! { (table(&headings, rows)) (omitted) })
 }
 
 fn timers(session: &Session) -> Markup {
@@ -167,12 +164,9 @@ fn timers(session: &Session) -> Markup {
             }
         }
     };
-    let body = match rows.0.is_empty() {
-        true => {
-            note("Timers show in the spacing of NAKs and session messages, and none has been seen.")
-        }
-        false => table(&["Timer", ">Found", "Evidence"], rows),
-    };
+    let none = "Timers show in the spacing of NAKs and session messages, and none has been seen.";
+    let body =
+        if rows.0.is_empty() { note(none) } else { table(&["Timer", ">Found", "Evidence"], rows) };
     panel("Timers", "From the spacing of packets.", body)
 }
 

@@ -1,4 +1,5 @@
-//! The table of sessions. The daemon searches, sorts and pages it; in a file the script does.
+//! The table of sessions on the overview. The daemon searches, sorts and pages it. In a file,
+//! `script.js` searches and sorts it.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -14,13 +15,13 @@ use super::widgets::{
 };
 use super::{PageLinks, charts, links};
 
-/// Searching, sorting and paging come back to the table, and not to the top of the page.
+/// After a search, a sort or a change of page, the browser scrolls to the table.
 const ANCHOR: &str = "#list";
 const PAGE_ROWS: usize = 50;
 const FILE_ROWS: usize = 500;
 const TOPIC_CHARACTERS: usize = 32;
 const SEARCHED_CHARACTERS: usize = 1_000;
-/// The present rate is the mean of this long.
+/// The current rate is the mean over this long.
 const RATE_SPAN: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
@@ -43,21 +44,20 @@ pub struct SessionTable<'a> {
 struct Column {
     name: &'static str,
     heading: &'static str,
-    /// Figures are sorted with the greatest first.
+    /// The first click on a column of numbers sorts the greatest first.
     is_number: bool,
-    /// None sorts by text.
-    key: Option<fn(&Session, bool) -> f64>,
+    /// None for a column that sorts by its text.
+    key: Option<SortKey>,
 }
+
+/// Gives the value to sort by. The second argument is `has_ended`.
+type SortKey = fn(&Session, bool) -> f64;
 
 const fn text_column(name: &'static str, heading: &'static str) -> Column {
     Column { name, heading, is_number: false, key: None }
 }
 
-const fn number_column(
-    name: &'static str,
-    heading: &'static str,
-    key: fn(&Session, bool) -> f64,
-) -> Column {
+const fn number_column(name: &'static str, heading: &'static str, key: SortKey) -> Column {
     Column { name, heading, is_number: true, key: Some(key) }
 }
 
@@ -86,7 +86,7 @@ pub fn packet_rate(session: &Session, over_life: bool) -> f64 {
         let sending = samples.iter().rposition(|sample| sample.originals > 0);
         &samples[..sending.map_or(0, |last| last + 1)]
     } else if session.state == SourceState::Active && !step.is_zero() {
-        // The last step is still filling.
+        // Leave out the last step, because it is not complete yet.
         let whole = samples.len().saturating_sub(1);
         &samples[whole.saturating_sub(RATE_SPAN.div_duration_f64(step).ceil() as usize)..whole]
     } else {

@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::PageLinks;
 use super::alert::AlertPage;
-use crate::history::{Filter, Reader, Store, Table};
+use crate::history::{History, HistoryReader, RecordFilter, Table};
 
 const HISTORY: &[u8] = include_bytes!("../../../../tests/fixtures/history-first-release.sqlite");
 
-fn first_release() -> (tempfile::TempDir, Reader) {
+fn first_release() -> (tempfile::TempDir, HistoryReader) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("history.sqlite"), HISTORY).unwrap();
-    let reader = Store::open(folder.path()).unwrap().reader();
+    let reader = History::open(folder.path()).unwrap().reader();
     (folder, reader)
 }
 
@@ -32,8 +32,10 @@ fn assert_keeps(decoded: &Value, stored: &Value) {
 fn every_stored_record_decodes_whole_without_repair() {
     let (_folder, history) = first_release();
     for table in [Table::Events, Table::Alerts, Table::Sessions] {
-        let records =
-            history.page(table, &Filter { limit: 100, ..Filter::default() }).unwrap().records;
+        let records = history
+            .page(table, &RecordFilter { limit: 100, ..RecordFilter::default() })
+            .unwrap()
+            .records;
         assert!(!records.is_empty());
         for stored in records.into_iter().map(|it| it.document) {
             let decoded = match table {

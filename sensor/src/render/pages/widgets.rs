@@ -1,4 +1,4 @@
-//! The small pieces that views are made of.
+//! The small pieces of a page: formatted values, links, cells, tables and paging.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -55,7 +55,7 @@ pub fn group_of(source: SourceName) -> String {
     if source.group.ip().is_unspecified() { NONE.to_owned() } else { source.group.to_string() }
 }
 
-/// Plain text if it leads nowhere.
+/// A link, or plain text if there is no `href`.
 pub fn link(href: Option<String>, text: impl Render) -> Markup {
     html! { @if let Some(href) = href { a href=(href) { (text) } } @else { (text) } }
 }
@@ -69,17 +69,17 @@ pub fn receiver_link(links: &PageLinks, address: impl Display) -> Markup {
     html! { span.address { (link(links.to(&links::receiver(&address)), address.to_string())) } }
 }
 
-/// A severity or a state: a word and a shape, so that it needs no colour.
+/// Shows a severity or a state as a word and a shape, so that it can be read without colour.
 pub fn badge(word: &str) -> Markup {
     html! { span.badge data-is=(word) { (word) } }
 }
 
-/// A cell in which zero recedes.
+/// A cell for a count. Zero is shown in grey.
 pub fn count_cell(number: u64) -> Markup {
     html! { td.n.zero[number == 0] { (count(number)) } }
 }
 
-/// A cell in which anything but zero stands out.
+/// A cell for a count of losses. Anything above zero is shown in red.
 pub fn loss_cell(number: u64) -> Markup {
     html! { td.n.zero[number == 0].bad[number > 0] { (count(number)) } }
 }
@@ -108,7 +108,7 @@ pub fn panel(title: &str, aside: impl Render, body: Markup) -> Markup {
     html! { section.panel data-key=(title) { div.head { h2 { (title) } div.aside { (aside) } } (body) } }
 }
 
-/// A heading that begins with `>` is that of figures.
+/// Start a heading with `>` to align it to the right, for a column of numbers.
 pub fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         div.scroll {
@@ -147,7 +147,7 @@ pub fn pager(page: usize, size: usize, total: usize, href: impl Fn(&str) -> Stri
     }
 }
 
-/// The page nearest to the one wanted, and its rows.
+/// Returns the page number, limited to the pages that exist, and the rows of that page.
 pub fn paged<T>(rows: &[T], wanted: usize, size: usize) -> (usize, &[T]) {
     let page = wanted.clamp(1, rows.len().div_ceil(size).max(1));
     (page, rows.chunks(size).nth(page - 1).unwrap_or_default())

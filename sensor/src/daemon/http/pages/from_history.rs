@@ -7,7 +7,7 @@ use maud::html;
 use sensor_core::report::{Event, Session};
 
 use super::{ErrorPage, MAX_ALERTS, PageRequest, Views};
-use crate::history::{self, Filter, Reader, Table};
+use crate::history::{self, HistoryReader, RecordFilter, Table};
 use crate::render::pages::alert::AlertPage;
 use crate::render::pages::history::{HistoryPage, HistoryQuery};
 use crate::render::pages::session::SessionDetails;
@@ -24,7 +24,7 @@ fn unreadable(cause: impl std::fmt::Display) -> ErrorPage {
 }
 
 fn no_such_alert(page: &PageRequest) -> ErrorPage {
-    let why = match page.shared.archive.durable {
+    let why = match page.shared.history.durable {
         true => "It fired on another sensor, or longer ago than the history reaches.",
         false => {
             "It fired on another sensor, or before this one started: without --state-dir, the history ends with the process."
@@ -35,12 +35,12 @@ fn no_such_alert(page: &PageRequest) -> ErrorPage {
 
 fn read<T>(
     page: &PageRequest,
-    query: impl FnOnce(&Reader) -> anyhow::Result<T>,
+    query: impl FnOnce(&HistoryReader) -> anyhow::Result<T>,
 ) -> Result<T, ErrorPage> {
-    query(&page.shared.archive.reader().map_err(unreadable)?).map_err(unreadable)
+    query(&page.shared.history.reader().map_err(unreadable)?).map_err(unreadable)
 }
 
-fn events(found: history::Page) -> Vec<Event> {
+fn events(found: history::RecordPage) -> Vec<Event> {
     found.decoded().map(|(_, event)| event).collect()
 }
 
@@ -58,7 +58,11 @@ fn find_session<'a>(page: &PageRequest<'a>, source: &str) -> Result<Cow<'a, Sess
 pub fn session(page: &mut PageRequest) -> Views {
     let (session, report) = (find_session(page, &page.path[0])?, page.snapshot.diagnosed());
     let source = Some(session.source.to_string());
-    let filter = Filter { source: source.clone(), limit: SESSION_EVENT_ROWS, ..Filter::default() };
+    let filter = RecordFilter {
+        source: source.clone(),
+        limit: SESSION_EVENT_ROWS,
+        ..RecordFilter::default()
+    };
     let events = read(page, |history| history.page(Table::Events, &filter)).map(events);
     let has_aged_out = matches!(session, Cow::Owned(_));
     let caveat = match &events {
@@ -97,13 +101,14 @@ pub fn history(page: &mut PageRequest) -> Views {
     let records = |table, cursor, limit| {
         let [source, receiver, topic] =
             [&query.source, &query.receiver, &query.topic].map(|it| given(it));
-        let filter = Filter { source, receiver, topic, cursor, limit, ..Filter::default() };
+        let filter =
+            RecordFilter { source, receiver, topic, cursor, limit, ..RecordFilter::default() };
         read(page, |history| history.page(table, &filter))
     };
     let alerts = records(Table::Alerts, query.alerts_before, ALERT_ROWS)?;
     let stored_events = records(Table::Events, query.events_before, EVENT_ROWS)?;
     let failure =
-        page.shared.archive.failure().map(|why| format!("Nothing new is being stored: {why}"));
+        page.shared.history.failure().map(|why| format!("Nothing new is being stored: {why}"));
     let in_memory = "This history is in memory, and ends with the process. --state-dir keeps it.";
     let history = HistoryPage {
         query,
@@ -112,7 +117,7 @@ pub fn history(page: &mut PageRequest) -> Views {
         older_events: stored_events.next_cursor,
         events: events(stored_events),
         recordings: page.shared.recorder.list(),
-        caveat: failure.or_else(|| (!page.shared.archive.durable).then(|| in_memory.to_owned())),
+        caveat: failure.or_else(|| (!page.shared.history.durable).then(|| in_memory.to_owned())),
     };
     Ok(vec![history.view(&page.layout.links)])
 }
@@ -140,7 +145,7 @@ pub fn latest_alert(page: &mut PageRequest) -> Views {
         (Some(alert), Ok(stored)) => AlertPage { alert, ..stored },
         (Some(alert), Err(_)) => {
             let why =
-                page.shared.archive.failure().map(|why| format!("None could be stored: {why}"));
+                page.shared.history.failure().map(|why| format!("None could be stored: {why}"));
             AlertPage { alert, id: None, evidence: Err(why.unwrap_or(NO_EVIDENCE.to_owned())) }
         }
     };

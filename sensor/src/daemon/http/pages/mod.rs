@@ -1,4 +1,4 @@
-//! The pages' routes. `render::pages` draws what these handlers gather.
+//! The address of each HTML page. The handlers gather the data, and `render::pages` draws it.
 
 mod from_history;
 mod from_snapshot;
@@ -15,8 +15,8 @@ use sensor_core::diagnosis::alerts::Alert;
 use serde::de::DeserializeOwned;
 
 use super::App;
-use crate::daemon::Shared;
-use crate::daemon::board::Snapshot;
+use crate::daemon::DaemonState;
+use crate::daemon::published::Snapshot;
 use crate::render::pages::{self, Layout, PageLinks, Tab, View, manual, notice};
 
 /// The most alerts on the page of one session or one receiver.
@@ -43,12 +43,12 @@ pub fn router() -> Router<App> {
         router = router.route(path, page(tab, reads, handler));
     }
     router
-        .route(sign_in::IN, post(sign_in::sign_in).get(sign_in::form))
-        .route(sign_in::OUT, post(sign_in::sign_out))
+        .route(sign_in::SIGN_IN_PATH, post(sign_in::sign_in).get(sign_in::form))
+        .route(sign_in::SIGN_OUT_PATH, post(sign_in::sign_out))
 }
 
-/// Whether a refusal should be a page, and not JSON.
-pub fn is_wanted_by(request: &Request) -> bool {
+/// Whether the client is a browser, which should get an error as a page and not as JSON.
+pub fn accepts_html(request: &Request) -> bool {
     let accepted = request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok());
     accepted.is_some_and(|types| types.contains("text/html"))
 }
@@ -78,7 +78,7 @@ enum Reads {
 
 /// One request for a page, with all that its handler may read.
 struct PageRequest<'a> {
-    shared: &'a Shared,
+    shared: &'a DaemonState,
     snapshot: &'a Snapshot,
     uri: Uri,
     /// The values of the route's `{parameters}`, in their order.
@@ -110,19 +110,19 @@ impl<'a> PageRequest<'a> {
 
 fn page(tab: Tab, reads: Reads, handler: Handler) -> MethodRouter<App> {
     get(async move |State(app): State<App>, uri: Uri, Path(path): Path<Vec<String>>| {
-        let turns = match reads {
-            Reads::Snapshot => &app.render_turns,
-            Reads::History => &app.history_turn,
+        let permits = match reads {
+            Reads::Snapshot => &app.render_permits,
+            Reads::History => &app.history_permit,
         };
-        let drawing = app.in_turn(turns, move |shared| {
-            let snapshot = shared.board.snapshot();
+        let drawing = app.run_blocking(permits, move |shared| {
+            let snapshot = shared.published.snapshot();
             let layout = Layout {
                 links: PageLinks::from_page(uri.path()),
                 tab: Some(tab),
                 subject: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
                 freshness: freshness(&snapshot),
                 refreshes: !snapshot.is_last,
-                can_sign_out: shared.board.settings().token.is_some(),
+                can_sign_out: shared.published.settings().token.is_some(),
             };
             let mut page =
                 PageRequest { shared, snapshot: &snapshot, uri, path, layout, save_as: None };
@@ -160,7 +160,6 @@ fn respond(status: StatusCode, layout: &Layout, views: &[View]) -> Response {
     (status, headers, Html(layout.document(views))).into_response()
 }
 
-/// Why there is no page to show.
 struct ErrorPage {
     status: StatusCode,
     title: &'static str,

@@ -1,4 +1,4 @@
-//! A browser trades the token for a cookie, which allows only reading.
+//! Signing in. A browser sends the token once and gets a cookie, which allows only reading.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -6,17 +6,18 @@ use std::time::Duration;
 use axum::Form;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, IntoResponseParts, Redirect, Response};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::super::{App, Token};
+use super::super::App;
 use super::{ErrorPage, respond};
-use crate::daemon::settings::Settings;
+use crate::daemon::settings::DaemonSettings;
+use crate::daemon::token::Token;
 use crate::render::pages::{Layout, PageLinks, notice};
 
-pub const IN: &str = "/sign-in";
-pub const OUT: &str = "/sign-out";
+pub const SIGN_IN_PATH: &str = "/sign-in";
+pub const SIGN_OUT_PATH: &str = "/sign-out";
 
 const LIFETIME: Duration = Duration::from_hours(12);
 
@@ -27,44 +28,45 @@ pub struct Credentials {
     next: String,
 }
 
-/// Browsers share a host's cookies among its ports.
-fn cookie_name(settings: &Settings) -> String {
+/// The name has the port in it, because a browser sends a host's cookies to all of its ports.
+fn cookie_name(settings: &DaemonSettings) -> String {
     format!("lbt_sensor_{}", settings.config.server.listen.port())
 }
 
-/// With no path, it holds for wherever a proxy has put the pages. `Lax`, and not `Strict`, lets an
-/// alert's link in a pager's web page open without signing in again.
+/// The cookie has no `Path`, so it works under any prefix that a proxy adds. It is `Lax` and not
+/// `Strict`, so that a link from a paging service opens without a new sign-in.
 fn cookie(
-    settings: &Settings,
+    settings: &DaemonSettings,
     value: &str,
     lifetime: Duration,
-) -> [(header::HeaderName, String); 1] {
+) -> impl IntoResponseParts + use<> {
     let (name, seconds) = (cookie_name(settings), lifetime.as_secs());
     let secure = if settings.tls.is_some() { "; Secure" } else { "" };
-    [(
-        header::SET_COOKIE,
-        format!("{name}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"),
-    )]
+    let cookie = format!("{name}={value}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
+    [(header::SET_COOKIE, cookie)]
 }
 
-/// Another site can make a browser send the cookie, so it counts for nothing that changes state.
-pub fn admits(request: &Request, settings: &Settings, token: &Token) -> bool {
+/// Another site can make a browser send the cookie. So the cookie admits no request that changes
+/// anything.
+pub fn has_valid_cookie(request: &Request, settings: &DaemonSettings, token: &Token) -> bool {
     let name = cookie_name(settings);
     let lines = request.headers().get_all(header::COOKIE).into_iter();
     let mut cookies = lines
         .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
         .filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
     request.method().is_safe()
-        && cookies.any(|(it, pass)| it == name && token.honours(pass, Timestamp::now().as_second()))
+        && cookies.any(|(it, value)| {
+            it == name && token.accepts_cookie(value, Timestamp::now().as_second())
+        })
 }
 
 /// The form, in place of the page that was asked for.
-pub fn challenge(request: &Request) -> Response {
+pub fn form_instead_of(request: &Request) -> Response {
     let wanted = request.uri().path_and_query().map_or("", |it| it.as_str());
-    ask(request.uri().path(), wanted.strip_prefix('/').unwrap_or_default(), false)
+    show_form(request.uri().path(), wanted.strip_prefix('/').unwrap_or_default(), false)
 }
 
-fn ask(path: &str, next: &str, was_wrong: bool) -> Response {
+fn show_form(path: &str, next: &str, was_wrong: bool) -> Response {
     let layout = Layout { links: PageLinks::from_page(path), ..Layout::default() };
     let page = respond(
         StatusCode::UNAUTHORIZED,
@@ -74,7 +76,7 @@ fn ask(path: &str, next: &str, was_wrong: bool) -> Response {
     ([(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()
 }
 
-/// The overview asks for the token, if there is need.
+/// Redirects to the overview, which shows the form if a token is needed.
 pub(super) async fn form() -> Redirect {
     Redirect::to("./")
 }
@@ -83,7 +85,7 @@ fn refuse_other_sites(headers: &HeaderMap) -> Option<Response> {
     headers.get("sec-fetch-site").filter(|site| *site != "same-origin" && *site != "none")?;
     let error =
         ErrorPage::new(StatusCode::FORBIDDEN, "Refused", "This form came from another site.");
-    Some(error.show(&Layout { links: PageLinks::from_page(IN), ..Layout::default() }))
+    Some(error.show(&Layout { links: PageLinks::from_page(SIGN_IN_PATH), ..Layout::default() }))
 }
 
 pub(super) async fn sign_in(
@@ -95,25 +97,26 @@ pub(super) async fn sign_in(
         return error;
     }
     let next = if next.bytes().all(|byte| byte.is_ascii_graphic()) { next.as_str() } else { "" };
-    // After `./`, nothing can name another host.
+    // The prefix `./` stops `next` from redirecting to another host.
     let onward = Redirect::to(&format!("./{next}"));
-    let settings = app.shared.board.settings();
+    let settings = app.shared.published.settings();
     match &settings.token {
         None => onward.into_response(),
-        Some(token) if token.is(offered.trim().as_bytes()) => {
-            let pass = token.pass_until(Timestamp::now().as_second() + LIFETIME.as_secs() as i64);
-            (cookie(&settings, &pass, LIFETIME), onward).into_response()
+        Some(token) if token.matches(offered.trim().as_bytes()) => {
+            let value =
+                token.cookie_until(Timestamp::now().as_second() + LIFETIME.as_secs() as i64);
+            (cookie(&settings, &value, LIFETIME), onward).into_response()
         }
         Some(_) => {
             app.shared.counts.refused_tokens.fetch_add(1, Relaxed);
-            ask(IN, next, true)
+            show_form(SIGN_IN_PATH, next, true)
         }
     }
 }
 
 pub(super) async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Response {
     refuse_other_sites(&headers).unwrap_or_else(|| {
-        (cookie(&app.shared.board.settings(), "", Duration::ZERO), Redirect::to("./"))
+        (cookie(&app.shared.published.settings(), "", Duration::ZERO), Redirect::to("./"))
             .into_response()
     })
 }

@@ -1,4 +1,4 @@
-//! The packets of one loss, between the source's line and the receiver's.
+//! A sequence diagram of one loss. Each packet is an arrow between the source and the receiver.
 
 use std::net::SocketAddrV4;
 
@@ -14,12 +14,12 @@ const RECEIVER_X: &str = "90%";
 
 pub enum Arrow {
     ToReceiver,
-    /// From the source, and never arrived.
+    /// A packet from the source that never reached the receiver.
     Lost,
-    /// From the source, in answer to another receiver.
+    /// A packet from the source that answers another receiver's NAK.
     ForAnother,
     ToSource,
-    /// No packet: the source's line ends.
+    /// Not a packet. It marks the time at which the source exited.
     SourceExit,
 }
 

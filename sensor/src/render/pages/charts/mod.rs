@@ -1,5 +1,5 @@
-//! Charts in SVG. Across, they are laid out in percent, so that their text keeps its size on any
-//! screen. None needs colour to be read.
+//! Charts in SVG. Horizontal positions are in percent, so text keeps its size on any screen. Every
+//! chart can be read without colour.
 
 mod ladder;
 mod latency;
@@ -10,7 +10,8 @@ pub use latency::latency;
 use maud::{Markup, html};
 pub use rates::{nak_sparkline, rates};
 
-/// Once in a document, outside its views: what is defined in a hidden view cannot be used.
+/// The patterns and markers that charts use. They go once in a document, outside its views, because
+/// a browser ignores definitions inside a hidden view.
 pub fn definitions() -> Markup {
     html! {
         svg.definitions aria-hidden="true" {

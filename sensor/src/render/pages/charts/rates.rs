@@ -17,12 +17,12 @@ const TICK_SECONDS: [f64; 17] = [
     0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0,
     3600.0, 7200.0,
 ];
-/// `peak_rate` is that of a step this long, and tells nothing new of one no longer.
+/// A sample's `peak_rate` is measured over this long. So it is drawn only for longer steps.
 const PEAK_SECONDS: f64 = 0.1;
 
 const SPARK_BARS: usize = 32;
 const SPARK_HEIGHT: u64 = 14;
-/// So that a stray NAK does not look like a storm.
+/// A full bar is at least this many NAKs, so that a single NAK does not look like a storm.
 const SPARK_MIN_SCALE: u64 = 20;
 const SPARK_SPAN: Duration = Duration::from_secs(600);
 
@@ -38,7 +38,7 @@ const STRIPS: [(&str, &str, &str, Count); 4] = [
 struct Axis<'a> {
     timeline: &'a Timeline,
     seconds: f64,
-    /// Shares of the width, with their labels.
+    /// Each tick's position as a share of the width, and its label.
     ticks: Vec<(f64, String)>,
     exit: Option<f64>,
 }
@@ -72,7 +72,7 @@ impl<'a> Axis<'a> {
         let start = timeline.start.timestamp();
         let since_start = |time: WallTime| time.timestamp().duration_since(start).as_secs_f64();
         let exit = session.exit.map(|exit| since_start(exit.before));
-        // Silence shows, but does not squeeze the traffic into a corner.
+        // Show the silence after the last sample, but give it at most half of the width.
         let end = exit.or(now.filter(|_| session.state != SourceState::Active).map(since_start));
         let seconds = end.unwrap_or_default().clamp(sampled, sampled * 2.0);
 
@@ -147,15 +147,13 @@ fn abbreviated(figure: f64) -> String {
     }
 }
 
-/// Steps one unit wide and up to 100 high. Nothing above zero is too low to see.
+/// An SVG path with a step for each value, one unit wide and up to 100 high. A value above zero is
+/// at least 2 high, so that it stays visible.
 fn area(values: &[f64], top: f64) -> String {
     let (mut path, mut level) = ("M0 100".to_owned(), 100);
     for (x, &value) in values.iter().enumerate() {
-        let y = if value > 0.0 {
-            100 - ((value / top * 100.0).round() as u32).clamp(2, 100)
-        } else {
-            100
-        };
+        let height = ((value / top * 100.0).round() as u32).clamp(2, 100);
+        let y = if value > 0.0 { 100 - height } else { 100 };
         if y != level {
             let _ = write!(path, "H{x}V{y}");
             level = y;
@@ -164,7 +162,8 @@ fn area(values: &[f64], top: f64) -> String {
     format!("{path}H{}V100z", values.len())
 }
 
-/// When a session's NAKs came. All rows have one time axis, so that a common cause shows.
+/// A small chart of a session's NAKs over time. All sessions get the same time axis, so NAKs with a
+/// common cause line up.
 pub fn nak_sparkline(timeline: &Timeline, first: Option<WallTime>, now: WallTime) -> Markup {
     let span = now.since(first.unwrap_or(now)).clamp(Duration::from_secs(1), SPARK_SPAN);
     let mut bars = [0u64; SPARK_BARS];

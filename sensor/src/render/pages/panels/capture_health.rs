@@ -1,4 +1,4 @@
-//! Whether the sensor can see.
+//! The health of the capture: links that are down, dropped frames and warnings.
 
 use maud::{Markup, html};
 use sensor_core::report::{Capture, DropStage};
@@ -23,7 +23,7 @@ pub fn doubts(capture: &Capture) -> Vec<String> {
     doubts
 }
 
-/// Nothing if there are no doubts.
+/// Draws nothing if there are no doubts.
 pub fn warnings(doubts: &[String]) -> Markup {
     let rows = html! {
         @for doubt in doubts.iter().take(MAX_WARNINGS) { div.row { (badge("warning")) span.sentence { (doubt) } } }

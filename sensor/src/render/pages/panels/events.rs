@@ -11,7 +11,8 @@ const SEVERE: [EventKind; 3] =
     [EventKind::SourceExit, EventKind::UnrecoveredLoss, EventKind::AlertFiring];
 
 pub fn list(links: &PageLinks, events: &[Event], with_sessions: bool, footer: Markup) -> Markup {
-    // They come in the order of recording, and an alert is dated back to its cause.
+    // Events arrive in the order of writing. That is not the order of time, because an alert's
+    // event has the time of its cause.
     let mut by_time: Vec<_> = events.iter().collect();
     by_time.sort_by_key(|event| std::cmp::Reverse(event.time));
     let rows = html! {

@@ -9,10 +9,11 @@ use crate::render::pages::links::{self, FINDINGS_CHAPTER, PageLinks};
 use crate::render::pages::widgets::{badge, left_out, link, panel, receiver_link, session_link};
 
 const MAX_ALIKE: usize = 5;
-/// More would push all else off the screen.
+/// At most this many findings start unfolded. More would push the rest of the page off the screen.
 const MAX_UNFOLDED: usize = 2;
 
-/// One entry for each kind, with its gravest case. Nothing if there are none.
+/// One entry for each finding code, which shows its most severe case. Draws nothing without
+/// findings.
 pub fn list<'a>(
     links: &PageLinks,
     findings: impl IntoIterator<Item = &'a Finding>,

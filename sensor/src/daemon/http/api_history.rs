@@ -1,4 +1,7 @@
-//! The past, under `/api/v1`.
+//! The JSON routes that read the history. They return each record exactly as it was stored. The
+//! names `Past…` and `past_…` stay, because the OpenAPI description publishes them.
+
+use std::fmt::Display;
 
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
@@ -9,21 +12,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::query::{Limit, NoParameters, Parameters, ReceiverAddress};
+use super::parameters::{Limit, NoParameters, Parameters, ReceiverAddress, one_of};
 use super::{ApiError, App, JSON, Reply};
-use crate::history::{self, Evidence, Filter, Order, Reader, Record, Table};
+use crate::daemon::DaemonState;
+use crate::history::{
+    AlertEvidence, HistoryReader, Order, RecordFilter, RecordPage, StoredRecord, Table,
+};
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct HistorySelection {
-    /// What lasted to this time or later, in RFC 3339.
+    /// Only records that ended at this time or later, in RFC 3339.
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<jiff::Timestamp>,
-    /// What began before this time, in RFC 3339.
+    /// Only records that began before this time, in RFC 3339.
     #[param(value_type = Option<String>, format = DateTime)]
     until: Option<jiff::Timestamp>,
-    /// An event's kind, an alert's name or a session's state. Commas part several.
+    /// An event's kind, an alert's name or a session's state. Separate several with commas.
     kind: Option<String>,
     /// Any part of the source string.
     source: Option<String>,
@@ -43,18 +49,21 @@ pub struct HistorySelection {
 }
 
 impl HistorySelection {
-    /// `check_kind` refuses a kind that does not exist, which would pass for a quiet month.
-    fn filter(self, check_kind: fn(&str) -> Result<(), String>) -> Result<Filter, ApiError> {
+    /// Refuses an unknown kind. Otherwise a typing error would look like a time with no records.
+    fn filter<T, E: Display>(
+        self,
+        parse_kind: fn(&str) -> Result<T, E>,
+    ) -> Result<RecordFilter, ApiError> {
         let kinds: Vec<_> = self.kind.iter().flat_map(|list| list.split(',')).collect();
-        kinds.iter().copied().try_for_each(check_kind).map_err(|cause| {
+        kinds.iter().try_for_each(|kind| parse_kind(kind).map(drop)).map_err(|cause| {
             ApiError::new(StatusCode::BAD_REQUEST, format!("bad query: kind: {cause}"))
         })?;
-        Ok(Filter {
+        Ok(RecordFilter {
             since: self.since,
             until: self.until,
             kinds: kinds.into_iter().map(str::to_owned).collect(),
             source: self.source,
-            receiver: self.receiver.map(|receiver| receiver.to_string()),
+            receiver: self.receiver.map(|receiver| receiver.0),
             topic: self.topic,
             order: self.order,
             cursor: self.cursor,
@@ -63,14 +72,7 @@ impl HistorySelection {
     }
 }
 
-fn one_of(kind: &str, known: &[&str]) -> Result<(), String> {
-    known
-        .contains(&kind)
-        .then_some(())
-        .ok_or_else(|| format!("expected one of {}", known.join(", ")))
-}
-
-/// A page of one table's records, each in the form of `$document` with an id.
+/// Defines the JSON for one page of a table. Each row is a stored `$document` and its id.
 macro_rules! page {
     ($page:ident { $list:ident: [$row:ident($document:ty)] }) => {
         #[derive(Serialize, ToSchema)]
@@ -82,8 +84,8 @@ macro_rules! page {
             document: Value,
         }
 
-        impl From<Record> for $row {
-            fn from(Record { id, document }: Record) -> Self {
+        impl From<StoredRecord> for $row {
+            fn from(StoredRecord { id, document }: StoredRecord) -> Self {
                 Self { id, document }
             }
         }
@@ -93,12 +95,12 @@ macro_rules! page {
             $list: Vec<$row>,
             /// The `cursor` of the next page; null on the last.
             next_cursor: Option<i64>,
-            /// Whether this history outlives the process.
+            /// Whether the history is on disk, and so survives a restart.
             durable: bool,
         }
 
         impl $page {
-            fn new(history::Page { records, next_cursor }: history::Page, durable: bool) -> Self {
+            fn new(RecordPage { records, next_cursor }: RecordPage, durable: bool) -> Self {
                 Self { $list: records.into_iter().map($row::from).collect(), next_cursor, durable }
             }
         }
@@ -109,47 +111,39 @@ page!(EventPage { events: [PastEvent(Event)] });
 page!(PastAlertPage { alerts: [PastAlert(Alert)] });
 page!(PastSessionPage { sessions: [PastSession(Session)] });
 
-impl App {
-    async fn recall<T: Serialize>(
-        &self,
-        read: impl FnOnce(&Reader) -> Result<T, ApiError> + Send + 'static,
-    ) -> Reply {
-        self.render(&self.history_turn, JSON, |shared| {
-            Ok(serde_json::to_vec(&read(&shared.archive.reader().map_err(unavailable)?)?)?)
-        })
-        .await
-    }
-
-    async fn recall_page<T: Serialize + 'static>(
-        &self,
-        table: Table,
-        filter: Filter,
-        page: fn(history::Page, bool) -> T,
-    ) -> Reply {
-        let durable = self.shared.archive.durable;
-        self.recall(move |reader| {
-            Ok(page(reader.page(table, &filter).map_err(unavailable)?, durable))
-        })
-        .await
-    }
+async fn read_history<T: Serialize>(
+    app: App,
+    read: impl FnOnce(&HistoryReader) -> Result<T, ApiError> + Send + 'static,
+) -> Reply {
+    let body = |shared: &DaemonState| {
+        Ok(serde_json::to_vec(&read(&shared.history.reader().map_err(unavailable)?)?)?)
+    };
+    app.render(&app.history_permit, JSON, body).await
 }
 
-fn unavailable(cause: impl std::fmt::Display) -> ApiError {
+async fn read_page<T: Serialize + 'static>(
+    app: App,
+    table: Table,
+    filter: RecordFilter,
+    page: fn(RecordPage, bool) -> T,
+) -> Reply {
+    let durable = app.shared.history.durable;
+    read_history(app, move |it| Ok(page(it.page(table, &filter).map_err(unavailable)?, durable)))
+        .await
+}
+
+fn unavailable(cause: impl Display) -> ApiError {
     ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the history: {cause:#}"))
 }
 
-/// What happened, each at its time on the wire.
+/// Events, each with its time on the wire.
 #[utoipa::path(get, path = "/api/v1/events", params(HistorySelection), responses((status = OK, body = EventPage)))]
 pub async fn events(
     State(app): State<App>,
     Parameters(selection): Parameters<HistorySelection>,
 ) -> Reply {
-    let filter = selection.filter(|kind| {
-        serde_json::from_value::<EventKind>(kind.into())
-            .map(drop)
-            .map_err(|error| error.to_string())
-    })?;
-    app.recall_page(Table::Events, filter, EventPage::new).await
+    let filter = selection.filter(|kind| serde_json::from_value::<EventKind>(kind.into()))?;
+    read_page(app, Table::Events, filter, EventPage::new).await
 }
 
 /// Every alert that fired, without its evidence.
@@ -158,8 +152,8 @@ pub async fn past_alerts(
     State(app): State<App>,
     Parameters(selection): Parameters<HistorySelection>,
 ) -> Reply {
-    let filter = selection.filter(|kind| one_of(kind, &AlertName::ALL.map(AlertName::name)))?;
-    app.recall_page(Table::Alerts, filter, PastAlertPage::new).await
+    let filter = selection.filter(|kind| one_of(kind, AlertName::ALL, AlertName::name))?;
+    read_page(app, Table::Alerts, filter, PastAlertPage::new).await
 }
 
 /// The summaries of sessions that have ended.
@@ -168,16 +162,16 @@ pub async fn past_sessions(
     State(app): State<App>,
     Parameters(selection): Parameters<HistorySelection>,
 ) -> Reply {
-    let filter = selection.filter(|kind| one_of(kind, &SourceState::ALL.map(SourceState::name)))?;
-    app.recall_page(Table::Sessions, filter, PastSessionPage::new).await
+    let filter = selection.filter(|kind| one_of(kind, SourceState::ALL, SourceState::name))?;
+    read_page(app, Table::Sessions, filter, PastSessionPage::new).await
 }
 
 #[derive(Serialize, ToSchema)]
 struct AlertWithEvidence {
     #[serde(flatten)]
     alert: PastAlert,
-    /// Null if there was no room for it.
-    #[schema(value_type = Option<Evidence>)]
+    /// Null if the history had no room for the evidence.
+    #[schema(value_type = Option<AlertEvidence>)]
     evidence: Option<Value>,
 }
 
@@ -188,14 +182,10 @@ pub async fn past_alert(
     id: Result<Path<i64>, PathRejection>,
     _: Parameters<NoParameters>,
 ) -> Reply {
-    let absent = || {
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            "no such alert; /api/v1/history/alerts lists those kept",
-        )
-    };
+    let advice = "no such alert; /api/v1/history/alerts lists those kept";
+    let absent = move || ApiError::new(StatusCode::NOT_FOUND, advice);
     let Path(id) = id.map_err(|_| absent())?;
-    app.recall(move |reader| {
+    read_history(app, move |reader| {
         let (alert, evidence) = reader.alert_json(id).map_err(unavailable)?.ok_or_else(absent)?;
         Ok(AlertWithEvidence { alert: alert.into(), evidence })
     })

@@ -1,4 +1,4 @@
-//! Reading what is committed.
+//! Reads records from the history.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -10,23 +10,25 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Database;
+use super::SharedConnection;
 use super::decode::{StoredEvidence, decode, decode_evidence};
+use crate::sync::lock;
 
 /// A page ends early once its documents are this large together.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
-/// More names than this are not taken over from the daemon before.
+/// The most topic names that a daemon restores when it starts.
 const MAX_TOPIC_NAMES: u32 = 262_144;
 
-#[derive(Clone, Copy)]
+/// Each variant has the name of its SQL table, in which case does not matter.
+#[derive(Clone, Copy, Debug)]
 pub enum Table {
     Events,
     Alerts,
     Sessions,
 }
 
-/// By id, which is the order of recording.
+/// Records are ordered by id, which is the order in which they were written.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
@@ -36,10 +38,10 @@ pub enum Order {
 }
 
 #[derive(Default)]
-pub struct Filter {
+pub struct RecordFilter {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
-    /// Any of these, or any at all if there are none.
+    /// A record must have one of these kinds. An empty list allows all kinds.
     pub kinds: Vec<String>,
     /// Any part of the source string.
     pub source: Option<String>,
@@ -48,23 +50,23 @@ pub struct Filter {
     /// A name or an index.
     pub topic: Option<String>,
     pub order: Order,
-    /// The id after which to go on.
+    /// Start after the record with this id.
     pub cursor: Option<i64>,
     pub limit: usize,
 }
 
-/// The document stays JSON: it may be from a release that had fewer fields.
-pub struct Record {
+/// A record as it was stored, which may have been by a release with other fields.
+pub struct StoredRecord {
     pub id: i64,
     pub document: Value,
 }
 
-pub struct Page {
-    pub records: Vec<Record>,
+pub struct RecordPage {
+    pub records: Vec<StoredRecord>,
     pub next_cursor: Option<i64>,
 }
 
-impl Page {
+impl RecordPage {
     /// Each record with its id. Leaves out those of a kind that this release does not know.
     pub fn decoded<T: DeserializeOwned>(self) -> impl Iterator<Item = (i64, T)> {
         self.records.into_iter().filter_map(|it| Some((it.id, decode(it.document)?)))
@@ -72,24 +74,19 @@ impl Page {
 }
 
 #[derive(Clone)]
-pub struct Reader(pub(super) Database);
+pub struct HistoryReader(pub(super) SharedConnection);
 
-impl Reader {
-    pub fn page(&self, table: Table, filter: &Filter) -> Result<Page> {
-        let table = match table {
-            Table::Events => "events",
-            Table::Alerts => "alerts",
-            Table::Sessions => "sessions",
-        };
+impl HistoryReader {
+    pub fn page(&self, table: Table, filter: &RecordFilter) -> Result<RecordPage> {
         let (beyond, direction, start) = match filter.order {
             Order::Newest => ("<", "DESC", i64::MAX),
             Order::Oldest => (">", "ASC", 0),
         };
         let start = filter.cursor.unwrap_or(start);
-        let connection = self.0.lock();
-        // `instr` on a list spares nearly every row the cost of parsing it.
+        let connection = lock(&self.0);
+        // The cheap `instr` test rules out nearly all rows before `json_each` has to parse them.
         let mut statement = connection.prepare_cached(&format!(
-            "SELECT id, document FROM {table} WHERE id {beyond} :start
+            "SELECT id, document FROM {table:?} WHERE id {beyond} :start
                 AND (:since IS NULL OR ended IS NULL OR ended >= :since)
                 AND (:until IS NULL OR began < :until)
                 AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
@@ -109,24 +106,25 @@ impl Reader {
             ":topic": filter.topic,
             ":quoted_topic": serde_json::to_string(&filter.topic)?,
         })?;
-        let (mut records, mut bytes) = (Vec::<Record>::new(), 0);
+        let (mut records, mut bytes) = (Vec::<StoredRecord>::new(), 0);
         while let Some(row) = rows.next()? {
             if records.len() >= filter.limit || bytes >= MAX_PAGE_BYTES {
                 let next_cursor = records.last().map(|record| record.id);
-                return Ok(Page { records, next_cursor });
+                return Ok(RecordPage { records, next_cursor });
             }
             let document: String = row.get(1)?;
             bytes += document.len();
-            records.push(Record { id: row.get(0)?, document: serde_json::from_str(&document)? });
+            records
+                .push(StoredRecord { id: row.get(0)?, document: serde_json::from_str(&document)? });
         }
-        Ok(Page { records, next_cursor: None })
+        Ok(RecordPage { records, next_cursor: None })
     }
 
     /// The latest summary of the session with this source string.
     pub fn session(&self, source: &str) -> Result<Option<Session>> {
         let select = "SELECT document FROM sessions WHERE source = ? ORDER BY id DESC";
         let found: Option<String> =
-            self.0.lock().query_row(select, [source], |row| row.get(0)).optional()?;
+            lock(&self.0).query_row(select, [source], |row| row.get(0)).optional()?;
         Ok(found.as_deref().map(serde_json::from_str).transpose()?.and_then(decode))
     }
 
@@ -135,7 +133,7 @@ impl Reader {
         let select = "SELECT id FROM alerts WHERE (?2 IS NULL OR began = ?2)
             AND document ->> 'fingerprint' = ?1 ORDER BY id DESC";
         let values = (fingerprint, start.map(|it| it.timestamp().as_microsecond()));
-        Ok(self.0.lock().query_row(select, values, |row| row.get(0)).optional()?)
+        Ok(lock(&self.0).query_row(select, values, |row| row.get(0)).optional()?)
     }
 
     pub fn alert(&self, id: i64) -> Result<Option<(Alert, Option<StoredEvidence>)>> {
@@ -144,18 +142,18 @@ impl Reader {
     }
 
     /// The alert and its [`super::AlertEvidence`], exactly as they were stored.
-    pub fn alert_json(&self, id: i64) -> Result<Option<(Record, Option<Value>)>> {
+    pub fn alert_json(&self, id: i64) -> Result<Option<(StoredRecord, Option<Value>)>> {
         let select = "SELECT alerts.document, evidence.document
             FROM alerts LEFT JOIN evidence ON alert = id WHERE id = ?";
         let found: Option<(String, Option<String>)> =
-            self.0.lock().query_row(select, [id], |row| row.try_into()).optional()?;
+            lock(&self.0).query_row(select, [id], |row| row.try_into()).optional()?;
         let Some((alert, evidence)) = found else { return Ok(None) };
         let evidence = evidence.as_deref().map(serde_json::from_str).transpose()?;
-        Ok(Some((Record { id, document: serde_json::from_str(&alert)? }, evidence)))
+        Ok(Some((StoredRecord { id, document: serde_json::from_str(&alert)? }, evidence)))
     }
 }
 
-/// Leaves out any that this release does not know.
+/// The alerts that have not ended. Leaves out any whose name this release does not know.
 pub fn firing(connection: &Connection) -> Result<Vec<Alert>> {
     let mut statement = connection.prepare("SELECT document FROM alerts WHERE ended IS NULL")?;
     let documents: Vec<String> =

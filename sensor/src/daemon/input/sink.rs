@@ -1,30 +1,22 @@
-//! Where a source's stream goes: into the engine, and its frames onto the recorder's tape.
+//! Passes an input's packets to the engine, and its whole frames to the recorder.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use sensor_core::engine::Engine;
 use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::time::Time;
 use sensor_ebpf::{Link, Record};
 
-use crate::daemon::errands::Errands;
+use crate::daemon::engine_queries::EngineQueries;
 use crate::recorder::Tape;
 
-pub struct Intake {
+pub struct EngineSink {
     pub engine: Engine,
     pub tape: Option<Tape>,
-    pub(in crate::daemon) errands: Arc<Errands>,
+    pub(in crate::daemon) engine_queries: Arc<EngineQueries>,
 }
 
-impl Intake {
-    /// Waits up to `patience` for the first.
-    pub(in crate::daemon) fn run_errands(&self, patience: Duration) {
-        self.errands.run(&self.engine, patience);
-    }
-}
-
-impl Sink for Intake {
+impl Sink for EngineSink {
     #[inline]
     fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
         if let Some(tape) = &mut self.tape {

@@ -1,5 +1,5 @@
-//! Frames that bring their own times. Snapshots fall on the capture's timeline, so the alerts are
-//! the same at any speed.
+//! Replays frames that have their own timestamps. Snapshots are taken by capture time, so the
+//! alerts are the same at any speed.
 
 use std::time::Instant;
 
@@ -7,35 +7,35 @@ use anyhow::Result;
 use sensor_core::observation::Sink;
 use sensor_core::time::Time;
 
-use super::{INTERVAL, Intake, Progress, Source};
+use super::{EngineSink, INTERVAL, PacketInput, Progress};
 use crate::capture::file::Files;
 
-/// Ends an interval in a capture whose clock stands still.
+/// Ends an interval even if the capture's timestamps do not advance.
 const MAX_FRAMES_PER_INTERVAL: usize = 1 << 20;
 
-/// At full speed, an interval in a gap is at least this fraction of the gap so far. Otherwise one
-/// wrong timestamp would mean years of empty snapshots.
+/// At full speed, snapshots get rarer during a gap in the traffic: an interval is at least the gap
+/// so far divided by this. Otherwise one wrong timestamp could cause years of empty snapshots.
 const GAP_DIVISOR: u32 = 1024;
 
-pub trait Frames: Send {
+pub trait TimedFrames: Send {
     /// What to report while frames remain.
     const PROGRESS: Progress;
 
-    /// None at the end.
+    /// The time of the next frame. None after the last frame.
     fn next_time(&mut self) -> Result<Option<Time>>;
 
-    fn feed_one(&mut self, intake: &mut Intake) -> Result<()>;
+    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()>;
 }
 
-impl Frames for Files {
+impl TimedFrames for Files {
     const PROGRESS: Progress = Progress::Reading;
 
     fn next_time(&mut self) -> Result<Option<Time>> {
         Files::next_time(self)
     }
 
-    fn feed_one(&mut self, intake: &mut Intake) -> Result<()> {
-        self.feed(intake, 1).map(drop)
+    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()> {
+        self.feed(sink, 1).map(drop)
     }
 }
 
@@ -49,14 +49,14 @@ pub struct Replay<F> {
     frames: F,
     speed: Speed,
     /// The first frame's time, and when it was read.
-    origin: Option<(Time, Instant)>,
+    start: Option<(Time, Instant)>,
     last_frame: Time,
     last_snapshot: Time,
 }
 
-impl<F: Frames> Replay<F> {
+impl<F: TimedFrames> Replay<F> {
     pub fn new(frames: F, speed: Speed) -> Self {
-        Self { frames, speed, origin: None, last_frame: Time(0), last_snapshot: Time(0) }
+        Self { frames, speed, start: None, last_frame: Time(0), last_snapshot: Time(0) }
     }
 
     fn snapshot_due(&self) -> Time {
@@ -68,43 +68,46 @@ impl<F: Frames> Replay<F> {
     }
 
     fn wait_for(&self, time: Time) {
-        if let (Speed::RealTime, Some((first, started))) = (self.speed, self.origin) {
+        if let (Speed::RealTime, Some((first, started))) = (self.speed, self.start) {
             std::thread::sleep(time.since(first).saturating_sub(started.elapsed()));
         }
     }
 }
 
-impl<F: Frames> Source for Replay<F> {
+impl<F: TimedFrames> PacketInput for Replay<F> {
     fn has_whole_frames(&self) -> bool {
         true
     }
 
-    fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
+    fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
         for _ in 0..MAX_FRAMES_PER_INTERVAL {
             let Some(next) = self.frames.next_time()? else {
-                // A reader tells of a cut-off last frame when it is asked for that frame.
-                self.frames.feed_one(intake)?;
+                // Read once more, because a reader reports a truncated last frame only when asked
+                // for it.
+                self.frames.feed_one(sink)?;
                 return Ok(Progress::Ended);
             };
-            if self.origin.is_none() {
-                self.origin = Some((next, Instant::now()));
+            if self.start.is_none() {
+                self.start = Some((next, Instant::now()));
                 self.last_snapshot = next;
                 self.last_frame = next;
             }
             let due = self.snapshot_due();
             self.wait_for(next.min(due));
             if next > due {
-                intake.advance(due);
+                sink.advance(due);
                 self.last_snapshot = due;
                 break;
             }
-            self.frames.feed_one(intake)?;
+            self.frames.feed_one(sink)?;
             self.last_frame = next;
-            // The last interval of a gap may be days long, and is not to be walked again in short ones.
+            // After a long gap the last snapshot may be days old. Skip ahead, so that those days
+            // are not covered again in short intervals.
             self.last_snapshot = self.last_snapshot.max(next - INTERVAL);
         }
-        // No kernel map follows the engine's sessions here.
-        intake.engine.take_membership();
+        // Discard the list of new and retired sessions. Only a live input needs it, for its kernel
+        // map.
+        sink.engine.take_membership();
         Ok(F::PROGRESS)
     }
 }

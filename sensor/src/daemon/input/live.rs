@@ -1,4 +1,4 @@
-//! An interface, through XDP.
+//! Live input from an interface, through XDP.
 
 use std::time::{Duration, Instant};
 
@@ -7,25 +7,25 @@ use caps::Capability;
 use nix::sys::utsname::uname;
 use sensor_core::engine::Membership;
 
-use super::{INTERVAL, Intake, Progress, Source};
+use super::{EngineSink, INTERVAL, PacketInput, Progress};
 use crate::capture::xdp::Live;
 
-impl Source for Live {
-    fn feed_interval(&mut self, intake: &mut Intake) -> Result<Progress> {
+impl PacketInput for Live {
+    fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
         let start = Instant::now();
-        while start.elapsed() < INTERVAL.max(intake.engine.sweep_interval()) {
-            self.poll(intake)?;
-            for change in intake.engine.take_membership() {
+        while start.elapsed() < INTERVAL.max(sink.engine.sweep_interval()) {
+            self.poll(sink)?;
+            for change in sink.engine.take_membership() {
                 match change {
                     Membership::Confirmed(session) => self.track(session),
                     Membership::Retired(session) => self.forget(session),
                 }
             }
             if !self.is_behind() {
-                intake.run_errands(Duration::ZERO);
+                sink.engine_queries.run(&sink.engine, Duration::ZERO);
             }
         }
-        Ok(Progress::Watching)
+        Ok(Progress::Live)
     }
 
     fn has_whole_frames(&self) -> bool {
@@ -40,7 +40,7 @@ impl Source for Live {
     }
 }
 
-/// Before Linux 5.19, `kernel.unprivileged_bpf_disabled` guards the use of open maps too.
+/// Before Linux 5.19, `kernel.unprivileged_bpf_disabled` also forbids using maps that are open.
 fn maps_need_cap_bpf(kernel_release: &str) -> bool {
     let mut numbers = kernel_release.split(['.', '-']).map(|part| part.parse::<u32>().ok());
     (numbers.next().flatten(), numbers.next().flatten()) < (Some(5), Some(19))

@@ -1,4 +1,4 @@
-//! What `diff` asks of a running sensor.
+//! The JSON routes that `lbt-sensor diff` uses to compare running sensors.
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -6,7 +6,7 @@ use sensor_core::engine::Engine;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::query::Parameters;
+use super::parameters::Parameters;
 use super::{ApiError, App, Reply};
 use crate::diff::digests::{BlockQuery, Blocks, Watch};
 
@@ -38,9 +38,9 @@ pub async fn blocks(State(app): State<App>, Parameters(query): Parameters<BlockQ
 
 async fn ask<T: Send + 'static>(
     app: &App,
-    question: impl FnOnce(&Engine) -> T + Send + 'static,
+    query: impl FnOnce(&Engine) -> T + Send + 'static,
 ) -> Result<T, ApiError> {
     let busy =
         || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "busy with other comparisons: try again");
-    app.shared.errands.ask(question).await.ok_or_else(busy)
+    app.shared.engine_queries.ask(query).await.ok_or_else(busy)
 }

@@ -1,14 +1,16 @@
-//! An HTTP address that may hold secrets.
+//! An HTTP address that may hold secrets. `http::Uri` parses it, the same parser that sends the
+//! request. The `url` crate would accept and rewrite addresses that ureq then reads differently.
 
 use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use ureq::http::Uri;
 
-/// Webhooks keep tokens in the path, the query and the user part, so only the scheme, host and
-/// port are ever shown.
+/// A webhook's token may be in the path, the query or the user part. So `Display` and `Debug` show
+/// only the scheme, host and port.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Url {
@@ -27,12 +29,12 @@ impl Url {
         self.credentials.as_deref()
     }
 
-    /// All but the credentials.
+    /// The whole URL without the user and password. It may hold secrets, so never log it.
     pub fn reveal(&self) -> String {
         format!("{}{}", self.origin, self.path_and_query)
     }
 
-    /// With `path` after its own, unless it ends so already.
+    /// Appends `path`, unless the URL's path already ends with it.
     pub fn ending_in(&self, path: &str) -> Url {
         let query_start = self.path_and_query.find('?').unwrap_or(self.path_and_query.len());
         let (own, query) = self.path_and_query.split_at(query_start);
@@ -54,14 +56,15 @@ impl FromStr for Url {
             Some((user, rest)) => (Some(user), rest),
             None => (None, authority.as_str()),
         };
-        // A slash in a password ends the authority early, and leaves a secret where the port is.
+        // A slash in a password ends the host part early, and part of the password is then read as
+        // the port. Refuse that, or the password would be shown.
         let has_port = host_and_port.len() > authority.host().len();
         let is_port_sound = !has_port || authority.port_u16().is_some();
         ensure!(!authority.host().is_empty() && is_port_sound, ADVICE);
 
         let credentials = user.map(|user| {
             let (name, password) = user.split_once(':').unwrap_or((user, ""));
-            [percent_decode(name), percent_decode(password)].join(&b':')
+            percent_decode_str(&format!("{name}:{password}")).collect()
         });
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         Ok(Url {
@@ -70,18 +73,6 @@ impl FromStr for Url {
             credentials,
         })
     }
-}
-
-fn percent_decode(text: &str) -> Vec<u8> {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        match part.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
-            Some(byte) => bytes.extend([byte].into_iter().chain(part.bytes().skip(2))),
-            None => bytes.extend("%".bytes().chain(part.bytes())),
-        }
-    }
-    bytes
 }
 
 impl TryFrom<String> for Url {

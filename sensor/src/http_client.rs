@@ -1,4 +1,5 @@
-//! An HTTP client for one server: its TLS, its credentials, and errors that give neither away.
+//! An HTTP client for one server: a notification target, or a sensor that `diff` asks. Its errors
+//! never show a secret.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,12 +14,13 @@ use ureq::http::{HeaderValue, Request, Response};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, Body};
 
-use super::url::Url;
+use crate::config::read_text;
+use crate::secret_url::Url;
 
-/// How to trust a server, and be trusted by it.
+/// The files with which to verify a server and to sign in to it.
 #[derive(Clone, Copy, Default)]
 pub struct Access<'a> {
-    /// In place of the system's authorities.
+    /// Certificate authorities to trust in place of the system's.
     pub ca_file: Option<&'a Path>,
     pub bearer_token_file: Option<&'a Path>,
     /// A user name, and the file with its password.
@@ -31,8 +33,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Reads the files now. It follows no redirect and uses no proxy, so credentials go to the
-    /// server they were meant for and nowhere else.
+    /// Reads the files now. The client follows no redirect and uses no proxy, so credentials reach
+    /// only their own server.
     pub fn new(url: &Url, access: Access, timeout: Duration) -> Result<Client> {
         let roots = match (url.is_https(), access.ca_file) {
             (true, Some(file)) => private_roots(file)?,
@@ -62,12 +64,12 @@ impl Client {
         self.run(request.body(json)?)
     }
 
-    /// Any status is an answer; an error means that there was none.
+    /// A response with any status is Ok. An error means that no response came.
     pub fn run(&self, mut request: Request<impl AsSendBody>) -> Result<Response<Body>> {
         if let Some(authorization) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, authorization.clone());
         }
-        // At the trace level ureq logs whole requests.
+        // Turn off logging, because at the trace level ureq logs whole requests with their secrets.
         let unlogged = tracing::Dispatch::none();
         let response = tracing::dispatcher::with_default(&unlogged, || self.agent.run(request));
         response.map_err(|error| match error {
@@ -96,20 +98,21 @@ fn authorization(url: &Url, access: Access) -> Result<Option<HeaderValue>> {
     Ok(Some(value))
 }
 
-/// The one line of a file.
+/// Reads a file that holds a token, a password or a URL on one line.
 pub fn read_secret(file: &Path) -> Result<String> {
     let name = file.display();
-    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+    let text = read_text(file).with_context(|| format!("cannot read {name}"))?;
     let secret = text.trim();
     ensure!(!secret.is_empty(), "{name} is empty: put the secret in it");
-    ensure!(!secret.contains(char::is_control), "{name} must hold one line of text, and no more");
+    let is_bad = |c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER;
+    ensure!(!secret.contains(is_bad), "{name} must hold one line of text, and no more");
     Ok(secret.to_owned())
 }
 
 fn private_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let name = file.display();
-    let pem = std::fs::read(file).with_context(|| format!("cannot read the CA file {name}"))?;
-    let roots: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
+    let pem = read_text(file).with_context(|| format!("cannot read the CA file {name}"))?;
+    let roots: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
     let (usable, _) = rustls::RootCertStore::empty().add_parsable_certificates(roots.clone());
     ensure!(usable > 0, "{name} holds no certificate: give the CA's certificate in PEM form");
     Ok(roots)

@@ -1,20 +1,17 @@
 //! The flight recorder's routes.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
 use axum::Json;
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use hyper::body::{Frame, SizeHint};
 use tokio::fs::File;
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio_util::io::ReaderStream;
 
-use super::query::{NoParameters, Parameters};
+use super::parameters::{NoParameters, Parameters};
 use super::{ApiError, App, Reply};
 use crate::recorder::{self, Listing, Recording, Refusal};
 
@@ -34,8 +31,9 @@ pub async fn recordings(State(app): State<App>, _: Parameters<NoParameters>) -> 
     responses((status = ACCEPTED, body = Recording)),
 )]
 pub async fn freeze(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
-    // With no token, any page in a local browser could use up the rate limit and the quota.
-    if app.shared.board.settings().token.is_none() {
+    // Without a token, any web page in a local browser could start recordings, and so use up the
+    // rate limit and the disk quota.
+    if app.shared.published.settings().token.is_none() {
         let advice = "asking for a recording takes a token: set server.token_file";
         return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
     }
@@ -80,39 +78,12 @@ pub async fn recording(
         io::ErrorKind::NotFound => gone(),
         _ => ApiError::internal(error),
     })?;
-    let left = file.metadata().await.map_err(ApiError::internal)?.len();
+    let length = file.metadata().await.map_err(ApiError::internal)?.len();
     let headers = [
         (header::CONTENT_TYPE, PCAPNG.to_owned()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{}.pcapng\"", recording.id)),
+        (header::CONTENT_LENGTH, length.to_string()),
         (header::CACHE_CONTROL, "no-store".to_owned()),
     ];
-    Ok((headers, Body::new(Download { file, left, buffer: vec![0; 256 << 10] })).into_response())
-}
-
-/// A file, read as fast as the client takes it.
-struct Download {
-    file: File,
-    left: u64,
-    buffer: Vec<u8>,
-}
-
-impl HttpBody for Download {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Download { file, left, buffer } = self.get_mut();
-        let mut buffer = ReadBuf::new(buffer);
-        ready!(Pin::new(file).poll_read(context, &mut buffer))?;
-        let read = buffer.filled();
-        *left = left.saturating_sub(read.len() as u64);
-        Poll::Ready((!read.is_empty()).then(|| Ok(Frame::data(Bytes::copy_from_slice(read)))))
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.left)
-    }
+    Ok((headers, Body::from_stream(ReaderStream::with_capacity(file, 256 << 10))).into_response())
 }

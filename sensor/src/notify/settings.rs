@@ -1,4 +1,4 @@
-//! One target's settings, with its files read.
+//! The settings of one target, with the secrets from its files.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,21 +6,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sensor_core::report::Severity;
 
-use super::outbox::Policy;
+use super::outbox::SendPolicy;
 use crate::config::{Config, TargetConfig};
-use crate::outbound::client::{Access, Client, read_secret};
-use crate::outbound::url::Url;
+use crate::http_client::{Access, Client, read_secret};
+use crate::secret_url::Url;
 
-/// Alertmanager resolves an alert that it has not heard of for this many resends.
+/// A firing alert expires at Alertmanager if this many resends in a row do not arrive.
 pub const RESENDS_TO_EXPIRY: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TargetKind {
     Alertmanager,
     Webhook,
 }
 
-impl Kind {
+impl TargetKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Alertmanager => "alertmanager",
@@ -29,45 +29,45 @@ impl Kind {
     }
 }
 
-pub struct Route {
-    pub kind: Kind,
+pub struct TargetSettings {
+    pub kind: TargetKind,
     pub name: String,
     is_named_by_operator: bool,
     pub url: Url,
     pub client: Client,
-    pub policy: Policy,
+    pub policy: SendPolicy,
     pub labels: BTreeMap<String, String>,
     /// The sensor's own address, without a final slash.
     pub external_url: String,
 }
 
-impl Route {
-    pub fn all(config: &Config) -> Result<Vec<Route>> {
-        let mut routes: Vec<Route> = Vec::new();
+impl TargetSettings {
+    pub fn all(config: &Config) -> Result<Vec<TargetSettings>> {
+        let mut all_settings: Vec<TargetSettings> = Vec::new();
         for (kind, targets) in [
-            (Kind::Alertmanager, &config.notify.alertmanagers),
-            (Kind::Webhook, &config.notify.webhooks),
+            (TargetKind::Alertmanager, &config.notify.alertmanagers),
+            (TargetKind::Webhook, &config.notify.webhooks),
         ] {
-            let first_of_kind = routes.len();
+            let first_of_kind = all_settings.len();
             for (number, target) in (1..).zip(targets) {
                 let place = || format!("notify.{}s, number {number}", kind.name());
-                let mut route = Route::new(kind, target, config).with_context(place)?;
-                let peers = &routes[first_of_kind..];
-                // As when a flag repeats the config file.
-                if peers.iter().any(|peer| peer.url == route.url) {
+                let mut settings = TargetSettings::new(kind, target, config).with_context(place)?;
+                let peers = &all_settings[first_of_kind..];
+                // Skip a repeated URL. A flag may name a target that the config file has too.
+                if peers.iter().any(|peer| peer.url == settings.url) {
                     continue;
                 }
-                if peers.iter().any(|peer| peer.name == route.name) {
+                if peers.iter().any(|peer| peer.name == settings.name) {
                     ensure!(target.name.is_none(), "{}: its name is taken: rename it", place());
-                    route.name = format!("{}#{number}", route.name);
+                    settings.name = format!("{}#{number}", settings.name);
                 }
-                routes.push(route);
+                all_settings.push(settings);
             }
         }
-        Ok(routes)
+        Ok(all_settings)
     }
 
-    fn new(kind: Kind, target: &TargetConfig, config: &Config) -> Result<Route> {
+    fn new(kind: TargetKind, target: &TargetConfig, config: &Config) -> Result<TargetSettings> {
         let url: Url = match &target.url_file {
             Some(file) => read_secret(file)?.parse().with_context(|| file.display().to_string())?,
             None => target.url.clone().context("give either url or url_file")?,
@@ -78,7 +78,7 @@ impl Route {
             basic: target.username.as_deref().zip(target.password_file.as_deref()),
         };
         let notify = &config.notify;
-        let for_webhook = Policy {
+        let for_webhook = SendPolicy {
             min_severity: target.min_severity.unwrap_or(Severity::Info),
             repeat: notify.webhook_repeat,
             end_repeats: 0,
@@ -86,15 +86,17 @@ impl Route {
             backlog: notify.backlog,
         };
         let (url, policy) = match kind {
-            Kind::Webhook => (url, for_webhook),
-            Kind::Alertmanager => {
-                // It tells nobody of an alert that is over within its group wait.
+            TargetKind::Webhook => (url, for_webhook),
+            TargetKind::Alertmanager => {
+                // Alertmanager notifies nobody of an alert that ends within its `group_wait`. So a
+                // late alert is held as firing for a while.
                 let (repeat, hold) = (notify.resend, config.alerts.hold);
-                let policy = Policy { repeat, hold, end_repeats: RESENDS_TO_EXPIRY, ..for_webhook };
+                let policy =
+                    SendPolicy { repeat, hold, end_repeats: RESENDS_TO_EXPIRY, ..for_webhook };
                 (url.ending_in("/api/v2/alerts"), policy)
             }
         };
-        Ok(Route {
+        Ok(TargetSettings {
             kind,
             name: target.name.clone().unwrap_or_else(|| url.to_string()),
             is_named_by_operator: target.name.is_some(),
@@ -106,9 +108,9 @@ impl Route {
         })
     }
 
-    pub fn is_same_target(&self, other: &Route) -> bool {
-        let is_namesake = self.is_named_by_operator && self.name == other.name;
-        self.kind == other.kind && (is_namesake || self.url.reveal() == other.url.reveal())
+    pub fn is_same_target(&self, other: &TargetSettings) -> bool {
+        let has_same_name = self.is_named_by_operator && self.name == other.name;
+        self.kind == other.kind && (has_same_name || self.url.reveal() == other.url.reveal())
     }
 }
 

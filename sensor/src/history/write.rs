@@ -9,15 +9,15 @@ use sensor_core::report::{Event, EventKind, Report, Session, SourceName, TopicNa
 use sensor_core::time::WallTime;
 use serde_json::to_string as json;
 
-use super::evidence::{self, Evidence};
+use super::evidence::{self, AlertEvidence};
 use crate::json_name::json_name;
 
-pub struct Records<'a> {
+pub struct RecordWriter<'a> {
     pub(super) connection: &'a Connection,
     pub(super) written: i64,
 }
 
-impl Records<'_> {
+impl RecordWriter<'_> {
     pub fn event(&self, event: &Event) -> Result<()> {
         self.execute(
             "INSERT INTO events (written, began, ended, kind, source, receivers, topics, document)
@@ -38,7 +38,8 @@ impl Records<'_> {
         }
     }
 
-    /// A session that came back, and has ended again, replaces its summary.
+    /// Stores the summary of an ended session. If the session came back and ended again, the new
+    /// summary replaces the old one.
     pub fn session(&self, session: &Session) -> Result<()> {
         let last_heard = session.last_packet.unwrap_or(session.first_packet);
         self.execute(
@@ -63,11 +64,8 @@ impl Records<'_> {
     pub fn alert(&self, alert: &Alert) -> Result<()> {
         let labels = alert.labels.to_map();
         let source = alert.annotations.get("session").cloned().or_else(|| {
-            let parts = ["source", "group"].map(|name| labels.get(name).map(String::as_str));
-            parts
-                .iter()
-                .any(Option::is_some)
-                .then(|| parts.map(Option::unwrap_or_default).join(" "))
+            let parts = ["source", "group"].map(|name| labels.get(name).map_or("", String::as_str));
+            (parts != ["", ""]).then(|| parts.join(" "))
         });
         self.execute(
             "INSERT INTO alerts
@@ -87,22 +85,23 @@ impl Records<'_> {
         )
     }
 
-    /// Takes from `report` the evidence for alerts that are recorded. They are then found by the
-    /// receivers and topics in it too.
+    /// Stores evidence from `report` for alerts that are already in the history. A search by a
+    /// receiver or a topic in the evidence then finds the alert.
     pub fn evidence<'a>(
         &self,
         report: &Report,
         alerts: impl Iterator<Item = &'a Alert>,
     ) -> Result<()> {
         for alert in alerts {
-            let concerned = evidence::concerned(report, alert);
-            let sessions = &concerned.worst;
+            let matching = evidence::matching_sessions(report, alert);
+            let sessions = &matching.worst;
             let host = alert.labels.receiver.map(|host| host.to_string());
             let receivers = sessions.iter().flat_map(|session| receivers_of(session));
             let receivers = receivers
                 .filter(|receiver| host.is_none() || receiver.split(':').next() == host.as_deref());
             let (labels, began) = (json(&alert.labels.to_map())?, micros(alert.starts_at));
-            // The annotations may have changed too, but a resolution is never taken back.
+            // Update the alert's text too, but only while it fires, so that an ended alert stays
+            // ended.
             self.execute(
                 "UPDATE alerts SET receivers = ?3, topics = ?4,
                     document = iif(ended IS NULL, ?5, document) WHERE labels = ?1 AND began = ?2",
@@ -114,22 +113,19 @@ impl Records<'_> {
                     json(&Alert { ends_at: None, ..alert.clone() })?,
                 ],
             )?;
+            let evidence = json(&AlertEvidence::new(report, alert, &matching))?;
             self.execute(
                 "INSERT OR REPLACE INTO evidence (alert, written, document)
                     SELECT id, ?3, ?4 FROM alerts WHERE labels = ?1 AND began = ?2",
-                params![
-                    labels,
-                    began,
-                    self.written,
-                    json(&Evidence::new(report, alert, &concerned))?
-                ],
+                params![labels, began, self.written, evidence],
             )?;
         }
         Ok(())
     }
 
-    /// Makes good what a full queue or a time without a database has lost of the present, and keeps
-    /// the topic names of sessions that are still there from growing old.
+    /// Brings the history in line with the latest snapshot, since a full queue or a failed database
+    /// may have lost records. Also renews the topic names of current sessions, so that they are not
+    /// deleted as old.
     pub fn reconcile<'a>(
         &self,
         report: &Report,
@@ -141,7 +137,7 @@ impl Records<'_> {
             present.insert(key(alert));
             self.alert(alert)?;
         }
-        for alert in super::query::firing(self.connection)? {
+        for alert in super::read::firing(self.connection)? {
             if !present.contains(&key(&alert)) {
                 let ends_at = Some(report.clock.wall(report.now).max(alert.starts_at));
                 self.alert(&Alert { ends_at, ..alert })?;
@@ -183,7 +179,7 @@ fn topics_of(session: &Session) -> impl Iterator<Item = TopicName> {
     session.topics.iter().map(|topic| topic.id.clone())
 }
 
-/// A receiver is found by its address, and by its host.
+/// A search finds a receiver by its address and port, or by its address alone.
 fn receiver_keys(receivers: impl IntoIterator<Item = String>) -> Result<String> {
     let mut keys = BTreeSet::new();
     for receiver in receivers {
@@ -193,7 +189,7 @@ fn receiver_keys(receivers: impl IntoIterator<Item = String>) -> Result<String> 
     Ok(json(&keys)?)
 }
 
-/// A topic is found by its name, and by its index.
+/// A search finds a topic by its name or by its index.
 fn topic_keys(topics: impl IntoIterator<Item = TopicName>) -> Result<String> {
     let keys = topics.into_iter().flat_map(|topic| [topic.to_string(), topic.index.to_string()]);
     Ok(json(&keys.collect::<BTreeSet<_>>())?)

@@ -1,4 +1,5 @@
-//! The present, under `/api/v1`.
+//! The JSON routes that show the latest snapshot: the report, sessions, receivers, findings,
+//! alerts.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use sensor_core::report::{Finding, FindingCode, Receiver, Report, Session, Sourc
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::query::{Limit, NoParameters, Parameters, ReceiverAddress, Selection};
+use super::parameters::{Limit, NoParameters, Parameters, ReceiverAddress, SessionSelection};
 use super::{App, Reply};
 
 /// The whole report, as `analyze --json` gives it.
@@ -26,10 +27,10 @@ struct SessionPage<'a> {
 }
 
 /// Transport sessions.
-#[utoipa::path(get, path = "/api/v1/sessions", params(Selection), responses((status = OK, body = SessionPage)))]
+#[utoipa::path(get, path = "/api/v1/sessions", params(SessionSelection), responses((status = OK, body = SessionPage)))]
 pub async fn sessions(
     State(app): State<App>,
-    Parameters(selection): Parameters<Selection>,
+    Parameters(selection): Parameters<SessionSelection>,
 ) -> Reply {
     app.json(move |snapshot| {
         let all: Vec<_> =
@@ -55,19 +56,16 @@ struct ReceiverRow<'a> {
 }
 
 /// Each receiver on each session, the worst first.
-#[utoipa::path(get, path = "/api/v1/receivers", params(Selection), responses((status = OK, body = ReceiverPage)))]
+#[utoipa::path(get, path = "/api/v1/receivers", params(SessionSelection), responses((status = OK, body = ReceiverPage)))]
 pub async fn receivers(
     State(app): State<App>,
-    Parameters(selection): Parameters<Selection>,
+    Parameters(selection): Parameters<SessionSelection>,
 ) -> Reply {
     app.json(move |snapshot| {
         let sessions = snapshot.report.sessions.iter().filter(|s| selection.has_source(s));
         let mut all: Vec<_> = sessions
-            .flat_map(|session| {
-                session
-                    .receivers
-                    .iter()
-                    .map(|receiver| ReceiverRow { source: session.source, receiver })
+            .flat_map(|it| {
+                it.receivers.iter().map(|receiver| ReceiverRow { source: it.source, receiver })
             })
             .filter(|row| selection.has_receiver(row.receiver))
             .collect();
@@ -103,7 +101,7 @@ impl FindingSelection {
         self.code.is_none_or(|code| finding.code == code)
             && self.source.as_deref().is_none_or(has_source)
             && self.receiver.as_ref().is_none_or(|wanted| {
-                finding.receiver.as_ref().is_some_and(|named| wanted.covers(named))
+                finding.receiver.as_ref().is_some_and(|named| wanted.matches(named))
             })
     }
 }
@@ -164,11 +162,8 @@ pub async fn alerts(
     State(app): State<App>,
     Parameters(selection): Parameters<AlertSelection>,
 ) -> Reply {
-    let selected = move |alert: &&Alert| {
-        selection
-            .status
-            .is_none_or(|status| (status == AlertStatus::Resolved) == alert.ends_at.is_some())
-    };
+    let has_ended = selection.status.map(|status| status == AlertStatus::Resolved);
+    let selected = move |alert: &&Alert| has_ended.is_none_or(|it| it == alert.ends_at.is_some());
     app.json(move |snapshot| {
         let alerts = snapshot.alerts.iter().filter(selected).collect();
         serde_json::to_vec(&AlertList { alerts, alerts_omitted: snapshot.alerts_omitted })

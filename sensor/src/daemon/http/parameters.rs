@@ -1,20 +1,19 @@
 //! Query strings: filters and paging.
 
 use std::error::Error;
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use sensor_core::report::{Receiver, Session, SourceState};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer};
 use utoipa::IntoParams;
 
 use super::ApiError;
 
-/// Like [`Query`], but refuses in JSON.
+/// Like [`Query`], but reports a bad query string in JSON.
 pub struct Parameters<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
@@ -28,21 +27,22 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     }
 }
 
-/// For a route that takes none, so that a filter is never silently ignored.
+/// For a route with no parameters. It refuses any, so that a filter is never silently ignored.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NoParameters {}
 
-/// What the lists of sessions and of receivers take.
+/// The parameters of the lists of sessions and of receivers.
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Selection {
+pub struct SessionSelection {
     /// Any part of the source string.
     source: Option<String>,
     /// `active`, `idle`, `silent` or `exited`.
     #[param(value_type = Option<String>)]
-    state: Option<State>,
+    #[serde(deserialize_with = "state")]
+    state: Option<SourceState>,
     /// A host's address, with or without a receiver's port.
     #[param(value_type = Option<String>)]
     receiver: Option<ReceiverAddress>,
@@ -53,18 +53,15 @@ pub struct Selection {
     offset: usize,
 }
 
-impl Selection {
-    /// Whether `source` and `state` fit.
+impl SessionSelection {
+    /// Whether the session matches both `source` and `state`.
     pub fn has_source(&self, session: &Session) -> bool {
-        self.state.as_ref().is_none_or(|state| state.0 == session.state)
+        self.state.is_none_or(|state| state == session.state)
             && self.source.as_ref().is_none_or(|part| session.source.to_string().contains(part))
     }
 
     pub fn has_receiver(&self, receiver: &Receiver) -> bool {
-        self.receiver.as_ref().is_none_or(|wanted| {
-            wanted.host == *receiver.address.ip()
-                && wanted.port.is_none_or(|port| port == receiver.address.port())
-        })
+        self.receiver.as_ref().is_none_or(|wanted| wanted.matches(&receiver.address.to_string()))
     }
 
     pub fn has_session(&self, session: &Session) -> bool {
@@ -77,42 +74,30 @@ impl Selection {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct State(SourceState);
-
-impl TryFrom<String> for State {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let found = SourceState::ALL.into_iter().find(|state| state.name() == text);
-        found.map(State).ok_or_else(|| {
-            format!("expected one of {}", SourceState::ALL.map(SourceState::name).join(", "))
-        })
-    }
+fn state<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SourceState>, D::Error> {
+    let state = one_of(&String::deserialize(from)?, SourceState::ALL, SourceState::name);
+    state.map(Some).map_err(de::Error::custom)
 }
 
+/// Finds the value with this name. The error lists the names.
+pub fn one_of<T: Copy, const N: usize>(
+    text: &str,
+    all: [T; N],
+    name: fn(T) -> &'static str,
+) -> Result<T, String> {
+    let found = all.into_iter().find(|it| name(*it) == text);
+    found.ok_or_else(|| format!("expected one of {}", all.map(name).join(", ")))
+}
+
+/// An IPv4 address, with or without a port, in the form in which the report writes it.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub struct ReceiverAddress {
-    host: Ipv4Addr,
-    port: Option<u16>,
-}
+pub struct ReceiverAddress(pub String);
 
 impl ReceiverAddress {
-    /// `named` is a host, or a host and port.
-    pub fn covers(&self, named: &str) -> bool {
-        named.split(':').next() == Some(&self.host.to_string())
-            && (self.port.is_none() || !named.contains(':') || named == self.to_string())
-    }
-}
-
-impl fmt::Display for ReceiverAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.port {
-            Some(port) => SocketAddrV4::new(self.host, port).fmt(f),
-            None => self.host.fmt(f),
-        }
+    /// `other` is a host, or a host and port. The ports are compared only if both have one.
+    pub fn matches(&self, other: &str) -> bool {
+        self.0.split(':').zip(other.split(':')).all(|(own, other)| own == other)
     }
 }
 
@@ -120,12 +105,9 @@ impl TryFrom<String> for ReceiverAddress {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let with_port =
-            |address: SocketAddrV4| Self { host: *address.ip(), port: Some(address.port()) };
-        text.parse()
-            .map(with_port)
-            .or_else(|_| text.parse().map(|host| Self { host, port: None }))
-            .map_err(|_| "expected an IPv4 address, with or without a port")
+        let with_port = text.parse::<SocketAddrV4>().map(|it| it.to_string());
+        let address = with_port.or_else(|_| text.parse::<Ipv4Addr>().map(|it| it.to_string()));
+        address.map(Self).map_err(|_| "expected an IPv4 address, with or without a port")
     }
 }
 
@@ -150,9 +132,9 @@ impl TryFrom<usize> for Limit {
     type Error = String;
 
     fn try_from(limit: usize) -> Result<Self, String> {
-        const MOST: usize = 10_000;
-        (limit <= MOST)
+        const MAX: usize = 10_000;
+        (limit <= MAX)
             .then_some(Limit(limit))
-            .ok_or_else(|| format!("expected at most {MOST}; get the rest page by page"))
+            .ok_or_else(|| format!("expected at most {MAX}; get the rest page by page"))
     }
 }

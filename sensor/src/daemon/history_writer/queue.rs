@@ -1,0 +1,161 @@
+//! The records that wait to be written. This module also decides when to store an alert's evidence.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sensor_core::diagnosis::alerts::{Alert, Labels};
+use sensor_core::report::{Event, Session};
+use sensor_core::time::Time;
+
+use crate::daemon::published::Snapshot;
+
+const MAX_EVENTS: usize = 65_536;
+const MAX_ALERT_CHANGES: usize = 16_384;
+const MAX_SESSIONS: usize = 16_384;
+/// The limit is low because each job keeps a whole report in memory.
+const MAX_EVIDENCE_JOBS: usize = 8;
+
+/// An alert's evidence is stored again at these times after it fired, to show what followed.
+const EVIDENCE_UPDATES: [Duration; 3] =
+    [Duration::from_secs(5), Duration::from_secs(15), Duration::from_secs(45)];
+
+#[derive(Default)]
+pub struct NewRecords {
+    pub events: Vec<Event>,
+    pub alert_changes: Vec<Alert>,
+    /// The sessions that have ended.
+    pub sessions: Vec<Arc<Session>>,
+}
+
+/// What one transaction writes.
+#[derive(Default)]
+pub struct WriteBatch {
+    pub records: NewRecords,
+    pub evidence_jobs: Vec<EvidenceJob>,
+    /// The newest snapshot, which was taken after all the records above.
+    pub latest: Option<Arc<Snapshot>>,
+}
+
+/// A snapshot, and the alerts whose evidence is to come from it.
+pub struct EvidenceJob {
+    pub snapshot: Arc<Snapshot>,
+    pub alerts: BTreeMap<Labels, Alert>,
+}
+
+#[derive(Default)]
+pub struct WriteQueue {
+    batch: WriteBatch,
+    /// The alerts whose evidence will be stored again: when each fired, and its updates so far.
+    recent_alerts: BTreeMap<Labels, (Time, usize)>,
+}
+
+impl WriteQueue {
+    /// Returns how many records were dropped because the queue was full.
+    pub fn add(&mut self, snapshot: &Arc<Snapshot>, new: NewRecords) -> u64 {
+        let alerts = self.due_for_evidence(snapshot, &new.alert_changes);
+        let batch = &mut self.batch;
+        let full = batch.evidence_jobs.len() >= MAX_EVIDENCE_JOBS;
+        let mut dropped = 0;
+        match batch.evidence_jobs.last_mut() {
+            _ if alerts.is_empty() => {}
+            Some(last) if full && last.alerts.len() >= MAX_ALERT_CHANGES => {
+                dropped = alerts.len() as u64;
+            }
+            // There is no room for a new job. So the last job takes these alerts too, with the
+            // newer snapshot.
+            Some(last) if full => {
+                last.snapshot = snapshot.clone();
+                last.alerts.extend(alerts);
+            }
+            _ => batch.evidence_jobs.push(EvidenceJob { snapshot: snapshot.clone(), alerts }),
+        }
+        batch.latest = Some(snapshot.clone());
+        dropped
+            + append(&mut batch.records.events, new.events, MAX_EVENTS)
+            + append(&mut batch.records.alert_changes, new.alert_changes, MAX_ALERT_CHANGES)
+            + append(&mut batch.records.sessions, new.sessions, MAX_SESSIONS)
+    }
+
+    fn due_for_evidence(
+        &mut self,
+        snapshot: &Snapshot,
+        changes: &[Alert],
+    ) -> BTreeMap<Labels, Alert> {
+        let now = snapshot.report.now;
+        let mut due = BTreeMap::new();
+        for alert in changes {
+            let was_recent = match alert.ends_at {
+                None => self.recent_alerts.insert(alert.labels.clone(), (now, 0)),
+                Some(_) => self.recent_alerts.remove(&alert.labels),
+            };
+            if alert.ends_at.is_none() || was_recent.is_some() {
+                due.insert(alert.labels.clone(), alert.clone());
+            }
+        }
+        for alert in snapshot.firing() {
+            let Some((fired, updates)) = self.recent_alerts.get_mut(&alert.labels) else {
+                continue;
+            };
+            if snapshot.is_last || now.since(*fired) >= EVIDENCE_UPDATES[*updates] {
+                due.insert(alert.labels.clone(), alert.clone());
+                *updates += 1;
+                if *updates == EVIDENCE_UPDATES.len() {
+                    self.recent_alerts.remove(&alert.labels);
+                }
+            }
+        }
+        due
+    }
+
+    pub fn has_records(&self) -> bool {
+        let NewRecords { events, alert_changes, sessions } = &self.batch.records;
+        events.len() + alert_changes.len() + sessions.len() + self.batch.evidence_jobs.len() > 0
+    }
+
+    pub fn is_filling_up(&self) -> bool {
+        let NewRecords { events, alert_changes, sessions } = &self.batch.records;
+        events.len() > MAX_EVENTS / 4
+            || alert_changes.len() > MAX_ALERT_CHANGES / 4
+            || sessions.len() > MAX_SESSIONS / 4
+            || self.batch.evidence_jobs.len() >= MAX_EVIDENCE_JOBS
+    }
+
+    pub fn take(&mut self) -> WriteBatch {
+        let next = WriteBatch { latest: self.batch.latest.clone(), ..WriteBatch::default() };
+        std::mem::replace(&mut self.batch, next)
+    }
+}
+
+fn append<T>(queued: &mut Vec<T>, more: Vec<T>, max: usize) -> u64 {
+    let room = max.saturating_sub(queued.len());
+    let dropped = more.len().saturating_sub(room);
+    queued.extend(more.into_iter().take(room));
+    dropped as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use sensor_core::report::EventKind;
+
+    use super::*;
+
+    #[test]
+    fn what_finds_no_room_is_counted() {
+        let event = Event {
+            time: Default::default(),
+            kind: EventKind::LossBurst,
+            source: None,
+            receiver: None,
+            topic: None,
+            message: String::new(),
+        };
+        let mut queue = WriteQueue::default();
+        let records =
+            |count| NewRecords { events: vec![event.clone(); count], ..Default::default() };
+        let mut add = |count| queue.add(&Arc::default(), records(count));
+        assert_eq!([add(MAX_EVENTS - 1), add(3), add(5)], [0, 2, 5]);
+        assert_eq!(queue.take().records.events.len(), MAX_EVENTS);
+        assert!(!queue.has_records());
+    }
+}

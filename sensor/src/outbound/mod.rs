@@ -1,4 +1,0 @@
-//! Requests to other servers: notification targets, and the sensors that `diff` asks.
-
-pub mod client;
-pub mod url;

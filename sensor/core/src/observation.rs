@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 
 use sensor_ebpf::maps::Missed;
 use sensor_ebpf::{Kind, Link, Record, SessionKey};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::time::{Time, WallOffset};
@@ -74,13 +74,13 @@ pub struct Traffic {
 }
 
 /// A reason to read the report with care.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Warning {
     pub code: WarningCode,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WarningCode {
     TruncatedFile,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::daemon::settings::{Origin, Settings};
+use crate::daemon::settings::{ConfigArgs, DaemonSettings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,9 +21,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let origin =
-        Origin { file: Some(args.file.clone()), um_config: args.um_config, ..Origin::default() };
-    Settings::open(origin.config()?)?;
+    let config_args = ConfigArgs {
+        file: Some(args.file.clone()),
+        um_config: args.um_config,
+        ..ConfigArgs::default()
+    };
+    DaemonSettings::open(config_args.config()?)?;
     // A failed write does not matter, because the exit status gives the same answer.
     let _ = writeln!(std::io::stdout(), "{} is valid", args.file.display());
     Ok(())

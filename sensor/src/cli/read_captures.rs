@@ -10,7 +10,7 @@ use crate::capture::file::{Files, ReadAhead};
 use crate::config::Config;
 
 #[derive(clap::Args)]
-pub struct ConfigArgs {
+pub struct ConfigFlags {
     /// The sensor's config: a TOML file of timers, thresholds and limits
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct ConfigArgs {
     um_config: Option<PathBuf>,
 }
 
-impl ConfigArgs {
+impl ConfigFlags {
     pub fn load(&self) -> Result<Config> {
         let mut config = Config::load(self.config.as_deref())?;
         if let Some(path) = &self.um_config {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::print;
-use super::read_captures::{ConfigArgs, read_in_steps};
+use super::read_captures::{ConfigFlags, read_in_steps};
 use crate::trace::{Collector, Trace, render};
 
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    config_args: ConfigArgs,
+    config_args: ConfigFlags,
 }
 
 pub fn run(args: Args) -> Result<()> {

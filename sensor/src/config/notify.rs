@@ -10,8 +10,8 @@ use sensor_core::report::Severity;
 use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::http_url::Url;
 use crate::inventory::check_label;
+use crate::secret_url::Url;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -129,7 +129,7 @@ fn a_recording_of_the_first_release_opens() {
     let (folder, recordings) = Folder::open(copy.path()).unwrap();
     assert_eq!((recordings.len(), recordings[0].frames, recordings[0].causes.len()), (1, 66, 2));
     let mut files =
-        crate::capture::file::Files::open(&[folder.frames_of(&recordings[0].id)]).unwrap();
+        crate::capture::file::Files::open(&[folder.pcapng_path(&recordings[0].id)]).unwrap();
     let mut engine = sensor_core::engine::Engine::new(&Default::default());
     while files.feed(&mut engine, 100).unwrap() {}
     let session = &engine.snapshot().sessions[0];

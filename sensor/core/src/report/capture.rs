@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::observation::{DropStage, Warning};
 use crate::time::{Time, WallTime};
 
-#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Capture {
     pub frames: u64,
     pub lbtrm_frames: u64,
@@ -33,7 +33,7 @@ pub struct Capture {
 }
 
 /// The sensor's own losses.
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Dropped {
     pub nic: u64,
     pub ring: u64,

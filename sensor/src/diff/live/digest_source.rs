@@ -12,8 +12,8 @@ use ureq::http::{Request, StatusCode};
 use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
 use crate::diff::{Options, config_for_files};
-use crate::http_url::Url;
-use crate::outbound::client::{Access, Client};
+use crate::http_client::{Access, Client};
+use crate::secret_url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Half the length of a sensor's request queue, which leaves room for another comparison.

@@ -1,0 +1,113 @@
+//! Replays frames that have their own timestamps. Snapshots are taken by capture time, so the
+//! alerts are the same at any speed.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use sensor_core::observation::Sink;
+use sensor_core::time::Time;
+
+use super::{EngineSink, INTERVAL, PacketInput, Progress};
+use crate::capture::file::Files;
+
+/// Ends an interval even if the capture's timestamps do not advance.
+const MAX_FRAMES_PER_INTERVAL: usize = 1 << 20;
+
+/// At full speed, snapshots get rarer during a gap in the traffic: an interval is at least the gap
+/// so far divided by this. Otherwise one wrong timestamp could cause years of empty snapshots.
+const GAP_DIVISOR: u32 = 1024;
+
+pub trait TimedFrames: Send {
+    /// What to report while frames remain.
+    const PROGRESS: Progress;
+
+    /// The time of the next frame. None after the last frame.
+    fn next_time(&mut self) -> Result<Option<Time>>;
+
+    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()>;
+}
+
+impl TimedFrames for Files {
+    const PROGRESS: Progress = Progress::Reading;
+
+    fn next_time(&mut self) -> Result<Option<Time>> {
+        Files::next_time(self)
+    }
+
+    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()> {
+        self.feed(sink, 1).map(drop)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Speed {
+    Full,
+    RealTime,
+}
+
+pub struct Replay<F> {
+    frames: F,
+    speed: Speed,
+    /// The first frame's time, and when it was read.
+    start: Option<(Time, Instant)>,
+    last_frame: Time,
+    last_snapshot: Time,
+}
+
+impl<F: TimedFrames> Replay<F> {
+    pub fn new(frames: F, speed: Speed) -> Self {
+        Self { frames, speed, start: None, last_frame: Time(0), last_snapshot: Time(0) }
+    }
+
+    fn snapshot_due(&self) -> Time {
+        let gap = match self.speed {
+            Speed::Full => self.last_snapshot.since(self.last_frame),
+            Speed::RealTime => Default::default(),
+        };
+        self.last_snapshot + INTERVAL.max(gap / GAP_DIVISOR)
+    }
+
+    fn wait_for(&self, time: Time) {
+        if let (Speed::RealTime, Some((first, started))) = (self.speed, self.start) {
+            std::thread::sleep(time.since(first).saturating_sub(started.elapsed()));
+        }
+    }
+}
+
+impl<F: TimedFrames> PacketInput for Replay<F> {
+    fn has_whole_frames(&self) -> bool {
+        true
+    }
+
+    fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
+        for _ in 0..MAX_FRAMES_PER_INTERVAL {
+            let Some(next) = self.frames.next_time()? else {
+                // Read once more, because a reader reports a truncated last frame only when asked
+                // for it.
+                self.frames.feed_one(sink)?;
+                return Ok(Progress::Ended);
+            };
+            if self.start.is_none() {
+                self.start = Some((next, Instant::now()));
+                self.last_snapshot = next;
+                self.last_frame = next;
+            }
+            let due = self.snapshot_due();
+            self.wait_for(next.min(due));
+            if next > due {
+                sink.advance(due);
+                self.last_snapshot = due;
+                break;
+            }
+            self.frames.feed_one(sink)?;
+            self.last_frame = next;
+            // After a long gap the last snapshot may be days old. Skip ahead, so that those days
+            // are not covered again in short intervals.
+            self.last_snapshot = self.last_snapshot.max(next - INTERVAL);
+        }
+        // Discard the list of new and retired sessions. Only a live input needs it, for its kernel
+        // map.
+        sink.engine.take_membership();
+        Ok(F::PROGRESS)
+    }
+}

@@ -1,5 +1,6 @@
 //! What the fuzz targets run. The tests run the same on seeded input.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -10,14 +11,14 @@ use sensor_core::diagnosis::alerts::Alerts;
 use sensor_core::diagnosis::diagnose;
 use sensor_core::engine::Engine;
 use sensor_core::observation::{Note, Observation, Sink};
-use sensor_core::report::DropStage;
-use sensor_core::report::{Report, Traffic};
+use sensor_core::report::{DropStage, LossCounts, Report, Traffic};
 use sensor_core::time::{Time, WallTime};
-use sensor_ebpf::{Kind, Record, SessionKey};
+use sensor_ebpf::{Kind, PORT_UNREACHABLE, Record, SessionKey};
 
 use crate::capture::Decoder;
 use crate::capture::file::Files;
 use crate::config::Config;
+use crate::render::metrics::{Exporter, Service};
 use crate::{render, um};
 
 const START: Time = Time(1_700_000_000_000_000_000);
@@ -39,21 +40,63 @@ fn tight_config() -> Config {
     config
 }
 
+/// Takes a snapshot, and asserts that its counts add up and its tables are within their limits.
+fn checked_snapshot(engine: &mut Engine, config: &Config) -> Report {
+    engine.assert_quotas();
+    let report = engine.snapshot();
+    for session in &report.sessions {
+        assert!(session.receivers.len() <= config.limits.receivers_per_session);
+        let (mut of_receivers, mut of_hosts) = (LossCounts::default(), session.tally.of_past_hosts);
+        for receiver in &session.receivers {
+            assert!(receiver.unrecovered_losses.len() <= config.limits.listed_losses);
+            of_receivers += receiver.losses;
+        }
+        session.tally.hosts.values().for_each(|losses| of_hosts += **losses);
+        assert_eq!(session.losses, of_hosts);
+        assert!(session.losses == of_receivers || session.receivers_omitted > 0);
+        assert!(session.losses.pending() >= of_receivers.pending());
+    }
+    report
+}
+
+/// The counters of the previous scrape.
+#[derive(Default)]
+struct Counters {
+    values: HashMap<String, f64>,
+    aged_out: (u64, u64),
+}
+
+impl Counters {
+    fn assert_none_fell(&mut self, report: &Report) {
+        // The series of a source or a host end when it ages out, and restart if it comes back.
+        let tallies = report.sessions.iter().map(|it| &it.tally).chain([&report.retired.all]);
+        let aged_out = (report.sessions_omitted, tallies.map(|it| it.of_past_hosts.lost).sum());
+        if std::mem::replace(&mut self.aged_out, aged_out) != aged_out {
+            self.values.retain(|name, _| !name.contains("source=") && !name.contains("receiver="));
+        }
+        let (inventory, service) = (Default::default(), Service::default());
+        let text = Exporter::new(10_000).gather(report, &[], 0, &inventory, &service).render();
+        let (before, mut is_gauge) = (std::mem::take(&mut self.values), false);
+        for line in str::from_utf8(&text).expect("metrics are text").lines() {
+            let (name, value) = line.rsplit_once(' ').expect("each line has a value");
+            if line.starts_with('#') {
+                is_gauge = value == "gauge";
+            } else if !is_gauge {
+                let value = value.parse().expect("a sample is a number");
+                assert!(before.get(name).is_none_or(|&old| old <= value), "{line} fell");
+                self.values.insert(name.to_owned(), value);
+            }
+        }
+    }
+}
+
 /// Ends the capture, and does all that is done with a report.
 fn conclude(mut engine: Engine, config: &Config) -> Report {
     engine.finish();
-    let mut report = engine.snapshot();
+    let mut report = checked_snapshot(&mut engine, config);
     diagnose(&mut report, &config.core());
-    assert!(report.sessions.len() <= config.limits.sessions);
-    assert!(
-        report.sessions.iter().map(|it| it.receivers.len()).sum::<usize>()
-            <= config.limits.receivers
-    );
-    for losses in report.sessions.iter().flat_map(|it| &it.receivers).map(|it| it.losses) {
-        assert!(losses.lost >= losses.recovered + losses.unrecovered(), "{losses:?}");
-    }
     serde_json::to_vec(&report).expect("a report is JSON");
-    let text = render::text::render(&report, &config.alerts);
+    let text = render::text::render(&report);
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
     report
 }
@@ -67,13 +110,8 @@ pub fn frames(mut input: &[u8]) {
         && let Some(frame) = input.split_off(..usize::from(len))
     {
         count += 1;
-        decoder.observe_frame(
-            &mut engine,
-            START + Duration::from_millis(count),
-            count,
-            frame,
-            frame.len(),
-        );
+        let at = START + Duration::from_millis(count);
+        decoder.observe_frame(&mut engine, at, count, frame, frame.len());
     }
     decoder.finish(&mut engine);
     let capture = conclude(engine, &config).capture;
@@ -119,12 +157,10 @@ pub fn engine(input: &[u8]) {
     let config = tight_config();
     let (mut engine, mut alerts) =
         (Engine::new(&config.core()).with_loss_records(), Alerts::new(&config.core()));
-    let (mut at, mut leads) = (START, [u32::MAX - 20; 4]);
+    let (mut at, mut leads, mut counters) = (START, [u32::MAX - 20; 4], Counters::default());
     for (&[action, who, pause, near, far], frame) in input.as_chunks().0.iter().zip(1..) {
-        at = at
-            + Duration::from_micros(
-                PAUSES_IN_MICROS[usize::from(pause % 8).min(usize::from(pause / 32))],
-            );
+        let micros = PAUSES_IN_MICROS[usize::from((pause % 8).min(pause / 32))];
+        at = at + Duration::from_micros(micros);
         let session =
             SessionKey::new(0x0a00_0001 + u32::from(who % 4).min(2), 14390, 1 + u32::from(who % 4));
         let lead = &mut leads[usize::from(who % 4)];
@@ -144,24 +180,23 @@ pub fn engine(input: &[u8]) {
             7 => (Kind::SessionMessage, sqn, &[][..]),
             8..=10 => (Kind::Nak, 0, list.as_flattened()),
             11 => (Kind::Ncf, 0, list.as_flattened()),
-            12 => (Kind::Unreachable, 0, &[][..]),
+            // An ICMP error has its sender here. From the source, with code 3, it is an exit.
+            12 => (Kind::Unreachable, session.address + u32::from(far % 4 == 0), &[][..]),
             13 => {
                 engine.note(at, trouble(near, session));
                 continue;
             }
             _ => {
                 engine.advance(at);
-                alerts.evaluate(&engine.snapshot());
+                let report = checked_snapshot(&mut engine, &config);
+                counters.assert_none_fell(&report);
+                alerts.evaluate(&report);
                 for watched in engine.watched() {
                     let first = *watched.sqns.start();
                     engine.recall(watched.source, first..=first + 70, |_, _| {});
                 }
-                let _ = (
-                    engine.take_events(),
-                    engine.take_ended(),
-                    engine.take_loss_records(),
-                    engine.take_membership(),
-                );
+                let _ = (engine.take_events(), engine.take_ended());
+                let _ = (engine.take_loss_records(), engine.take_membership());
                 continue;
             }
         };
@@ -170,7 +205,7 @@ pub fn engine(input: &[u8]) {
         (record.session, record.sqn, record.trail) =
             (session, sqn, lead.wrapping_sub(u32::from(far / 8)));
         (record.payload_len, record.entries, record.reason, record.ip_id) =
-            (44, 3, near / 64, pause.into());
+            (44, 3, (near / 32).min(PORT_UNREACHABLE), pause.into());
         (record.peer_address, record.peer_port) = match kind {
             Kind::Nak | Kind::Unreachable => {
                 (0x0a00_0101 + u32::from(who / 64), 40_000 + u16::from(who / 32 % 2))
@@ -179,7 +214,9 @@ pub fn engine(input: &[u8]) {
         };
         engine.observe(&Observation { at, frame, record: &record, body, body_len: body.len() });
     }
-    alerts.evaluate(&conclude(engine, &config));
+    let report = conclude(engine, &config);
+    counters.assert_none_fell(&report);
+    alerts.evaluate(&report);
 }
 
 fn trouble(choice: u8, session: SessionKey) -> Note {
@@ -225,10 +262,8 @@ mod tests {
         let records = some_frames().flat_map(|frame| {
             [words(&[1_700_000_000, 0, frame.len() as u32, frame.len() as u32]), frame].concat()
         });
-        let seed: Vec<u8> = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1])
-            .into_iter()
-            .chain(records)
-            .collect();
+        let mut seed = words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1]);
+        seed.extend(records);
         on_mutations(&seed, 500, capture_file);
     }
 
@@ -249,7 +284,7 @@ mod tests {
     }
 
     #[test]
-    fn any_order_of_packets_keeps_the_books_balanced() {
+    fn any_order_of_packets_keeps_the_invariants() {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..300 {
             engine(&std::iter::repeat_with(|| random.u8(..)).take(2_000).collect::<Vec<_>>());

@@ -11,5 +11,6 @@ pub mod profile;
 pub mod report;
 pub mod sqn;
 pub mod time;
+mod um_timers;
 mod wire;
 pub mod words;

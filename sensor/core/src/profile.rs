@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::config::Timers;
+use crate::um_timers::{MAX_TIMER, Timers};
 
 /// What the wire shows of a session and its receiver.
 #[derive(Clone, Copy, Debug)]
@@ -129,5 +130,20 @@ impl Profile {
 
     fn has(&self, name: &str, value: u64) -> bool {
         self.values(name).contains(&value)
+    }
+}
+
+impl Timers {
+    /// Where applications differ the longest value counts: with it, the sensor is slowest to call a
+    /// loss unrecovered or a source gone. A timer that `file` never sets stays as it is.
+    pub fn with_longest(&self, fitting: &Profile, file: &Profile) -> Timers {
+        let mut timers = self.clone();
+        for (key, timer) in timers.by_key() {
+            let name = format!("transport_lbtrm_{key}");
+            if let Some(&longest) = fitting.values(&name).last().filter(|_| file.sets(&name)) {
+                *timer = Duration::from_millis(longest).min(MAX_TIMER);
+            }
+        }
+        timers
     }
 }

@@ -79,9 +79,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     diagnose(&mut report, &config.core());
     exports.finish(&report, &args.files)?;
     if to_standard == 0 {
-        print(&report, args.json, |report| {
-            text::render(report, &config.alerts) + &stats::render(report)
-        })?;
+        print(&report, args.json, |report| text::render(report) + &stats::render(report))?;
     }
     let worst = report.findings.iter().map(|finding| finding.severity).max();
     let failed = args.fail_on.is_some_and(|least| worst >= Some(least));

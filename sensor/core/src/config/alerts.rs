@@ -5,8 +5,6 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::report::Recent;
-
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AlertConfig {
@@ -81,15 +79,6 @@ impl Default for AlertConfig {
 }
 
 impl AlertConfig {
-    pub fn refuses_too_many(&self, counts: Recent) -> bool {
-        counts.naks >= self.ncf_min_naks && counts.ncf_ratio() > Some(self.ncf_ratio)
-    }
-
-    pub fn recovers_too_slowly(&self, Recent { recoveries, slow_recoveries, .. }: Recent) -> bool {
-        slow_recoveries >= self.slow_recovery_min_count
-            && slow_recoveries as f64 > recoveries as f64 * self.slow_recovery_ratio
-    }
-
     pub fn check(&self) -> Result<()> {
         for (key, ratio) in [
             ("ncf_ratio", self.ncf_ratio),

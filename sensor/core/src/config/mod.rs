@@ -3,7 +3,6 @@
 mod alerts;
 mod engine;
 mod limits;
-mod timers;
 
 use std::sync::Arc;
 
@@ -11,9 +10,9 @@ pub use alerts::AlertConfig;
 pub use engine::EngineConfig;
 pub use limits::Limits;
 use serde::Deserialize;
-pub use timers::Timers;
 
 use crate::profile::{Profile, ProfileLookup};
+pub use crate::um_timers::Timers;
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -3,10 +3,22 @@
 pub mod alerts;
 mod findings;
 pub mod headline;
+pub(crate) mod slow_receiver;
+pub(crate) mod storm;
+mod symptoms;
+mod thresholds;
+pub(crate) mod timer_ranges;
 
 use std::net::Ipv4Addr;
 
-pub use findings::diagnose;
+use crate::config::CoreConfig;
+use crate::report::Report;
+
+/// Fills in the report's findings and symptoms.
+pub fn diagnose(report: &mut Report, config: &CoreConfig) {
+    findings::fill_in(report, config);
+    report.symptoms = symptoms::find(report, &config.alerts);
+}
 
 /// The subnet that holds all the hosts, if it is narrow enough to mean something.
 fn common_subnet(hosts: impl IntoIterator<Item = Ipv4Addr>) -> Option<ipnet::Ipv4Net> {

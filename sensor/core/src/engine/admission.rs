@@ -28,13 +28,8 @@ impl Engine {
             }
             Kind::Resolution => {
                 for it in lbmr::parse(observation.body) {
-                    self.advertise(
-                        observation.at,
-                        it.session,
-                        it.group,
-                        it.index,
-                        &String::from_utf8_lossy(it.name),
-                    );
+                    let name = String::from_utf8_lossy(it.name);
+                    self.advertise(observation.at, it.session, it.group, it.index, &name);
                 }
             }
             Kind::Original

@@ -11,6 +11,7 @@ use sensor_ebpf::{Kind, Record, SessionKey};
 
 use crate::observation::Observation;
 use crate::time::Time;
+use crate::wire::lbmc;
 
 const MAX_PACKETS: usize = 16;
 /// The bytes held, on average for each place in the table.
@@ -62,11 +63,7 @@ impl Held {
 
     /// Whether a message header follows whose length fits, which other protocols rarely match.
     fn has_message(&self) -> bool {
-        let [version_and_type, _, high, low, ..] = *self.body else { return false };
-        let len = usize::from(u16::from_be_bytes([high, low]));
-        self.record.kind() == Kind::Original
-            && version_and_type == 0
-            && (12..=self.body_len).contains(&len)
+        self.record.kind() == Kind::Original && lbmc::starts_with_message(&self.body, self.body_len)
     }
 }
 
@@ -96,6 +93,7 @@ fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
     consecutive || distinct.len() >= AGREEING_PACKETS && !only_ncfs
 }
 
+#[derive(Default)]
 pub struct Candidates {
     limit: usize,
     held: HashMap<SessionKey, Vec<Held>>,
@@ -107,13 +105,7 @@ pub struct Candidates {
 
 impl Candidates {
     pub fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            held: HashMap::default(),
-            arrivals: VecDeque::new(),
-            bytes: 0,
-            unconfirmed_frames: 0,
-        }
+        Self { limit, ..Self::default() }
     }
 
     /// Frames that were held or evicted without a session coming of them.

@@ -13,6 +13,7 @@ use crate::time::Time;
 
 const GENERATION_SIZE: usize = 1 << 15;
 
+#[derive(Default)]
 pub struct Copies {
     window: Duration,
     hasher: RandomState,
@@ -24,13 +25,7 @@ pub struct Copies {
 
 impl Copies {
     pub fn new(window: Duration) -> Self {
-        Self {
-            window,
-            hasher: RandomState::default(),
-            current: HashMap::default(),
-            previous: HashMap::default(),
-            current_since: Time::default(),
-        }
+        Self { window, ..Self::default() }
     }
 
     /// A firewall can give a copy a new IP id. So within `any_id_within`, the id is not compared.

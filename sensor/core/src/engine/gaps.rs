@@ -85,12 +85,8 @@ impl Gaps {
         let missing = (unseen + std::mem::take(&mut self.came_late)).saturating_sub(self.unseen);
         let explained = std::mem::take(&mut self.explained);
         if missing > 0 {
-            self.waiting.push_back(Gap {
-                found: now,
-                leads: (self.lead, lead),
-                missing,
-                explained,
-            });
+            let leads = (self.lead, lead);
+            self.waiting.push_back(Gap { found: now, leads, missing, explained });
         }
         (self.lead, self.unseen) = (lead, unseen);
         while let Some(gap) = self.waiting.pop_front_if(|gap| gap.found + patience <= now) {

@@ -47,6 +47,7 @@ impl Meter {
 #[derive(Clone, Copy, Default)]
 pub struct GroupSlot(u32);
 
+#[derive(Default)]
 pub struct Groups {
     counts: Vec<Count>,
     meters: Vec<Meter>,
@@ -57,13 +58,7 @@ pub struct Groups {
 
 impl Groups {
     pub fn new() -> Self {
-        Self {
-            counts: vec![Count::default()],
-            meters: vec![Meter::default()],
-            slots: BTreeMap::new(),
-            free: Vec::new(),
-            next_sweep: Time::default(),
-        }
+        Self { counts: vec![Count::default()], meters: vec![Meter::default()], ..Self::default() }
     }
 
     pub fn join(&mut self, group: SocketAddrV4) -> GroupSlot {

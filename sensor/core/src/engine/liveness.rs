@@ -26,6 +26,7 @@ enum Absence {
     Exited { after: Time, proof: Proof },
 }
 
+#[derive(Default)]
 pub struct Liveness {
     /// 0 until the source is heard.
     last_heard: Time,
@@ -36,10 +37,11 @@ pub struct Liveness {
 }
 
 /// What an original does not touch.
+#[derive(Default)]
 struct Rest {
     last_sm: Time,
     /// The interval that the next SM will have, if no original comes first.
-    next_sm_interval: Duration,
+    next_sm_interval: Option<Duration>,
     /// The interval that this source left between an original and an SM.
     first_sm_interval: Duration,
     /// An ICMP error or a new session on its port. A later packet of the source shows it false.
@@ -54,22 +56,7 @@ struct Rest {
 
 impl Liveness {
     pub fn new(began: Time) -> Self {
-        let rest = Rest {
-            last_sm: Time::default(),
-            next_sm_interval: Duration::MAX,
-            first_sm_interval: Duration::ZERO,
-            sign_of_exit: None,
-            last_control: Default::default(),
-            began,
-            sm_spacings: SmSpacings::default(),
-            sm_run: None,
-        };
-        Self {
-            last_heard: Time::default(),
-            last_original: Time::default(),
-            absence: None,
-            rest: Box::new(rest),
-        }
+        Self { rest: Box::new(Rest { began, ..Rest::default() }), ..Self::default() }
     }
 
     fn absence(&self) -> Option<Absence> {
@@ -127,13 +114,13 @@ impl Liveness {
                 self.rest.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
             // A source that outwaits the maximum has another one than we were told.
-            self.rest.next_sm_interval = if interval
-                > timers.sm_maximum_interval.saturating_add(timers.sm_maximum_interval / 10)
-            {
-                interval.saturating_mul(2)
+            let maximum = timers.sm_maximum_interval;
+            let cap = if interval > maximum.saturating_add(maximum / 10) {
+                Duration::MAX
             } else {
-                interval.saturating_mul(2).min(timers.sm_maximum_interval)
+                maximum
             };
+            self.rest.next_sm_interval = Some(interval.saturating_mul(2).min(cap));
         }
         self.rest.last_sm = self.last_heard;
     }
@@ -256,10 +243,8 @@ impl Liveness {
     fn sm_due_within(&self, timers: &Timers) -> Duration {
         if self.last_original > self.rest.last_sm {
             self.rest.first_sm_interval.max(timers.sm_minimum_interval)
-        } else if self.rest.next_sm_interval == Duration::MAX {
-            timers.sm_maximum_interval
         } else {
-            self.rest.next_sm_interval
+            self.rest.next_sm_interval.unwrap_or(timers.sm_maximum_interval)
         }
     }
 

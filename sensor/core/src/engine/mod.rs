@@ -21,9 +21,9 @@ mod recovery;
 mod reserve;
 mod room;
 mod session;
+mod shared;
 mod sight;
 mod spells;
-mod storm;
 mod stream;
 mod table;
 #[cfg(any(test, feature = "testing"))]
@@ -40,14 +40,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candidates::Candidates;
-use cargo::Hold;
 use copies::Copies;
-use groups::Groups;
-use history::History;
 pub use ledger::{Sighting, Watched, digest};
-use room::Room;
 use sensor_ebpf::{Record, SessionKey};
-use sight::Sight;
+use shared::Shared;
 use table::Table;
 use timeline::Allowance;
 use topics::Directory;
@@ -55,70 +51,18 @@ pub use waiting_naks::WaitingNaks;
 
 use crate::config::CoreConfig;
 use crate::observation::{Note, Observation, Sink};
-use crate::report::{Event, EventKind, LossRecord, Report, Session, SourceName};
+use crate::report::{Event, LossRecord, Report, Session};
 use crate::time::Time;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// From these numbers of live sessions on, the interval doubles: a sweep misses the cache for each.
 const CROWDS: [usize; 2] = [300, 900];
-/// How far back a daemon's timelines reach, at least.
-const TIMELINE_SPAN: Duration = Duration::from_secs(600);
 
 /// A change in the set of confirmed sessions, which the kernel's session map follows.
 #[derive(Clone, Copy, Debug)]
 pub enum Membership {
     Confirmed(SessionKey),
     Retired(SessionKey),
-}
-
-/// What all sessions share.
-struct Shared {
-    config: CoreConfig,
-    history: History,
-    hold: Hold,
-    /// Whether the history also has digests and repairs, for comparing sensors.
-    keeps_ledger: bool,
-    copies: Copies,
-    room: Room,
-    sight: Sight,
-    groups: Groups,
-    timelines: Allowance,
-    /// From the last sweep to the next.
-    sweep_interval: Duration,
-    /// How long a warning outlasts its cause.
-    warning_hold: Duration,
-    /// Whether any has aged out since hosts were last looked at.
-    receivers_have_gone: bool,
-    /// None if nobody takes them.
-    events: Option<Vec<Event>>,
-    loss_records: Option<Vec<LossRecord>>,
-}
-
-impl Shared {
-    /// Gives the event, if it is kept, for the caller to complete.
-    fn record(
-        &mut self,
-        at: Time,
-        kind: EventKind,
-        source: &SourceName,
-        message: impl FnOnce() -> String,
-    ) -> Option<&mut Event> {
-        let events = self.events.as_mut()?;
-        if events.len() >= self.room.events.limit() {
-            self.room.events.turn_away(1);
-            return None;
-        }
-        let time = self.sight.clock.wall(at);
-        events.push(Event {
-            time,
-            kind,
-            source: Some(*source),
-            receiver: None,
-            topic: None,
-            message: message(),
-        });
-        events.last_mut()
-    }
 }
 
 pub struct Engine {
@@ -144,22 +88,7 @@ impl Engine {
             table: Table::new(true),
             directory: Directory::new(config.limits.topics),
             candidates: Candidates::new(config.limits.candidates),
-            shared: Shared {
-                config: config.clone(),
-                history: History::new(config.limits.history_datagrams),
-                copies: Copies::new(config.engine.duplicate_window),
-                room: Room::new(&config.limits),
-                sight: Sight::new(config.alerts.mirror_quiet),
-                groups: Groups::new(),
-                sweep_interval: SWEEP_INTERVAL,
-                warning_hold: config.alerts.hold,
-                timelines: Allowance::new(Some(TIMELINE_SPAN)),
-                receivers_have_gone: false,
-                events: Some(Vec::new()),
-                loss_records: None,
-                hold: Hold::new(config.limits.history_datagrams),
-                keeps_ledger: true,
-            },
+            shared: Shared::new(config),
             membership: Some(Vec::new()),
         }
     }
@@ -201,7 +130,7 @@ impl Engine {
         *copies = Copies::new(config.engine.duplicate_window);
         sight.quiet_after = config.alerts.mirror_quiet;
         self.shared.warning_hold = config.alerts.hold;
-        self.table.outdate_profiles();
+        self.table.all_mut().for_each(|session| session.outdate_profiles());
     }
 
     /// The capture has ended: answered losses are recovered.
@@ -213,20 +142,19 @@ impl Engine {
     /// Cheap for sessions that have not changed. `findings` is left to the diagnosis.
     pub fn snapshot(&mut self) -> Report {
         let sessions = self.table.reports(self.now, &self.shared);
-        let Shared { sight, room, groups, .. } = &self.shared;
-        let since = self.now - self.shared.warning_hold;
+        let Shared { sight, room, groups, warning_hold, .. } = &mut self.shared;
+        let since = self.now - *warning_hold;
         let mut capture = sight.report(room, self.candidates.unconfirmed_frames(), since);
         capture.warnings.extend(one_way::warnings(&sessions, since));
         Report {
             capture,
             sessions,
             groups: groups.report(sight.clock),
-            findings_omitted: 0,
             sessions_omitted: self.table.omitted(),
-            findings: Vec::new(),
             retired: self.table.retired(),
             now: self.now,
             clock: sight.clock,
+            ..Report::default()
         }
     }
 
@@ -251,6 +179,21 @@ impl Engine {
     /// is given again. A daemon must call this regularly.
     pub fn take_ended(&mut self) -> Vec<Arc<Session>> {
         self.table.take_ended()
+    }
+
+    /// For the fuzzer. Panics unless each quota counts what the sessions hold, and is in bounds.
+    pub fn assert_quotas(&mut self) {
+        let held = self.table.all_mut().map(|session| session.quota_use());
+        let held = held.fold([0; 4], |sum, more| std::array::from_fn(|nth| sum[nth] + more[nth]));
+        let (room, limits) = (&self.shared.room, &self.shared.config.limits);
+        let counted = [&room.topics, &room.receivers, &room.pending_losses, &room.memories];
+        assert_eq!(counted.map(|quota| quota.used()), held);
+        assert_eq!(room.sessions.used(), self.table.in_order().count());
+        let [topics, receivers, pending, remembered] = held;
+        assert!(room.sessions.used() <= limits.sessions && receivers <= limits.receivers);
+        // These two pass their limits until the next sweep, by as much as `take_topic` and
+        // `take_loss` allow.
+        assert!(topics <= 2 * limits.topics && pending + remembered <= 4 * limits.pending_losses);
     }
 
     #[cold]
@@ -323,7 +266,7 @@ impl Sink for Engine {
             Note::Warning(warning) => sight.warn(warning),
             Note::WallClock(offset) => {
                 sight.clock = offset;
-                self.table.forget_reports();
+                self.table.all_mut().for_each(|session| session.forget_report());
             }
             Note::Missed { session, traffic } => {
                 if let Some(session) = self.table.wake(session) {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use sensor_ebpf::Kind;
 
 use super::recovery::Recovery;
-use super::storm::{Load, StormWatch};
 use super::timeline::Timeline;
 use super::{SWEEP_INTERVAL, Shared};
+use crate::diagnosis::storm::{Load, StormWatch};
 use crate::report::{Sample, Storm, Traffic};
 use crate::time::Time;
 
@@ -41,6 +41,7 @@ impl Reading {
     }
 }
 
+#[derive(Default)]
 pub struct Pulse {
     last_sweep: Reading,
     last_second: Reading,
@@ -53,16 +54,9 @@ pub struct Pulse {
 
 impl Pulse {
     pub fn new(began: Time) -> Self {
-        let reading = Reading { at: began, ..Reading::default() };
-        Self {
-            last_sweep: reading,
-            last_second: reading,
-            timeline: Timeline::new(began),
-            peak_bytes_per_second: 0,
-            peak_naks: 0,
-            storm: None,
-            storm_watch: StormWatch::default(),
-        }
+        let start = Reading { at: began, ..Reading::default() };
+        let timeline = Timeline::new(began);
+        Self { last_sweep: start, last_second: start, timeline, ..Self::default() }
     }
 
     pub fn usual_rate(&self) -> u64 {
@@ -107,16 +101,12 @@ impl Pulse {
     }
 
     fn second(&mut self, now: Time, second: &Reading, recovery: &Recovery, shared: &Shared) {
-        self.peak_bytes_per_second = self.peak_bytes_per_second.max(per_second(
-            second.original_bytes,
-            now.since(second.at).clamp(SECOND, SECOND + shared.sweep_interval),
-        ));
+        let length = now.since(second.at).clamp(SECOND, SECOND + shared.sweep_interval);
+        let bytes_per_second = per_second(second.original_bytes, length);
+        self.peak_bytes_per_second = self.peak_bytes_per_second.max(bytes_per_second);
         let receivers = recovery.roster.len();
-        let Some((seconds, load)) =
-            self.storm_watch.second(second.load, receivers, &shared.config.alerts)
-        else {
-            return;
-        };
+        let storm = self.storm_watch.second(second.load, receivers, &shared.config.alerts);
+        let Some((seconds, load)) = storm else { return };
         let began = shared.sight.clock.wall(now - Duration::from_secs(seconds));
         let same = self.storm.take().filter(|storm| now.since(storm.last_seen) < SECOND * 2);
         let (began, frame) =

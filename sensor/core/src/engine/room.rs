@@ -79,23 +79,16 @@ pub struct Room {
 
 impl Room {
     pub fn new(limits: &Limits) -> Self {
+        let &Limits { receivers_per_session: per_session, pending_losses, .. } = limits;
         Self {
             sessions: Bound::new("sessions", "packets", limits.sessions),
             receivers: Bound::new("receivers", "NAKs", limits.receivers),
-            receivers_per_session: Bound::new(
-                "receivers_per_session",
-                "NAKs",
-                limits.receivers_per_session,
-            ),
-            pending_losses: Bound::new(
-                "pending_losses",
-                "NAKed sequence numbers",
-                limits.pending_losses,
-            ),
+            receivers_per_session: Bound::new("receivers_per_session", "NAKs", per_session),
+            pending_losses: Bound::new("pending_losses", "NAKed sequence numbers", pending_losses),
             topics: Bound::new("topics", "messages and advertisements", limits.topics),
             idle_topics: 0,
             events: Bound::new("topics", "events", limits.topics.max(1 << 18)),
-            memories: Bound::new("pending_losses", "", limits.pending_losses.saturating_mul(2)),
+            memories: Bound::new("pending_losses", "", pending_losses.saturating_mul(2)),
         }
     }
 
@@ -117,34 +110,24 @@ impl Room {
 
     /// Ends the warning of each table that has turned nothing away since `hold` before `now`.
     pub fn sweep(&mut self, last_packet: Time, now: Time, hold: Duration) {
-        let Self {
-            sessions, receivers, receivers_per_session, pending_losses, topics, events, ..
-        } = self;
-        for bound in [sessions, receivers, receivers_per_session, pending_losses, topics, events] {
+        for bound in self.bounds() {
             if *bound.last_turned_away.get_or_insert(last_packet) + hold < now {
                 bound.warned_of = 0;
             }
         }
     }
 
-    fn bounds(&self) -> impl Iterator<Item = &Bound> {
-        [
-            &self.sessions,
-            &self.receivers,
-            &self.receivers_per_session,
-            &self.pending_losses,
-            &self.topics,
-            &self.events,
-        ]
-        .into_iter()
+    fn bounds(&mut self) -> [&mut Bound; 6] {
+        let Self { sessions, receivers, pending_losses, topics, events, .. } = self;
+        [sessions, receivers, &mut self.receivers_per_session, pending_losses, topics, events]
     }
 
-    pub fn turned_away(&self) -> u64 {
-        self.bounds().map(|bound| bound.turned_away).sum()
+    pub fn turned_away(&mut self) -> u64 {
+        self.bounds().iter().map(|bound| bound.turned_away).sum()
     }
 
-    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let reached = self.bounds().filter(|bound| bound.warned_of > 0);
+    pub fn warnings(&mut self) -> impl Iterator<Item = Warning> {
+        let reached = self.bounds().into_iter().filter(|bound| bound.warned_of > 0);
         reached.map(|Bound { key, unit, limit, warned_of, .. }| Warning {
             code: WarningCode::LimitReached,
             message: format!("limits.{key} ({limit}) was reached, and {warned_of} {unit} were not followed: raise it"),

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::room::Room;
 use super::spells::Spells;
-use crate::report::DropStage;
-use crate::report::{Capture, Dropped, Warning, WarningCode};
+use crate::report::{Capture, DropStage, Dropped, Warning, WarningCode};
 use crate::time::{Time, WallOffset};
 use crate::words::counted;
 
@@ -18,6 +17,7 @@ const NOTE_DELAY: Duration = Duration::from_millis(100);
 /// A dropped original shows as a gap with the session's next packet, within this time.
 const DROP_TO_GAP: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub struct Sight {
     frames: u64,
     pub lbtrm_frames: u64,
@@ -51,32 +51,7 @@ pub struct Sight {
 
 impl Sight {
     pub fn new(quiet_after: Duration) -> Self {
-        Self {
-            frames: 0,
-            lbtrm_frames: 0,
-            duplicates: 0,
-            malformed: 0,
-            clock: WallOffset::default(),
-            quiet_after,
-            watching_since: None,
-            first_frame: Time::NEVER,
-            last_frame: Time::default(),
-            dropped: Dropped::default(),
-            last_drop: None,
-            links: BTreeMap::new(),
-            last_link_down: Time::default(),
-            blind_spells: Spells::default(),
-            quiet_spells: Spells::default(),
-            mirror_losses: Spells::default(),
-            last_quiet: Time::default(),
-            lbtrm_frames_when_quiet: 0,
-            mirror_lost: 0,
-            lost_without_naks: 0,
-            last_mirror_loss: Time::default(),
-            last_copy: (0, Time::default()),
-            warnings: Vec::new(),
-            finished: false,
-        }
+        Self { quiet_after, ..Self::default() }
     }
 
     pub fn begin(&mut self, now: Time) {
@@ -185,8 +160,9 @@ impl Sight {
     }
 
     /// A warning whose cause ended before `since` is left out.
-    pub fn report(&self, room: &Room, unconfirmed_frames: u64, since: Time) -> Capture {
+    pub fn report(&self, room: &mut Room, unconfirmed_frames: u64, since: Time) -> Capture {
         let seen = |time| (self.frames > 0).then(|| self.clock.wall(time));
+        let warnings = self.warnings.iter().cloned().chain(self.own_warnings(since));
         Capture {
             frames: self.frames.saturating_sub(self.duplicates),
             lbtrm_frames: self.lbtrm_frames,
@@ -199,13 +175,7 @@ impl Sight {
             last_frame: seen(self.last_frame),
             dropped: Dropped { limits: self.dropped.limits + room.turned_away(), ..self.dropped },
             links: self.links.clone(),
-            warnings: self
-                .warnings
-                .iter()
-                .cloned()
-                .chain(self.own_warnings(since))
-                .chain(room.warnings())
-                .collect(),
+            warnings: warnings.chain(room.warnings()).collect(),
             quiet_since: self.quiet_since(),
         }
     }
@@ -215,21 +185,17 @@ impl Sight {
         let mut warn = |code, message| warnings.push(Warning { code, message });
         if self.lbtrm_frames == 0 && (self.frames > 0 || self.finished) {
             let frames = self.frames;
-            warn(
-                WarningCode::NoLbtrm,
-                format!(
-                    "no LBT-RM session was found in {frames} frames: check that the mirror carries the UM network's multicast"
-                ),
+            let message = format!(
+                "no LBT-RM session was found in {frames} frames: check that the mirror carries the UM network's multicast"
             );
+            warn(WarningCode::NoLbtrm, message);
         }
         if self.duplicates > self.last_copy.0 || self.duplicates > 0 && self.last_copy.1 >= since {
             let copies = counted(self.duplicates, "frame");
-            warn(
-                WarningCode::Duplicates,
-                format!(
-                    "the mirror's copies of other frames are left out ({copies}): mirror each packet once, on ingress or on egress"
-                ),
+            let message = format!(
+                "the mirror's copies of other frames are left out ({copies}): mirror each packet once, on ingress or on egress"
             );
+            warn(WarningCode::Duplicates, message);
         }
         if self.mirror_lost > 0 && self.last_mirror_loss >= since {
             let lost = counted(self.mirror_lost, "original");
@@ -245,12 +211,10 @@ impl Sight {
         }
         let Dropped { nic, ring, .. } = self.dropped;
         if nic + ring > 0 && self.last_drop >= Some(since) {
-            warn(
-                WarningCode::SensorDropped,
-                format!(
-                    "the sensor itself lost frames ({nic} in the network card, {ring} in its rings), so losses from that time may be missing or uncertain"
-                ),
+            let message = format!(
+                "the sensor itself lost frames ({nic} in the network card, {ring} in its rings), so losses from that time may be missing or uncertain"
             );
+            warn(WarningCode::SensorDropped, message);
         }
         warnings
     }

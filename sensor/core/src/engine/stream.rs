@@ -26,6 +26,7 @@ struct Stray {
     lead: u64,
 }
 
+#[derive(Default)]
 #[repr(C)]
 pub struct Stream {
     /// Until `started`, the first sequence number heard of.
@@ -47,18 +48,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn new() -> Self {
-        Self {
-            lead: ORIGIN,
-            trail: 0,
-            turns_over: false,
-            started: false,
-            track: Track::default(),
-            first: u64::MAX,
-            unseen: 0,
-            is_reordered: false,
-            stray: None,
-            reveals: VecDeque::new(),
-        }
+        Self { lead: ORIGIN, first: u64::MAX, ..Self::default() }
     }
 
     /// The 64-bit number nearest to the lead that ends in these 32 bits.

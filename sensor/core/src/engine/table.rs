@@ -229,10 +229,6 @@ impl Table {
         self.wake(holder.key)
     }
 
-    pub fn outdate_profiles(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.session.outdate_profiles());
-    }
-
     /// A host with no receiver left on any session goes from every count by host at once, so that
     /// no sum over sessions falls.
     pub fn drop_past_hosts(&mut self, now: Time, shared: &mut Shared) {
@@ -253,7 +249,7 @@ impl Table {
             // Sessions mostly stay in the order in which they were given their slots.
             prefetch_in_turn(&self.slots, |ahead| Some(index + ahead));
             let slot = &mut self.slots[index];
-            slot.session.sweep(now, shared);
+            slot.session.sweep(now, false, shared);
             if slot.session.is_at_rest(now) {
                 (slot.is_resting, slot.resting_since) = (true, now);
                 self.resting.insert((now, index));
@@ -293,10 +289,8 @@ impl Table {
         let report::SourceName { endpoint, id, group } = session.name;
         self.resting.remove(&(resting_since, index));
         self.free.push(index);
-        if let Ok(entry) = self
-            .by_key
-            .find_entry(self.hasher.hash_one(session.key), |&other| other as usize == index)
-        {
+        let hash = self.hasher.hash_one(session.key);
+        if let Ok(entry) = self.by_key.find_entry(hash, |&other| other as usize == index) {
             entry.remove();
         }
         self.by_name.remove(&(endpoint, id));
@@ -312,7 +306,7 @@ impl Table {
         let mut same_endpoint = self.by_name.range((endpoint, 0)..=(endpoint, u32::MAX));
         let labels_live_on =
             same_endpoint.any(|(_, &other)| self.slots[other].session.name.group == group);
-        let tally = session.tally();
+        let tally = session.tally(session.losses());
         let retired = Arc::make_mut(&mut self.retired);
         retired.all += &tally;
         if labels_live_on {
@@ -327,10 +321,6 @@ impl Table {
             retired.all.of_past_hosts += *losses;
         }
         session.key
-    }
-
-    pub fn forget_reports(&mut self) {
-        self.all_mut().for_each(Session::forget_report);
     }
 
     pub fn reports(&mut self, now: Time, shared: &Shared) -> Vec<Arc<report::Session>> {

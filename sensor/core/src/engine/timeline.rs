@@ -40,6 +40,7 @@ impl Allowance {
     }
 }
 
+#[derive(Default)]
 pub struct Timeline {
     /// In nanoseconds.
     step: u64,
@@ -53,13 +54,7 @@ pub struct Timeline {
 impl Timeline {
     pub fn new(began: Time) -> Self {
         let step = SWEEP_INTERVAL.as_nanos() as u64;
-        Self {
-            step,
-            first: began.0 / step,
-            samples: VecDeque::new(),
-            copy: Arc::default(),
-            copied: Time::default(),
-        }
+        Self { step, first: began.0 / step, ..Self::default() }
     }
 
     pub fn add(&mut self, at: Time, sample: Sample, troubled: bool, allowance: &mut Allowance) {
@@ -68,10 +63,8 @@ impl Timeline {
             return;
         }
         while (at.0 / self.step).saturating_sub(self.first) >= most {
-            if allowance
-                .span
-                .is_some_and(|span| Duration::from_nanos(self.step.saturating_mul(most)) >= span)
-            {
+            let covered = Duration::from_nanos(self.step.saturating_mul(most));
+            if allowance.span.is_some_and(|span| covered >= span) {
                 let first = at.0 / self.step + 1 - most;
                 self.samples.drain(..self.samples.len().min((first - self.first) as usize));
                 self.first = first;
@@ -99,10 +92,9 @@ impl Timeline {
         let odd = self.first as usize % 2;
         let mut merged =
             VecDeque::from(vec![Sample::default(); (self.samples.len() + odd).div_ceil(2)]);
-        self.samples
-            .iter()
-            .enumerate()
-            .for_each(|(index, &sample)| merged[(index + odd) / 2].merge(sample));
+        for (index, &sample) in self.samples.iter().enumerate() {
+            merged[(index + odd) / 2].merge(sample);
+        }
         (self.samples, self.first, self.step) = (merged, self.first / 2, self.step * 2);
     }
 

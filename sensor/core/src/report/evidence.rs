@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::{Histogram, LossPeriod};
 use crate::profile::Profile;
 use crate::time::{Time, WallTime};
-use crate::words::{count, counted, duration, list, percent, time_of_day};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -68,24 +67,8 @@ pub struct Storm {
     pub drivers: Vec<(SocketAddrV4, f64)>,
 }
 
-impl Storm {
-    /// A sentence without its full stop.
-    pub fn describe(&self) -> String {
-        let drivers =
-            self.drivers.iter().map(|(driver, share)| format!("{driver} ({})", percent(*share)));
-        format!(
-            "From {}, with no burst going on, {} originals drew {} NAKs and {} retransmissions. Most NAKs came from {}",
-            time_of_day(self.began),
-            count(self.originals),
-            count(self.naks),
-            count(self.retransmissions),
-            list(drivers, self.drivers.len(), self.drivers.len())
-        )
-    }
-}
-
 /// A time in which a receiver's lag stayed far above the others'.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct SlowSpell {
     pub began: WallTime,
     pub last_seen: Time,
@@ -95,25 +78,6 @@ pub struct SlowSpell {
     pub others_lag: u64,
     /// None while the source's window is still filling.
     pub least_headroom: Option<u64>,
-}
-
-impl SlowSpell {
-    pub fn describe(&self) -> String {
-        let headroom = match self.least_headroom {
-            Some(left) => format!(
-                "Its oldest loss came within {} of leaving the source's window.",
-                counted(left, "datagram")
-            ),
-            None => "The source's window is not yet full.".to_owned(),
-        };
-        format!(
-            "For {} from {} it lagged by up to {}, and the other receivers by {}. {headroom}",
-            duration(self.lasted),
-            time_of_day(self.began),
-            counted(self.worst_lag, "datagram"),
-            count(self.others_lag)
-        )
-    }
 }
 
 /// A count that fades, for ranking receivers without a window for each.

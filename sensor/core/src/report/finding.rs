@@ -1,9 +1,9 @@
 //! What the diagnosis finds.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Severity, SourceName};
+use super::SourceName;
 
 /// Something that is wrong, and what to change.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -19,9 +19,7 @@ pub struct Finding {
 }
 
 /// In the order in which findings of one severity are listed.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize, ToSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingCode {
     SourceExitBeforeRecovery,
@@ -39,4 +37,42 @@ pub enum FindingCode {
     UmConfigMismatch,
     IpFragmentation,
     TopicsShareSession,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Info,
+    Warning,
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Severity; 3] = [Self::Info, Self::Warning, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Info => "info",
+            Severity::Warning => "warning",
+            Severity::Critical => "critical",
+        }
+    }
+}
+
+/// One entry in the text report's list of what is wrong.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub severity: Severity,
+    pub summary: String,
+    pub detail: Option<String>,
+    /// As in [`Finding`]. Empty if there is none.
+    pub remedy: String,
+}
+
+impl Problem {
+    pub(crate) fn new(severity: Severity, summary: String, detail: Option<String>) -> Self {
+        Self { severity, summary, detail, remedy: String::new() }
+    }
 }

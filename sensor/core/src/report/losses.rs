@@ -6,8 +6,6 @@ use std::ops::AddAssign;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::tally::add_each;
-
 type ByCertainty = [u64; Certainty::COUNT];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -160,5 +158,11 @@ impl LossReason {
             Self::WindowAdvance => "the source's window moved past it",
             Self::NakExpired => "the receiver gave up",
         }
+    }
+}
+
+pub(super) fn add_each<const N: usize>(sums: &mut [u64; N], terms: &[u64; N]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
     }
 }

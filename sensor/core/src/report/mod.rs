@@ -5,10 +5,12 @@ mod event;
 mod evidence;
 mod finding;
 mod losses;
+mod packet_counts;
 mod period;
 mod receiver;
 mod schema;
 mod session;
+mod source;
 mod tally;
 mod timeline;
 mod timers;
@@ -16,22 +18,26 @@ mod topic;
 mod trace;
 pub mod um;
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use capture::{Capture, DropStage, Dropped, Warning, WarningCode};
 pub use event::{Event, EventKind};
 pub use evidence::{BurstLoss, Evidence, Fading, Rejections, SlowSpell, Storm};
-pub use finding::{Finding, FindingCode};
+pub use finding::{Finding, FindingCode, Problem, Severity};
 pub use losses::{Certainty, LossCause, LossCounts, LossReason};
-pub use period::{FEWEST_NOTABLE, LossPeriod, ReceiverPeriod, RefusedRepeat};
+pub use packet_counts::{DataCounts, NakCounts, NcfCounts, NcfReason, Recent};
+pub use period::{LossPeriod, ReceiverPeriod, RefusedRepeat};
 pub use receiver::{LatencySummary, Receiver, UnrecoveredLoss};
 use serde::{Serialize, Serializer};
-pub use session::{DataCounts, NakCounts, NcfCounts};
-pub use session::{Exit, ExitEvidence, NcfReason, Recent, Session, SourceName, SourceState};
+pub use session::Session;
+pub use source::{Exit, ExitEvidence, SourceName, SourceState};
 pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic, keep_hosts};
 pub use timeline::{Group, Sample, Timeline};
-pub use timers::{NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WindowExtent};
+pub use timers::{NakSpacings, Range, Samples, SmSpacings, Spacings, TimerRanges, WindowExtent};
 pub use topic::{Stranded, Topic, TopicName};
 pub use trace::{LossOutcome, LossRecord, LossTrace, Step, StepKind};
 use utoipa::ToSchema;
@@ -50,6 +56,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// Milder findings that `limits.findings` leaves out.
     pub findings_omitted: u64,
+    /// What the figures show to be wrong, where no finding explains it.
+    #[serde(skip)]
+    pub symptoms: Vec<Problem>,
     #[serde(skip)]
     pub retired: Arc<Retired>,
     #[serde(skip)]
@@ -67,36 +76,26 @@ impl Report {
         self.sessions.iter().for_each(|session| all += session.losses);
         all
     }
-}
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    serde::Deserialize,
-    ToSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    Info,
-    Warning,
-    Critical,
-}
+    /// Each receiver host's losses over all sessions, those that have aged out included. The worst
+    /// host comes first.
+    pub fn losses_by_host(&self) -> Vec<(Ipv4Addr, LossCounts)> {
+        let tallies = self.sessions.iter().map(|session| &session.tally).chain([&self.retired.all]);
+        let mut by_host = BTreeMap::<Ipv4Addr, LossCounts>::new();
+        for (&host, losses) in tallies.flat_map(|tally| &*tally.hosts) {
+            *by_host.entry(host).or_default() += **losses;
+        }
+        let mut hosts = Vec::from_iter(by_host);
+        hosts.sort_by_key(|(_, losses)| Reverse((losses.unrecovered(), losses.lost)));
+        hosts
+    }
 
-impl Severity {
-    pub const ALL: [Severity; 3] = [Self::Info, Self::Warning, Self::Critical];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Severity::Info => "info",
-            Severity::Warning => "warning",
-            Severity::Critical => "critical",
+    /// The source's address and port, with the session id only where two sessions share them.
+    pub fn short_name(&self, session: &Session) -> String {
+        let SourceName { endpoint, id, .. } = session.source;
+        match self.sessions.iter().filter(|other| other.source.endpoint == endpoint).count() {
+            1 => endpoint.to_string(),
+            _ => format!("{endpoint}:{id:08x}"),
         }
     }
 }

@@ -7,11 +7,6 @@ use std::time::Duration;
 use super::Recent;
 use crate::time::Time;
 
-/// Fewer losses in a minute are no warning, whatever their share.
-pub const FEWEST_NOTABLE: u64 = 10;
-/// A short burst is weighed against this many seconds of the session's traffic.
-const SHORTEST_SECONDS: u64 = 10;
-
 #[derive(Clone, Debug, Default)]
 pub struct LossPeriod {
     pub began: Time,
@@ -41,34 +36,6 @@ pub struct ReceiverPeriod {
     pub first_nak_frame: u64,
     pub first_loss: Time,
     pub last_loss: Time,
-}
-
-impl LossPeriod {
-    /// The kinds of trouble for which a session keeps its worst period.
-    pub const MEASURES: [fn(&LossPeriod) -> u64; 7] = [
-        |it| it.origins.seen,
-        |it| it.origins.unseen,
-        |it| it.refused_repeats.refused,
-        |it| it.delayed,
-        |it| it.shed,
-        |it| it.counts.ncfs,
-        |it| it.counts.slow_recoveries,
-    ];
-
-    /// The datagrams from the first that was asked for to the last.
-    pub fn span(&self) -> u64 {
-        self.sqns.map_or(1, |(lowest, highest)| highest - lowest + 1)
-    }
-
-    /// The share of the period's traffic that so many datagrams are.
-    pub fn share(&self, datagrams: u64) -> f64 {
-        datagrams as f64 / self.span().max(self.usual_rate.saturating_mul(SHORTEST_SECONDS)) as f64
-    }
-
-    /// Orders periods by how bad so many datagrams are in each.
-    pub fn rank(&self, datagrams: u64) -> (u64, u64) {
-        (datagrams.min(FEWEST_NOTABLE), (self.share(datagrams) * 1e9) as u64)
-    }
 }
 
 /// The distinct sequence numbers that were NAKed or resent.

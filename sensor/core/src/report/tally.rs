@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use sensor_ebpf::Kind;
 
+use super::losses::add_each;
 use super::{LossCounts, NcfReason};
 
 /// Upper bounds in seconds. Fixed, so that the histograms of all sensors can be added.
@@ -99,10 +100,4 @@ pub struct Retired {
     pub all: Tally,
     /// By source and group, for as long as another session has the same.
     pub by_labels: BTreeMap<(SocketAddrV4, SocketAddrV4), Tally>,
-}
-
-pub(super) fn add_each<const N: usize>(sums: &mut [u64; N], terms: &[u64; N]) {
-    for (sum, term) in sums.iter_mut().zip(terms) {
-        *sum += term;
-    }
 }

@@ -1,6 +1,4 @@
-//! UM's timers, which no packet carries, as ranges that follow from the spacing of packets.
-//!
-//! The engine only gathers the spacings. The ranges are worked out when someone asks.
+//! The measured times between packets, and the ranges of UM's timers that follow from them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,18 +6,16 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::words::{count, counted, duration};
+use crate::words::duration;
 
-/// A NAK takes along losses that are due this soon, and UM's timers are no finer.
-const SLACK: Duration = Duration::from_millis(5);
 const MAX_SAMPLES: usize = 64;
 
 /// The latest samples of a wait, and the shortest of all.
 #[derive(Clone, Debug, Default)]
 pub struct Samples {
-    micros: Vec<u32>,
+    pub(crate) micros: Vec<u32>,
     pub count: u64,
-    shortest: Duration,
+    pub(crate) shortest: Duration,
 }
 
 impl Samples {
@@ -31,34 +27,6 @@ impl Samples {
         }
         self.shortest = if self.count == 0 { wait } else { self.shortest.min(wait) };
         self.count += 1;
-    }
-
-    /// Whether a wait can be a draw from 0.5 to 1.5 times the same interval as the shortest. One
-    /// that cannot was put off by an NCF, or follows a NAK that was lost.
-    pub fn is_plausible_draw(&self, wait: Duration) -> bool {
-        self.count == 0 || wait <= (self.shortest + SLACK) * 3
-    }
-
-    fn sorted(&self, keep: impl Fn(Duration) -> bool) -> Vec<Duration> {
-        let waits = self.micros.iter().map(|&micros| Duration::from_micros(micros.into()));
-        let mut sorted: Vec<_> = waits.filter(|&wait| keep(wait)).collect();
-        sorted.sort_unstable();
-        sorted
-    }
-
-    /// From the shortest wait to the median.
-    fn spread(&self) -> Duration {
-        let draws = self.sorted(|wait| self.is_plausible_draw(wait));
-        draws
-            .get(draws.len() / 2)
-            .map_or(Duration::ZERO, |median| median.saturating_sub(self.shortest + SLACK))
-    }
-
-    /// The range of an interval that is randomised from 0.5 to 1.5 times.
-    fn randomised(&self) -> Option<(Duration, Duration)> {
-        let draws = self.sorted(|wait| self.is_plausible_draw(wait));
-        let typical = *draws.get(draws.len() / 4)?;
-        Some((typical.saturating_sub(SLACK / 5) * 2 / 3, (self.shortest + SLACK) * 2))
     }
 }
 
@@ -101,13 +69,22 @@ pub struct WindowExtent {
     pub longest_datagram: u16,
 }
 
-#[derive(Clone, Debug, Default)]
+/// What the engine has measured of a session. It is serialized as its [`TimerRanges`].
+#[derive(Clone, Debug)]
 pub struct Spacings {
     pub naks: Arc<NakSpacings>,
     pub sms: SmSpacings,
     pub window: WindowExtent,
     /// From the last message to the earliest and the latest moment of the exit.
     pub linger: Option<(Duration, Duration)>,
+    /// `diagnosis::timer_ranges::infer`. It is too slow to run for every session in every snapshot.
+    pub(crate) infer: fn(&Spacings) -> TimerRanges,
+}
+
+impl Spacings {
+    pub fn ranges(&self) -> TimerRanges {
+        (self.infer)(self)
+    }
 }
 
 /// In seconds; for the window, in bytes.
@@ -120,16 +97,6 @@ pub struct Range {
 }
 
 impl Range {
-    /// Bounds that contradict each other, as from receivers with different timers, change places.
-    fn of(low: Duration, high: Option<Duration>, evidence: String) -> Range {
-        let seconds = |time: Duration| time.as_micros() as f64 / 1e6;
-        Range {
-            min: seconds(high.map_or(low, |high| high.min(low))),
-            max: high.map(|high| seconds(high.max(low))),
-            evidence,
-        }
-    }
-
     pub fn contains(&self, value: f64) -> bool {
         self.min <= value && self.max.is_none_or(|max| value <= max)
     }
@@ -191,143 +158,5 @@ impl TimerRanges {
 impl Serialize for Spacings {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.ranges().serialize(serializer)
-    }
-}
-
-impl Spacings {
-    pub fn ranges(&self) -> TimerRanges {
-        let naks = &*self.naks;
-        let randomised = |samples: &Samples, what: &str| {
-            let (low, high) = samples.randomised()?;
-            let (quickest, all) = (duration(samples.shortest), count(samples.count));
-            Some(Range::of(
-                low,
-                Some(high),
-                format!(
-                    "The quickest of {all} {what} took {quickest}; UM waits 0.5 to 1.5 times the interval."
-                ),
-            ))
-        };
-        TimerRanges {
-            // These waits include a round trip, so only their spread gives a lower bound.
-            nak_initial_backoff_interval: randomised(&naks.first_naks, "first NAKs")
-                .map(|range| Range { min: range.min.min(naks.first_naks.spread().as_secs_f64()), ..range }),
-            nak_backoff_interval: randomised(&naks.repeats, "repeated NAKs"),
-            nak_suppress_interval: naks.suppress(),
-            ignore_interval: naks.ignore(),
-            nak_generation_interval: naks.generation(),
-            sm_minimum_interval: self.sms.minimum(),
-            sm_maximum_interval: self.sms.maximum(),
-            transmission_window_size: self.window.size(),
-            linger: self.linger.map(|(low, high)| {
-                Range::of(low, Some(high), "From the last message to the source's last packet, and to when it was certainly gone.".into())
-            }),
-        }
-    }
-}
-
-impl NakSpacings {
-    fn longest_backoff(&self) -> Option<Duration> {
-        self.repeats.randomised().map(|(_, high)| high * 3 / 2)
-    }
-
-    /// The lower quartile and the median of the waits after an NCF. Those within a backoff are
-    /// left out: that receiver missed the NCF.
-    pub fn typical_suppression(&self) -> Option<(Duration, Duration)> {
-        let backoff = self.longest_backoff().unwrap_or_default();
-        let waits = self.after_ncfs.sorted(|wait| wait > backoff);
-        (waits.len() >= 3).then(|| (waits[waits.len() / 4], waits[waits.len() / 2]))
-    }
-
-    fn suppress(&self) -> Option<Range> {
-        let (quartile, median) = self.typical_suppression()?;
-        let evidence = format!(
-            "After an NCF, the next NAK typically took {} ({} seen).",
-            duration(median),
-            count(self.after_ncfs.count)
-        );
-        // The waits include a round trip, which is shorter than the quickest first NAK.
-        Some(Range::of(
-            quartile.saturating_sub(SLACK + self.first_naks.shortest),
-            Some(median + SLACK),
-            evidence,
-        ))
-    }
-
-    fn ignore(&self) -> Option<Range> {
-        let (ignored, resent) = (self.longest_ignored, self.shortest_between_resends);
-        let facts = [
-            ignored.map(|wait| {
-                format!("A NAK was ignored {} after a retransmission.", duration(wait))
-            }),
-            resent.map(|wait| format!("One packet was resent twice within {}.", duration(wait))),
-        ];
-        let evidence = facts.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        let low = ignored.unwrap_or_default().saturating_sub(SLACK);
-        ignored.or(resent).map(|_| Range::of(low, resent.map(|wait| wait + SLACK), evidence))
-    }
-
-    fn generation(&self) -> Option<Range> {
-        if self.longest_asking.is_zero() {
-            return None;
-        }
-        let mut evidence =
-            format!("A receiver kept NAKing one loss for {}.", duration(self.longest_asking));
-        let high =
-            self.longest_before_giving_up.zip(self.longest_backoff()).map(|(age, backoff)| {
-                evidence +=
-                    &format!(" Left unanswered, receivers stopped within {}.", duration(age));
-                age + backoff
-            });
-        Some(Range::of(self.longest_asking, high, evidence))
-    }
-}
-
-impl SmSpacings {
-    fn minimum(&self) -> Option<Range> {
-        let first = self.first?;
-        // The first SM is late by up to an interval, and the second comes after exactly two.
-        let low = self.second.map_or(first / 2, |second| (second / 2).min(first));
-        let evidence = format!("The first SM came {} after an original.", duration(first));
-        Some(Range::of(low.saturating_sub(SLACK), Some(first + SLACK), evidence))
-    }
-
-    fn maximum(&self) -> Option<Range> {
-        Some(match self.plateau {
-            Some(plateau) => {
-                let slack = SLACK + plateau / 50;
-                Range::of(
-                    plateau.saturating_sub(slack),
-                    Some(plateau + slack),
-                    format!("The SM interval stopped doubling at {}.", duration(plateau)),
-                )
-            }
-            None if self.longest.is_zero() => return None,
-            None => Range::of(
-                self.longest.saturating_sub(SLACK),
-                None,
-                format!("The SM interval grew to {}.", duration(self.longest)),
-            ),
-        })
-    }
-}
-
-impl WindowExtent {
-    fn size(&self) -> Option<Range> {
-        if self.datagrams == 0 || self.longest_datagram == 0 {
-            return None;
-        }
-        let held = self.datagrams as f64;
-        // Whether UM counts the 20-byte header against the window is not documented.
-        let payload = self.shortest_datagram.saturating_sub(20);
-        let fullness = if self.turns_over { "and is full" } else { "and has not yet been full" };
-        Some(Range {
-            min: held * f64::from(payload),
-            max: self.turns_over.then(|| (held + 1.0) * f64::from(self.longest_datagram)),
-            evidence: format!(
-                "The window holds {}, {fullness}.",
-                counted(self.datagrams, "datagram")
-            ),
-        })
     }
 }

@@ -1,12 +1,33 @@
 //! The message headers (LBMC) inside a DATA datagram.
 
+use super::View;
+
+/// Every message begins with this header.
+type BaseHeader<'a> = View<'a, BASE_LEN>;
 const BASE_LEN: usize = 4;
+const TYPE_AT: usize = 0;
+const NEXT_HEADER_AT: usize = 1;
+const MESSAGE_LEN_AT: usize = 2;
+
+/// The header of a topic's message. It begins with the base header.
+type DataHeader<'a> = View<'a, DATA_LEN>;
 const DATA_LEN: usize = 12;
+const TOPIC_INDEX_AT: usize = 4;
+const TOPIC_SQN_AT: usize = 8;
 /// Version 0 and one of the types that carry a topic's message.
 const DATA_TYPES: [u8; 3] = [0, 2, 10];
+
+/// The start of an optional header. A chain of these may follow the data header.
+type OptionHeader<'a> = View<'a, 2>;
+const NEXT_OPTION_AT: usize = 0;
+const OPTION_LEN_AT: usize = 1;
 const NO_MORE_HEADERS: [u8; 2] = [0, 255];
-const FRAGMENT_HEADER: u8 = 1;
+
+/// The optional header of a fragment, up to the fragment's offset in its message.
+type FragmentHeader<'a> = View<'a, FRAGMENT_LEN>;
+const FRAGMENT_LEN: usize = 12;
 const FRAGMENT_OFFSET_AT: usize = 8;
+const FRAGMENT_HEADER: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {
@@ -26,24 +47,30 @@ pub enum Extent {
     Malformed,
 }
 
-fn word(bytes: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+impl Message {
+    #[inline]
+    fn new(header: DataHeader<'_>, begins: bool) -> Self {
+        let (topic_index, topic_sqn) =
+            (header.u32::<TOPIC_INDEX_AT>(), header.u32::<TOPIC_SQN_AT>());
+        Self { topic_index, topic_sqn, len: header.u16::<MESSAGE_LEN_AT>(), begins }
+    }
+}
+
+/// Whether the body begins with a plain message whose length fits.
+pub fn starts_with_message(captured: &[u8], whole_len: usize) -> bool {
+    BaseHeader::at(captured, 0).is_some_and(|header| {
+        let len = header.u16::<MESSAGE_LEN_AT>().into();
+        header.u8::<TYPE_AT>() == 0 && (DATA_LEN..=whole_len).contains(&len)
+    })
 }
 
 /// The commonest datagram: one message with no optional header.
 #[inline]
 pub fn single(captured: &[u8], whole_len: usize) -> Option<Message> {
-    let header = captured.first_chunk::<DATA_LEN>()?;
-    // The type and the next header are 0, so the first word is the length.
-    if word(header, 0)? as usize != whole_len || whole_len < DATA_LEN {
-        return None;
-    }
-    Some(Message {
-        topic_index: word(header, 4)?,
-        topic_sqn: word(header, 8)?,
-        len: whole_len as u16,
-        begins: true,
-    })
+    let header = DataHeader::at(captured, 0)?;
+    // The type and the next header must be 0, so one comparison of the first word checks all three.
+    let is_single = header.u32::<TYPE_AT>() as usize == whole_len && whole_len >= DATA_LEN;
+    is_single.then(|| Message::new(header, true))
 }
 
 /// Visits the topic messages in the `captured` start of a body of `whole_len` bytes.
@@ -51,20 +78,16 @@ pub fn walk(captured: &[u8], whole_len: usize, mut visit: impl FnMut(Message)) -
     let (mut at, mut extent) = (0, Extent::Whole);
     while at + BASE_LEN <= whole_len {
         let rest = captured.get(at..).unwrap_or_default();
-        let Some(&[kind, next_header, high, low]) = rest.first_chunk() else {
-            return Extent::Partial;
-        };
-        let len = u16::from_be_bytes([high, low]);
-        let is_data = DATA_TYPES.contains(&kind);
+        let Some(base) = BaseHeader::at(rest, 0) else { return Extent::Partial };
+        let len = base.u16::<MESSAGE_LEN_AT>();
+        let is_data = DATA_TYPES.contains(&base.u8::<TYPE_AT>());
         at += usize::from(len);
         if usize::from(len) < if is_data { DATA_LEN } else { BASE_LEN } || at > whole_len {
             return Extent::Malformed;
         }
         if is_data {
-            let Some((topic_index, topic_sqn)) = word(rest, 4).zip(word(rest, 8)) else {
-                return Extent::Partial;
-            };
-            let begins = match begins_message(rest, len.into(), next_header) {
+            let Some(header) = DataHeader::at(rest, 0) else { return Extent::Partial };
+            let begins = match begins_message(rest, len.into(), base.u8::<NEXT_HEADER_AT>()) {
                 Ok(begins) => begins,
                 Err(Extent::Malformed) => return Extent::Malformed,
                 Err(_) => {
@@ -72,7 +95,7 @@ pub fn walk(captured: &[u8], whole_len: usize, mut visit: impl FnMut(Message)) -
                     false
                 }
             };
-            visit(Message { topic_index, topic_sqn, len, begins });
+            visit(Message::new(header, begins));
         }
     }
     extent
@@ -85,21 +108,20 @@ fn begins_message(captured: &[u8], len: usize, mut kind: u8) -> Result<bool, Ext
         if at + BASE_LEN > len {
             return Err(Extent::Malformed);
         }
-        let Some(&[next, header_len]) = captured.get(at..).and_then(<[u8]>::first_chunk) else {
+        let Some(option) = OptionHeader::at(captured, at) else {
             // Few messages with another header first are fragments.
             return if kind == FRAGMENT_HEADER { Err(Extent::Partial) } else { Ok(true) };
         };
-        let header_len = usize::from(header_len);
-        let least = if kind == FRAGMENT_HEADER { FRAGMENT_OFFSET_AT + 4 } else { BASE_LEN };
+        let header_len = usize::from(option.u8::<OPTION_LEN_AT>());
+        let least = if kind == FRAGMENT_HEADER { FRAGMENT_LEN } else { BASE_LEN };
         if header_len < least || at + header_len > len {
             return Err(Extent::Malformed);
         }
         if kind == FRAGMENT_HEADER {
-            return word(captured, at + FRAGMENT_OFFSET_AT)
-                .map(|offset| offset == 0)
-                .ok_or(Extent::Partial);
+            let fragment = FragmentHeader::at(captured, at).ok_or(Extent::Partial)?;
+            return Ok(fragment.u32::<FRAGMENT_OFFSET_AT>() == 0);
         }
-        (kind, at) = (next, at + header_len);
+        (kind, at) = (option.u8::<NEXT_OPTION_AT>(), at + header_len);
     }
     Ok(true)
 }
@@ -122,22 +144,9 @@ mod tests {
 
     /// A message, a control message, and a later fragment behind a batch header.
     fn batch() -> Vec<u8> {
-        words(&[
-            16,
-            7,
-            100,
-            0,
-            0x0800_0008,
-            0,
-            0x0002_0020,
-            8,
-            5,
-            0x0104_0000,
-            0x0010_0000,
-            4,
-            8000,
-            9000,
-        ])
+        let (message, control) = ([16, 7, 100, 0], [0x0800_0008, 0]);
+        let fragment = [0x0002_0020, 8, 5, 0x0104_0000, 0x0010_0000, 4, 8000, 9000];
+        [words(&message), words(&control), words(&fragment)].concat()
     }
 
     #[test]

@@ -1,12 +1,37 @@
 //! Topic resolution (LBMR): the advertisements that tie a topic's name to a session and an index.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
 
 use sensor_ebpf::SessionKey;
 
+use super::View;
+
+/// Queries follow this header, and advertisements follow the queries.
+type PacketHeader<'a> = View<'a, 4>;
+const QUERIES_AT: usize = 1;
+const ADVERTISEMENTS_AT: usize = 2;
 const LONGEST_NAME: usize = 256;
+
+/// The part of an advertisement that follows the topic's name.
+type TopicHeader<'a> = View<'a, 8>;
+const TRANSPORT_AT: usize = 0;
+const TRANSPORT_LEN_AT: usize = 1;
+const TOPIC_INDEX_AT: usize = 4;
 const HAS_OPTIONS: u8 = 0x80;
 const TRANSPORT_LBTRM: u8 = 0x10;
+
+/// The first option gives the length of all options, itself included.
+type OptionsHeader<'a> = View<'a, OPTIONS_HEADER_LEN>;
+const OPTIONS_HEADER_LEN: usize = 4;
+const OPTIONS_LEN_AT: usize = 2;
+
+/// The last part of an advertisement for LBT-RM.
+type LbtrmInfo<'a> = View<'a, 16>;
+const ADDRESS_AT: usize = 0;
+const GROUP_AT: usize = 4;
+const SESSION_ID_AT: usize = 8;
+const GROUP_PORT_AT: usize = 12;
+const PORT_AT: usize = 14;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Advertisement<'a> {
@@ -19,8 +44,8 @@ pub struct Advertisement<'a> {
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
+    fn header<const LEN: usize>(&mut self) -> Option<View<'a, LEN>> {
+        View::at(self.0.split_off(..LEN)?, 0)
     }
 
     fn name(&mut self) -> Option<&'a [u8]> {
@@ -31,42 +56,33 @@ impl<'a> Reader<'a> {
     /// The outer `None` is a record that cannot be read; the inner, one of another transport.
     fn record(&mut self) -> Option<Option<Advertisement<'a>>> {
         let name = self.name()?;
-        let [transport, transport_len, _, _] = self.array()?;
-        let index = u32::from_be_bytes(self.array()?);
+        let header: TopicHeader<'_> = self.header()?;
+        let (transport, index) = (header.u8::<TRANSPORT_AT>(), header.u32::<TOPIC_INDEX_AT>());
         if transport & HAS_OPTIONS != 0 {
-            let [_, _, high, low] = self.array()?;
-            self.0.split_off(..usize::from(u16::from_be_bytes([high, low])).checked_sub(4)?)?;
+            let options: OptionsHeader<'_> = self.header()?;
+            let len = usize::from(options.u16::<OPTIONS_LEN_AT>());
+            self.0.split_off(..len.checked_sub(OPTIONS_HEADER_LEN)?)?;
         }
-        let block = Reader(self.0.split_off(..usize::from(transport_len))?);
-        Some(
-            (transport & !HAS_OPTIONS == TRANSPORT_LBTRM)
-                .then(|| block.lbtrm(name, index))
-                .flatten(),
-        )
-    }
-
-    fn lbtrm(mut self, name: &'a [u8], index: u32) -> Option<Advertisement<'a>> {
-        let address = u32::from_be_bytes(self.array()?);
-        let group = Ipv4Addr::from(self.array::<4>()?);
-        let id = u32::from_be_bytes(self.array()?);
-        let group = SocketAddrV4::new(group, u16::from_be_bytes(self.array()?));
-        let session = SessionKey::new(address, u16::from_be_bytes(self.array()?), id);
-        (group.ip().is_multicast() && !name.is_empty()).then_some(Advertisement {
-            session,
-            group,
-            index,
-            name,
-        })
+        let info = self.0.split_off(..usize::from(header.u8::<TRANSPORT_LEN_AT>()))?;
+        let info = LbtrmInfo::at(info, 0).filter(|_| transport & !HAS_OPTIONS == TRANSPORT_LBTRM);
+        let found = info.map(|info| {
+            let (address, id) = (info.u32::<ADDRESS_AT>(), info.u32::<SESSION_ID_AT>());
+            let session = SessionKey::new(address, info.u16::<PORT_AT>(), id);
+            let group =
+                SocketAddrV4::new(info.u32::<GROUP_AT>().into(), info.u16::<GROUP_PORT_AT>());
+            Advertisement { session, group, index, name }
+        });
+        Some(found.filter(|it| it.group.ip().is_multicast() && !name.is_empty()))
     }
 }
 
 /// The LBT-RM advertisements in a packet, as far as it can be read.
 pub fn parse(payload: &[u8]) -> impl Iterator<Item = Advertisement<'_>> {
     let mut reader = Reader(payload);
-    let records = reader.array().and_then(|[_, queries, high, low]| {
+    let records = reader.header().and_then(|header: PacketHeader<'_>| {
         // A wildcard query has a byte before its pattern that is never 0, so it skips alike.
-        (0..queries).try_for_each(|_| reader.name().map(drop))?;
-        Some(u16::from_be_bytes([high, low]))
+        (0..header.u8::<QUERIES_AT>()).try_for_each(|_| reader.name().map(drop))?;
+        Some(header.u16::<ADVERTISEMENTS_AT>())
     });
     (0..records.unwrap_or(0)).map_while(move |_| reader.record()).flatten()
 }

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use axum::extract::State;
 use axum::http::StatusCode;
 
-use super::{ApiError, App, Reply};
+use super::{App, Reply};
 use crate::daemon::board::Status;
 use crate::daemon::{Shared, logging};
-use crate::render::metrics::{CONTENT_TYPE, Scrape, Service};
+use crate::render::metrics::{CONTENT_TYPE, Service};
 use crate::sync::lock;
 
 /// Metrics in Prometheus's text format.
@@ -27,7 +27,7 @@ pub async fn metrics(State(app): State<App>) -> Reply {
             &service(shared),
         );
         drop(now);
-        scrape.and_then(Scrape::render).map_err(ApiError::internal)
+        Ok(scrape.render())
     })
     .await
 }

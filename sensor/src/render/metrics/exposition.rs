@@ -3,7 +3,6 @@
 
 use std::fmt::Display;
 
-use anyhow::Result;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Encoder, TextEncoder};
 use sensor_core::report::{Histogram, RECOVERY_BUCKETS};
@@ -26,6 +25,11 @@ impl Labels {
     }
 }
 
+/// The one sample of a family without labels.
+pub fn unlabelled<V>(value: V) -> [(Labels, V); 1] {
+    [(Labels::default(), value)]
+}
+
 pub struct Exposition(Vec<u8>);
 
 impl Exposition {
@@ -39,7 +43,7 @@ impl Exposition {
         name: &str,
         help: &str,
         samples: impl IntoIterator<Item = (Labels, u64)>,
-    ) -> Result<()> {
+    ) {
         self.family(name, help, MetricType::COUNTER, samples, |metric, count| {
             let mut counter = proto::Counter::default();
             counter.set_value(count as f64);
@@ -52,7 +56,7 @@ impl Exposition {
         name: &str,
         help: &str,
         samples: impl IntoIterator<Item = (Labels, f64)>,
-    ) -> Result<()> {
+    ) {
         self.family(name, help, MetricType::GAUGE, samples, |metric, value| {
             let mut gauge = proto::Gauge::default();
             gauge.set_value(value);
@@ -65,7 +69,7 @@ impl Exposition {
         name: &str,
         help: &str,
         samples: impl IntoIterator<Item = (Labels, &'a Histogram)>,
-    ) -> Result<()> {
+    ) {
         self.family(name, help, MetricType::HISTOGRAM, samples, |metric, histogram| {
             metric.set_histogram(cumulative(histogram));
         })
@@ -82,7 +86,7 @@ impl Exposition {
         kind: MetricType,
         samples: impl IntoIterator<Item = (Labels, V)>,
         set_value: impl Fn(&mut Metric, V),
-    ) -> Result<()> {
+    ) {
         let to_metric = |(labels, value): (Labels, V)| {
             let mut metric = Metric::from_label(labels.0);
             set_value(&mut metric, value);
@@ -91,14 +95,14 @@ impl Exposition {
         let metrics: Vec<Metric> = samples.into_iter().map(to_metric).collect();
         // The encoder refuses a family without samples.
         if metrics.is_empty() {
-            return Ok(());
+            return;
         }
         let mut family = MetricFamily::default();
         family.set_name(name.to_owned());
         family.set_help(help.to_owned());
         family.set_field_type(kind);
         family.set_metric(metrics);
-        Ok(TextEncoder::new().encode(&[family], &mut self.0)?)
+        TextEncoder::new().encode(&[family], &mut self.0).expect("it has a name and samples");
     }
 }
 

@@ -1,13 +1,12 @@
 //! The metrics of the traffic. Each is written for several scopes, under a prefix for each, so that
 //! `sum()` over one name never counts anything twice.
 
-use anyhow::Result;
 use sensor_core::report::{
     Certainty, LossReason, NcfReason, RECOVERY_BUCKETS, Report, SourceState,
 };
 use sensor_ebpf::Kind;
 
-use super::exposition::{Exposition, Labels};
+use super::exposition::{Exposition, Labels, unlabelled};
 use super::sums::{HostSum, Sum, Sums};
 
 /// By [`Kind`].
@@ -37,39 +36,25 @@ const SOURCE: Scope = Scope { prefix: "lbt", extent: "by source" };
 const RECEIVER: Scope = Scope { prefix: "lbt", extent: "by source and receiver host" };
 
 impl Scope {
-    fn name(&self, name: &str) -> String {
-        format!("{}_{name}", self.prefix)
-    }
-
-    fn help(&self, help: &str) -> String {
-        format!("{help}, {}.", self.extent)
+    fn name_and_help(&self, name: &str, help: &str) -> (String, String) {
+        (format!("{}_{name}", self.prefix), format!("{help}, {}.", self.extent))
     }
 }
 
-pub fn write(out: &mut Exposition, sums: &Sums) -> Result<()> {
-    traffic(out, &ALL, &[(Labels::default(), &sums.all)])?;
+pub fn write(out: &mut Exposition, sums: &Sums) {
+    traffic(out, &ALL, &unlabelled(&sums.all));
     let all = sums.all.over_all_hosts();
-    losses(out, &ALL, &[(Labels::default(), &all)])?;
-    for (name, help, count) in [
-        (
-            "unproven_total",
-            "Losses that were judged by their receiver's record",
-            all.losses.unproven(),
-        ),
-        (
-            "no_message_total",
-            "Unrecovered datagrams that held no message",
-            all.losses.with(Certainty::NoMessage),
-        ),
-        (
-            "taken_back_total",
-            "Verdicts of source_exit whose exit proved false",
-            all.losses.taken_back,
-        ),
-    ] {
-        out.counter(&ALL.name(name), &ALL.help(help), [(Labels::default(), count)])?;
-    }
-    losses(out, &HOST, &by_host(&Labels::default(), &sums.all).collect::<Vec<_>>())?;
+    losses(out, &ALL, &unlabelled(&all));
+    let mut total = |name, help, count| {
+        let (name, help) = ALL.name_and_help(name, help);
+        out.counter(&name, &help, unlabelled(count));
+    };
+    let (unproven, no_message) = (all.losses.unproven(), all.losses.with(Certainty::NoMessage));
+    total("unproven_total", "Losses judged by how often their receiver misses a repair", unproven);
+    total("no_message_total", "Unrecovered datagrams that held no message", no_message);
+    let taken_back = all.losses.taken_back;
+    total("taken_back_total", "Verdicts of source_exit whose exit proved false", taken_back);
+    losses(out, &HOST, &by_host(&Labels::default(), &sums.all).collect::<Vec<_>>());
 
     let sources: Vec<_> = sums
         .sources
@@ -84,13 +69,13 @@ pub fn write(out: &mut Exposition, sums: &Sums) -> Result<()> {
                 (labels.and("state", state.name()), f64::from(state == source.newest.state))
             })
         }),
-    )?;
-    traffic(out, &SOURCE, &sources)?;
+    );
+    traffic(out, &SOURCE, &sources);
     let receivers: Vec<_> = sources.iter().flat_map(|(labels, sum)| by_host(labels, sum)).collect();
     losses(out, &RECEIVER, &receivers)
 }
 
-pub fn write_groups(out: &mut Exposition, report: &Report) -> Result<()> {
+pub fn write_groups(out: &mut Exposition, report: &Report) {
     out.gauge(
         "lbt_peak_packets_per_second",
         "The rate in the busiest millisecond of the sliding window, by multicast group.",
@@ -104,77 +89,57 @@ fn by_host<'a>(labels: &Labels, sum: &'a Sum) -> impl Iterator<Item = (Labels, &
     sum.hosts.iter().map(|(host, sum)| (labels.and("receiver", host), &**sum))
 }
 
-fn traffic(out: &mut Exposition, scope: &Scope, rows: &[(Labels, &Sum)]) -> Result<()> {
-    out.counter(
-        &scope.name("packets_total"),
-        &scope.help("LBT-RM packets"),
-        split(rows, "type", TYPES, |sum| sum.traffic.packets),
-    )?;
-    out.counter(
-        &scope.name("bytes_total"),
-        &scope.help("UDP payload of LBT-RM packets"),
-        split(rows, "type", TYPES, |sum| sum.traffic.bytes),
-    )?;
-    out.counter(
-        &scope.name("naks_total"),
-        &scope.help("Sequence numbers in NAKs"),
-        each(rows, |sum| sum.traffic.nak_entries),
-    )?;
-    out.counter(
-        &scope.name("ncfs_total"),
-        &scope.help("Sequence numbers in NCFs"),
-        split(rows, "reason", NcfReason::ALL.map(NcfReason::name), |sum| sum.traffic.ncf_entries),
-    )?;
-    out.gauge(
-        &scope.name("ncf_ratio"),
-        &scope.help(
-            "Sequence numbers in NCFs over those in NAKs in the sliding window (0 without NAKs)",
-        ),
-        each(rows, |sum| sum.recent.ncf_ratio().unwrap_or(0.0)),
-    )?;
-    out.histogram(
-        &scope.name("recovery_seconds"),
-        &scope.help("Time from when a gap could be noticed to the retransmission that repaired it"),
-        each(rows, |sum| &sum.recovery),
-    )
+fn traffic(out: &mut Exposition, scope: &Scope, rows: &[(Labels, &Sum)]) {
+    let (name, help) = scope.name_and_help("packets_total", "LBT-RM packets");
+    out.counter(&name, &help, split(rows, "type", TYPES, |sum| sum.traffic.packets));
+    let (name, help) = scope.name_and_help("bytes_total", "UDP payload of LBT-RM packets");
+    out.counter(&name, &help, split(rows, "type", TYPES, |sum| sum.traffic.bytes));
+    let (name, help) = scope.name_and_help("naks_total", "Sequence numbers in NAKs");
+    out.counter(&name, &help, each(rows, |sum| sum.traffic.nak_entries));
+    let (name, help) = scope.name_and_help("ncfs_total", "Sequence numbers in NCFs");
+    let reasons = NcfReason::ALL.map(NcfReason::name);
+    out.counter(&name, &help, split(rows, "reason", reasons, |sum| sum.traffic.ncf_entries));
+    let (name, help) = scope.name_and_help(
+        "ncf_ratio",
+        "Sequence numbers in NCFs over those in NAKs in the sliding window (0 without NAKs)",
+    );
+    out.gauge(&name, &help, each(rows, |sum| sum.recent.ncf_ratio().unwrap_or(0.0)));
+    let (name, help) = scope.name_and_help(
+        "recovery_seconds",
+        "Time from when a gap could be noticed to the retransmission that repaired it",
+    );
+    out.histogram(&name, &help, each(rows, |sum| &sum.recovery))
 }
 
-fn losses(out: &mut Exposition, scope: &Scope, rows: &[(Labels, &HostSum)]) -> Result<()> {
-    out.counter(
-        &scope.name("lost_total"),
-        &scope.help("Datagrams that a receiver NAKed"),
-        each(rows, |host| host.losses.lost),
-    )?;
-    out.counter(
-        &scope.name("recovered_total"),
-        &scope.help("Losses that a retransmission repaired"),
-        each(rows, |host| host.losses.recovered),
-    )?;
-    out.counter(
-        &scope.name("unrecovered_total"),
-        &scope.help("Losses that were never repaired"),
-        split(rows, "reason", LossReason::ALL.map(LossReason::name), |host| {
-            // A counter never falls, so it keeps the verdicts that were taken back.
-            let mut counts = host.losses.unrecovered_by_reason();
-            counts[LossReason::SourceExit as usize] += host.losses.taken_back;
-            counts
-        }),
-    )?;
-    out.counter(
-        &scope.name("uncertain_total"),
-        &scope.help("Unrecovered losses that may have been repaired after all"),
-        each(rows, |host| host.losses.uncertain() + host.losses.uncertain_taken_back),
-    )?;
-    out.gauge(
-        &scope.name("pending_losses"),
-        &scope.help("Losses whose outcome is still open"),
-        each(rows, |host| host.pending as f64),
-    )?;
-    out.gauge(
-        &scope.name("receiver_lag_packets"),
-        &scope.help("The worst distance from a source's lead back to an unanswered loss"),
-        each(rows, |host| host.worst_lag as f64),
-    )
+fn losses(out: &mut Exposition, scope: &Scope, rows: &[(Labels, &HostSum)]) {
+    let (name, help) = scope.name_and_help("lost_total", "Datagrams that a receiver NAKed");
+    out.counter(&name, &help, each(rows, |host| host.losses.lost));
+    let (name, help) =
+        scope.name_and_help("recovered_total", "Losses that a retransmission repaired");
+    out.counter(&name, &help, each(rows, |host| host.losses.recovered));
+    let (name, help) = scope.name_and_help("unrecovered_total", "Losses that were never repaired");
+    let reasons = LossReason::ALL.map(LossReason::name);
+    out.counter(&name, &help, split(rows, "reason", reasons, unrecovered_ever));
+    let (name, help) = scope.name_and_help(
+        "uncertain_total",
+        "Unrecovered losses that may have been repaired after all",
+    );
+    let uncertain = |host: &HostSum| host.losses.uncertain() + host.losses.uncertain_taken_back;
+    out.counter(&name, &help, each(rows, uncertain));
+    let (name, help) = scope.name_and_help("pending_losses", "Losses whose outcome is still open");
+    out.gauge(&name, &help, each(rows, |host| host.pending as f64));
+    let (name, help) = scope.name_and_help(
+        "receiver_lag_packets",
+        "The worst distance from a source's lead back to an unanswered loss",
+    );
+    out.gauge(&name, &help, each(rows, |host| host.worst_lag as f64))
+}
+
+/// By reason. A counter must never fall, so this includes the verdicts that were taken back.
+fn unrecovered_ever(host: &HostSum) -> [u64; LossReason::ALL.len()] {
+    let mut counts = host.losses.unrecovered_by_reason();
+    counts[LossReason::SourceExit as usize] += host.losses.taken_back;
+    counts
 }
 
 /// One sample for each row.

@@ -1,20 +1,18 @@
 //! The metrics of the sensor itself.
 
-use anyhow::Result;
 use sensor_core::diagnosis::alerts::{Alert, AlertName};
-use sensor_core::report::DropStage;
-use sensor_core::report::{Capture, Report, Severity, SourceState};
+use sensor_core::report::{Capture, DropStage, Report, Severity, SourceState};
 
 use super::admission::SeriesCount;
-use super::exposition::{Exposition, Labels};
+use super::exposition::{Exposition, Labels, unlabelled};
 
-pub fn write(out: &mut Exposition, report: &Report, series: SeriesCount) -> Result<()> {
+pub fn write(out: &mut Exposition, report: &Report, series: SeriesCount) {
     out.gauge(
         "lbt_sensor_build_info",
         "Always 1; the label gives the sensor's version.",
         [(Labels::of("version", env!("CARGO_PKG_VERSION")), 1.0)],
-    )?;
-    capture(out, &report.capture)?;
+    );
+    capture(out, &report.capture);
     out.gauge(
         "lbt_sensor_sessions",
         "Transport sessions that the sensor holds.",
@@ -22,52 +20,42 @@ pub fn write(out: &mut Exposition, report: &Report, series: SeriesCount) -> Resu
             let sessions = report.sessions.iter().filter(|session| session.state == state);
             (Labels::of("state", state.name()), sessions.count() as f64)
         }),
-    )?;
+    );
     out.gauge(
         "lbt_sensor_series_exported",
         "Series in this scrape that count against limits.metric_series.",
-        [(Labels::default(), series.exported as f64)],
-    )?;
+        unlabelled(series.exported as f64),
+    );
     out.gauge(
         "lbt_sensor_series_omitted",
         "Series that limits.metric_series leaves out of this scrape.",
-        [(Labels::default(), series.omitted as f64)],
+        unlabelled(series.omitted as f64),
     )
 }
 
-fn capture(out: &mut Exposition, capture: &Capture) -> Result<()> {
-    for (name, help, count) in [
-        ("lbt_sensor_frames_total", "Frames of any kind.", capture.frames),
-        (
-            "lbt_sensor_duplicates_total",
-            "Copies of packets made by the mirror.",
-            capture.duplicates,
-        ),
-        ("lbt_sensor_malformed_total", "Malformed packets of known sessions.", capture.malformed),
-    ] {
-        out.counter(name, help, [(Labels::default(), count)])?;
-    }
+fn capture(out: &mut Exposition, capture: &Capture) {
+    let mut total = |name, help, count| out.counter(name, help, unlabelled(count));
+    total("lbt_sensor_frames_total", "Frames of any kind.", capture.frames);
+    total("lbt_sensor_duplicates_total", "Packets that the mirror copied.", capture.duplicates);
+    total("lbt_sensor_malformed_total", "Malformed packets of known sessions.", capture.malformed);
     out.counter(
         "lbt_sensor_dropped_total",
         "What the sensor itself lost or turned away.",
         DropStage::ALL.map(|stage| (Labels::of("stage", stage.name()), capture.dropped.get(stage))),
-    )?;
+    );
     out.gauge(
         "lbt_sensor_last_frame_timestamp_seconds",
         "Unix time of the last frame; 0 before the first.",
-        [(Labels::default(), capture.last_frame.map_or(0.0, |time| (time.0 / 1_000) as f64 / 1e6))],
-    )?;
+        unlabelled(capture.last_frame.map_or(0.0, |time| (time.0 / 1_000) as f64 / 1e6)),
+    );
     out.gauge(
         "lbt_sensor_link_up",
         "Whether the capture interface has a carrier.",
-        capture
-            .links
-            .iter()
-            .map(|(interface, &up)| (Labels::of("interface", interface), f64::from(up))),
+        capture.links.iter().map(|(name, &up)| (Labels::of("interface", name), f64::from(up))),
     )
 }
 
-pub fn write_alerts(out: &mut Exposition, alerts: &[Alert], omitted: usize) -> Result<()> {
+pub fn write_alerts(out: &mut Exposition, alerts: &[Alert], omitted: usize) {
     let count = |name, severity| {
         let firing = alerts.iter().filter(|alert| alert.ends_at.is_none());
         firing
@@ -81,10 +69,10 @@ pub fn write_alerts(out: &mut Exposition, alerts: &[Alert], omitted: usize) -> R
             (labels, count(name, severity) as f64)
         })
     });
-    out.gauge("lbt_alerts_firing", "The sensor's own alerts that are firing.", samples)?;
+    out.gauge("lbt_alerts_firing", "The sensor's own alerts that are firing.", samples);
     out.gauge(
         "lbt_alerts_omitted",
         "Alerts that would be firing if limits.alerts left room.",
-        [(Labels::default(), omitted as f64)],
+        unlabelled(omitted as f64),
     )
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use anyhow::Result;
 use sensor_core::inventory::{Inventory, Subject};
 
 use super::exposition::{Exposition, Labels};
@@ -28,7 +27,7 @@ pub fn look_up(inventory: &Inventory, sums: &Sums) -> Info {
     sources.chain(hosts).filter(|(_, labels)| !labels.is_empty()).collect()
 }
 
-pub fn write(out: &mut Exposition, info: &Info) -> Result<()> {
+pub fn write(out: &mut Exposition, info: &Info) {
     let (mut sources, mut hosts) = (Vec::new(), Vec::new());
     for (described, further) in info {
         let (samples, key) = match described {
@@ -39,6 +38,6 @@ pub fn write(out: &mut Exposition, info: &Info) -> Result<()> {
         };
         samples.push((further.iter().fold(key, |all, (name, value)| all.and(name, value)), 1.0));
     }
-    out.gauge("lbt_source_info", "Always 1; has the inventory's labels for a source.", sources)?;
+    out.gauge("lbt_source_info", "Always 1; has the inventory's labels for a source.", sources);
     out.gauge("lbt_host_info", "Always 1; has the inventory's labels for a receiver host.", hosts)
 }

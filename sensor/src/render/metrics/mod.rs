@@ -11,7 +11,6 @@ mod sums;
 mod tests;
 
 use admission::Admission;
-use anyhow::Result;
 use exposition::Exposition;
 use info::Info;
 use sensor_core::diagnosis::alerts::Alert;
@@ -41,16 +40,16 @@ impl Exporter {
         alerts_omitted: usize,
         inventory: &Inventory,
         service: &Service,
-    ) -> Result<Scrape> {
+    ) -> Scrape {
         let mut sums = Sums::of(report);
         let mut info = info::look_up(inventory, &sums);
         let series = self.admission.restrict(&mut sums.sources, &mut info);
         let mut out = Exposition::with_room_for(series.exported);
-        health::write(&mut out, report, series)?;
-        health::write_alerts(&mut out, alerts, alerts_omitted)?;
-        service::write(&mut out, service)?;
-        families::write_groups(&mut out, report)?;
-        Ok(Scrape { out, sums, info })
+        health::write(&mut out, report, series);
+        health::write_alerts(&mut out, alerts, alerts_omitted);
+        service::write(&mut out, service);
+        families::write_groups(&mut out, report);
+        Scrape { out, sums, info }
     }
 }
 
@@ -62,10 +61,10 @@ pub struct Scrape {
 }
 
 impl Scrape {
-    pub fn render(self) -> Result<Vec<u8>> {
+    pub fn render(self) -> Vec<u8> {
         let Scrape { mut out, sums, info } = self;
-        families::write(&mut out, &sums)?;
-        info::write(&mut out, &info)?;
-        Ok(out.into_bytes())
+        families::write(&mut out, &sums);
+        info::write(&mut out, &info);
+        out.into_bytes()
     }
 }

@@ -1,9 +1,7 @@
 //! The metrics of what surrounds the sensing: reloads, the log, the history, the server and the
 //! notifications.
 
-use anyhow::Result;
-
-use super::exposition::{Exposition, Labels};
+use super::exposition::{Exposition, Labels, unlabelled};
 use crate::notify::TargetStats;
 
 #[derive(Default)]
@@ -21,7 +19,7 @@ pub struct Service {
     pub targets: Vec<TargetStats>,
 }
 
-pub fn write(out: &mut Exposition, service: &Service) -> Result<()> {
+pub fn write(out: &mut Exposition, service: &Service) {
     for (name, help, state) in [
         (
             "lbt_sensor_config_last_reload_successful",
@@ -39,23 +37,23 @@ pub fn write(out: &mut Exposition, service: &Service) -> Result<()> {
             !service.history_failing,
         ),
     ] {
-        out.gauge(name, help, [(Labels::default(), f64::from(state))])?;
+        out.gauge(name, help, unlabelled(f64::from(state)));
     }
     out.gauge(
         "lbt_sensor_history_bytes",
         "The size of the history's database.",
         service.history_bytes.map(|bytes| (Labels::default(), bytes as f64)),
-    )?;
+    );
     out.counter(
         "lbt_sensor_history_dropped_total",
         "Records that found the history's queue full.",
-        [(Labels::default(), service.history_dropped)],
-    )?;
+        unlabelled(service.history_dropped),
+    );
     out.counter(
         "lbt_sensor_log_dropped_total",
         "Lines left out of the log.",
         by_reason([("rate", service.log_lines_over_rate), ("blocked", service.log_lines_blocked)]),
-    )?;
+    );
     out.counter(
         "lbt_sensor_http_refused_total",
         "Connections over the limit, and requests without the right token.",
@@ -63,7 +61,7 @@ pub fn write(out: &mut Exposition, service: &Service) -> Result<()> {
             ("connections", service.refused_connections),
             ("token", service.refused_tokens),
         ]),
-    )?;
+    );
     notifications(out, &service.targets)
 }
 
@@ -71,7 +69,7 @@ fn by_reason(counts: [(&str, u64); 2]) -> [(Labels, u64); 2] {
     counts.map(|(reason, count)| (Labels::of("reason", reason), count))
 }
 
-fn notifications(out: &mut Exposition, targets: &[TargetStats]) -> Result<()> {
+fn notifications(out: &mut Exposition, targets: &[TargetStats]) {
     let labels = |stats: &TargetStats| Labels::of("kind", stats.kind).and("target", &stats.target);
     let each = |count: fn(&TargetStats) -> u64| {
         targets.iter().map(move |stats| (labels(stats), count(stats)))
@@ -80,17 +78,17 @@ fn notifications(out: &mut Exposition, targets: &[TargetStats]) -> Result<()> {
         "lbt_sensor_notifications_sent_total",
         "Alerts that a target accepted, repeats among them.",
         each(|stats| stats.sent),
-    )?;
+    );
     out.counter(
         "lbt_sensor_notifications_failed_total",
         "Requests to a target that failed.",
         each(|stats| stats.failed),
-    )?;
+    );
     out.counter(
         "lbt_sensor_notifications_dropped_total",
         "Alerts that a target refused, or that its backlog had no room for.",
         each(|stats| stats.dropped),
-    )?;
+    );
     out.gauge(
         "lbt_sensor_notifications_queued",
         "Alerts that wait to be sent to a target.",

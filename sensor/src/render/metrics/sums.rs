@@ -41,12 +41,17 @@ pub struct HostSum {
 
 impl Sums {
     pub fn of(report: &Report) -> Self {
-        let mut all = Sum::starting_from(Some(&report.retired.all));
+        let mut all = Sum::from_retired(&report.retired.all);
         let mut sources = BTreeMap::new();
         for session in &report.sessions {
             let labels = (session.source.endpoint, session.source.group);
             let source = sources.entry(labels).or_insert_with(|| SourceSum {
-                sum: Sum::starting_from(report.retired.by_labels.get(&labels)),
+                sum: report
+                    .retired
+                    .by_labels
+                    .get(&labels)
+                    .map(Sum::from_retired)
+                    .unwrap_or_default(),
                 newest: Arc::clone(session),
                 first_packet: session.first_packet,
             });
@@ -62,11 +67,9 @@ impl Sums {
 }
 
 impl Sum {
-    fn starting_from(retired: Option<&Tally>) -> Sum {
+    fn from_retired(tally: &Tally) -> Sum {
         let mut sum = Sum::default();
-        if let Some(tally) = retired {
-            sum.add_tally(tally);
-        }
+        sum.add_tally(tally);
         sum
     }
 

@@ -5,7 +5,7 @@ use super::*;
 fn counter(wire: &mut Wire, name: &str) -> Option<u64> {
     let (report, inventory) = (wire.report(), Inventory::default());
     let scrape = Exporter::new(1_000).gather(&report, &[], 0, &inventory, &Service::default());
-    let text = String::from_utf8(scrape.unwrap().render().unwrap()).unwrap();
+    let text = String::from_utf8(scrape.render()).unwrap();
     let samples = text.lines().filter(|line| line.starts_with(name));
     samples
         .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())

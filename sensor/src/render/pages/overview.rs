@@ -26,7 +26,7 @@ impl Overview<'_> {
         let doubts = sight::doubts(&capture);
         let hosts = receiver::hosts(report);
         let losses = report.losses();
-        let (level, headline) = self.verdict(&losses, &findings, &doubts);
+        let (level, headline) = self.verdict(&doubts);
         let body = html! {
             div.verdict data-is=(level) {
                 (badge(level))
@@ -47,39 +47,19 @@ impl Overview<'_> {
         View { path: String::new(), title, body }
     }
 
-    fn verdict<'a>(
-        &'a self,
-        losses: &LossCounts,
-        findings: &'a [Finding],
-        doubts: &[String],
-    ) -> (&'a str, String) {
+    fn verdict(&self, doubts: &[String]) -> (&str, String) {
         if let Some([gravest, ..]) = self.alerts {
             return (gravest.label("severity"), gravest.annotation("summary").to_owned());
         }
-        if self.report.sessions.is_empty() {
-            return (
-                "warning",
-                "No LBT-RM session is in view, so there is nothing to judge".into(),
-            );
-        }
-        let lost = counted(losses.lost, "lost packet");
-        let unrecovered = headline::unrecovered(self.report, losses);
-        let is_harmed = unrecovered.is_some();
-        let outcome = unrecovered.unwrap_or_else(|| match losses.lost {
-            0 => "No NAK was seen".to_owned(),
-            _ => format!("Receivers recovered {} of {lost}", count(losses.recovered)),
-        });
-        let is_silent = self.report.sessions.iter().any(|it| it.state == SourceState::Silent);
-        let gravest = findings.first().map_or("", |finding| &finding.severity);
-        if self.alerts.is_some() && !self.listing.has_ended {
+        if self.alerts.is_some() && !self.listing.has_ended && !self.report.sessions.is_empty() {
             // Findings and losses may be days old, while alerts are about now.
             (if doubts.is_empty() { "ok" } else { "info" }, "No alert is firing".to_owned())
-        } else if gravest == "critical" {
-            ("critical", outcome)
-        } else if gravest == "warning" || is_silent || !doubts.is_empty() || is_harmed {
-            ("warning", outcome)
         } else {
-            (if losses.pending() > 0 { "info" } else { "ok" }, outcome)
+            let headline = headline::of(self.report);
+            (
+                headline.level.map_or("ok", |level| level.name()),
+                headline.sentence.trim_end_matches('.').to_owned(),
+            )
         }
     }
 

@@ -32,21 +32,11 @@ pub struct Host {
 
 /// The worst first.
 pub fn hosts(report: &Report) -> Vec<Host> {
-    let mut hosts = BTreeMap::new();
-    let tallies = report.sessions.iter().map(|session| (&session.tally, 1));
-    for (tally, sessions) in tallies.chain([(&report.retired.all, 0)]) {
-        for (&address, losses) in &*tally.hosts {
-            let none = Host {
-                address,
-                losses: LossCounts::default(),
-                sessions: 0,
-                lag: 0,
-                last_nak: None,
-            };
-            let host = hosts.entry(address).or_insert(none);
-            host.losses += **losses;
-            host.sessions += sessions;
-        }
+    let by_host = report.losses_by_host();
+    let new = |address, losses| Host { address, losses, sessions: 0, lag: 0, last_nak: None };
+    let mut hosts = BTreeMap::from_iter(by_host.iter().map(|&(ip, losses)| (ip, new(ip, losses))));
+    for address in report.sessions.iter().flat_map(|session| session.tally.hosts.keys()) {
+        hosts.entry(*address).and_modify(|host| host.sessions += 1);
     }
     for receiver in report.sessions.iter().flat_map(|session| &session.receivers) {
         if let Some(host) = hosts.get_mut(receiver.address.ip()) {
@@ -54,9 +44,7 @@ pub fn hosts(report: &Report) -> Vec<Host> {
             host.last_nak = host.last_nak.max(Some(receiver.last_nak));
         }
     }
-    let mut hosts: Vec<_> = hosts.into_values().collect();
-    hosts.sort_by_key(|host| Reverse((host.losses.unrecovered(), host.losses.lost)));
-    hosts
+    by_host.iter().filter_map(|(address, _)| hosts.remove(address)).collect()
 }
 
 pub fn list(links: &Links, hosts: &[Host], page: usize) -> View {

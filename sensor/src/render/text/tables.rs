@@ -1,13 +1,12 @@
 //! The figures per session and per receiver host, the worst first.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use sensor_core::report::{LossCounts, Report, Session, SourceState};
+use sensor_core::words::{count, counted, duration, percent};
 
 use super::layout::{Column, SCREEN_COLUMNS, table};
-use super::words::{count, counted, duration, percent, source};
 
 /// At most `room` lines.
 pub fn sessions(report: &Report, room: usize) -> Vec<String> {
@@ -17,7 +16,8 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
     }
     sessions.sort_by_key(|session| {
         let gone = matches!(session.state, SourceState::Silent | SourceState::Exited);
-        Reverse((harm(&session.losses), gone, session.data.unseen, session.data.originals))
+        let harm = (session.losses.unrecovered(), session.losses.lost);
+        Reverse((harm, gone, session.data.unseen, session.data.originals))
     });
     let total = sessions.len() as u64 + report.sessions_omitted;
     sessions.truncate(rows_that_fit(total, room));
@@ -28,7 +28,7 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
         Some(session.source.group).filter(|group| group.port() != 0).map(|group| group.to_string())
     };
     let mut columns = vec![
-        Column::text("Source", each().map(|s| source(report, s))),
+        Column::text("Source", each().map(|s| report.short_name(s))),
         Column::text("Group", each().map(|s| or_dash(group(s)))),
         Column::text("State", each().map(|s| s.state.name().to_owned())),
         Column::figures("Packets", each().map(|s| count(s.data.originals))),
@@ -43,18 +43,6 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
         columns.remove(1);
     }
     with_rest(table(&columns), total, "more session")
-}
-
-/// Over all sessions, those that have aged out included.
-pub fn losses_by_host(report: &Report) -> Vec<(Ipv4Addr, LossCounts)> {
-    let tallies = report.sessions.iter().map(|session| &session.tally).chain([&report.retired.all]);
-    let mut by_host: BTreeMap<Ipv4Addr, LossCounts> = BTreeMap::new();
-    for (&host, losses) in tallies.flat_map(|tally| &*tally.hosts) {
-        *by_host.entry(host).or_default() += **losses;
-    }
-    let mut hosts = Vec::from_iter(by_host);
-    hosts.sort_by_key(|(_, losses)| Reverse(harm(losses)));
-    hosts
 }
 
 /// At most `room` lines.
@@ -75,10 +63,6 @@ pub fn receivers(hosts: &[(Ipv4Addr, LossCounts)], room: usize) -> Vec<String> {
         figures("Pending", LossCounts::pending),
     ];
     with_rest(table(&columns), total, "more host")
-}
-
-fn harm(losses: &LossCounts) -> (u64, u64) {
-    (losses.unrecovered(), losses.lost)
 }
 
 /// The heading takes a line, and so does the count of the rest, if there is one.

@@ -90,13 +90,12 @@ impl Labels {
 
     fn from_map(mut map: BTreeMap<String, String>) -> Result<Self> {
         let (name, severity) = (map.remove("alertname"), map.remove("severity"));
-        let severities = [Severity::Info, Severity::Warning, Severity::Critical];
         Ok(Self {
             name: AlertName::ALL
                 .into_iter()
                 .find(|it| name.as_deref() == Some(it.name()))
                 .context("unknown alert name")?,
-            severity: severities
+            severity: Severity::ALL
                 .into_iter()
                 .find(|it| severity.as_deref() == Some(it.name()))
                 .context("unknown severity")?,
@@ -139,23 +138,18 @@ impl Alert {
     /// Its latest change.
     pub fn event(&self) -> Event {
         let Labels { name, severity, receiver, .. } = self.labels;
+        let (time, kind) = match self.ends_at {
+            Some(end) => (end, EventKind::AlertResolved),
+            None => (self.starts_at, EventKind::AlertFiring),
+        };
+        let (name, status, severity) = (name.name(), self.status(), severity.name());
         Event {
-            time: self.ends_at.unwrap_or(self.starts_at),
-            kind: if self.ends_at.is_some() {
-                EventKind::AlertResolved
-            } else {
-                EventKind::AlertFiring
-            },
+            time,
+            kind,
             source: self.annotations.get("session").and_then(|text| text.parse().ok()),
             receiver: receiver.map(|host| host.to_string()),
             topic: None,
-            message: format!(
-                "{} {} ({}): {}",
-                name.name(),
-                self.status(),
-                severity.name(),
-                self.summary()
-            ),
+            message: format!("{name} {status} ({severity}): {}", self.summary()),
         }
     }
 }

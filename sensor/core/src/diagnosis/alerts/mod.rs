@@ -36,6 +36,7 @@ impl Matter {
     }
 }
 
+#[derive(Default)]
 pub struct Alerts {
     config: Arc<CoreConfig>,
     inventory: Arc<Inventory>,
@@ -51,17 +52,7 @@ pub struct Alerts {
 
 impl Alerts {
     pub fn new(config: &CoreConfig) -> Self {
-        Self {
-            config: Arc::new(config.clone()),
-            inventory: Arc::default(),
-            rules: Rules::default(),
-            firing: BTreeMap::new(),
-            resolved: VecDeque::new(),
-            changes: Vec::new(),
-            is_list_stale: true,
-            turned_away: 0,
-            no_milder_than: None,
-        }
+        Self { config: Arc::new(config.clone()), is_list_stale: true, ..Self::default() }
     }
 
     pub fn reconfigure(&mut self, config: &CoreConfig, inventory: Arc<Inventory>) {
@@ -97,12 +88,10 @@ impl Alerts {
             *it.last_cause.get_or_insert(now) + config.alerts.hold < now
         };
         // Before the first frame of a file there is no clock.
-        let over: Vec<_> = if now == Time::default() {
-            Vec::new()
-        } else {
-            self.firing.extract_if(.., is_over).collect()
-        };
-        over.into_iter().for_each(|(_, firing)| self.resolve(report, firing.alert));
+        if now != Time::default() {
+            let over = Vec::from_iter(self.firing.extract_if(.., is_over));
+            over.into_iter().for_each(|(_, firing)| self.resolve(report, firing.alert));
+        }
         let is_stale = |at: Time| at + config.alerts.keep_resolved < now;
         while self.resolved.len() > config.limits.alerts
             || self.resolved.front().is_some_and(|&(at, _)| is_stale(at))
@@ -148,11 +137,9 @@ impl Alerts {
             }
             None => {}
         }
+        let inventory = cause.inventory_labels(&self.inventory);
         let alert = Alert {
-            labels: Labels {
-                inventory: cause.inventory_labels(&self.inventory),
-                ..cause.labels.clone()
-            },
+            labels: Labels { inventory, ..cause.labels.clone() },
             annotations: cause.annotations(&self.config.alerts.runbook_url),
             starts_at: cause.began.unwrap_or(report.clock.wall(cause.at)),
             ends_at: None,
@@ -168,11 +155,8 @@ impl Alerts {
             return false;
         }
         let is_milder = |labels: &Labels| labels.severity < than && labels.source.is_some();
-        let milder = self
-            .firing
-            .iter()
-            .find(|(_, it)| is_milder(&it.alert.labels))
-            .map(|(matter, _)| matter.clone());
+        let milder = self.firing.iter().find(|(_, it)| is_milder(&it.alert.labels));
+        let milder = milder.map(|(matter, _)| matter.clone());
         match &milder {
             Some(matter) => self.end(report, matter),
             None => self.no_milder_than = Some(than),

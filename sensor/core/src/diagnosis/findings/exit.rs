@@ -67,15 +67,10 @@ pub fn before_recovery(case: &Case<'_>) -> Option<Weighed> {
     let proof = frame(exit.frame.unwrap_or(0));
     evidence += &format!("By {} {}{proof}.", time_of_day(exit.before), exit.evidence.describe());
     if let Some(worst) = sufferers().max_by_key(|receiver| left(receiver)) {
-        let losses = worst
-            .unrecovered_losses
-            .iter()
-            .filter(|it| it.reason == LossReason::SourceExit && it.is_certain());
-        evidence += &format!(
-            " {} never got {}.",
-            worst.address,
-            list(losses.map(|it| it.sqn), left(worst) as usize, 6)
-        );
+        let losses = worst.unrecovered_losses.iter();
+        let losses = losses.filter(|it| it.reason == LossReason::SourceExit && it.is_certain());
+        let sqns = list(losses.map(|it| it.sqn), left(worst) as usize, 6);
+        evidence += &format!(" {} never got {sqns}.", worst.address);
     }
     let (losses, receivers) =
         (counted(exit.losses_left, "datagram"), counted(sufferers().count() as u64, "receiver"));
@@ -93,12 +88,8 @@ pub fn before_recovery(case: &Case<'_>) -> Option<Weighed> {
             &[],
         )),
     };
-    Some(case.finding(
-        FindingCode::SourceExitBeforeRecovery,
-        Severity::Critical,
-        exit.losses_left,
-        text,
-    ))
+    let code = FindingCode::SourceExitBeforeRecovery;
+    Some(case.finding(code, Severity::Critical, exit.losses_left, text))
 }
 
 pub fn stranded_messages<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a {
@@ -110,11 +101,8 @@ pub fn stranded_messages<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed
             .iter()
             .map(|it| format!("{} of {}", counted(it.messages, "message"), it.topic));
         let blockers = stranded.iter().map(|it| {
-            let nak = receiver
-                .unrecovered_losses
-                .iter()
-                .find(|loss| loss.sqn == it.sqn)
-                .and_then(|loss| loss.frame);
+            let loss = receiver.unrecovered_losses.iter().find(|loss| loss.sqn == it.sqn);
+let nak = loss.and_then(|loss| loss.frame);
             let nak = nak.map(|frame| format!(" (NAKed in frame {frame})")).unwrap_or_default();
             format!("{} behind datagram {}{nak}", count(it.messages - 1), it.sqn)
         });

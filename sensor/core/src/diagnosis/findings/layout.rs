@@ -73,10 +73,6 @@ pub fn ip_fragmentation(case: &Case<'_>) -> Option<Weighed> {
             ],
         ),
     };
-    Some(case.finding(
-        FindingCode::IpFragmentation,
-        case.worst_severity_of_losing(|period| period.origins.seen + period.origins.unseen),
-        fragmented,
-        text,
-    ))
+    let severity = case.worst_severity_of_losing(|it| it.origins.seen + it.origins.unseen);
+    Some(case.finding(FindingCode::IpFragmentation, severity, fragmented, text))
 }

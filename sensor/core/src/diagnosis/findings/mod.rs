@@ -15,10 +15,10 @@ use std::time::Duration;
 
 use remedy::Remedy;
 
+use super::thresholds::FEWEST_NOTABLE;
 use crate::config::CoreConfig;
 use crate::profile::Profile;
-use crate::report::{FEWEST_NOTABLE, Finding, FindingCode, LossPeriod, Report, Session};
-use crate::report::{Severity, TimerRanges};
+use crate::report::{Finding, FindingCode, LossPeriod, Report, Session, Severity, TimerRanges};
 use crate::words::time_of_day;
 
 /// Receivers of one session that get a finding of one kind.
@@ -123,8 +123,7 @@ impl Weighed {
     }
 }
 
-/// Fills in the report's findings.
-pub fn diagnose(report: &mut Report, config: &CoreConfig) {
+pub fn fill_in(report: &mut Report, config: &CoreConfig) {
     let mut found = Vec::new();
     for session in &report.sessions {
         let ranges = LazyCell::new(Box::new(|| session.timers.ranges()) as Box<dyn FnOnce() -> _>);

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use super::overload::with_socket_buffer;
 use super::remedy::at_most;
 use super::{Case, Text, Weighed};
 use crate::diagnosis::common_subnet;
@@ -40,13 +39,12 @@ impl Case<'_> {
     }
 
     fn burst_in_words(&self) -> String {
-        let group =
-            self.report.groups.binary_search_by_key(&self.session.source.group, |it| it.group);
-        let peak = group.map(|index| self.report.groups[index].peak_packets_per_second);
-        peak.map(|peak| {
-            format!(" The group's busiest millisecond ran at {} packets a second.", count(peak))
-        })
-        .unwrap_or_default()
+        let (groups, group) = (&self.report.groups, self.session.source.group);
+        let Ok(index) = groups.binary_search_by_key(&group, |it| it.group) else {
+            return String::new();
+        };
+        let peak = count(groups[index].peak_packets_per_second);
+        format!(" The group's busiest millisecond ran at {peak} packets a second.")
     }
 }
 
@@ -145,9 +143,9 @@ fn at_one_host<'a>(
     let text = Text {
         summary: format!("Loss arises after the mirror, at {place}: {who} missed {amount}."),
         evidence: evidence + &case.burst_in_words(),
-        remedy: with_socket_buffer(
-            remedy.check(&format!("{host} for UDP receive errors (nstat).")),
-        ),
+        remedy: remedy
+            .check(&format!("{host} for UDP receive errors (nstat)."))
+            .with_socket_buffer(),
     };
     Some((text, Some(who)))
 }
@@ -166,6 +164,8 @@ fn at_several<'a>(case: &'a Case<'_>, period: &LossPeriod, hosts: &[(Ipv4Addr, u
     };
     let first_nak = period.receivers.values().map(|part| part.first_nak_frame).min().unwrap_or(0);
     let amounts = hosts.iter().map(|(host, lost)| format!("{host} lost {}", count(*lost)));
+    let what_to_check =
+        "each host for UDP receive errors (nstat), and their switch ports for output discards.";
     Text {
         summary: format!(
             "Loss arises after the mirror, at {} hosts{subnet}{together}: they missed {}.",
@@ -180,8 +180,6 @@ fn at_several<'a>(case: &'a Case<'_>, period: &LossPeriod, hosts: &[(Ipv4Addr, u
             count(origins.shared),
             case.burst_in_words()
         ),
-        remedy: with_socket_buffer(case.remedy().check(
-            "each host for UDP receive errors (nstat), and their switch ports for output discards.",
-        )),
+        remedy: case.remedy().check(what_to_check).with_socket_buffer(),
     }
 }

@@ -14,13 +14,6 @@ const DATA_LIMIT: &str = "transport_lbtrm_data_rate_limit";
 const RATE_PERIODS_PER_SECOND: u64 = 100;
 const DEFAULT_DATA_RATE_LIMIT: u64 = 10_000_000;
 
-pub fn with_socket_buffer(remedy: Remedy<'_>) -> Remedy<'_> {
-    remedy.may_help(
-        "a larger socket buffer rides out bursts. Raise net.core.rmem_max to match.",
-        &[at_least("context", "transport_lbtrm_receiver_socket_buffer", 128 << 20)],
-    )
-}
-
 pub fn nak_storm(case: &Case<'_>) -> Option<Weighed> {
     let storm = case.session.evidence.storm.as_ref()?;
     let datagram_bits = case.datagram_bytes() * 8;
@@ -47,12 +40,8 @@ pub fn nak_storm(case: &Case<'_>) -> Option<Weighed> {
 }
 
 pub fn slow_receivers(case: &Case<'_>) -> Vec<Weighed> {
-    let mut slow: Vec<_> = case
-        .session
-        .receivers
-        .iter()
-        .filter_map(|receiver| Some((receiver, receiver.slow?)))
-        .collect();
+    let slow = case.session.receivers.iter().filter_map(|it| Some((it, it.slow?)));
+    let mut slow = Vec::from_iter(slow);
     slow.sort_by_key(|(_, spell)| Reverse(spell.worst_lag));
     let findings = slow.into_iter().take(MAX_RECEIVERS).map(|(receiver, spell)| {
         let text = Text {
@@ -68,10 +57,9 @@ pub fn slow_receivers(case: &Case<'_>) -> Vec<Weighed> {
                 counted(receiver.losses.lost, "datagram"),
                 frame(receiver.first_nak_frame)
             ),
-            remedy: with_socket_buffer(
-                Remedy::new(&receiver.profile)
-                    .check("whether it is slow on average. If so, give it fewer topics."),
-            ),
+            remedy: Remedy::new(&receiver.profile)
+                .check("whether it is slow on average. If so, give it fewer topics.")
+                .with_socket_buffer(),
         };
         case.finding(FindingCode::SlowReceiver, Severity::Warning, spell.worst_lag, text)
             .about(receiver.address)

@@ -54,6 +54,13 @@ impl<'a> Remedy<'a> {
         self.block("Reports only", why, settings)
     }
 
+    pub fn with_socket_buffer(self) -> Self {
+        self.may_help(
+            "a larger socket buffer absorbs bursts. Raise net.core.rmem_max to match.",
+            &[at_least("context", "transport_lbtrm_receiver_socket_buffer", 128 << 20)],
+        )
+    }
+
     pub fn line(mut self, line: impl Into<String>) -> Self {
         self.lines.push(line.into());
         self

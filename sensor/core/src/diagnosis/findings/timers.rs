@@ -132,20 +132,13 @@ pub fn window_too_small(case: &Case<'_>) -> Option<Weighed> {
         duration(Duration::from_millis(held.saturating_mul(1_000) / peak)),
         bytes(peak)
     );
-    let losses = session
-        .receivers
-        .iter()
-        .flat_map(|receiver| receiver.unrecovered_losses.iter().map(move |loss| (receiver, loss)));
-    if let Some((receiver, loss)) =
-        { losses }.find(|(_, loss)| loss.reason == LossReason::WindowAdvance && loss.is_certain())
-    {
-        evidence += &format!(
-            " {} NAKed {}{} and never got it.",
-            receiver.address,
-            loss.sqn,
-            frame(loss.frame.unwrap_or(0))
-        );
-    }
+    let example = session.receivers.iter().find_map(|receiver| {
+        let mut losses = receiver.unrecovered_losses.iter();
+        let loss = losses.find(|it| it.reason == LossReason::WindowAdvance && it.is_certain())?;
+        let nak = frame(loss.frame.unwrap_or(0));
+        Some(format!(" {} NAKed {}{nak} and never got it.", receiver.address, loss.sqn))
+    });
+    evidence.extend(example);
     let text = Text {
         summary: format!(
             "The window of {} moved on before recovery: {} lost for good.{}",
@@ -184,10 +177,8 @@ pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
         else {
             continue;
         };
-        if values
-            .iter()
-            .any(|&value| range.contains(value as f64 / if is_size { 1.0 } else { 1e3 }))
-        {
+        let unit = if is_size { 1.0 } else { 1e3 };
+        if values.iter().any(|&value| range.contains(value as f64 / unit)) {
             continue;
         }
         let (in_file, on_wire) = match is_size {

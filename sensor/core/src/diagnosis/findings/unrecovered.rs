@@ -1,6 +1,5 @@
 //! Messages that a receiver never got, or may not have got, though the source was there.
 
-use super::overload::with_socket_buffer;
 use super::remedy::{Remedy, at_least};
 use super::{Case, MAX_RECEIVERS, Text, Weighed};
 use crate::report::{FindingCode, LossCause, LossReason, Receiver, Severity, UnrecoveredLoss};
@@ -28,11 +27,8 @@ impl Case<'_> {
     /// What the wire shows of the cause, and what to do about it.
     fn cause(&self, receiver: &Receiver, loss: &UnrecoveredLoss) -> (String, Remedy<'_>) {
         let (host, source) = (receiver.address.ip(), self.source);
-        let firewall = self
-            .session
-            .evidence
-            .rejections
-            .filter(|it| self.report.clock.wall(it.last) >= loss.first_nak);
+        let rejections = self.session.evidence.rejections;
+        let firewall = rejections.filter(|it| self.report.clock.wall(it.last) >= loss.first_nak);
         let remedy = self.remedy();
         match (loss.cause, firewall) {
             (LossCause::NotAnswered, Some(it)) => (
@@ -82,11 +78,8 @@ fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
         (case.unexplained(receiver), losses.uncertain() + losses.unproven_recovered);
     let (severity, amount, summary) = match (certain, in_doubt) {
         (0, 0) => return None,
-        (0, _) => (
-            Severity::Warning,
-            in_doubt,
-            if in_doubt > 1 { "may have lost up to" } else { "may have lost" },
-        ),
+        (0, 1) => (Severity::Warning, 1, "may have lost"),
+        (0, _) => (Severity::Warning, in_doubt, "may have lost up to"),
         _ => (Severity::Critical, certain, "lost"),
     };
     let summary = format!(
@@ -111,7 +104,7 @@ fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
             list(listed.map(|loss| loss.sqn), total as usize, MAX_LISTED)
         );
         if matches!(latest.cause, LossCause::MissedAnswers | LossCause::ProbablyMissedLast) {
-            remedy = with_socket_buffer(remedy);
+            remedy = remedy.with_socket_buffer();
         }
     }
     if certain == 0 && losses.unproven_recovered > 0 {
@@ -133,16 +126,12 @@ fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
 pub fn naks_rejected(case: &Case<'_>) -> Option<Weighed> {
     let it = case.session.evidence.rejections?;
     let (by, source) = (it.by, case.source);
-    let error = if it.code == sensor_ebpf::PORT_UNREACHABLE {
-        "port unreachable"
-    } else {
-        "administratively prohibited"
-    };
-    let why = match by == *source.ip() {
-        true if it.code == sensor_ebpf::PORT_UNREACHABLE => {
-            " The source went on sending, so its port was not closed."
+    let (error, why) = match it.code {
+        sensor_ebpf::PORT_UNREACHABLE if by == *source.ip() => {
+            ("port unreachable", " The source went on sending, so its port was not closed.")
         }
-        _ => "",
+        sensor_ebpf::PORT_UNREACHABLE => ("port unreachable", ""),
+        _ => ("administratively prohibited", ""),
     };
     let text = Text {
         summary: format!(

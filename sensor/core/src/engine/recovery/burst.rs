@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::loss::Mark;
+use super::context::Mark;
 use crate::engine::cargo::Piece;
 
 /// A run, and its topic with the most messages.

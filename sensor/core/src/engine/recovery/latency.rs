@@ -14,7 +14,7 @@ const MAX_LOOSE_SAMPLES: usize = 64;
 /// With the middle of a bucket reported, a quantile is within 0.4%.
 const SIGNIFICANT_FIGURES: u8 = 2;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Latency {
     /// In microseconds: the samples that are not in `packed`.
     loose: Vec<u32>,
@@ -25,20 +25,6 @@ pub struct Latency {
     min: Duration,
     max: Duration,
     summary: Option<LatencySummary>,
-}
-
-impl Default for Latency {
-    fn default() -> Self {
-        Self {
-            loose: Vec::new(),
-            packed: None,
-            count: 0,
-            sum: Duration::ZERO,
-            min: Duration::MAX,
-            max: Duration::ZERO,
-            summary: None,
-        }
-    }
 }
 
 impl Latency {
@@ -54,7 +40,7 @@ impl Latency {
         self.loose.push(latency.as_micros().min(u32::MAX.into()) as u32);
         self.count += 1;
         self.sum = self.sum.saturating_add(latency);
-        self.min = self.min.min(latency);
+        self.min = if self.count == 1 { latency } else { self.min.min(latency) };
         self.max = self.max.max(latency);
         self.summary = None;
     }
@@ -86,15 +72,8 @@ impl Latency {
         }
         let summary = self.summary.unwrap_or_else(|| {
             let [p50, p90, p99] = self.percentiles([50, 90, 99]).map(Some);
-            LatencySummary {
-                count: self.count,
-                min: Some(self.min),
-                mean: Some(self.sum.div_f64(self.count as f64)),
-                p50,
-                p90,
-                p99,
-                max: Some(self.max),
-            }
+            let (count, mean) = (self.count, Some(self.sum.div_f64(self.count as f64)));
+            LatencySummary { count, min: Some(self.min), mean, p50, p90, p99, max: Some(self.max) }
         });
         *self.summary.insert(summary)
     }

@@ -1,5 +1,6 @@
 //! One sequence number that one receiver has NAKed.
 
+use super::context::Mark;
 use super::model::Model;
 use super::repairs::Repair;
 use crate::report::Certainty;
@@ -7,27 +8,19 @@ use crate::time::Time;
 
 const MAX_REPEATS: usize = 24;
 
-/// A packet's time, and its frame number if it has one.
-#[derive(Clone, Copy, Default)]
-pub struct Mark {
-    pub at: Time,
-    pub frame: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Stage {
+    #[default]
     Unanswered,
     /// By the retransmission at that time. It may have been lost too.
     Answered(Time),
     /// Unrecovered for as long as the source's exit stands.
     LeftByExit(Certainty),
     /// Remembered for a while, so that a late NAK makes no new loss. `proven` is of a recovery.
-    Settled {
-        proven: bool,
-    },
+    Settled { proven: bool },
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Loss {
     pub stage: Stage,
     /// When the receiver could first notice the gap, if the sensor saw that.
@@ -57,22 +50,8 @@ pub struct Loss {
 
 impl Loss {
     pub fn new(nak: Mark, noticeable: Option<Time>, was_held: bool) -> Self {
-        Self {
-            stage: Stage::Unanswered,
-            noticeable,
-            was_held,
-            first_nak: nak,
-            last_nak: nak,
-            middle_naks: Vec::new(),
-            naks: 1,
-            naks_in_vain: 0,
-            misses: 0,
-            last_missed: nak.at,
-            missed_own_answer: false,
-            heard_ncf: false,
-            was_refused: false,
-            went_without: false,
-        }
+        let (first_nak, last_nak, last_missed) = (nak, nak, nak.at);
+        Self { noticeable, was_held, first_nak, last_nak, last_missed, naks: 1, ..Self::default() }
     }
 
     pub fn is_pending(&self) -> bool {

@@ -4,11 +4,13 @@
 //! receiver, and `verdicts` counts that outcome.
 
 mod burst;
+mod context;
 mod habits;
 mod latency;
 mod loss;
 mod model;
 mod news;
+mod outcomes;
 mod packets;
 mod periods;
 mod receiver;
@@ -22,12 +24,12 @@ mod window;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
+use context::LossKey;
+pub use context::{Scene, View};
 use habits::Habits;
-use loss::Mark;
 use news::News;
 use periods::Periods;
 use repairs::Repairs;
@@ -37,48 +39,11 @@ use trails::Trails;
 use window::Window;
 
 use super::Shared;
-use super::gaps::Gaps;
-use super::groups::GroupSlot;
-use super::liveness::Liveness;
-use super::stream::Stream;
-use super::topics::Topics;
 use crate::config::CoreConfig;
 use crate::prefetch;
 use crate::profile::Profile;
-use crate::report::{Histogram, LossRecord, SourceName};
-use crate::time::{Time, WallOffset};
-
-/// A sequence number, and the receiver that lost it.
-type LossKey = (u64, SocketAddrV4);
-
-/// The rest of the session, and the moment, as recovery sees them.
-pub struct Scene<'a> {
-    pub now: Time,
-    /// That of the packet in hand, or 0.
-    pub frame: u64,
-    pub name: &'a SourceName,
-    pub group: GroupSlot,
-    pub stream: &'a Stream,
-    pub topics: &'a Topics,
-    pub liveness: &'a Liveness,
-    pub gaps: &'a mut Gaps,
-    pub profile: &'a Profile,
-    pub shared: &'a mut Shared,
-}
-
-impl Scene<'_> {
-    fn mark(&self) -> Mark {
-        Mark { at: self.now, frame: self.frame }
-    }
-}
-
-/// What a receiver's report needs of its session.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub stream: &'a Stream,
-    pub topics: &'a Topics,
-    pub clock: WallOffset,
-}
+use crate::report::{Histogram, LossRecord};
+use crate::time::Time;
 
 #[derive(Default)]
 pub struct Recovery {
@@ -138,12 +103,21 @@ impl Recovery {
     pub fn release(&mut self, shared: &mut Shared) {
         self.write_exit_records(shared);
         shared.receivers_have_gone |= self.roster.len() > 0;
-        let room = &mut shared.room;
-        for loss in self.roster.all_mut().flat_map(|receiver| receiver.losses.values()) {
-            if loss.is_pending() { &mut room.pending_losses } else { &mut room.memories }
-                .release(1);
+        let (room, [receivers, pending, remembered]) = (&mut shared.room, self.quota_use());
+        room.receivers.release(receivers);
+        room.pending_losses.release(pending);
+        room.memories.release(remembered);
+    }
+
+    /// How many receivers, pending losses and remembered entries it holds.
+    pub fn quota_use(&mut self) -> [usize; 3] {
+        let (mut pending, mut remembered) = (0, self.repairs.len());
+        for receiver in self.roster.all_mut() {
+            let open = receiver.losses.values().filter(|loss| loss.is_pending()).count();
+            debug_assert_eq!(receiver.counts.pending(), open as u64 + receiver.undecided);
+            pending += open;
+            remembered += receiver.losses.len() - open;
         }
-        room.memories.release(self.repairs.len());
-        room.receivers.release(self.roster.len());
+        [self.roster.len(), pending, remembered]
     }
 }

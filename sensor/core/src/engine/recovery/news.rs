@@ -50,9 +50,7 @@ impl News {
                 "A burst of at least {losses} losses from {endpoint}; {group} had just peaked at {peak} packets a second"
             )
         };
-        if let Some(event) = scene.shared.record(scene.now, EventKind::LossBurst, source, message) {
-            event.receiver = Some(receiver.to_string());
-        }
+        scene.record(scene.now, EventKind::LossBurst, receiver, message);
     }
 
     pub fn unrecovered(
@@ -75,10 +73,8 @@ impl News {
             let source = scene.name;
             let profile = scene.profile;
             let message = || {
-                let other_recovery = profile
-                    .other_recovery_note()
-                    .map(|note| format!(". {note}"))
-                    .unwrap_or_default();
+                let note = profile.other_recovery_note().map(|note| format!(". {note}"));
+                let other_recovery = note.unwrap_or_default();
                 let verb = if uncertain { "may have lost" } else { "lost" };
                 let (losses, first, why) =
                     (counted(it.losses, "datagram"), it.first_sqn as u32, it.reason.describe());
@@ -87,11 +83,10 @@ impl News {
                     source.endpoint
                 )
             };
-            if let Some(event) =
-                scene.shared.record(it.at, EventKind::UnrecoveredLoss, source, message)
+            let topics = scene.topics;
+            if let Some(event) = scene.record(it.at, EventKind::UnrecoveredLoss, receiver, message)
             {
-                event.receiver = Some(receiver.to_string());
-                event.topic = it.topic_index.map(|index| scene.topics.id(index));
+                event.topic = it.topic_index.map(|index| topics.id(index));
             }
         }
     }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::View;
 use super::burst::{Burst, Run};
+use super::context::{Mark, View};
 use super::latency::Latency;
-use super::loss::{Loss, Mark, Stage};
+use super::loss::{Loss, Stage};
 use super::model::Estimates;
+use crate::diagnosis::slow_receiver::LagDetector;
 use crate::engine::cargo::Piece;
 use crate::engine::stream::Stream;
 use crate::profile::Profile;
@@ -39,13 +40,14 @@ pub struct Receiver {
     pub estimates: Estimates,
     pub run: Run,
     pub counts: LossCounts,
+    /// Losses that stay pending in `counts` for ever, because their source could not be heard.
+    pub undecided: u64,
     pub naks: NakCounts,
     pub last_nak: Time,
     pub first_nak_frame: u64,
     pub recent_naks: Fading,
     pub latency: Latency,
-    /// Since when, and how badly, it has been far behind.
-    pub behind: Option<(Time, SlowSpell)>,
+    pub lag_detector: LagDetector,
     pub slow: Option<SlowSpell>,
     /// None after a change.
     pub report: Option<Arc<report::Receiver>>,

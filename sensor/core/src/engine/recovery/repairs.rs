@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::Scene;
-use super::loss::Mark;
+use super::context::Mark;
 use super::periods::Periods;
 use crate::config::EngineConfig;
 use crate::engine::WaitingNaks;

@@ -11,9 +11,10 @@ use foldhash::{HashMap, HashSet};
 use super::latency::Latency;
 use super::receiver::Receiver;
 use super::{LossKey, Scene, View};
+use crate::diagnosis::slow_receiver::{LagRule, others_lag};
 use crate::engine::{Shared, profiles};
 use crate::prefetch;
-use crate::report::{self, ByHost, EventKind, LatencySummary, LossCounts, SlowSpell, SourceState};
+use crate::report::{self, ByHost, EventKind, LatencySummary, LossCounts, SourceState};
 use crate::time::Time;
 
 const IDLE_CHECK: Duration = Duration::from_secs(10);
@@ -93,11 +94,7 @@ impl Roster {
             Entry::Vacant(entry) if room.receivers.take() => {
                 let source = scene.name;
                 let message = || format!("{address} sent its first NAK to {}", source.endpoint);
-                if let Some(event) =
-                    scene.shared.record(scene.now, EventKind::NewReceiver, source, message)
-                {
-                    event.receiver = Some(address.to_string());
-                }
+                scene.record(scene.now, EventKind::NewReceiver, address, message);
                 let profile = profiles::look_up(source, scene.topics, Some(address), scene.shared);
                 return Some(entry.insert(Box::new(Receiver::new(profile, scene.frame))));
             }
@@ -126,52 +123,23 @@ impl Roster {
         self.all_mut().map(|receiver| &mut receiver.latency).find(|latency| !latency.is_empty())
     }
 
-    /// Notes the receivers whose lag stays far above the others'. Whether there are any.
+    /// Gives each receiver's lag to its detector. Returns false if there was nothing to look at.
     pub fn watch_lag(&mut self, scene: &Scene<'_>, oldest_unanswered: u64) -> bool {
-        let Scene { now, stream, .. } = *scene;
-        let config = &scene.shared.config.alerts;
-        let window = stream.full_window();
-        let near_the_end = window.map_or(u64::MAX, |window| window.div_ceil(2));
-        let far = config.slow_receiver_packets.min(near_the_end).max(1);
-        // Behind a source that has stopped, everyone waits.
-        let is_sending = scene.liveness.state() == SourceState::Active;
-        let worst_lag = stream
-            .lead()
-            .filter(|_| is_sending)
-            .map_or(0, |lead| lead.saturating_sub(oldest_unanswered));
-        if !std::mem::replace(&mut self.anyone_behind, worst_lag >= far) && worst_lag < far {
+        let (stream, window) = (scene.stream, scene.stream.full_window());
+        let rule = LagRule::new(&scene.shared.config.alerts, window);
+        // When the source has stopped, every receiver waits for it, so no lag counts.
+        let lead = stream.lead().filter(|_| scene.liveness.state() == SourceState::Active);
+        let is_behind = lead.is_some_and(|it| it.saturating_sub(oldest_unanswered) >= rule.min_lag);
+        if !std::mem::replace(&mut self.anyone_behind, is_behind) && !is_behind {
             return false;
         }
-        let mut lags: Vec<_> =
-            self.receivers.values().map(|receiver| receiver.lag(stream)).collect();
-        lags.sort_unstable();
-        // For a receiver above it, this is the lower median of the others.
-        let others_lag = lags.len().checked_sub(2).map_or(0, |last| lags[last / 2]);
-        for receiver in self.receivers.values_mut() {
-            let lag = receiver.lag(stream);
-            if !is_sending || lag < others_lag.saturating_add(far) {
-                receiver.behind = None;
-                continue;
-            }
-            let headroom = window.and(receiver.headroom(stream));
-            let began = scene.shared.sight.clock.wall(now);
-            let new = SlowSpell {
-                began,
-                last_seen: now,
-                lasted: Duration::ZERO,
-                worst_lag: 0,
-                others_lag,
-                least_headroom: None,
-            };
-            let (since, spell) = receiver.behind.get_or_insert((now, new));
-            (spell.last_seen, spell.lasted) = (now, now.since(*since));
-            (spell.worst_lag, spell.others_lag) =
-                (lag, others_lag).max((spell.worst_lag, spell.others_lag));
-            spell.least_headroom = spell.least_headroom.into_iter().chain(headroom).min();
-            // With half the window gone, there is no time to wait and see.
-            let patience = config.slow_receiver_for / if lag >= near_the_end { 10 } else { 1 };
-            if spell.lasted >= patience {
-                (receiver.slow, receiver.report) = (Some(*spell), None);
+        let lag = |receiver: &Receiver| lead.map_or(0, |_| receiver.lag(stream));
+        let others = others_lag(self.receivers.values().map(|receiver| lag(receiver)).collect());
+        let now = (scene.now, scene.shared.sight.clock);
+        for receiver in self.all_mut() {
+            let (lags, headroom) = ((lag(receiver), others), window.and(receiver.headroom(stream)));
+            if let Some(slow) = receiver.lag_detector.update(&rule, now, lags, headroom) {
+                (receiver.slow, receiver.report) = (Some(slow), None);
             }
         }
         true

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::loss::Loss;
 use super::model::Model;
 use crate::report::{LossCause, LossReason};
 use crate::time::Time;
@@ -20,29 +21,18 @@ const LONGEST_ASKING: Duration = Duration::from_secs(120);
 
 /// What the wire has shown of one loss.
 #[derive(Clone, Copy)]
-pub struct Facts {
+pub struct Facts<'a> {
+    pub loss: &'a Loss,
     pub now: Time,
     /// The capture has ended, so no further packet will come.
     pub at_end: bool,
-    /// When the receiver could first notice the gap.
-    pub noticeable: Option<Time>,
     pub first_nak: Time,
-    /// An NCF may have put off the first NAK.
-    pub was_held: bool,
     pub last_nak: Time,
     /// The first retransmission that the receiver has not shown it missed.
     pub answer: Option<Time>,
     /// The last NCF for this datagram that could put off the next NAK, and the last NCF for any.
     pub refused: Option<Time>,
     pub last_ncf: Option<Time>,
-    /// Retransmissions that the receiver has shown it missed.
-    pub misses: u8,
-    pub last_missed: Time,
-    /// It put off its last NAK, as only a receiver does that got an NCF.
-    pub heard_ncf: bool,
-    pub naks_in_vain: u8,
-    /// The last NAK shows that the receiver lacked the datagram, whatever the mirror dropped.
-    pub went_without: bool,
     pub left_window: Option<Time>,
     pub source_heard: Option<Time>,
     pub source_exited: bool,
@@ -71,7 +61,7 @@ pub enum Verdict {
     Unknown,
 }
 
-pub fn judge(facts: &Facts, model: &Model) -> Decision {
+pub fn judge(facts: &Facts<'_>, model: &Model) -> Decision {
     let loss = Timed::new(facts, model);
     match facts.answer {
         Some(answer) => loss.answered(answer),
@@ -80,14 +70,14 @@ pub fn judge(facts: &Facts, model: &Model) -> Decision {
 }
 
 /// When the sensor must have been able to see, for an unrecovered loss to be beyond doubt.
-pub fn span_in_question(facts: &Facts, model: &Model) -> (Time, Time) {
+pub fn span_in_question(facts: &Facts<'_>, model: &Model) -> (Time, Time) {
     let gives_up = Timed::new(facts, model).gives_up_by.max(facts.last_nak);
     (facts.first_nak, facts.now.min(gives_up + model.settle_time))
 }
 
 /// A loss with its receiver's timers applied.
 struct Timed<'a> {
-    facts: &'a Facts,
+    facts: &'a Facts<'a>,
     model: &'a Model,
     /// A retransmission before the first of these is in time. One after the second is too late.
     gives_up_from: Time,
@@ -97,12 +87,12 @@ struct Timed<'a> {
 }
 
 impl<'a> Timed<'a> {
-    fn new(facts: &'a Facts, model: &'a Model) -> Self {
+    fn new(facts: &'a Facts<'a>, model: &'a Model) -> Self {
         // After an outage a receiver notices a gap long after it could have. Its first NAK says when.
-        let held = if facts.was_held { model.suppress } else { Duration::ZERO };
+        let held = if facts.loss.was_held { model.suppress } else { Duration::ZERO };
         let slowest_nak = model.longest_round_trip + model.longest_initial_backoff + held;
         let noticed_from =
-            (facts.first_nak - slowest_nak).max(facts.noticeable.unwrap_or_default());
+            (facts.first_nak - slowest_nak).max(facts.loss.noticeable.unwrap_or_default());
         let noticed_by = (facts.first_nak - model.shortest_round_trip).max(noticed_from);
         // Any NCF for the datagram puts off the NAKs of every receiver that lacks it.
         let suppressed = facts.refused.map(|at| at + model.longest_round_trip + model.suppress);
@@ -132,8 +122,9 @@ impl<'a> Timed<'a> {
         };
         let decided = (next_nak - model.shortest_round_trip).max(answer);
         let misses_most = model.record.is_poor();
-        let hears_again = model.last_repair > facts.last_missed;
-        let probably_missed = misses_most || !hears_again && !model.record.explains(facts.misses);
+        let hears_again = model.last_repair > facts.loss.last_missed;
+        let probably_missed =
+            misses_most || !hears_again && !model.record.explains(facts.loss.misses);
         // With no proof that the answer arrived, a NAK that probably followed it shows that it did not.
         let was_missed =
             answer + model.likely_round_trip.max(model.shortest_round_trip) < facts.last_nak;
@@ -146,7 +137,7 @@ impl<'a> Timed<'a> {
         } else {
             // With a shorter generation interval than the default, it would look just the same.
             let may_have_given_up =
-                (probably_missed || facts.misses >= MANY_MISSES) && !model.knows_generation;
+                (probably_missed || facts.loss.misses >= MANY_MISSES) && !model.knows_generation;
             // A receiver that died is silent too.
             let unproven = may_have_given_up || was_missed && model.likely_round_trip.is_zero();
             return Decision::Settle(Verdict::Recovered { at: answer, unproven });
@@ -156,21 +147,23 @@ impl<'a> Timed<'a> {
         } else if !probably_missed {
             return Decision::Settle(Verdict::Recovered { at: answer, unproven: true });
         }
-        let is_deaf = facts.misses >= MISSES_OF_A_DEAF_RECEIVER && !hears_again && !facts.heard_ncf;
+        let is_deaf =
+            facts.loss.misses >= MISSES_OF_A_DEAF_RECEIVER && !hears_again && !facts.loss.heard_ncf;
         unrecovered(reason, LossCause::ProbablyMissedLast, !is_deaf)
     }
 
     fn had_given_up(&self, answer: Time) -> bool {
         let Self { facts, model, .. } = *self;
         // An NCF that came with the answer explains no silence before it.
-        let was_not_put_off = facts.refused >= Some(answer) && facts.naks_in_vain > 0;
+        let was_not_put_off = facts.refused >= Some(answer) && facts.loss.naks_in_vain > 0;
         let due =
             if was_not_put_off { facts.last_nak + model.longest_backoff } else { self.next_nak };
         let had_stopped = answer > due + model.longest_backoff;
         match model.knows_generation {
             true => answer > self.gives_up_by,
             false => {
-                had_stopped && (answer > self.gives_up_by || facts.naks_in_vain >= NAKS_IN_VAIN)
+                had_stopped
+                    && (answer > self.gives_up_by || facts.loss.naks_in_vain >= NAKS_IN_VAIN)
             }
         }
     }
@@ -201,7 +194,7 @@ impl<'a> Timed<'a> {
             // The source's next packet, or its exit, will say which it is.
             return Decision::Wait(facts.now + model.longest_backoff);
         };
-        let cause = match facts.misses > 0 && facts.naks_in_vain < NAKS_IN_VAIN {
+        let cause = match facts.loss.misses > 0 && facts.loss.naks_in_vain < NAKS_IN_VAIN {
             true => LossCause::MissedAnswers,
             false => LossCause::NotAnswered,
         };
@@ -218,7 +211,7 @@ impl<'a> Timed<'a> {
             true => facts.last_nak + model.settle_time,
             false => self.next_nak + model.longest_backoff,
         };
-        !facts.went_without && overdue < facts.now.min(self.gives_up_from)
+        !facts.loss.went_without && overdue < facts.now.min(self.gives_up_from)
     }
 }
 

@@ -5,7 +5,8 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::loss::{Loss, Mark};
+use super::context::Mark;
+use super::loss::Loss;
 use super::repairs::Repair;
 use super::{LossKey, Scene};
 use crate::report::{LossReason, LossTrace, Step, StepKind};
@@ -27,6 +28,12 @@ pub struct Traced<'a> {
     pub round_trip: Duration,
 }
 
+impl<'a> Traced<'a> {
+    pub fn new(key: LossKey, loss: &'a Loss, repair: &'a Repair, round_trip: Duration) -> Self {
+        Self { key, loss, repair, answer: None, latency: None, round_trip }
+    }
+}
+
 #[derive(Default)]
 pub struct Traces {
     unrecovered: VecDeque<Arc<LossTrace>>,
@@ -37,7 +44,8 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn recovered(&mut self, scene: &Scene<'_>, traced: &Traced<'_>, latency: Duration) {
+    pub fn recovered(&mut self, scene: &Scene<'_>, traced: &Traced<'_>) {
+        let Some(latency) = traced.latency else { return };
         let most = if scene.shared.room.sessions.used() > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
         if self.slowest.len() >= most && latency <= self.least_slow {
             return;
@@ -61,11 +69,8 @@ impl Traces {
             self.unrecovered.pop_front();
         }
         let (reason, uncertain) = verdict;
-        self.unrecovered.push_back(Arc::new(LossTrace {
-            reason: Some(reason),
-            uncertain,
-            ..trace(scene, traced)
-        }));
+        let trace = LossTrace { reason: Some(reason), uncertain, ..trace(scene, traced) };
+        self.unrecovered.push_back(Arc::new(trace));
     }
 
     /// Drops the traces of losses that are pending again. The others had run out of time.

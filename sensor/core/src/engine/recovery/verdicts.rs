@@ -3,20 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::net::SocketAddrV4;
-use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::loss::{Loss, Stage};
 use super::model::Model;
-use super::receiver::Unrecovered;
+use super::outcomes::loss_record;
 use super::rules::{self, Decision, Facts, NAKS_IN_VAIN, Verdict};
 use super::traces::Traced;
 use super::trails::Trails;
 use super::{LossKey, Recovery, Scene};
-use crate::engine::Shared;
-use crate::report::{Certainty, LossCause, LossOutcome, LossReason, LossRecord, Recent};
+use crate::report::LossOutcome;
 use crate::time::Time;
 
 impl Recovery {
@@ -30,7 +28,12 @@ impl Recovery {
         self.roster.get(address)?.losses.get(&sqn).map(AsRef::as_ref)
     }
 
-    fn facts(&self, scene: &Scene<'_>, key @ (sqn, _): LossKey, model: &Model) -> Option<Facts> {
+    fn facts(
+        &self,
+        scene: &Scene<'_>,
+        key @ (sqn, _): LossKey,
+        model: &Model,
+    ) -> Option<Facts<'_>> {
         let (loss, repair) = (self.loss(key)?, self.repairs.get(sqn));
         let (last_nak, source_heard) = (loss.last_nak.at, scene.liveness.last_heard());
         // Where the source cannot be heard, neither could its answers before it exited.
@@ -41,18 +44,12 @@ impl Recovery {
         Some(Facts {
             now: scene.now,
             at_end: self.at_end,
-            noticeable: loss.noticeable,
+            loss,
             first_nak: loss.first_nak.at,
             last_nak,
             answer,
             refused: repair.and_then(|repair| repair.refusals().rfind(|&at| at <= due)),
             last_ncf: self.last_ncf,
-            misses: loss.misses,
-            last_missed: loss.last_missed,
-            was_held: loss.was_held,
-            heard_ncf: loss.heard_ncf,
-            naks_in_vain: loss.naks_in_vain,
-            went_without: loss.went_without,
             left_window: self.trails.passed(sqn, scene.now, scene.stream.trail()),
             source_heard,
             source_exited: scene.liveness.exited_by().is_some_and(counts),
@@ -71,149 +68,22 @@ impl Recovery {
     pub(super) fn decide(&mut self, scene: &mut Scene<'_>, key: LossKey) -> Option<Time> {
         let model = self.model(key.1, scene)?;
         let facts = self.facts(scene, key, &model)?;
+        let (answer, is_unanswered) = (facts.answer, facts.loss.stage == Stage::Unanswered);
         match rules::judge(&facts, &model) {
             Decision::Wait(until) => {
-                if let Some(at) = facts
-                    .answer
-                    .filter(|_| self.loss(key).is_some_and(|it| it.stage == Stage::Unanswered))
-                {
+                if let Some(at) = answer.filter(|_| is_unanswered) {
                     self.answer(scene, key, at);
                 }
-                return Some(until);
+                Some(until)
             }
-            Decision::Settle(verdict) => self.settle(scene, key, verdict, (&facts, &model)),
-        };
-        None
-    }
-
-    fn settle(
-        &mut self,
-        scene: &mut Scene<'_>,
-        key @ (sqn, address): LossKey,
-        verdict: Verdict,
-        (facts, model): (&Facts, &Model),
-    ) -> Option<()> {
-        self.unanswered.remove(&key);
-        let (receiver, repair) = (self.roster.get_mut(address)?, self.repairs.get(sqn)?);
-        receiver.stop_waiting(sqn, scene.stream);
-        let open = receiver.losses.get_mut(&sqn)?;
-        let loss = Loss { middle_naks: std::mem::take(&mut open.middle_naks), ..**open };
-        let mut traced = Traced {
-            key,
-            loss: &loss,
-            repair,
-            answer: facts.answer,
-            latency: None,
-            round_trip: model.shortest_round_trip,
-        };
-        let (stage, outcome) = match verdict {
-            Verdict::Recovered { at, unproven } => {
-                receiver.recovered(scene.now, at, unproven);
-                traced.latency = loss.noticeable.map(|noticeable| at.since(noticeable));
-                if let Some(latency) = traced.latency {
-                    self.roster.record_latency(address, latency);
-                    self.histogram.record(latency);
-                    if loss.was_refused {
-                        Arc::make_mut(&mut self.histogram_after_ncf).record(latency);
-                    }
-                    self.traces.recovered(scene, &traced, latency);
-                    let slow_recoveries =
-                        u64::from(latency > scene.shared.config.alerts.slow_recovery);
-                    let counts = Recent { recoveries: 1, slow_recoveries, ..Recent::default() };
-                    self.window.add(scene.now, counts);
-                    self.periods
-                        .latest()
-                        .into_iter()
-                        .for_each(|it| it.counts.combine(counts, u64::saturating_add));
+            Decision::Settle(mut verdict) => {
+                if let Verdict::Unrecovered { in_doubt, .. } = &mut verdict {
+                    *in_doubt = *in_doubt || could_not_see(scene, &facts, &model);
                 }
-                (Stage::Settled { proven: !unproven }, LossOutcome::Recovered)
-            }
-            Verdict::Unrecovered { reason, cause, in_doubt } => {
-                let certainty = if repair.has_no_message {
-                    Certainty::NoMessage
-                } else if in_doubt || could_not_see(scene, facts, model) {
-                    Certainty::Uncertain
-                } else {
-                    Certainty::Certain
-                };
-                // A receiver that has given up learns so from the source's next packet. With none, it waits.
-                let gives_up =
-                    loss.noticeable.unwrap_or(facts.first_nak) + model.longest_generation;
-                let is_exit = reason == LossReason::SourceExit;
-                let waits =
-                    facts.source_heard < Some(gives_up) && !receiver.profile.checks_for_loss();
-                if is_exit && certainty == Certainty::Certain && waits {
-                    receiver.strand(sqn, &repair.cargo);
-                }
-                let (first_nak, cargo) = (loss.first_nak, repair.cargo[..].into());
-                let listed = Unrecovered { sqn, reason, cause, certainty, first_nak, cargo };
-                receiver.counts.unproven_unrecovered +=
-                    u64::from(cause == LossCause::ProbablyMissedLast);
-                receiver.give_up(scene.now, listed, scene.shared.config.limits.listed_losses);
-                let uncertain = certainty == Certainty::Uncertain;
-                self.traces.unrecovered(scene, &traced, (reason, uncertain));
-                if certainty != Certainty::NoMessage {
-                    let topic = repair.cargo.first().map(|piece| piece.index);
-                    self.news.unrecovered(scene.now, key, (reason, uncertain), topic);
-                }
-                let stage = if is_exit {
-                    Stage::LeftByExit(certainty)
-                } else {
-                    Stage::Settled { proven: false }
-                };
-                (stage, LossOutcome::Unrecovered { reason, uncertain })
-            }
-            Verdict::Unknown => (Stage::Settled { proven: false }, LossOutcome::Pending),
-        };
-        let is_final = !matches!(stage, Stage::LeftByExit(_));
-        if let Some(record) = record(scene, &traced, outcome) {
-            let records = scene.shared.loss_records.as_mut().filter(|_| is_final);
-            records.unwrap_or(&mut self.exit_records).push(record);
-        }
-        scene.shared.room.pending_losses.release(1);
-        scene.shared.room.memories.force();
-        let settled = self.roster.get_mut(address)?.losses.get_mut(&sqn)?;
-        settled.stage = stage;
-        match is_final {
-            true => self.repairs.close_loss(sqn),
-            false => settled.middle_naks = loss.middle_naks,
-        }
-        Some(())
-    }
-
-    /// The source is heard again after its exit. Each loss that the exit left is judged anew. One
-    /// that is no longer remembered had run out of time.
-    pub fn take_back_exit(&mut self, scene: &mut Scene<'_>) {
-        let mut reopened = self.roster.take_back_exit();
-        reopened.sort_unstable();
-        let is_reopened = |receiver: SocketAddrV4, sqn: u32| {
-            reopened.binary_search(&(scene.stream.widen(sqn), receiver)).is_ok()
-        };
-        self.traces.take_back_exit(is_reopened);
-        self.exit_records.retain(|record| !is_reopened(record.receiver, record.sqn));
-        for record in &mut self.exit_records {
-            if let LossOutcome::Unrecovered { reason, .. } = &mut record.outcome {
-                *reason = LossReason::NakExpired;
+                self.settle(scene, key, verdict, (answer, &model));
+                None
             }
         }
-        self.write_exit_records(scene.shared);
-        self.news.take_back_exit();
-        for key in reopened {
-            scene.shared.room.memories.release(1);
-            scene.shared.room.pending_losses.force();
-            self.unanswered.insert(key);
-            self.decide(scene, key);
-        }
-    }
-
-    pub(super) fn write_exit_records(&mut self, shared: &mut Shared) {
-        let records = std::mem::take(&mut self.exit_records);
-        shared
-            .loss_records
-            .as_mut()
-            .into_iter()
-            .zip([records])
-            .for_each(|(all, more)| all.extend(more));
     }
 
     /// Whether anything has changed.
@@ -298,21 +168,12 @@ impl Recovery {
         keys.sort_unstable();
         for key in keys {
             self.check(scene, key);
-            let pending = self.loss(key).filter(|loss| loss.is_pending());
-            let Some(((loss, repair), model)) =
-                pending.zip(self.repairs.get(key.0)).zip(self.model(key.1, scene))
-            else {
-                continue;
-            };
-            let traced = Traced {
-                key,
-                loss,
-                repair,
-                answer: None,
-                latency: None,
-                round_trip: model.shortest_round_trip,
-            };
-            self.exit_records.extend(record(scene, &traced, LossOutcome::Pending));
+            if let Some(loss) = self.loss(key).filter(|loss| loss.is_pending())
+                && let Some((repair, model)) = self.repairs.get(key.0).zip(self.model(key.1, scene))
+            {
+                let traced = Traced::new(key, loss, repair, model.shortest_round_trip);
+                self.exit_records.extend(loss_record(scene, &traced, LossOutcome::Pending));
+            }
         }
         self.write_exit_records(scene.shared);
         self.news.publish(scene);
@@ -320,30 +181,12 @@ impl Recovery {
 }
 
 /// Whether the sensor or the mirror was dropping packets, and so may have dropped the repair.
-fn could_not_see(scene: &Scene<'_>, facts: &Facts, model: &Model) -> bool {
+fn could_not_see(scene: &Scene<'_>, facts: &Facts<'_>, model: &Model) -> bool {
     let (from, to) = rules::span_in_question(facts, model);
     let (sight, around) = (&scene.shared.sight, from - model.settle_time..=to);
     let first_naks_due = scene.now - (model.longest_round_trip + model.longest_initial_backoff * 2);
     sight.could_not_see(&(from..=to))
         || scene.gaps.mirror_lost_in(&around, first_naks_due)
         // In a large plant, some other session's gap must not mute a receiver that keeps asking.
-        || !facts.went_without && sight.mirror_lost_in(&around)
-}
-
-/// None unless records are wanted.
-fn record(scene: &Scene<'_>, traced: &Traced<'_>, outcome: LossOutcome) -> Option<LossRecord> {
-    let Traced { key: (sqn, receiver), loss, repair, latency, round_trip, .. } = *traced;
-    scene.shared.loss_records.as_ref().map(|_| LossRecord {
-        source: *scene.name,
-        receiver,
-        sqn: sqn as u32,
-        topics: scene.topics.names_in(&repair.cargo),
-        outcome,
-        first_nak: scene.shared.sight.clock.wall(loss.first_nak.at),
-        frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
-        naks: loss.naks,
-        met_ncf: loss.was_refused,
-        latency,
-        round_trip,
-    })
+        || !facts.loss.went_without && sight.mirror_lost_in(&around)
 }

@@ -53,6 +53,7 @@ pub struct Session {
 }
 
 /// What a plain original does not touch.
+#[derive(Default)]
 struct Rest {
     /// 0 without a tag.
     vlan: u16,
@@ -92,22 +93,11 @@ impl Session {
             oldest_unanswered: u64::MAX,
             changed: true,
             rest: Box::new(Rest {
-                vlan: 0,
-                traffic: Traffic::default(),
-                recovery: Recovery::default(),
                 pulse: Pulse::new(began),
-                gaps: Gaps::default(),
-                missed_originals: 0,
-                fragmented: 0,
-                first_fragment_frame: 0,
                 last_nak: began,
                 found_absent: began,
-                exit_taken_back: None,
-                icmp: IcmpErrors::default(),
-                last_copy: Time::default(),
-                profile: Arc::default(),
                 profiles_are_old: true,
-                report: None,
+                ..Rest::default()
             }),
         }
     }
@@ -378,20 +368,9 @@ impl Session {
         step: impl FnOnce(&mut Recovery, &mut Scene<'_>) -> T,
     ) -> T {
         let Rest { recovery, gaps, profile, .. } = &mut *self.rest;
-        let (name, stream, topics, liveness) =
-            (&self.name, &self.stream, &self.topics, &self.liveness);
-        let mut scene = Scene {
-            now,
-            frame,
-            name,
-            group: self.group,
-            stream,
-            topics,
-            liveness,
-            gaps,
-            profile,
-            shared,
-        };
+        let Self { ref name, ref stream, ref topics, ref liveness, group, .. } = *self;
+        let mut scene =
+            Scene { now, frame, name, group, stream, topics, liveness, gaps, profile, shared };
         let result = step(recovery, &mut scene);
         self.oldest_unanswered = self.rest.recovery.oldest_unanswered();
         result
@@ -409,6 +388,12 @@ impl Session {
         if all > traffic.packets[Kind::Nak as usize] && !is_replaced {
             self.hear(at, shared);
         }
+    }
+
+    /// How many topics, receivers, pending losses and remembered entries it holds.
+    pub fn quota_use(&mut self) -> [usize; 4] {
+        let [receivers, pending, remembered] = self.rest.recovery.quota_use();
+        [self.topics.len(), receivers, pending, remembered]
     }
 
     pub fn release(&mut self, shared: &mut Shared) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sensor_ebpf::Kind;
 
 use super::{Rest, Session};
+use crate::diagnosis::timer_ranges;
 use crate::engine::Shared;
 use crate::engine::recovery::View;
 use crate::report::{self, DataCounts, Evidence, LossCounts, LossReason, NakCounts, NcfCounts};
@@ -22,11 +23,7 @@ impl Session {
         self.rest.recovery.roster.losses()
     }
 
-    pub fn tally(&self) -> Tally {
-        self.tally_with(self.losses())
-    }
-
-    fn tally_with(&self, losses: LossCounts) -> Tally {
+    pub fn tally(&self, losses: LossCounts) -> Tally {
         let recovery = &self.rest.recovery;
         // Counts only grow, so with the same sum and the same receivers nothing has changed.
         let roster = &recovery.roster;
@@ -56,7 +53,7 @@ impl Session {
     fn new_report(&mut self, now: Time, shared: &Shared) -> report::Session {
         let (config, clock) = (&shared.config, shared.sight.clock);
         let losses = self.losses();
-        let (tally, unseen) = (self.tally_with(losses), self.unseen());
+        let (tally, unseen) = (self.tally(losses), self.unseen());
         let (timers, evidence) = (self.spacings(), self.evidence());
         let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
@@ -121,6 +118,7 @@ impl Session {
                 longest_datagram: self.lengths.1,
             },
             linger: self.liveness.linger(&self.rest.profile.timers),
+            infer: timer_ranges::infer,
         }
     }
 

@@ -44,17 +44,13 @@ impl Session {
         }
     }
 
-    pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
-        self.sweep_with(now, false, shared);
-    }
-
     pub fn finish(&mut self, now: Time, shared: &mut Shared) {
-        self.sweep_with(now, true, shared);
+        self.sweep(now, true, shared);
         self.recover(now, 0, shared, Recovery::finish);
         self.forget_report();
     }
 
-    fn sweep_with(&mut self, now: Time, at_end: bool, shared: &mut Shared) {
+    pub fn sweep(&mut self, now: Time, at_end: bool, shared: &mut Shared) {
         self.look_up_profiles(now, shared);
         let (extent, traffic) = ((self.stream.lead().unwrap_or(0), self.unseen()), self.traffic());
         let Rest { gaps, recovery, profile, icmp, .. } = &mut *self.rest;

@@ -43,10 +43,8 @@ impl LossRules {
             causes.extend(symptoms.into_iter().flatten().chain(of_hosts).map(|cause| {
                 let culprit = cause.labels.receiver.or(main_naker.map(|(host, _)| host));
                 let cover = culprit.and_then(|host| self.blamed.get(&host));
-                Cause {
-                    covered: cover.is_some_and(|&(_, severity)| severity >= cause.labels.severity),
-                    ..cause
-                }
+                let covered = cover.is_some_and(|&(_, severity)| severity >= cause.labels.severity);
+                Cause { covered, ..cause }
             }));
         }
         causes
@@ -70,23 +68,15 @@ impl LossRules {
                 || session.receivers.iter().filter(|receiver| *receiver.address.ip() == host);
             blame.sessions.push(session);
             blame.naks += naks;
-            blame.last_nak = receivers()
-                .map(|receiver| receiver.recent_naks.last())
-                .fold(blame.last_nak, Time::max);
-            blame.storms += usize::from(
-                session
-                    .evidence
-                    .storm
-                    .as_ref()
-                    .is_some_and(|storm| storm.last_seen >= moment.since),
-            );
+            let last_naks = receivers().map(|receiver| receiver.recent_naks.last());
+            blame.last_nak = last_naks.fold(blame.last_nak, Time::max);
+            let storm = session.evidence.storm.as_ref();
+            blame.storms += usize::from(storm.is_some_and(|storm| storm.last_seen >= moment.since));
         }
         // Its alert covers its losses on every session, so it must tell of them all.
         for (session, _) in lossy {
-            let harmed = session
-                .receivers
-                .iter()
-                .filter(|receiver| receiver.last_unrecovered >= Some(moment.since));
+            let receivers = session.receivers.iter();
+            let harmed = receivers.filter(|it| it.last_unrecovered >= Some(moment.since));
             for host in harmed.map(|receiver| *receiver.address.ip()).collect::<BTreeSet<_>>() {
                 hosts.entry(host).or_default().harmed += 1;
             }
@@ -148,7 +138,8 @@ fn host_loss(host: Ipv4Addr, blame: &Blame<'_>) -> Cause<'static> {
     let severity =
         if blame.harmed + blame.storms > 0 { Severity::Critical } else { Severity::Warning };
     let summary = format!("Host {host} is losing packets on {sessions} sessions");
-    Cause::new(AlertName::ReceiverHostLoss, severity, blame.last_nak, summary, description)
+    Cause::new(AlertName::ReceiverHostLoss, severity, blame.last_nak)
+        .saying(summary, description)
         .at_host(host)
 }
 
@@ -156,14 +147,8 @@ fn nak_storm<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> 
     let storm = session.evidence.storm.as_ref().filter(|storm| storm.last_seen >= moment.since)?;
     let drivers = list(storm.drivers.iter().map(|(driver, _)| driver), storm.drivers.len(), 3);
     let summary = format!("A NAK storm on {}, driven by {drivers}", session.source.endpoint);
-    let cause = Cause::new(
-        AlertName::NakStorm,
-        Severity::Critical,
-        storm.last_seen,
-        summary,
-        format!("{}.", storm.describe()),
-    );
-    Some(cause.of(session).since(storm.began))
+    let cause = Cause::new(AlertName::NakStorm, Severity::Critical, storm.last_seen);
+    Some(cause.saying(summary, format!("{}.", storm.describe())).of(session).since(storm.began))
 }
 
 /// One for each host, however many of its receivers suffer. Doubt lowers it to a warning.
@@ -191,14 +176,8 @@ fn unrecovered_loss<'a>(
             None => (Severity::Warning, "may have lost", harm.in_doubt?),
         };
         let summary = format!("{host} {verb} data from {} for good", session.source.endpoint);
-        let cause = Cause::new(
-            AlertName::UnrecoveredLoss,
-            severity,
-            at,
-            summary,
-            harm.describe(moment, session),
-        );
-        Some(cause.of(session).at_host(host))
+        let cause = Cause::new(AlertName::UnrecoveredLoss, severity, at);
+        Some(cause.saying(summary, harm.describe(moment, session)).of(session).at_host(host))
     })
 }
 
@@ -255,14 +234,14 @@ fn slow_receivers<'a>(moment: Moment<'a>, session: &'a Session) -> impl Iterator
         let lag = counted(spell.worst_lag, "datagram");
         let summary =
             format!("Receiver {} fell {lag} behind {}", receiver.address, session.source.endpoint);
-        let cause = Cause::new(
-            AlertName::SlowReceiver,
-            Severity::Warning,
-            spell.last_seen,
-            summary,
-            spell.describe(),
-        );
-        Some(cause.of(session).at_host(*receiver.address.ip()).since(spell.began))
+        let cause = Cause::new(AlertName::SlowReceiver, Severity::Warning, spell.last_seen);
+        Some(
+            cause
+                .saying(summary, spell.describe())
+                .of(session)
+                .at_host(*receiver.address.ip())
+                .since(spell.began),
+        )
     })
 }
 
@@ -274,10 +253,8 @@ fn high_ncf_ratio<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<
         "{} of {} recently NAKed sequence numbers drew an NCF. Each NCF silences a receiver for its suppress interval.",
         recent.ncfs, recent.naks
     );
-    Some(
-        Cause::new(AlertName::HighNcfRatio, Severity::Warning, moment.now, summary, description)
-            .of(session),
-    )
+    let cause = Cause::new(AlertName::HighNcfRatio, Severity::Warning, moment.now);
+    Some(cause.saying(summary, description).of(session))
 }
 
 fn slow_recovery<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
@@ -289,8 +266,6 @@ fn slow_recovery<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'
     let summary = format!("Recovery from {} is slow", session.source.endpoint);
     let limit = humantime::format_duration(config.slow_recovery);
     let description = format!("{slow} of {all} recent recoveries took longer than {limit}.");
-    Some(
-        Cause::new(AlertName::SlowRecovery, Severity::Warning, moment.now, summary, description)
-            .of(session),
-    )
+    let cause = Cause::new(AlertName::SlowRecovery, Severity::Warning, moment.now);
+    Some(cause.saying(summary, description).of(session))
 }

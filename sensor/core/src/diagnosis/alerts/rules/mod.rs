@@ -30,27 +30,18 @@ pub struct Cause<'a> {
 }
 
 impl<'a> Cause<'a> {
-    fn new(
-        name: AlertName,
-        severity: Severity,
-        at: Time,
-        summary: String,
-        description: String,
-    ) -> Self {
-        Self {
-            labels: Labels::new(name, severity),
-            at,
-            began: None,
-            covered: false,
-            session: None,
-            summary,
-            description,
-        }
+    fn new(name: AlertName, severity: Severity, at: Time) -> Self {
+        let (labels, (summary, description)) = (Labels::new(name, severity), Default::default());
+        Self { labels, at, began: None, covered: false, session: None, summary, description }
+    }
+
+    fn saying(self, summary: impl Into<String>, description: impl Into<String>) -> Self {
+        Self { summary: summary.into(), description: description.into(), ..self }
     }
 
     /// Ends the alert at once, if nothing else is a cause for it.
     fn withdrawal(name: AlertName, at: Time) -> Self {
-        Self { covered: true, ..Self::new(name, Severity::Info, at, String::new(), String::new()) }
+        Self { covered: true, ..Self::new(name, Severity::Info, at) }
     }
 
     fn of(mut self, session: &'a Session) -> Self {
@@ -70,15 +61,10 @@ impl<'a> Cause<'a> {
 
     /// An alert about a receiver goes to the receiver's people first.
     pub fn inventory_labels(&self, inventory: &Inventory) -> BTreeMap<String, String> {
-        let subjects = self
-            .session
-            .map(Subject::source)
-            .into_iter()
-            .chain(self.labels.receiver.map(Subject::host));
-        subjects
-            .flat_map(|subject| inventory.labels_for(&subject))
-            .chain(self.labels.inventory.clone())
-            .collect()
+        let source = self.session.map(Subject::source);
+        let subjects = source.into_iter().chain(self.labels.receiver.map(Subject::host));
+        let labels = subjects.flat_map(|subject| inventory.labels_for(&subject));
+        labels.chain(self.labels.inventory.clone()).collect()
     }
 
     /// Whether the alert says what this would.

@@ -23,20 +23,13 @@ impl SensorRules {
     pub(super) fn causes(&mut self, moment: Moment<'_>) -> Vec<Cause<'static>> {
         let quiet = mirror_quiet(moment);
         self.last_quiet = quiet.as_ref().map(|_| moment.now).or(self.last_quiet);
-        let history = self.history_fault.clone().map(|fault| {
-            let summary = "The sensor cannot store its history".to_owned();
-            Cause::new(
-                AlertName::HistoryFailing,
-                Severity::Warning,
-                moment.now,
-                summary,
-                format!("{fault}. Sensing and alerting go on."),
-            )
+        let history = self.history_fault.as_ref().map(|fault| {
+            let description = format!("{fault}. Sensing and alerting go on.");
+            Cause::new(AlertName::HistoryFailing, Severity::Warning, moment.now)
+                .saying("The sensor cannot store its history", description)
         });
-        [quiet, self.mirror_loss(moment), self.dropping(moment), history]
-            .into_iter()
-            .flatten()
-            .collect()
+        let causes = [quiet, self.mirror_loss(moment), self.dropping(moment), history];
+        causes.into_iter().flatten().collect()
     }
 
     fn dropping(&mut self, moment: Moment<'_>) -> Option<Cause<'static>> {
@@ -47,8 +40,8 @@ impl SensorRules {
                 "Since it started: {nic} frames in the network card, {ring} in its rings, and {limits} \
                  turned away by [limits]. Losses from this time may be missing or uncertain."
             );
-            let summary = "The sensor is losing packets itself".to_owned();
-            Cause::new(AlertName::SensorDropping, Severity::Warning, moment.now, summary, description)
+            let summary = "The sensor is losing packets itself";
+            Cause::new(AlertName::SensorDropping, Severity::Warning, moment.now).saying(summary, description)
         })
     }
 
@@ -62,9 +55,7 @@ impl SensorRules {
         {
             return None;
         }
-        while self.mirror_losses.pop_front_if(|(at, _)| *at + config.engine.window < now).is_some()
-        {
-        }
+        self.mirror_losses.retain(|(at, _)| *at + config.engine.window >= now);
         self.mirror_losses.push_back((now, rise));
         let lost: u64 = self.mirror_losses.iter().map(|(_, lost)| lost).sum();
         (lost >= config.alerts.mirror_loss_min).then(|| {
@@ -72,20 +63,15 @@ impl SensorRules {
                 "{} recent originals did not reach the sensor, and no receiver NAKed them. Losses from this time may be missing or uncertain. Receivers with transport_lbtrm_send_naks 0 may lack those originals too.",
                 count(lost)
             );
-            Cause::new(AlertName::MirrorLoss, Severity::Warning, now, "The mirror is losing packets".to_owned(), description)
+            Cause::new(AlertName::MirrorLoss, Severity::Warning, now).saying("The mirror is losing packets", description)
         })
     }
 }
 
 fn mirror_quiet(moment: Moment<'_>) -> Option<Cause<'static>> {
     let Moment { now, report, config, .. } = moment;
-    let down: Vec<_> = report
-        .capture
-        .links
-        .iter()
-        .filter(|(_, up)| !**up)
-        .map(|(name, _)| name.as_str())
-        .collect();
+    let down = report.capture.links.iter().filter(|(_, up)| !**up);
+    let down: Vec<_> = down.map(|(name, _)| name.as_str()).collect();
     let quiet_for = now.since(report.capture.quiet_since);
     let (severity, summary) = if !down.is_empty() {
         (Severity::Critical, format!("The link of {} is down", down.join(" and ")))
@@ -94,14 +80,12 @@ fn mirror_quiet(moment: Moment<'_>) -> Option<Cause<'static>> {
             >= config.alerts.mirror_quiet
             || !moment.inventory.expected(moment.wall(now)).is_empty();
         let quiet_for = humantime::format_duration(Duration::from_secs(quiet_for.as_secs()));
-        (
-            if should_be_busy { Severity::Critical } else { Severity::Info },
-            format!("No frame of any kind has arrived for {quiet_for}"),
-        )
+        let severity = if should_be_busy { Severity::Critical } else { Severity::Info };
+        (severity, format!("No frame of any kind has arrived for {quiet_for}"))
     } else {
         return None;
     };
     let description =
         "The sensor cannot see. Check the cable, and the mirror session on the switch.";
-    Some(Cause::new(AlertName::MirrorQuiet, severity, now, summary, description.to_owned()))
+    Some(Cause::new(AlertName::MirrorQuiet, severity, now).saying(summary, description))
 }

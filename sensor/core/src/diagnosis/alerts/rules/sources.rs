@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{AlertName, Cause, Moment};
 use crate::diagnosis::common_subnet;
-use crate::inventory::Subject;
+use crate::inventory::{Expected, Subject};
 use crate::report::{ExitEvidence, LossReason, Session, Severity, SourceName, SourceState};
 use crate::time::{Time, WallTime};
 use crate::words::{count, counted, list};
@@ -80,12 +80,9 @@ impl SourceRules {
         };
         let Moment { report, config, now, .. } = moment;
         let has_company = || hosts(report.sessions.iter().map(AsRef::as_ref)).nth(1).is_some();
-        let is_awaited = heard < self.outage.end
-            && due + TOGETHER >= self.outage.start
-            && now
-                < self.outage.end
-                    + config.timers.sm_maximum_interval
-                    + config.engine.silence_margin;
+        let wait = config.timers.sm_maximum_interval.saturating_add(config.engine.silence_margin);
+        let Range { start, end } = self.outage;
+        let is_awaited = heard < end && due + TOGETHER >= start && now < end + wait;
         (report.capture.quiet_since <= due + TOGETHER || is_awaited) && has_company()
     }
 
@@ -106,35 +103,10 @@ impl SourceRules {
                     && is_wanted(moment, it, moment.wall(it.found_absent));
                 it.heard.is_some() && (it.exit.is_none() || has_paged)
             };
-            let present = report
-                .sessions
-                .iter()
-                .map(AsRef::as_ref)
-                .filter(is_accounted_for)
-                .map(Subject::source);
-            let missing =
-                moment.inventory.missing(moment.wall(now), present).into_iter().map(|expected| {
-                    let summary = format!("Source {} should be up, and is not", expected.name);
-                    let hours = if expected.since.0 == 0 {
-                        "at all times".to_owned()
-                    } else {
-                        format!("since {}", expected.since)
-                    };
-                    let description = format!(
-                        "The inventory expects it {hours}, and no live session matches it."
-                    );
-                    let mut cause = Cause::new(
-                        AlertName::SourceMissing,
-                        Severity::Critical,
-                        now,
-                        summary,
-                        description,
-                    );
-                    (cause.labels.entry, cause.labels.inventory) =
-                        (Some(expected.name.to_owned()), expected.labels.clone());
-                    cause
-                });
-            self.missing = missing.collect();
+            let sessions = report.sessions.iter().map(AsRef::as_ref);
+            let present = sessions.filter(is_accounted_for).map(Subject::source);
+            let missing = moment.inventory.missing(moment.wall(now), present);
+            self.missing = missing.iter().map(|expected| source_missing(now, expected)).collect();
         }
         self.missing.iter().map(|cause| Cause { at: now, ..cause.clone() }).collect()
     }
@@ -203,26 +175,19 @@ fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static
     let last_packet = sessions.iter().filter_map(|it| it.last_packet).max()?;
     let hosts: Vec<_> = hosts(sessions.iter().copied()).collect();
     let first = sessions[0];
+    let same_vlan = sessions.iter().all(|it| it.vlan == first.vlan);
+    let same_group = sessions.iter().all(|it| it.source.group == first.source.group);
     let shared = [
         common_subnet(hosts.iter().copied()).map(|subnet| format!("subnet {subnet}")),
-        first
-            .vlan
-            .filter(|_| sessions.iter().all(|it| it.vlan == first.vlan))
-            .map(|vlan| format!("VLAN {vlan}")),
-        sessions
-            .iter()
-            .all(|it| it.source.group == first.source.group)
-            .then(|| format!("group {}", first.source.group)),
+        first.vlan.filter(|_| same_vlan).map(|vlan| format!("VLAN {vlan}")),
+        same_group.then(|| format!("group {}", first.source.group)),
     ];
     let shared: Vec<_> = shared.into_iter().flatten().collect();
-    let shared = if shared.is_empty() {
-        String::new()
-    } else {
-        format!(", all in {}", list(&shared, shared.len(), 3))
-    };
+    let all_in = if shared.is_empty() { "" } else { ", all in " };
+    let shared = list(&shared, shared.len(), 3);
     let (sources, on_hosts) =
         (counted(sessions.len() as u64, "source"), counted(hosts.len() as u64, "host"));
-    let summary = format!("{sources} on {on_hosts} went silent together{shared}");
+    let summary = format!("{sources} on {on_hosts} went silent together{all_in}{shared}");
     let mut description = format!(
         "The last of them was heard at {last_packet}, and the mirror still carries other frames. Hosts: {}.",
         list(&hosts, hosts.len(), 10)
@@ -233,15 +198,12 @@ fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static
     }
     // Publishers that leave at the close go together too.
     let is_expected = |it: &&Session| is_wanted(moment, it, moment.wall(at));
-    let is_closed = [last_packet, moment.wall(at)]
-        .into_iter()
-        .any(|time| moment.inventory.plant_is_closed(time));
-    let severity = if is_closed && !sessions.iter().any(is_expected) {
-        Severity::Info
-    } else {
-        Severity::Critical
-    };
-    let mut cause = Cause::new(AlertName::SourcesUnreachable, severity, at, summary, description);
+    let is_closed = |time| moment.inventory.plant_is_closed(time);
+    let is_harmless =
+        (is_closed(last_packet) || is_closed(moment.wall(at))) && !sessions.iter().any(is_expected);
+    let severity = if is_harmless { Severity::Info } else { Severity::Critical };
+    let mut cause =
+        Cause::new(AlertName::SourcesUnreachable, severity, at).saying(summary, description);
     // Where they all belong to one team, so does the alert.
     let labels =
         sessions.iter().map(|session| moment.inventory.labels_for(&Subject::source(session)));
@@ -256,36 +218,23 @@ fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
     let exit = session.exit?;
     // Receivers may show what they lack only after the exit.
     let last_loss = session.receivers.iter().filter_map(|receiver| receiver.last_unrecovered).max();
-    let at = [Some(session.found_absent), last_loss]
-        .into_iter()
-        .flatten()
-        .find(|&at| at >= moment.since)?;
+    let at = [session.found_absent].into_iter().chain(last_loss).find(|&at| at >= moment.since)?;
     let source = session.source.endpoint;
-    let should_be_up = || is_wanted(moment, session, exit.before);
-    let (severity, summary) = match exit.losses_left {
-        0 if should_be_up() => {
-            (Severity::Critical, format!("Source {source} exited while it should be up"))
+    let (severity, outcome) = match exit.losses_left {
+        0 if is_wanted(moment, session, exit.before) => {
+            (Severity::Critical, " while it should be up".to_owned())
         }
-        0 => (Severity::Info, format!("Source {source} exited")),
-        1 => (Severity::Critical, format!("Source {source} exited and left a loss unrecovered")),
-        left => (
-            Severity::Critical,
-            format!("Source {source} exited and left {left} losses unrecovered"),
-        ),
+        0 => (Severity::Info, String::new()),
+        1 => (Severity::Critical, " and left a loss unrecovered".to_owned()),
+        left => (Severity::Critical, format!(" and left {left} losses unrecovered")),
     };
-    let mut description = format!(
-        "It ended between {} and {}: {}.",
-        exit.after,
-        exit.before,
-        exit.evidence.describe()
-    );
+    let summary = format!("Source {source} exited{outcome}");
+    let (after, before, proof) = (exit.after, exit.before, exit.evidence.describe());
+    let mut description = format!("It ended between {after} and {before}: {proof}.");
     let note = session.evidence.profile.other_recovery_note().filter(|_| exit.losses_left > 0);
     description.extend(note.map(|note| format!(" {note}.")));
-    Some(
-        Cause::new(AlertName::SourceExited, severity, at, summary, description)
-            .of(session)
-            .since(exit.before),
-    )
+    let cause = Cause::new(AlertName::SourceExited, severity, at);
+    Some(cause.saying(summary, description).of(session).since(exit.before))
 }
 
 fn silent<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
@@ -298,7 +247,19 @@ fn silent<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
     let description = format!(
         "Its last packet passed at {last_packet}, and its next session message is overdue."
     );
-    Some(
-        Cause::new(AlertName::SourceSilent, severity, moment.now, summary, description).of(session),
-    )
+    let cause = Cause::new(AlertName::SourceSilent, severity, moment.now);
+    Some(cause.saying(summary, description).of(session))
+}
+
+fn source_missing(now: Time, expected: &Expected<'_>) -> Cause<'static> {
+    let summary = format!("Source {} should be up, and is not", expected.name);
+    let hours = match expected.since {
+        WallTime(0) => "at all times".to_owned(),
+        since => format!("since {since}"),
+    };
+    let description = format!("The inventory expects it {hours}, and no live session matches it.");
+    let mut cause = Cause::new(AlertName::SourceMissing, Severity::Critical, now);
+    cause.labels.entry = Some(expected.name.to_owned());
+    cause.labels.inventory = expected.labels.clone();
+    cause.saying(summary, description)
 }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 
 use crate::config::AlertConfig;
+use crate::report::Storm;
+use crate::words::{count, list, percent, time_of_day};
 
 /// The usual rate is the median of this many seconds.
 const BASELINE_SECONDS: usize = 10;
@@ -81,6 +83,22 @@ impl StormWatch {
             self.rates.push_back(originals);
         }
         originals as f64 / usual as f64
+    }
+}
+
+impl Storm {
+    /// A sentence without its full stop.
+    pub fn describe(&self) -> String {
+        let drivers =
+            self.drivers.iter().map(|(driver, share)| format!("{driver} ({})", percent(*share)));
+        format!(
+            "From {}, with no burst going on, {} originals drew {} NAKs and {} retransmissions. Most NAKs came from {}",
+            time_of_day(self.began),
+            count(self.originals),
+            count(self.naks),
+            count(self.retransmissions),
+            list(drivers, self.drivers.len(), self.drivers.len())
+        )
     }
 }
 

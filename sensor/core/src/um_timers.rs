@@ -5,10 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::profile::Profile;
-
-/// As good as never, and safe to multiply.
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A year: as good as never, and safe to multiply.
+pub(crate) const MAX_TIMER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -47,19 +45,6 @@ impl Default for Timers {
 }
 
 impl Timers {
-    /// Where applications differ the longest value counts: with it, the sensor is slowest to call a
-    /// loss unrecovered or a source gone. A timer that `file` never sets stays as it is.
-    pub fn with_longest(&self, fitting: &Profile, file: &Profile) -> Timers {
-        let mut timers = self.clone();
-        for (key, timer) in timers.by_key() {
-            let name = format!("transport_lbtrm_{key}");
-            if let Some(&longest) = fitting.values(&name).last().filter(|_| file.sets(&name)) {
-                *timer = Duration::from_millis(longest).min(LONGEST);
-            }
-        }
-        timers
-    }
-
     pub fn check_um(&self) -> Result<()> {
         ensure!(
             self.sm_minimum_interval <= self.sm_maximum_interval,
@@ -71,7 +56,7 @@ impl Timers {
         Ok(())
     }
 
-    fn by_key(&mut self) -> [(&'static str, &mut Duration); 8] {
+    pub(crate) fn by_key(&mut self) -> [(&'static str, &mut Duration); 8] {
         [
             ("nak_initial_backoff_interval", &mut self.nak_initial_backoff_interval),
             ("nak_backoff_interval", &mut self.nak_backoff_interval),
@@ -94,7 +79,7 @@ impl Timers {
             ensure!(!value.is_zero(), "timers.{key} must be above zero");
         }
         for (key, timer) in self.clone().by_key() {
-            ensure!(*timer <= LONGEST, "timers.{key} must be at most 365d");
+            ensure!(*timer <= MAX_TIMER, "timers.{key} must be at most 365d");
         }
         ensure!(
             self.sm_minimum_interval <= self.sm_maximum_interval,

@@ -1,0 +1,65 @@
+//! What the recovery code is told about the rest of its session.
+
+use std::net::SocketAddrV4;
+
+use crate::engine::Shared;
+use crate::engine::gaps::Gaps;
+use crate::engine::groups::GroupSlot;
+use crate::engine::liveness::Liveness;
+use crate::engine::stream::Stream;
+use crate::engine::topics::Topics;
+use crate::profile::Profile;
+use crate::report::{Event, EventKind, SourceName};
+use crate::time::{Time, WallOffset};
+
+/// A sequence number, and the receiver that lost it.
+pub type LossKey = (u64, SocketAddrV4);
+
+/// A packet's time, and its frame number if it has one.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    pub at: Time,
+    pub frame: u64,
+}
+
+/// The rest of the session, and the moment, as recovery sees them.
+pub struct Scene<'a> {
+    pub now: Time,
+    /// That of the packet in hand, or 0.
+    pub frame: u64,
+    pub name: &'a SourceName,
+    pub group: GroupSlot,
+    pub stream: &'a Stream,
+    pub topics: &'a Topics,
+    pub liveness: &'a Liveness,
+    pub gaps: &'a mut Gaps,
+    pub profile: &'a Profile,
+    pub shared: &'a mut Shared,
+}
+
+impl Scene<'_> {
+    pub fn mark(&self) -> Mark {
+        Mark { at: self.now, frame: self.frame }
+    }
+
+    /// As [`Shared::record`], for an event about one of the session's receivers.
+    pub fn record(
+        &mut self,
+        at: Time,
+        kind: EventKind,
+        receiver: SocketAddrV4,
+        message: impl FnOnce() -> String,
+    ) -> Option<&mut Event> {
+        let event = self.shared.record(at, kind, self.name, message)?;
+        event.receiver = Some(receiver.to_string());
+        Some(event)
+    }
+}
+
+/// What a receiver's report needs of its session.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub stream: &'a Stream,
+    pub topics: &'a Topics,
+    pub clock: WallOffset,
+}

@@ -1,4 +1,4 @@
-//! What a capture hands on, and the trait that takes it.
+//! The input of the engine: classified packets and notes, and the trait that receives them.
 
 use std::net::SocketAddrV4;
 
@@ -7,7 +7,7 @@ use sensor_ebpf::{Link, Record, SessionKey};
 use crate::report::{DropStage, Traffic, Warning};
 use crate::time::{Time, WallOffset};
 
-/// Records that take about as long as a trip to main memory, or to another CPU's cache.
+/// How many records ahead to prefetch. Handling this many takes about as long as a cache miss.
 pub const LOOKAHEAD: usize = 16;
 
 /// One classified packet.
@@ -39,8 +39,8 @@ pub fn peer(record: &Record) -> SocketAddrV4 {
 /// What a capture knows besides its packets.
 #[derive(Clone, Debug)]
 pub enum Note {
-    /// The sensor lost this many frames, shortly before the note's time. With no frames, it says
-    /// that a hole which was noted earlier has not ended.
+    /// The sensor lost this many frames, shortly before the note's time. 0 frames means that an
+    /// outage which was noted earlier still goes on.
     Dropped {
         stage: DropStage,
         frames: u64,

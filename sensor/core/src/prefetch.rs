@@ -13,13 +13,13 @@ pub fn line<T>(address: *const T) {
     branches::prefetch_read_data::<T, INTO_EVERY_CACHE>(address);
 }
 
-/// The same, for what is read once and should not push the sessions out.
+/// As [`line`], for data that is read once and should not evict the sessions from the cache.
 #[inline(always)]
 pub fn line_for_once<T>(address: *const T) {
     branches::prefetch_read_data::<T, INTO_THE_NEAREST_ONLY>(address);
 }
 
-/// The same, taken away from other CPUs so that it can be written.
+/// As [`line`], for data that will be written.
 #[inline(always)]
 pub fn line_to_write<T>(address: *const T) {
     branches::prefetch_write_data::<T, INTO_EVERY_CACHE>(address);

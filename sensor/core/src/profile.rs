@@ -35,7 +35,7 @@ impl ProfileLookup for Profile {
 /// The options of the applications that fit some [`Parties`].
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Profile {
-    /// Each is the longest among the applications.
+    /// Where the applications differ, the longest value of each timer.
     pub timers: Timers,
     /// By UM's full name. Empty without a UM config.
     pub options: BTreeMap<&'static str, Values>,
@@ -57,7 +57,6 @@ pub enum OtherRecovery {
 }
 
 impl Profile {
-    /// The profile without a UM config.
     pub fn of_timers(timers: Timers) -> Profile {
         Profile { timers, options: BTreeMap::new() }
     }
@@ -68,7 +67,6 @@ impl Profile {
         self.options.get(name).map_or(&[], |values| &values.rising)
     }
 
-    /// Whether some application sets the option.
     pub fn sets(&self, name: &str) -> bool {
         self.options.get(name).is_some_and(|values| values.is_set)
     }
@@ -134,8 +132,9 @@ impl Profile {
 }
 
 impl Timers {
-    /// Where applications differ the longest value counts: with it, the sensor is slowest to call a
-    /// loss unrecovered or a source gone. A timer that `file` never sets stays as it is.
+    /// Takes each timer that `file` sets from the `fitting` applications. If they differ, the
+    /// longest value wins, so that the sensor never calls a loss unrecovered or a source gone too
+    /// early.
     pub fn with_longest(&self, fitting: &Profile, file: &Profile) -> Timers {
         let mut timers = self.clone();
         for (key, timer) in timers.by_key() {

@@ -1,4 +1,4 @@
-//! `[timers]`: Ultra Messaging's own timers, which do not show on the wire. The defaults are UM's.
+//! `[timers]`: the timers of Ultra Messaging (UM), which no packet carries. The defaults are UM's.
 
 use std::time::Duration;
 

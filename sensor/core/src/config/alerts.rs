@@ -15,7 +15,7 @@ pub struct AlertConfig {
     #[serde(with = "humantime_serde")]
     pub keep_resolved: Duration,
     pub ncf_ratio: f64,
-    /// With fewer sequence numbers NAKed in the window, the ratio says little.
+    /// The NCF alert needs this many NAKed sequence numbers in the window.
     pub ncf_min_naks: u64,
     /// A recovery that takes longer is slow.
     #[serde(with = "humantime_serde")]
@@ -26,7 +26,7 @@ pub struct AlertConfig {
     /// The mirror is quiet after this long without a frame of any kind.
     #[serde(with = "humantime_serde")]
     pub mirror_quiet: Duration,
-    /// Packets that the mirror loses in the window.
+    /// The mirror-loss alert needs this many lost packets in the window.
     pub mirror_loss_min: u64,
     /// A receiver is slow when its lag stays this far above the others' for `slow_receiver_for`.
     pub slow_receiver_packets: u64,
@@ -38,10 +38,11 @@ pub struct AlertConfig {
     pub storm_min_naks: u64,
     #[serde(with = "humantime_serde")]
     pub storm_for: Duration,
-    /// A host is to blame when it sends most NAKs on this many sessions, `host_loss_min_naks` in all.
+    /// A host gets its own alert when it sends most of the NAKs on this many sessions, and at least
+    /// `host_loss_min_naks` in total.
     pub host_loss_sessions: usize,
     pub host_loss_min_naks: u64,
-    /// Sources on this many hosts that go silent together have one cause.
+    /// When sources on this many hosts go silent together, they get one alert between them.
     pub unreachable_hosts: usize,
     /// New losses of one session in a second that make a `loss_burst` event.
     pub loss_burst: u64,

@@ -1,4 +1,4 @@
-//! `[engine]`: the margins with which the wire is read.
+//! `[engine]`: time margins for judging packets, and how long the daemon keeps what has ended.
 
 use std::time::Duration;
 
@@ -8,17 +8,18 @@ use serde::Deserialize;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EngineConfig {
-    /// A retransmission this long before a NAK still answers it.
+    /// A retransmission up to this long before a NAK counts as its answer: the two crossed.
     #[serde(with = "humantime_serde")]
     pub crossing_window: Duration,
-    /// Added to the suppress interval to give the settle time.
+    /// A repair is final after the suppress interval plus this margin with no further NAK.
     #[serde(with = "humantime_serde")]
     pub settle_margin: Duration,
     /// A source is silent after this many expected SM intervals, plus `silence_margin`.
     pub silence_factor: f64,
     #[serde(with = "humantime_serde")]
     pub silence_margin: Duration,
-    /// How long a source has to answer a NAK, or to belie an ICMP error.
+    /// How long to wait for the source after a NAK or an ICMP error. A packet in this time shows
+    /// that the source is alive.
     #[serde(with = "humantime_serde")]
     pub answer_grace: Duration,
     /// The same packet again within this time is the mirror's copy.

@@ -12,10 +12,10 @@ pub struct Limits {
     pub receivers_per_session: usize,
     /// Receivers on all sessions together.
     pub receivers: usize,
-    /// Topics on all sessions together, and as many again whose session is not known yet.
+    /// Topics on all sessions together. The same limit applies to topics of unseen sessions.
     pub topics: usize,
     pub pending_losses: usize,
-    /// Originals whose time is remembered, on all sessions together.
+    /// How many recent originals are remembered, on all sessions together.
     pub history_datagrams: usize,
     /// Unrecovered losses listed for one receiver.
     pub listed_losses: usize,

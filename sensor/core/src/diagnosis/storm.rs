@@ -1,4 +1,4 @@
-//! Tells a NAK storm, which is loss that feeds itself, from a burst and from steady loss.
+//! Detects a NAK storm: recovery traffic that causes more loss. A burst or steady loss is not one.
 
 use std::collections::VecDeque;
 
@@ -8,10 +8,11 @@ use crate::words::{count, list, percent, time_of_day};
 
 /// The usual rate is the median of this many seconds.
 const BASELINE_SECONDS: usize = 10;
-/// This many times the usual rate is a burst. Within a storm, only a larger one is.
+/// A second with this many times the usual rate is a burst. During a storm, the second value
+/// applies.
 const BURST: f64 = 1.5;
 const BURST_IN_A_STORM: f64 = 3.0;
-/// A burst may precede the trouble that it starts by this many seconds.
+/// A burst can be the cause of a storm that starts up to this many seconds later.
 const BURST_LEAD: u64 = 3;
 
 /// What passed on a session in one second, or in several.
@@ -37,7 +38,8 @@ pub struct StormWatch {
 }
 
 impl StormWatch {
-    /// If this second is part of a storm: the storm's seconds so far, and their load.
+    /// Takes one second's counts. During a storm, returns its length in seconds and its summed
+    /// counts.
     pub fn second(
         &mut self,
         load: Load,
@@ -62,7 +64,9 @@ impl StormWatch {
         self.sum.originals += load.originals;
         self.sum.retransmissions += load.retransmissions;
         self.sum.naks += load.naks;
-        // Loss that was always there, or that is one receiver's own, does not feed itself.
+        // Report a storm if it followed a burst on a session that had been calm. With several
+        // receivers, also report it if the session had been calm, or if retransmissions outnumber
+        // originals.
         let feeds_itself = self.was_calm
             && self.since_burst.is_some_and(|seconds| seconds <= BURST_LEAD)
             || receivers > 1 && (self.was_calm || self.sum.retransmissions >= self.sum.originals);
@@ -70,7 +74,7 @@ impl StormWatch {
             .then_some((self.seconds, self.sum))
     }
 
-    /// This second's rate over the usual one.
+    /// Updates the usual rate. Returns this second's rate divided by the usual one.
     fn surge(&mut self, originals: u64) -> f64 {
         let mut rates = [u64::MAX; BASELINE_SECONDS];
         rates.iter_mut().zip(&self.rates).for_each(|(copy, &rate)| *copy = rate);
@@ -92,7 +96,7 @@ impl Storm {
         let drivers =
             self.drivers.iter().map(|(driver, share)| format!("{driver} ({})", percent(*share)));
         format!(
-            "From {}, with no burst going on, {} originals drew {} NAKs and {} retransmissions. Most NAKs came from {}",
+            "From {}, with no burst going on, {} originals were followed by {} NAKs and {} retransmissions. Most NAKs came from {}",
             time_of_day(self.began),
             count(self.originals),
             count(self.naks),

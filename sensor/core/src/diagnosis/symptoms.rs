@@ -1,5 +1,5 @@
-//! What the sessions' figures show to be wrong. Each symptom is told once: its total over all
-//! sessions, then its worst case.
+//! Problems that the figures show but no finding explains. Each is reported once, with its total
+//! over all sessions and its worst case.
 
 use crate::config::AlertConfig;
 use crate::report::{Certainty, FindingCode, LossReason, NcfReason, Problem, Recent};
@@ -127,7 +127,7 @@ fn pending(report: &Report) -> Option<Problem> {
     Some(Problem::new(Severity::Info, summary, None))
 }
 
-/// Exits that left losses behind are told with those.
+/// An exit that left losses behind has a finding instead.
 fn exited(report: &Report) -> Option<Problem> {
     let affected = Affected::by(report, |session| {
         u64::from(session.exit.is_some() && session.losses.certain(LossReason::SourceExit) == 0)

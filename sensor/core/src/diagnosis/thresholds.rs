@@ -5,7 +5,7 @@ use crate::report::{LossPeriod, Recent};
 
 /// Fewer losses in a minute are no warning, whatever their share.
 pub const FEWEST_NOTABLE: u64 = 10;
-/// A short burst is weighed against this many seconds of the session's traffic.
+/// A short burst of loss is compared with at least this many seconds of the session's traffic.
 const SHORTEST_SECONDS: u64 = 10;
 
 impl AlertConfig {
@@ -20,7 +20,7 @@ impl AlertConfig {
 }
 
 impl LossPeriod {
-    /// The kinds of trouble for which a session keeps its worst period.
+    /// A session keeps its worst period by each of these measures.
     pub const MEASURES: [fn(&LossPeriod) -> u64; 7] = [
         |it| it.origins.seen,
         |it| it.origins.unseen,
@@ -36,12 +36,12 @@ impl LossPeriod {
         self.sqns.map_or(1, |(lowest, highest)| highest - lowest + 1)
     }
 
-    /// The share of the period's traffic that so many datagrams are.
+    /// `datagrams` as a share of the period's traffic.
     pub fn share(&self, datagrams: u64) -> f64 {
         datagrams as f64 / self.span().max(self.usual_rate.saturating_mul(SHORTEST_SECONDS)) as f64
     }
 
-    /// Orders periods by how bad so many datagrams are in each.
+    /// A sort key for how bad it is to lose `datagrams` in this period.
     pub fn rank(&self, datagrams: u64) -> (u64, u64) {
         (datagrams.min(FEWEST_NOTABLE), (self.share(datagrams) * 1e9) as u64)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::report::{NakSpacings, Range, Samples, SmSpacings, Spacings, TimerRanges, WindowExtent};
 use crate::words::{count, counted, duration};
 
-/// A NAK takes along losses that are due this soon, and UM's timers are no finer.
+/// The error allowed in a measured wait. UM's timers are no finer, and it batches NAKs this close.
 const SLACK: Duration = Duration::from_millis(5);
 
 pub fn infer(Spacings { naks, sms, window, linger, .. }: &Spacings) -> TimerRanges {
@@ -28,7 +28,7 @@ pub fn infer(Spacings { naks, sms, window, linger, .. }: &Spacings) -> TimerRang
     }
 }
 
-/// Bounds that contradict each other, as from receivers with different timers, change places.
+/// Swaps the bounds if they contradict each other, as they can when receivers' timers differ.
 fn range(low: Duration, high: Option<Duration>, evidence: String) -> Range {
     let seconds = |time: Duration| time.as_micros() as f64 / 1e6;
     Range {
@@ -39,8 +39,8 @@ fn range(low: Duration, high: Option<Duration>, evidence: String) -> Range {
 }
 
 impl Samples {
-    /// Whether a wait can be a draw from 0.5 to 1.5 times the same interval as the shortest. One
-    /// that cannot was put off by an NCF, or follows a NAK that was lost.
+    /// UM waits 0.5 to 1.5 times an interval, so a wait is at most three times the shortest. A
+    /// longer one was delayed by an NCF, or follows a NAK that was lost.
     pub fn is_plausible_draw(&self, wait: Duration) -> bool {
         self.count == 0 || wait <= (self.shortest + SLACK) * 3
     }

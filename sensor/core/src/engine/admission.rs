@@ -1,4 +1,4 @@
-//! How a session comes to be: by its own packets, or by an advertisement and one packet.
+//! Creates sessions. One is confirmed by its own packets, or by an advertisement and one packet.
 
 use std::net::SocketAddrV4;
 use std::time::Duration;
@@ -13,7 +13,6 @@ use crate::time::Time;
 use crate::wire::lbmr;
 
 impl Engine {
-    /// A packet of no known session.
     #[cold]
     pub(super) fn consider(&mut self, observation: &Observation<'_>) {
         let key = observation.record.session;
@@ -48,7 +47,7 @@ impl Engine {
         }
     }
 
-    /// Takes a name that was learned before a restart, since advertisements stop after a minute.
+    /// Restores a topic name after a restart of the sensor. UM stops advertising after a minute.
     pub fn learn_topic(&mut self, source: SourceName, index: u32, name: &str) {
         self.advertise(self.now, source.into(), source.group, index, name);
     }

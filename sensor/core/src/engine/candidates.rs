@@ -1,7 +1,6 @@
-//! Packets that look like LBT-RM, held until their session proves real.
+//! Holds packets that look like LBT-RM until they prove to be a real session.
 //!
-//! The table evicts its oldest entries, so other traffic can neither make a session nor crowd a
-//! confirmed one out.
+//! The oldest are evicted, so other traffic can neither create a session nor push out a real one.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,9 +13,9 @@ use crate::time::Time;
 use crate::wire::lbmc;
 
 const MAX_PACKETS: usize = 16;
-/// The bytes held, on average for each place in the table.
+/// The memory limit is this many bytes times `limits.candidates`.
 const BYTES_PER_CANDIDATE: usize = 512;
-/// Packets that must agree with each other, where there is no SM.
+/// Without an SM, this many packets with close sequence numbers confirm a session.
 const AGREEING_PACKETS: usize = 3;
 /// A packet that is repeated this soon may be the mirror's copy.
 const COPY_DELAY: Duration = Duration::from_millis(10);
@@ -61,13 +60,12 @@ impl Held {
             && near(subject, others, if both_originals { NEAR_ORIGINALS } else { NEAR_OTHERS })
     }
 
-    /// Whether a message header follows whose length fits, which other protocols rarely match.
+    /// Other protocols rarely have a valid message header by chance.
     fn has_message(&self) -> bool {
         self.record.kind() == Kind::Original && lbmc::starts_with_message(&self.body, self.body_len)
     }
 }
 
-/// Whether the latest packet proves the session.
 fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
     let Some(latest) = packets.last() else { return false };
     let agreeing = || packets.iter().filter(|packet| packet.agrees_with(latest));
@@ -78,7 +76,7 @@ fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
     }
     let consecutive = latest.has_message()
         && agreeing().any(|packet| packet.has_message() && packet.subject() != latest.subject());
-    // A repeated original shows no run of sequence numbers, but a NAK is repeated by nature.
+    // Repeats of one original count once. Repeats of a NAK each count, as UM does repeat NAKs.
     let mut distinct: Vec<_> = agreeing()
         .map(|packet| {
             let kind = packet.record.kind();
@@ -88,7 +86,7 @@ fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
         .collect();
     distinct.sort_unstable();
     distinct.dedup();
-    // An NCF has few fields to test: PGM passes for one, with its checksum in the session id.
+    // NCFs alone prove nothing: they have so few fields to check that PGM packets pass as NCFs.
     let only_ncfs = distinct.iter().all(|&(kind, ..)| kind == Kind::Ncf as u8);
     consecutive || distinct.len() >= AGREEING_PACKETS && !only_ncfs
 }
@@ -108,12 +106,11 @@ impl Candidates {
         Self { limit, ..Self::default() }
     }
 
-    /// Frames that were held or evicted without a session coming of them.
     pub fn unconfirmed_frames(&self) -> u64 {
         self.unconfirmed_frames
     }
 
-    /// Holds the packet. Whether it confirms its session.
+    /// Holds the packet. Returns whether it confirms its session.
     pub fn offer(&mut self, observation: &Observation<'_>, one_sm_proves: bool) -> bool {
         let Observation { at, frame, record, body, body_len } = *observation;
         let key = record.session;
@@ -135,7 +132,7 @@ impl Candidates {
         is_confirmed
     }
 
-    /// The packets held of a session that is now confirmed.
+    /// Removes and returns the packets of a session that is now confirmed.
     pub fn claim(&mut self, key: SessionKey) -> Vec<Held> {
         let packets = self.remove(key);
         self.unconfirmed_frames -= packets.len() as u64;

@@ -1,30 +1,31 @@
-//! Which topics' messages a datagram carried, in eight bytes.
+//! Records which topics a datagram carried, so that a loss can name them.
 
 use bytemuck::{Pod, Zeroable};
 
 /// A topic's first message in a datagram.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Piece {
-    /// The topic's index on the wire, which stays true after the topic has aged out.
+    /// The topic's index on the wire. Unlike a place in a table, it stays valid when topics age
+    /// out.
     pub index: u32,
     /// The message's number. Only the low 31 bits count.
     pub number: u32,
 }
 
 impl Piece {
-    /// The messages from this one to that one, with both.
+    /// How many messages there are from this one to `number`, both included.
     pub fn messages_through(self, number: u32) -> u64 {
         u64::from(number.wrapping_sub(self.number) & !Cargo::ONE) + 1
     }
 }
 
-/// A datagram's pieces. One fits in here; several lie in the [`Hold`].
+/// A datagram's topics in eight bytes. One topic is stored here, several in the [`TopicRefRing`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Cargo {
-    /// The message's number with [`Cargo::ONE`] set, or else how many lie in the ring.
+    /// For one topic, the message's number with [`TopicRefs::ONE`] set. For several, their count.
     tag: u32,
-    /// The topic's index, or else the first one's position in the ring.
+    /// For one topic, its index. For several, the position of the first in the ring.
     value: u32,
 }
 
@@ -44,7 +45,7 @@ impl Cargo {
     }
 }
 
-/// The pieces of datagrams that have several: a ring, in which the oldest are overwritten.
+/// Stores the topics of datagrams that have more than one. The oldest are overwritten.
 pub struct Hold {
     pieces: Vec<Piece>,
     /// A power of two, so that positions may wrap.
@@ -57,7 +58,7 @@ impl Hold {
         Self { pieces: Vec::new(), most_pieces: pieces.next_power_of_two(), pieces_written: 0 }
     }
 
-    /// Adds a piece to the cargo that was last added to.
+    /// Adds a topic to a datagram. One datagram's topics must be added in a row.
     pub fn load(&mut self, mut cargo: Cargo, piece: Piece) -> Cargo {
         if cargo == Cargo::default() {
             return Cargo::one(piece);
@@ -78,7 +79,7 @@ impl Hold {
         self.pieces_written = self.pieces_written.wrapping_add(1);
     }
 
-    /// None if they have been overwritten.
+    /// Empty if the ring has overwritten them.
     pub fn pieces(&self, cargo: Cargo) -> impl Iterator<Item = Piece> {
         let age = self.pieces_written.wrapping_sub(cargo.value) as usize;
         let held = if cargo.single().is_none() && age <= self.pieces.len() { cargo.tag } else { 0 };

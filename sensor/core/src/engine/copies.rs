@@ -1,6 +1,6 @@
-//! Tells the mirror's copies from packets that were really sent again.
+//! Detects packets that the mirror delivered twice, as opposed to packets that were sent twice.
 //!
-//! Originals need none of this: a source sends each of them once.
+//! Originals do not come here. A source sends each once, so a repeated number is a duplicate.
 
 use std::hash::BuildHasher;
 use std::time::Duration;
@@ -17,7 +17,7 @@ const GENERATION_SIZE: usize = 1 << 15;
 pub struct Copies {
     window: Duration,
     hasher: RandomState,
-    /// Fingerprints with their times and IP ids, in two generations of a window each.
+    /// Time and IP id by packet hash. Each map covers one `window`, and the older is dropped whole.
     current: HashMap<u64, (Time, u16)>,
     previous: HashMap<u64, (Time, u16)>,
     current_since: Time,

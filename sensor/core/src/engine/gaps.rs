@@ -1,5 +1,5 @@
-//! Tells the mirror's losses from the network's: a gap that nobody asks to have filled was there
-//! for the sensor alone.
+//! Detects loss at the mirror. If the sensor misses an original and no receiver NAKs it, then the
+//! network delivered it and only the mirror lost it.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -8,20 +8,20 @@ use std::time::Duration;
 use super::spells::Spells;
 use crate::time::Time;
 
-/// Gaps are weighed against the others of this long a time.
+/// Gaps are added up over this period before the mirror is held responsible.
 const TALLY_LENGTH: Duration = Duration::from_secs(60);
 
 /// The originals that were found missing between two sweeps.
 struct Gap {
     found: Time,
-    /// They lie above the first of these sequence numbers, up to the second.
+    /// The lead at the previous sweep and at this one. The missing originals lie between them.
     leads: (u64, u64),
     missing: u64,
     /// Of those, the ones that were NAKed, were resent or came late.
     explained: u64,
 }
 
-/// The judged gaps since `began`.
+/// The sums over the gaps that were judged since `began`.
 #[derive(Clone, Copy, Default)]
 struct Tally {
     began: Time,
@@ -38,7 +38,8 @@ impl Tally {
         Self { missing: tally.missing + gap.missing, unexplained, ..tally }
     }
 
-    /// A few NAKs may be late or lost, so where nearly all are asked for, the mirror is not blamed.
+    /// A few NAKs may be late or lost, so up to a tenth of the missing originals may go
+    /// unexplained.
     fn not_yet_blamed(self) -> u64 {
         if self.unexplained > self.missing / 10 { self.unexplained - self.blamed } else { 0 }
     }
@@ -49,10 +50,10 @@ pub struct Gaps {
     /// The lead and the count of unseen originals at the last sweep.
     lead: u64,
     unseen: u64,
-    /// Originals that came late since the last sweep, and explanations for gaps above its lead.
+    /// Since the last sweep: originals that came late, and new missing ones that were explained.
     came_late: u64,
     explained: u64,
-    /// Those that receivers may yet explain, oldest first.
+    /// Gaps that a NAK may still explain, oldest first.
     waiting: VecDeque<Gap>,
     tally: Tally,
     mirror_losses: Spells<16>,
@@ -74,7 +75,8 @@ impl Gaps {
         self.explain(sqn);
     }
 
-    /// Receivers have `patience` to NAK a gap. `blame` gets when the mirror lost how many originals.
+    /// Judges each gap that is `nak_timeout` old. Calls `report` with the time and size of each
+    /// loss.
     pub fn sweep(
         &mut self,
         now: Time,
@@ -104,7 +106,7 @@ impl Gaps {
         self.waiting.is_empty()
     }
 
-    /// The unseen originals, and those of them that nobody will NAK any more.
+    /// The count of all unseen originals, and of those whose time for a NAK has passed.
     pub fn unseen(&self) -> (u64, u64) {
         let waiting: u64 = self.waiting.iter().map(|gap| gap.missing).sum();
         (self.unseen, self.unseen.saturating_sub(waiting))

@@ -14,21 +14,21 @@ const SECOND: Duration = Duration::from_secs(1);
 /// Packets in one millisecond, and its start.
 type Peak = (u32, Time);
 
-/// A group's millisecond in hand. Every packet needs one, so they lie close together.
+/// A group's current millisecond. Every packet updates one, so they are kept in a dense array.
 #[derive(Clone, Copy, Default)]
 struct Count {
     millisecond: u64,
     packets: u32,
-    /// As in [`Meter::unswept`].
+    /// A copy of the count in [`PeakMeter::unswept`], so that most packets need not read the meter.
     to_beat: u32,
 }
 
 #[derive(Default)]
 struct Meter {
-    /// The best since the last sweep of the meters.
+    /// The highest peak since the last sweep.
     unswept: Peak,
     ever: Peak,
-    /// Falling, so that the first is the window's best.
+    /// The peaks in the sliding window, in falling order. The first is the highest.
     recent: VecDeque<Peak>,
     sessions: usize,
 }
@@ -43,7 +43,7 @@ impl Meter {
     }
 }
 
-/// A session's place among the meters. The default is that of sessions with no known group.
+/// The index of a session's group. The default is for sessions whose group is not known.
 #[derive(Clone, Copy, Default)]
 pub struct GroupSlot(u32);
 
@@ -87,7 +87,7 @@ impl Groups {
     #[inline(always)]
     pub fn count(&mut self, slot: GroupSlot, at: Time) {
         let (count, millisecond) = (&mut self.counts[slot.0 as usize], at.0 / MILLISECOND);
-        // A packet that was held back belongs to an earlier millisecond.
+        // Skip a packet from an earlier millisecond, such as one that waited as a candidate.
         if millisecond >= count.millisecond {
             let so_far = select_unpredictable(millisecond == count.millisecond, count.packets, 0);
             (count.millisecond, count.packets) = (millisecond, so_far.wrapping_add(1));

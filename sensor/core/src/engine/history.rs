@@ -1,7 +1,7 @@
-//! When each recent original passed, for all sessions within one budget.
+//! Remembers the time, length and topics of recent originals, for all sessions in one fixed store.
 //!
-//! Blocks are handed out in turn from a ring, and the oldest is overwritten. So nothing is ever
-//! freed, and a jump in the sequence numbers costs one block like any other.
+//! The store is a ring of blocks, each for 64 sequence numbers of one session. The oldest block is
+//! reused. So nothing is ever freed, and a jump in the sequence numbers costs only one block.
 
 use std::collections::VecDeque;
 
@@ -13,10 +13,9 @@ use crate::prefetch;
 use crate::time::Time;
 
 const BLOCK_LEN: u64 = 64;
-/// A gap that was NAKed has blocks without any original.
+/// Bounds the search for a neighbouring original. A long gap that was NAKed has many empty blocks.
 const MAX_BLOCKS_SEARCHED: usize = 64;
 
-/// What is remembered of one original.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Original {
     /// Kept to the microsecond.
@@ -26,7 +25,7 @@ pub struct Original {
     pub cargo: Cargo,
 }
 
-/// An original in 16 bytes. Its digest, which few captures give, is kept apart.
+/// An original in 16 bytes. Few captures have digests, so those are stored in the block.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Entry {
@@ -46,14 +45,14 @@ pub enum Repair {
 struct Block {
     /// A bit for each of its entries that holds an original.
     seen: u64,
-    /// Bits alike, by [`Repair`].
+    /// For each [`RepairFlag`], a bit for each entry that has it.
     repairs: [u64; 2],
     digests: Option<Box<[u32; BLOCK_LEN as usize]>>,
 }
 
 pub struct History {
     blocks: Vec<Block>,
-    /// By block. They lie apart, so that handing a block out touches little memory.
+    /// The entries of each block. They are separate, so that reusing a block touches little memory.
     entries: Reserve<[Entry; BLOCK_LEN as usize]>,
     capacity: u64,
     handed_out: u64,
@@ -63,10 +62,10 @@ pub struct History {
 
 #[derive(Clone, Copy, Default)]
 struct Lease {
-    /// The sequence numbers that it holds, over the block length.
+    /// The block's first sequence number, divided by `BLOCK_LEN`.
     number: u64,
     slot: usize,
-    /// It is overwritten once more blocks than this have been handed out.
+    /// The block is reused when the store has allocated more blocks than this.
     good_through: u64,
 }
 
@@ -119,13 +118,13 @@ pub enum Recall {
     Forgotten,
 }
 
-/// One session's share of the history.
+/// The blocks of the store that belong to one session.
 #[derive(Default)]
 #[repr(C)]
 pub struct Track {
     /// The block last written, which the next original most likely belongs in.
     current: Lease,
-    /// Its `seen` bits, which are written to it only when another block takes over.
+    /// The current block's `seen` bits. They are written back when another block becomes current.
     current_seen: u64,
     /// In order of sequence numbers.
     leases: VecDeque<Lease>,
@@ -168,19 +167,19 @@ impl Track {
         history.holds(lease).then(|| (lease.slot, seen()))
     }
 
-    /// Fetches what a change of block needs.
+    /// Prefetches what `change_block` will read.
     pub fn prefetch(&self, history: &History) {
         prefetch::ends(&self.leases);
         prefetch::line(history.blocks.as_ptr().wrapping_add(self.current.slot));
     }
 
-    /// For a number that is not forgotten.
+    /// The caller must check that `sqn` is not forgotten.
     pub fn note_repair(&mut self, history: &mut History, sqn: u64, repair: Repair) {
         let lease = self.lease_for(history, sqn);
         history.blocks[lease.slot].repairs[repair as usize] |= 1 << (sqn % BLOCK_LEN);
     }
 
-    /// By [`Repair`].
+    /// Whether `sqn` was NAKed, and whether it was resent.
     pub fn repairs(&self, history: &History, sqn: u64) -> [bool; 2] {
         let block = self.lease_of(sqn).and_then(|lease| self.block(history, lease));
         block
@@ -188,7 +187,7 @@ impl Track {
             .map(|bits| bits >> (sqn % BLOCK_LEN) & 1 == 1)
     }
 
-    /// All below this may have been forgotten.
+    /// Sequence numbers below the result may have been forgotten.
     pub fn remembered_from(&self, history: &History) -> u64 {
         let overwritten = self.leases.iter().take_while(|lease| !history.holds(lease)).last();
         overwritten.map_or(0, |lease| (lease.number + 1) * BLOCK_LEN).max(self.forgotten_below)
@@ -200,7 +199,7 @@ impl Track {
             .filter(|lease| lease.number == sqn / BLOCK_LEN)
     }
 
-    /// Lets go of the oldest blocks, if they have been overwritten.
+    /// Drops the references to blocks that the store has reused.
     pub fn trim(&mut self, history: &History) {
         while let Some(oldest) = self.leases.pop_front_if(|lease| !history.holds(lease)) {
             self.forgotten_below = self.forgotten_below.max((oldest.number + 1) * BLOCK_LEN);
@@ -214,7 +213,7 @@ impl Track {
     fn lease_for(&mut self, history: &mut History, sqn: u64) -> Lease {
         let number = sqn / BLOCK_LEN;
         self.trim(history);
-        // A block that is leased again is known from this original on.
+        // If this block was forgotten, it is valid again from this original on.
         self.forgotten_below = self.forgotten_below.min(sqn);
         let position = self.position(number);
         match self.leases.get_mut(position).filter(|lease| lease.number == number) {
@@ -234,7 +233,7 @@ impl Track {
     fn position(&self, number: u64) -> usize {
         let behind = self.leases.back().and_then(|newest| newest.number.checked_sub(number));
         let Some(behind) = behind else { return self.leases.len() };
-        // Blocks mostly follow one another, and each step of a search misses the cache.
+        // Blocks are usually consecutive, so guess first: a binary search misses the cache often.
         (self.leases.len() - 1)
             .checked_sub(behind as usize)
             .filter(|&guess| self.leases[guess].number == number)

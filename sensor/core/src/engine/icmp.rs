@@ -11,13 +11,13 @@ use crate::time::Time;
 
 #[derive(Default)]
 pub struct IcmpErrors {
-    /// "Port unreachable" from the source's own address, with no packet of the source since.
+    /// "Port unreachable" errors from the source's own address, while the source has stayed silent.
     closed_port: Option<Box<Rejections>>,
     rejections: Option<Box<Rejections>>,
 }
 
 impl IcmpErrors {
-    /// Whether the error says that the source has exited.
+    /// Counts the error. Returns whether it shows that the source has exited.
     pub fn add(&mut self, error: &Observation<'_>, config: &EngineConfig) -> bool {
         let Observation { at, frame, record, .. } = *error;
         let (by, code) = (Ipv4Addr::from(record.sqn), record.reason);
@@ -39,7 +39,8 @@ impl IcmpErrors {
         is_closed
     }
 
-    /// A source that is heard after such an error has not closed its port. Whether that is news.
+    /// If the source has sent since a "port unreachable", a firewall sent that error. Returns
+    /// whether any errors were moved to the firewall's count.
     pub fn review(&mut self, last_heard: Option<Time>, config: &EngineConfig) -> bool {
         let wrong =
             self.closed_port.take_if(|it| Some(it.first + config.answer_grace) < last_heard);

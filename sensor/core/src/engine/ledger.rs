@@ -1,4 +1,4 @@
-//! A view of the recent originals, one by one, for comparing two sensors.
+//! Lists the recent originals one by one, so that `diff` can compare two sensors.
 
 use std::ops::RangeInclusive;
 
@@ -9,8 +9,8 @@ use super::history::Recall;
 use crate::report::SourceName;
 use crate::time::Time;
 
-/// What is still remembered of a session. The numbers are widened to 64 bits; their low 32 are the
-/// wire's, and two sensors widen differently.
+/// The sequence numbers still remembered of a session, widened to 64 bits. Only the low 32 bits can
+/// be compared between sensors.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Watched {
     pub source: SourceName,
@@ -36,7 +36,7 @@ pub enum Sighting {
     Unknown,
 }
 
-/// Never 0.
+/// A hash of a datagram's messages. Never 0, which the store uses for "no digest".
 pub fn digest(messages: &[u8]) -> u32 {
     (xxhash_rust::xxh3::xxh3_64(messages) as u32).max(1)
 }
@@ -61,7 +61,7 @@ impl Engine {
     ) {
         let Some(session) = self.table.get(SessionKey::from(source)) else { return };
         let (stream, history) = (session.stream(), &self.shared.history);
-        // Whether the run of unseen numbers in hand passed while the sensor was blind.
+        // Whether the sensor was dropping frames during the current run of unseen numbers.
         let mut run_is_unknown = None;
         for sqn in sqns {
             let original = match stream.recall(history, sqn) {

@@ -8,15 +8,15 @@ use crate::prefetch;
 use crate::report::{EventKind, Exit, ExitEvidence, SmSpacings, SourceState};
 use crate::time::{Time, WallOffset};
 
-/// An active source has this long at most to show with its next packet that a sign of exit is false.
+/// After a sign of exit, wait at most this long for a packet that shows the source is alive.
 const LONGEST_DOUBT: Duration = Duration::from_millis(500);
 
-/// A moment at which the source was certainly gone.
+/// Evidence that the source had exited by time `at`.
 #[derive(Clone, Copy)]
 pub struct Proof {
     pub evidence: ExitEvidence,
     pub at: Time,
-    /// 0 if there is none.
+    /// The frame that shows it, or 0.
     pub frame: u64,
 }
 
@@ -36,17 +36,18 @@ pub struct Liveness {
     rest: Box<Rest>,
 }
 
-/// What an original does not touch.
+/// The fields that an original does not touch, boxed to keep the others in few cache lines.
 #[derive(Default)]
 struct Rest {
     last_sm: Time,
     /// The interval that the next SM will have, if no original comes first.
     next_sm_interval: Option<Duration>,
-    /// The interval that this source left between an original and an SM.
+    /// The time from an original to the next SM, as last measured.
     first_sm_interval: Duration,
     /// An ICMP error or a new session on its port. A later packet of the source shows it false.
     sign_of_exit: Option<Proof>,
-    /// The last original with no message in it, and the last one before it that had a message.
+    /// The time of the last original without a message, and of the last one with a message before
+    /// it.
     last_control: (Time, Time),
     began: Time,
     sm_spacings: SmSpacings,
@@ -76,19 +77,20 @@ impl Liveness {
         (self.last_heard != Time::default()).then_some(self.last_heard)
     }
 
-    /// Whether the source was taken for silent or exited. Then [`Self::come_back`] must follow.
+    /// Notes a packet. Returns true if the source was silent or exited: then call
+    /// [`Self::come_back`].
     #[inline(always)]
     pub fn heard(&mut self, at: Time) -> bool {
         self.last_heard = self.last_heard.max(at).max(Time(1));
         self.absence.is_some()
     }
 
-    /// Whether that takes an exit back.
+    /// Returns whether the source had been judged exited.
     pub fn come_back(&mut self) -> bool {
         matches!(self.absence.take().as_deref(), Some(Absence::Exited { .. }))
     }
 
-    /// The packet just heard is an original with no message in it. Comes before [`Self::original`].
+    /// Notes that the last packet was an original with no message. Call before [`Self::original`].
     pub fn control_message(&mut self) {
         self.rest.last_control = (self.last_heard, self.last_message());
     }
@@ -98,13 +100,13 @@ impl Liveness {
         if self.last_original == control { before } else { self.last_original }
     }
 
-    /// The packet just heard was an original.
+    /// Call after [`Self::heard`], if the packet was an original.
     #[inline]
     pub fn original(&mut self) {
         self.last_original = self.last_heard;
     }
 
-    /// The packet just heard was an SM.
+    /// Call after [`Self::heard`], if the packet was an SM.
     pub fn session_message(&mut self, timers: &Timers) {
         let last_beat = self.last_original.max(self.rest.last_sm);
         if last_beat != Time::default() {
@@ -113,7 +115,7 @@ impl Liveness {
             if self.last_original > self.rest.last_sm {
                 self.rest.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
-            // A source that outwaits the maximum has another one than we were told.
+            // The interval doubles up to the maximum. If it has passed that, our config is wrong.
             let maximum = timers.sm_maximum_interval;
             let cap = if interval > maximum.saturating_add(maximum / 10) {
                 Duration::MAX
@@ -163,7 +165,7 @@ impl Liveness {
         Some((after.since(last_message), gone.since(last_message)))
     }
 
-    /// The time and the kind of the event, and how a sentence about the source goes on.
+    /// The event for a silence or an exit: its time, its kind, and the words after "Source X".
     pub fn absence_in_words(&self) -> Option<(Time, EventKind, String)> {
         Some(match self.absence()? {
             Absence::Silent(at) => (at, EventKind::SourceSilent, "is silent".to_owned()),
@@ -173,7 +175,7 @@ impl Liveness {
         })
     }
 
-    /// The first sign that stands counts.
+    /// Keeps the earliest sign of exit that no later packet has disproved.
     pub fn suspect_exit(&mut self, sign: Proof, grace: Duration) {
         self.rest.sign_of_exit = self.standing_sign(grace).or(Some(sign));
     }
@@ -191,7 +193,7 @@ impl Liveness {
         self.standing_sign(grace).is_some_and(|sign| sign.evidence == ExitEvidence::Restart)
     }
 
-    /// When a sign of exit has stood for long enough.
+    /// When the source will have been silent for long enough after the sign.
     fn proven_at(&self, sign: Proof, grace: Duration, timers: &Timers) -> Time {
         // A first SM may be late by a whole interval.
         let overdue = self.last_original + timers.sm_minimum_interval.saturating_mul(2);
@@ -204,7 +206,8 @@ impl Liveness {
         true
     }
 
-    /// Whether the state has changed. `at_end`, a sign of exit counts at once.
+    /// Returns whether the state has changed. At the end of a capture, a sign of exit counts at
+    /// once.
     pub fn sweep(&mut self, now: Time, at_end: bool, timers: &Timers, shared: &Shared) -> bool {
         if self.has_exited() {
             return false;
@@ -227,7 +230,7 @@ impl Liveness {
                 .unwrap_or(Duration::MAX)
                 .saturating_add(config.engine.silence_margin)
         };
-        // Once a quiet mirror delivers frames again, a source has the time for one SM.
+        // After a quiet mirror delivers frames again, give the source time to send one SM.
         let at = (start + timeout).max(sight.last_quiet() + patience(timers.sm_maximum_interval));
         if at <= now {
             return self.exit_by(Proof { evidence: ExitEvidence::Silence, at, frame: 0 });

@@ -55,7 +55,7 @@ use crate::report::{Event, LossRecord, Report, Session};
 use crate::time::Time;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
-/// From these numbers of live sessions on, the interval doubles: a sweep misses the cache for each.
+/// The sweep interval doubles at each of these session counts, as each session costs cache misses.
 const CROWDS: [usize; 2] = [300, 900];
 
 /// A change in the set of confirmed sessions, which the kernel's session map follows.
@@ -74,7 +74,7 @@ pub struct Engine {
     candidates: Candidates,
     directory: Directory,
     shared: Shared,
-    /// None where no kernel map follows.
+    /// None when reading files, where there is no kernel map to update.
     membership: Option<Vec<Membership>>,
 }
 
@@ -93,7 +93,7 @@ impl Engine {
         }
     }
 
-    /// For a report on whole files: ended sessions stay until their room is needed.
+    /// For a report on whole files: ended sessions stay until the session limit is reached.
     pub fn keeping_ended(config: &CoreConfig) -> Self {
         let mut config = config.clone();
         config.engine.session_retention = Duration::MAX;
@@ -139,7 +139,7 @@ impl Engine {
         self.table.finish(self.now, &mut self.shared);
     }
 
-    /// Cheap for sessions that have not changed. `findings` is left to the diagnosis.
+    /// Cheap for sessions that have not changed. `diagnosis::diagnose` adds the findings.
     pub fn snapshot(&mut self) -> Report {
         let sessions = self.table.reports(self.now, &self.shared);
         let Shared { sight, room, groups, warning_hold, .. } = &mut self.shared;
@@ -158,7 +158,7 @@ impl Engine {
         }
     }
 
-    /// How often it looks at what time has changed. Snapshots that come more often add little.
+    /// The time between sweeps. Snapshots that are taken more often show little that is new.
     pub fn sweep_interval(&self) -> Duration {
         self.shared.sweep_interval
     }
@@ -168,15 +168,15 @@ impl Engine {
         self.membership.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    /// Those since the last call, nearly in time order. A daemon must call this regularly.
+    /// The events since the last call, nearly in time order. A daemon must call this regularly.
     pub fn take_events(&mut self) -> Vec<Event> {
         let mut events = self.shared.events.as_mut().map(std::mem::take).unwrap_or_default();
         events.sort_by_key(|event| event.time);
         events
     }
 
-    /// Sessions that have ended and come to rest since the last call. One that a late packet wakes
-    /// is given again. A daemon must call this regularly.
+    /// The final reports of sessions that have ended since the last call. A session that gets a
+    /// late packet is returned again. A daemon must call this regularly.
     pub fn take_ended(&mut self) -> Vec<Arc<Session>> {
         self.table.take_ended()
     }
@@ -199,8 +199,8 @@ impl Engine {
     #[cold]
     fn sweep_up_to(&mut self, now: Time) {
         self.shared.sight.begin(now);
-        // A file skips the moments in which a live sensor would have swept. The one that counts is
-        // the last before the mirror is known to be quiet.
+        // A file has no sweeps between its frames, as a live sensor has. To get the same result,
+        // sweep once just before the mirror would count as quiet.
         let last_sighted = self.shared.sight.quiet_from() - Duration::from_nanos(1);
         if self.next_sweep < last_sighted && last_sighted < now {
             self.sweep(last_sighted);
@@ -257,7 +257,7 @@ impl Sink for Engine {
     }
 
     fn note(&mut self, at: Time, note: Note) {
-        // The clock stays where it is: what the note says must be known before time passes.
+        // Do not advance the clock here: a sweep must know of a drop before it judges that time.
         let at = at.max(self.now);
         let sight = &mut self.shared.sight;
         match note {

@@ -6,7 +6,7 @@ use crate::report::{Session, Warning, WarningCode};
 use crate::time::Time;
 use crate::words::{count, counted};
 
-/// Where other sessions have NAKs, this many answers to none are no accident of timing.
+/// If other sessions have NAKs, a session needs this many answers without a NAK to get a warning.
 const MANY_ANSWERS: u64 = 10;
 
 /// A session with no NAK and no answer since `since` is left out.

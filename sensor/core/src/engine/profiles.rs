@@ -8,7 +8,7 @@ use super::topics::Topics;
 use crate::profile::{Parties, Profile};
 use crate::report::SourceName;
 
-/// With more topics than this, every application is taken to fit.
+/// With more topics than this, topic names are not used to choose among UM applications.
 const MAX_TOPICS: usize = 256;
 
 pub fn look_up(

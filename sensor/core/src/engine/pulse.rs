@@ -1,4 +1,5 @@
-//! Reads a session's counters at each sweep, so that rates cost its packets nothing.
+//! Turns a session's counters into rates, peaks and a timeline. It runs at each sweep, not per
+//! packet.
 
 use std::sync::Arc;
 use std::time::Duration;

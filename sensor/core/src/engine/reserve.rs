@@ -11,7 +11,7 @@ const STEP: usize = 256 << 10;
 
 pub struct Reserve<T> {
     bytes: MmapMut,
-    /// How many of them have been asked for.
+    /// How many of the bytes the kernel has been asked to map.
     backed: usize,
     items: PhantomData<T>,
 }
@@ -24,7 +24,7 @@ impl<T: Pod> Reserve<T> {
         Self { bytes, backed: 0, items: PhantomData }
     }
 
-    /// Says that the items up to this one are about to be written.
+    /// Maps the memory for the items up to `index`, which are about to be written.
     pub fn reach(&mut self, index: usize) {
         if (index + 1) * size_of::<T>() > self.backed {
             let step = STEP.min(self.bytes.len() - self.backed);

@@ -1,4 +1,4 @@
-//! How full each bounded table is, and what it has turned away.
+//! Counts how full each limited table is, and how much it has turned away.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::time::Time;
 pub struct Bound {
     /// The key under `[limits]`.
     key: &'static str,
-    /// What it counts as turned away.
+    /// What `turned_away` counts, in the words of the warning.
     unit: &'static str,
     limit: usize,
     used: usize,
@@ -44,7 +44,7 @@ impl Bound {
         free
     }
 
-    /// Takes a place past the limit too, for what its owner drops at the next chance.
+    /// Takes a place even if the table is full. The caller frees places as soon as it can.
     pub fn force(&mut self) {
         self.used += 1;
     }
@@ -65,15 +65,15 @@ impl Bound {
 pub struct Room {
     pub sessions: Bound,
     pub receivers: Bound,
-    /// Its places are counted by each session.
+    /// Only its limit is used here: each session counts its own receivers.
     pub receivers_per_session: Bound,
     pub pending_losses: Bound,
     pub topics: Bound,
-    /// How many topics would go if their room were needed.
+    /// How many topics are idle, and so can be dropped to make room.
     pub idle_topics: usize,
-    /// Those that wait to be taken. Every topic can bring one at once.
+    /// Events that the daemon has not yet taken. Every topic can raise one at the same moment.
     pub events: Bound,
-    /// Settled losses and retransmission times. When it is full they are forgotten early.
+    /// Settled losses and `Repair` entries. When this is full, they are forgotten early.
     pub memories: Bound,
 }
 
@@ -92,7 +92,7 @@ impl Room {
         }
     }
 
-    /// A loss that settles at once frees its place, but is remembered until the next sweeps.
+    /// Also checks `remembered`: losses that settle at once would else fill that without bound.
     pub fn take_loss(&mut self) -> bool {
         let swamped = self.memories.used >= self.memories.limit + self.pending_losses.limit;
         let taken = !swamped && self.pending_losses.take();

@@ -21,7 +21,7 @@ pub struct Shared {
     pub config: CoreConfig,
     pub history: History,
     pub hold: Hold,
-    /// Whether the history also has digests and repairs, for comparing sensors.
+    /// Whether to store digests and repair flags with the originals, for comparing sensors.
     pub keeps_ledger: bool,
     pub copies: Copies,
     pub room: Room,
@@ -32,9 +32,9 @@ pub struct Shared {
     pub sweep_interval: Duration,
     /// How long a warning outlasts its cause.
     pub warning_hold: Duration,
-    /// Whether any has aged out since hosts were last looked at.
+    /// Whether a receiver has aged out since the last check for hosts without receivers.
     pub receivers_have_gone: bool,
-    /// None if nobody takes them.
+    /// Each is None if the caller has not asked for it.
     pub events: Option<Vec<Event>>,
     pub loss_records: Option<Vec<LossRecord>>,
 }

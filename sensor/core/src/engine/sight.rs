@@ -1,4 +1,4 @@
-//! What the sensor has seen as a whole, and when it could not see.
+//! The health of the capture: frame counts, drops, dead links, a quiet mirror, and their warnings.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -12,7 +12,7 @@ use crate::words::counted;
 
 const MAX_WARNINGS: usize = 64;
 const MAX_SPELLS: usize = 1_024;
-/// A capture notes a drop or a dead link up to this much later.
+/// A drop or a dead link is reported up to this long after it began.
 const NOTE_DELAY: Duration = Duration::from_millis(100);
 /// A dropped original shows as a gap with the session's next packet, within this time.
 const DROP_TO_GAP: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub struct Sight {
     last_drop: Option<Time>,
     links: BTreeMap<String, bool>,
     last_link_down: Time,
-    /// When it dropped frames or had no link.
+    /// The times when the sensor dropped frames or had no link.
     blind_spells: Spells<MAX_SPELLS>,
     quiet_spells: Spells<MAX_SPELLS>,
     mirror_losses: Spells<MAX_SPELLS>,
@@ -43,7 +43,7 @@ pub struct Sight {
     /// Of those, the ones on sessions whose receivers are set not to NAK.
     lost_without_naks: u64,
     last_mirror_loss: Time,
-    /// The count of copies at the last sweep, and when it last rose.
+    /// The count of duplicates at the last sweep, and when it last rose.
     last_copy: (u64, Time),
     warnings: Vec<Warning>,
     finished: bool,
@@ -86,17 +86,17 @@ impl Sight {
         self.blind_spells.add(at - NOTE_DELAY, at);
     }
 
-    /// Whether it dropped frames or had no link at any time in `span`.
+    /// Whether the sensor dropped frames or had no link at any time in `span`.
     pub fn was_blind(&self, span: RangeInclusive<Time>) -> bool {
         self.blind_spells.overlap(&span)
     }
 
-    /// The same, or no frame at all came for long.
+    /// As `was_dropping`, but also true if the mirror was quiet.
     pub fn could_not_see(&self, span: &RangeInclusive<Time>) -> bool {
         self.blind_spells.overlap(span) || self.quiet_spells.overlap(span)
     }
 
-    /// On any session.
+    /// Whether the mirror lost originals of any session in `span`.
     pub fn mirror_lost_in(&self, span: &RangeInclusive<Time>) -> bool {
         self.mirror_losses.overlap(span)
     }
@@ -131,14 +131,15 @@ impl Sight {
 
     pub fn finish(&mut self) {
         self.finished = true;
-        // Frames came again and no session did: it was the sources that had gone, not the mirror.
+        // If other frames came back but no LBT-RM did, the sources had gone and the mirror was
+        // fine.
         if self.last_frame >= self.last_quiet && self.lbtrm_frames == self.lbtrm_frames_when_quiet {
             (self.last_quiet, self.quiet_spells) = Default::default();
         }
     }
 
-    /// From when a silence since `last_heard` is the source's own. Drops excuse it for
-    /// `patience` at most, or a sensor that always drops a little would never see an exit.
+    /// When to start counting a source's silence. The sensor's own drops delay that by `max_delay`
+    /// at most. Otherwise a sensor that always drops a little would never see an exit.
     pub fn silence_start(&self, last_heard: Time, patience: Duration) -> Time {
         let excused = self.last_drop.unwrap_or_default().min(last_heard + patience);
         last_heard.max(excused).max(self.last_link_down)

@@ -1,4 +1,4 @@
-//! Stretches of time in which something was wrong, within a bound.
+//! A list of time intervals with a maximum length.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::time::Time;
 
-/// Stretches this close to each other are one.
+/// Intervals this close to each other are merged.
 const JOIN: Duration = Duration::from_millis(100);
 
 /// At most `N`, oldest first.
@@ -19,7 +19,7 @@ impl<const N: usize> Spells<N> {
             (start, end) = (start.min(*latest.start()), end.max(*latest.end()));
         }
         self.0.push_back(start..=end);
-        // The two oldest become one, which errs on the side of doubt.
+        // Merge the two oldest. That can add doubt to a verdict, but never removes any.
         if self.0.len() > N
             && let Some(oldest) = self.0.pop_front()
         {

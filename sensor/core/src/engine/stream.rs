@@ -1,5 +1,5 @@
-//! The run of a session's sequence numbers: its lead, its trail, and what the sensor did not see.
-//! They are [widened](crate::sqn) on the way in.
+//! A session's sequence numbers: the lead (newest sent), the trail (oldest that can be resent), and
+//! how many the sensor did not see. All are [widened](crate::sqn) to 64 bits.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -8,21 +8,21 @@ use super::history::{History, Original, Recall, Repair, Track};
 use crate::sqn::{ORIGIN, widen};
 use crate::time::Time;
 
-/// A longer jump moves the lead only once the next packet bears it out.
+/// A longer jump moves the lead only when the next packet confirms it.
 const BELIEVABLE_JUMP: u64 = 1 << 10;
-/// An original this far behind is no mere copy or straggler.
+/// An original further behind than this is a jump back, not a duplicate or a late packet.
 const LONGEST_DELAY: u64 = 1 << 16;
-/// Of so many originals in a row, a mirror that reorders does not delay all.
+/// On a mirror that reorders, a gap is timed by the earliest of this many following originals.
 const ORIGINALS_COMPARED: u64 = 16;
 const MAX_REVEALS: usize = 32;
 
-/// A far sequence number that awaits a second one.
+/// A sequence number far from the lead. It is trusted once a second packet is near it.
 #[derive(Clone, Copy)]
 struct Stray {
     sqn: u64,
     /// None for the lead of an SM.
     original: Option<Original>,
-    /// It is void once the lead moves on from here.
+    /// The lead at that time. If the lead moves on, the jump is ignored.
     lead: u64,
 }
 
@@ -42,7 +42,7 @@ pub struct Stream {
     /// An original has come after a later one.
     is_reordered: bool,
     stray: Option<Stray>,
-    /// The first SM for each lead.
+    /// Each lead that an SM announced, with the time of the first such SM.
     reveals: VecDeque<(u64, Time)>,
 }
 
@@ -57,7 +57,7 @@ impl Stream {
         widen(sqn, self.lead)
     }
 
-    /// Until the source is heard, its receivers' NAKs keep the numbers on one side of a wrap.
+    /// Until the source is heard, NAKs give the reference for widening, so that a wrap is handled.
     pub fn follow_nak(&mut self, sqn: u32) {
         if !self.started {
             self.lead = self.widen(sqn);
@@ -107,7 +107,7 @@ impl Stream {
         (self.first..=self.lead).contains(&sqn) && self.track.recall(history, sqn) != Recall::Unseen
     }
 
-    /// Takes any original that is no copy. False if its number is not believed yet.
+    /// Takes an original that is not a duplicate. Returns false if it is an unconfirmed jump.
     #[inline(always)]
     pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
         if !self.started {
@@ -135,7 +135,7 @@ impl Stream {
         self.track.record(history, sqn, original);
     }
 
-    /// Everything passed over is unseen, until an original is placed there.
+    /// Counts every number up to the new lead as unseen. `place` subtracts those that arrive.
     fn move_lead(&mut self, lead: u64) {
         self.unseen += lead.saturating_sub(self.lead);
         self.lead = self.lead.max(lead);
@@ -145,7 +145,7 @@ impl Stream {
         *self = Self { lead: first - 1, first, started: true, unseen: self.unseen, ..Self::new() };
     }
 
-    /// Whether the number bears out the one before.
+    /// Returns whether this far number confirms the previous one. If so, the lead moves to them.
     #[inline(always)]
     fn jump(&mut self, history: &mut History, latest: Stray) -> bool {
         let earlier = self.stray.replace(latest).filter(|earlier| earlier.lead == self.lead);
@@ -156,7 +156,7 @@ impl Stream {
             return false;
         };
         self.stray = None;
-        // A source that has gone back begins anew, a whole wrap on, so that numbers only ever rise.
+        // After a jump back, add 2^32, so that the widened numbers only ever rise.
         let shift = if latest.sqn < self.lead { 1 << 32 } else { 0 };
         if shift > 0 {
             self.start(earlier.sqn + shift + u64::from(earlier.original.is_none()));
@@ -170,7 +170,7 @@ impl Stream {
         true
     }
 
-    /// False if the lead is not believed.
+    /// Returns false if the SM's lead is an unconfirmed jump.
     pub fn session_message(&mut self, history: &mut History, lead: u32, at: Time) -> bool {
         let sqn = self.widen(lead);
         if !self.started {
@@ -191,7 +191,7 @@ impl Stream {
         true
     }
 
-    /// The latest packet's word counts, so that a wrong trail does not stick.
+    /// The trail may also move back, so that one packet with a wrong trail does no lasting harm.
     #[inline]
     pub fn move_trail(&mut self, trail: u32) {
         let trail = self.widen(trail);
@@ -221,7 +221,7 @@ impl Stream {
         self.track.trim(history);
     }
 
-    /// What came before the watch, or has not come yet, counts as forgotten.
+    /// Numbers from before the sensor started, and numbers above the lead, count as forgotten.
     pub fn recall(&self, history: &History, sqn: u64) -> Recall {
         if (self.first..=self.lead).contains(&sqn) {
             self.track.recall(history, sqn)

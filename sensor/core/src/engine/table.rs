@@ -19,7 +19,8 @@ use crate::prefetch;
 use crate::report::{self, Retired};
 use crate::time::Time;
 
-/// When room is needed, one of this many longest-ended sessions goes, an untroubled one if possible.
+/// When the table is full, one of this many oldest ended sessions is retired. One with no
+/// unrecovered loss is preferred.
 const RETIREMENT_CHOICE: usize = 64;
 
 const HOST_CHECK: Duration = Duration::from_secs(10);
@@ -32,13 +33,13 @@ const BUSY_BYTES: usize = 192;
 struct Slot {
     /// Whether its DATA or an SM has shown that it holds its address and port.
     holds_endpoint: bool,
-    /// Whether it is left out of sweeps.
+    /// The session has ended, so sweeps skip it.
     is_resting: bool,
     session: Session,
     resting_since: Time,
 }
 
-/// Where the sessions of the coming records probably are, by their ids, which are random.
+/// A cache from session id to slot. `expect` fills it, and `deliver` checks what it finds there.
 struct Hints([u32; 1 << 10]);
 
 impl Default for Hints {
@@ -54,7 +55,7 @@ impl Hints {
     }
 }
 
-/// A session's first DATA or SM.
+/// The session that uses an address and port, with its first DATA or SM.
 #[derive(Clone, Copy)]
 struct Claim {
     key: SessionKey,
@@ -69,10 +70,11 @@ fn endpoint(key: SessionKey) -> SocketAddrV4 {
 
 #[derive(Default)]
 pub struct Table {
-    /// A free one holds a blank session, which nothing refers to.
+    /// A free slot holds a blank session, which nothing refers to.
     slots: Vec<Slot>,
     free: Vec<usize>,
-    /// Places in `slots`, which have the keys: with the keys in it, the table outgrows the cache.
+    /// Indexes into `slots`. The keys are not stored here, so that this table fits in the CPU
+    /// cache.
     by_key: HashTable<u32>,
     hasher: RandomState,
     by_name: BTreeMap<(SocketAddrV4, u32), usize>,
@@ -84,7 +86,7 @@ pub struct Table {
     retired: Arc<Retired>,
     omitted: u64,
     next_host_check: Time,
-    /// The reports of sessions that have come to rest. None if nobody takes them.
+    /// The final reports of ended sessions. None if the caller has not asked for them.
     ended: Option<Vec<Arc<report::Session>>>,
 }
 
@@ -115,10 +117,10 @@ impl Table {
         &mut self.slots[index].session
     }
 
-    /// Fetches what the record will need of its session.
+    /// Prefetches the session of a record that will be delivered soon.
     #[inline(always)]
     pub fn expect(&mut self, record: &Record) {
-        // To compare the keys would be to wait for the slot. A wrong guess costs only time.
+        // Comparing keys would wait for the slot to load. A wrong guess costs only time.
         let Some(&index) = self.by_key.find(self.hasher.hash_one(record.session), |_| true) else {
             return;
         };
@@ -152,7 +154,7 @@ impl Table {
         let Some(holder) = holders.iter_mut().find(|holder| holder.vlan == claim.vlan) else {
             return holders.push(claim);
         };
-        // A packet that was held back as a candidate's may be older than the holder.
+        // A packet that waited as a candidate may be older than the present owner's first packet.
         let (older, newer) =
             if holder.at <= claim.at { (*holder, claim) } else { (claim, *holder) };
         *holder = newer;
@@ -185,7 +187,7 @@ impl Table {
         Some(slot)
     }
 
-    /// The session, which sweeps will visit again.
+    /// Finds the session, and makes sweeps visit it again if it had ended.
     pub fn wake(&mut self, key: SessionKey) -> Option<&mut Session> {
         Some(&mut self.wake_slot(key)?.session)
     }
@@ -198,7 +200,7 @@ impl Table {
         self.by_name.values().map(|&index| &self.slots[index].session)
     }
 
-    /// Those at rest too.
+    /// Includes ended sessions and the blank ones in free slots.
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Session> {
         self.slots.iter_mut().map(|slot| &mut slot.session)
     }
@@ -229,8 +231,8 @@ impl Table {
         self.wake(holder.key)
     }
 
-    /// A host with no receiver left on any session goes from every count by host at once, so that
-    /// no sum over sessions falls.
+    /// Removes hosts that have no receiver left from all sessions at once. If sessions dropped a
+    /// host one by one, that host's counter in the metrics would fall.
     pub fn drop_past_hosts(&mut self, now: Time, shared: &mut Shared) {
         if now < self.next_host_check || !std::mem::take(&mut shared.receivers_have_gone) {
             return;
@@ -268,7 +270,7 @@ impl Table {
         self.by_name.values().for_each(|&index| self.slots[index].session.finish(now, shared));
     }
 
-    /// Retires one session that came to rest before that time.
+    /// Retires one session that ended before that time.
     pub fn retire_ended(&mut self, before: Time, shared: &mut Shared) -> Option<SessionKey> {
         let &(_, index) = self.resting.first().filter(|(since, _)| *since < before)?;
         Some(self.retire(index, shared))
@@ -342,7 +344,8 @@ impl Table {
     }
 }
 
-/// For a visit to many sessions: each step fetches what the step before has made known.
+/// Prefetches for a loop over sessions, in three stages. Each follows pointers that the last
+/// loaded.
 fn prefetch_in_turn(slots: &[Slot], index_ahead: impl Fn(usize) -> Option<usize>) {
     let session = |ahead| Some(&slots.get(index_ahead(ahead)?)?.session);
     session(3).into_iter().for_each(prefetch::whole);

@@ -9,7 +9,7 @@ use super::SWEEP_INTERVAL;
 use crate::report::{self, Sample};
 use crate::time::{Time, WallOffset};
 
-/// Samples for all sessions with NAKs lately, and as many again for the rest.
+/// The samples shared by all sessions with recent NAKs. The other sessions share as many again.
 const BUDGET: usize = 1 << 18;
 const FEWEST_SAMPLES: usize = 16;
 const MAX_SAMPLES: usize = 1_200;
@@ -18,7 +18,7 @@ const COPY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How many samples each timeline may have.
 pub struct Allowance {
-    /// None keeps a session's whole life.
+    /// How far back a timeline must reach. None keeps a session's whole life.
     span: Option<Duration>,
     /// Sessions without and with recent NAKs: in the last sweep, and in this one so far.
     sessions: [usize; 2],
@@ -44,7 +44,7 @@ impl Allowance {
 pub struct Timeline {
     /// In nanoseconds.
     step: u64,
-    /// The first sample's start, over the step.
+    /// The first sample's start time, divided by `step`.
     first: u64,
     samples: VecDeque<Sample>,
     copy: Arc<report::Timeline>,

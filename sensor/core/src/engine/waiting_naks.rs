@@ -1,5 +1,5 @@
-//! Whose NAK an answer is for. An NCF or a retransmission is multicast and names no receiver, so
-//! only the order and the times tell. A source answers NAKs in order, and ignores some.
+//! Matches each answer to the NAK that caused it. An NCF or a retransmission names no receiver, so
+//! the match uses order and timing: a source answers NAKs in order, and ignores some.
 
 use std::net::SocketAddrV4;
 use std::time::Duration;

@@ -44,7 +44,7 @@ impl Index {
         }
     }
 
-    /// In rising order.
+    /// The indexes of the entries that may match, in rising order.
     pub fn candidates(&self, subject: &Subject) -> Vec<usize> {
         let mut places = Vec::new();
         if let Some(ip) = subject.address() {

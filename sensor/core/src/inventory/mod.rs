@@ -1,4 +1,4 @@
-//! Who is behind an address, and when a source should be up.
+//! The inventory: the owner of each address, and the hours when each source should be up.
 
 mod index;
 mod schedule;
@@ -21,7 +21,7 @@ pub struct Inventory {
     entries: Vec<Entry>,
     index: Index,
     schedules: Vec<Schedule>,
-    /// A place in `schedules`.
+    /// The opening hours of the whole plant, as an index into `schedules`.
     plant: Option<usize>,
 }
 
@@ -41,7 +41,7 @@ pub enum Up {
     Always,
     /// They may come and go, whatever a wider entry says.
     Optional,
-    /// A place in `Inventory::schedules`.
+    /// An index into `Inventory::schedules`.
     During(usize),
 }
 
@@ -82,7 +82,7 @@ impl<'a> Subject<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Expected<'a> {
     pub name: &'a str,
-    /// Its own, and those of the wider entries that cover it.
+    /// The entry's own labels, and those of the wider entries that cover it.
     pub labels: &'a BTreeMap<String, String>,
     /// When its hours began; zero if it should always be up.
     pub since: WallTime,
@@ -90,7 +90,7 @@ pub struct Expected<'a> {
 }
 
 impl Inventory {
-    /// `plant` is a place in `schedules`.
+    /// `plant` is an index into `schedules`.
     pub fn new(mut entries: Vec<Entry>, schedules: Vec<Schedule>, plant: Option<usize>) -> Self {
         entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.selector.specificity()));
         let index = Index::new(entries.iter().map(|entry| &entry.selector));
@@ -183,7 +183,7 @@ impl Inventory {
         expected
     }
 
-    /// Places in `entries`, the most specific first.
+    /// Indexes into `entries`, the most specific first.
     fn matching(&self, subject: &Subject) -> impl Iterator<Item = usize> {
         let candidates = self.index.candidates(subject).into_iter();
         candidates.filter(move |&place| self.entries[place].selector.matches(subject))

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::time::WallTime;
 
-/// Hours that join up, as from one whole day to the next, are followed through this many.
+/// Opening periods that touch, such as whole days, count as one. At most this many are joined.
 const MAX_JOINED: usize = 32;
 
 #[derive(Debug, Deserialize)]

@@ -44,7 +44,7 @@ impl Selector {
         let covers = |own: Option<Addresses>, other: Option<Addresses>| {
             own.is_none_or(|own| other.is_some_and(|other| own.covers(other)))
         };
-        // Only a star matches a star, so the other's pattern can stand for its topics.
+        // The other's pattern can be matched as if it were a topic: only our `*` can match its `*`.
         covers(self.address, other.address)
             && covers(self.group, other.group)
             && (self.topic.as_ref())

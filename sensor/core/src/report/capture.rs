@@ -1,4 +1,4 @@
-//! What the sensor saw, and what it could not.
+//! The health of the capture: its frames, its drops and its warnings.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub struct Capture {
     /// Whether each live interface has a carrier.
     pub links: BTreeMap<String, bool>,
     pub warnings: Vec<Warning>,
-    /// The last frame, or the start of the watch if none has come.
+    /// The time of the last frame, or of the sensor's start if none has come.
     #[serde(skip)]
     pub quiet_since: Time,
     #[serde(skip)]

@@ -10,7 +10,7 @@ use crate::time::{Time, WallTime};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// The latest, and the worst of each kind. Oldest first.
+    /// The latest minutes with loss, and the worst for each measure. Oldest first.
     pub periods: Vec<Arc<LossPeriod>>,
     pub profile: Arc<Profile>,
     pub rejections: Option<Rejections>,
@@ -19,11 +19,10 @@ pub struct Evidence {
     /// The latencies of the recovered losses that met an NCF.
     pub recovery_after_ncf: Arc<Histogram>,
     pub first_fragment_frame: u64,
-    /// Of originals.
+    /// Counts originals only.
     pub peak_bytes_per_second: u64,
     /// The most sequence numbers NAKed between two sweeps.
     pub peak_naks: u64,
-    /// The latest.
     pub storm: Option<Arc<Storm>>,
 }
 
@@ -61,7 +60,7 @@ pub struct Storm {
     pub originals: u64,
     pub retransmissions: u64,
     pub naks: u64,
-    /// A NAK from its time.
+    /// The frame number of one of its NAKs.
     pub frame: u64,
     /// The receivers that NAK most, with their shares.
     pub drivers: Vec<(SocketAddrV4, f64)>,
@@ -80,7 +79,7 @@ pub struct SlowSpell {
     pub least_headroom: Option<u64>,
 }
 
-/// A count that fades, for ranking receivers without a window for each.
+/// A count that halves every 15 seconds. It ranks receivers without a sliding window for each.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fading {
     count: f64,

@@ -15,10 +15,11 @@ pub struct LossCounts {
     pub recovered: u64,
     /// By [`LossReason`].
     pub unrecovered: [ByCertainty; LossReason::ALL.len()],
-    /// Those that were judged by their receiver's record, since no further NAK was due.
+    /// Losses judged by their receiver's miss rate, because no further NAK was due to prove them.
     pub unproven_recovered: u64,
     pub unproven_unrecovered: u64,
-    /// Verdicts of exits that proved false, and the uncertain among those that are pending again.
+    /// Verdicts that were undone because an exit proved false, and how many reopened ones were
+    /// uncertain.
     pub taken_back: u64,
     pub uncertain_taken_back: u64,
 }
@@ -53,7 +54,7 @@ impl LossCounts {
         self.unrecovered[reason as usize][Certainty::Certain as usize]
     }
 
-    /// Of the losses that an exit left, so many are pending again. Gives the rest, which expired.
+    /// Undoes a false exit. The `reopened` losses are pending again. Returns the rest, now expired.
     pub fn take_back_exit(&mut self, reopened: ByCertainty) -> ByCertainty {
         let left = std::mem::take(&mut self.unrecovered[LossReason::SourceExit as usize]);
         let expired = std::array::from_fn(|certainty| left[certainty] - reopened[certainty]);

@@ -1,4 +1,4 @@
-//! Up to a minute of loss on one session, from a NAK or an answer on.
+//! The counts for up to one minute of loss on one session. A NAK or an answer starts the minute.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
@@ -26,7 +26,7 @@ pub struct LossPeriod {
     pub delayed: u64,
     pub shed: u64,
     pub rate_limit_frame: u64,
-    /// Of datagrams that passed the mirror. Boxed, since a node has room for eleven.
+    /// Losses of datagrams that passed the mirror. Boxed, as a B-tree node allocates eleven values.
     pub receivers: BTreeMap<SocketAddrV4, Box<ReceiverPeriod>>,
 }
 

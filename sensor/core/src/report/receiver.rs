@@ -37,7 +37,6 @@ pub struct Receiver {
     /// When a loss was last found uncertain, or recovered with no proof.
     #[serde(skip)]
     pub last_in_doubt: Option<Time>,
-    /// The latest.
     #[serde(skip)]
     pub burst: Option<Box<BurstLoss>>,
     #[serde(skip)]
@@ -50,7 +49,6 @@ pub struct Receiver {
     /// Sequence numbers that it has NAKed lately.
     #[serde(skip)]
     pub recent_naks: Fading,
-    /// The latest.
     #[serde(skip)]
     pub slow: Option<SlowSpell>,
 }

@@ -59,7 +59,7 @@ impl AddAssign<&Traffic> for Traffic {
     }
 }
 
-/// Boxed, since a node has room for eleven and most sessions have one host.
+/// Boxed, because a B-tree node allocates eleven values and most sessions have one host.
 pub type ByHost<T> = BTreeMap<Ipv4Addr, Box<T>>;
 
 #[derive(Clone, Debug, Default)]
@@ -72,7 +72,7 @@ pub struct Tally {
     pub of_past_hosts: LossCounts,
 }
 
-/// Moves the losses of all hosts but the `present` ones to `past`. Whether there were any.
+/// Moves the losses of hosts that are not `present` to `past`. Returns whether there were any.
 pub fn keep_hosts(
     hosts: &mut ByHost<LossCounts>,
     past: &mut LossCounts,

@@ -27,8 +27,8 @@ pub struct Sample {
     pub naks: u32,
     /// Sequence numbers.
     pub ncfs: u32,
-    /// Originals a second, between the step's two busiest sweeps: a tenth of a second, or up to four
-    /// in a large plant.
+    /// The highest rate of originals between two sweeps of this step. Sweeps are 0.1 to 0.4 s
+    /// apart.
     pub peak_rate: u32,
 }
 

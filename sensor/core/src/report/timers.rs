@@ -44,7 +44,7 @@ pub struct NakSpacings {
     pub shortest_between_resends: Option<Duration>,
     /// From the first to the last NAK for one loss.
     pub longest_asking: Duration,
-    /// From noticing to the last NAK, where a receiver asked in vain and then stopped.
+    /// From noticing a gap to the last NAK, for losses that a receiver gave up on unanswered.
     pub longest_before_giving_up: Option<Duration>,
 }
 
@@ -55,7 +55,7 @@ pub struct SmSpacings {
     pub first: Option<Duration>,
     pub second: Option<Duration>,
     pub longest: Duration,
-    /// An interval that was no longer than the one before it.
+    /// The interval at which the doubling stopped.
     pub plateau: Option<Duration>,
 }
 

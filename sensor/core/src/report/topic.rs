@@ -36,7 +36,7 @@ pub struct Topic {
     pub lower_bound: bool,
 }
 
-/// What an ordered subscriber to a topic is never given, and never told about.
+/// Messages that wait behind an unrecovered loss. UM neither delivers nor reports them.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Stranded {
     pub topic: String,

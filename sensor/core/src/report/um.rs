@@ -63,7 +63,7 @@ pub struct Subscriber {
     #[serde(flatten)]
     pub application: Application,
     pub recorded: String,
-    /// The receiver on the wire that it is, if that can be told.
+    /// The receiver on the wire that matches this subscriber, if one does.
     pub receiver: Option<SocketAddrV4>,
     pub matched_by: Option<MatchedBy>,
     pub datagrams: Option<u64>,

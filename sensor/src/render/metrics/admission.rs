@@ -1,5 +1,5 @@
-//! The cap on series. A scrape over Prometheus's sample limit fails whole, and a series that comes
-//! and goes breaks rates and alerts: so places go to the first comers, who keep them.
+//! Applies `limits.metric_series`. Prometheus drops a whole scrape that is over its sample limit. A
+//! series that comes and goes breaks rates and alerts, so a series that is exported stays so.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -8,7 +8,7 @@ use super::families::{SERIES_PER_RECEIVER, SERIES_PER_SOURCE};
 use super::info::{Described, Info};
 use super::sums::{SourceLabels, SourceSum};
 
-/// Of those under the cap: with a `source` label, or from the inventory.
+/// Counts the series that the limit applies to: those with a `source` label, and the inventory's.
 #[derive(Clone, Copy)]
 pub struct SeriesCount {
     pub exported: usize,
@@ -17,7 +17,7 @@ pub struct SeriesCount {
 
 pub struct Admission {
     most_series: usize,
-    /// Sources that have a place, each with its receiver hosts that have one.
+    /// The sources that are exported, each with its exported receiver hosts.
     admitted: BTreeMap<SourceLabels, BTreeSet<Ipv4Addr>>,
     admitted_info: BTreeSet<Described>,
 }
@@ -29,7 +29,7 @@ impl Admission {
         Self { most_series, admitted: BTreeMap::new(), admitted_info: BTreeSet::new() }
     }
 
-    /// Takes out of `sources` and `info` whatever has no place.
+    /// Removes from `sources` and `info` whatever is over the limit.
     pub fn restrict(&mut self, sources: &mut Sources, info: &mut Info) -> SeriesCount {
         self.release_departed(sources);
         self.admitted_info.retain(|described| info.contains_key(described));

@@ -1,5 +1,5 @@
-//! Prometheus's text format, one family at a time: the encoder's model of a sample is many times
-//! the size of its text.
+//! Writes Prometheus's text format. Families are encoded one by one, because the encoder's structs
+//! take many times the memory of the text.
 
 use std::fmt::Display;
 
@@ -33,7 +33,7 @@ pub fn unlabelled<V>(value: V) -> [(Labels, V); 1] {
 pub struct Exposition(Vec<u8>);
 
 impl Exposition {
-    /// A buffer that grows by doubling leaves as much again behind in the allocator.
+    /// Allocates once: a buffer that grows by doubling leaves its old copies in the allocator.
     pub fn with_room_for(series: usize) -> Self {
         Self(Vec::with_capacity(series * BYTES_PER_SERIES))
     }

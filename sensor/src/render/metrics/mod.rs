@@ -21,8 +21,7 @@ use sums::Sums;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Every figure of the traffic comes from the report. All that is kept between scrapes is which series have a
-/// place under the cap.
+/// Takes every figure from the report. Between scrapes it only remembers which series it exports.
 pub struct Exporter {
     admission: Admission,
 }

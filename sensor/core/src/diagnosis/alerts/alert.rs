@@ -29,7 +29,7 @@ macro_rules! alert_names {
     };
 }
 
-// Causes stand before what follows from them.
+// Alerts of one severity are listed in this order: causes before their effects.
 alert_names!(
     MirrorQuiet,
     MirrorLoss,
@@ -135,7 +135,7 @@ impl Alert {
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(labels.collect::<String>().as_bytes()))
     }
 
-    /// Its latest change.
+    /// The event for its firing or, if it has ended, for its resolving.
     pub fn event(&self) -> Event {
         let Labels { name, severity, receiver, .. } = self.labels;
         let (time, kind) = match self.ends_at {

@@ -1,7 +1,7 @@
 //! Alerts that fire, hold and resolve.
 //!
-//! The rules say what is wrong in one snapshot. This module gives that a life in time: an alert
-//! fires at once, and resolves only when its cause has been gone for the hold time, so it cannot flap.
+//! The rules find the causes in one snapshot. An alert fires as soon as it has a cause. It resolves
+//! only when the cause has been gone for the hold time, so it cannot flap.
 
 mod alert;
 mod rules;
@@ -22,7 +22,7 @@ use crate::time::Time;
 
 struct Firing {
     alert: Alert,
-    /// None for one from before a restart, until the clock is known.
+    /// None for an alert restored after a restart, until the first snapshot gives the time.
     last_cause: Option<Time>,
 }
 
@@ -76,7 +76,7 @@ impl Alerts {
     pub fn evaluate(&mut self, report: &Report) -> Vec<Alert> {
         let (config, inventory) = (Arc::clone(&self.config), Arc::clone(&self.inventory));
         let mut causes = self.rules.causes(report, &config, &inventory);
-        // The most severe get the room, if it runs out.
+        // If `limits.alerts` is reached, the most severe alerts are kept.
         causes.sort_by_key(|cause| Reverse(cause.labels.severity));
         let (covered, open): (Vec<_>, Vec<_>) = causes.into_iter().partition(|cause| cause.covered);
         (self.turned_away, self.no_milder_than) = (0, None);
@@ -103,7 +103,7 @@ impl Alerts {
         std::mem::take(&mut self.changes)
     }
 
-    /// Of two sessions of one source, the one that is not covered has the last word.
+    /// Ends the alerts whose cause another alert covers, unless they have an uncovered cause too.
     fn withdraw(&mut self, report: &Report, covered: &[Cause<'_>], open: &[Cause<'_>]) {
         for matter in covered.iter().map(|cause| Matter::of(&cause.labels)) {
             if self.firing.contains_key(&matter)

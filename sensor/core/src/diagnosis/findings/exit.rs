@@ -7,7 +7,7 @@ use super::{Case, MAX_RECEIVERS, Text, Weighed, millis};
 use crate::report::{ExitEvidence, FindingCode, LossReason, Receiver, Severity};
 use crate::words::{count, counted, duration, frame, list, time_of_day};
 
-/// The interval that UM's manual suggests, and the shortest that is worth its cost, in milliseconds.
+/// The loss check interval that UM's manual suggests, and the shortest to advise, in milliseconds.
 const LOSS_CHECK: u64 = 2_500;
 const SHORTEST_LOSS_CHECK: u64 = 100;
 
@@ -41,9 +41,9 @@ impl Case<'_> {
             settings.push(at_least("receiver", TIMEOUT, needed));
         }
         let why = match timeout {
-            Some(_) => "UM then tells of the loss, and delivers the messages behind it.".to_owned(),
+            Some(_) => "UM then reports the loss, and delivers the messages behind it.".to_owned(),
             None => format!(
-                "UM then tells of the loss. It needs an activity timeout above {}.",
+                "UM then reports the loss. It needs an activity timeout above {}.",
                 duration(self.generation() + Duration::from_millis(check))
             ),
         };
@@ -59,7 +59,7 @@ pub fn before_recovery(case: &Case<'_>) -> Option<Weighed> {
     let should = duration(case.generation());
     let mut evidence = match &case.ranges.linger {
         Some(linger) => format!(
-            "It lingered {} after its last message, and should stay {should}. ",
+            "It ran for {} after its last message, and should run for {should}.  ",
             linger.as_time()
         ),
         None => String::new(),

@@ -37,7 +37,7 @@ pub fn topics_share_session(case: &Case<'_>) -> Option<Weighed> {
         remedy: case
             .remedy()
             .may_help(
-                "topics then take turns through these groups. Choose a range that is free.",
+                "UM then spreads the topics over these groups. Choose a range that is free.",
                 &[],
             )
             .line("source transport_lbtrm_multicast_address 0.0.0.0")
@@ -54,7 +54,7 @@ pub fn ip_fragmentation(case: &Case<'_>) -> Option<Weighed> {
     let fragmented = Some(session.data.fragmented).filter(|&fragmented| fragmented > 0)?;
     let text = Text {
         summary: format!(
-            "IP splits the datagrams of {} into fragments, and one lost fragment loses them all.",
+            "IP splits the datagrams of {} into fragments, and one lost fragment loses the whole datagram.",
             case.source
         ),
         evidence: format!(

@@ -21,10 +21,10 @@ use crate::profile::Profile;
 use crate::report::{Finding, FindingCode, LossPeriod, Report, Session, Severity, TimerRanges};
 use crate::words::time_of_day;
 
-/// Receivers of one session that get a finding of one kind.
+/// At most this many receivers of one session get a finding of the same kind.
 const MAX_RECEIVERS: usize = 10;
 
-/// One session under examination.
+/// What a finding may look at: one session, its report and the config.
 struct Case<'a> {
     session: &'a Session,
     source: SocketAddrV4,
@@ -33,7 +33,7 @@ struct Case<'a> {
     ranges: LazyCell<TimerRanges, Box<dyn FnOnce() -> TimerRanges + 'a>>,
 }
 
-/// A finding, and how much harm it stands for among those of its kind.
+/// A finding and its weight, which orders findings of the same severity and kind.
 struct Weighed(Finding, u64);
 
 struct Text<'a> {
@@ -61,7 +61,7 @@ impl Case<'_> {
         self.session.evidence.periods.iter().map(AsRef::as_ref)
     }
 
-    /// For each receiver that `find` names in some period, its gravest finding.
+    /// Runs `find` on each period, and keeps the most severe finding for each receiver.
     fn in_worst_periods(&self, find: fn(&Self, &LossPeriod) -> Option<Weighed>) -> Vec<Weighed> {
         let mut found: Vec<_> = self.periods().filter_map(|period| find(self, period)).collect();
         found.sort_by_key(|Weighed(it, harm)| (it.receiver.clone(), Reverse((it.severity, *harm))));
@@ -101,7 +101,7 @@ impl Case<'_> {
         configured.copied().or(on_wire).unwrap_or(u64::MAX).min(millis(self.generation()))
     }
 
-    /// Ends a sentence that calls a loss final.
+    /// A sentence on how the application may still get lost messages. Usually empty.
     fn other_recovery(&self) -> String {
         self.profile().other_recovery_note().map(|note| format!(" {note}.")).unwrap_or_default()
     }

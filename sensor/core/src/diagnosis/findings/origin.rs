@@ -12,7 +12,8 @@ use crate::words::{count, counted, frame, list, percent};
 
 /// A host with this share of a session's losses is the one to look at.
 const LIONS_SHARE: f64 = 0.8;
-/// A mirror's gaps are NAKed as often as anything else. Upstream ones, this many times as often.
+/// Loss is upstream if unseen originals are NAKed this many times as often as seen ones. Originals
+/// that only the mirror lost are NAKed no more often than others.
 const UPSTREAM_CONTRAST: f64 = 3.0;
 const FEWEST_UPSTREAM: u64 = 3;
 /// Hosts lose together if more than one of them NAKed this share of the lost datagrams.
@@ -22,7 +23,7 @@ fn loses_upstream(period: &LossPeriod) -> bool {
     let origins = period.origins;
     let of_unseen = origins.unseen as f64 / period.unseen.max(1) as f64;
     let of_seen = origins.seen as f64 / period.span() as f64;
-    // With few receivers each NAK shows, so it takes a clear majority or a clear contrast.
+    // Nearly all unseen originals must have been NAKed, or a much larger share than of the seen.
     let is_clear = of_unseen >= 0.9 || of_unseen >= 0.2 && of_unseen >= of_seen * UPSTREAM_CONTRAST;
     period.unseen > 0 && is_clear && (origins.unseen >= FEWEST_UPSTREAM || origins.seen == 0)
 }
@@ -82,7 +83,7 @@ pub fn upstream(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
 
 pub fn receiver_side(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
     let origins = period.origins;
-    // A few of the seen are asked for along with upstream losses, where the mirror reorders.
+    // On a mirror that reorders, a few upstream losses look as if they had passed the mirror.
     if origins.seen == 0 || loses_upstream(period) && origins.seen < origins.unseen / 10 {
         return None;
     }
@@ -115,7 +116,7 @@ fn at_one_host<'a>(
     let (address, worst) = receivers().max_by_key(|(_, part)| part.lost)?;
     let is_alone = worst.lost as f64 >= of_host as f64 * LIONS_SHARE;
     let mut evidence = format!(
-        "Each had passed the mirror. In {}, the host's receivers had {} of the {} losses of all receivers, from its first NAK{} on.",
+        "The mirror saw each of them. In {}, the host's receivers had {} of the {} losses of all receivers, from its first NAK{} on.",
         case.minute(period),
         count(of_host),
         count(all),
@@ -159,7 +160,7 @@ fn at_several<'a>(case: &'a Case<'_>, period: &LossPeriod, hosts: &[(Ipv4Addr, u
         true => (" together", ""),
         false => (
             "",
-            " That does not show a common cause, nor rule one out: one host's NAK spares the others theirs.",
+            " They may still have a common cause: once one host has NAKed a datagram, the others need not.",
         ),
     };
     let first_nak = period.receivers.values().map(|part| part.first_nak_frame).min().unwrap_or(0);
@@ -173,7 +174,7 @@ fn at_several<'a>(case: &'a Case<'_>, period: &LossPeriod, hosts: &[(Ipv4Addr, u
             case.amount(period, origins.seen)
         ),
         evidence: format!(
-            "Each had passed the mirror. In {}{}, {}. More than one host NAKed {} of them.{doubt}{}",
+            "The mirror saw each of them. In {}{}, {}. More than one host NAKed {} of them.{doubt}{}",
             case.minute(period),
             frame(first_nak),
             list(amounts, hosts.len(), 3),

@@ -77,7 +77,7 @@ pub fn retransmit_rate_limited(case: &Case<'_>, period: &LossPeriod) -> Option<W
         (burst * case.datagram_bytes() * 8 * RATE_PERIODS_PER_SECOND).div_ceil(1_000_000).max(1)
             * 1_000_000;
     let mut why =
-        "this limit repairs the largest burst at once, but invites NAK storms.".to_owned();
+        "this limit repairs the largest burst at once, but makes NAK storms more likely.".to_owned();
     let mut settings = vec![at_least("context", RETRANSMIT_LIMIT, needed)];
     // Without the config, a line for the data limit might lower it.
     match case.profile().values(DATA_LIMIT) {
@@ -95,7 +95,7 @@ pub fn retransmit_rate_limited(case: &Case<'_>, period: &LossPeriod) -> Option<W
             count(shed)
         ),
         evidence: format!(
-            "Its NCFs in {} say so{}. Receivers NAKed up to {} at once; a shed one must be NAKed again.",
+            "Its NCFs in {} give this reason{}. Receivers NAKed up to {} at once. A shed NAK is dropped, and must be sent again.",
             case.minute(period),
             frame(period.rate_limit_frame),
             counted(burst, "datagram")

@@ -9,7 +9,7 @@ use crate::report::{
 };
 use crate::words::{bytes, count, counted, duration, frame};
 
-/// Fewer refusals, or a smaller share of the repeats, are accidents at the interval's edge.
+/// Fewer refusals, or a smaller share of the repeated NAKs, can happen by chance.
 const FEWEST_REFUSALS: u64 = 3;
 const LEAST_SHARE_REFUSED: f64 = 0.1;
 /// Fewer NAKs may all have been held up, as by a pause of the receiver.
@@ -96,7 +96,7 @@ pub fn backoff_below_ignore_interval(case: &Case<'_>, period: &LossPeriod) -> Op
     if let Some(it) = repeats.example {
         let (nak, ncf) = (frame(it.nak_frame), frame(it.ncf_frame));
         evidence += &format!(
-            "A NAK for {}{nak}, {} after its retransmission, drew an NCF{ncf}.",
+            "A NAK for {}{nak}, {} after its retransmission, got an NCF{ncf}.",
             it.sqn,
             duration(it.after)
         );
@@ -112,7 +112,7 @@ pub fn backoff_below_ignore_interval(case: &Case<'_>, period: &LossPeriod) -> Op
             .remedy()
             .cure("a repeated NAK then comes after the ignore interval.", &case.fitting_timers()),
     };
-    // Each refusal costs a second, so they count well before losses as such do.
+    // A refusal delays recovery by a second, so it weighs as much as ten losses.
     let severity = case.severity_of_losing(period, repeats.refused * 10);
     Some(case.finding(FindingCode::NakBackoffBelowIgnoreInterval, severity, repeats.refused, text))
 }

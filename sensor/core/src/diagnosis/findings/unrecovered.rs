@@ -8,7 +8,7 @@ use crate::words::{count, counted, duration, frame, list, time_of_day};
 const MAX_LISTED: usize = 6;
 
 impl Case<'_> {
-    /// Whether no other finding tells of the losses with this reason.
+    /// Whether no other finding reports the losses with this reason.
     fn is_unexplained(&self, reason: LossReason) -> bool {
         match reason {
             LossReason::SourceExit => !self.lingered_too_little(),
@@ -51,12 +51,12 @@ impl Case<'_> {
                     "The source answered only after the NAK generation interval of {}.",
                     duration(self.generation())
                 ),
-                remedy.check(&format!("why the publisher on {} stalled: swapping, CPU or a stop.", source.ip())),
+                remedy.check(&format!("why the publisher on {} stalled: swapping, lack of CPU, or a pause.", source.ip())),
             ),
             (LossCause::MissedAnswers | LossCause::ProbablyMissedLast, _) => (
                 match loss.cause {
-                    LossCause::MissedAnswers => "The source resent them, and further NAKs show that it missed that.",
-                    _ => "It missed most retransmissions, so it probably missed the last ones too.",
+                    LossCause::MissedAnswers => "The source resent them, but later NAKs show that the receiver missed them again.",
+                    _ => "The receiver missed most retransmissions, so it probably missed the last ones too.",
                 }
                 .into(),
                 remedy.check(&format!("that multicast reaches {host}: IGMP, its switch port and its firewall.")),

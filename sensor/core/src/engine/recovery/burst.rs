@@ -17,11 +17,11 @@ pub struct Burst {
     pub messages: u64,
 }
 
-/// One topic's part of a run.
+/// The messages of one topic within a run.
 #[derive(Clone, Copy)]
 struct Part {
     first_message: u32,
-    /// How far the other messages' numbers lie from that one.
+    /// The lowest and the highest message number, relative to `first_message`.
     behind: i32,
     ahead: i32,
     datagrams: u64,
@@ -37,7 +37,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Takes a new loss. `was_resent` tells of datagrams that another receiver NAKed first.
+    /// Adds a loss, or starts a new run. A hole does not end the run if its datagrams were resent:
+    /// another receiver may have NAKed them first.
     pub fn extend(&mut self, sqn: u64, nak: Mark, was_resent: impl Fn(u64) -> bool) {
         const LONGEST_HOLE: u64 = 256;
         let is_next = sqn > self.last && sqn - self.last <= LONGEST_HOLE;
@@ -49,7 +50,7 @@ impl Run {
         self.last = sqn;
     }
 
-    /// Takes the messages of a lost datagram. Gives the run if they bring a topic over `limit`.
+    /// Adds a lost datagram's messages. Returns the run if one topic now has more than `limit`.
     pub fn add(&mut self, sqn: u64, pieces: &[Piece], limit: u64) -> Option<Burst> {
         let sqns = self.first..=self.last;
         let counts = pieces.iter().filter(|_| sqns.contains(&sqn)).map(|piece| {

@@ -22,10 +22,9 @@ pub struct Mark {
     pub frame: u64,
 }
 
-/// The rest of the session, and the moment, as recovery sees them.
 pub struct Scene<'a> {
     pub now: Time,
-    /// That of the packet in hand, or 0.
+    /// The frame number of the packet being handled, or 0.
     pub frame: u64,
     pub name: &'a SourceName,
     pub group: GroupSlot,

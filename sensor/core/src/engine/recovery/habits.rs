@@ -1,4 +1,4 @@
-//! What NAKs and their answers reveal of the timers at both ends.
+//! Measures the times between NAKs and their answers. UM's timers are inferred from these.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,8 +32,9 @@ impl Habits {
         }
     }
 
-    /// Another NAK for the loss, before the loss itself takes it. Gives the wait if it was a backoff.
-    /// The wait after an NCF includes the round trip, so that of a far receiver is left out.
+    /// Call for a repeated NAK, before `Loss::nak_again`. Returns the wait if it was a plain
+    /// backoff. A far receiver's wait after an NCF is not used, because it includes a long round
+    /// trip.
     pub fn repeated_nak(
         &mut self,
         now: Time,
@@ -60,7 +61,7 @@ impl Habits {
         }
     }
 
-    /// A retransmission or an NCF, before the repair takes it.
+    /// Call for a retransmission or an NCF, before `Repair::answer`.
     pub fn answer(&mut self, answer: Answer, repair: &Repair) {
         let Some(wait) = repair.resent.map(|at| answer.mark.at.since(at)) else { return };
         let known = &self.spacings;
@@ -75,7 +76,7 @@ impl Habits {
         }
     }
 
-    /// The receiver asked for this loss in vain, and has stopped.
+    /// The receiver got no answer for this loss, and has stopped NAKing it.
     pub fn stopped_asking(&mut self, loss: &Loss) {
         let age = loss.noticeable.map(|noticeable| loss.last_nak.at.since(noticeable));
         if age > self.spacings.longest_before_giving_up {

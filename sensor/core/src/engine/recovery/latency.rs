@@ -9,7 +9,7 @@ use crate::report::LatencySummary;
 
 /// Up to here the samples themselves are kept, and quantiles are exact.
 const MAX_EXACT_SAMPLES: usize = 256;
-/// Later ones join the histogram so many at a time.
+/// After that, samples are added to the histogram in batches of this size.
 const MAX_LOOSE_SAMPLES: usize = 64;
 /// With the middle of a bucket reported, a quantile is within 0.4%.
 const SIGNIFICANT_FIGURES: u8 = 2;
@@ -53,7 +53,6 @@ impl Latency {
         (self.packed, self.loose) = (Some(packed.into()), Vec::new());
     }
 
-    /// Of all samples.
     fn histogram(&self) -> Histogram<u32> {
         let mut histogram = match self.packed.as_deref() {
             None => Histogram::new(SIGNIFICANT_FIGURES).expect("the precision is valid"),
@@ -78,7 +77,7 @@ impl Latency {
         *self.summary.insert(summary)
     }
 
-    /// By nearest rank.
+    /// Uses the nearest-rank method.
     fn percentiles(&mut self, percents: [u64; 3]) -> [Duration; 3] {
         let ranks = percents.map(|percent| (self.count * percent).div_ceil(100));
         let micros = if self.packed.is_none() {

@@ -12,11 +12,12 @@ const MAX_REPEATS: usize = 24;
 pub enum Stage {
     #[default]
     Unanswered,
-    /// By the retransmission at that time. It may have been lost too.
+    /// A retransmission passed at that time. The receiver may have missed that too.
     Answered(Time),
-    /// Unrecovered for as long as the source's exit stands.
+    /// Unrecovered because the source exited. It is pending again if the exit proves false.
     LeftByExit(Certainty),
-    /// Remembered for a while, so that a late NAK makes no new loss. `proven` is of a recovery.
+    /// Kept for a while, so that a late NAK is not counted as a new loss. `proven`: surely
+    /// recovered.
     Settled { proven: bool },
 }
 
@@ -25,7 +26,7 @@ pub struct Loss {
     pub stage: Stage,
     /// When the receiver could first notice the gap, if the sensor saw that.
     pub noticeable: Option<Time>,
-    /// An NCF may have put off the first NAK.
+    /// An NCF may have delayed the first NAK.
     pub was_held: bool,
     pub first_nak: Mark,
     pub last_nak: Mark,
@@ -34,17 +35,17 @@ pub struct Loss {
     pub naks: u32,
     /// NAKs in a row that got no answer at all.
     pub naks_in_vain: u8,
-    /// Retransmissions that its NAKs show to have been missed, and the latest of them.
+    /// How many retransmissions the receiver missed, as its NAKs show, and the time of the latest.
     pub misses: u8,
     pub last_missed: Time,
     /// The NAK before the last was answered at once, and the receiver missed that answer.
     pub missed_own_answer: bool,
-    /// It put off its last NAK, as only a receiver does that got an NCF.
+    /// The last NAK came later than any backoff, so the receiver must have heard an NCF.
     pub heard_ncf: bool,
     /// Whether one of its own NAKs drew an NCF.
     pub was_refused: bool,
-    /// The last NAK repeated one that got no answer, or was refused for a retransmission that the
-    /// sensor saw. Neither happens when only the mirror drops a retransmission.
+    /// The receiver surely lacked the datagram, whatever the mirror dropped: its last NAK repeated
+    /// an unanswered one, or was refused because of a retransmission that the sensor saw.
     pub went_without: bool,
 }
 
@@ -83,8 +84,8 @@ impl Loss {
         self.last_nak = nak;
     }
 
-    /// The first retransmission that its last NAK does not show to have been missed. Without one,
-    /// the latest that may have crossed that NAK.
+    /// The retransmission that may have repaired this loss: the first one that the last NAK does
+    /// not show as missed. If there is none, the latest one that may have crossed that NAK.
     pub fn answer(&self, repair: &Repair, model: &Model) -> Option<Time> {
         let nak = self.last_nak.at;
         let noted = if let Stage::Answered(at) = self.stage { Some(at) } else { None };

@@ -1,7 +1,7 @@
 //! Follows every loss on one session from its first NAK to its outcome.
 //!
-//! `packets` takes NAKs and answers, `rules` decides each loss's outcome from a `model` of its
-//! receiver, and `verdicts` counts that outcome.
+//! `packets` handles NAKs and their answers. `schedule` picks when to judge a loss, `verdicts`
+//! judges it with a `receiver_model`, and `outcomes` counts the result.
 
 mod burst;
 mod context;
@@ -72,7 +72,7 @@ pub struct Recovery {
 }
 
 impl Recovery {
-    /// Fetches all at once what a NAK, an answer or a verdict would wait for one by one.
+    /// Prefetches what a NAK, an answer or a verdict will read, so that the cache misses overlap.
     pub fn prefetch(&self) {
         self.window.prefetch();
         self.repairs.prefetch();
@@ -99,7 +99,7 @@ impl Recovery {
         self.suppress(profile).saturating_add(config.engine.settle_margin)
     }
 
-    /// Gives back the room of a session that is retired.
+    /// Releases the quotas of a session that is retired.
     pub fn release(&mut self, shared: &mut Shared) {
         self.write_exit_records(shared);
         shared.receivers_have_gone |= self.roster.len() > 0;

@@ -10,11 +10,11 @@ use crate::time::Time;
 
 /// What was learned of a receiver is dropped when it has sent no NAK for this long.
 pub const MEMORY: Duration = Duration::from_secs(300);
-/// A first NAK that took longer was held up, and says nothing of the distance.
+/// A first NAK that took longer than this was delayed by something other than distance.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
 /// Older retransmissions count half as much after each such time.
 const RECORD_HALF_LIFE: Duration = Duration::from_secs(15);
-/// A run of misses that is less likely than this, by the record, has a cause that lasts.
+/// If a run of misses is less likely than this at the receiver's miss rate, it is not chance.
 const LEAST_CHANCE: f64 = 1e-6;
 
 /// The latest waits of one kind, in microseconds.
@@ -25,7 +25,7 @@ struct Waits<const N: usize> {
 }
 
 impl<const N: usize> Waits<N> {
-    /// Gives them all, the shortest first.
+    /// Adds a wait, and returns all of them in rising order.
     fn add(&mut self, wait: Duration) -> smallvec::SmallVec<[u32; N]>
     where
         [u32; N]: smallvec::Array<Item = u32>,
@@ -46,8 +46,7 @@ fn micros(count: u32) -> Duration {
     Duration::from_micros(count.into())
 }
 
-/// A receiver's recent retransmissions, and those that its NAKs show it missed. Each loss needs one,
-/// and one more for each that is missed.
+/// How many recent retransmissions a receiver needed, and how many of them its NAKs show it missed.
 #[derive(Clone, Copy, Default)]
 pub struct Record {
     answers: f32,
@@ -65,7 +64,7 @@ impl Record {
         self.missed += f32::from(missed);
     }
 
-    /// Whether it missed over half, besides the one in question. A single miss is no record.
+    /// Whether it missed over half, not counting the one being judged. One miss is not enough.
     pub fn is_poor(self) -> bool {
         self.missed > 1.0 && 2.0 * self.missed > self.answers - 1.0
     }
@@ -91,13 +90,13 @@ pub struct Estimates {
     first_naks: Waits<16>,
     first_nak_waits: Option<FirstNaks>,
     repeats: Waits<8>,
-    /// The bounds of its longest backoff.
+    /// A lower and an upper bound for its longest backoff.
     backoff: Option<(Duration, Duration)>,
     longest_asking: Duration,
-    /// How long it asked in vain before it stopped.
+    /// How long it NAKed without an answer before it stopped.
     gave_up_after: Option<Duration>,
     pub record: Record,
-    /// The latest retransmission that it is proven to have got.
+    /// The time of the latest retransmission that it surely received.
     pub last_repair: Time,
 }
 
@@ -143,7 +142,8 @@ impl Estimates {
     fn shortest_round_trip(&self, profile: &Profile) -> Duration {
         let backoff = profile.timers.nak_initial_backoff_interval;
         match self.first_nak_waits {
-            // NAKs that were held up lie far apart. Those of one distance lie within a backoff.
+            // Trust the waits only if they lie within one backoff of each other. Delayed NAKs do
+            // not.
             Some(FirstNaks { quickest, spread: Some((third, median)) })
                 if third <= backoff && quickest < LONGEST_ROUND_TRIP =>
             {
@@ -181,7 +181,7 @@ impl Estimates {
             shortest_round_trip: shortest_round_trip.max(config.crossing_window),
             likely_round_trip: self
                 .likely_round_trip(profile)
-                // A shorter one is lost in the spread of the initial backoff.
+                // A shorter round trip cannot be told from the random part of the initial backoff.
                 .filter(|&time| time > timers.nak_initial_backoff_interval / 5)
                 .unwrap_or_default(),
             longest_round_trip,
@@ -204,7 +204,7 @@ impl Estimates {
     }
 }
 
-/// Where the wire leaves a range, each rule takes the end at which it claims less.
+/// A receiver's timers as ranges. Each rule uses the end of a range that makes its verdict safer.
 pub struct Model {
     /// Its round trip is known to be longer than the crossing window.
     pub is_far: bool,

@@ -1,4 +1,4 @@
-//! The events of recovery, gathered so that a thousand losses do not make a thousand events.
+//! Events about loss. Losses are grouped, so that a thousand of them do not make a thousand events.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
@@ -23,7 +23,7 @@ struct Unrecovered {
 
 #[derive(Default)]
 pub struct News {
-    /// The second that began with a new loss, its losses, and those of the one before.
+    /// The start of the current second, its new losses, and those of the second before.
     second_began: Time,
     losses: u64,
     losses_before: u64,

@@ -92,8 +92,8 @@ impl Recovery {
         }
     }
 
-    /// The source is heard again after its exit. Each loss that the exit left is judged anew. One
-    /// that is no longer remembered had run out of time.
+    /// The source has sent again, so its exit was false. The losses that the exit left are judged
+    /// again. Those that are already forgotten count as expired.
     pub fn take_back_exit(&mut self, scene: &mut Scene<'_>) {
         let mut reopened = self.roster.take_back_exit();
         reopened.sort_unstable();

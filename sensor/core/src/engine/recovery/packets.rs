@@ -13,7 +13,7 @@ use crate::observation::Observation;
 use crate::report::{NcfReason, ReceiverPeriod, Recent, RefusedRepeat};
 use crate::time::Time;
 
-/// A loss of an original this young is of present traffic, not part of a backlog.
+/// A loss that is NAKed within this time is of current traffic, and not part of a backlog.
 const FRESH: Duration = Duration::from_secs(2);
 
 /// What one NAK packet shows of its receiver's timers. Its entries share one timer, so each packet
@@ -123,7 +123,7 @@ impl Recovery {
         }
     }
 
-    /// Gives the time when the receiver could notice it.
+    /// Opens a loss. Returns the time when the receiver could first notice it.
     fn new_loss(
         &mut self,
         scene: &mut Scene<'_>,
@@ -223,7 +223,8 @@ impl Recovery {
         let loss = self.roster.get_mut(answer.asker?)?.losses.get_mut(&sqn)?;
         loss.was_refused = true;
         let resent = self.repairs.get(sqn)?.resent.filter(|_| refusal == NcfReason::Ignored)?;
-        // With an older retransmission, the NCF is for one that the mirror dropped.
+        // If the retransmission we saw is too old to explain the NCF, the mirror dropped a newer
+        // one.
         loss.went_without |= resent + scene.profile.timers.ignore_interval >= loss.last_nak.at;
         if std::mem::take(&mut loss.missed_own_answer) && resent < loss.last_nak.at {
             let repeats = &mut self.periods.at(scene.now).refused_repeats;

@@ -1,5 +1,5 @@
-//! Loss by the minute. Findings judge these periods, so the same trouble reads the same however
-//! long the session ran well before it.
+//! Counts loss by the minute. Findings judge single minutes, so that a long healthy past does not
+//! dilute an incident.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,19 +8,19 @@ use crate::report::LossPeriod;
 use crate::time::Time;
 
 const LENGTH: Duration = Duration::from_secs(60);
-/// So many are kept besides the worst of each kind.
+/// How many of the latest periods are kept, besides the worst period for each measure.
 const LATEST: usize = 2;
 
 #[derive(Default)]
 pub struct Periods {
     /// Oldest first. Snapshots share them.
     all: Vec<Arc<LossPeriod>>,
-    /// The session's unseen originals that earlier times account for.
+    /// The session's count of unseen originals before the current period.
     unseen_before: Option<u64>,
 }
 
 impl Periods {
-    /// The period for a NAK or an answer. One that is a minute old makes way for a new one.
+    /// The current period. Starts a new one if the latest is a minute old.
     pub fn at(&mut self, now: Time) -> &mut LossPeriod {
         if self.all.last().is_none_or(|latest| latest.began + LENGTH <= now) {
             self.drop_unremarkable();
@@ -34,7 +34,7 @@ impl Periods {
         period
     }
 
-    /// For an outcome, which comes some seconds after the packets.
+    /// Never starts a period: an outcome belongs to the packets of some seconds before.
     pub fn latest(&mut self) -> Option<&mut LossPeriod> {
         self.all.last_mut().map(Arc::make_mut)
     }
@@ -62,7 +62,7 @@ impl Periods {
         }
     }
 
-    /// Whether any has gone.
+    /// Returns whether any period was dropped.
     pub fn drop_older(&mut self, than: Time) -> bool {
         self.all.extract_if(.., |period| period.last_packet < than).count() > 0
     }

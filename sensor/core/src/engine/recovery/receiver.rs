@@ -49,16 +49,17 @@ pub struct Receiver {
     pub latency: Latency,
     pub lag_detector: LagDetector,
     pub slow: Option<SlowSpell>,
-    /// None after a change.
+    /// The cached report. None after a change.
     pub report: Option<Arc<report::Receiver>>,
     unanswered: BTreeSet<u64>,
     max_lag: u64,
     unrecovered: VecDeque<Unrecovered>,
     late_naks: u64,
-    /// By [`LossReason`]: when a loss was last unrecovered beyond doubt, and when one was in doubt.
+    /// By [`LossReason`]: the time of the last certain unrecovered loss, and of the last uncertain
+    /// one.
     last_unrecovered: [[Option<Time>; 2]; LossReason::ALL.len()],
     last_unproven: Option<Time>,
-    /// The latest, and when it last grew.
+    /// The latest burst loss, and when it last grew.
     burst: Option<Box<(Burst, Time)>>,
     /// By topic index: the earliest datagram that an exit left unrecovered, and its message's number.
     stranded: BTreeMap<u32, (u64, u32)>,
@@ -88,7 +89,7 @@ impl Receiver {
         self.losses.entry(sqn).and_modify(|loss| loss.stage = Stage::Unanswered);
     }
 
-    /// A NAK for a loss that has its outcome. It takes the proof away from a recovery.
+    /// Counts a NAK for a settled loss. If that was a proven recovery, it becomes unproven.
     pub fn late_nak(&mut self, sqn: u64, now: Time) {
         self.late_naks += 1;
         let stage = self.losses.get_mut(&sqn).map(|loss| &mut loss.stage);
@@ -127,7 +128,7 @@ impl Receiver {
 
     pub fn give_up(&mut self, now: Time, loss: Unrecovered, most_listed: usize) {
         self.counts.unrecovered[loss.reason as usize][loss.certainty as usize] += 1;
-        // A datagram with no message has no place here, since it raises no alert.
+        // There is no slot for `Certainty::NoMessage`, because such a loss raises no alert.
         let last = self.last_unrecovered[loss.reason as usize].get_mut(loss.certainty as usize);
         last.into_iter().for_each(|last| *last = Some(now));
         self.unrecovered.push_back(loss);
@@ -146,7 +147,7 @@ impl Receiver {
         }
     }
 
-    /// Gives the losses that are pending again.
+    /// Undoes the verdicts of a false exit. Returns the losses that are pending again.
     pub fn take_back_exit(&mut self) -> Vec<u64> {
         let (mut reopened, mut counts) = (Vec::new(), [0; Certainty::COUNT]);
         for (&sqn, loss) in &mut self.losses {
@@ -166,7 +167,8 @@ impl Receiver {
         self.unrecovered.retain(|loss| !self.unanswered.contains(&loss.sqn));
         let left = self.unrecovered.iter_mut().filter(|it| it.reason == LossReason::SourceExit);
         left.for_each(|loss| loss.reason = LossReason::NakExpired);
-        // The source's packets make the receiver give up in time, and deliver the rest.
+        // With the source sending again, UM will report the loss and deliver the messages behind
+        // it.
         self.stranded.clear();
         self.report = None;
         reopened

@@ -33,16 +33,16 @@ pub struct Answer {
 
 #[derive(Default)]
 pub struct Repair {
-    /// When the original passed, and its topics' first messages.
+    /// When the original passed the mirror, if the sensor saw it.
     pub original: Option<Time>,
     pub cargo: SmallVec<[Piece; 2]>,
     /// The original held only control messages, such as a TSNI.
     pub has_no_message: bool,
-    /// The latest, oldest first.
+    /// The latest retransmissions and NCFs, oldest first.
     pub answers: SmallVec<[Answer; 1]>,
     pub resent: Option<Time>,
     pub refused: Option<Time>,
-    /// Its pending losses, for whose sake it is kept.
+    /// How many losses refer to this entry. It is not dropped while there are any.
     pub open_losses: u32,
     waiting_naks: WaitingNaks,
     first_host: Option<Ipv4Addr>,
@@ -60,7 +60,7 @@ impl Repair {
         self.answers.iter().filter(|it| it.refusal.is_some()).map(|it| it.mark.at)
     }
 
-    /// Gives the answer to this NAK, if the mirror stamped that answer first.
+    /// Notes a NAK. Returns its answer if that came first, as it can on a mirror that reorders.
     pub fn nak(&mut self, now: Time, from: SocketAddrV4, config: &EngineConfig) -> Option<Answer> {
         let is_unclaimed =
             |it: &&mut Answer| it.asker.is_none() && it.mark.at + config.crossing_window >= now;
@@ -119,7 +119,7 @@ impl Repairs {
         self.by_sqn.get_mut(&sqn).map(AsMut::as_mut)
     }
 
-    /// None if there is no room for a new one.
+    /// Finds or creates the entry. None if it is new and the quota is full.
     pub fn touch(
         &mut self,
         scene: &mut Scene<'_>,
@@ -130,7 +130,7 @@ impl Repairs {
         has_room.then(|| self.insist(scene, sqn, periods))
     }
 
-    /// For a new loss, which has its room already.
+    /// Ignores the quota, because the new loss has already been admitted.
     pub fn open_loss(
         &mut self,
         scene: &mut Scene<'_>,

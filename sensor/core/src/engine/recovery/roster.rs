@@ -1,4 +1,4 @@
-//! The receivers of one session: who they are, how they compare, and when they age out.
+//! The receivers of one session: adding them, summing their figures, and ageing them out.
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
@@ -25,9 +25,9 @@ pub struct Roster {
     receivers: HashMap<SocketAddrV4, Box<Receiver>>,
     /// The losses of receivers that have aged out, by host.
     departed: ByHost<LossCounts>,
-    /// Those of hosts that have aged out too.
+    /// The losses of hosts that have no receiver left on any session.
     pub of_past_hosts: LossCounts,
-    /// Of all receivers. None while a single present one has all the samples.
+    /// The latencies of all receivers. None while one receiver has all the samples, to save memory.
     latency: Option<Box<Latency>>,
     pub omitted: u64,
     next_idle_check: Time,
@@ -39,7 +39,7 @@ impl Roster {
         self.receivers.len()
     }
 
-    /// With several, there is no telling which will be needed.
+    /// Only prefetches a sole receiver: with several, it is not known which one a packet will need.
     pub fn prefetch(&self) {
         if self.receivers.len() == 1 {
             self.receivers.values().for_each(|receiver| prefetch::whole(&**receiver));
@@ -54,7 +54,7 @@ impl Roster {
         self.receivers.keys().map(|address| *address.ip())
     }
 
-    /// Whether any has gone.
+    /// Merges the counts of hosts that are not `present`. Returns whether there were any.
     pub fn keep_hosts(&mut self, present: &HashSet<Ipv4Addr>) -> bool {
         report::keep_hosts(&mut self.departed, &mut self.of_past_hosts, present)
     }
@@ -67,7 +67,7 @@ impl Roster {
         }
     }
 
-    /// Gives the losses that are pending again.
+    /// Undoes the verdicts of a false exit. Returns the losses that are pending again.
     pub fn take_back_exit(&mut self) -> Vec<LossKey> {
         let past = self.departed.values_mut().map(AsMut::as_mut).chain([&mut self.of_past_hosts]);
         past.for_each(|counts| _ = counts.take_back_exit([0; _]));
@@ -145,7 +145,7 @@ impl Roster {
         true
     }
 
-    /// Those that have NAKed most lately, with their shares.
+    /// The receivers with the most recent NAKs, and the share of each.
     pub fn busiest(&self, now: Time, most: usize) -> Vec<(SocketAddrV4, f64)> {
         let mut naks: Vec<_> =
             self.receivers.iter().map(|(&address, it)| (address, it.recent_naks.at(now))).collect();
@@ -154,7 +154,7 @@ impl Roster {
         naks.into_iter().take(most).map(|(address, naks)| (address, naks / all.max(1.0))).collect()
     }
 
-    /// Whether any has gone.
+    /// Drops receivers that have not NAKed for long. Returns whether there were any.
     pub fn drop_idle(&mut self, now: Time, shared: &mut Shared) -> bool {
         if self.receivers.is_empty() || now < self.next_idle_check {
             return false;

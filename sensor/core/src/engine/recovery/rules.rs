@@ -10,11 +10,11 @@ use super::model::Model;
 use crate::report::{LossCause, LossReason};
 use crate::time::Time;
 
-/// After this many NAKs with no answer, only its generation interval stops a receiver.
+/// A receiver that stops after this many unanswered NAKs has reached its generation interval.
 pub const NAKS_IN_VAIN: u8 = 4;
 /// A receiver that missed this many retransmissions of one datagram may have given up.
 const MANY_MISSES: u8 = 4;
-/// With this many, and more than its record explains, it hears nothing.
+/// A receiver that missed this many, and more than its miss rate explains, hears nothing at all.
 const MISSES_OF_A_DEAF_RECEIVER: u8 = 8;
 /// A receiver that goes on asking keeps a loss pending for this long at most.
 const LONGEST_ASKING: Duration = Duration::from_secs(120);
@@ -30,7 +30,7 @@ pub struct Facts<'a> {
     pub last_nak: Time,
     /// The first retransmission that the receiver has not shown it missed.
     pub answer: Option<Time>,
-    /// The last NCF for this datagram that could put off the next NAK, and the last NCF for any.
+    /// The last NCF for this datagram that could delay the next NAK.
     pub refused: Option<Time>,
     pub last_ncf: Option<Time>,
     pub left_window: Option<Time>,
@@ -40,14 +40,14 @@ pub struct Facts<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
-    /// Look again at that time.
+    /// Judge the loss again at that time.
     Wait(Time),
     Settle(Verdict),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// By the retransmission at that time.
+    /// `at` is the time of the retransmission that repaired it.
     Recovered {
         at: Time,
         unproven: bool,
@@ -57,7 +57,7 @@ pub enum Verdict {
         cause: LossCause,
         in_doubt: bool,
     },
-    /// The source cannot be heard, so it stays pending in the counts.
+    /// The sensor has never heard the source, so the loss stays pending in the counts.
     Unknown,
 }
 
@@ -69,20 +69,21 @@ pub fn judge(facts: &Facts<'_>, model: &Model) -> Decision {
     }
 }
 
-/// When the sensor must have been able to see, for an unrecovered loss to be beyond doubt.
+/// An unrecovered loss is certain only if the sensor and the mirror dropped nothing in this span.
 pub fn span_in_question(facts: &Facts<'_>, model: &Model) -> (Time, Time) {
     let gives_up = Timed::new(facts, model).gives_up_by.max(facts.last_nak);
     (facts.first_nak, facts.now.min(gives_up + model.settle_time))
 }
 
-/// A loss with its receiver's timers applied.
+/// The deadlines of one loss, worked out from its receiver's timers.
 struct Timed<'a> {
     facts: &'a Facts<'a>,
     model: &'a Model,
-    /// A retransmission before the first of these is in time. One after the second is too late.
+    /// The receiver gives up between these two times.
     gives_up_from: Time,
     gives_up_by: Time,
-    /// By when another NAK passes, if the receiver still lacks the datagram and still asks.
+    /// The latest time for another NAK, if the receiver still lacks the datagram and has not given
+    /// up.
     next_nak: Time,
 }
 
@@ -125,7 +126,8 @@ impl<'a> Timed<'a> {
         let hears_again = model.last_repair > facts.loss.last_missed;
         let probably_missed =
             misses_most || !hears_again && !model.record.explains(facts.loss.misses);
-        // With no proof that the answer arrived, a NAK that probably followed it shows that it did not.
+        // If the last NAK probably left the receiver after the answer arrived, the answer was
+        // missed.
         let was_missed =
             answer + model.likely_round_trip.max(model.shortest_round_trip) < facts.last_nak;
         let reason = if facts.left_window.is_some_and(|at| at <= decided.min(self.gives_up_from)) {
@@ -135,7 +137,8 @@ impl<'a> Timed<'a> {
         } else if facts.now < next_nak && (!facts.at_end || misses_most || was_missed) {
             return Decision::Wait(next_nak);
         } else {
-            // With a shorter generation interval than the default, it would look just the same.
+            // The silence may also mean that it gave up, if its generation interval is below the
+            // default.
             let may_have_given_up =
                 (probably_missed || facts.loss.misses >= MANY_MISSES) && !model.knows_generation;
             // A receiver that died is silent too.
@@ -154,7 +157,7 @@ impl<'a> Timed<'a> {
 
     fn had_given_up(&self, answer: Time) -> bool {
         let Self { facts, model, .. } = *self;
-        // An NCF that came with the answer explains no silence before it.
+        // An NCF that came after the answer cannot explain why the receiver was silent before it.
         let was_not_put_off = facts.refused >= Some(answer) && facts.loss.naks_in_vain > 0;
         let due =
             if was_not_put_off { facts.last_nak + model.longest_backoff } else { self.next_nak };

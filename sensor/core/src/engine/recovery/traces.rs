@@ -1,4 +1,5 @@
-//! The few losses of a session that are kept packet by packet.
+//! Keeps every packet of a session's worst losses: the latest unrecovered and the slowest
+//! recovered.
 
 use std::collections::VecDeque;
 use std::net::SocketAddrV4;
@@ -39,7 +40,7 @@ pub struct Traces {
     unrecovered: VecDeque<Arc<LossTrace>>,
     /// The slowest first.
     slowest: Vec<Arc<LossTrace>>,
-    /// A copy of the last one's latency, which spares most recoveries a look at them.
+    /// The latency of the last of `slowest`. This copy saves most recoveries a cache miss.
     least_slow: Duration,
 }
 
@@ -73,7 +74,8 @@ impl Traces {
         self.unrecovered.push_back(Arc::new(trace));
     }
 
-    /// Drops the traces of losses that are pending again. The others had run out of time.
+    /// After a false exit: drops the traces of reopened losses, and marks its other losses as
+    /// expired.
     pub fn take_back_exit(&mut self, is_reopened: impl Fn(SocketAddrV4, u32) -> bool) {
         self.unrecovered.retain(|trace| !is_reopened(trace.receiver, trace.sqn));
         let left =
@@ -103,7 +105,7 @@ fn trace(scene: &Scene<'_>, traced: &Traced<'_>) -> LossTrace {
         .into_iter()
         .chain(&loss.middle_naks)
         .chain((loss.naks > 1).then_some(&loss.last_nak));
-    // What came after its answer was for other receivers.
+    // Answers after the one that repaired this loss were for other receivers.
     let end = answer.map_or(Time::NEVER, |at| at.max(loss.last_nak.at));
     let answers =
         repair.answers.iter().filter(|it| it.mark.at <= end || it.asker == Some(receiver));

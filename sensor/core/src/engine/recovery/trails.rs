@@ -12,7 +12,7 @@ pub struct Trails(VecDeque<(Time, u64)>);
 
 impl Trails {
     pub fn add(&mut self, now: Time, trail: u64) {
-        // Of a trail that stands still, the first and the latest sample are enough.
+        // While the trail does not move, its first and its latest sample are enough.
         let mut latest = self.0.iter().rev().map(|&(_, trail)| trail);
         if latest.next() == Some(trail) && latest.next() == Some(trail) {
             self.0.pop_back();
@@ -22,7 +22,7 @@ impl Trails {
         self.0.push_back((now, trail));
     }
 
-    /// None while the window holds `sqn`. Between two samples the trail is taken to move evenly.
+    /// When `sqn` left the window, interpolated between two samples. None if it has not left.
     pub fn passed(&self, sqn: u64, now: Time, trail: u64) -> Option<Time> {
         if sqn >= trail {
             return None;

@@ -1,4 +1,4 @@
-//! Puts each loss before the rules when its time has come, and counts the outcome.
+//! Decides when each loss is judged, gathers the facts for that, and forgets settled losses.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -36,7 +36,8 @@ impl Recovery {
     ) -> Option<Facts<'_>> {
         let (loss, repair) = (self.loss(key)?, self.repairs.get(sqn));
         let (last_nak, source_heard) = (loss.last_nak.at, scene.liveness.last_heard());
-        // Where the source cannot be heard, neither could its answers before it exited.
+        // If the source was never heard, it may have answered unseen. So only a NAK after the exit
+        // counts.
         let counts = |exit: Time| source_heard.is_some() || exit < last_nak;
         let answer = repair.and_then(|repair| loss.answer(repair, model));
         // A later NCF is for other receivers, and came when this one's NAK was already overdue.
@@ -56,7 +57,8 @@ impl Recovery {
         })
     }
 
-    /// The window has passed the unanswered losses below `sqn`, or the source has exited.
+    /// Judges the unanswered losses below `sqn`. Call when the trail passes them or the source
+    /// exits.
     pub fn decide_below(&mut self, scene: &mut Scene<'_>, sqn: u64) {
         while let Some(&key) = self.unanswered.first().filter(|(oldest, _)| *oldest < sqn) {
             self.unanswered.remove(&key);
@@ -86,7 +88,7 @@ impl Recovery {
         }
     }
 
-    /// Whether anything has changed.
+    /// Returns whether the session's report has changed.
     pub fn sweep(&mut self, scene: &mut Scene<'_>) -> bool {
         let now = scene.now;
         let mut changed = self.window.slide(now, scene.shared.config.engine.window);
@@ -154,7 +156,7 @@ impl Recovery {
         if receiver.losses.is_empty() {
             receiver.losses = HashMap::default();
         }
-        // A NAK for something never sent must not make every later one look late.
+        // Ignore a number above the lead, or every later NAK would be taken for a late one.
         if scene.stream.lead().is_some_and(|lead| sqn <= lead) {
             receiver.forgotten_through = receiver.forgotten_through.max(sqn);
         }
@@ -187,6 +189,6 @@ fn could_not_see(scene: &Scene<'_>, facts: &Facts<'_>, model: &Model) -> bool {
     let first_naks_due = scene.now - (model.longest_round_trip + model.longest_initial_backoff * 2);
     sight.could_not_see(&(from..=to))
         || scene.gaps.mirror_lost_in(&around, first_naks_due)
-        // In a large plant, some other session's gap must not mute a receiver that keeps asking.
+        // Mirror loss on other sessions casts doubt too, unless the receiver's NAKs prove the loss.
         || !facts.loss.went_without && sight.mirror_lost_in(&around)
 }

@@ -1,4 +1,4 @@
-//! A sliding window of whole seconds, which takes room only for those in which something happened.
+//! Counts over a sliding window of whole seconds. A second with no counts takes no memory.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use crate::time::Time;
 
 const SECOND: u64 = 1_000_000_000;
 
-/// Doubling would leave a minute's window half empty.
+/// The queue grows in small steps, since doubling would leave it half empty.
 const GROWTH: usize = 8;
 
-/// A [`Recent`] of one second, in little more than half the room.
+/// One second's [`Recent`], with 32-bit counts to save memory.
 struct Second {
     number: u64,
     counts: [u32; 4],
@@ -53,13 +53,13 @@ impl Window {
                 self.seconds.push_back_mut(Second { number, counts: [0; _] })
             }
         };
-        // A second may saturate, and the sum must hold only what will leave it again.
+        // A second's counts can saturate, so add to the sum only what `slide` will later subtract.
         self.sum.combine(second.recent(), u64::saturating_sub);
         second.add(counts);
         self.sum.combine(second.recent(), u64::saturating_add);
     }
 
-    /// Whether anything has left the window.
+    /// Returns whether anything has left the window.
     pub fn slide(&mut self, now: Time, length: Duration) -> bool {
         let before = self.seconds.len();
         while let Some(second) =

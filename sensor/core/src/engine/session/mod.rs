@@ -27,7 +27,7 @@ use crate::profile::Profile;
 use crate::report::{self, EventKind, ExitEvidence, NcfReason, SourceName, Traffic};
 use crate::time::Time;
 
-/// A mirror that has copied a packet of a session is taken to copy all of them for this long.
+/// After one duplicate on a session, the mirror is assumed to duplicate all its packets this long.
 const COPYING: Duration = Duration::from_secs(10);
 const UNKNOWN_GROUP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 
@@ -38,12 +38,11 @@ pub struct Session {
     group: GroupSlot,
     /// The shortest and the longest original.
     lengths: (u16, u16),
-    /// Whether a multicast packet has been seen.
     is_placed: bool,
     changed: bool,
     /// Originals and their bytes, which `traffic()` adds to the other counts.
     originals: (u64, u64),
-    /// A copy of the one figure of `recovery` that every original needs.
+    /// A copy of `Recovery::oldest_unanswered`, which every original is compared with.
     oldest_unanswered: u64,
     liveness: Liveness,
     topics: Topics,
@@ -52,7 +51,7 @@ pub struct Session {
     rest: Box<Rest>,
 }
 
-/// What a plain original does not touch.
+/// The fields that an ordinary original does not touch.
 #[derive(Default)]
 struct Rest {
     /// 0 without a tag.
@@ -106,7 +105,7 @@ impl Session {
         &self.stream
     }
 
-    /// The first word on its group counts.
+    /// Sets the session's multicast group, unless that is already known.
     #[cold]
     pub fn join(&mut self, group: SocketAddrV4, shared: &mut Shared) {
         if self.name.group == UNKNOWN_GROUP && group != UNKNOWN_GROUP {
@@ -130,7 +129,7 @@ impl Session {
         self.liveness.has_exited()
     }
 
-    /// Fetches what any packet but an original needs.
+    /// Prefetches the fields that packets other than originals need.
     #[inline(never)]
     pub fn prefetch_rest(&self) {
         prefetch::whole(self);
@@ -181,7 +180,7 @@ impl Session {
         self.rest.last_copy = at;
     }
 
-    /// Gives what is to be remembered of it.
+    /// Returns the entry for the store of originals.
     #[inline(always)]
     fn count_original(&mut self, observation: &Observation<'_>, shared: &mut Shared) -> Original {
         let Observation { at, record, .. } = *observation;
@@ -218,7 +217,7 @@ impl Session {
         let any_id_within = match kind {
             Kind::Nak => timers.nak_backoff_interval / 4,
             Kind::SessionMessage => timers.sm_minimum_interval / 4,
-            // Two receivers can draw the same answer at the same moment.
+            // Two receivers can get equal answers at the same moment, so the IP id must match too.
             _ if self.rest.last_copy + COPYING < at => Duration::ZERO,
             _ => Duration::MAX,
         };
@@ -376,14 +375,14 @@ impl Session {
         result
     }
 
-    /// Packets that only the kernel's counters saw.
+    /// Adds packets that the kernel counted but could not pass to the sensor.
     pub fn missed(&mut self, at: Time, traffic: &Traffic, shared: &mut Shared) {
         self.changed = true;
         self.rest.traffic += traffic;
         let all: u64 = traffic.packets.iter().sum();
         shared.sight.lbtrm_frames += all;
         self.rest.missed_originals += traffic.packets[Kind::Original as usize];
-        // The counters are read late, so they do not show that a session outlived its successor's start.
+        // The counters are read with a delay, so they cannot disprove an exit by restart.
         let is_replaced = self.liveness.is_replaced(shared.config.engine.answer_grace);
         if all > traffic.packets[Kind::Nak as usize] && !is_replaced {
             self.hear(at, shared);

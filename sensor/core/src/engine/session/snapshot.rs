@@ -25,7 +25,8 @@ impl Session {
 
     pub fn tally(&self, losses: LossCounts) -> Tally {
         let recovery = &self.rest.recovery;
-        // Counts only grow, so with the same sum and the same receivers nothing has changed.
+        // Counts only grow. So if the sums and the receivers are the same, the counts by host are
+        // too.
         let roster = &recovery.roster;
         let unchanged = self.rest.report.as_ref().filter(|it| {
             (it.losses, it.receivers.len(), it.receivers_omitted)

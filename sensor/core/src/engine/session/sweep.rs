@@ -1,4 +1,4 @@
-//! What happens to a session without a packet of its own: time passes, and its source goes.
+//! The work on a session that time causes rather than a packet: timeouts, exits and ageing.
 
 use std::net::Ipv4Addr;
 
@@ -13,7 +13,7 @@ use crate::engine::{Shared, profiles};
 use crate::report::ExitEvidence;
 use crate::time::Time;
 
-/// At the end of a capture, a gap that has had this many initial backoffs is judged.
+/// At the end of a capture, a gap is judged if receivers had this many initial backoffs to NAK it.
 const BACKOFFS_AT_THE_END: u32 = 4;
 
 impl Session {
@@ -30,7 +30,7 @@ impl Session {
         if let Some((at, kind, what)) = self.liveness.absence_in_words() {
             shared.record(at, kind, &self.name, || format!("Source {} {what}", self.name.endpoint));
         }
-        // Where the source cannot be heard, neither can its answers.
+        // If the source was never heard, it may have answered unseen, so its losses stay pending.
         if self.liveness.has_exited() && self.liveness.last_heard().is_some() {
             self.decide_below(now, u64::MAX, shared);
         }
@@ -83,15 +83,15 @@ impl Session {
     }
 
     pub fn age_topics(&mut self, check: IdleCheck, room: &mut Room) {
-        // The counts of stranded messages are read from the topics.
+        // Keep the topics while the report needs them to count stranded messages.
         let may_strand = self.liveness.has_exited() && self.losses().unrecovered() > 0;
         if !may_strand {
             self.changed |= self.topics.age(check, room);
         }
     }
 
-    /// Whether it has ended, and time alone will change nothing more. A source that was never
-    /// heard ends when its receivers stop NAKing.
+    /// Whether the source is gone and no timer is left to run. A source that was never heard counts
+    /// as gone when its receivers stop NAKing.
     pub fn is_at_rest(&self, now: Time) -> bool {
         let is_forsaken = self.liveness.last_heard().is_none()
             && self.rest.last_nak + self.rest.profile.timers.activity_timeout < now;

@@ -1,4 +1,4 @@
-//! Idle topics make room. Idleness is found from the counts, so a packet does no work for it.
+//! Drops idle topics. A periodic check compares byte counts, so packets need no timestamp for this.
 
 use std::time::Duration;
 
@@ -9,14 +9,14 @@ use crate::time::Time;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-/// One look at all topics.
+/// The times that one check of all topics uses.
 #[derive(Clone, Copy)]
 pub struct IdleCheck {
-    /// The time that is given to what has happened since the last check.
+    /// A topic that had traffic since the last check counts as active at this time.
     pub(super) active_at: Time,
-    /// What was last active before this ages out.
+    /// A topic that was last active before this is dropped.
     pub(super) expired_before: Time,
-    /// What was last active before this goes when its room is needed.
+    /// A topic that was last active before this is dropped if the table is full.
     idle_before: Time,
 }
 
@@ -45,7 +45,7 @@ impl Engine {
 }
 
 impl Topics {
-    /// Whether any has gone.
+    /// Returns whether any topic was dropped.
     pub fn age(&mut self, check: IdleCheck, room: &mut Room) -> bool {
         let (rest, before) = (&mut *self.rest, self.topics.len());
         let mut details = rest.details.iter_mut();

@@ -1,4 +1,4 @@
-//! What has been advertised of sessions that the sensor has not seen. Most advertisements come
+//! Topic names advertised for sessions that the sensor has not seen. Most advertisements come
 //! before the first packet, and many are for groups that the mirror does not carry.
 
 use std::collections::{BTreeMap, VecDeque};

@@ -20,7 +20,7 @@ use crate::report::{self, EventKind, SourceName, Stranded, TopicName};
 use crate::time::Time;
 use crate::wire::lbmc::{self, Extent, Message};
 
-/// Up to here, a search is quicker than a hash.
+/// Up to this many topics, a linear search is quicker than a hash table.
 const FEW_TOPICS: usize = 8;
 
 /// Whether the datagram holds only control messages, such as a TSNI.
@@ -34,7 +34,7 @@ pub fn has_no_message(datagram: &Observation<'_>) -> bool {
 #[derive(Default)]
 struct Topic {
     index: u32,
-    /// Later fragments use up topic sequence numbers too. Less these, those number the messages.
+    /// Fragments after a message's first. A topic sequence number minus this is a message number.
     later_fragments: u32,
     /// The number of its newest message.
     newest: u32,
@@ -45,7 +45,7 @@ struct Topic {
 }
 
 impl Topic {
-    /// Gives the message's number.
+    /// Counts the message, and returns its number.
     #[inline(always)]
     fn count(&mut self, message: Message) -> u32 {
         self.later_fragments = self.later_fragments.wrapping_add(u32::from(!message.begins));
@@ -61,12 +61,12 @@ impl Topic {
 
 #[derive(Default)]
 pub struct Topics {
-    /// A lone one lies among the session's other busy fields.
+    /// A single topic is stored inline, in the session's hot cache lines.
     topics: SmallVec<[Topic; 1]>,
     rest: Box<Rest>,
 }
 
-/// What a datagram with one message does not touch, in a session with few topics.
+/// The fields that a datagram with one message does not touch, in a session with few topics.
 #[derive(Default)]
 struct Rest {
     /// In the order of the topics.
@@ -74,9 +74,9 @@ struct Rest {
     batches: u32,
     /// Whether some datagram was not read to its end.
     partial: bool,
-    /// Places by topic index. Kept only for more than a few.
+    /// Positions in `topics` by topic index. Empty up to `FEW_TOPICS`.
     places: HashMap<u32, u32>,
-    /// Those of topics that found no room or have aged out.
+    /// Messages of topics that were over the limit or have aged out.
     other_messages: u64,
     any_aged_out: bool,
 }
@@ -93,12 +93,12 @@ impl Topics {
         self.topics.len()
     }
 
-    /// All of the session's, whether or not their topics are still followed.
+    /// Includes the messages of topics that are no longer tracked.
     pub fn messages(&self) -> u64 {
         self.rest.other_messages + self.topics.iter().map(|topic| topic.messages).sum::<u64>()
     }
 
-    /// Counts an original's messages.
+    /// Counts an original's messages, and returns its topics.
     #[inline(always)]
     pub fn unload(
         &mut self,
@@ -133,7 +133,8 @@ impl Topics {
             };
             let topic = &mut self.topics[place];
             let number = topic.count(message);
-            // What a loss strands begins with a topic's first message in the datagram.
+            // Only a topic's first message in the datagram is recorded: a loss blocks the topic
+            // from there.
             if std::mem::replace(&mut topic.batch, self.rest.batches) != self.rest.batches {
                 cargo = shared.hold.load(cargo, Piece { index, number });
             }
@@ -177,7 +178,7 @@ impl Topics {
         }
     }
 
-    /// Whether that is news.
+    /// Returns whether the name was new.
     pub fn name(
         &mut self,
         at: Time,
@@ -207,7 +208,7 @@ impl Topics {
         }
     }
 
-    /// A topic that has aged out goes by its index.
+    /// A topic that has aged out has only its index.
     pub fn id(&self, index: u32) -> TopicName {
         let name = self.place(index).and_then(|place| self.rest.details[place].name.clone());
         TopicName { name, index }
@@ -267,7 +268,7 @@ impl Topics {
             share: topic.messages as f64 / all_messages.max(1) as f64,
             lower_bound: self.rest.partial,
         };
-        // Unlike the list itself, a slice collects into no more room than it needs.
+        // Collecting from a slice allocates no more than is needed.
         listed.iter().copied().map(report).collect()
     }
 }

@@ -8,7 +8,7 @@ use crate::report::{BurstLoss, LossCounts, LossReason, Session, Severity};
 use crate::time::Time;
 use crate::words::{count, counted, list, percent};
 
-/// The sessions on which one host is to blame.
+/// The sessions on which one host sends most of the NAKs.
 #[derive(Default)]
 struct Blame<'a> {
     sessions: Vec<&'a Session>,
@@ -73,7 +73,8 @@ impl LossRules {
             let storm = session.evidence.storm.as_ref();
             blame.storms += usize::from(storm.is_some_and(|storm| storm.last_seen >= moment.since));
         }
-        // Its alert covers its losses on every session, so it must tell of them all.
+        // The host's alert replaces its alerts on every session, so count its losses on all of
+        // them.
         for (session, _) in lossy {
             let receivers = session.receivers.iter();
             let harmed = receivers.filter(|it| it.last_unrecovered >= Some(moment.since));
@@ -89,7 +90,7 @@ impl LossRules {
         self.blamed.retain(|_, (at, _)| *at >= moment.since);
         let mut causes = Vec::new();
         for (host, blame) in hosts {
-            // Once blamed, it answers for whatever it loses for good, however little it NAKs.
+            // Once a host has this alert, unrecovered loss keeps it firing even with few NAKs.
             let goes_on =
                 blame.harmed > 0 && !blame.sessions.is_empty() && self.blamed.contains_key(&host);
             if (is_guilty(&blame) || goes_on) && blame.last_nak >= moment.since {
@@ -112,7 +113,7 @@ fn main_naker(moment: Moment<'_>, session: &Session) -> Option<(Ipv4Addr, f64)> 
         *hosts.entry(*receiver.address.ip()).or_default() += receiver.recent_naks.at(moment.now);
     }
     let all: f64 = hosts.values().sum();
-    // Two hosts that suffer alike each have a bare majority on half of the sessions.
+    // Half is not enough: of two hosts with equal loss, one always has a little over half.
     hosts.into_iter().find(|&(_, naks)| naks > all * 0.75)
 }
 
@@ -123,7 +124,7 @@ fn host_loss(host: Ipv4Addr, blame: &Blame<'_>) -> Cause<'static> {
         list(blame.sessions.iter().map(|session| session.source.endpoint), blame.sessions.len(), 5);
     let lost = counted(losses.map(|losses| losses.lost).sum(), "datagram");
     let mut description =
-        format!("It sends most of the NAKs to {sources}, and has lost {lost} of them.");
+        format!("It sends most of the NAKs to {sources}, and has lost {lost} from these sources.");
     if blame.harmed > 0 {
         description +=
             &format!(" On {} it has lost data for good.", counted(blame.harmed as u64, "session"));
@@ -151,7 +152,7 @@ fn nak_storm<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> 
     Some(cause.saying(summary, format!("{}.", storm.describe())).of(session).since(storm.began))
 }
 
-/// One for each host, however many of its receivers suffer. Doubt lowers it to a warning.
+/// One cause for each host. It is only a warning if none of the losses is certain.
 fn unrecovered_loss<'a>(
     moment: Moment<'a>,
     session: &'a Session,
@@ -203,7 +204,7 @@ impl Harm<'_> {
             .filter(|it| it.last + moment.config.timers.nak_generation_interval >= moment.since);
         let sentences = [
             self.certain.map(|_| format!("Datagrams not recovered on this session: {}", reasons.join(", "))),
-            (in_doubt > 0).then(|| format!("For {} the wire does not prove the outcome", counted(in_doubt, "datagram"))),
+            (in_doubt > 0).then(|| format!("The sensor cannot tell whether {} arrived in the end", counted(in_doubt, "datagram"))),
             self.burst.map(|it| {
                 format!(
                     "It missed {} of {} in a row, which UM discards: see delivery_control_maximum_burst_loss",
@@ -250,7 +251,7 @@ fn high_ncf_ratio<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<
     let ratio = recent.ncf_ratio().filter(|_| config.refuses_too_many(recent))?;
     let summary = format!("Source {} refuses {} of NAKs", session.source.endpoint, percent(ratio));
     let description = format!(
-        "{} of {} recently NAKed sequence numbers drew an NCF. Each NCF silences a receiver for its suppress interval.",
+        "{} of {} recently NAKed sequence numbers were refused with an NCF. After an NCF, a receiver waits for its suppress interval before it asks again.",
         recent.ncfs, recent.naks
     );
     let cause = Cause::new(AlertName::HighNcfRatio, Severity::Warning, moment.now);

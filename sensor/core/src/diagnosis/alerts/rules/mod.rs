@@ -1,4 +1,4 @@
-//! What is wrong in one snapshot. Where one cause explains many symptoms, it covers them.
+//! Finds the causes for alerts in one snapshot. A cause that explains others suppresses them.
 
 mod losses;
 mod sensor;
@@ -20,7 +20,7 @@ pub struct Cause<'a> {
     pub labels: Labels,
     /// When it happened; the snapshot's time if it still holds.
     pub at: Time,
-    /// Its time on the wire, where that is known better.
+    /// When the problem began on the wire, if that is known.
     pub began: Option<WallTime>,
     /// Another alert explains it, so it must not fire, or fire any longer.
     pub covered: bool,
@@ -59,7 +59,7 @@ impl<'a> Cause<'a> {
         Self { began: Some(began), ..self }
     }
 
-    /// An alert about a receiver goes to the receiver's people first.
+    /// The receiver's labels override the source's, so that the receiver's team gets the alert.
     pub fn inventory_labels(&self, inventory: &Inventory) -> BTreeMap<String, String> {
         let source = self.session.map(Subject::source);
         let subjects = source.into_iter().chain(self.labels.receiver.map(Subject::host));
@@ -67,7 +67,6 @@ impl<'a> Cause<'a> {
         labels.chain(self.labels.inventory.clone()).collect()
     }
 
-    /// Whether the alert says what this would.
     pub fn is_told_by(&self, alert: &Alert) -> bool {
         alert.summary() == self.summary
             && alert.annotations.get("description") == Some(&self.description)
@@ -93,7 +92,7 @@ struct Moment<'a> {
     config: &'a CoreConfig,
     inventory: &'a Inventory,
     now: Time,
-    /// What happened earlier is no cause any more.
+    /// Anything that happened before this time no longer raises an alert.
     since: Time,
 }
 

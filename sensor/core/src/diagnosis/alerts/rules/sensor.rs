@@ -1,4 +1,4 @@
-//! Whether the sensor can see, and can remember.
+//! Alerts about the sensor itself: a quiet or lossy mirror, dropped frames, a failing history.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl SensorRules {
         (nic + ring + limits > before.nic + before.ring + before.limits).then(|| {
             let description = format!(
                 "Since it started: {nic} frames in the network card, {ring} in its rings, and {limits} \
-                 turned away by [limits]. Losses from this time may be missing or uncertain."
+                 ignored because a table in [limits] was full. Losses from this time may be missing or uncertain."
             );
             let summary = "The sensor is losing packets itself";
             Cause::new(AlertName::SensorDropping, Severity::Warning, moment.now).saying(summary, description)
@@ -49,7 +49,7 @@ impl SensorRules {
         let Moment { now, config, .. } = moment;
         let total = moment.report.capture.mirror_lost;
         let rise = total - std::mem::replace(&mut self.mirror_lost, total);
-        // What went by while the mirror was quiet shows as gaps soon after, and has had its alert.
+        // Gaps just after a quiet time come from that outage, which had its own alert.
         if rise == 0
             || self.last_quiet.is_some_and(|quiet| now < quiet + config.alerts.mirror_quiet)
         {
@@ -86,6 +86,6 @@ fn mirror_quiet(moment: Moment<'_>) -> Option<Cause<'static>> {
         return None;
     };
     let description =
-        "The sensor cannot see. Check the cable, and the mirror session on the switch.";
+        "The sensor gets no traffic, so it cannot detect loss. Check the cable, and the mirror session on the switch.";
     Some(Cause::new(AlertName::MirrorQuiet, severity, now).saying(summary, description))
 }

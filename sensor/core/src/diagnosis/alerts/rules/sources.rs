@@ -12,9 +12,9 @@ use crate::report::{ExitEvidence, LossReason, Session, Severity, SourceName, Sou
 use crate::time::{Time, WallTime};
 use crate::words::{count, counted, list};
 
-/// Sources that are cut off together are found silent within this time, if they were busy.
+/// A silence alert waits this long, in case other hosts go silent too and one alert covers all.
 const STRAGGLE: Duration = Duration::from_secs(3);
-/// Their last packets may be this much further apart than their SM timers explain.
+/// Sources count as going silent together if their times differ by up to this, beyond SM timing.
 const TOGETHER: Duration = Duration::from_secs(1);
 const MISSING_CHECK: Duration = Duration::from_secs(5);
 
@@ -23,7 +23,7 @@ pub struct SourceRules {
     /// At the last snapshot.
     lbtrm_frames: u64,
     quiet_since: Time,
-    /// The latest time without any frame after which LBT-RM went on.
+    /// The latest outage of the mirror: a time without frames, after which LBT-RM came back.
     outage: Range<Time>,
     missing: Vec<Cause<'static>>,
     next_missing_check: Time,
@@ -33,7 +33,7 @@ impl SourceRules {
     pub(super) fn causes<'a>(&mut self, moment: Moment<'a>, is_blind: bool) -> Vec<Cause<'a>> {
         self.note_outage(moment);
         let sessions = || moment.report.sessions.iter().map(AsRef::as_ref);
-        // An exit from before this has no alert left, nor has any that went with it.
+        // Exits before this time are too old to matter to any alert.
         let long_ago = moment.since - moment.config.timers.activity_timeout;
         let (excused, vanished): (Vec<_>, Vec<_>) = sessions()
             .filter(|it| has_vanished(it) && (it.exit.is_none() || it.found_absent >= long_ago))
@@ -41,7 +41,7 @@ impl SourceRules {
         let cut_off = cut_off_together(vanished, moment.config.alerts.unreachable_hosts);
         let covered: BTreeSet<SourceName> =
             excused.iter().chain(&cut_off).map(|it| it.source).collect();
-        // Another host may yet turn out to have gone with it.
+        // With too few hosts for `LbtSourcesUnreachable`, a silence alert need not wait.
         let may_have_company =
             hosts(sessions()).nth(moment.config.alerts.unreachable_hosts - 1).is_some();
 
@@ -72,7 +72,7 @@ impl SourceRules {
         }
     }
 
-    /// Whether it may be the mirror that has gone, or has only just come back.
+    /// Whether the source may seem silent only because the mirror is down, or has just come back.
     fn is_excused(&self, moment: Moment<'_>, session: &Session) -> bool {
         let Some((heard, due)) = session.heard.filter(|_| session.state == SourceState::Silent)
         else {
@@ -97,7 +97,7 @@ impl SourceRules {
             self.next_missing_check = now + patience;
         } else if now >= self.next_missing_check.max(report.capture.watching_since + patience) {
             self.next_missing_check = now + MISSING_CHECK;
-            // A source that has just exited has its own alert, which this one takes over from.
+            // A source whose exit alert still fires is not reported as missing yet.
             let is_accounted_for = |it: &&Session| {
                 let has_paged = it.found_absent >= moment.since
                     && is_wanted(moment, it, moment.wall(it.found_absent));
@@ -112,8 +112,8 @@ impl SourceRules {
     }
 }
 
-/// Whether it should be up at that time, and should have been when it was last heard. One that left
-/// at Friday's close is no news on Monday: whether it comes back is `LbtSourceMissing`'s question.
+/// Whether the source should be up at `time`, and also when it was last heard. So a source that
+/// left at Friday's close raises no exit alert on Monday. `LbtSourceMissing` covers that.
 fn is_wanted(moment: Moment<'_>, session: &Session, time: WallTime) -> bool {
     let subject = Subject::source(session);
     [time, session.last_packet.unwrap_or(time)]
@@ -129,14 +129,14 @@ fn hosts<'a>(sessions: impl Iterator<Item = &'a Session>) -> impl Iterator<Item 
         .filter(move |&host| last.replace(host) != Some(host))
 }
 
-/// Gone without a word from its host.
+/// Whether the source stopped sending with no ICMP error and no restart.
 fn has_vanished(session: &Session) -> bool {
     let by_silence = session.exit.is_some_and(|exit| exit.evidence == ExitEvidence::Silence);
     session.heard.is_some() && (session.state == SourceState::Silent || by_silence)
 }
 
-/// Each source went between its last packet and when the next was due. Gives those for which that
-/// may have been one moment on enough hosts.
+/// Each source stopped between its last packet and the time its next was due. Returns the sources
+/// for which these spans overlap on at least `min_hosts` hosts.
 fn cut_off_together(vanished: Vec<&Session>, least_hosts: usize) -> Vec<&Session> {
     let span = |session: &Session| {
         session.heard.map_or(Time::NEVER..Time::NEVER, |(heard, due)| heard..due + TOGETHER)
@@ -189,7 +189,7 @@ fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static
         (counted(sessions.len() as u64, "source"), counted(hosts.len() as u64, "host"));
     let summary = format!("{sources} on {on_hosts} went silent together{all_in}{shared}");
     let mut description = format!(
-        "The last of them was heard at {last_packet}, and the mirror still carries other frames. Hosts: {}.",
+        "The last packet from any of them came at {last_packet}, and the mirror still carries other frames. Hosts: {}.",
         list(&hosts, hosts.len(), 10)
     );
     let left: u64 = sessions.iter().map(|it| it.losses.certain(LossReason::SourceExit)).sum();

@@ -91,7 +91,7 @@ impl Counters {
 }
 
 /// Ends the capture, and does all that is done with a report.
-fn conclude(mut engine: Engine, config: &Config) -> Report {
+fn finish_and_render(mut engine: Engine, config: &Config) -> Report {
     engine.finish();
     let mut report = checked_snapshot(&mut engine, config);
     diagnose(&mut report, &config.core());
@@ -114,7 +114,7 @@ pub fn frames(mut input: &[u8]) {
         decoder.observe_frame(&mut engine, at, count, frame, frame.len());
     }
     decoder.finish(&mut engine);
-    let capture = conclude(engine, &config).capture;
+    let capture = finish_and_render(engine, &config).capture;
     assert_eq!(capture.frames + capture.duplicates, count, "each frame counts once");
 }
 
@@ -135,7 +135,7 @@ pub fn capture_file(input: &[u8]) {
             break;
         }
     }
-    conclude(engine, &config);
+    finish_and_render(engine, &config);
 }
 
 /// UM's config and monitor log, and the sensor's own config and inventory.
@@ -183,7 +183,7 @@ pub fn engine(input: &[u8]) {
             // An ICMP error has its sender here. From the source, with code 3, it is an exit.
             12 => (Kind::Unreachable, session.address + u32::from(far % 4 == 0), &[][..]),
             13 => {
-                engine.note(at, trouble(near, session));
+                engine.note(at, capture_note(near, session));
                 continue;
             }
             _ => {
@@ -193,7 +193,7 @@ pub fn engine(input: &[u8]) {
                 alerts.evaluate(&report);
                 for watched in engine.watched() {
                     let first = *watched.sqns.start();
-                    engine.recall(watched.source, first..=first + 70, |_, _| {});
+                    engine.look_up(watched.source, first..=first + 70, |_, _| {});
                 }
                 let _ = (engine.take_events(), engine.take_ended());
                 let _ = (engine.take_loss_records(), engine.take_membership());
@@ -214,12 +214,12 @@ pub fn engine(input: &[u8]) {
         };
         engine.observe(&Observation { at, frame, record: &record, body, body_len: body.len() });
     }
-    let report = conclude(engine, &config);
+    let report = finish_and_render(engine, &config);
     counters.assert_none_fell(&report);
     alerts.evaluate(&report);
 }
 
-fn trouble(choice: u8, session: SessionKey) -> Note {
+fn capture_note(choice: u8, session: SessionKey) -> Note {
     match choice % 4 {
         0 => Note::Dropped { stage: DropStage::Ring, frames: 1 },
         1 => Note::Missed { session, traffic: Traffic { packets: [2; _], ..Traffic::default() } },

@@ -41,9 +41,9 @@ pub fn bytes(bytes: u64) -> String {
     indicatif::BinaryBytes(bytes).to_string()
 }
 
-/// The first `most` of `total` items, as in "a, b and 3 more".
-pub fn list<T: Display>(items: impl IntoIterator<Item = T>, total: usize, most: usize) -> String {
-    let mut shown: Vec<_> = items.into_iter().take(most).map(|item| item.to_string()).collect();
+/// The first `max` of `total` items, as in "a, b and 3 more".
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>, total: usize, max: usize) -> String {
+    let mut shown: Vec<_> = items.into_iter().take(max).map(|item| item.to_string()).collect();
     if total > shown.len() {
         shown.push(format!("{} more", count((total - shown.len()) as u64)));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::AlertConfig;
-use crate::report::SlowSpell;
+use crate::report::SlowPeriod;
 use crate::time::{Time, WallOffset};
 use crate::words::{count, counted, duration, time_of_day};
 
@@ -32,7 +32,7 @@ pub fn others_lag(mut lags: Vec<u64>) -> u64 {
 
 /// Follows one receiver. While it is behind, this holds since when, and its worst figures.
 #[derive(Default)]
-pub struct LagDetector(Option<(Time, SlowSpell)>);
+pub struct LagDetector(Option<(Time, SlowPeriod)>);
 
 impl LagDetector {
     /// Takes the figures of one sweep. Returns the period if it is long enough to report.
@@ -42,24 +42,24 @@ impl LagDetector {
         (now, clock): (Time, WallOffset),
         (lag, others_lag): (u64, u64),
         headroom: Option<u64>,
-    ) -> Option<SlowSpell> {
+    ) -> Option<SlowPeriod> {
         if lag < others_lag.saturating_add(rule.min_lag) {
             self.0 = None;
             return None;
         }
-        let new = SlowSpell { began: clock.wall(now), others_lag, ..SlowSpell::default() };
-        let (since, spell) = self.0.get_or_insert((now, new));
-        (spell.last_seen, spell.lasted) = (now, now.since(*since));
-        (spell.worst_lag, spell.others_lag) =
-            (lag, others_lag).max((spell.worst_lag, spell.others_lag));
-        spell.least_headroom = spell.least_headroom.into_iter().chain(headroom).min();
+        let new = SlowPeriod { began: clock.wall(now), others_lag, ..SlowPeriod::default() };
+        let (since, period) = self.0.get_or_insert((now, new));
+        (period.last_seen, period.lasted) = (now, now.since(*since));
+        (period.worst_lag, period.others_lag) =
+            (lag, others_lag).max((period.worst_lag, period.others_lag));
+        period.least_headroom = period.least_headroom.into_iter().chain(headroom).min();
         // A receiver that is half a window behind will soon lose data, so report it sooner.
         let min_duration = rule.min_duration / if lag >= rule.half_window { 10 } else { 1 };
-        (spell.lasted >= min_duration).then_some(*spell)
+        (period.lasted >= min_duration).then_some(*period)
     }
 }
 
-impl SlowSpell {
+impl SlowPeriod {
     pub fn describe(&self) -> String {
         let headroom = match self.least_headroom {
             Some(left) => format!(

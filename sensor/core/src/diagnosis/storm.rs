@@ -26,7 +26,7 @@ pub struct Load {
 }
 
 #[derive(Default)]
-pub struct StormWatch {
+pub struct StormDetector {
     rates: VecDeque<u64>,
     /// Calm seconds since the last burst, if there was one.
     since_burst: Option<u64>,
@@ -37,7 +37,7 @@ pub struct StormWatch {
     sum: Load,
 }
 
-impl StormWatch {
+impl StormDetector {
     /// Takes one second's counts. During a storm, returns its length in seconds and its summed
     /// counts.
     pub fn second(
@@ -50,8 +50,8 @@ impl StormWatch {
         let is_high = load.naks >= config.storm_min_naks
             && share(load.retransmissions) >= config.storm_ratio
             && share(load.fresh_losses) >= config.storm_ratio / 4.0;
-        let is_burst =
-            self.surge(load.originals) >= if self.seconds > 0 { BURST_IN_A_STORM } else { BURST };
+        let is_burst = self.rate_ratio(load.originals)
+            >= if self.seconds > 0 { BURST_IN_A_STORM } else { BURST };
         if is_burst || !is_high {
             self.since_burst =
                 if is_burst { Some(0) } else { self.since_burst.map(|seconds| seconds + 1) };
@@ -67,15 +67,15 @@ impl StormWatch {
         // Report a storm if it followed a burst on a session that had been calm. With several
         // receivers, also report it if the session had been calm, or if retransmissions outnumber
         // originals.
-        let feeds_itself = self.was_calm
+        let is_self_sustaining = self.was_calm
             && self.since_burst.is_some_and(|seconds| seconds <= BURST_LEAD)
             || receivers > 1 && (self.was_calm || self.sum.retransmissions >= self.sum.originals);
-        (feeds_itself && self.seconds >= config.storm_for.as_secs())
+        (is_self_sustaining && self.seconds >= config.storm_for.as_secs())
             .then_some((self.seconds, self.sum))
     }
 
     /// Updates the usual rate. Returns this second's rate divided by the usual one.
-    fn surge(&mut self, originals: u64) -> f64 {
+    fn rate_ratio(&mut self, originals: u64) -> f64 {
         let mut rates = [u64::MAX; BASELINE_SECONDS];
         rates.iter_mut().zip(&self.rates).for_each(|(copy, &rate)| *copy = rate);
         let usual = *rates.select_nth_unstable(self.rates.len().saturating_sub(1) / 2).1;
@@ -112,11 +112,11 @@ mod tests {
 
     /// Each second is its originals, and the percentage of them that one receiver loses.
     fn storms(seconds: impl IntoIterator<Item = (u64, u64)>) -> bool {
-        let mut watch = StormWatch::default();
+        let mut detector = StormDetector::default();
         seconds.into_iter().any(|(originals, percent)| {
             let lost = originals * percent / 100;
             let load = Load { originals, retransmissions: lost, naks: lost, fresh_losses: lost };
-            watch.second(load, 1, &AlertConfig::default()).is_some()
+            detector.second(load, 1, &AlertConfig::default()).is_some()
         })
     }
 

@@ -4,9 +4,9 @@ use crate::config::AlertConfig;
 use crate::report::{LossPeriod, Recent};
 
 /// Fewer losses in a minute are no warning, whatever their share.
-pub const FEWEST_NOTABLE: u64 = 10;
+pub const MIN_NOTABLE_LOSSES: u64 = 10;
 /// A short burst of loss is compared with at least this many seconds of the session's traffic.
-const SHORTEST_SECONDS: u64 = 10;
+const MIN_SECONDS: u64 = 10;
 
 impl AlertConfig {
     pub fn refuses_too_many(&self, counts: Recent) -> bool {
@@ -38,11 +38,11 @@ impl LossPeriod {
 
     /// `datagrams` as a share of the period's traffic.
     pub fn share(&self, datagrams: u64) -> f64 {
-        datagrams as f64 / self.span().max(self.usual_rate.saturating_mul(SHORTEST_SECONDS)) as f64
+        datagrams as f64 / self.span().max(self.usual_rate.saturating_mul(MIN_SECONDS)) as f64
     }
 
     /// A sort key for how bad it is to lose `datagrams` in this period.
     pub fn rank(&self, datagrams: u64) -> (u64, u64) {
-        (datagrams.min(FEWEST_NOTABLE), (self.share(datagrams) * 1e9) as u64)
+        (datagrams.min(MIN_NOTABLE_LOSSES), (self.share(datagrams) * 1e9) as u64)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::report::{NakSpacings, Range, Samples, SmSpacings, Spacings, TimerRanges, WindowExtent};
+use crate::report::{
+    NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WaitSamples, WindowExtent,
+};
 use crate::words::{count, counted, duration};
 
 /// The error allowed in a measured wait. UM's timers are no finer, and it batches NAKs this close.
@@ -38,10 +40,10 @@ fn range(low: Duration, high: Option<Duration>, evidence: String) -> Range {
     }
 }
 
-impl Samples {
+impl WaitSamples {
     /// UM waits 0.5 to 1.5 times an interval, so a wait is at most three times the shortest. A
     /// longer one was delayed by an NCF, or follows a NAK that was lost.
-    pub fn is_plausible_draw(&self, wait: Duration) -> bool {
+    pub fn is_plausible(&self, wait: Duration) -> bool {
         self.count == 0 || wait <= (self.shortest + SLACK) * 3
     }
 
@@ -54,7 +56,7 @@ impl Samples {
 
     /// From the shortest wait to the median.
     fn spread(&self) -> Duration {
-        let draws = self.sorted(|wait| self.is_plausible_draw(wait));
+        let draws = self.sorted(|wait| self.is_plausible(wait));
         draws
             .get(draws.len() / 2)
             .map_or(Duration::ZERO, |median| median.saturating_sub(self.shortest + SLACK))
@@ -62,7 +64,7 @@ impl Samples {
 
     /// The range of an interval that is randomised from 0.5 to 1.5 times.
     fn randomised(&self) -> Option<(Duration, Duration)> {
-        let draws = self.sorted(|wait| self.is_plausible_draw(wait));
+        let draws = self.sorted(|wait| self.is_plausible(wait));
         let typical = *draws.get(draws.len() / 4)?;
         Some((typical.saturating_sub(SLACK / 5) * 2 / 3, (self.shortest + SLACK) * 2))
     }

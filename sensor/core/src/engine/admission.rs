@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sensor_ebpf::{Kind, SessionKey};
 
-use super::candidates::Held;
+use super::candidates::HeldPacket;
 use super::{Engine, Membership};
 use crate::observation::{Observation, peer};
 use crate::report::{EventKind, SourceName};
@@ -14,7 +14,7 @@ use crate::wire::lbmr;
 
 impl Engine {
     #[cold]
-    pub(super) fn consider(&mut self, observation: &Observation<'_>) {
+    pub(super) fn observe_unknown(&mut self, observation: &Observation<'_>) {
         let key = observation.record.session;
         match observation.record.kind() {
             Kind::Unreachable => {
@@ -22,8 +22,10 @@ impl Engine {
                     session.observe(observation, &mut self.shared);
                 }
             }
-            Kind::Resolution if self.shared.copies.is_copy(observation, Duration::ZERO) => {
-                self.shared.sight.duplicates += 1
+            Kind::Resolution
+                if self.shared.duplicates.is_duplicate(observation, Duration::ZERO) =>
+            {
+                self.shared.health.duplicates += 1
             }
             Kind::Resolution => {
                 for it in lbmr::parse(observation.body) {
@@ -39,7 +41,7 @@ impl Engine {
                 // One stray SM must not end the session that runs on that address and port.
                 let one_sm_proves = !self.table.has_live_at_endpoint(observation.record);
                 let is_proven = self.candidates.offer(observation, one_sm_proves);
-                if is_proven || self.directory.has(key) {
+                if is_proven || self.advertised.has(key) {
                     self.admit(key);
                 }
             }
@@ -64,7 +66,7 @@ impl Engine {
             session.join(group, &mut self.shared);
             session.name_topic(at, index, name, &mut self.shared);
         } else {
-            self.directory.list(key, group, index, name);
+            self.advertised.add(key, group, index, name);
             self.admit(key);
         }
     }
@@ -72,22 +74,22 @@ impl Engine {
     /// Makes a session of the packets that are held for it, if there are any.
     fn admit(&mut self, key: SessionKey) {
         let held = self.candidates.claim(key);
-        let packets = || held.iter().map(Held::observation);
+        let packets = || held.iter().map(HeldPacket::observation);
         let Some(began) = packets().next().map(|first| first.at) else { return };
-        if self.shared.room.sessions.is_full() {
+        if self.shared.quotas.sessions.is_full() {
             let Some(ended) = self.table.retire_for_room(&mut self.shared) else {
-                return self.shared.room.sessions.turn_away(held.len() as u64);
+                return self.shared.quotas.sessions.turn_away(held.len() as u64);
             };
             self.announce(Membership::Retired(ended));
         }
         self.announce(Membership::Confirmed(key));
 
-        let listing = self.directory.take(key);
+        let advertised = self.advertised.take(key);
         let multicast = packets().find(|packet| packet.record.kind() != Kind::Nak);
         let is_restart = multicast.is_some_and(|packet| self.table.has_older_at_endpoint(&packet));
         let session = self.table.insert(key, began, &mut self.shared);
         if let Some(group) =
-            multicast.map(|packet| peer(packet.record)).or(listing.as_ref().map(|it| it.group))
+            multicast.map(|packet| peer(packet.record)).or(advertised.as_ref().map(|it| it.group))
         {
             session.join(group, &mut self.shared);
         }
@@ -99,7 +101,7 @@ impl Engine {
         self.shared.record(began, kind, &name, || {
             format!("Source {} {what} session {:08x}", name.endpoint, name.id)
         });
-        for (index, topic) in listing.into_iter().flat_map(|listing| listing.names) {
+        for (index, topic) in advertised.into_iter().flat_map(|advertised| advertised.names) {
             session.name_topic(began, index, &topic, &mut self.shared);
         }
         for packet in packets() {

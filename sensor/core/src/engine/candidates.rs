@@ -18,11 +18,11 @@ const BYTES_PER_CANDIDATE: usize = 512;
 /// Without an SM, this many packets with close sequence numbers confirm a session.
 const AGREEING_PACKETS: usize = 3;
 /// A packet that is repeated this soon may be the mirror's copy.
-const COPY_DELAY: Duration = Duration::from_millis(10);
+const DUPLICATE_DELAY: Duration = Duration::from_millis(10);
 const NEAR_ORIGINALS: u32 = 64;
 const NEAR_OTHERS: u32 = 1 << 20;
 
-pub struct Held {
+pub struct HeldPacket {
     at: Time,
     frame: u64,
     record: Record,
@@ -30,7 +30,7 @@ pub struct Held {
     body_len: usize,
 }
 
-impl Held {
+impl HeldPacket {
     pub fn observation(&self) -> Observation<'_> {
         let Self { at, frame, ref record, ref body, body_len } = *self;
         Observation { at, frame, record, body, body_len }
@@ -48,8 +48,8 @@ impl Held {
         }
     }
 
-    fn agrees_with(&self, other: &Held) -> bool {
-        let near = |a: u32, b: u32, most| (a.wrapping_sub(b) as i32).unsigned_abs() <= most;
+    fn agrees_with(&self, other: &HeldPacket) -> bool {
+        let near = |a: u32, b: u32, max| (a.wrapping_sub(b) as i32).unsigned_abs() <= max;
         let (Some(subject), Some(others)) = (self.subject(), other.subject()) else { return false };
         let (a, b) = (&self.record, &other.record);
         let both_multicast = a.kind() != Kind::Nak && b.kind() != Kind::Nak;
@@ -66,12 +66,13 @@ impl Held {
     }
 }
 
-fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
+fn confirms(packets: &[HeldPacket], one_sm_proves: bool) -> bool {
     let Some(latest) = packets.last() else { return false };
     let agreeing = || packets.iter().filter(|packet| packet.agrees_with(latest));
     if latest.record.kind() == Kind::SessionMessage {
-        let is_other =
-            |it: &Held| it.record.kind() != Kind::SessionMessage || it.at + COPY_DELAY < latest.at;
+        let is_other = |it: &HeldPacket| {
+            it.record.kind() != Kind::SessionMessage || it.at + DUPLICATE_DELAY < latest.at
+        };
         return one_sm_proves || agreeing().any(is_other);
     }
     let consecutive = latest.has_message()
@@ -80,7 +81,8 @@ fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
     let mut distinct: Vec<_> = agreeing()
         .map(|packet| {
             let kind = packet.record.kind();
-            let repeat = (kind == Kind::Nak).then_some(packet.at.0 / COPY_DELAY.as_nanos() as u64);
+            let repeat =
+                (kind == Kind::Nak).then_some(packet.at.0 / DUPLICATE_DELAY.as_nanos() as u64);
             (kind as u8, packet.subject(), repeat)
         })
         .collect();
@@ -94,7 +96,7 @@ fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
 #[derive(Default)]
 pub struct Candidates {
     limit: usize,
-    held: HashMap<SessionKey, Vec<Held>>,
+    held: HashMap<SessionKey, Vec<HeldPacket>>,
     /// In order of arrival. A key may have been confirmed since.
     arrivals: VecDeque<(Time, SessionKey)>,
     bytes: usize,
@@ -121,7 +123,7 @@ impl Candidates {
         if packets.len() == MAX_PACKETS {
             self.bytes -= packets.remove(0).size();
         }
-        let packet = Held { at, frame, record: *record, body: body.into(), body_len };
+        let packet = HeldPacket { at, frame, record: *record, body: body.into(), body_len };
         self.bytes += packet.size();
         self.unconfirmed_frames += 1;
         packets.push(packet);
@@ -133,7 +135,7 @@ impl Candidates {
     }
 
     /// Removes and returns the packets of a session that is now confirmed.
-    pub fn claim(&mut self, key: SessionKey) -> Vec<Held> {
+    pub fn claim(&mut self, key: SessionKey) -> Vec<HeldPacket> {
         let packets = self.remove(key);
         self.unconfirmed_frames -= packets.len() as u64;
         // Its entry in `arrivals` stays, and a flood of SMs must not make that list grow.
@@ -142,8 +144,8 @@ impl Candidates {
     }
 
     fn make_room(&mut self) {
-        let most_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
-        while self.arrivals.len() > self.limit || self.bytes > most_bytes {
+        let max_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
+        while self.arrivals.len() > self.limit || self.bytes > max_bytes {
             self.evict_oldest();
         }
     }
@@ -160,9 +162,9 @@ impl Candidates {
         }
     }
 
-    fn remove(&mut self, key: SessionKey) -> Vec<Held> {
+    fn remove(&mut self, key: SessionKey) -> Vec<HeldPacket> {
         let packets = self.held.remove(&key).unwrap_or_default();
-        self.bytes -= packets.iter().map(Held::size).sum::<usize>();
+        self.bytes -= packets.iter().map(HeldPacket::size).sum::<usize>();
         packets
     }
 }

@@ -9,11 +9,11 @@ use crate::report::{EventKind, Exit, ExitEvidence, SmSpacings, SourceState};
 use crate::time::{Time, WallOffset};
 
 /// After a sign of exit, wait at most this long for a packet that shows the source is alive.
-const LONGEST_DOUBT: Duration = Duration::from_millis(500);
+const MAX_EXIT_DELAY: Duration = Duration::from_millis(500);
 
 /// Evidence that the source had exited by time `at`.
 #[derive(Clone, Copy)]
-pub struct Proof {
+pub struct ExitSign {
     pub evidence: ExitEvidence,
     pub at: Time,
     /// The frame that shows it, or 0.
@@ -23,7 +23,7 @@ pub struct Proof {
 #[derive(Clone, Copy)]
 enum Absence {
     Silent(Time),
-    Exited { after: Time, proof: Proof },
+    Exited { after: Time, proof: ExitSign },
 }
 
 #[derive(Default)]
@@ -33,19 +33,19 @@ pub struct Liveness {
     /// Only originals and SMs restart the source's SM timer.
     last_original: Time,
     absence: Option<Box<Absence>>,
-    rest: Box<Rest>,
+    cold: Box<ColdLiveness>,
 }
 
 /// The fields that an original does not touch, boxed to keep the others in few cache lines.
 #[derive(Default)]
-struct Rest {
+struct ColdLiveness {
     last_sm: Time,
     /// The interval that the next SM will have, if no original comes first.
     next_sm_interval: Option<Duration>,
     /// The time from an original to the next SM, as last measured.
     first_sm_interval: Duration,
     /// An ICMP error or a new session on its port. A later packet of the source shows it false.
-    sign_of_exit: Option<Proof>,
+    sign_of_exit: Option<ExitSign>,
     /// The time of the last original without a message, and of the last one with a message before
     /// it.
     last_control: (Time, Time),
@@ -57,7 +57,10 @@ struct Rest {
 
 impl Liveness {
     pub fn new(began: Time) -> Self {
-        Self { rest: Box::new(Rest { began, ..Rest::default() }), ..Self::default() }
+        Self {
+            cold: Box::new(ColdLiveness { began, ..ColdLiveness::default() }),
+            ..Self::default()
+        }
     }
 
     fn absence(&self) -> Option<Absence> {
@@ -65,11 +68,11 @@ impl Liveness {
     }
 
     pub fn prefetch(&self) {
-        prefetch::whole(&*self.rest);
+        prefetch::whole(&*self.cold);
     }
 
     pub fn began(&self) -> Time {
-        self.rest.began
+        self.cold.began
     }
 
     #[inline]
@@ -92,11 +95,11 @@ impl Liveness {
 
     /// Notes that the last packet was an original with no message. Call before [`Self::original`].
     pub fn control_message(&mut self) {
-        self.rest.last_control = (self.last_heard, self.last_message());
+        self.cold.last_control = (self.last_heard, self.last_message());
     }
 
     fn last_message(&self) -> Time {
-        let (control, before) = self.rest.last_control;
+        let (control, before) = self.cold.last_control;
         if self.last_original == control { before } else { self.last_original }
     }
 
@@ -108,12 +111,12 @@ impl Liveness {
 
     /// Call after [`Self::heard`], if the packet was an SM.
     pub fn session_message(&mut self, timers: &Timers) {
-        let last_beat = self.last_original.max(self.rest.last_sm);
-        if last_beat != Time::default() {
-            let interval = self.last_heard.since(last_beat);
+        let timer_start = self.last_original.max(self.cold.last_sm);
+        if timer_start != Time::default() {
+            let interval = self.last_heard.since(timer_start);
             self.note_sm_interval(interval);
-            if self.last_original > self.rest.last_sm {
-                self.rest.first_sm_interval = interval.min(timers.sm_maximum_interval);
+            if self.last_original > self.cold.last_sm {
+                self.cold.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
             // The interval doubles up to the maximum. If it has passed that, our config is wrong.
             let maximum = timers.sm_maximum_interval;
@@ -122,34 +125,34 @@ impl Liveness {
             } else {
                 maximum
             };
-            self.rest.next_sm_interval = Some(interval.saturating_mul(2).min(cap));
+            self.cold.next_sm_interval = Some(interval.saturating_mul(2).min(cap));
         }
-        self.rest.last_sm = self.last_heard;
+        self.cold.last_sm = self.last_heard;
     }
 
     fn note_sm_interval(&mut self, interval: Duration) {
         let shortest =
             |known: Option<Duration>| Some(known.map_or(interval, |known| known.min(interval)));
-        let spacings = &mut self.rest.sm_spacings;
-        if self.last_original > self.rest.last_sm {
+        let spacings = &mut self.cold.sm_spacings;
+        if self.last_original > self.cold.last_sm {
             spacings.first = shortest(spacings.first);
-            self.rest.sm_run = Some((interval, 1));
+            self.cold.sm_run = Some((interval, 1));
             return;
         }
         spacings.longest = spacings.longest.max(interval);
-        let (before, count) = self.rest.sm_run.unwrap_or((Duration::ZERO, 1));
-        match self.rest.sm_run {
+        let (before, count) = self.cold.sm_run.unwrap_or((Duration::ZERO, 1));
+        match self.cold.sm_run {
             Some((_, 1)) => spacings.second = shortest(spacings.second),
             Some(_) if interval.abs_diff(before) < before / 10 => {
                 spacings.plateau = shortest(spacings.plateau)
             }
             _ => {}
         }
-        self.rest.sm_run = Some((interval, count.saturating_add(1)));
+        self.cold.sm_run = Some((interval, count.saturating_add(1)));
     }
 
     pub fn sm_spacings(&self) -> SmSpacings {
-        self.rest.sm_spacings
+        self.cold.sm_spacings
     }
 
     pub fn next_packet_due(&self, timers: &Timers) -> Option<Time> {
@@ -166,7 +169,7 @@ impl Liveness {
     }
 
     /// The event for a silence or an exit: its time, its kind, and the words after "Source X".
-    pub fn absence_in_words(&self) -> Option<(Time, EventKind, String)> {
+    pub fn absence_event(&self) -> Option<(Time, EventKind, String)> {
         Some(match self.absence()? {
             Absence::Silent(at) => (at, EventKind::SourceSilent, "is silent".to_owned()),
             Absence::Exited { proof, .. } => {
@@ -176,32 +179,32 @@ impl Liveness {
     }
 
     /// Keeps the earliest sign of exit that no later packet has disproved.
-    pub fn suspect_exit(&mut self, sign: Proof, grace: Duration) {
-        self.rest.sign_of_exit = self.standing_sign(grace).or(Some(sign));
+    pub fn suspect_exit(&mut self, sign: ExitSign, grace: Duration) {
+        self.cold.sign_of_exit = self.valid_sign(grace).or(Some(sign));
     }
 
-    fn standing_sign(&self, grace: Duration) -> Option<Proof> {
+    fn valid_sign(&self, grace: Duration) -> Option<ExitSign> {
         // The last packets of a session may pass the mirror after the first of its successor.
-        let late = |sign: &Proof| {
+        let late = |sign: &ExitSign| {
             if sign.evidence == ExitEvidence::Restart { grace } else { Duration::ZERO }
         };
-        self.rest.sign_of_exit.filter(|sign| sign.at + late(sign) >= self.last_heard)
+        self.cold.sign_of_exit.filter(|sign| sign.at + late(sign) >= self.last_heard)
     }
 
     /// Whether a new session has taken its port.
     pub fn is_replaced(&self, grace: Duration) -> bool {
-        self.standing_sign(grace).is_some_and(|sign| sign.evidence == ExitEvidence::Restart)
+        self.valid_sign(grace).is_some_and(|sign| sign.evidence == ExitEvidence::Restart)
     }
 
     /// When the source will have been silent for long enough after the sign.
-    fn proven_at(&self, sign: Proof, grace: Duration, timers: &Timers) -> Time {
+    fn proven_at(&self, sign: ExitSign, grace: Duration, timers: &Timers) -> Time {
         // A first SM may be late by a whole interval.
         let overdue = self.last_original + timers.sm_minimum_interval.saturating_mul(2);
-        (sign.at + grace).max(overdue.min(sign.at + LONGEST_DOUBT))
+        (sign.at + grace).max(overdue.min(sign.at + MAX_EXIT_DELAY))
     }
 
-    fn exit_by(&mut self, proof: Proof) -> bool {
-        let after = self.last_heard().unwrap_or(self.rest.began).min(proof.at);
+    fn exit_by(&mut self, proof: ExitSign) -> bool {
+        let after = self.last_heard().unwrap_or(self.cold.began).min(proof.at);
         self.absence = Some(Box::new(Absence::Exited { after, proof }));
         true
     }
@@ -212,10 +215,10 @@ impl Liveness {
         if self.has_exited() {
             return false;
         }
-        let Shared { config, sight, .. } = shared;
+        let Shared { config, health, .. } = shared;
         let grace = config.engine.answer_grace;
-        let is_proven = |sign: &Proof| at_end || self.proven_at(*sign, grace, timers) <= now;
-        if let Some(proof) = self.standing_sign(grace).filter(is_proven) {
+        let is_proven = |sign: &ExitSign| at_end || self.proven_at(*sign, grace, timers) <= now;
+        if let Some(proof) = self.valid_sign(grace).filter(is_proven) {
             return self.exit_by(proof);
         }
         let Some(last_heard) = self.last_heard() else { return false };
@@ -223,19 +226,20 @@ impl Liveness {
             return false;
         }
         let timeout = timers.activity_timeout;
-        let start = sight.silence_start(last_heard, timeout);
-        let patience = |interval: Duration| {
+        let start = health.silence_start(last_heard, timeout);
+        let with_margin = |interval: Duration| {
             let seconds = interval.min(timeout).as_secs_f64() * config.engine.silence_factor;
             Duration::try_from_secs_f64(seconds)
                 .unwrap_or(Duration::MAX)
                 .saturating_add(config.engine.silence_margin)
         };
         // After a quiet mirror delivers frames again, give the source time to send one SM.
-        let at = (start + timeout).max(sight.last_quiet() + patience(timers.sm_maximum_interval));
+        let at =
+            (start + timeout).max(health.last_quiet() + with_margin(timers.sm_maximum_interval));
         if at <= now {
-            return self.exit_by(Proof { evidence: ExitEvidence::Silence, at, frame: 0 });
+            return self.exit_by(ExitSign { evidence: ExitEvidence::Silence, at, frame: 0 });
         }
-        let silent_at = start + patience(self.sm_due_within(timers));
+        let silent_at = start + with_margin(self.sm_due_within(timers));
         let falls_silent = self.absence.is_none() && silent_at <= now;
         if falls_silent {
             self.absence = Some(Box::new(Absence::Silent(silent_at)));
@@ -244,10 +248,10 @@ impl Liveness {
     }
 
     fn sm_due_within(&self, timers: &Timers) -> Duration {
-        if self.last_original > self.rest.last_sm {
-            self.rest.first_sm_interval.max(timers.sm_minimum_interval)
+        if self.last_original > self.cold.last_sm {
+            self.cold.first_sm_interval.max(timers.sm_minimum_interval)
         } else {
-            self.rest.next_sm_interval.unwrap_or(timers.sm_maximum_interval)
+            self.cold.next_sm_interval.unwrap_or(timers.sm_maximum_interval)
         }
     }
 
@@ -265,7 +269,7 @@ impl Liveness {
             Some(Absence::Exited { .. }) => SourceState::Exited,
             Some(Absence::Silent(_)) => SourceState::Silent,
             None if self.last_heard().is_none() => SourceState::Silent,
-            None if self.rest.last_sm > self.last_original => SourceState::Idle,
+            None if self.cold.last_sm > self.last_original => SourceState::Idle,
             None => SourceState::Active,
         }
     }

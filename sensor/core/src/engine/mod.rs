@@ -6,31 +6,31 @@
 
 mod admission;
 mod candidates;
-mod cargo;
-mod copies;
-mod gaps;
-mod groups;
-mod history;
+mod capture_health;
+mod comparison;
+mod duplicates;
+mod group_peaks;
 mod icmp;
-mod ledger;
+mod intervals;
+mod lazy_array;
 mod liveness;
-mod one_way;
+mod mirror_gaps;
+mod one_way_mirror;
+mod originals;
 mod profiles;
-mod pulse;
+mod quotas;
+mod rates;
 mod recovery;
-mod reserve;
-mod room;
+mod sequence;
 mod session;
+mod session_table;
 mod shared;
-mod sight;
-mod spells;
-mod stream;
-mod table;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod topic_refs;
 mod topics;
 #[cfg(test)]
 mod verdict_tests;
@@ -40,13 +40,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use candidates::Candidates;
-use copies::Copies;
-pub use ledger::{Sighting, Watched, digest};
+pub use comparison::{OriginalStatus, Watched, digest};
+use duplicates::DuplicateFilter;
 use sensor_ebpf::{Record, SessionKey};
+use session_table::SessionTable;
 use shared::Shared;
-use table::Table;
-use timeline::Allowance;
-use topics::Directory;
+use timeline::SampleBudget;
+use topics::AdvertisedTopics;
 pub use waiting_naks::WaitingNaks;
 
 use crate::config::CoreConfig;
@@ -56,7 +56,7 @@ use crate::time::Time;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// The sweep interval doubles at each of these session counts, as each session costs cache misses.
-const CROWDS: [usize; 2] = [300, 900];
+const SWEEP_SLOWDOWNS: [usize; 2] = [300, 900];
 
 /// A change in the set of confirmed sessions, which the kernel's session map follows.
 #[derive(Clone, Copy, Debug)]
@@ -70,9 +70,9 @@ pub struct Engine {
     next_sweep: Time,
     /// None before the first sweep.
     next_topic_check: Option<Time>,
-    table: Table,
+    table: SessionTable,
     candidates: Candidates,
-    directory: Directory,
+    advertised: AdvertisedTopics,
     shared: Shared,
     /// None when reading files, where there is no kernel map to update.
     membership: Option<Vec<Membership>>,
@@ -85,8 +85,8 @@ impl Engine {
             now: Time::default(),
             next_sweep: Time::default(),
             next_topic_check: None,
-            table: Table::new(true),
-            directory: Directory::new(config.limits.topics),
+            table: SessionTable::new(true),
+            advertised: AdvertisedTopics::new(config.limits.topics),
             candidates: Candidates::new(config.limits.candidates),
             shared: Shared::new(config),
             membership: Some(Vec::new()),
@@ -99,11 +99,12 @@ impl Engine {
         config.engine.session_retention = Duration::MAX;
         config.engine.receiver_retention = Duration::MAX;
         config.engine.topic_retention = Duration::MAX;
-        let mut engine = Self { membership: None, table: Table::new(false), ..Self::new(&config) };
-        engine.shared.timelines = Allowance::new(None);
+        let mut engine =
+            Self { membership: None, table: SessionTable::new(false), ..Self::new(&config) };
+        engine.shared.timelines = SampleBudget::new(None);
         engine.shared.warning_hold = Duration::MAX;
         engine.shared.events = None;
-        engine.shared.keeps_ledger = false;
+        engine.shared.keeps_digests = false;
         engine
     }
 
@@ -125,35 +126,35 @@ impl Engine {
 
     /// Takes new timers and thresholds. The limits stay as they are.
     pub fn reconfigure(&mut self, config: &CoreConfig) {
-        let Shared { config: current, copies, sight, .. } = &mut self.shared;
+        let Shared { config: current, duplicates, health, .. } = &mut self.shared;
         *current = CoreConfig { limits: current.limits.clone(), ..config.clone() };
-        *copies = Copies::new(config.engine.duplicate_window);
-        sight.quiet_after = config.alerts.mirror_quiet;
+        *duplicates = DuplicateFilter::new(config.engine.duplicate_window);
+        health.quiet_after = config.alerts.mirror_quiet;
         self.shared.warning_hold = config.alerts.hold;
         self.table.all_mut().for_each(|session| session.outdate_profiles());
     }
 
     /// The capture has ended: answered losses are recovered.
     pub fn finish(&mut self) {
-        self.shared.sight.finish();
+        self.shared.health.finish();
         self.table.finish(self.now, &mut self.shared);
     }
 
     /// Cheap for sessions that have not changed. `diagnosis::diagnose` adds the findings.
     pub fn snapshot(&mut self) -> Report {
         let sessions = self.table.reports(self.now, &self.shared);
-        let Shared { sight, room, groups, warning_hold, .. } = &mut self.shared;
+        let Shared { health, quotas, groups, warning_hold, .. } = &mut self.shared;
         let since = self.now - *warning_hold;
-        let mut capture = sight.report(room, self.candidates.unconfirmed_frames(), since);
-        capture.warnings.extend(one_way::warnings(&sessions, since));
+        let mut capture = health.report(quotas, self.candidates.unconfirmed_frames(), since);
+        capture.warnings.extend(one_way_mirror::warnings(&sessions, since));
         Report {
             capture,
             sessions,
-            groups: groups.report(sight.clock),
+            groups: groups.report(health.clock),
             sessions_omitted: self.table.omitted(),
             retired: self.table.retired(),
             now: self.now,
-            clock: sight.clock,
+            clock: health.clock,
             ..Report::default()
         }
     }
@@ -185,12 +186,13 @@ impl Engine {
     pub fn assert_quotas(&mut self) {
         let held = self.table.all_mut().map(|session| session.quota_use());
         let held = held.fold([0; 4], |sum, more| std::array::from_fn(|nth| sum[nth] + more[nth]));
-        let (room, limits) = (&self.shared.room, &self.shared.config.limits);
-        let counted = [&room.topics, &room.receivers, &room.pending_losses, &room.memories];
+        let (quotas, limits) = (&self.shared.quotas, &self.shared.config.limits);
+        let counted =
+            [&quotas.topics, &quotas.receivers, &quotas.pending_losses, &quotas.remembered];
         assert_eq!(counted.map(|quota| quota.used()), held);
-        assert_eq!(room.sessions.used(), self.table.in_order().count());
+        assert_eq!(quotas.sessions.used(), self.table.in_order().count());
         let [topics, receivers, pending, remembered] = held;
-        assert!(room.sessions.used() <= limits.sessions && receivers <= limits.receivers);
+        assert!(quotas.sessions.used() <= limits.sessions && receivers <= limits.receivers);
         // These two pass their limits until the next sweep, by as much as `take_topic` and
         // `take_loss` allow.
         assert!(topics <= 2 * limits.topics && pending + remembered <= 4 * limits.pending_losses);
@@ -198,24 +200,24 @@ impl Engine {
 
     #[cold]
     fn sweep_up_to(&mut self, now: Time) {
-        self.shared.sight.begin(now);
+        self.shared.health.begin(now);
         // A file has no sweeps between its frames, as a live sensor has. To get the same result,
         // sweep once just before the mirror would count as quiet.
-        let last_sighted = self.shared.sight.quiet_from() - Duration::from_nanos(1);
-        if self.next_sweep < last_sighted && last_sighted < now {
-            self.sweep(last_sighted);
+        let before_quiet = self.shared.health.quiet_from() - Duration::from_nanos(1);
+        if self.next_sweep < before_quiet && before_quiet < now {
+            self.sweep(before_quiet);
         }
         self.sweep(now);
-        let interval =
-            SWEEP_INTERVAL * (1 << CROWDS.partition_point(|&crowd| crowd <= self.table.awake()));
+        let interval = SWEEP_INTERVAL
+            * (1 << SWEEP_SLOWDOWNS.partition_point(|&sessions| sessions <= self.table.active()));
         self.next_sweep = Time(now.0 - now.0 % interval.as_nanos() as u64) + interval;
         self.shared.sweep_interval = interval;
     }
 
     fn sweep(&mut self, now: Time) {
-        self.shared.sight.sweep(now);
+        self.shared.health.sweep(now);
         self.shared.groups.sweep(now, self.shared.config.engine.window);
-        self.shared.room.sweep(self.now, now, self.shared.warning_hold);
+        self.shared.quotas.sweep(self.now, now, self.shared.warning_hold);
         self.shared.timelines.begin_sweep();
         self.table.sweep(now, &mut self.shared);
         self.age_topics(now);
@@ -246,30 +248,30 @@ impl Sink for Engine {
     fn observe(&mut self, observation: &Observation<'_>) {
         self.other_frames(observation.at, 1);
         if !self.table.deliver(observation, &mut self.shared) {
-            self.consider(observation);
+            self.observe_unknown(observation);
         }
     }
 
     #[inline(always)]
     fn other_frames(&mut self, at: Time, count: u64) {
         self.advance(at);
-        self.shared.sight.count_frames(self.now, count);
+        self.shared.health.count_frames(self.now, count);
     }
 
     fn note(&mut self, at: Time, note: Note) {
         // Do not advance the clock here: a sweep must know of a drop before it judges that time.
         let at = at.max(self.now);
-        let sight = &mut self.shared.sight;
+        let health = &mut self.shared.health;
         match note {
-            Note::Dropped { stage, frames } => sight.dropped(at, stage, frames),
-            Note::Link { interface, up } => sight.link(at, interface, up),
-            Note::Warning(warning) => sight.warn(warning),
+            Note::Dropped { stage, frames } => health.dropped(at, stage, frames),
+            Note::Link { interface, up } => health.link(at, interface, up),
+            Note::Warning(warning) => health.warn(warning),
             Note::WallClock(offset) => {
-                sight.clock = offset;
+                health.clock = offset;
                 self.table.all_mut().for_each(|session| session.forget_report());
             }
             Note::Missed { session, traffic } => {
-                if let Some(session) = self.table.wake(session) {
+                if let Some(session) = self.table.activate(session) {
                     session.missed(at, &traffic, &mut self.shared);
                 }
             }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::SWEEP_INTERVAL;
-use super::cargo::Hold;
-use super::copies::Copies;
-use super::groups::Groups;
-use super::history::History;
-use super::room::Room;
-use super::sight::Sight;
-use super::timeline::Allowance;
+use super::capture_health::CaptureHealth;
+use super::duplicates::DuplicateFilter;
+use super::group_peaks::GroupPeaks;
+use super::originals::OriginalStore;
+use super::quotas::Quotas;
+use super::timeline::SampleBudget;
+use super::topic_refs::TopicRefRing;
 use crate::config::CoreConfig;
 use crate::report::{Event, EventKind, LossRecord, SourceName};
 use crate::time::Time;
@@ -19,15 +19,15 @@ const TIMELINE_SPAN: Duration = Duration::from_secs(600);
 
 pub struct Shared {
     pub config: CoreConfig,
-    pub history: History,
-    pub hold: Hold,
+    pub originals: OriginalStore,
+    pub topic_refs: TopicRefRing,
     /// Whether to store digests and repair flags with the originals, for comparing sensors.
-    pub keeps_ledger: bool,
-    pub copies: Copies,
-    pub room: Room,
-    pub sight: Sight,
-    pub groups: Groups,
-    pub timelines: Allowance,
+    pub keeps_digests: bool,
+    pub duplicates: DuplicateFilter,
+    pub quotas: Quotas,
+    pub health: CaptureHealth,
+    pub groups: GroupPeaks,
+    pub timelines: SampleBudget,
     /// From the last sweep to the next.
     pub sweep_interval: Duration,
     /// How long a warning outlasts its cause.
@@ -43,19 +43,19 @@ impl Shared {
     pub fn new(config: &CoreConfig) -> Self {
         Self {
             config: config.clone(),
-            history: History::new(config.limits.history_datagrams),
-            copies: Copies::new(config.engine.duplicate_window),
-            room: Room::new(&config.limits),
-            sight: Sight::new(config.alerts.mirror_quiet),
-            groups: Groups::new(),
+            originals: OriginalStore::new(config.limits.history_datagrams),
+            duplicates: DuplicateFilter::new(config.engine.duplicate_window),
+            quotas: Quotas::new(&config.limits),
+            health: CaptureHealth::new(config.alerts.mirror_quiet),
+            groups: GroupPeaks::new(),
             sweep_interval: SWEEP_INTERVAL,
             warning_hold: config.alerts.hold,
-            timelines: Allowance::new(Some(TIMELINE_SPAN)),
+            timelines: SampleBudget::new(Some(TIMELINE_SPAN)),
             receivers_have_gone: false,
             events: Some(Vec::new()),
             loss_records: None,
-            hold: Hold::new(config.limits.history_datagrams),
-            keeps_ledger: true,
+            topic_refs: TopicRefRing::new(config.limits.history_datagrams),
+            keeps_digests: true,
         }
     }
 
@@ -68,11 +68,11 @@ impl Shared {
         message: impl FnOnce() -> String,
     ) -> Option<&mut Event> {
         let events = self.events.as_mut()?;
-        if events.len() >= self.room.events.limit() {
-            self.room.events.turn_away(1);
+        if events.len() >= self.quotas.events.limit() {
+            self.quotas.events.turn_away(1);
             return None;
         }
-        let (time, source, message) = (self.sight.clock.wall(at), Some(*source), message());
+        let (time, source, message) = (self.health.clock.wall(at), Some(*source), message());
         Some(events.push_mut(Event { time, kind, source, receiver: None, topic: None, message }))
     }
 }

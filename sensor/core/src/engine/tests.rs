@@ -140,7 +140,7 @@ fn silence_follows_the_doubling_of_the_sm_interval() {
 }
 
 #[test]
-fn a_source_that_goes_on_sending_belies_an_icmp_error() {
+fn a_source_that_goes_on_sending_disproves_an_icmp_error() {
     let mut wire = wire();
     wire.nak([4]).icmp().until(20.0).originals([10]).until(500.0);
     assert_eq!((state(&mut wire), outcomes(&mut wire)), (SourceState::Active, [1, 0, 0, 1]));
@@ -195,7 +195,7 @@ fn wild_sequence_numbers_do_not_move_the_lead() {
 }
 
 #[test]
-fn a_jump_that_the_next_packet_bears_out_is_followed() {
+fn a_jump_that_the_next_packet_confirms_is_followed() {
     let mut wire = wire();
     assert_eq!(wire.originals(1_000_000..1_000_005).report().sessions[0].data.unseen, 999_990);
     wire.until(100.0).originals(0..5).until(150.0).nak([0]).resend(0).engine.finish();

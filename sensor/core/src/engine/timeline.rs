@@ -11,13 +11,13 @@ use crate::time::{Time, WallOffset};
 
 /// The samples shared by all sessions with recent NAKs. The other sessions share as many again.
 const BUDGET: usize = 1 << 18;
-const FEWEST_SAMPLES: usize = 16;
+const MIN_SAMPLES: usize = 16;
 const MAX_SAMPLES: usize = 1_200;
 /// A copy for the snapshots is made no more often.
 const COPY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How many samples each timeline may have.
-pub struct Allowance {
+pub struct SampleBudget {
     /// How far back a timeline must reach. None keeps a session's whole life.
     span: Option<Duration>,
     /// Sessions without and with recent NAKs: in the last sweep, and in this one so far.
@@ -25,7 +25,7 @@ pub struct Allowance {
     counting: [usize; 2],
 }
 
-impl Allowance {
+impl SampleBudget {
     pub fn new(span: Option<Duration>) -> Self {
         Self { span, sessions: [0; 2], counting: [0; 2] }
     }
@@ -34,14 +34,14 @@ impl Allowance {
         self.sessions = std::mem::take(&mut self.counting);
     }
 
-    fn claim(&mut self, troubled: bool) -> usize {
-        self.counting[usize::from(troubled)] += 1;
-        (BUDGET / self.sessions[usize::from(troubled)].max(1)).clamp(FEWEST_SAMPLES, MAX_SAMPLES)
+    fn max_samples(&mut self, has_naks: bool) -> usize {
+        self.counting[usize::from(has_naks)] += 1;
+        (BUDGET / self.sessions[usize::from(has_naks)].max(1)).clamp(MIN_SAMPLES, MAX_SAMPLES)
     }
 }
 
 #[derive(Default)]
-pub struct Timeline {
+pub struct TimelineState {
     /// In nanoseconds.
     step: u64,
     /// The first sample's start time, divided by `step`.
@@ -51,21 +51,21 @@ pub struct Timeline {
     copied: Time,
 }
 
-impl Timeline {
+impl TimelineState {
     pub fn new(began: Time) -> Self {
         let step = SWEEP_INTERVAL.as_nanos() as u64;
         Self { step, first: began.0 / step, ..Self::default() }
     }
 
-    pub fn add(&mut self, at: Time, sample: Sample, troubled: bool, allowance: &mut Allowance) {
-        let most = allowance.claim(troubled) as u64;
+    pub fn add(&mut self, at: Time, sample: Sample, has_naks: bool, budget: &mut SampleBudget) {
+        let max = budget.max_samples(has_naks) as u64;
         if sample == Sample::default() {
             return;
         }
-        while (at.0 / self.step).saturating_sub(self.first) >= most {
-            let covered = Duration::from_nanos(self.step.saturating_mul(most));
-            if allowance.span.is_some_and(|span| covered >= span) {
-                let first = at.0 / self.step + 1 - most;
+        while (at.0 / self.step).saturating_sub(self.first) >= max {
+            let covered = Duration::from_nanos(self.step.saturating_mul(max));
+            if budget.span.is_some_and(|span| covered >= span) {
+                let first = at.0 / self.step + 1 - max;
                 self.samples.drain(..self.samples.len().min((first - self.first) as usize));
                 self.first = first;
             } else {
@@ -77,8 +77,8 @@ impl Timeline {
             self.samples.resize(index + 1, Sample::default());
         }
         self.samples[index].merge(sample);
-        if self.samples.capacity() > 2 * most as usize {
-            self.samples.shrink_to(most as usize);
+        if self.samples.capacity() > 2 * max as usize {
+            self.samples.shrink_to(max as usize);
         }
     }
 
@@ -122,11 +122,11 @@ mod tests {
 
     fn after_an_hour(span: Option<Duration>) -> Arc<report::Timeline> {
         let start = Time(1_700_000_000_100_000_000);
-        let (mut timeline, mut allowance) = (Timeline::new(start), Allowance::new(span));
+        let (mut timeline, mut budget) = (TimelineState::new(start), SampleBudget::new(span));
         for tick in 0..36_000 {
-            allowance.begin_sweep();
+            budget.begin_sweep();
             let sample = Sample { originals: 1, peak_rate: tick, ..Sample::default() };
-            timeline.add(start + SWEEP_INTERVAL * tick, sample, false, &mut allowance);
+            timeline.add(start + SWEEP_INTERVAL * tick, sample, false, &mut budget);
         }
         timeline.report(start, WallOffset::default())
     }

@@ -22,65 +22,70 @@ pub struct Index {
 impl Index {
     pub fn new<'a>(selectors: impl Iterator<Item = &'a Selector>) -> Index {
         let mut index = Index::default();
-        selectors.enumerate().for_each(|(place, selector)| index.add(place, selector));
+        selectors.enumerate().for_each(|(position, selector)| index.add(position, selector));
         index
     }
 
-    fn add(&mut self, place: usize, selector: &Selector) {
+    fn add(&mut self, position: usize, selector: &Selector) {
         let is_one = |addresses: &Addresses| addresses.net.prefix_len() == 32;
         if let Some(topic) = selector.topic.as_ref().filter(|topic| topic.prefix() == topic.0) {
-            self.topics.entry(topic.0.clone()).or_default().push(place);
+            self.topics.entry(topic.0.clone()).or_default().push(position);
         } else if let Some(address) = selector.address.filter(is_one) {
-            self.addresses.add(place, address);
+            self.addresses.add(position, address);
         } else if let Some(group) = selector.group.filter(is_one) {
-            self.groups.add(place, group);
+            self.groups.add(position, group);
         } else if let Some(topic) = &selector.topic {
             self.topic_prefix_lengths.insert(topic.prefix().len());
-            self.topic_prefixes.entry(topic.prefix().to_owned()).or_default().push(place);
+            self.topic_prefixes.entry(topic.prefix().to_owned()).or_default().push(position);
         } else if let Some(address) = selector.address {
-            self.addresses.add(place, address);
+            self.addresses.add(position, address);
         } else if let Some(group) = selector.group {
-            self.groups.add(place, group);
+            self.groups.add(position, group);
         }
     }
 
     /// The indexes of the entries that may match, in rising order.
     pub fn candidates(&self, subject: &Subject) -> Vec<usize> {
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         if let Some(ip) = subject.address() {
-            self.addresses.find(ip, subject.endpoint.map(|endpoint| endpoint.port()), &mut places);
+            self.addresses.find(
+                ip,
+                subject.endpoint.map(|endpoint| endpoint.port()),
+                &mut positions,
+            );
         }
         if let Some(group) = subject.group {
-            self.groups.find(*group.ip(), Some(group.port()), &mut places);
+            self.groups.find(*group.ip(), Some(group.port()), &mut positions);
         }
         for &topic in &subject.topics {
-            places.extend(self.topics.get(topic).into_iter().flatten());
+            positions.extend(self.topics.get(topic).into_iter().flatten());
             let prefixes = self.topic_prefix_lengths.iter().filter_map(|&end| topic.get(..end));
-            places.extend(prefixes.filter_map(|prefix| self.topic_prefixes.get(prefix)).flatten());
+            positions
+                .extend(prefixes.filter_map(|prefix| self.topic_prefixes.get(prefix)).flatten());
         }
-        places.sort_unstable();
-        places.dedup();
-        places
+        positions.sort_unstable();
+        positions.dedup();
+        positions
     }
 }
 
 #[derive(Debug, Default)]
 struct Networks {
-    places: HashMap<(Ipv4Net, Option<u16>), Vec<usize>>,
+    positions: HashMap<(Ipv4Net, Option<u16>), Vec<usize>>,
     /// The prefix lengths in use, and whether with a port.
     shapes: BTreeSet<(u8, bool)>,
 }
 
 impl Networks {
-    fn add(&mut self, place: usize, addresses: Addresses) {
+    fn add(&mut self, position: usize, addresses: Addresses) {
         self.shapes.insert((addresses.net.prefix_len(), addresses.port.is_some()));
-        self.places.entry((addresses.net, addresses.port)).or_default().push(place);
+        self.positions.entry((addresses.net, addresses.port)).or_default().push(position);
     }
 
-    fn find(&self, ip: Ipv4Addr, port: Option<u16>, places: &mut Vec<usize>) {
+    fn find(&self, ip: Ipv4Addr, port: Option<u16>, positions: &mut Vec<usize>) {
         for &(prefix, with_port) in &self.shapes {
             let key = (Ipv4Net::new_assert(ip, prefix).trunc(), port.filter(|_| with_port));
-            places.extend(self.places.get(&key).into_iter().flatten());
+            positions.extend(self.positions.get(&key).into_iter().flatten());
         }
     }
 }

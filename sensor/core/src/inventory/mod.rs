@@ -86,7 +86,7 @@ pub struct Expected<'a> {
     pub labels: &'a BTreeMap<String, String>,
     /// When its hours began; zero if it should always be up.
     pub since: WallTime,
-    place: usize,
+    position: usize,
 }
 
 impl Inventory {
@@ -102,8 +102,8 @@ impl Inventory {
     /// A source that never started has no packets to look up, yet its alert must reach the team
     /// that owns its subnet. So an entry takes on the labels of the wider ones that cover it.
     fn inherit_labels(&mut self) {
-        for place in 0..self.entries.len() {
-            let entry = &self.entries[place];
+        for position in 0..self.entries.len() {
+            let entry = &self.entries[position];
             let mut labels = entry.labels.clone();
             for other in self.index.candidates(&entry.selector.example()) {
                 let other = &self.entries[other];
@@ -111,22 +111,22 @@ impl Inventory {
                     add_missing(&mut labels, &other.labels);
                 }
             }
-            self.entries[place].labels_when_missing = labels;
+            self.entries[position].labels_when_missing = labels;
         }
     }
 
     /// Each label comes from the most specific entry that has it.
     pub fn labels_for(&self, subject: &Subject) -> BTreeMap<String, String> {
         let mut labels = BTreeMap::new();
-        for place in self.matching(subject) {
-            add_missing(&mut labels, &self.entries[place].labels);
+        for position in self.matching(subject) {
+            add_missing(&mut labels, &self.entries[position].labels);
         }
         labels
     }
 
     /// The most specific entry with an `um_application` decides.
     pub fn um_application(&self, subject: &Subject) -> Option<&str> {
-        self.matching(subject).find_map(|place| self.entries[place].um_application.as_deref())
+        self.matching(subject).find_map(|position| self.entries[position].um_application.as_deref())
     }
 
     pub fn um_applications(&self) -> BTreeSet<&str> {
@@ -135,7 +135,7 @@ impl Inventory {
 
     /// The most specific entry with an `up` decides.
     pub fn should_be_up(&self, subject: &Subject, now: WallTime) -> bool {
-        match self.matching(subject).find_map(|place| self.entries[place].up) {
+        match self.matching(subject).find_map(|position| self.entries[position].up) {
             Some(Up::Always) => true,
             Some(Up::During(schedule)) => self.schedules[schedule].is_open(now),
             Some(Up::Optional) | None => false,
@@ -155,13 +155,18 @@ impl Inventory {
     /// The entries that should be up, and have had their time to start.
     pub fn expected(&self, now: WallTime) -> Vec<Expected<'_>> {
         let due: Vec<_> = self.schedules.iter().map(|schedule| schedule.due_since(now)).collect();
-        let expected = self.entries.iter().enumerate().filter_map(|(place, entry)| {
+        let expected = self.entries.iter().enumerate().filter_map(|(position, entry)| {
             let since = match entry.up? {
                 Up::Always => WallTime(0),
                 Up::During(schedule) => due[schedule]?,
                 Up::Optional => return None,
             };
-            Some(Expected { name: &entry.name, labels: &entry.labels_when_missing, since, place })
+            Some(Expected {
+                name: &entry.name,
+                labels: &entry.labels_when_missing,
+                since,
+                position,
+            })
         });
         expected.collect()
     }
@@ -176,9 +181,9 @@ impl Inventory {
         if !expected.is_empty() {
             let mut seen = vec![false; self.entries.len()];
             for subject in present {
-                self.matching(&subject).for_each(|place| seen[place] = true);
+                self.matching(&subject).for_each(|position| seen[position] = true);
             }
-            expected.retain(|expected| !seen[expected.place]);
+            expected.retain(|expected| !seen[expected.position]);
         }
         expected
     }
@@ -186,7 +191,7 @@ impl Inventory {
     /// Indexes into `entries`, the most specific first.
     fn matching(&self, subject: &Subject) -> impl Iterator<Item = usize> {
         let candidates = self.index.candidates(subject).into_iter();
-        candidates.filter(move |&place| self.entries[place].selector.matches(subject))
+        candidates.filter(move |&position| self.entries[position].selector.matches(subject))
     }
 }
 

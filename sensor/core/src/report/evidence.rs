@@ -68,7 +68,7 @@ pub struct Storm {
 
 /// A time in which a receiver's lag stayed far above the others'.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct SlowSpell {
+pub struct SlowPeriod {
     pub began: WallTime,
     pub last_seen: Time,
     pub lasted: Duration,
@@ -81,12 +81,12 @@ pub struct SlowSpell {
 
 /// A count that halves every 15 seconds. It ranks receivers without a sliding window for each.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Fading {
+pub struct DecayingCount {
     count: f64,
     at: Time,
 }
 
-impl Fading {
+impl DecayingCount {
     const HALF_LIFE: Duration = Duration::from_secs(15);
 
     pub fn add(&mut self, now: Time, count: u64) {

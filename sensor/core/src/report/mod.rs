@@ -26,7 +26,7 @@ use std::time::Duration;
 
 pub use capture::{Capture, DropStage, Dropped, Warning, WarningCode};
 pub use event::{Event, EventKind};
-pub use evidence::{BurstLoss, Evidence, Fading, Rejections, SlowSpell, Storm};
+pub use evidence::{BurstLoss, DecayingCount, Evidence, Rejections, SlowPeriod, Storm};
 pub use finding::{Finding, FindingCode, Problem, Severity};
 pub use losses::{Certainty, LossCause, LossCounts, LossReason};
 pub use packet_counts::{DataCounts, NakCounts, NcfCounts, NcfReason, Recent};
@@ -37,7 +37,9 @@ pub use session::Session;
 pub use source::{Exit, ExitEvidence, SourceName, SourceState};
 pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, Traffic, keep_hosts};
 pub use timeline::{Group, Sample, Timeline};
-pub use timers::{NakSpacings, Range, Samples, SmSpacings, Spacings, TimerRanges, WindowExtent};
+pub use timers::{
+    NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WaitSamples, WindowExtent,
+};
 pub use topic::{Stranded, Topic, TopicName};
 pub use trace::{LossOutcome, LossRecord, LossTrace, Step, StepKind};
 use utoipa::ToSchema;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{BurstLoss, Fading, LossCause, LossCounts, LossReason, NakCounts, SlowSpell};
+use super::{BurstLoss, DecayingCount, LossCause, LossCounts, LossReason, NakCounts, SlowPeriod};
 use super::{Stranded, optional_seconds};
 use crate::profile::Profile;
 use crate::time::{Time, WallTime};
@@ -48,9 +48,9 @@ pub struct Receiver {
     pub first_nak_frame: u64,
     /// Sequence numbers that it has NAKed lately.
     #[serde(skip)]
-    pub recent_naks: Fading,
+    pub recent_naks: DecayingCount,
     #[serde(skip)]
-    pub slow: Option<SlowSpell>,
+    pub slow: Option<SlowPeriod>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]

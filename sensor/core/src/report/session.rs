@@ -69,8 +69,8 @@ pub struct Session {
 
 impl Session {
     /// The names of its busiest topics, as in "a, b and 3 more".
-    pub fn topic_list(&self, most: usize) -> String {
+    pub fn topic_list(&self, max: usize) -> String {
         let total = self.topics.len() + self.topics_omitted as usize;
-        crate::words::list(self.topics.iter().map(|topic| &topic.id), total, most)
+        crate::words::list(self.topics.iter().map(|topic| &topic.id), total, max)
     }
 }

@@ -12,13 +12,13 @@ const MAX_SAMPLES: usize = 64;
 
 /// The latest samples of a wait, and the shortest of all.
 #[derive(Clone, Debug, Default)]
-pub struct Samples {
+pub struct WaitSamples {
     pub(crate) micros: Vec<u32>,
     pub count: u64,
     pub(crate) shortest: Duration,
 }
 
-impl Samples {
+impl WaitSamples {
     pub fn add(&mut self, wait: Duration) {
         let micros = u32::try_from(wait.as_micros()).unwrap_or(u32::MAX);
         match self.micros.get_mut(self.count as usize % MAX_SAMPLES) {
@@ -34,11 +34,11 @@ impl Samples {
 #[derive(Clone, Debug, Default)]
 pub struct NakSpacings {
     /// From when a gap could be noticed to its first NAK.
-    pub first_naks: Samples,
+    pub first_naks: WaitSamples,
     /// Between two NAKs for one loss, with no NCF between.
-    pub repeats: Samples,
+    pub repeats: WaitSamples,
     /// From an NCF to the next NAK for the same loss.
-    pub after_ncfs: Samples,
+    pub after_ncfs: WaitSamples,
     /// From a retransmission to an NCF "ignored" for the same sequence number.
     pub longest_ignored: Option<Duration>,
     pub shortest_between_resends: Option<Duration>,

@@ -10,7 +10,7 @@ use super::View;
 type PacketHeader<'a> = View<'a, 4>;
 const QUERIES_AT: usize = 1;
 const ADVERTISEMENTS_AT: usize = 2;
-const LONGEST_NAME: usize = 256;
+const MAX_NAME_LEN: usize = 256;
 
 /// The part of an advertisement that follows the topic's name.
 type TopicHeader<'a> = View<'a, 8>;
@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
     }
 
     fn name(&mut self) -> Option<&'a [u8]> {
-        let len = self.0.iter().take(LONGEST_NAME + 1).position(|&byte| byte == 0)?;
+        let len = self.0.iter().take(MAX_NAME_LEN + 1).position(|&byte| byte == 0)?;
         self.0.split_off(..=len).map(|name| &name[..len])
     }
 

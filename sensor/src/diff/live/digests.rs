@@ -1,7 +1,7 @@
 //! What a sensor tells of its recent originals: the API's documents, and how an engine fills them.
 
 use anyhow::{Result, ensure};
-use sensor_core::engine::{Engine, Sighting, Watched};
+use sensor_core::engine::{Engine, OriginalStatus, Watched};
 use sensor_core::report::{Report, SourceName};
 use sensor_core::sqn::widen;
 use sensor_core::time::{Time, WallTime};
@@ -132,24 +132,28 @@ impl Blocks {
             return Blocks { unknown: vec![[0, query.count - 1]], ..blocks };
         };
         let first = widen(query.first, *watched.sqns.end());
-        engine.recall(query.source, first..=first + u64::from(query.count - 1), |sqn, recalled| {
-            let offset = (sqn - first) as u32;
-            let block = (offset / query.block) as usize;
-            match recalled.original {
-                Sighting::Seen { len, digest } => {
-                    mix(&mut blocks.lengths[block], sqn, len.into());
-                    digest.into_iter().for_each(|it| mix(&mut blocks.payloads[block], sqn, it));
+        engine.look_up(
+            query.source,
+            first..=first + u64::from(query.count - 1),
+            |sqn, recalled| {
+                let offset = (sqn - first) as u32;
+                let block = (offset / query.block) as usize;
+                match recalled.original {
+                    OriginalStatus::Seen { len, digest } => {
+                        mix(&mut blocks.lengths[block], sqn, len.into());
+                        digest.into_iter().for_each(|it| mix(&mut blocks.payloads[block], sqn, it));
+                    }
+                    OriginalStatus::Unseen => add(&mut blocks.unseen, offset),
+                    OriginalStatus::Unknown => add(&mut blocks.unknown, offset),
                 }
-                Sighting::Unseen => add(&mut blocks.unseen, offset),
-                Sighting::Unknown => add(&mut blocks.unknown, offset),
-            }
-            if recalled.naked {
-                add(&mut blocks.naked, offset);
-            }
-            if recalled.resent {
-                add(&mut blocks.resent, offset);
-            }
-        });
+                if recalled.naked {
+                    add(&mut blocks.naked, offset);
+                }
+                if recalled.resent {
+                    add(&mut blocks.resent, offset);
+                }
+            },
+        );
         blocks
     }
 }

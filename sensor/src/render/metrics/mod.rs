@@ -1,21 +1,21 @@
 //! The report as Prometheus metrics.
 
-mod admission;
 mod exposition;
-mod families;
-mod health;
-mod info;
+mod inventory_labels;
+mod sensor;
+mod series_limit;
 mod service;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod traffic;
 
-use admission::Admission;
 use exposition::Exposition;
-use info::Info;
+use inventory_labels::InfoSeries;
 use sensor_core::diagnosis::alerts::Alert;
 use sensor_core::inventory::Inventory;
 use sensor_core::report::Report;
+use series_limit::SeriesLimit;
 pub use service::Service;
 use sums::Sums;
 
@@ -23,13 +23,13 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Takes every figure from the report. Between scrapes it only remembers which series it exports.
 pub struct Exporter {
-    admission: Admission,
+    limit: SeriesLimit,
 }
 
 impl Exporter {
-    /// `most_series` caps the series that have a `source` label, and the inventory's.
-    pub fn new(most_series: usize) -> Self {
-        Self { admission: Admission::new(most_series) }
+    /// `max_series` caps the series that have a `source` label, and the inventory's.
+    pub fn new(max_series: usize) -> Self {
+        Self { limit: SeriesLimit::new(max_series) }
     }
 
     pub fn gather(
@@ -41,13 +41,13 @@ impl Exporter {
         service: &Service,
     ) -> Scrape {
         let mut sums = Sums::of(report);
-        let mut info = info::look_up(inventory, &sums);
-        let series = self.admission.restrict(&mut sums.sources, &mut info);
+        let mut info = inventory_labels::look_up(inventory, &sums);
+        let series = self.limit.restrict(&mut sums.sources, &mut info);
         let mut out = Exposition::with_room_for(series.exported);
-        health::write(&mut out, report, series);
-        health::write_alerts(&mut out, alerts, alerts_omitted);
+        sensor::write(&mut out, report, series);
+        sensor::write_alerts(&mut out, alerts, alerts_omitted);
         service::write(&mut out, service);
-        families::write_groups(&mut out, report);
+        traffic::write_groups(&mut out, report);
         Scrape { out, sums, info }
     }
 }
@@ -56,14 +56,14 @@ impl Exporter {
 pub struct Scrape {
     out: Exposition,
     sums: Sums,
-    info: Info,
+    info: InfoSeries,
 }
 
 impl Scrape {
     pub fn render(self) -> Vec<u8> {
         let Scrape { mut out, sums, info } = self;
-        families::write(&mut out, &sums);
-        info::write(&mut out, &info);
+        traffic::write(&mut out, &sums);
+        inventory_labels::write(&mut out, &info);
         out.into_bytes()
     }
 }

@@ -12,24 +12,24 @@ use self::layout::wrap;
 
 const SCREEN_LINES: usize = 40;
 /// Problems leave this much of the screen to the sessions.
-const LEAST_SESSION_LINES: usize = 5;
+const MIN_SESSION_LINES: usize = 5;
 const MAX_SESSION_LINES: usize = 17;
 const MAX_RECEIVER_LINES: usize = 6;
 
 pub fn render(report: &Report) -> String {
     let mut head = wrap("", &headline::of(report).sentence);
-    head.extend(wrap("", &extent(&report.capture)));
+    head.extend(wrap("", &capture_summary(&report.capture)));
     let receivers = tables::receivers(&report.losses_by_host(), MAX_RECEIVER_LINES);
     let blank_lines = 3;
     let room = SCREEN_LINES - blank_lines - head.len() - receivers.len();
-    let problems = problems::lines(&headline::problems(report), room - LEAST_SESSION_LINES);
+    let problems = problems::lines(&headline::problems(report), room - MIN_SESSION_LINES);
     let sessions = tables::sessions(report, MAX_SESSION_LINES.min(room - problems.len()));
 
     let parts = [head, problems, sessions, receivers].into_iter().filter(|part| !part.is_empty());
     parts.map(|part| part.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
 
-fn extent(capture: &Capture) -> String {
+fn capture_summary(capture: &Capture) -> String {
     let frames = counted(capture.frames, "frame");
     let (Some(first), Some(last)) = (capture.first_frame, capture.last_frame) else {
         return format!("{frames}.");

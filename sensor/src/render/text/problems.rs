@@ -39,10 +39,10 @@ pub fn lines(problems: &[Problem], room: usize) -> Vec<String> {
     };
     let mut shown: Vec<_> = problems.iter().map(summary_lines).take_while(&mut fits).collect();
     let mut if_it_fits = |lines: Vec<String>| if fits(&lines) { lines } else { Vec::new() };
-    let told = &problems[..shown.len()];
-    let mut first_details = told.first().map(|problem| if_it_fits(detail_lines(problem)));
-    let remedies: Vec<_> = told.iter().map(|it| if_it_fits(remedy_lines(&it.remedy))).collect();
-    for ((lines, problem), remedy) in shown.iter_mut().zip(told).zip(remedies) {
+    let listed = &problems[..shown.len()];
+    let mut first_details = listed.first().map(|problem| if_it_fits(detail_lines(problem)));
+    let remedies: Vec<_> = listed.iter().map(|it| if_it_fits(remedy_lines(&it.remedy))).collect();
+    for ((lines, problem), remedy) in shown.iter_mut().zip(listed).zip(remedies) {
         lines.extend(first_details.take().unwrap_or_else(|| if_it_fits(detail_lines(problem))));
         lines.extend(remedy);
     }

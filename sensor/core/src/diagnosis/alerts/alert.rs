@@ -109,7 +109,7 @@ impl Labels {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "Fields", try_from = "Fields")]
+#[serde(into = "AlertJson", try_from = "AlertJson")]
 pub struct Alert {
     pub labels: Labels,
     /// `summary`, `description` and `runbook_url`, at least.
@@ -156,7 +156,7 @@ impl Alert {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Fields {
+struct AlertJson {
     /// `firing` or `resolved`.
     status: String,
     labels: BTreeMap<String, String>,
@@ -168,7 +168,7 @@ struct Fields {
     fingerprint: String,
 }
 
-impl From<Alert> for Fields {
+impl From<Alert> for AlertJson {
     fn from(alert: Alert) -> Self {
         Self {
             status: alert.status().to_owned(),
@@ -181,10 +181,10 @@ impl From<Alert> for Fields {
     }
 }
 
-impl TryFrom<Fields> for Alert {
+impl TryFrom<AlertJson> for Alert {
     type Error = Error;
 
-    fn try_from(fields: Fields) -> Result<Self> {
+    fn try_from(fields: AlertJson) -> Result<Self> {
         Ok(Self {
             labels: Labels::from_map(fields.labels)?,
             annotations: fields.annotations,
@@ -196,7 +196,7 @@ impl TryFrom<Fields> for Alert {
 
 impl PartialSchema for Alert {
     fn schema() -> RefOr<Schema> {
-        Fields::schema()
+        AlertJson::schema()
     }
 }
 

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub use alert::{Alert, AlertName, Labels};
-use rules::{Cause, Rules};
+use rules::{AlertRules, Cause};
 
 use crate::config::CoreConfig;
 use crate::inventory::Inventory;
@@ -28,9 +28,9 @@ struct Firing {
 
 /// What an alert is about: its labels, less those that may change while it fires.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Matter(Labels);
+struct AlertKey(Labels);
 
-impl Matter {
+impl AlertKey {
     fn of(labels: &Labels) -> Self {
         Self(Labels { severity: Severity::Info, inventory: BTreeMap::new(), ..labels.clone() })
     }
@@ -40,8 +40,8 @@ impl Matter {
 pub struct Alerts {
     config: Arc<CoreConfig>,
     inventory: Arc<Inventory>,
-    rules: Rules,
-    firing: BTreeMap<Matter, Firing>,
+    rules: AlertRules,
+    firing: BTreeMap<AlertKey, Firing>,
     resolved: VecDeque<(Time, Alert)>,
     changes: Vec<Alert>,
     /// Whether `list` may differ from what it last gave.
@@ -63,7 +63,7 @@ impl Alerts {
     /// the hold time.
     pub fn restore(&mut self, alerts: Vec<Alert>) {
         for alert in alerts.into_iter().filter(|alert| alert.ends_at.is_none()) {
-            self.firing.insert(Matter::of(&alert.labels), Firing { alert, last_cause: None });
+            self.firing.insert(AlertKey::of(&alert.labels), Firing { alert, last_cause: None });
         }
     }
 
@@ -84,7 +84,7 @@ impl Alerts {
         self.withdraw(report, &covered, &open);
 
         let now = report.now;
-        let is_over = |_: &Matter, it: &mut Firing| {
+        let is_over = |_: &AlertKey, it: &mut Firing| {
             *it.last_cause.get_or_insert(now) + config.alerts.hold < now
         };
         // Before the first frame of a file there is no clock.
@@ -105,21 +105,21 @@ impl Alerts {
 
     /// Ends the alerts whose cause another alert covers, unless they have an uncovered cause too.
     fn withdraw(&mut self, report: &Report, covered: &[Cause<'_>], open: &[Cause<'_>]) {
-        for matter in covered.iter().map(|cause| Matter::of(&cause.labels)) {
-            if self.firing.contains_key(&matter)
-                && !open.iter().any(|cause| Matter::of(&cause.labels) == matter)
+        for key in covered.iter().map(|cause| AlertKey::of(&cause.labels)) {
+            if self.firing.contains_key(&key)
+                && !open.iter().any(|cause| AlertKey::of(&cause.labels) == key)
             {
-                self.end(report, &matter);
+                self.end(report, &key);
             }
         }
     }
 
     fn raise(&mut self, report: &Report, cause: &Cause<'_>) {
-        let (matter, severity) = (Matter::of(&cause.labels), cause.labels.severity);
+        let (key, severity) = (AlertKey::of(&cause.labels), cause.labels.severity);
         let is_full = self.firing.len() >= self.config.limits.alerts;
-        match self.firing.get_mut(&matter) {
+        match self.firing.get_mut(&key) {
             Some(firing) if firing.alert.labels.severity == severity => {
-                if Some(cause.at) >= firing.last_cause && !cause.is_told_by(&firing.alert) {
+                if Some(cause.at) >= firing.last_cause && !cause.has_same_text(&firing.alert) {
                     firing.alert.annotations = cause.annotations(&self.config.alerts.runbook_url);
                     self.is_list_stale = true;
                 }
@@ -128,7 +128,7 @@ impl Alerts {
             }
             Some(firing) if firing.alert.labels.severity > severity => return,
             // Severity is part of an alert's identity, so one that gets worse is replaced.
-            Some(_) => self.end(report, &matter),
+            Some(_) => self.end(report, &key),
             None if is_full && cause.labels.source.is_some() => {
                 self.turned_away += 1;
                 if !self.displace_milder(report, severity) {
@@ -146,7 +146,7 @@ impl Alerts {
         };
         self.resolved.retain(|(_, earlier)| earlier.labels != alert.labels);
         self.changes.push(alert.clone());
-        self.firing.insert(matter, Firing { alert, last_cause: Some(cause.at) });
+        self.firing.insert(key, Firing { alert, last_cause: Some(cause.at) });
     }
 
     fn displace_milder(&mut self, report: &Report, than: Severity) -> bool {
@@ -156,16 +156,16 @@ impl Alerts {
         }
         let is_milder = |labels: &Labels| labels.severity < than && labels.source.is_some();
         let milder = self.firing.iter().find(|(_, it)| is_milder(&it.alert.labels));
-        let milder = milder.map(|(matter, _)| matter.clone());
+        let milder = milder.map(|(key, _)| key.clone());
         match &milder {
-            Some(matter) => self.end(report, matter),
+            Some(key) => self.end(report, key),
             None => self.no_milder_than = Some(than),
         }
         milder.is_some()
     }
 
-    fn end(&mut self, report: &Report, matter: &Matter) {
-        if let Some(firing) = self.firing.remove(matter) {
+    fn end(&mut self, report: &Report, key: &AlertKey) {
+        if let Some(firing) = self.firing.remove(key) {
             self.resolve(report, firing.alert);
         }
     }

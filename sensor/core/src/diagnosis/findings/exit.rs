@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use super::remedy::{Remedy, at_least};
-use super::{Case, MAX_RECEIVERS, Text, Weighed, millis};
+use super::{FindingContext, FindingText, MAX_RECEIVERS, RankedFinding, millis};
 use crate::report::{ExitEvidence, FindingCode, LossReason, Receiver, Severity};
 use crate::words::{count, counted, duration, frame, list, time_of_day};
 
 /// The loss check interval that UM's manual suggests, and the shortest to advise, in milliseconds.
 const LOSS_CHECK: u64 = 2_500;
-const SHORTEST_LOSS_CHECK: u64 = 100;
+const MIN_LOSS_CHECK: u64 = 100;
 
-impl Case<'_> {
+impl FindingContext<'_> {
     /// After a generation interval no receiver asks any more, so a longer stay would not help.
-    pub fn lingered_too_little(&self) -> bool {
+    pub fn exited_too_soon(&self) -> bool {
         let longest = self.ranges.linger.as_ref().and_then(|linger| linger.max);
         longest.is_none_or(|seconds| seconds < self.generation().as_secs_f64())
     }
@@ -31,12 +31,11 @@ impl Case<'_> {
         let room =
             timeout.unwrap_or(millis(timers.activity_timeout)).saturating_sub(generation) / 2;
         let longest = LOSS_CHECK.min(self.shortest_generation() / 4).max(1);
-        let check = if room < SHORTEST_LOSS_CHECK { longest } else { longest.min(room) };
-        let check =
-            if check > SHORTEST_LOSS_CHECK { check - check % SHORTEST_LOSS_CHECK } else { check };
+        let check = if room < MIN_LOSS_CHECK { longest } else { longest.min(room) };
+        let check = if check > MIN_LOSS_CHECK { check - check % MIN_LOSS_CHECK } else { check };
         let mut settings =
             vec![at_least("receiver", "delivery_control_loss_check_interval", check)];
-        if room < SHORTEST_LOSS_CHECK {
+        if room < MIN_LOSS_CHECK {
             let needed = (generation + 2 * check).max(millis(timers.activity_timeout));
             settings.push(at_least("receiver", TIMEOUT, needed));
         }
@@ -51,13 +50,12 @@ impl Case<'_> {
     }
 }
 
-pub fn before_recovery(case: &Case<'_>) -> Option<Weighed> {
-    let exit =
-        case.session.exit.filter(|exit| exit.losses_left > 0 && case.lingered_too_little())?;
+pub fn before_recovery(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
+    let exit = ctx.session.exit.filter(|exit| exit.losses_left > 0 && ctx.exited_too_soon())?;
     let left = |receiver: &Receiver| receiver.losses.certain(LossReason::SourceExit);
-    let sufferers = || case.session.receivers.iter().filter(|receiver| left(receiver) > 0);
-    let should = duration(case.generation());
-    let mut evidence = match &case.ranges.linger {
+    let affected = || ctx.session.receivers.iter().filter(|receiver| left(receiver) > 0);
+    let should = duration(ctx.generation());
+    let mut evidence = match &ctx.ranges.linger {
         Some(linger) => format!(
             "It ran for {} after its last message, and should run for {should}.  ",
             linger.as_time()
@@ -66,22 +64,22 @@ pub fn before_recovery(case: &Case<'_>) -> Option<Weighed> {
     };
     let proof = frame(exit.frame.unwrap_or(0));
     evidence += &format!("By {} {}{proof}.", time_of_day(exit.before), exit.evidence.describe());
-    if let Some(worst) = sufferers().max_by_key(|receiver| left(receiver)) {
+    if let Some(worst) = affected().max_by_key(|receiver| left(receiver)) {
         let losses = worst.unrecovered_losses.iter();
         let losses = losses.filter(|it| it.reason == LossReason::SourceExit && it.is_certain());
         let sqns = list(losses.map(|it| it.sqn), left(worst) as usize, 6);
         evidence += &format!(" {} never got {sqns}.", worst.address);
     }
     let (losses, receivers) =
-        (counted(exit.losses_left, "datagram"), counted(sufferers().count() as u64, "receiver"));
-    let text = Text {
+        (counted(exit.losses_left, "datagram"), counted(affected().count() as u64, "receiver"));
+    let text = FindingText {
         summary: format!(
             "Source {} exited before recovery: {losses} lost for good at {receivers}.{}",
-            case.source,
-            case.other_recovery()
+            ctx.source,
+            ctx.other_recovery()
         ),
         evidence,
-        remedy: case.with_loss_check(case.remedy().cure_if(
+        remedy: ctx.with_loss_check(ctx.remedy().cure_if(
             // A source that was cut off is silent too.
             exit.evidence != ExitEvidence::Silence,
             &format!("keep the publisher running for {should} after its last send: the NAK generation interval."),
@@ -89,39 +87,41 @@ pub fn before_recovery(case: &Case<'_>) -> Option<Weighed> {
         )),
     };
     let code = FindingCode::SourceExitBeforeRecovery;
-    Some(case.finding(code, Severity::Critical, exit.losses_left, text))
+    Some(ctx.finding(code, Severity::Critical, exit.losses_left, text))
 }
 
-pub fn stranded_messages<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a {
-    let sufferers = case.session.receivers.iter().filter(|receiver| !receiver.stranded.is_empty());
-    sufferers.take(MAX_RECEIVERS).map(|receiver| {
+pub fn stranded_messages<'a>(
+    ctx: &'a FindingContext<'_>,
+) -> impl Iterator<Item = RankedFinding> + 'a {
+    let affected = ctx.session.receivers.iter().filter(|receiver| !receiver.stranded.is_empty());
+    affected.take(MAX_RECEIVERS).map(|receiver| {
         let stranded = &receiver.stranded;
         let bound = if stranded.iter().any(|it| it.lower_bound) { "at least " } else { "" };
         let amounts = stranded
             .iter()
             .map(|it| format!("{} of {}", counted(it.messages, "message"), it.topic));
-        let blockers = stranded.iter().map(|it| {
+        let gaps = stranded.iter().map(|it| {
             let loss = receiver.unrecovered_losses.iter().find(|loss| loss.sqn == it.sqn);
 let nak = loss.and_then(|loss| loss.frame);
             let nak = nak.map(|frame| format!(" (NAKed in frame {frame})")).unwrap_or_default();
             format!("{} behind datagram {}{nak}", count(it.messages - 1), it.sqn)
         });
-        let text = Text {
+        let text = FindingText {
             summary: format!(
                 "If it subscribes to them, {} never gets {bound}{} from this source, and UM reports no loss.{}",
                 receiver.address,
                 list(amounts, stranded.len(), 3),
-                case.other_recovery()
+                ctx.other_recovery()
             ),
             evidence: format!(
                 "Ordered delivery holds {}, and {} is gone.",
-                list(blockers, stranded.len(), 3),
-                case.source
+                list(gaps, stranded.len(), 3),
+                ctx.source
             ),
-            remedy: case.with_loss_check(case.remedy()),
+            remedy: ctx.with_loss_check(ctx.remedy()),
         };
-        let harm = stranded.iter().map(|it| it.messages).sum();
-        case.finding(FindingCode::StrandedMessages, Severity::Critical, harm, text)
+        let weight = stranded.iter().map(|it| it.messages).sum();
+        ctx.finding(FindingCode::StrandedMessages, Severity::Critical, weight, text)
             .about(receiver.address)
     })
 }

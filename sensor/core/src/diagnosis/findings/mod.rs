@@ -1,10 +1,10 @@
 //! What is wrong with each session, the evidence, and what to change.
 
 mod exit;
-mod layout;
-mod origin;
+mod loss_location;
 mod overload;
 mod remedy;
+mod session_layout;
 mod timers;
 mod unrecovered;
 
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use remedy::Remedy;
 
-use super::thresholds::FEWEST_NOTABLE;
+use super::thresholds::MIN_NOTABLE_LOSSES;
 use crate::config::CoreConfig;
 use crate::profile::Profile;
 use crate::report::{Finding, FindingCode, LossPeriod, Report, Session, Severity, TimerRanges};
@@ -25,7 +25,7 @@ use crate::words::time_of_day;
 const MAX_RECEIVERS: usize = 10;
 
 /// What a finding may look at: one session, its report and the config.
-struct Case<'a> {
+struct FindingContext<'a> {
     session: &'a Session,
     source: SocketAddrV4,
     config: &'a CoreConfig,
@@ -34,19 +34,28 @@ struct Case<'a> {
 }
 
 /// A finding and its weight, which orders findings of the same severity and kind.
-struct Weighed(Finding, u64);
+struct RankedFinding(Finding, u64);
 
-struct Text<'a> {
+struct FindingText<'a> {
     summary: String,
     evidence: String,
     remedy: Remedy<'a>,
 }
 
-impl Case<'_> {
-    fn finding(&self, code: FindingCode, severity: Severity, harm: u64, text: Text<'_>) -> Weighed {
+impl FindingContext<'_> {
+    fn finding(
+        &self,
+        code: FindingCode,
+        severity: Severity,
+        weight: u64,
+        text: FindingText<'_>,
+    ) -> RankedFinding {
         let (summary, evidence, remedy) = (text.summary, text.evidence, text.remedy.into_text());
         let source = Some(self.session.source);
-        Weighed(Finding { code, severity, source, receiver: None, summary, evidence, remedy }, harm)
+        RankedFinding(
+            Finding { code, severity, source, receiver: None, summary, evidence, remedy },
+            weight,
+        )
     }
 
     fn profile(&self) -> &Profile {
@@ -62,9 +71,14 @@ impl Case<'_> {
     }
 
     /// Runs `find` on each period, and keeps the most severe finding for each receiver.
-    fn in_worst_periods(&self, find: fn(&Self, &LossPeriod) -> Option<Weighed>) -> Vec<Weighed> {
+    fn in_worst_periods(
+        &self,
+        find: fn(&Self, &LossPeriod) -> Option<RankedFinding>,
+    ) -> Vec<RankedFinding> {
         let mut found: Vec<_> = self.periods().filter_map(|period| find(self, period)).collect();
-        found.sort_by_key(|Weighed(it, harm)| (it.receiver.clone(), Reverse((it.severity, *harm))));
+        found.sort_by_key(|RankedFinding(it, weight)| {
+            (it.receiver.clone(), Reverse((it.severity, *weight)))
+        });
         found.dedup_by(|a, b| a.0.receiver == b.0.receiver);
         found
     }
@@ -76,7 +90,7 @@ impl Case<'_> {
 
     /// Every network loses a little. That is worth knowing, but is no warning.
     fn severity_of_losing(&self, period: &LossPeriod, datagrams: u64) -> Severity {
-        let notable = datagrams >= FEWEST_NOTABLE
+        let notable = datagrams >= MIN_NOTABLE_LOSSES
             && period.share(datagrams) >= self.config.alerts.notable_loss_ratio;
         if notable { Severity::Warning } else { Severity::Info }
     }
@@ -116,7 +130,7 @@ fn millis(time: Duration) -> u64 {
     time.as_millis() as u64
 }
 
-impl Weighed {
+impl RankedFinding {
     fn about(mut self, receiver: impl ToString) -> Self {
         self.0.receiver = Some(receiver.to_string());
         self
@@ -127,32 +141,33 @@ pub fn fill_in(report: &mut Report, config: &CoreConfig) {
     let mut found = Vec::new();
     for session in &report.sessions {
         let ranges = LazyCell::new(Box::new(|| session.timers.ranges()) as Box<dyn FnOnce() -> _>);
-        let case = Case { session, source: session.source.endpoint, config, report, ranges };
-        found.extend(exit::before_recovery(&case));
-        found.extend(exit::stranded_messages(&case));
-        found.extend(unrecovered::unrecovered_loss(&case));
-        found.extend(unrecovered::naks_rejected(&case));
-        found.extend(unrecovered::burst_loss(&case));
-        found.extend(timers::window_too_small(&case));
-        found.extend(case.in_worst_periods(timers::backoff_below_ignore_interval));
-        found.extend(timers::um_config_mismatch(&case));
-        found.extend(overload::nak_storm(&case));
-        found.extend(overload::slow_receivers(&case));
-        found.extend(case.in_worst_periods(overload::retransmit_rate_limited));
-        found.extend(case.in_worst_periods(origin::upstream));
-        found.extend(case.in_worst_periods(origin::receiver_side));
-        found.extend(layout::topics_share_session(&case));
-        found.extend(layout::ip_fragmentation(&case));
+        let ctx =
+            FindingContext { session, source: session.source.endpoint, config, report, ranges };
+        found.extend(exit::before_recovery(&ctx));
+        found.extend(exit::stranded_messages(&ctx));
+        found.extend(unrecovered::unrecovered_loss(&ctx));
+        found.extend(unrecovered::naks_rejected(&ctx));
+        found.extend(unrecovered::burst_loss(&ctx));
+        found.extend(timers::window_too_small(&ctx));
+        found.extend(ctx.in_worst_periods(timers::backoff_below_ignore_interval));
+        found.extend(timers::um_config_mismatch(&ctx));
+        found.extend(overload::nak_storm(&ctx));
+        found.extend(overload::slow_receivers(&ctx));
+        found.extend(ctx.in_worst_periods(overload::retransmit_rate_limited));
+        found.extend(ctx.in_worst_periods(loss_location::upstream));
+        found.extend(ctx.in_worst_periods(loss_location::receiver_side));
+        found.extend(session_layout::topics_share_session(&ctx));
+        found.extend(session_layout::ip_fragmentation(&ctx));
     }
-    found.sort_by_key(|Weighed(finding, harm)| {
-        (Reverse(finding.severity), finding.code, Reverse(*harm))
+    found.sort_by_key(|RankedFinding(finding, weight)| {
+        (Reverse(finding.severity), finding.code, Reverse(*weight))
     });
     let all = found.len();
     // One fault on every session must not push the other kinds out.
-    let most_of_a_kind =
+    let max_of_a_kind =
         if all > config.limits.findings { config.limits.findings.div_ceil(4) } else { all };
     let kinds = found.chunk_by(|a, b| (a.0.severity, a.0.code) == (b.0.severity, b.0.code));
-    let kept = kinds.flat_map(|kind| kind.iter().take(most_of_a_kind)).take(config.limits.findings);
-    report.findings = kept.map(|Weighed(finding, _)| finding.clone()).collect();
+    let kept = kinds.flat_map(|kind| kind.iter().take(max_of_a_kind)).take(config.limits.findings);
+    report.findings = kept.map(|RankedFinding(finding, _)| finding.clone()).collect();
     report.findings_omitted = (all - report.findings.len()) as u64;
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::remedy::{Remedy, at_least, at_most};
-use super::{Case, MAX_RECEIVERS, Text, Weighed};
+use super::{FindingContext, FindingText, MAX_RECEIVERS, RankedFinding};
 use crate::report::{FindingCode, LossPeriod, Severity};
 use crate::words::{count, counted, frame};
 
@@ -14,46 +14,46 @@ const DATA_LIMIT: &str = "transport_lbtrm_data_rate_limit";
 const RATE_PERIODS_PER_SECOND: u64 = 100;
 const DEFAULT_DATA_RATE_LIMIT: u64 = 10_000_000;
 
-pub fn nak_storm(case: &Case<'_>) -> Option<Weighed> {
-    let storm = case.session.evidence.storm.as_ref()?;
-    let datagram_bits = case.datagram_bytes() * 8;
+pub fn nak_storm(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
+    let storm = ctx.session.evidence.storm.as_ref()?;
+    let datagram_bits = ctx.datagram_bytes() * 8;
     let tenth_of_data = (storm.originals * datagram_bits / storm.seconds.max(1) / 10)
         .max(datagram_bits * RATE_PERIODS_PER_SECOND);
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "A NAK storm on {} lasted {}: recovery traffic kept causing loss.",
-            case.source,
+            ctx.source,
             humantime::format_duration(Duration::from_secs(storm.seconds))
         ),
         evidence: format!("{}{}.", storm.describe(), frame(storm.frame)),
-        remedy: case.remedy().check("why the receivers that NAK most are overloaded.").may_help(
+        remedy: ctx.remedy().check("why the receivers that NAK most are overloaded.").may_help(
             "at a tenth of the data rate, recovery cannot crowd the data out.",
             &[at_most("context", RETRANSMIT_LIMIT, tenth_of_data)],
         ),
     };
     let finding =
-        case.finding(FindingCode::NakStorm, Severity::Critical, storm.retransmissions, text);
+        ctx.finding(FindingCode::NakStorm, Severity::Critical, storm.retransmissions, text);
     Some(match storm.drivers.first() {
         Some((driver, share)) if *share > 0.5 => finding.about(driver),
         _ => finding,
     })
 }
 
-pub fn slow_receivers(case: &Case<'_>) -> Vec<Weighed> {
-    let slow = case.session.receivers.iter().filter_map(|it| Some((it, it.slow?)));
+pub fn slow_receivers(ctx: &FindingContext<'_>) -> Vec<RankedFinding> {
+    let slow = ctx.session.receivers.iter().filter_map(|it| Some((it, it.slow?)));
     let mut slow = Vec::from_iter(slow);
-    slow.sort_by_key(|(_, spell)| Reverse(spell.worst_lag));
-    let findings = slow.into_iter().take(MAX_RECEIVERS).map(|(receiver, spell)| {
-        let text = Text {
+    slow.sort_by_key(|(_, period)| Reverse(period.worst_lag));
+    let findings = slow.into_iter().take(MAX_RECEIVERS).map(|(receiver, period)| {
+        let text = FindingText {
             summary: format!(
                 "Receiver {} fell {} behind {}.",
                 receiver.address,
-                counted(spell.worst_lag, "datagram"),
-                case.source
+                counted(period.worst_lag, "datagram"),
+                ctx.source
             ),
             evidence: format!(
                 "{} It has NAKed {} since its first NAK{}.",
-                spell.describe(),
+                period.describe(),
                 counted(receiver.losses.lost, "datagram"),
                 frame(receiver.first_nak_frame)
             ),
@@ -61,48 +61,51 @@ pub fn slow_receivers(case: &Case<'_>) -> Vec<Weighed> {
                 .check("whether it is slow on average. If so, give it fewer topics.")
                 .with_socket_buffer(),
         };
-        case.finding(FindingCode::SlowReceiver, Severity::Warning, spell.worst_lag, text)
+        ctx.finding(FindingCode::SlowReceiver, Severity::Warning, period.worst_lag, text)
             .about(receiver.address)
     });
     findings.collect()
 }
 
-pub fn retransmit_rate_limited(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
-    let (session, delayed, shed) = (case.session, period.delayed, period.shed);
+pub fn retransmit_rate_limited(
+    ctx: &FindingContext<'_>,
+    period: &LossPeriod,
+) -> Option<RankedFinding> {
+    let (session, delayed, shed) = (ctx.session, period.delayed, period.shed);
     if delayed + shed == 0 {
         return None;
     }
     let burst = session.evidence.peak_naks;
     let needed =
-        (burst * case.datagram_bytes() * 8 * RATE_PERIODS_PER_SECOND).div_ceil(1_000_000).max(1)
+        (burst * ctx.datagram_bytes() * 8 * RATE_PERIODS_PER_SECOND).div_ceil(1_000_000).max(1)
             * 1_000_000;
-    let mut why =
-        "this limit repairs the largest burst at once, but makes NAK storms more likely.".to_owned();
+    let mut why = "this limit repairs the largest burst at once, but makes NAK storms more likely."
+        .to_owned();
     let mut settings = vec![at_least("context", RETRANSMIT_LIMIT, needed)];
     // Without the config, a line for the data limit might lower it.
-    match case.profile().values(DATA_LIMIT) {
+    match ctx.profile().values(DATA_LIMIT) {
         [] if needed < DEFAULT_DATA_RATE_LIMIT => {}
         [] => why += &format!("\n{DATA_LIMIT} must be higher still."),
         [lowest, ..] if *lowest > needed => {}
         [.., highest] => settings.push(at_least("context", DATA_LIMIT, (2 * needed).max(*highest))),
     }
-    let remedy = case.remedy().check("first, what causes the loss.").may_help(&why, &settings);
-    let text = Text {
+    let remedy = ctx.remedy().check("first, what causes the loss.").may_help(&why, &settings);
+    let text = FindingText {
         summary: format!(
             "Source {} hit its retransmit rate limit: {} delayed and {} shed.",
-            case.source,
+            ctx.source,
             counted(delayed, "NAK"),
             count(shed)
         ),
         evidence: format!(
             "Its NCFs in {} give this reason{}. Receivers NAKed up to {} at once. A shed NAK is dropped, and must be sent again.",
-            case.minute(period),
+            ctx.minute(period),
             frame(period.rate_limit_frame),
             counted(burst, "datagram")
         ),
         remedy,
     };
     let severity =
-        if shed > 0 { Severity::Warning } else { case.severity_of_losing(period, delayed * 10) };
-    Some(case.finding(FindingCode::RetransmitRateLimited, severity, delayed + shed, text))
+        if shed > 0 { Severity::Warning } else { ctx.severity_of_losing(period, delayed * 10) };
+    Some(ctx.finding(FindingCode::RetransmitRateLimited, severity, delayed + shed, text))
 }

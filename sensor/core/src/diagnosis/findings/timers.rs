@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use super::remedy::{Setting, at_least, at_most};
-use super::{Case, Text, Weighed};
+use super::{FindingContext, FindingText, RankedFinding};
 use crate::report::{
     FindingCode, Histogram, LossPeriod, LossReason, Severity, TimerRanges, Warning, WarningCode,
 };
 use crate::words::{bytes, count, counted, duration, frame};
 
 /// Fewer refusals, or a smaller share of the repeated NAKs, can happen by chance.
-const FEWEST_REFUSALS: u64 = 3;
-const LEAST_SHARE_REFUSED: f64 = 0.1;
+const MIN_REFUSALS: u64 = 3;
+const MIN_SHARE_REFUSED: f64 = 0.1;
 /// Fewer NAKs may all have been held up, as by a pause of the receiver.
-const FEWEST_WAITS: u64 = 10;
+const MIN_WAITS: u64 = 10;
 const MEBIBYTE: u64 = 1 << 20;
 
 /// The ignore interval that UM's manual advises, in milliseconds.
 const IGNORE: u64 = 200;
 
-impl Case<'_> {
+impl FindingContext<'_> {
     /// An ignore interval of half the backoff at most, and a backoff of half the generation interval.
     fn fitting_timers(&self) -> [Setting; 2] {
         const IGNORE_OPTION: &str = "transport_lbtrm_ignore_interval";
@@ -66,14 +66,17 @@ impl Case<'_> {
     }
 }
 
-pub fn backoff_below_ignore_interval(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
-    let (session, repeats) = (case.session, period.refused_repeats);
-    if repeats.refused < FEWEST_REFUSALS
-        || (repeats.refused as f64) < repeats.repeats as f64 * LEAST_SHARE_REFUSED
+pub fn backoff_below_ignore_interval(
+    ctx: &FindingContext<'_>,
+    period: &LossPeriod,
+) -> Option<RankedFinding> {
+    let (session, repeats) = (ctx.session, period.refused_repeats);
+    if repeats.refused < MIN_REFUSALS
+        || (repeats.refused as f64) < repeats.repeats as f64 * MIN_SHARE_REFUSED
     {
         return None;
     }
-    let mut evidence = match (&case.ranges.nak_backoff_interval, &case.ranges.ignore_interval) {
+    let mut evidence = match (&ctx.ranges.nak_backoff_interval, &ctx.ranges.ignore_interval) {
         (Some(backoff), Some(ignore)) => format!(
             "The NAK backoff is {}, the ignore interval {}. ",
             backoff.as_time(),
@@ -101,30 +104,30 @@ pub fn backoff_below_ignore_interval(case: &Case<'_>, period: &LossPeriod) -> Op
             duration(it.after)
         );
     }
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "Source {} ignored {} repeated NAKs in a minute as too soon{cost}.",
-            case.source,
+            ctx.source,
             count(repeats.refused)
         ),
         evidence: evidence.trim_end().to_owned(),
-        remedy: case
+        remedy: ctx
             .remedy()
-            .cure("a repeated NAK then comes after the ignore interval.", &case.fitting_timers()),
+            .cure("a repeated NAK then comes after the ignore interval.", &ctx.fitting_timers()),
     };
     // A refusal delays recovery by a second, so it weighs as much as ten losses.
-    let severity = case.severity_of_losing(period, repeats.refused * 10);
-    Some(case.finding(FindingCode::NakBackoffBelowIgnoreInterval, severity, repeats.refused, text))
+    let severity = ctx.severity_of_losing(period, repeats.refused * 10);
+    Some(ctx.finding(FindingCode::NakBackoffBelowIgnoreInterval, severity, repeats.refused, text))
 }
 
-pub fn window_too_small(case: &Case<'_>) -> Option<Weighed> {
-    let session = case.session;
-    let overtaken = session.losses.certain(LossReason::WindowAdvance);
-    if overtaken == 0 || !case.window_is_too_small() {
+pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
+    let session = ctx.session;
+    let lost = session.losses.certain(LossReason::WindowAdvance);
+    if lost == 0 || !ctx.window_is_too_small() {
         return None;
     }
-    let (held, peak) = (case.window_bytes().0, session.evidence.peak_bytes_per_second.max(1));
-    let (why, settings) = case.larger_window();
+    let (held, peak) = (ctx.window_bytes().0, session.evidence.peak_bytes_per_second.max(1));
+    let (why, settings) = ctx.larger_window();
     let mut evidence = format!(
         "The window holds {} ({}), which is {} at the peak of {} a second.",
         counted(session.timers.window.datagrams, "datagram"),
@@ -139,41 +142,41 @@ pub fn window_too_small(case: &Case<'_>) -> Option<Weighed> {
         Some(format!(" {} NAKed {}{nak} and never got it.", receiver.address, loss.sqn))
     });
     evidence.extend(example);
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "The window of {} moved on before recovery: {} lost for good.{}",
-            case.source,
-            counted(overtaken, "datagram"),
-            case.other_recovery()
+            ctx.source,
+            counted(lost, "datagram"),
+            ctx.other_recovery()
         ),
         evidence,
-        remedy: case.remedy().cure(&why, &settings),
+        remedy: ctx.remedy().cure(&why, &settings),
     };
-    Some(case.finding(FindingCode::WindowTooSmall, Severity::Critical, overtaken, text))
+    Some(ctx.finding(FindingCode::WindowTooSmall, Severity::Critical, lost, text))
 }
 
-pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
+pub fn um_config_mismatch(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     let (mut options, mut evidence) = (Vec::new(), Vec::new());
     // Without a config file, the ranges need not be worked out.
-    case.profile().values("transport_lbtrm_ignore_interval").first()?;
+    ctx.profile().values("transport_lbtrm_ignore_interval").first()?;
     // A packet that the mirror dropped makes a wait look longer or shorter than it was.
     let is_mirror_loss = |warning: &Warning| warning.code == WarningCode::MirrorLoss;
-    if case.report.capture.warnings.iter().any(is_mirror_loss)
-        || case.periods().any(|it| it.unseen > it.origins.unseen)
+    if ctx.report.capture.warnings.iter().any(is_mirror_loss)
+        || ctx.periods().any(|it| it.unseen > it.origins.unseen)
     {
         return None;
     }
-    let naks = &case.session.timers.naks;
+    let naks = &ctx.session.timers.naks;
     let has_few_samples = |name: &str| match name {
-        "nak_initial_backoff_interval" => naks.first_naks.count < FEWEST_WAITS,
-        "nak_backoff_interval" => naks.repeats.count < FEWEST_WAITS,
+        "nak_initial_backoff_interval" => naks.first_naks.count < MIN_WAITS,
+        "nak_backoff_interval" => naks.repeats.count < MIN_WAITS,
         _ => false,
     };
-    for (name, range) in case.ranges.known().filter(|(name, _)| !has_few_samples(name)) {
+    for (name, range) in ctx.ranges.known().filter(|(name, _)| !has_few_samples(name)) {
         let is_size = name == TimerRanges::WINDOW;
-        let values = case.profile().values(&format!("transport_lbtrm_{name}"));
+        let values = ctx.profile().values(&format!("transport_lbtrm_{name}"));
         // A Smart Source's window is set in buffers.
-        let Some(first) = values.first().filter(|_| !(is_size && case.profile().is_smart_source()))
+        let Some(first) = values.first().filter(|_| !(is_size && ctx.profile().is_smart_source()))
         else {
             continue;
         };
@@ -191,18 +194,18 @@ pub fn um_config_mismatch(case: &Case<'_>) -> Option<Weighed> {
         ));
         options.push(name);
     }
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "The session of {} does not behave as the UM config file says: {}.",
-            case.source,
+            ctx.source,
             options.join(", ")
         ),
         evidence: evidence.join(" "),
-        remedy: case
+        remedy: ctx
             .remedy()
             .check("which file the applications load, and whether they override it."),
     };
     (!options.is_empty()).then(|| {
-        case.finding(FindingCode::UmConfigMismatch, Severity::Warning, options.len() as u64, text)
+        ctx.finding(FindingCode::UmConfigMismatch, Severity::Warning, options.len() as u64, text)
     })
 }

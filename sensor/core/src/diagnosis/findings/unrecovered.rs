@@ -1,17 +1,17 @@
 //! Messages that a receiver never got, or may not have got, though the source was there.
 
 use super::remedy::{Remedy, at_least};
-use super::{Case, MAX_RECEIVERS, Text, Weighed};
+use super::{FindingContext, FindingText, MAX_RECEIVERS, RankedFinding};
 use crate::report::{FindingCode, LossCause, LossReason, Receiver, Severity, UnrecoveredLoss};
 use crate::words::{count, counted, duration, frame, list, time_of_day};
 
 const MAX_LISTED: usize = 6;
 
-impl Case<'_> {
+impl FindingContext<'_> {
     /// Whether no other finding reports the losses with this reason.
     fn is_unexplained(&self, reason: LossReason) -> bool {
         match reason {
-            LossReason::SourceExit => !self.lingered_too_little(),
+            LossReason::SourceExit => !self.exited_too_soon(),
             LossReason::WindowAdvance => !self.window_is_too_small(),
             LossReason::NakExpired => true,
         }
@@ -65,17 +65,19 @@ impl Case<'_> {
     }
 }
 
-pub fn unrecovered_loss<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a {
-    let receivers = case.session.receivers.iter();
-    let mut found: Vec<_> = receivers.filter_map(|receiver| of_receiver(case, receiver)).collect();
-    found.sort_by_key(|Weighed(it, harm)| std::cmp::Reverse((it.severity, *harm)));
+pub fn unrecovered_loss<'a>(
+    ctx: &'a FindingContext<'_>,
+) -> impl Iterator<Item = RankedFinding> + 'a {
+    let receivers = ctx.session.receivers.iter();
+    let mut found: Vec<_> = receivers.filter_map(|receiver| of_receiver(ctx, receiver)).collect();
+    found.sort_by_key(|RankedFinding(it, weight)| std::cmp::Reverse((it.severity, *weight)));
     found.into_iter().take(MAX_RECEIVERS)
 }
 
-fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
-    let (address, source, losses) = (receiver.address, case.source, receiver.losses);
+fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFinding> {
+    let (address, source, losses) = (receiver.address, ctx.source, receiver.losses);
     let (certain, in_doubt) =
-        (case.unexplained(receiver), losses.uncertain() + losses.unproven_recovered);
+        (ctx.unexplained(receiver), losses.uncertain() + losses.unproven_recovered);
     let (severity, amount, summary) = match (certain, in_doubt) {
         (0, 0) => return None,
         (0, 1) => (Severity::Warning, 1, "may have lost"),
@@ -85,18 +87,18 @@ fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
     let summary = format!(
         "Receiver {address} {summary} {} of {source} for good.{}",
         counted(amount, "datagram"),
-        case.other_recovery()
+        ctx.other_recovery()
     );
     let listed = receiver.unrecovered_losses.iter().filter(|loss| match certain {
         0 => loss.uncertain,
-        _ => loss.is_certain() && case.is_unexplained(loss.reason),
+        _ => loss.is_certain() && ctx.is_unexplained(loss.reason),
     });
-    let (mut evidence, mut remedy) = (String::new(), case.remedy());
+    let (mut evidence, mut remedy) = (String::new(), ctx.remedy());
     if let Some(latest) = listed.clone().max_by_key(|loss| loss.first_nak) {
         let first = listed.clone().min_by_key(|loss| loss.first_nak).unwrap_or(latest);
         let total = if certain > 0 { certain } else { losses.uncertain() };
         let cause;
-        (cause, remedy) = case.cause(receiver, latest);
+        (cause, remedy) = ctx.cause(receiver, latest);
         evidence = format!(
             "From {}{} it NAKed {}. {cause} ",
             time_of_day(first.first_nak),
@@ -114,18 +116,18 @@ fn of_receiver(case: &Case<'_>, receiver: &Receiver) -> Option<Weighed> {
             counted(losses.unproven_recovered, "datagram")
         );
         remedy = remedy.check("whether the application reported loss.");
-        if case.window_is_too_small() {
-            let (why, settings) = case.larger_window();
+        if ctx.window_is_too_small() {
+            let (why, settings) = ctx.larger_window();
             remedy = remedy.may_help(&why, &settings);
         }
     }
-    let text = Text { summary, evidence: evidence.trim_end().to_owned(), remedy };
-    Some(case.finding(FindingCode::UnrecoveredLoss, severity, amount, text).about(address))
+    let text = FindingText { summary, evidence: evidence.trim_end().to_owned(), remedy };
+    Some(ctx.finding(FindingCode::UnrecoveredLoss, severity, amount, text).about(address))
 }
 
-pub fn naks_rejected(case: &Case<'_>) -> Option<Weighed> {
-    let it = case.session.evidence.rejections?;
-    let (by, source) = (it.by, case.source);
+pub fn naks_rejected(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
+    let it = ctx.session.evidence.rejections?;
+    let (by, source) = (it.by, ctx.source);
     let (error, why) = match it.code {
         sensor_ebpf::PORT_UNREACHABLE if by == *source.ip() => {
             ("port unreachable", " The source went on sending, so its port was not closed.")
@@ -133,30 +135,30 @@ pub fn naks_rejected(case: &Case<'_>) -> Option<Weighed> {
         sensor_ebpf::PORT_UNREACHABLE => ("port unreachable", ""),
         _ => ("administratively prohibited", ""),
     };
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "A firewall at {by} rejects NAKs to {source}, so the source does not get them."
         ),
         evidence: format!(
             "From {}{} it sent {} ({error}), the last to {}.{why}",
-            time_of_day(case.report.clock.wall(it.first)),
+            time_of_day(ctx.report.clock.wall(it.first)),
             frame(it.first_frame),
             counted(it.errors, "ICMP error"),
             it.receiver
         ),
-        remedy: case.remedy().check(&format!(
+        remedy: ctx.remedy().check(&format!(
             "the rules at {by}. They must pass UDP from the receivers to {source},\n\
              and to every port from transport_lbtrm_source_port_low to _high."
         )),
     };
-    Some(case.finding(FindingCode::NaksRejected, Severity::Warning, it.errors, text))
+    Some(ctx.finding(FindingCode::NaksRejected, Severity::Warning, it.errors, text))
 }
 
-pub fn burst_loss<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a {
+pub fn burst_loss<'a>(ctx: &'a FindingContext<'_>) -> impl Iterator<Item = RankedFinding> + 'a {
     const OPTION: &str = "delivery_control_maximum_burst_loss";
-    let bursts = case.session.receivers.iter().filter_map(|it| Some((it, it.burst.as_ref()?)));
+    let bursts = ctx.session.receivers.iter().filter_map(|it| Some((it, it.burst.as_ref()?)));
     bursts.take(MAX_RECEIVERS).map(|(receiver, burst)| {
-        let text = Text {
+        let text = FindingText {
             summary: format!(
                 "If it subscribes to {}, {} discarded {} in a row, repaired or not: the gap is over {OPTION} ({}).",
                 burst.topic,
@@ -170,7 +172,7 @@ pub fn burst_loss<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a 
                 frame(burst.frame),
                 burst.sqns.0,
                 burst.sqns.1,
-                case.source
+                ctx.source
             ),
             remedy: Remedy::new(&receiver.profile)
                 .cure_if(
@@ -178,6 +180,6 @@ pub fn burst_loss<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Weighed> + 'a 
 !receiver.profile.values(OPTION).is_empty(),
 "UM then waits for the repairs.", &[at_least("receiver", OPTION, 1_000_000_000)]),
         };
-        case.finding(FindingCode::BurstLoss, Severity::Warning, burst.messages, text).about(receiver.address)
+        ctx.finding(FindingCode::BurstLoss, Severity::Warning, burst.messages, text).about(receiver.address)
     })
 }

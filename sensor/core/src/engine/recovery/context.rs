@@ -3,10 +3,10 @@
 use std::net::SocketAddrV4;
 
 use crate::engine::Shared;
-use crate::engine::gaps::Gaps;
-use crate::engine::groups::GroupSlot;
+use crate::engine::group_peaks::GroupSlot;
 use crate::engine::liveness::Liveness;
-use crate::engine::stream::Stream;
+use crate::engine::mirror_gaps::MirrorGaps;
+use crate::engine::sequence::Sequence;
 use crate::engine::topics::Topics;
 use crate::profile::Profile;
 use crate::report::{Event, EventKind, SourceName};
@@ -17,28 +17,28 @@ pub type LossKey = (u64, SocketAddrV4);
 
 /// A packet's time, and its frame number if it has one.
 #[derive(Clone, Copy, Default)]
-pub struct Mark {
+pub struct Stamp {
     pub at: Time,
     pub frame: u64,
 }
 
-pub struct Scene<'a> {
+pub struct SessionContext<'a> {
     pub now: Time,
     /// The frame number of the packet being handled, or 0.
     pub frame: u64,
     pub name: &'a SourceName,
     pub group: GroupSlot,
-    pub stream: &'a Stream,
+    pub sequence: &'a Sequence,
     pub topics: &'a Topics,
     pub liveness: &'a Liveness,
-    pub gaps: &'a mut Gaps,
+    pub gaps: &'a mut MirrorGaps,
     pub profile: &'a Profile,
     pub shared: &'a mut Shared,
 }
 
-impl Scene<'_> {
-    pub fn mark(&self) -> Mark {
-        Mark { at: self.now, frame: self.frame }
+impl SessionContext<'_> {
+    pub fn stamp(&self) -> Stamp {
+        Stamp { at: self.now, frame: self.frame }
     }
 
     /// As [`Shared::record`], for an event about one of the session's receivers.
@@ -57,8 +57,8 @@ impl Scene<'_> {
 
 /// What a receiver's report needs of its session.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub stream: &'a Stream,
+pub struct ReportContext<'a> {
+    pub sequence: &'a Sequence,
     pub topics: &'a Topics,
     pub clock: WallOffset,
 }

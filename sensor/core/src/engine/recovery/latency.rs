@@ -33,8 +33,8 @@ impl Latency {
     }
 
     pub fn record(&mut self, latency: Duration) {
-        let most = if self.packed.is_some() { MAX_LOOSE_SAMPLES } else { MAX_EXACT_SAMPLES };
-        if self.loose.len() == most {
+        let max = if self.packed.is_some() { MAX_LOOSE_SAMPLES } else { MAX_EXACT_SAMPLES };
+        if self.loose.len() == max {
             self.pack();
         }
         self.loose.push(latency.as_micros().min(u32::MAX.into()) as u32);

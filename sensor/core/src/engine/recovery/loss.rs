@@ -1,7 +1,7 @@
 //! One sequence number that one receiver has NAKed.
 
-use super::context::Mark;
-use super::model::Model;
+use super::context::Stamp;
+use super::receiver_model::ReceiverModel;
 use super::repairs::Repair;
 use crate::report::Certainty;
 use crate::time::Time;
@@ -27,14 +27,14 @@ pub struct Loss {
     /// When the receiver could first notice the gap, if the sensor saw that.
     pub noticeable: Option<Time>,
     /// An NCF may have delayed the first NAK.
-    pub was_held: bool,
-    pub first_nak: Mark,
-    pub last_nak: Mark,
+    pub maybe_suppressed: bool,
+    pub first_nak: Stamp,
+    pub last_nak: Stamp,
     /// The earliest NAKs between the first and the last.
-    pub middle_naks: Vec<Mark>,
+    pub middle_naks: Vec<Stamp>,
     pub naks: u32,
     /// NAKs in a row that got no answer at all.
-    pub naks_in_vain: u8,
+    pub unanswered_naks: u8,
     /// How many retransmissions the receiver missed, as its NAKs show, and the time of the latest.
     pub misses: u8,
     pub last_missed: Time,
@@ -46,20 +46,28 @@ pub struct Loss {
     pub was_refused: bool,
     /// The receiver surely lacked the datagram, whatever the mirror dropped: its last NAK repeated
     /// an unanswered one, or was refused because of a retransmission that the sensor saw.
-    pub went_without: bool,
+    pub proves_loss: bool,
 }
 
 impl Loss {
-    pub fn new(nak: Mark, noticeable: Option<Time>, was_held: bool) -> Self {
+    pub fn new(nak: Stamp, noticeable: Option<Time>, maybe_suppressed: bool) -> Self {
         let (first_nak, last_nak, last_missed) = (nak, nak, nak.at);
-        Self { noticeable, was_held, first_nak, last_nak, last_missed, naks: 1, ..Self::default() }
+        Self {
+            noticeable,
+            maybe_suppressed,
+            first_nak,
+            last_nak,
+            last_missed,
+            naks: 1,
+            ..Self::default()
+        }
     }
 
     pub fn is_pending(&self) -> bool {
         matches!(self.stage, Stage::Unanswered | Stage::Answered(_))
     }
 
-    pub fn nak_again(&mut self, nak: Mark, repair: Option<&Repair>, model: &Model) {
+    pub fn nak_again(&mut self, nak: Stamp, repair: Option<&Repair>, model: &ReceiverModel) {
         let (previous, known_by) = (self.last_nak.at, nak.at - model.longest_round_trip);
         let resent = repair.and_then(|repair| repair.resent);
         let missed = repair.and_then(|repair| repair.resends().rfind(|&at| at <= known_by));
@@ -72,9 +80,10 @@ impl Loss {
         self.heard_ncf = refused.is_some() && nak.at.since(previous) > model.longest_backoff;
         let last_answer = resent.max(refused);
         let was_answered = last_answer >= Some(previous - model.shortest_round_trip);
-        self.naks_in_vain = if was_answered { 0 } else { self.naks_in_vain.saturating_add(1) };
-        self.went_without =
-            u32::from(self.naks_in_vain) * nak.at.since(previous) > model.longest_round_trip;
+        self.unanswered_naks =
+            if was_answered { 0 } else { self.unanswered_naks.saturating_add(1) };
+        self.proves_loss =
+            u32::from(self.unanswered_naks) * nak.at.since(previous) > model.longest_round_trip;
 
         let is_traced = !matches!(self.stage, Stage::Settled { .. });
         if self.naks > 1 && is_traced && self.middle_naks.len() < MAX_REPEATS {
@@ -86,7 +95,7 @@ impl Loss {
 
     /// The retransmission that may have repaired this loss: the first one that the last NAK does
     /// not show as missed. If there is none, the latest one that may have crossed that NAK.
-    pub fn answer(&self, repair: &Repair, model: &Model) -> Option<Time> {
+    pub fn answer(&self, repair: &Repair, model: &ReceiverModel) -> Option<Time> {
         let nak = self.last_nak.at;
         let noted = if let Stage::Answered(at) = self.stage { Some(at) } else { None };
         let in_time = |at: &Time| *at + model.shortest_round_trip >= nak;

@@ -3,24 +3,24 @@
 //! `packets` handles NAKs and their answers. `schedule` picks when to judge a loss, `verdicts`
 //! judges it with a `receiver_model`, and `outcomes` counts the result.
 
-mod burst;
+mod burst_loss;
 mod context;
-mod habits;
+mod events;
 mod latency;
 mod loss;
-mod model;
-mod news;
 mod outcomes;
 mod packets;
 mod periods;
 mod receiver;
+mod receiver_model;
+mod receivers;
 mod repairs;
-mod roster;
-mod rules;
+mod schedule;
+mod sliding_window;
+mod timer_estimates;
 mod traces;
-mod trails;
+mod trail_samples;
 mod verdicts;
-mod window;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -28,15 +28,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use context::LossKey;
-pub use context::{Scene, View};
-use habits::Habits;
-use news::News;
+pub use context::{ReportContext, SessionContext};
+use events::LossEvents;
 use periods::Periods;
+use receivers::Receivers;
 use repairs::Repairs;
-use roster::Roster;
+use sliding_window::SlidingWindow;
+use timer_estimates::TimerEstimates;
 use traces::Traces;
-use trails::Trails;
-use window::Window;
+use trail_samples::TrailSamples;
 
 use super::Shared;
 use crate::config::CoreConfig;
@@ -47,13 +47,13 @@ use crate::time::Time;
 
 #[derive(Default)]
 pub struct Recovery {
-    pub roster: Roster,
+    pub receivers: Receivers,
     unanswered: BTreeSet<LossKey>,
     /// One entry for each loss, pending or remembered: when to look at it again.
     checks: BinaryHeap<Reverse<(Time, LossKey)>>,
     repairs: Repairs,
-    news: News,
-    trails: Trails,
+    events: LossEvents,
+    trails: TrailSamples,
     /// The records of losses that an exit left, until it is known that the exit stands.
     exit_records: Vec<LossRecord>,
     last_nak: Time,
@@ -61,10 +61,10 @@ pub struct Recovery {
     /// The capture has ended.
     at_end: bool,
     pub periods: Periods,
-    pub window: Window,
+    pub window: SlidingWindow,
     pub fresh_losses: u64,
     pub last_nak_frame: u64,
-    pub habits: Habits,
+    pub timers: TimerEstimates,
     pub traces: Traces,
     pub histogram: Histogram,
     /// Shared with the snapshots.
@@ -76,22 +76,22 @@ impl Recovery {
     pub fn prefetch(&self) {
         self.window.prefetch();
         self.repairs.prefetch();
-        prefetch::whole(&*self.habits.spacings);
+        prefetch::whole(&*self.timers.spacings);
         let checks = self.checks.as_slice().as_ptr_range();
         [checks.start, checks.end].into_iter().for_each(prefetch::line);
-        self.roster.prefetch();
+        self.receivers.prefetch();
     }
 
     pub fn oldest_unanswered(&self) -> u64 {
         self.unanswered.first().map_or(u64::MAX, |&(sqn, _)| sqn)
     }
 
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.checks.is_empty() && self.repairs.len() == 0 && self.window.is_empty()
     }
 
     fn suppress(&self, profile: &Profile) -> Duration {
-        profile.timers.nak_suppress_interval.max(self.habits.observed_suppress)
+        profile.timers.nak_suppress_interval.max(self.timers.observed_suppress)
     }
 
     /// How long a receiver that lacks a packet may stay quiet about it.
@@ -102,22 +102,22 @@ impl Recovery {
     /// Releases the quotas of a session that is retired.
     pub fn release(&mut self, shared: &mut Shared) {
         self.write_exit_records(shared);
-        shared.receivers_have_gone |= self.roster.len() > 0;
-        let (room, [receivers, pending, remembered]) = (&mut shared.room, self.quota_use());
-        room.receivers.release(receivers);
-        room.pending_losses.release(pending);
-        room.memories.release(remembered);
+        shared.receivers_have_gone |= self.receivers.len() > 0;
+        let (quotas, [receivers, pending, remembered]) = (&mut shared.quotas, self.quota_use());
+        quotas.receivers.release(receivers);
+        quotas.pending_losses.release(pending);
+        quotas.remembered.release(remembered);
     }
 
     /// How many receivers, pending losses and remembered entries it holds.
     pub fn quota_use(&mut self) -> [usize; 3] {
         let (mut pending, mut remembered) = (0, self.repairs.len());
-        for receiver in self.roster.all_mut() {
+        for receiver in self.receivers.all_mut() {
             let open = receiver.losses.values().filter(|loss| loss.is_pending()).count();
             debug_assert_eq!(receiver.counts.pending(), open as u64 + receiver.undecided);
             pending += open;
             remembered += receiver.losses.len() - open;
         }
-        [self.roster.len(), pending, remembered]
+        [self.receivers.len(), pending, remembered]
     }
 }

@@ -23,7 +23,7 @@ impl Periods {
     /// The current period. Starts a new one if the latest is a minute old.
     pub fn at(&mut self, now: Time) -> &mut LossPeriod {
         if self.all.last().is_none_or(|latest| latest.began + LENGTH <= now) {
-            self.drop_unremarkable();
+            self.keep_latest_and_worst();
             self.all.reserve_exact(1);
             self.all.push(Arc::new(LossPeriod { began: now, ..LossPeriod::default() }));
             self.unseen_before = None;
@@ -39,7 +39,7 @@ impl Periods {
         self.all.last_mut().map(Arc::make_mut)
     }
 
-    fn drop_unremarkable(&mut self) {
+    fn keep_latest_and_worst(&mut self) {
         let worst = LossPeriod::MEASURES.map(|measure| {
             let with_any = self.all.iter().filter(|period| measure(period) > 0);
             with_any.max_by_key(|period| period.rank(measure(period))).map(|period| period.began)

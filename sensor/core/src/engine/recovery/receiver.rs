@@ -6,54 +6,54 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::burst::{Burst, Run};
-use super::context::{Mark, View};
+use super::burst_loss::{Burst, LossRun};
+use super::context::{ReportContext, Stamp};
 use super::latency::Latency;
 use super::loss::{Loss, Stage};
-use super::model::Estimates;
+use super::receiver_model::ReceiverEstimates;
 use crate::diagnosis::slow_receiver::LagDetector;
-use crate::engine::cargo::Piece;
-use crate::engine::stream::Stream;
+use crate::engine::sequence::Sequence;
+use crate::engine::topic_refs::TopicRef;
 use crate::profile::Profile;
-use crate::report::{self, BurstLoss, Certainty, Fading, LossCause, LossCounts, LossReason};
-use crate::report::{NakCounts, SlowSpell, UnrecoveredLoss};
+use crate::report::{self, BurstLoss, Certainty, DecayingCount, LossCause, LossCounts, LossReason};
+use crate::report::{NakCounts, SlowPeriod, UnrecoveredLoss};
 use crate::time::Time;
 
 const MAX_STRANDED_TOPICS: usize = 1_000;
 
-pub struct Unrecovered {
+pub struct ListedLoss {
     pub sqn: u64,
     pub reason: LossReason,
     pub cause: LossCause,
     pub certainty: Certainty,
-    pub first_nak: Mark,
-    pub cargo: Box<[Piece]>,
+    pub first_nak: Stamp,
+    pub topic_refs: Box<[TopicRef]>,
 }
 
 #[derive(Default)]
-pub struct Receiver {
+pub struct ReceiverState {
     /// Pending losses, and those that settled lately. Boxed, since a small table is mostly empty.
     pub losses: HashMap<u64, Box<Loss>>,
     /// A NAK at or below this is for a loss that has been forgotten.
     pub forgotten_through: u64,
     pub profile: Arc<Profile>,
-    pub estimates: Estimates,
-    pub run: Run,
+    pub estimates: ReceiverEstimates,
+    pub run: LossRun,
     pub counts: LossCounts,
     /// Losses that stay pending in `counts` for ever, because their source could not be heard.
     pub undecided: u64,
     pub naks: NakCounts,
     pub last_nak: Time,
     pub first_nak_frame: u64,
-    pub recent_naks: Fading,
+    pub recent_naks: DecayingCount,
     pub latency: Latency,
     pub lag_detector: LagDetector,
-    pub slow: Option<SlowSpell>,
+    pub slow: Option<SlowPeriod>,
     /// The cached report. None after a change.
     pub report: Option<Arc<report::Receiver>>,
     unanswered: BTreeSet<u64>,
     max_lag: u64,
-    unrecovered: VecDeque<Unrecovered>,
+    unrecovered: VecDeque<ListedLoss>,
     late_naks: u64,
     /// By [`LossReason`]: the time of the last certain unrecovered loss, and of the last uncertain
     /// one.
@@ -65,23 +65,23 @@ pub struct Receiver {
     stranded: BTreeMap<u32, (u64, u32)>,
 }
 
-impl Receiver {
+impl ReceiverState {
     pub fn new(profile: Arc<Profile>, first_nak_frame: u64) -> Self {
         Self { profile, first_nak_frame, ..Self::default() }
     }
 
-    pub fn lag(&self, stream: &Stream) -> u64 {
-        stream
+    pub fn lag(&self, sequence: &Sequence) -> u64 {
+        sequence
             .lead()
             .zip(self.unanswered.first())
             .map_or(0, |(lead, &oldest)| lead.saturating_sub(oldest))
     }
 
-    pub fn headroom(&self, stream: &Stream) -> Option<u64> {
-        stream
+    pub fn headroom(&self, sequence: &Sequence) -> Option<u64> {
+        sequence
             .lead()
             .and(self.unanswered.first())
-            .map(|oldest| oldest.saturating_sub(stream.trail()))
+            .map(|oldest| oldest.saturating_sub(sequence.trail()))
     }
 
     pub fn await_answer(&mut self, sqn: u64) {
@@ -95,12 +95,12 @@ impl Receiver {
         let stage = self.losses.get_mut(&sqn).map(|loss| &mut loss.stage);
         if let Some(Stage::Settled { proven: proven @ true }) = stage {
             *proven = false;
-            self.lacks_proof(now);
+            self.count_unproven(now);
         }
     }
 
-    pub fn add_to_run(&mut self, now: Time, sqn: u64, pieces: &[Piece]) {
-        if let Some(burst) = self.run.add(sqn, pieces, self.profile.burst_limit()) {
+    pub fn add_to_run(&mut self, now: Time, sqn: u64, refs: &[TopicRef]) {
+        if let Some(burst) = self.run.add(sqn, refs, self.profile.burst_limit()) {
             self.burst = Some(Box::new((burst, now)));
         }
     }
@@ -108,41 +108,42 @@ impl Receiver {
     pub fn recovered(&mut self, now: Time, answer: Time, unproven: bool) {
         self.counts.recovered += 1;
         if unproven {
-            self.lacks_proof(now);
+            self.count_unproven(now);
         } else {
             self.estimates.last_repair = self.estimates.last_repair.max(answer);
         }
     }
 
-    fn lacks_proof(&mut self, now: Time) {
+    fn count_unproven(&mut self, now: Time) {
         self.counts.unproven_recovered += 1;
         self.last_unproven = Some(now);
     }
 
     /// The lag grows until a loss stops waiting, so this is where it peaks.
-    pub fn stop_waiting(&mut self, sqn: u64, stream: &Stream) {
-        self.max_lag = self.max_lag.max(self.lag(stream));
+    pub fn stop_waiting(&mut self, sqn: u64, sequence: &Sequence) {
+        self.max_lag = self.max_lag.max(self.lag(sequence));
         self.unanswered.remove(&sqn);
         self.report = None;
     }
 
-    pub fn give_up(&mut self, now: Time, loss: Unrecovered, most_listed: usize) {
+    pub fn add_unrecovered(&mut self, now: Time, loss: ListedLoss, max_listed: usize) {
         self.counts.unrecovered[loss.reason as usize][loss.certainty as usize] += 1;
         // There is no slot for `Certainty::NoMessage`, because such a loss raises no alert.
         let last = self.last_unrecovered[loss.reason as usize].get_mut(loss.certainty as usize);
         last.into_iter().for_each(|last| *last = Some(now));
         self.unrecovered.push_back(loss);
-        if self.unrecovered.len() > most_listed {
+        if self.unrecovered.len() > max_listed {
             self.unrecovered.pop_front();
         }
     }
 
-    pub fn strand(&mut self, sqn: u64, cargo: &[Piece]) {
-        for piece in cargo {
-            if self.stranded.len() < MAX_STRANDED_TOPICS || self.stranded.contains_key(&piece.index)
+    pub fn add_stranded(&mut self, sqn: u64, topic_refs: &[TopicRef]) {
+        for topic_ref in topic_refs {
+            if self.stranded.len() < MAX_STRANDED_TOPICS
+                || self.stranded.contains_key(&topic_ref.index)
             {
-                let first = self.stranded.entry(piece.index).or_insert((sqn, piece.number));
-                *first = (sqn, piece.number).min(*first);
+                let first = self.stranded.entry(topic_ref.index).or_insert((sqn, topic_ref.number));
+                *first = (sqn, topic_ref.number).min(*first);
             }
         }
     }
@@ -174,9 +175,13 @@ impl Receiver {
         reopened
     }
 
-    pub fn report(&mut self, address: SocketAddrV4, view: &View<'_>) -> Arc<report::Receiver> {
-        let View { stream, topics, clock } = *view;
-        let (lag_packets, headroom_packets) = (self.lag(stream), self.headroom(stream));
+    pub fn report(
+        &mut self,
+        address: SocketAddrV4,
+        view: &ReportContext<'_>,
+    ) -> Arc<report::Receiver> {
+        let ReportContext { sequence, topics, clock } = *view;
+        let (lag_packets, headroom_packets) = (self.lag(sequence), self.headroom(sequence));
         let is_current = |it: &&Arc<report::Receiver>| {
             (it.lag_packets, it.headroom_packets) == (lag_packets, headroom_packets)
         };
@@ -193,12 +198,12 @@ impl Receiver {
             cause: loss.cause,
             first_nak: clock.wall(loss.first_nak.at),
             frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
-            topics: topics.names_in(&loss.cargo),
+            topics: topics.names_in(&loss.topic_refs),
         });
         let stranded = self
             .stranded
             .iter()
-            .map(|(&index, &(sqn, number))| topics.stranded(Piece { index, number }, sqn));
+            .map(|(&index, &(sqn, number))| topics.stranded(TopicRef { index, number }, sqn));
         let burst = self.burst.as_deref().map(|(burst, last_seen)| BurstLoss {
             topic: topics.id(burst.topic_index).to_string(),
             messages: burst.messages,

@@ -8,14 +8,14 @@ use std::time::Duration;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::Scene;
-use super::context::Mark;
+use super::SessionContext;
+use super::context::Stamp;
 use super::periods::Periods;
 use crate::config::EngineConfig;
 use crate::engine::WaitingNaks;
-use crate::engine::cargo::{Cargo, Piece};
-use crate::engine::history::Recall;
-use crate::engine::room::Bound;
+use crate::engine::originals::Lookup;
+use crate::engine::quotas::Quota;
+use crate::engine::topic_refs::{TopicRef, TopicRefs};
 use crate::prefetch;
 use crate::report::NcfReason;
 use crate::time::Time;
@@ -24,7 +24,7 @@ const MAX_ANSWERS: usize = 12;
 
 #[derive(Clone, Copy)]
 pub struct Answer {
-    pub mark: Mark,
+    pub stamp: Stamp,
     /// None for a retransmission.
     pub refusal: Option<NcfReason>,
     /// The receiver whose NAK drew it, if that NAK came just before.
@@ -35,7 +35,7 @@ pub struct Answer {
 pub struct Repair {
     /// When the original passed the mirror, if the sensor saw it.
     pub original: Option<Time>,
-    pub cargo: SmallVec<[Piece; 2]>,
+    pub topic_refs: SmallVec<[TopicRef; 2]>,
     /// The original held only control messages, such as a TSNI.
     pub has_no_message: bool,
     /// The latest retransmissions and NCFs, oldest first.
@@ -47,23 +47,23 @@ pub struct Repair {
     waiting_naks: WaitingNaks,
     first_host: Option<Ipv4Addr>,
     shared: bool,
-    touched: Time,
+    last_used: Time,
 }
 
 impl Repair {
     /// The times of the latest retransmissions, oldest first.
     pub fn resends(&self) -> impl DoubleEndedIterator<Item = Time> {
-        self.answers.iter().filter(|it| it.refusal.is_none()).map(|it| it.mark.at)
+        self.answers.iter().filter(|it| it.refusal.is_none()).map(|it| it.stamp.at)
     }
 
     pub fn refusals(&self) -> impl DoubleEndedIterator<Item = Time> {
-        self.answers.iter().filter(|it| it.refusal.is_some()).map(|it| it.mark.at)
+        self.answers.iter().filter(|it| it.refusal.is_some()).map(|it| it.stamp.at)
     }
 
     /// Notes a NAK. Returns its answer if that came first, as it can on a mirror that reorders.
     pub fn nak(&mut self, now: Time, from: SocketAddrV4, config: &EngineConfig) -> Option<Answer> {
         let is_unclaimed =
-            |it: &&mut Answer| it.asker.is_none() && it.mark.at + config.crossing_window >= now;
+            |it: &&mut Answer| it.asker.is_none() && it.stamp.at + config.crossing_window >= now;
         if let Some(answer) = self.answers.iter_mut().find(is_unclaimed) {
             answer.asker = Some(from);
             return Some(*answer);
@@ -86,15 +86,16 @@ impl Repair {
 
     pub fn answer(&mut self, answer: Answer) {
         *if answer.refusal.is_some() { &mut self.refused } else { &mut self.resent } =
-            Some(answer.mark.at);
+            Some(answer.stamp.at);
         if self.answers.len() == MAX_ANSWERS {
             self.answers.remove(0);
         }
         self.answers.push(answer);
     }
 
-    pub fn load(&mut self, cargo: Cargo, pieces: impl Iterator<Item = Piece>) {
-        (self.has_no_message, self.cargo) = (cargo == Cargo::NO_MESSAGE, pieces.collect());
+    pub fn set_topic_refs(&mut self, topic_refs: TopicRefs, refs: impl Iterator<Item = TopicRef>) {
+        (self.has_no_message, self.topic_refs) =
+            (topic_refs == TopicRefs::NO_MESSAGE, refs.collect());
     }
 }
 
@@ -120,30 +121,30 @@ impl Repairs {
     }
 
     /// Finds or creates the entry. None if it is new and the quota is full.
-    pub fn touch(
+    pub fn get_if_room(
         &mut self,
-        scene: &mut Scene<'_>,
+        ctx: &mut SessionContext<'_>,
         sqn: u64,
         periods: &mut Periods,
     ) -> Option<&mut Repair> {
-        let has_room = self.by_sqn.contains_key(&sqn) || !scene.shared.room.memories.is_full();
-        has_room.then(|| self.insist(scene, sqn, periods))
+        let has_room = self.by_sqn.contains_key(&sqn) || !ctx.shared.quotas.remembered.is_full();
+        has_room.then(|| self.get_or_insert(ctx, sqn, periods))
     }
 
     /// Ignores the quota, because the new loss has already been admitted.
     pub fn open_loss(
         &mut self,
-        scene: &mut Scene<'_>,
+        ctx: &mut SessionContext<'_>,
         sqn: u64,
         host: Ipv4Addr,
         periods: &mut Periods,
     ) -> &mut Repair {
-        let repair = self.insist(scene, sqn, periods);
+        let repair = self.get_or_insert(ctx, sqn, periods);
         repair.open_losses += 1;
         if *repair.first_host.get_or_insert(host) != host
             && !std::mem::replace(&mut repair.shared, true)
         {
-            periods.at(scene.now).origins.shared += u64::from(repair.original.is_some());
+            periods.at(ctx.now).origins.shared += u64::from(repair.original.is_some());
         }
         repair
     }
@@ -154,49 +155,57 @@ impl Repairs {
         }
     }
 
-    fn insist(&mut self, scene: &mut Scene<'_>, sqn: u64, periods: &mut Periods) -> &mut Repair {
+    fn get_or_insert(
+        &mut self,
+        ctx: &mut SessionContext<'_>,
+        sqn: u64,
+        periods: &mut Periods,
+    ) -> &mut Repair {
         let repair = match self.by_sqn.entry(sqn) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                scene.shared.room.memories.force();
-                self.ages.push_back((scene.now, sqn));
+                ctx.shared.quotas.remembered.force_take();
+                self.ages.push_back((ctx.now, sqn));
                 let mut repair = Box::<Repair>::default();
-                let recall = scene.stream.recall(&scene.shared.history, sqn);
-                let period = periods.at(scene.now);
-                if recall != Recall::Forgotten {
+                let look_up = ctx.sequence.look_up(&ctx.shared.originals, sqn);
+                let period = periods.at(ctx.now);
+                if look_up != Lookup::Forgotten {
                     let (lowest, highest) = period.sqns.unwrap_or((sqn, sqn));
                     period.sqns = Some((lowest.min(sqn), highest.max(sqn)));
                 }
-                match recall {
-                    Recall::Seen(original) => {
+                match look_up {
+                    Lookup::Seen(original) => {
                         period.origins.seen += 1;
                         repair.original = Some(original.at);
-                        repair.load(original.cargo, scene.shared.hold.pieces(original.cargo));
+                        repair.set_topic_refs(
+                            original.topic_refs,
+                            ctx.shared.topic_refs.refs(original.topic_refs),
+                        );
                     }
-                    Recall::Unseen => {
+                    Lookup::Unseen => {
                         period.origins.unseen += 1;
-                        period.origins.first_unseen.get_or_insert((sqn as u32, scene.frame));
-                        scene.gaps.explain(sqn);
+                        period.origins.first_unseen.get_or_insert((sqn as u32, ctx.frame));
+                        ctx.gaps.explain(sqn);
                     }
-                    Recall::Forgotten => {}
+                    Lookup::Forgotten => {}
                 }
                 entry.insert(repair)
             }
         };
-        repair.touched = scene.now;
+        repair.last_used = ctx.now;
         repair
     }
 
-    pub fn expire(&mut self, now: Time, keep: Duration, room: &mut Bound) {
+    pub fn expire(&mut self, now: Time, keep: Duration, quotas: &mut Quota) {
         while let Some((_, sqn)) = self.ages.pop_front_if(|(at, _)| *at + keep < now) {
             match self.by_sqn.get(&sqn) {
                 Some(repair) if repair.open_losses > 0 => self.ages.push_back((now, sqn)),
-                Some(repair) if repair.touched + keep >= now => {
-                    self.ages.push_back((repair.touched, sqn))
+                Some(repair) if repair.last_used + keep >= now => {
+                    self.ages.push_back((repair.last_used, sqn))
                 }
                 _ => {
                     self.by_sqn.remove(&sqn);
-                    room.release(1);
+                    quotas.release(1);
                     if self.by_sqn.is_empty() {
                         *self = Self::default();
                     }

@@ -6,10 +6,10 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::context::Mark;
+use super::context::Stamp;
 use super::loss::Loss;
 use super::repairs::Repair;
-use super::{LossKey, Scene};
+use super::{LossKey, SessionContext};
 use crate::report::{LossReason, LossTrace, Step, StepKind};
 use crate::time::Time;
 
@@ -20,7 +20,7 @@ const MANY_SESSIONS: usize = 1_000;
 
 /// A loss at the moment of its outcome.
 #[derive(Clone, Copy)]
-pub struct Traced<'a> {
+pub struct TracedLoss<'a> {
     pub key: LossKey,
     pub loss: &'a Loss,
     pub repair: &'a Repair,
@@ -29,7 +29,7 @@ pub struct Traced<'a> {
     pub round_trip: Duration,
 }
 
-impl<'a> Traced<'a> {
+impl<'a> TracedLoss<'a> {
     pub fn new(key: LossKey, loss: &'a Loss, repair: &'a Repair, round_trip: Duration) -> Self {
         Self { key, loss, repair, answer: None, latency: None, round_trip }
     }
@@ -45,16 +45,16 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn recovered(&mut self, scene: &Scene<'_>, traced: &Traced<'_>) {
+    pub fn recovered(&mut self, ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) {
         let Some(latency) = traced.latency else { return };
-        let most = if scene.shared.room.sessions.used() > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
-        if self.slowest.len() >= most && latency <= self.least_slow {
+        let max = if ctx.shared.quotas.sessions.used() > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
+        if self.slowest.len() >= max && latency <= self.least_slow {
             return;
         }
         let rank = self.slowest.partition_point(|trace| trace.recovery_seconds >= Some(latency));
-        if rank < most {
-            self.slowest.insert(rank, Arc::new(trace(scene, traced)));
-            self.slowest.truncate(most);
+        if rank < max {
+            self.slowest.insert(rank, Arc::new(trace(ctx, traced)));
+            self.slowest.truncate(max);
             let last = self.slowest.last().and_then(|trace| trace.recovery_seconds);
             self.least_slow = last.unwrap_or_default();
         }
@@ -62,15 +62,15 @@ impl Traces {
 
     pub fn unrecovered(
         &mut self,
-        scene: &Scene<'_>,
-        traced: &Traced<'_>,
+        ctx: &SessionContext<'_>,
+        traced: &TracedLoss<'_>,
         verdict: (LossReason, bool),
     ) {
         if self.unrecovered.len() == MAX_UNRECOVERED {
             self.unrecovered.pop_front();
         }
         let (reason, uncertain) = verdict;
-        let trace = LossTrace { reason: Some(reason), uncertain, ..trace(scene, traced) };
+        let trace = LossTrace { reason: Some(reason), uncertain, ..trace(ctx, traced) };
         self.unrecovered.push_back(Arc::new(trace));
     }
 
@@ -88,19 +88,19 @@ impl Traces {
     }
 }
 
-fn trace(scene: &Scene<'_>, traced: &Traced<'_>) -> LossTrace {
-    let Traced { key: (sqn, receiver), loss, repair, answer, latency, round_trip } = *traced;
-    let step = |kind, mark: Mark, reason| Step {
-        time: scene.shared.sight.clock.wall(mark.at),
+fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
+    let TracedLoss { key: (sqn, receiver), loss, repair, answer, latency, round_trip } = *traced;
+    let step = |kind, stamp: Stamp, reason| Step {
+        time: ctx.shared.health.clock.wall(stamp.at),
         kind,
         reason,
-        frame: Some(mark.frame).filter(|&frame| frame != 0),
+        frame: Some(stamp.frame).filter(|&frame| frame != 0),
         for_another_receiver: false,
     };
     let before = [(StepKind::Original, repair.original), (StepKind::GapShown, loss.noticeable)];
     let before = before
         .into_iter()
-        .filter_map(|(kind, at)| Some(step(kind, Mark { at: at?, frame: 0 }, None)));
+        .filter_map(|(kind, at)| Some(step(kind, Stamp { at: at?, frame: 0 }, None)));
     let naks = [&loss.first_nak]
         .into_iter()
         .chain(&loss.middle_naks)
@@ -108,11 +108,11 @@ fn trace(scene: &Scene<'_>, traced: &Traced<'_>) -> LossTrace {
     // Answers after the one that repaired this loss were for other receivers.
     let end = answer.map_or(Time::NEVER, |at| at.max(loss.last_nak.at));
     let answers =
-        repair.answers.iter().filter(|it| it.mark.at <= end || it.asker == Some(receiver));
+        repair.answers.iter().filter(|it| it.stamp.at <= end || it.asker == Some(receiver));
     let answers = answers.map(|answer| {
         let kind = if answer.refusal.is_some() { StepKind::Ncf } else { StepKind::Retransmission };
         let for_another_receiver = answer.asker.is_some_and(|asker| asker != receiver);
-        Step { for_another_receiver, ..step(kind, answer.mark, answer.refusal) }
+        Step { for_another_receiver, ..step(kind, answer.stamp, answer.refusal) }
     });
     let mut steps: Vec<_> =
         before.chain(naks.map(|&nak| step(StepKind::Nak, nak, None))).chain(answers).collect();
@@ -120,7 +120,7 @@ fn trace(scene: &Scene<'_>, traced: &Traced<'_>) -> LossTrace {
     LossTrace {
         sqn: sqn as u32,
         receiver,
-        topics: scene.topics.names_in(&repair.cargo),
+        topics: ctx.topics.names_in(&repair.topic_refs),
         reason: None,
         uncertain: false,
         recovery_seconds: latency,

@@ -1,194 +1,225 @@
-//! Decides when each loss is judged, gathers the facts for that, and forgets settled losses.
+//! The rules that give a loss its outcome. `docs/figures.md` draws them as a diagram.
+//!
+//! A receiver never says that a retransmission arrived. Its silence proves a repair only if another
+//! NAK was due. All times are those at the mirror.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
-use super::loss::{Loss, Stage};
-use super::model::Model;
-use super::outcomes::loss_record;
-use super::rules::{self, Decision, Facts, NAKS_IN_VAIN, Verdict};
-use super::traces::Traced;
-use super::trails::Trails;
-use super::{LossKey, Recovery, Scene};
-use crate::report::LossOutcome;
+use super::loss::Loss;
+use super::receiver_model::ReceiverModel;
+use crate::report::{LossCause, LossReason};
 use crate::time::Time;
 
-impl Recovery {
-    pub(super) fn model(&self, address: SocketAddrV4, scene: &Scene<'_>) -> Option<Model> {
-        let receiver = self.roster.get(address)?;
-        let suppress = self.suppress(&receiver.profile);
-        Some(receiver.estimates.model(&receiver.profile, suppress, &scene.shared.config.engine))
-    }
+/// A receiver that stops after this many unanswered NAKs has reached its generation interval.
+pub const MANY_UNANSWERED_NAKS: u8 = 4;
+/// A receiver that missed this many retransmissions of one datagram may have given up.
+const MANY_MISSES: u8 = 4;
+/// A receiver that missed this many, and more than its miss rate explains, hears nothing at all.
+const MISSES_OF_A_DEAF_RECEIVER: u8 = 8;
+/// A receiver that goes on asking keeps a loss pending for this long at most.
+const MAX_PENDING_TIME: Duration = Duration::from_secs(120);
 
-    fn loss(&self, (sqn, address): LossKey) -> Option<&Loss> {
-        self.roster.get(address)?.losses.get(&sqn).map(AsRef::as_ref)
-    }
+/// What the wire has shown of one loss.
+#[derive(Clone, Copy)]
+pub struct LossFacts<'a> {
+    pub loss: &'a Loss,
+    pub now: Time,
+    /// The capture has ended, so no further packet will come.
+    pub at_end: bool,
+    pub first_nak: Time,
+    pub last_nak: Time,
+    /// The first retransmission that the receiver has not shown it missed.
+    pub answer: Option<Time>,
+    /// The last NCF for this datagram that could delay the next NAK.
+    pub refused: Option<Time>,
+    pub last_ncf: Option<Time>,
+    pub left_window: Option<Time>,
+    pub source_heard: Option<Time>,
+    pub source_exited: bool,
+}
 
-    fn facts(
-        &self,
-        scene: &Scene<'_>,
-        key @ (sqn, _): LossKey,
-        model: &Model,
-    ) -> Option<Facts<'_>> {
-        let (loss, repair) = (self.loss(key)?, self.repairs.get(sqn));
-        let (last_nak, source_heard) = (loss.last_nak.at, scene.liveness.last_heard());
-        // If the source was never heard, it may have answered unseen. So only a NAK after the exit
-        // counts.
-        let counts = |exit: Time| source_heard.is_some() || exit < last_nak;
-        let answer = repair.and_then(|repair| loss.answer(repair, model));
-        // A later NCF is for other receivers, and came when this one's NAK was already overdue.
-        let due = answer.map_or(Time::NEVER, |at| at.max(last_nak) + model.longest_backoff);
-        Some(Facts {
-            now: scene.now,
-            at_end: self.at_end,
-            loss,
-            first_nak: loss.first_nak.at,
-            last_nak,
-            answer,
-            refused: repair.and_then(|repair| repair.refusals().rfind(|&at| at <= due)),
-            last_ncf: self.last_ncf,
-            left_window: self.trails.passed(sqn, scene.now, scene.stream.trail()),
-            source_heard,
-            source_exited: scene.liveness.exited_by().is_some_and(counts),
-        })
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Judge the loss again at that time.
+    Wait(Time),
+    Settle(Verdict),
+}
 
-    /// Judges the unanswered losses below `sqn`. Call when the trail passes them or the source
-    /// exits.
-    pub fn decide_below(&mut self, scene: &mut Scene<'_>, sqn: u64) {
-        while let Some(&key) = self.unanswered.first().filter(|(oldest, _)| *oldest < sqn) {
-            self.unanswered.remove(&key);
-            self.decide(scene, key);
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// `at` is the time of the retransmission that repaired it.
+    Recovered {
+        at: Time,
+        unproven: bool,
+    },
+    Unrecovered {
+        reason: LossReason,
+        cause: LossCause,
+        in_doubt: bool,
+    },
+    /// The sensor has never heard the source, so the loss stays pending in the counts.
+    Unknown,
+}
 
-    /// Settles a pending loss, or says when to look at it again.
-    pub(super) fn decide(&mut self, scene: &mut Scene<'_>, key: LossKey) -> Option<Time> {
-        let model = self.model(key.1, scene)?;
-        let facts = self.facts(scene, key, &model)?;
-        let (answer, is_unanswered) = (facts.answer, facts.loss.stage == Stage::Unanswered);
-        match rules::judge(&facts, &model) {
-            Decision::Wait(until) => {
-                if let Some(at) = answer.filter(|_| is_unanswered) {
-                    self.answer(scene, key, at);
-                }
-                Some(until)
-            }
-            Decision::Settle(mut verdict) => {
-                if let Verdict::Unrecovered { in_doubt, .. } = &mut verdict {
-                    *in_doubt = *in_doubt || could_not_see(scene, &facts, &model);
-                }
-                self.settle(scene, key, verdict, (answer, &model));
-                None
-            }
-        }
-    }
-
-    /// Returns whether the session's report has changed.
-    pub fn sweep(&mut self, scene: &mut Scene<'_>) -> bool {
-        let now = scene.now;
-        let mut changed = self.window.slide(now, scene.shared.config.engine.window);
-        changed |= self.periods.drop_older(now - scene.shared.config.engine.receiver_retention);
-        if !self.checks.is_empty() && scene.stream.full_window().is_some() {
-            self.trails.add(now, scene.stream.trail());
-        }
-        while let Some(&Reverse((_, key))) =
-            self.checks.peek().filter(|Reverse((due, _))| *due <= now)
-        {
-            self.checks.pop();
-            changed = true;
-            if let Some(again) = self.check(scene, key) {
-                self.checks.push(Reverse((again.max(now + Duration::from_nanos(1)), key)));
-            } else if self.checks.is_empty() {
-                (self.checks, self.trails) = (BinaryHeap::new(), Trails::default());
-            }
-        }
-        let is_over = self.checks.is_empty() && scene.liveness.has_exited();
-        let keep =
-            if is_over { Duration::ZERO } else { scene.profile.timers.nak_generation_interval };
-        self.repairs.expire(now, keep, &mut scene.shared.room.memories);
-        self.news.publish(scene);
-        let oldest = self.oldest_unanswered();
-        changed | self.roster.watch_lag(scene, oldest) | self.roster.drop_idle(now, scene.shared)
-    }
-
-    /// Settles or forgets the loss if its time has come, and says when to look at it again.
-    fn check(&mut self, scene: &mut Scene<'_>, key @ (sqn, address): LossKey) -> Option<Time> {
-        let (now, model) = (scene.now, self.model(address, scene)?);
-        let receiver = self.roster.get_mut(address)?;
-        let loss = receiver.losses.get(&sqn)?;
-        let (first_nak, last_nak, was_pending) =
-            (loss.first_nak.at, loss.last_nak.at, loss.is_pending());
-        let quiet_from = last_nak + model.settle_time;
-        if loss.naks_in_vain >= NAKS_IN_VAIN
-            && quiet_from <= now
-            && sqn >= scene.stream.trail()
-            && self.repairs.get(sqn).is_none_or(|repair| loss.answer(repair, &model).is_none())
-            && !scene.shared.sight.could_not_see(&(last_nak..=now))
-        {
-            self.habits.stopped_asking(loss);
-            receiver.estimates.gave_up_after(last_nak.since(first_nak));
-        }
-        if was_pending && let Some(until) = self.decide(scene, key) {
-            return Some(until);
-        }
-        let forget_at = match scene.shared.room.memories.is_full() {
-            true => now,
-            false => (first_nak + model.longest_generation).max(quiet_from),
-        };
-        if was_pending || now < forget_at {
-            return Some(if quiet_from <= now { forget_at } else { forget_at.min(quiet_from) });
-        }
-        self.forget(scene, key);
-        None
-    }
-
-    fn forget(&mut self, scene: &mut Scene<'_>, (sqn, address): LossKey) {
-        let Some(receiver) = self.roster.get_mut(address) else { return };
-        scene.shared.room.memories.release(1);
-        if receiver.losses.remove(&sqn).is_some_and(|it| matches!(it.stage, Stage::LeftByExit(_))) {
-            self.repairs.close_loss(sqn);
-        }
-        if receiver.losses.is_empty() {
-            receiver.losses = HashMap::default();
-        }
-        // Ignore a number above the lead, or every later NAK would be taken for a late one.
-        if scene.stream.lead().is_some_and(|lead| sqn <= lead) {
-            receiver.forgotten_through = receiver.forgotten_through.max(sqn);
-        }
-    }
-
-    /// The capture has ended, so no NAK will take an answer back.
-    pub fn finish(&mut self, scene: &mut Scene<'_>) {
-        self.at_end = true;
-        let mut keys: Vec<_> = self.checks.iter().map(|&Reverse((_, key))| key).collect();
-        keys.retain(|&key| self.loss(key).is_some_and(Loss::is_pending));
-        keys.sort_unstable();
-        for key in keys {
-            self.check(scene, key);
-            if let Some(loss) = self.loss(key).filter(|loss| loss.is_pending())
-                && let Some((repair, model)) = self.repairs.get(key.0).zip(self.model(key.1, scene))
-            {
-                let traced = Traced::new(key, loss, repair, model.shortest_round_trip);
-                self.exit_records.extend(loss_record(scene, &traced, LossOutcome::Pending));
-            }
-        }
-        self.write_exit_records(scene.shared);
-        self.news.publish(scene);
+pub fn judge(facts: &LossFacts<'_>, model: &ReceiverModel) -> Decision {
+    let loss = Deadlines::new(facts, model);
+    match facts.answer {
+        Some(answer) => loss.answered(answer),
+        None => loss.unanswered(),
     }
 }
 
-/// Whether the sensor or the mirror was dropping packets, and so may have dropped the repair.
-fn could_not_see(scene: &Scene<'_>, facts: &Facts<'_>, model: &Model) -> bool {
-    let (from, to) = rules::span_in_question(facts, model);
-    let (sight, around) = (&scene.shared.sight, from - model.settle_time..=to);
-    let first_naks_due = scene.now - (model.longest_round_trip + model.longest_initial_backoff * 2);
-    sight.could_not_see(&(from..=to))
-        || scene.gaps.mirror_lost_in(&around, first_naks_due)
-        // Mirror loss on other sessions casts doubt too, unless the receiver's NAKs prove the loss.
-        || !facts.loss.went_without && sight.mirror_lost_in(&around)
+/// An unrecovered loss is certain only if the sensor and the mirror dropped nothing in this span.
+pub fn span_to_watch(facts: &LossFacts<'_>, model: &ReceiverModel) -> (Time, Time) {
+    let gives_up = Deadlines::new(facts, model).gives_up_by.max(facts.last_nak);
+    (facts.first_nak, facts.now.min(gives_up + model.settle_time))
+}
+
+/// The deadlines of one loss, worked out from its receiver's timers.
+struct Deadlines<'a> {
+    facts: &'a LossFacts<'a>,
+    model: &'a ReceiverModel,
+    /// The receiver gives up between these two times.
+    gives_up_from: Time,
+    gives_up_by: Time,
+    /// The latest time for another NAK, if the receiver still lacks the datagram and has not given
+    /// up.
+    next_nak: Time,
+}
+
+impl<'a> Deadlines<'a> {
+    fn new(facts: &'a LossFacts<'a>, model: &'a ReceiverModel) -> Self {
+        // After an outage a receiver notices a gap long after it could have. Its first NAK says when.
+        let held = if facts.loss.maybe_suppressed { model.suppress } else { Duration::ZERO };
+        let slowest_nak = model.longest_round_trip + model.longest_initial_backoff + held;
+        let noticed_from =
+            (facts.first_nak - slowest_nak).max(facts.loss.noticeable.unwrap_or_default());
+        let noticed_by = (facts.first_nak - model.shortest_round_trip).max(noticed_from);
+        // Any NCF for the datagram puts off the NAKs of every receiver that lacks it.
+        let suppressed = facts.refused.map(|at| at + model.longest_round_trip + model.suppress);
+        Self {
+            facts,
+            model,
+            gives_up_from: noticed_from + model.shortest_generation,
+            gives_up_by: noticed_by + model.longest_generation,
+            next_nak: (facts.last_nak + model.longest_backoff).max(suppressed.unwrap_or_default()),
+        }
+    }
+
+    fn answered(&self, answer: Time) -> Decision {
+        let Self { facts, model, .. } = *self;
+        if self.had_given_up(answer) {
+            return unrecovered(LossReason::NakExpired, LossCause::AnsweredTooLate, false);
+        }
+        let settles = answer.max(facts.last_nak) + model.settle_time;
+        if facts.now < settles && !facts.at_end {
+            return Decision::Wait(settles);
+        }
+        // A NAK leaves the receiver half a round trip before it passes the mirror, and what the
+        // receiver knows then passed the mirror half a round trip earlier.
+        let next_nak = match self.next_nak > answer {
+            true => self.next_nak,
+            false => answer + model.longest_backoff,
+        };
+        let decided = (next_nak - model.shortest_round_trip).max(answer);
+        let misses_most = model.miss_rate.misses_most();
+        let hears_again = model.last_repair > facts.loss.last_missed;
+        let probably_missed =
+            misses_most || !hears_again && !model.miss_rate.explains(facts.loss.misses);
+        // If the last NAK probably left the receiver after the answer arrived, the answer was
+        // missed.
+        let was_missed =
+            answer + model.likely_round_trip.max(model.shortest_round_trip) < facts.last_nak;
+        let reason = if facts.left_window.is_some_and(|at| at <= decided.min(self.gives_up_from)) {
+            LossReason::WindowAdvance
+        } else if self.gives_up_from <= decided {
+            LossReason::NakExpired
+        } else if facts.now < next_nak && (!facts.at_end || misses_most || was_missed) {
+            return Decision::Wait(next_nak);
+        } else {
+            // The silence may also mean that it gave up, if its generation interval is below the
+            // default.
+            let may_have_given_up =
+                (probably_missed || facts.loss.misses >= MANY_MISSES) && !model.knows_generation;
+            // A receiver that died is silent too.
+            let unproven = may_have_given_up || was_missed && model.likely_round_trip.is_zero();
+            return Decision::Settle(Verdict::Recovered { at: answer, unproven });
+        };
+        if was_missed {
+            return unrecovered(reason, LossCause::MissedAnswers, true);
+        } else if !probably_missed {
+            return Decision::Settle(Verdict::Recovered { at: answer, unproven: true });
+        }
+        let is_deaf =
+            facts.loss.misses >= MISSES_OF_A_DEAF_RECEIVER && !hears_again && !facts.loss.heard_ncf;
+        unrecovered(reason, LossCause::ProbablyMissedLast, !is_deaf)
+    }
+
+    fn had_given_up(&self, answer: Time) -> bool {
+        let Self { facts, model, .. } = *self;
+        // An NCF that came after the answer cannot explain why the receiver was silent before it.
+        let was_not_put_off = facts.refused >= Some(answer) && facts.loss.unanswered_naks > 0;
+        let due =
+            if was_not_put_off { facts.last_nak + model.longest_backoff } else { self.next_nak };
+        let had_stopped = answer > due + model.longest_backoff;
+        match model.knows_generation {
+            true => answer > self.gives_up_by,
+            false => {
+                had_stopped
+                    && (answer > self.gives_up_by
+                        || facts.loss.unanswered_naks >= MANY_UNANSWERED_NAKS)
+            }
+        }
+    }
+
+    fn unanswered(&self) -> Decision {
+        let Self { facts, model, .. } = *self;
+        let last_nak_due = match (facts.at_end, model.knows_generation) {
+            (true, _) => facts.last_nak,
+            (false, true) => facts.last_nak + model.longest_backoff,
+            (false, false) => self.next_nak,
+        };
+        let longest = facts.first_nak + MAX_PENDING_TIME.max(model.configured_generation);
+        let expires = self.gives_up_by.max(last_nak_due + model.answer_grace).min(longest);
+        let heard_since = facts.source_heard > Some(facts.last_nak);
+        let has_expired = heard_since && self.gives_up_by <= facts.now;
+
+        let reason = if heard_since && expires <= facts.now {
+            LossReason::NakExpired
+        } else if facts.source_exited {
+            if has_expired { LossReason::NakExpired } else { LossReason::SourceExit }
+        } else if facts.left_window.is_some() {
+            if has_expired { LossReason::NakExpired } else { LossReason::WindowAdvance }
+        } else if facts.now < expires {
+            return Decision::Wait(expires.min(facts.now + model.settle_time));
+        } else if facts.source_heard.is_none() {
+            return Decision::Settle(Verdict::Unknown);
+        } else {
+            // The source's next packet, or its exit, will say which it is.
+            return Decision::Wait(facts.now + model.longest_backoff);
+        };
+        let cause = match facts.loss.misses > 0 && facts.loss.unanswered_naks < MANY_UNANSWERED_NAKS
+        {
+            true => LossCause::MissedAnswers,
+            false => LossCause::NotAnswered,
+        };
+        unrecovered(reason, cause, heard_since && self.stopped_early())
+    }
+
+    /// Whether the receiver stopped asking long before it had to. It then most likely got a
+    /// retransmission that the mirror dropped.
+    fn stopped_early(&self) -> bool {
+        let Self { facts, model, .. } = *self;
+        // In UM, an NCF for any datagram can put off all of a receiver's NAKs.
+        let put_off = facts.last_ncf.is_some_and(|at| at + model.suppress >= facts.last_nak);
+        let overdue = match put_off {
+            true => facts.last_nak + model.settle_time,
+            false => self.next_nak + model.longest_backoff,
+        };
+        !facts.loss.proves_loss && overdue < facts.now.min(self.gives_up_from)
+    }
+}
+
+fn unrecovered(reason: LossReason, cause: LossCause, in_doubt: bool) -> Decision {
+    Decision::Settle(Verdict::Unrecovered { reason, cause, in_doubt })
 }

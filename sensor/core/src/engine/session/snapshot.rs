@@ -4,64 +4,68 @@ use std::sync::Arc;
 
 use sensor_ebpf::Kind;
 
-use super::{Rest, Session};
+use super::{ColdSession, SessionState};
 use crate::diagnosis::timer_ranges;
 use crate::engine::Shared;
-use crate::engine::recovery::View;
+use crate::engine::recovery::ReportContext;
 use crate::report::{self, DataCounts, Evidence, LossCounts, LossReason, NakCounts, NcfCounts};
 use crate::report::{Spacings, Tally, Traffic, WindowExtent};
 use crate::time::Time;
 
-impl Session {
+impl SessionState {
     pub fn forget_report(&mut self) {
         self.changed = true;
-        self.rest.pulse.timeline.outdate();
-        self.rest.recovery.roster.all_mut().for_each(|receiver| receiver.report = None);
+        self.cold.rates.timeline.outdate();
+        self.cold.recovery.receivers.all_mut().for_each(|receiver| receiver.report = None);
     }
 
     pub fn losses(&self) -> LossCounts {
-        self.rest.recovery.roster.losses()
+        self.cold.recovery.receivers.losses()
     }
 
     pub fn tally(&self, losses: LossCounts) -> Tally {
-        let recovery = &self.rest.recovery;
+        let recovery = &self.cold.recovery;
         // Counts only grow. So if the sums and the receivers are the same, the counts by host are
         // too.
-        let roster = &recovery.roster;
-        let unchanged = self.rest.report.as_ref().filter(|it| {
+        let receivers = &recovery.receivers;
+        let unchanged = self.cold.report.as_ref().filter(|it| {
             (it.losses, it.receivers.len(), it.receivers_omitted)
-                == (losses, roster.len(), roster.omitted)
+                == (losses, receivers.len(), receivers.omitted)
         });
         let hosts =
-            unchanged.map_or_else(|| roster.by_host().into(), |it| Arc::clone(&it.tally.hosts));
+            unchanged.map_or_else(|| receivers.by_host().into(), |it| Arc::clone(&it.tally.hosts));
         Tally {
             traffic: self.traffic(),
             recovery: recovery.histogram,
             hosts,
-            of_past_hosts: roster.of_past_hosts,
+            of_past_hosts: receivers.of_past_hosts,
         }
     }
 
     pub fn report(&mut self, now: Time, shared: &Shared) -> Arc<report::Session> {
-        if let Some(report) = self.rest.report.as_ref().filter(|_| !self.changed) {
+        if let Some(report) = self.cold.report.as_ref().filter(|_| !self.changed) {
             return Arc::clone(report);
         }
         self.changed = false;
         let report = Arc::new(self.new_report(now, shared));
-        Arc::clone(self.rest.report.insert(report))
+        Arc::clone(self.cold.report.insert(report))
     }
 
     fn new_report(&mut self, now: Time, shared: &Shared) -> report::Session {
-        let (config, clock) = (&shared.config, shared.sight.clock);
+        let (config, clock) = (&shared.config, shared.health.clock);
         let losses = self.losses();
         let (tally, unseen) = (self.tally(losses), self.unseen());
         let (timers, evidence) = (self.spacings(), self.evidence());
         let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
         let refused = ncf_entries.iter().sum();
-        let Rest { vlan, recovery, pulse, fragmented, profile, found_absent, .. } = &mut *self.rest;
-        let receivers =
-            recovery.roster.reports(&View { stream: &self.stream, topics: &self.topics, clock });
+        let ColdSession { vlan, recovery, rates, fragmented, profile, found_absent, .. } =
+            &mut *self.cold;
+        let receivers = recovery.receivers.reports(&ReportContext {
+            sequence: &self.sequence,
+            topics: &self.topics,
+            clock,
+        });
         let lags = || receivers.iter().map(|receiver| receiver.lag_packets);
         // A lone receiver is compared with those that never NAK.
         let least_lag = lags().min().filter(|_| receivers.len() > 1);
@@ -92,10 +96,10 @@ impl Session {
             topics,
             other_recovery: profile.other_recovery(),
             losses,
-            recovery_seconds: recovery.roster.latency(),
+            recovery_seconds: recovery.receivers.latency(),
             lag_spread_packets: lags().max().unwrap_or(0) - least_lag.unwrap_or(0),
             receivers,
-            receivers_omitted: recovery.roster.omitted,
+            receivers_omitted: recovery.receivers.omitted,
             worst_losses: recovery.traces.report(),
             timers,
             recent: recovery.window.sum(),
@@ -103,29 +107,36 @@ impl Session {
             tally,
             found_absent: *found_absent,
             heard: self.liveness.last_heard().zip(self.liveness.next_packet_due(&profile.timers)),
-            timeline: pulse.timeline.report(now, clock),
+            timeline: rates.timeline.report(now, clock),
             evidence,
         }
     }
 
     fn spacings(&self) -> Spacings {
         Spacings {
-            naks: Arc::clone(&self.rest.recovery.habits.spacings),
+            naks: Arc::clone(&self.cold.recovery.timers.spacings),
             sms: self.liveness.sm_spacings(),
             window: WindowExtent {
-                datagrams: self.stream.window(),
-                turns_over: self.stream.full_window().is_some(),
+                datagrams: self.sequence.window(),
+                turns_over: self.sequence.full_window().is_some(),
                 shortest_datagram: self.lengths.0,
                 longest_datagram: self.lengths.1,
             },
-            linger: self.liveness.linger(&self.rest.profile.timers),
+            linger: self.liveness.linger(&self.cold.profile.timers),
             infer: timer_ranges::infer,
         }
     }
 
     fn evidence(&self) -> Evidence {
-        let Rest { recovery, pulse, first_fragment_frame, profile, icmp, exit_taken_back, .. } =
-            &*self.rest;
+        let ColdSession {
+            recovery,
+            rates,
+            first_fragment_frame,
+            profile,
+            icmp,
+            exit_taken_back,
+            ..
+        } = &*self.cold;
         Evidence {
             periods: recovery.periods.report(),
             profile: Arc::clone(profile),
@@ -133,9 +144,9 @@ impl Session {
             exit_taken_back: *exit_taken_back,
             recovery_after_ncf: Arc::clone(&recovery.histogram_after_ncf),
             first_fragment_frame: *first_fragment_frame,
-            peak_bytes_per_second: pulse.peak_bytes_per_second,
-            peak_naks: pulse.peak_naks,
-            storm: pulse.storm.clone(),
+            peak_bytes_per_second: rates.peak_bytes_per_second,
+            peak_naks: rates.peak_naks,
+            storm: rates.storm.clone(),
         }
     }
 }

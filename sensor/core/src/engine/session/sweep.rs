@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 
 use foldhash::HashSet;
 
-use super::{Rest, Session};
-use crate::engine::liveness::Proof;
+use super::{ColdSession, SessionState};
+use crate::engine::liveness::ExitSign;
+use crate::engine::quotas::Quotas;
 use crate::engine::recovery::Recovery;
-use crate::engine::room::Room;
 use crate::engine::topics::IdleCheck;
 use crate::engine::{Shared, profiles};
 use crate::report::ExitEvidence;
@@ -16,18 +16,18 @@ use crate::time::Time;
 /// At the end of a capture, a gap is judged if receivers had this many initial backoffs to NAK it.
 const BACKOFFS_AT_THE_END: u32 = 4;
 
-impl Session {
+impl SessionState {
     /// A new session has begun on this one's address and port.
     pub fn restart(&mut self, at: Time, frame: u64, shared: &Shared) {
-        let sign = Proof { evidence: ExitEvidence::Restart, at, frame };
+        let sign = ExitSign { evidence: ExitEvidence::Restart, at, frame };
         self.liveness.suspect_exit(sign, shared.config.engine.answer_grace);
     }
 
     fn found_absent(&mut self, now: Time, shared: &mut Shared) {
         self.changed = true;
-        self.rest.found_absent = now;
-        self.rest.pulse.timeline.outdate();
-        if let Some((at, kind, what)) = self.liveness.absence_in_words() {
+        self.cold.found_absent = now;
+        self.cold.rates.timeline.outdate();
+        if let Some((at, kind, what)) = self.liveness.absence_event() {
             shared.record(at, kind, &self.name, || format!("Source {} {what}", self.name.endpoint));
         }
         // If the source was never heard, it may have answered unseen, so its losses stay pending.
@@ -37,66 +37,69 @@ impl Session {
     }
 
     pub fn look_up_profiles(&mut self, now: Time, shared: &mut Shared) {
-        if std::mem::take(&mut self.rest.profiles_are_old) {
-            self.rest.profile = profiles::look_up(&self.name, &self.topics, None, shared);
-            self.recover(now, 0, shared, |recovery, scene| recovery.roster.set_profiles(scene));
+        if std::mem::take(&mut self.cold.profiles_are_old) {
+            self.cold.profile = profiles::look_up(&self.name, &self.topics, None, shared);
+            self.with_recovery(now, 0, shared, |recovery, ctx| {
+                recovery.receivers.set_profiles(ctx)
+            });
             self.changed = true;
         }
     }
 
     pub fn finish(&mut self, now: Time, shared: &mut Shared) {
         self.sweep(now, true, shared);
-        self.recover(now, 0, shared, Recovery::finish);
+        self.with_recovery(now, 0, shared, Recovery::finish);
         self.forget_report();
     }
 
     pub fn sweep(&mut self, now: Time, at_end: bool, shared: &mut Shared) {
         self.look_up_profiles(now, shared);
-        let (extent, traffic) = ((self.stream.lead().unwrap_or(0), self.unseen()), self.traffic());
-        let Rest { gaps, recovery, profile, icmp, .. } = &mut *self.rest;
-        let patience = match at_end {
+        let (extent, traffic) =
+            ((self.sequence.lead().unwrap_or(0), self.unseen()), self.traffic());
+        let ColdSession { gaps, recovery, profile, icmp, .. } = &mut *self.cold;
+        let nak_timeout = match at_end {
             true => profile.timers.nak_initial_backoff_interval.saturating_mul(BACKOFFS_AT_THE_END),
             false => recovery.settle_time(profile, &shared.config),
         };
-        gaps.sweep(now, extent, patience, |found, originals| {
-            shared.sight.unexplained_gap(now, found, originals, profile.may_not_nak())
+        gaps.sweep(now, extent, nak_timeout, |found, originals| {
+            shared.health.unexplained_gap(now, found, originals, profile.may_not_nak())
         });
         self.changed |= icmp.review(self.liveness.last_heard(), &shared.config.engine);
         if self.liveness.sweep(now, at_end, &profile.timers, shared) {
             self.found_absent(now, shared);
         }
-        self.stream.trim(&shared.history);
-        self.changed |= self.recover(now, 0, shared, Recovery::sweep);
-        let Rest { pulse, recovery, gaps, .. } = &mut *self.rest;
-        pulse.sweep(now, &traffic, recovery, shared);
-        recovery.periods.sweep(now, gaps.unseen(), pulse.usual_rate());
+        self.sequence.trim(&shared.originals);
+        self.changed |= self.with_recovery(now, 0, shared, Recovery::sweep);
+        let ColdSession { rates, recovery, gaps, .. } = &mut *self.cold;
+        rates.sweep(now, &traffic, recovery, shared);
+        recovery.periods.sweep(now, gaps.unseen(), rates.usual_rate());
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Ipv4Addr> {
-        self.rest.recovery.roster.hosts()
+        self.cold.recovery.receivers.hosts()
     }
 
     pub fn keep_hosts(&mut self, present: &HashSet<Ipv4Addr>) {
-        if self.rest.recovery.roster.keep_hosts(present) {
-            self.rest.report = None;
+        if self.cold.recovery.receivers.keep_hosts(present) {
+            self.cold.report = None;
         }
     }
 
-    pub fn age_topics(&mut self, check: IdleCheck, room: &mut Room) {
+    pub fn age_topics(&mut self, check: IdleCheck, quotas: &mut Quotas) {
         // Keep the topics while the report needs them to count stranded messages.
         let may_strand = self.liveness.has_exited() && self.losses().unrecovered() > 0;
         if !may_strand {
-            self.changed |= self.topics.age(check, room);
+            self.changed |= self.topics.age(check, quotas);
         }
     }
 
     /// Whether the source is gone and no timer is left to run. A source that was never heard counts
     /// as gone when its receivers stop NAKing.
-    pub fn is_at_rest(&self, now: Time) -> bool {
-        let is_forsaken = self.liveness.last_heard().is_none()
-            && self.rest.last_nak + self.rest.profile.timers.activity_timeout < now;
-        (self.liveness.has_exited() || is_forsaken)
-            && self.rest.recovery.is_at_rest()
-            && self.rest.gaps.is_at_rest()
+    pub fn has_ended(&self, now: Time) -> bool {
+        let naks_stopped = self.liveness.last_heard().is_none()
+            && self.cold.last_nak + self.cold.profile.timers.activity_timeout < now;
+        (self.liveness.has_exited() || naks_stopped)
+            && self.cold.recovery.is_idle()
+            && self.cold.gaps.is_idle()
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Topics;
 use crate::engine::Engine;
-use crate::engine::room::Room;
+use crate::engine::quotas::Quotas;
 use crate::time::Time;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -23,9 +23,9 @@ pub struct IdleCheck {
 impl Engine {
     pub(in crate::engine) fn age_topics(&mut self, now: Time) {
         let due = *self.next_topic_check.get_or_insert(now);
-        let (config, room) = (&self.shared.config, &mut self.shared.room);
-        let needs_room = room.topics.used() > room.topics.limit();
-        if now < due && !(needs_room && room.idle_topics > 0) {
+        let (config, quotas) = (&self.shared.config, &mut self.shared.quotas);
+        let needs_room = quotas.topics.used() > quotas.topics.limit();
+        if now < due && !(needs_room && quotas.idle_topics > 0) {
             return;
         }
         self.next_topic_check = Some(now + CHECK_INTERVAL);
@@ -35,39 +35,39 @@ impl Engine {
             expired_before: now - config.engine.topic_retention,
             idle_before: now - config.alerts.hold,
         };
-        self.directory.expire(check);
+        self.advertised.expire(check);
         if needs_room {
             check.expired_before = check.expired_before.max(check.idle_before);
         }
-        room.idle_topics = 0;
-        self.table.all_mut().for_each(|session| session.age_topics(check, room));
+        quotas.idle_topics = 0;
+        self.table.all_mut().for_each(|session| session.age_topics(check, quotas));
     }
 }
 
 impl Topics {
     /// Returns whether any topic was dropped.
-    pub fn age(&mut self, check: IdleCheck, room: &mut Room) -> bool {
-        let (rest, before) = (&mut *self.rest, self.topics.len());
-        let mut details = rest.details.iter_mut();
+    pub fn age(&mut self, check: IdleCheck, quotas: &mut Quotas) -> bool {
+        let (cold, before) = (&mut *self.cold, self.topics.len());
+        let mut details = cold.details.iter_mut();
         self.topics.retain(|topic| {
             let details = details.next().expect("each topic has its details");
             if std::mem::replace(&mut details.bytes_when_checked, topic.bytes) != topic.bytes {
                 details.active = details.active.max(check.active_at);
             }
             let stays = details.active >= check.expired_before;
-            room.idle_topics += usize::from(stays && details.active < check.idle_before);
-            rest.other_messages += if stays { 0 } else { topic.messages };
+            quotas.idle_topics += usize::from(stays && details.active < check.idle_before);
+            cold.other_messages += if stays { 0 } else { topic.messages };
             stays
         });
         if self.topics.len() == before {
             return false;
         }
-        room.topics.release(before - self.topics.len());
-        rest.details.retain(|details| details.active >= check.expired_before);
-        rest.details.shrink_to_fit();
-        (rest.places, rest.any_aged_out) = (Default::default(), true);
+        quotas.topics.release(before - self.topics.len());
+        cold.details.retain(|details| details.active >= check.expired_before);
+        cold.details.shrink_to_fit();
+        (cold.positions, cold.any_aged_out) = (Default::default(), true);
         self.topics.shrink_to_fit();
-        self.hash_new_places();
+        self.index_new_topics();
         true
     }
 }

@@ -1,20 +1,20 @@
 //! A session's topics: their names, their messages, and which datagram carried which.
 
+mod advertised;
 mod ageing;
-mod directory;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+pub use advertised::AdvertisedTopics;
 pub use ageing::IdleCheck;
-pub use directory::Directory;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::Shared;
-use super::cargo::{Cargo, Piece};
+use super::topic_refs::{TopicRef, TopicRefs};
 use crate::observation::Observation;
 use crate::report::{self, EventKind, SourceName, Stranded, TopicName};
 use crate::time::Time;
@@ -32,7 +32,7 @@ pub fn has_no_message(datagram: &Observation<'_>) -> bool {
 }
 
 #[derive(Default)]
-struct Topic {
+struct TopicState {
     index: u32,
     /// Fragments after a message's first. A topic sequence number minus this is a message number.
     later_fragments: u32,
@@ -44,7 +44,7 @@ struct Topic {
     bytes: u64,
 }
 
-impl Topic {
+impl TopicState {
     /// Counts the message, and returns its number.
     #[inline(always)]
     fn count(&mut self, message: Message) -> u32 {
@@ -62,26 +62,26 @@ impl Topic {
 #[derive(Default)]
 pub struct Topics {
     /// A single topic is stored inline, in the session's hot cache lines.
-    topics: SmallVec<[Topic; 1]>,
-    rest: Box<Rest>,
+    topics: SmallVec<[TopicState; 1]>,
+    cold: Box<ColdTopics>,
 }
 
 /// The fields that a datagram with one message does not touch, in a session with few topics.
 #[derive(Default)]
-struct Rest {
+struct ColdTopics {
     /// In the order of the topics.
-    details: Vec<Details>,
+    details: Vec<TopicDetails>,
     batches: u32,
     /// Whether some datagram was not read to its end.
     partial: bool,
     /// Positions in `topics` by topic index. Empty up to `FEW_TOPICS`.
-    places: HashMap<u32, u32>,
+    positions: HashMap<u32, u32>,
     /// Messages of topics that were over the limit or have aged out.
     other_messages: u64,
     any_aged_out: bool,
 }
 
-struct Details {
+struct TopicDetails {
     name: Option<Arc<str>>,
     /// Its last message or advertisement, as of the last idle check.
     active: Time,
@@ -95,59 +95,59 @@ impl Topics {
 
     /// Includes the messages of topics that are no longer tracked.
     pub fn messages(&self) -> u64 {
-        self.rest.other_messages + self.topics.iter().map(|topic| topic.messages).sum::<u64>()
+        self.cold.other_messages + self.topics.iter().map(|topic| topic.messages).sum::<u64>()
     }
 
     /// Counts an original's messages, and returns its topics.
     #[inline(always)]
-    pub fn unload(
+    pub fn count_messages(
         &mut self,
         datagram: &Observation<'_>,
         source: &SourceName,
         shared: &mut Shared,
-    ) -> Cargo {
+    ) -> TopicRefs {
         if let Some(message) = lbmc::single(datagram.body, datagram.body_len)
-            && let Some(place) = self.place(message.topic_index)
+            && let Some(position) = self.position(message.topic_index)
         {
-            let number = self.topics[place].count(message);
-            return Cargo::one(Piece { index: message.topic_index, number });
+            let number = self.topics[position].count(message);
+            return TopicRefs::one(TopicRef { index: message.topic_index, number });
         }
-        self.unload_any(datagram, source, shared)
+        self.count_batch(datagram, source, shared)
     }
 
     #[inline(never)]
-    fn unload_any(
+    fn count_batch(
         &mut self,
         datagram: &Observation<'_>,
         source: &SourceName,
         shared: &mut Shared,
-    ) -> Cargo {
-        self.rest.batches = self.rest.batches.wrapping_add(1).max(1);
-        let mut cargo = Cargo::default();
+    ) -> TopicRefs {
+        self.cold.batches = self.cold.batches.wrapping_add(1).max(1);
+        let mut topic_refs = TopicRefs::default();
         let extent = lbmc::walk(datagram.body, datagram.body_len, |message| {
             let index = message.topic_index;
-            let Some(place) =
-                self.place(index).or_else(|| self.add(datagram.at, index, None, source, shared))
+            let Some(position) =
+                self.position(index).or_else(|| self.add(datagram.at, index, None, source, shared))
             else {
-                return self.rest.other_messages += u64::from(message.begins);
+                return self.cold.other_messages += u64::from(message.begins);
             };
-            let topic = &mut self.topics[place];
+            let topic = &mut self.topics[position];
             let number = topic.count(message);
             // Only a topic's first message in the datagram is recorded: a loss blocks the topic
             // from there.
-            if std::mem::replace(&mut topic.batch, self.rest.batches) != self.rest.batches {
-                cargo = shared.hold.load(cargo, Piece { index, number });
+            if std::mem::replace(&mut topic.batch, self.cold.batches) != self.cold.batches {
+                topic_refs = shared.topic_refs.append(topic_refs, TopicRef { index, number });
             }
         });
-        self.rest.partial |= extent == Extent::Partial;
-        shared.sight.malformed += u64::from(extent == Extent::Malformed);
-        cargo
+        self.cold.partial |= extent == Extent::Partial;
+        shared.health.malformed += u64::from(extent == Extent::Malformed);
+        topic_refs
     }
 
     #[inline(always)]
-    fn place(&self, index: u32) -> Option<usize> {
+    fn position(&self, index: u32) -> Option<usize> {
         if self.topics.len() > FEW_TOPICS {
-            return self.rest.places.get(&index).map(|&place| place as usize);
+            return self.cold.positions.get(&index).map(|&position| position as usize);
         }
         self.topics.iter().position(|topic| topic.index == index)
     }
@@ -160,21 +160,21 @@ impl Topics {
         source: &SourceName,
         shared: &mut Shared,
     ) -> Option<usize> {
-        if !shared.room.take_topic() {
+        if !shared.quotas.take_topic() {
             return None;
         }
-        self.topics.push(Topic { index, ..Topic::default() });
-        self.rest.details.push(Details { name, active: at, bytes_when_checked: 0 });
-        self.hash_new_places();
+        self.topics.push(TopicState { index, ..TopicState::default() });
+        self.cold.details.push(TopicDetails { name, active: at, bytes_when_checked: 0 });
+        self.index_new_topics();
         self.announce(at, index, source, shared);
         Some(self.topics.len() - 1)
     }
 
-    fn hash_new_places(&mut self) {
+    fn index_new_topics(&mut self) {
         if self.topics.len() > FEW_TOPICS {
-            let places = &mut self.rest.places;
-            let unhashed = self.topics.iter().zip(0..).skip(places.len());
-            places.extend(unhashed.map(|(topic, place)| (topic.index, place)));
+            let positions = &mut self.cold.positions;
+            let unhashed = self.topics.iter().zip(0..).skip(positions.len());
+            positions.extend(unhashed.map(|(topic, position)| (topic.index, position)));
         }
     }
 
@@ -187,17 +187,17 @@ impl Topics {
         source: &SourceName,
         shared: &mut Shared,
     ) -> bool {
-        let Some(place) = self.place(index) else {
+        let Some(position) = self.position(index) else {
             return self.add(at, index, Some(name.into()), source, shared).is_some();
         };
-        let details = &mut self.rest.details[place];
+        let details = &mut self.cold.details[position];
         details.active = details.active.max(at);
-        let is_news = details.name.is_none();
-        if is_news {
+        let is_new = details.name.is_none();
+        if is_new {
             details.name = Some(name.into());
             self.announce(at, index, source, shared);
         }
-        is_news
+        is_new
     }
 
     fn announce(&self, at: Time, index: u32, source: &SourceName, shared: &mut Shared) {
@@ -210,63 +210,63 @@ impl Topics {
 
     /// A topic that has aged out has only its index.
     pub fn id(&self, index: u32) -> TopicName {
-        let name = self.place(index).and_then(|place| self.rest.details[place].name.clone());
+        let name =
+            self.position(index).and_then(|position| self.cold.details[position].name.clone());
         TopicName { name, index }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.rest.details.iter().filter_map(|details| details.name.as_deref())
+        self.cold.details.iter().filter_map(|details| details.name.as_deref())
     }
 
     /// Each topic's first message in a retransmission, which is not counted.
-    pub fn pieces_in(&self, datagram: &Observation<'_>) -> SmallVec<[Piece; 2]> {
-        let mut pieces = SmallVec::<[Piece; 2]>::new();
+    pub fn refs_in(&self, datagram: &Observation<'_>) -> SmallVec<[TopicRef; 2]> {
+        let mut refs = SmallVec::<[TopicRef; 2]>::new();
         lbmc::walk(datagram.body, datagram.body_len, |message| {
-            let known = self.place(message.topic_index).map(|place| &self.topics[place]);
+            let known = self.position(message.topic_index).map(|position| &self.topics[position]);
             let number = message.topic_sqn.wrapping_sub(known.map_or(0, |it| it.later_fragments));
-            if pieces.len() < FEW_TOPICS && pieces.iter().all(|it| it.index != message.topic_index)
-            {
-                pieces.push(Piece { index: message.topic_index, number });
+            if refs.len() < FEW_TOPICS && refs.iter().all(|it| it.index != message.topic_index) {
+                refs.push(TopicRef { index: message.topic_index, number });
             }
         });
-        pieces
+        refs
     }
 
-    pub fn names_in(&self, pieces: &[Piece]) -> Vec<String> {
-        pieces.iter().take(FEW_TOPICS).map(|piece| self.id(piece.index).to_string()).collect()
+    pub fn names_in(&self, refs: &[TopicRef]) -> Vec<String> {
+        refs.iter().take(FEW_TOPICS).map(|topic_ref| self.id(topic_ref.index).to_string()).collect()
     }
 
     /// A topic's messages from `first`, which is in datagram `sqn`, to its newest.
-    pub fn stranded(&self, first: Piece, sqn: u64) -> Stranded {
-        let topic = self.place(first.index).map(|place| &self.topics[place]);
+    pub fn stranded(&self, first: TopicRef, sqn: u64) -> Stranded {
+        let topic = self.position(first.index).map(|position| &self.topics[position]);
         let (span, counted) =
             topic.map_or((1, 0), |topic| (first.messages_through(topic.newest), topic.messages));
         // If the topic aged out after `first`, only the messages counted since are certain.
-        let may_be_older = self.rest.any_aged_out && span > counted;
+        let may_be_older = self.cold.any_aged_out && span > counted;
         Stranded {
             topic: self.id(first.index).to_string(),
             messages: if may_be_older { counted.max(1) } else { span },
             sqn: sqn as u32,
-            lower_bound: self.rest.partial || may_be_older,
+            lower_bound: self.cold.partial || may_be_older,
         }
     }
 
     /// The busiest first.
-    pub fn report(&self, most: usize) -> Vec<report::Topic> {
+    pub fn report(&self, max: usize) -> Vec<report::Topic> {
         let all_messages = self.messages();
-        let rank = |(_, topic): &(usize, &Topic)| (Reverse(topic.messages), topic.index);
+        let rank = |(_, topic): &(usize, &TopicState)| (Reverse(topic.messages), topic.index);
         let mut listed: SmallVec<[_; FEW_TOPICS]> = self.topics.iter().enumerate().collect();
-        if listed.len() > most {
-            listed.select_nth_unstable_by_key(most, rank);
-            listed.truncate(most);
+        if listed.len() > max {
+            listed.select_nth_unstable_by_key(max, rank);
+            listed.truncate(max);
         }
         listed.sort_unstable_by_key(rank);
-        let report = |(place, topic): (usize, &Topic)| report::Topic {
-            id: TopicName { name: self.rest.details[place].name.clone(), index: topic.index },
+        let report = |(position, topic): (usize, &TopicState)| report::Topic {
+            id: TopicName { name: self.cold.details[position].name.clone(), index: topic.index },
             messages: topic.messages,
             bytes: topic.bytes,
             share: topic.messages as f64 / all_messages.max(1) as f64,
-            lower_bound: self.rest.partial,
+            lower_bound: self.cold.partial,
         };
         // Collecting from a slice allocates no more than is needed.
         listed.iter().copied().map(report).collect()

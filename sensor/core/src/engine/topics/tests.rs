@@ -65,7 +65,7 @@ fn a_message_or_an_advertisement_keeps_a_topic() {
     assert_eq!(topics(&report, 0), ["21", "quiet"]);
     let session = &report.sessions[0];
     assert_eq!((session.messages, session.topics[0].share), (32, 3.0 / 32.0));
-    assert_eq!(wire.engine.shared.room.topics.used(), 2);
+    assert_eq!(wire.engine.shared.quotas.topics.used(), 2);
 }
 
 #[test]
@@ -132,10 +132,10 @@ fn names_for_a_session_that_is_never_seen_age_out() {
         wire.session = session;
         advertise(&mut wire, 1, "prices");
     }
-    assert!(wire.until(2.0 * MINUTE).engine.directory.has(SOURCE));
+    assert!(wire.until(2.0 * MINUTE).engine.advertised.has(SOURCE));
     advertise(&mut wire, 1, "prices");
     wire.until(4.0 * MINUTE);
-    assert_eq!([SOURCE, OTHER].map(|key| wire.engine.directory.has(key)), [false, true]);
+    assert_eq!([SOURCE, OTHER].map(|key| wire.engine.advertised.has(key)), [false, true]);
 }
 
 #[test]

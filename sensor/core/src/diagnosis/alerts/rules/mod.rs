@@ -67,7 +67,7 @@ impl<'a> Cause<'a> {
         labels.chain(self.labels.inventory.clone()).collect()
     }
 
-    pub fn is_told_by(&self, alert: &Alert) -> bool {
+    pub fn has_same_text(&self, alert: &Alert) -> bool {
         alert.summary() == self.summary
             && alert.annotations.get("description") == Some(&self.description)
     }
@@ -87,7 +87,7 @@ impl<'a> Cause<'a> {
 
 /// What every rule may look at.
 #[derive(Clone, Copy)]
-struct Moment<'a> {
+struct RuleContext<'a> {
     report: &'a Report,
     config: &'a CoreConfig,
     inventory: &'a Inventory,
@@ -96,21 +96,21 @@ struct Moment<'a> {
     since: Time,
 }
 
-impl Moment<'_> {
+impl RuleContext<'_> {
     fn wall(&self, time: Time) -> WallTime {
         self.report.clock.wall(time)
     }
 }
 
 #[derive(Default)]
-pub struct Rules {
+pub struct AlertRules {
     evaluated: Time,
     pub sensor: sensor::SensorRules,
     sources: sources::SourceRules,
     losses: losses::LossRules,
 }
 
-impl Rules {
+impl AlertRules {
     pub fn causes<'a>(
         &mut self,
         report: &'a Report,
@@ -120,11 +120,12 @@ impl Rules {
         let now = report.now;
         // What has happened since the last snapshot counts even if the hold time is shorter.
         let since = (now - config.alerts.hold).min(std::mem::replace(&mut self.evaluated, now));
-        let moment = Moment { report, config, inventory, now, since };
-        let mut causes = self.sensor.causes(moment);
-        let is_blind = causes.iter().any(|cause| cause.labels.name == AlertName::MirrorQuiet);
-        causes.extend(self.sources.causes(moment, is_blind));
-        causes.extend(self.losses.causes(moment));
+        let ctx = RuleContext { report, config, inventory, now, since };
+        let mut causes = self.sensor.causes(ctx);
+        let is_mirror_quiet =
+            causes.iter().any(|cause| cause.labels.name == AlertName::MirrorQuiet);
+        causes.extend(self.sources.causes(ctx, is_mirror_quiet));
+        causes.extend(self.losses.causes(ctx));
         causes
     }
 }

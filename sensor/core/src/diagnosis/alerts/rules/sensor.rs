@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{AlertName, Cause, Moment};
+use super::{AlertName, Cause, RuleContext};
 use crate::report::{Dropped, Severity};
 use crate::time::Time;
 use crate::words::count;
@@ -20,20 +20,20 @@ pub struct SensorRules {
 }
 
 impl SensorRules {
-    pub(super) fn causes(&mut self, moment: Moment<'_>) -> Vec<Cause<'static>> {
-        let quiet = mirror_quiet(moment);
-        self.last_quiet = quiet.as_ref().map(|_| moment.now).or(self.last_quiet);
+    pub(super) fn causes(&mut self, ctx: RuleContext<'_>) -> Vec<Cause<'static>> {
+        let quiet = mirror_quiet(ctx);
+        self.last_quiet = quiet.as_ref().map(|_| ctx.now).or(self.last_quiet);
         let history = self.history_fault.as_ref().map(|fault| {
             let description = format!("{fault}. Sensing and alerting go on.");
-            Cause::new(AlertName::HistoryFailing, Severity::Warning, moment.now)
+            Cause::new(AlertName::HistoryFailing, Severity::Warning, ctx.now)
                 .saying("The sensor cannot store its history", description)
         });
-        let causes = [quiet, self.mirror_loss(moment), self.dropping(moment), history];
+        let causes = [quiet, self.mirror_loss(ctx), self.dropping(ctx), history];
         causes.into_iter().flatten().collect()
     }
 
-    fn dropping(&mut self, moment: Moment<'_>) -> Option<Cause<'static>> {
-        let before = std::mem::replace(&mut self.dropped, moment.report.capture.dropped);
+    fn dropping(&mut self, ctx: RuleContext<'_>) -> Option<Cause<'static>> {
+        let before = std::mem::replace(&mut self.dropped, ctx.report.capture.dropped);
         let Dropped { nic, ring, limits } = self.dropped;
         (nic + ring + limits > before.nic + before.ring + before.limits).then(|| {
             let description = format!(
@@ -41,13 +41,13 @@ impl SensorRules {
                  ignored because a table in [limits] was full. Losses from this time may be missing or uncertain."
             );
             let summary = "The sensor is losing packets itself";
-            Cause::new(AlertName::SensorDropping, Severity::Warning, moment.now).saying(summary, description)
+            Cause::new(AlertName::SensorDropping, Severity::Warning, ctx.now).saying(summary, description)
         })
     }
 
-    fn mirror_loss(&mut self, moment: Moment<'_>) -> Option<Cause<'static>> {
-        let Moment { now, config, .. } = moment;
-        let total = moment.report.capture.mirror_lost;
+    fn mirror_loss(&mut self, ctx: RuleContext<'_>) -> Option<Cause<'static>> {
+        let RuleContext { now, config, .. } = ctx;
+        let total = ctx.report.capture.mirror_lost;
         let rise = total - std::mem::replace(&mut self.mirror_lost, total);
         // Gaps just after a quiet time come from that outage, which had its own alert.
         if rise == 0
@@ -68,24 +68,22 @@ impl SensorRules {
     }
 }
 
-fn mirror_quiet(moment: Moment<'_>) -> Option<Cause<'static>> {
-    let Moment { now, report, config, .. } = moment;
+fn mirror_quiet(ctx: RuleContext<'_>) -> Option<Cause<'static>> {
+    let RuleContext { now, report, config, .. } = ctx;
     let down = report.capture.links.iter().filter(|(_, up)| !**up);
     let down: Vec<_> = down.map(|(name, _)| name.as_str()).collect();
     let quiet_for = now.since(report.capture.quiet_since);
     let (severity, summary) = if !down.is_empty() {
         (Severity::Critical, format!("The link of {} is down", down.join(" and ")))
     } else if quiet_for >= config.alerts.mirror_quiet {
-        let should_be_busy = moment.inventory.open_for(moment.wall(now))
-            >= config.alerts.mirror_quiet
-            || !moment.inventory.expected(moment.wall(now)).is_empty();
+        let should_be_busy = ctx.inventory.open_for(ctx.wall(now)) >= config.alerts.mirror_quiet
+            || !ctx.inventory.expected(ctx.wall(now)).is_empty();
         let quiet_for = humantime::format_duration(Duration::from_secs(quiet_for.as_secs()));
         let severity = if should_be_busy { Severity::Critical } else { Severity::Info };
         (severity, format!("No frame of any kind has arrived for {quiet_for}"))
     } else {
         return None;
     };
-    let description =
-        "The sensor gets no traffic, so it cannot detect loss. Check the cable, and the mirror session on the switch.";
+    let description = "The sensor gets no traffic, so it cannot detect loss. Check the cable, and the mirror session on the switch.";
     Some(Cause::new(AlertName::MirrorQuiet, severity, now).saying(summary, description))
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{AlertName, Cause, Moment};
+use super::{AlertName, Cause, RuleContext};
 use crate::diagnosis::common_subnet;
 use crate::inventory::{Expected, Subject};
 use crate::report::{ExitEvidence, LossReason, Session, Severity, SourceName, SourceState};
@@ -13,10 +13,10 @@ use crate::time::{Time, WallTime};
 use crate::words::{count, counted, list};
 
 /// A silence alert waits this long, in case other hosts go silent too and one alert covers all.
-const STRAGGLE: Duration = Duration::from_secs(3);
+const SILENCE_ALERT_DELAY: Duration = Duration::from_secs(3);
 /// Sources count as going silent together if their times differ by up to this, beyond SM timing.
-const TOGETHER: Duration = Duration::from_secs(1);
-const MISSING_CHECK: Duration = Duration::from_secs(5);
+const SAME_TIME_MARGIN: Duration = Duration::from_secs(1);
+const MISSING_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct SourceRules {
@@ -30,31 +30,35 @@ pub struct SourceRules {
 }
 
 impl SourceRules {
-    pub(super) fn causes<'a>(&mut self, moment: Moment<'a>, is_blind: bool) -> Vec<Cause<'a>> {
-        self.note_outage(moment);
-        let sessions = || moment.report.sessions.iter().map(AsRef::as_ref);
+    pub(super) fn causes<'a>(
+        &mut self,
+        ctx: RuleContext<'a>,
+        is_mirror_quiet: bool,
+    ) -> Vec<Cause<'a>> {
+        self.note_outage(ctx);
+        let sessions = || ctx.report.sessions.iter().map(AsRef::as_ref);
         // Exits before this time are too old to matter to any alert.
-        let long_ago = moment.since - moment.config.timers.activity_timeout;
-        let (excused, vanished): (Vec<_>, Vec<_>) = sessions()
-            .filter(|it| has_vanished(it) && (it.exit.is_none() || it.found_absent >= long_ago))
-            .partition(|it| is_blind || self.is_excused(moment, it));
-        let cut_off = cut_off_together(vanished, moment.config.alerts.unreachable_hosts);
+        let long_ago = ctx.since - ctx.config.timers.activity_timeout;
+        let (excused, gone): (Vec<_>, Vec<_>) = sessions()
+            .filter(|it| went_silent(it) && (it.exit.is_none() || it.found_absent >= long_ago))
+            .partition(|it| is_mirror_quiet || self.mirror_explains(ctx, it));
+        let cut_off = cut_off_together(gone, ctx.config.alerts.unreachable_hosts);
         let covered: BTreeSet<SourceName> =
             excused.iter().chain(&cut_off).map(|it| it.source).collect();
         // With too few hosts for `LbtSourcesUnreachable`, a silence alert need not wait.
-        let may_have_company =
-            hosts(sessions()).nth(moment.config.alerts.unreachable_hosts - 1).is_some();
+        let has_many_hosts =
+            hosts(sessions()).nth(ctx.config.alerts.unreachable_hosts - 1).is_some();
 
-        let mut causes: Vec<Cause<'a>> = self.missing(moment, is_blind);
-        causes.extend(unreachable(moment, &cut_off));
+        let mut causes: Vec<Cause<'a>> = self.missing(ctx, is_mirror_quiet);
+        causes.extend(unreachable(ctx, &cut_off));
         for session in sessions() {
-            let taken_back = session.evidence.exit_taken_back.filter(|&at| at >= moment.since);
+            let taken_back = session.evidence.exit_taken_back.filter(|&at| at >= ctx.since);
             causes.extend(
                 taken_back.map(|at| Cause::withdrawal(AlertName::SourceExited, at).of(session)),
             );
-            let is_due = !may_have_company || session.found_absent + STRAGGLE <= moment.now;
-            let cause = exited(moment, session)
-                .or_else(|| is_due.then(|| silent(moment, session)).flatten());
+            let is_due = !has_many_hosts || session.found_absent + SILENCE_ALERT_DELAY <= ctx.now;
+            let cause =
+                exited(ctx, session).or_else(|| is_due.then(|| silent(ctx, session)).flatten());
             causes.extend(
                 cause.map(|cause| Cause { covered: covered.contains(&session.source), ..cause }),
             );
@@ -62,50 +66,50 @@ impl SourceRules {
         causes
     }
 
-    fn note_outage(&mut self, moment: Moment<'_>) {
-        let capture = &moment.report.capture;
+    fn note_outage(&mut self, ctx: RuleContext<'_>) {
+        let capture = &ctx.report.capture;
         let before = std::mem::replace(&mut self.quiet_since, capture.quiet_since);
         let has_lbtrm =
             capture.lbtrm_frames > std::mem::replace(&mut self.lbtrm_frames, capture.lbtrm_frames);
-        if has_lbtrm && moment.now.since(before) > moment.config.engine.silence_margin {
-            self.outage = before..moment.now;
+        if has_lbtrm && ctx.now.since(before) > ctx.config.engine.silence_margin {
+            self.outage = before..ctx.now;
         }
     }
 
     /// Whether the source may seem silent only because the mirror is down, or has just come back.
-    fn is_excused(&self, moment: Moment<'_>, session: &Session) -> bool {
+    fn mirror_explains(&self, ctx: RuleContext<'_>, session: &Session) -> bool {
         let Some((heard, due)) = session.heard.filter(|_| session.state == SourceState::Silent)
         else {
             return false;
         };
-        let Moment { report, config, now, .. } = moment;
-        let has_company = || hosts(report.sessions.iter().map(AsRef::as_ref)).nth(1).is_some();
+        let RuleContext { report, config, now, .. } = ctx;
+        let has_other_hosts = || hosts(report.sessions.iter().map(AsRef::as_ref)).nth(1).is_some();
         let wait = config.timers.sm_maximum_interval.saturating_add(config.engine.silence_margin);
         let Range { start, end } = self.outage;
-        let is_awaited = heard < end && due + TOGETHER >= start && now < end + wait;
-        (report.capture.quiet_since <= due + TOGETHER || is_awaited) && has_company()
+        let is_awaited = heard < end && due + SAME_TIME_MARGIN >= start && now < end + wait;
+        (report.capture.quiet_since <= due + SAME_TIME_MARGIN || is_awaited) && has_other_hosts()
     }
 
-    fn missing(&mut self, moment: Moment<'_>, is_blind: bool) -> Vec<Cause<'static>> {
-        let Moment { report, config, now, .. } = moment;
+    fn missing(&mut self, ctx: RuleContext<'_>, is_mirror_quiet: bool) -> Vec<Cause<'static>> {
+        let RuleContext { report, config, now, .. } = ctx;
         // An idle source shows only with its next SM.
-        let patience = config.timers.sm_maximum_interval.saturating_mul(2);
-        if is_blind {
+        let start_delay = config.timers.sm_maximum_interval.saturating_mul(2);
+        if is_mirror_quiet {
             self.missing.clear();
             self.next_missing_check = Time::NEVER;
         } else if self.next_missing_check == Time::NEVER {
-            self.next_missing_check = now + patience;
-        } else if now >= self.next_missing_check.max(report.capture.watching_since + patience) {
-            self.next_missing_check = now + MISSING_CHECK;
+            self.next_missing_check = now + start_delay;
+        } else if now >= self.next_missing_check.max(report.capture.watching_since + start_delay) {
+            self.next_missing_check = now + MISSING_CHECK_INTERVAL;
             // A source whose exit alert still fires is not reported as missing yet.
             let is_accounted_for = |it: &&Session| {
-                let has_paged = it.found_absent >= moment.since
-                    && is_wanted(moment, it, moment.wall(it.found_absent));
+                let has_paged = it.found_absent >= ctx.since
+                    && should_be_up(ctx, it, ctx.wall(it.found_absent));
                 it.heard.is_some() && (it.exit.is_none() || has_paged)
             };
             let sessions = report.sessions.iter().map(AsRef::as_ref);
             let present = sessions.filter(is_accounted_for).map(Subject::source);
-            let missing = moment.inventory.missing(moment.wall(now), present);
+            let missing = ctx.inventory.missing(ctx.wall(now), present);
             self.missing = missing.iter().map(|expected| source_missing(now, expected)).collect();
         }
         self.missing.iter().map(|cause| Cause { at: now, ..cause.clone() }).collect()
@@ -114,11 +118,11 @@ impl SourceRules {
 
 /// Whether the source should be up at `time`, and also when it was last heard. So a source that
 /// left at Friday's close raises no exit alert on Monday. `LbtSourceMissing` covers that.
-fn is_wanted(moment: Moment<'_>, session: &Session, time: WallTime) -> bool {
+fn should_be_up(ctx: RuleContext<'_>, session: &Session, time: WallTime) -> bool {
     let subject = Subject::source(session);
     [time, session.last_packet.unwrap_or(time)]
         .into_iter()
-        .all(|time| moment.inventory.should_be_up(&subject, time))
+        .all(|time| ctx.inventory.should_be_up(&subject, time))
 }
 
 /// Each host once, of sessions that are in the report's order.
@@ -130,18 +134,18 @@ fn hosts<'a>(sessions: impl Iterator<Item = &'a Session>) -> impl Iterator<Item 
 }
 
 /// Whether the source stopped sending with no ICMP error and no restart.
-fn has_vanished(session: &Session) -> bool {
+fn went_silent(session: &Session) -> bool {
     let by_silence = session.exit.is_some_and(|exit| exit.evidence == ExitEvidence::Silence);
     session.heard.is_some() && (session.state == SourceState::Silent || by_silence)
 }
 
 /// Each source stopped between its last packet and the time its next was due. Returns the sources
 /// for which these spans overlap on at least `min_hosts` hosts.
-fn cut_off_together(vanished: Vec<&Session>, least_hosts: usize) -> Vec<&Session> {
+fn cut_off_together(gone: Vec<&Session>, min_hosts: usize) -> Vec<&Session> {
     let span = |session: &Session| {
-        session.heard.map_or(Time::NEVER..Time::NEVER, |(heard, due)| heard..due + TOGETHER)
+        session.heard.map_or(Time::NEVER..Time::NEVER, |(heard, due)| heard..due + SAME_TIME_MARGIN)
     };
-    let edges = vanished.iter().flat_map(|it| {
+    let edges = gone.iter().flat_map(|it| {
         [(span(it).start, true), (span(it).end, false)]
             .map(|(at, opens)| (at, opens, *it.source.endpoint.ip()))
     });
@@ -154,23 +158,23 @@ fn cut_off_together(vanished: Vec<&Session>, least_hosts: usize) -> Vec<&Session
         if *sessions == 0 {
             open.remove(&host);
         }
-        if opens && open.len() >= least_hosts {
+        if opens && open.len() >= min_hosts {
             moments.push(at);
         }
     }
-    let holds_a_moment = |session: &&Session| {
+    let overlaps = |session: &&Session| {
         let span = span(session);
         moments
             .get(moments.partition_point(|&at| at < span.start))
             .is_some_and(|at| span.contains(at))
     };
-    vanished.into_iter().filter(holds_a_moment).collect()
+    gone.into_iter().filter(overlaps).collect()
 }
 
-fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static>> {
-    let cause_time = |it: &Session| if it.exit.is_some() { it.found_absent } else { moment.now };
+fn unreachable(ctx: RuleContext<'_>, cut_off: &[&Session]) -> Option<Cause<'static>> {
+    let cause_time = |it: &Session| if it.exit.is_some() { it.found_absent } else { ctx.now };
     let sessions: Vec<&Session> =
-        cut_off.iter().copied().filter(|it| cause_time(it) >= moment.since).collect();
+        cut_off.iter().copied().filter(|it| cause_time(it) >= ctx.since).collect();
     let at = sessions.iter().map(|it| cause_time(it)).max()?;
     let last_packet = sessions.iter().filter_map(|it| it.last_packet).max()?;
     let hosts: Vec<_> = hosts(sessions.iter().copied()).collect();
@@ -197,16 +201,15 @@ fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static
         description += &format!(" They left {} losses unrecovered.", count(left));
     }
     // Publishers that leave at the close go together too.
-    let is_expected = |it: &&Session| is_wanted(moment, it, moment.wall(at));
-    let is_closed = |time| moment.inventory.plant_is_closed(time);
+    let is_expected = |it: &&Session| should_be_up(ctx, it, ctx.wall(at));
+    let is_closed = |time| ctx.inventory.plant_is_closed(time);
     let is_harmless =
-        (is_closed(last_packet) || is_closed(moment.wall(at))) && !sessions.iter().any(is_expected);
+        (is_closed(last_packet) || is_closed(ctx.wall(at))) && !sessions.iter().any(is_expected);
     let severity = if is_harmless { Severity::Info } else { Severity::Critical };
     let mut cause =
         Cause::new(AlertName::SourcesUnreachable, severity, at).saying(summary, description);
     // Where they all belong to one team, so does the alert.
-    let labels =
-        sessions.iter().map(|session| moment.inventory.labels_for(&Subject::source(session)));
+    let labels = sessions.iter().map(|session| ctx.inventory.labels_for(&Subject::source(session)));
     cause.labels.inventory = labels.reduce(|mut common, other| {
         common.retain(|name, value| other.get(name) == Some(value));
         common
@@ -214,14 +217,14 @@ fn unreachable(moment: Moment<'_>, cut_off: &[&Session]) -> Option<Cause<'static
     Some(cause.since(last_packet))
 }
 
-fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
+fn exited<'a>(ctx: RuleContext<'_>, session: &'a Session) -> Option<Cause<'a>> {
     let exit = session.exit?;
     // Receivers may show what they lack only after the exit.
     let last_loss = session.receivers.iter().filter_map(|receiver| receiver.last_unrecovered).max();
-    let at = [session.found_absent].into_iter().chain(last_loss).find(|&at| at >= moment.since)?;
+    let at = [session.found_absent].into_iter().chain(last_loss).find(|&at| at >= ctx.since)?;
     let source = session.source.endpoint;
     let (severity, outcome) = match exit.losses_left {
-        0 if is_wanted(moment, session, exit.before) => {
+        0 if should_be_up(ctx, session, exit.before) => {
             (Severity::Critical, " while it should be up".to_owned())
         }
         0 => (Severity::Info, String::new()),
@@ -237,17 +240,17 @@ fn exited<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
     Some(cause.saying(summary, description).of(session).since(exit.before))
 }
 
-fn silent<'a>(moment: Moment<'_>, session: &'a Session) -> Option<Cause<'a>> {
+fn silent<'a>(ctx: RuleContext<'_>, session: &'a Session) -> Option<Cause<'a>> {
     let last_packet = session.last_packet.filter(|_| session.state == SourceState::Silent)?;
     let source = session.source.endpoint;
-    let (severity, summary) = match is_wanted(moment, session, moment.wall(moment.now)) {
+    let (severity, summary) = match should_be_up(ctx, session, ctx.wall(ctx.now)) {
         true => (Severity::Critical, format!("Source {source} is silent while it should be up")),
         false => (Severity::Info, format!("Source {source} is silent")),
     };
     let description = format!(
         "Its last packet passed at {last_packet}, and its next session message is overdue."
     );
-    let cause = Cause::new(AlertName::SourceSilent, severity, moment.now);
+    let cause = Cause::new(AlertName::SourceSilent, severity, ctx.now);
     Some(cause.saying(summary, description).of(session))
 }
 

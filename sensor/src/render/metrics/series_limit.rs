@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use super::families::{SERIES_PER_RECEIVER, SERIES_PER_SOURCE};
-use super::info::{Described, Info};
+use super::inventory_labels::{InfoKey, InfoSeries};
 use super::sums::{SourceLabels, SourceSum};
+use super::traffic::{SERIES_PER_RECEIVER, SERIES_PER_SOURCE};
 
 /// Counts the series that the limit applies to: those with a `source` label, and the inventory's.
 #[derive(Clone, Copy)]
@@ -15,28 +15,28 @@ pub struct SeriesCount {
     pub omitted: usize,
 }
 
-pub struct Admission {
-    most_series: usize,
+pub struct SeriesLimit {
+    max_series: usize,
     /// The sources that are exported, each with its exported receiver hosts.
     admitted: BTreeMap<SourceLabels, BTreeSet<Ipv4Addr>>,
-    admitted_info: BTreeSet<Described>,
+    admitted_info: BTreeSet<InfoKey>,
 }
 
 type Sources = BTreeMap<SourceLabels, SourceSum>;
 
-impl Admission {
-    pub fn new(most_series: usize) -> Self {
-        Self { most_series, admitted: BTreeMap::new(), admitted_info: BTreeSet::new() }
+impl SeriesLimit {
+    pub fn new(max_series: usize) -> Self {
+        Self { max_series, admitted: BTreeMap::new(), admitted_info: BTreeSet::new() }
     }
 
     /// Removes from `sources` and `info` whatever is over the limit.
-    pub fn restrict(&mut self, sources: &mut Sources, info: &mut Info) -> SeriesCount {
+    pub fn restrict(&mut self, sources: &mut Sources, info: &mut InfoSeries) -> SeriesCount {
         self.release_departed(sources);
-        self.admitted_info.retain(|described| info.contains_key(described));
+        self.admitted_info.retain(|key| info.contains_key(key));
         self.admit(sources, info);
 
         let wanted = series(sources.values().map(|source| source.sum.hosts.len())) + info.len();
-        info.retain(|described, _| self.admitted_info.contains(described));
+        info.retain(|key, _| self.admitted_info.contains(key));
         sources.retain(|labels, source| {
             let Some(hosts) = self.admitted.get(labels) else { return false };
             source.sum.hosts.retain(|host, _| hosts.contains(host));
@@ -59,8 +59,8 @@ impl Admission {
     }
 
     /// The oldest source first, and its receivers with it.
-    fn admit(&mut self, sources: &Sources, info: &Info) {
-        let mut room = self.most_series - self.exported();
+    fn admit(&mut self, sources: &Sources, info: &InfoSeries) {
+        let mut room = self.max_series - self.exported();
         let mut take = |series: usize| room.checked_sub(series).map(|left| room = left).is_some();
 
         let mut by_age: Vec<_> = sources.iter().collect();
@@ -69,10 +69,9 @@ impl Admission {
             if !self.admitted.contains_key(labels) && !take(SERIES_PER_SOURCE) {
                 continue;
             }
-            let described = Described::Source(*labels);
-            if info.contains_key(&described) && !self.admitted_info.contains(&described) && take(1)
-            {
-                self.admitted_info.insert(described);
+            let key = InfoKey::Source(*labels);
+            if info.contains_key(&key) && !self.admitted_info.contains(&key) && take(1) {
+                self.admitted_info.insert(key);
             }
             let hosts = self.admitted.entry(*labels).or_default();
             for host in source.sum.hosts.keys() {
@@ -81,7 +80,7 @@ impl Admission {
                 }
             }
         }
-        for host in info.keys().filter(|described| matches!(described, Described::Host(_))) {
+        for host in info.keys().filter(|key| matches!(key, InfoKey::Host(_))) {
             if !self.admitted_info.contains(host) && take(1) {
                 self.admitted_info.insert(*host);
             }

@@ -4,21 +4,21 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use super::history::{History, Original, Recall, Repair, Track};
+use super::originals::{Lookup, Original, OriginalIndex, OriginalStore, RepairFlag};
 use crate::sqn::{ORIGIN, widen};
 use crate::time::Time;
 
 /// A longer jump moves the lead only when the next packet confirms it.
-const BELIEVABLE_JUMP: u64 = 1 << 10;
+const MAX_TRUSTED_JUMP: u64 = 1 << 10;
 /// An original further behind than this is a jump back, not a duplicate or a late packet.
-const LONGEST_DELAY: u64 = 1 << 16;
+const MAX_DELAY: u64 = 1 << 16;
 /// On a mirror that reorders, a gap is timed by the earliest of this many following originals.
 const ORIGINALS_COMPARED: u64 = 16;
-const MAX_REVEALS: usize = 32;
+const MAX_SM_LEADS: usize = 32;
 
 /// A sequence number far from the lead. It is trusted once a second packet is near it.
 #[derive(Clone, Copy)]
-struct Stray {
+struct UnconfirmedJump {
     sqn: u64,
     /// None for the lead of an SM.
     original: Option<Original>,
@@ -28,25 +28,25 @@ struct Stray {
 
 #[derive(Default)]
 #[repr(C)]
-pub struct Stream {
+pub struct Sequence {
     /// Until `started`, the first sequence number heard of.
     lead: u64,
     trail: u64,
     /// The trail has moved since it was first seen.
     turns_over: bool,
     started: bool,
-    track: Track,
+    index: OriginalIndex,
     /// The first sequence number that the sensor was there for.
     first: u64,
     unseen: u64,
     /// An original has come after a later one.
     is_reordered: bool,
-    stray: Option<Stray>,
+    far_packet: Option<UnconfirmedJump>,
     /// Each lead that an SM announced, with the time of the first such SM.
-    reveals: VecDeque<(u64, Time)>,
+    sm_leads: VecDeque<(u64, Time)>,
 }
 
-impl Stream {
+impl Sequence {
     pub fn new() -> Self {
         Self { lead: ORIGIN, first: u64::MAX, ..Self::default() }
     }
@@ -94,37 +94,40 @@ impl Stream {
 
     /// Takes the original for which [`Self::is_next`] holds.
     #[inline(always)]
-    pub fn next_original(&mut self, history: &mut History, original: Original) {
+    pub fn next_original(&mut self, store: &mut OriginalStore, original: Original) {
         self.lead += 1;
-        self.track.record(history, self.lead, original);
+        self.index.record(store, self.lead, original);
     }
 
     /// Whether an original with this number has passed before.
-    pub fn is_copy(&self, history: &History, sqn: u64) -> bool {
+    pub fn is_duplicate(&self, store: &OriginalStore, sqn: u64) -> bool {
         if self.is_far(sqn) {
-            return self.stray.is_some_and(|stray| stray.sqn == sqn && stray.original.is_some());
+            return self
+                .far_packet
+                .is_some_and(|far_packet| far_packet.sqn == sqn && far_packet.original.is_some());
         }
-        (self.first..=self.lead).contains(&sqn) && self.track.recall(history, sqn) != Recall::Unseen
+        (self.first..=self.lead).contains(&sqn) && self.index.look_up(store, sqn) != Lookup::Unseen
     }
 
     /// Takes an original that is not a duplicate. Returns false if it is an unconfirmed jump.
     #[inline(always)]
-    pub fn original(&mut self, history: &mut History, sqn: u64, original: Original) -> bool {
+    pub fn original(&mut self, store: &mut OriginalStore, sqn: u64, original: Original) -> bool {
         if !self.started {
             self.start(sqn);
         } else if self.is_far(sqn) {
-            return self.jump(history, Stray { sqn, original: Some(original), lead: self.lead });
+            return self
+                .jump(store, UnconfirmedJump { sqn, original: Some(original), lead: self.lead });
         }
-        self.place(history, sqn, original);
+        self.place(store, sqn, original);
         true
     }
 
     fn is_far(&self, sqn: u64) -> bool {
-        sqn > self.lead + BELIEVABLE_JUMP || sqn + LONGEST_DELAY < self.lead
+        sqn > self.lead + MAX_TRUSTED_JUMP || sqn + MAX_DELAY < self.lead
     }
 
     #[inline(always)]
-    fn place(&mut self, history: &mut History, sqn: u64, original: Original) {
+    fn place(&mut self, store: &mut OriginalStore, sqn: u64, original: Original) {
         self.is_reordered |= sqn < self.lead;
         self.move_lead(sqn);
         if sqn < self.first {
@@ -132,7 +135,7 @@ impl Stream {
             self.first = sqn;
         }
         self.unseen = self.unseen.saturating_sub(1);
-        self.track.record(history, sqn, original);
+        self.index.record(store, sqn, original);
     }
 
     /// Counts every number up to the new lead as unseen. `place` subtracts those that arrive.
@@ -147,23 +150,22 @@ impl Stream {
 
     /// Returns whether this far number confirms the previous one. If so, the lead moves to them.
     #[inline(always)]
-    fn jump(&mut self, history: &mut History, latest: Stray) -> bool {
-        let earlier = self.stray.replace(latest).filter(|earlier| earlier.lead == self.lead);
-        let Some(earlier) =
-            earlier.filter(|earlier| earlier.sqn.abs_diff(latest.sqn) <= LONGEST_DELAY)
+    fn jump(&mut self, store: &mut OriginalStore, latest: UnconfirmedJump) -> bool {
+        let earlier = self.far_packet.replace(latest).filter(|earlier| earlier.lead == self.lead);
+        let Some(earlier) = earlier.filter(|earlier| earlier.sqn.abs_diff(latest.sqn) <= MAX_DELAY)
         else {
-            self.track.prefetch(history);
+            self.index.prefetch(store);
             return false;
         };
-        self.stray = None;
+        self.far_packet = None;
         // After a jump back, add 2^32, so that the widened numbers only ever rise.
         let shift = if latest.sqn < self.lead { 1 << 32 } else { 0 };
         if shift > 0 {
             self.start(earlier.sqn + shift + u64::from(earlier.original.is_none()));
         }
-        for Stray { sqn, original, .. } in [earlier, latest] {
+        for UnconfirmedJump { sqn, original, .. } in [earlier, latest] {
             match original {
-                Some(original) => self.place(history, sqn + shift, original),
+                Some(original) => self.place(store, sqn + shift, original),
                 None => self.move_lead(sqn + shift),
             }
         }
@@ -171,22 +173,22 @@ impl Stream {
     }
 
     /// Returns false if the SM's lead is an unconfirmed jump.
-    pub fn session_message(&mut self, history: &mut History, lead: u32, at: Time) -> bool {
+    pub fn session_message(&mut self, store: &mut OriginalStore, lead: u32, at: Time) -> bool {
         let sqn = self.widen(lead);
         if !self.started {
             self.start(sqn + 1);
         } else if self.is_far(sqn)
-            && !self.jump(history, Stray { sqn, original: None, lead: self.lead })
+            && !self.jump(store, UnconfirmedJump { sqn, original: None, lead: self.lead })
         {
             return false;
         }
         let lead = self.widen(lead);
         self.move_lead(lead);
-        if self.reveals.back().is_none_or(|&(revealed, _)| revealed < lead) {
-            if self.reveals.len() == MAX_REVEALS {
-                self.reveals.pop_front();
+        if self.sm_leads.back().is_none_or(|&(known, _)| known < lead) {
+            if self.sm_leads.len() == MAX_SM_LEADS {
+                self.sm_leads.pop_front();
             }
-            self.reveals.push_back((lead, at));
+            self.sm_leads.push_back((lead, at));
         }
         true
     }
@@ -201,44 +203,44 @@ impl Stream {
         }
     }
 
-    pub fn track(&self) -> &Track {
-        &self.track
+    pub fn index(&self) -> &OriginalIndex {
+        &self.index
     }
 
-    pub fn remembered(&self, history: &History) -> Option<RangeInclusive<u64>> {
-        Some(self.first.max(self.track.remembered_from(history))..=self.lead)
+    pub fn remembered(&self, store: &OriginalStore) -> Option<RangeInclusive<u64>> {
+        Some(self.first.max(self.index.remembered_from(store))..=self.lead)
             .filter(|sqns| !sqns.is_empty())
     }
 
-    pub fn note_repair(&mut self, history: &mut History, sqn: u32, repair: Repair) {
+    pub fn note_repair(&mut self, store: &mut OriginalStore, sqn: u32, repair: RepairFlag) {
         let sqn = self.widen(sqn);
-        if self.recall(history, sqn) != Recall::Forgotten {
-            self.track.note_repair(history, sqn, repair);
+        if self.look_up(store, sqn) != Lookup::Forgotten {
+            self.index.note_repair(store, sqn, repair);
         }
     }
 
-    pub fn trim(&mut self, history: &History) {
-        self.track.trim(history);
+    pub fn trim(&mut self, store: &OriginalStore) {
+        self.index.trim(store);
     }
 
     /// Numbers from before the sensor started, and numbers above the lead, count as forgotten.
-    pub fn recall(&self, history: &History, sqn: u64) -> Recall {
+    pub fn look_up(&self, store: &OriginalStore, sqn: u64) -> Lookup {
         if (self.first..=self.lead).contains(&sqn) {
-            self.track.recall(history, sqn)
+            self.index.look_up(store, sqn)
         } else {
-            Recall::Forgotten
+            Lookup::Forgotten
         }
     }
 
     /// When a receiver could first notice that `sqn` was missing, if the sensor saw that moment.
-    pub fn noticeable(&self, history: &History, sqn: u64) -> Option<Time> {
-        if self.recall(history, sqn) == Recall::Forgotten {
+    pub fn noticeable(&self, store: &OriginalStore, sqn: u64) -> Option<Time> {
+        if self.look_up(store, sqn) == Lookup::Forgotten {
             return None;
         }
         let compared = sqn..sqn + if self.is_reordered { ORIGINALS_COMPARED } else { 1 };
         let by_original =
-            compared.filter_map(|sqn| Some(self.track.next_after(history, sqn)?.at)).min();
-        let by_sm = self.reveals.iter().find(|&&(lead, _)| lead >= sqn).map(|&(_, at)| at);
+            compared.filter_map(|sqn| Some(self.index.next_after(store, sqn)?.at)).min();
+        let by_sm = self.sm_leads.iter().find(|&&(lead, _)| lead >= sqn).map(|&(_, at)| at);
         by_original.into_iter().chain(by_sm).min()
     }
 }

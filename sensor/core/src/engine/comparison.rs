@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use sensor_ebpf::SessionKey;
 
 use super::Engine;
-use super::history::Recall;
+use super::originals::Lookup;
 use crate::report::SourceName;
 use crate::time::Time;
 
@@ -18,14 +18,14 @@ pub struct Watched {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Recalled {
-    pub original: Sighting,
+pub struct SqnStatus {
+    pub original: OriginalStatus,
     pub naked: bool,
     pub resent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sighting {
+pub enum OriginalStatus {
     /// With its UDP payload's length, and its messages' [`digest`] if all of them were captured.
     Seen {
         len: u16,
@@ -46,42 +46,42 @@ impl Engine {
         let watched = self.table.in_order().filter_map(|session| {
             Some(Watched {
                 source: session.name,
-                sqns: session.stream().remembered(&self.shared.history)?,
+                sqns: session.sequence().remembered(&self.shared.originals)?,
             })
         });
         watched.collect()
     }
 
     /// Visits each number in order. The work grows with the range, so the caller bounds it.
-    pub fn recall(
+    pub fn look_up(
         &self,
         source: SourceName,
         sqns: RangeInclusive<u64>,
-        mut visit: impl FnMut(u64, Recalled),
+        mut visit: impl FnMut(u64, SqnStatus),
     ) {
         let Some(session) = self.table.get(SessionKey::from(source)) else { return };
-        let (stream, history) = (session.stream(), &self.shared.history);
+        let (sequence, store) = (session.sequence(), &self.shared.originals);
         // Whether the sensor was dropping frames during the current run of unseen numbers.
         let mut run_is_unknown = None;
         for sqn in sqns {
-            let original = match stream.recall(history, sqn) {
-                Recall::Seen(original) => {
+            let original = match sequence.look_up(store, sqn) {
+                Lookup::Seen(original) => {
                     run_is_unknown = None;
-                    Sighting::Seen { len: original.len, digest: original.digest }
+                    OriginalStatus::Seen { len: original.len, digest: original.digest }
                 }
-                Recall::Unseen => {
+                Lookup::Unseen => {
                     let is_unknown = *run_is_unknown.get_or_insert_with(|| {
-                        let (after, before) = stream.track().seen_around(history, sqn);
+                        let (after, before) = sequence.index().seen_around(store, sqn);
                         self.shared
-                            .sight
-                            .was_blind(after.unwrap_or_default()..=before.unwrap_or(Time::NEVER))
+                            .health
+                            .was_dropping(after.unwrap_or_default()..=before.unwrap_or(Time::NEVER))
                     });
-                    if is_unknown { Sighting::Unknown } else { Sighting::Unseen }
+                    if is_unknown { OriginalStatus::Unknown } else { OriginalStatus::Unseen }
                 }
-                Recall::Forgotten => Sighting::Unknown,
+                Lookup::Forgotten => OriginalStatus::Unknown,
             };
-            let [naked, resent] = stream.track().repairs(history, sqn);
-            visit(sqn, Recalled { original, naked, resent });
+            let [naked, resent] = sequence.index().repairs(store, sqn);
+            visit(sqn, SqnStatus { original, naked, resent });
         }
     }
 }
@@ -102,19 +102,19 @@ mod tests {
         wire.originals([203]);
         let Watched { source, sqns } = wire.engine.watched().remove(0);
         assert_eq!((*sqns.start() as u32, *sqns.end() as u32), (0, 203));
-        let mut recalled = Vec::new();
-        wire.engine.recall(source, sqns, |_, it| recalled.push(it));
+        let mut statuses = Vec::new();
+        wire.engine.look_up(source, sqns, |_, it| statuses.push(it));
         assert!(matches!(
-            recalled[1],
-            Recalled { original: Sighting::Seen { .. }, naked: false, .. }
+            statuses[1],
+            SqnStatus { original: OriginalStatus::Seen { .. }, naked: false, .. }
         ));
         assert_eq!(
-            recalled[100],
-            Recalled { original: Sighting::Unseen, naked: true, resent: true }
+            statuses[100],
+            SqnStatus { original: OriginalStatus::Unseen, naked: true, resent: true }
         );
         assert_eq!(
-            [recalled[199].original, recalled[202].original],
-            [Sighting::Unseen, Sighting::Unknown]
+            [statuses[199].original, statuses[202].original],
+            [OriginalStatus::Unseen, OriginalStatus::Unknown]
         );
     }
 }

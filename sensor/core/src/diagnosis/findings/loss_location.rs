@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::remedy::at_most;
-use super::{Case, Text, Weighed};
+use super::{FindingContext, FindingText, RankedFinding};
 use crate::diagnosis::common_subnet;
 use crate::report::{FindingCode, LossPeriod, ReceiverPeriod};
 use crate::words::{count, counted, frame, list, percent};
 
 /// A host with this share of a session's losses is the one to look at.
-const LIONS_SHARE: f64 = 0.8;
+const DOMINANT_SHARE: f64 = 0.8;
 /// Loss is upstream if unseen originals are NAKed this many times as often as seen ones. Originals
 /// that only the mirror lost are NAKed no more often than others.
 const UPSTREAM_CONTRAST: f64 = 3.0;
-const FEWEST_UPSTREAM: u64 = 3;
+const MIN_UPSTREAM: u64 = 3;
 /// Hosts lose together if more than one of them NAKed this share of the lost datagrams.
 const SHARED: f64 = 0.25;
 
@@ -25,10 +25,10 @@ fn loses_upstream(period: &LossPeriod) -> bool {
     let of_seen = origins.seen as f64 / period.span() as f64;
     // Nearly all unseen originals must have been NAKed, or a much larger share than of the seen.
     let is_clear = of_unseen >= 0.9 || of_unseen >= 0.2 && of_unseen >= of_seen * UPSTREAM_CONTRAST;
-    period.unseen > 0 && is_clear && (origins.unseen >= FEWEST_UPSTREAM || origins.seen == 0)
+    period.unseen > 0 && is_clear && (origins.unseen >= MIN_UPSTREAM || origins.seen == 0)
 }
 
-impl Case<'_> {
+impl FindingContext<'_> {
     /// As in "50 datagrams of 10.1.1.10:14390 (5.0% while it lasted)".
     fn amount(&self, period: &LossPeriod, datagrams: u64) -> String {
         let share = match datagrams {
@@ -39,7 +39,7 @@ impl Case<'_> {
         format!("{} of {}{share}", counted(datagrams, "datagram"), self.source)
     }
 
-    fn burst_in_words(&self) -> String {
+    fn describe_peak(&self) -> String {
         let (groups, group) = (&self.report.groups, self.session.source.group);
         let Ok(index) = groups.binary_search_by_key(&group, |it| it.group) else {
             return String::new();
@@ -49,39 +49,39 @@ impl Case<'_> {
     }
 }
 
-pub fn upstream(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
+pub fn upstream(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedFinding> {
     let origins = period.origins;
     let (sqn, asked_in) = origins.first_unseen.filter(|_| loses_upstream(period))?;
     let lost = origins.unseen.min(period.unseen);
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "Loss arises before the mirror: it never got {}.",
-            case.amount(period, lost)
+            ctx.amount(period, lost)
         ),
         evidence: format!(
             "In {}, receivers asked for {} of the {} that the sensor did not see, first for {sqn}{}, and for {} that it saw.{}",
-            case.minute(period),
+            ctx.minute(period),
             count(lost),
             count(period.unseen),
             frame(asked_in),
             count(origins.seen),
-            case.burst_in_words()
+            ctx.describe_peak()
         ),
-        remedy: case
+        remedy: ctx
             .remedy()
             .check(&format!(
                 "{} for transmit drops, and the switches up to the mirror for discards.",
-                case.source.ip()
+                ctx.source.ip()
             ))
             .may_help(
                 "if the drops come in bursts, this spreads the source's packets more evenly.",
                 &[at_most("context", "transport_lbtrm_rate_interval", 5)],
             ),
     };
-    Some(case.finding(FindingCode::UpstreamLoss, case.severity_of_losing(period, lost), lost, text))
+    Some(ctx.finding(FindingCode::UpstreamLoss, ctx.severity_of_losing(period, lost), lost, text))
 }
 
-pub fn receiver_side(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
+pub fn receiver_side(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedFinding> {
     let origins = period.origins;
     // On a mirror that reorders, a few upstream losses look as if they had passed the mirror.
     if origins.seen == 0 || loses_upstream(period) && origins.seen < origins.unseen / 10 {
@@ -95,34 +95,34 @@ pub fn receiver_side(case: &Case<'_>, period: &LossPeriod) -> Option<Weighed> {
     let mut hosts = Vec::from_iter(hosts);
     hosts.sort_by_key(|&(host, lost)| (Reverse(lost), host));
     let &(worst_host, worst_lost) = hosts.first()?;
-    let (text, receiver) = if worst_lost as f64 >= all as f64 * LIONS_SHARE {
-        at_one_host(case, period, (worst_host, worst_lost), all)?
+    let (text, receiver) = if worst_lost as f64 >= all as f64 * DOMINANT_SHARE {
+        at_one_host(ctx, period, (worst_host, worst_lost), all)?
     } else {
-        (at_several(case, period, &hosts), None)
+        (at_several(ctx, period, &hosts), None)
     };
-    let severity = case.severity_of_losing(period, origins.seen);
-    let finding = case.finding(FindingCode::ReceiverSideLoss, severity, origins.seen, text);
-    Some(receiver.into_iter().fold(finding, Weighed::about))
+    let severity = ctx.severity_of_losing(period, origins.seen);
+    let finding = ctx.finding(FindingCode::ReceiverSideLoss, severity, origins.seen, text);
+    Some(receiver.into_iter().fold(finding, RankedFinding::about))
 }
 
 fn at_one_host<'a>(
-    case: &'a Case<'_>,
+    ctx: &'a FindingContext<'_>,
     period: &LossPeriod,
     (host, of_host): (Ipv4Addr, u64),
     all: u64,
-) -> Option<(Text<'a>, Option<String>)> {
+) -> Option<(FindingText<'a>, Option<String>)> {
     let ports = SocketAddrV4::new(host, 0)..=SocketAddrV4::new(host, u16::MAX);
     let receivers = || period.receivers.range(ports.clone());
     let (address, worst) = receivers().max_by_key(|(_, part)| part.lost)?;
-    let is_alone = worst.lost as f64 >= of_host as f64 * LIONS_SHARE;
+    let is_alone = worst.lost as f64 >= of_host as f64 * DOMINANT_SHARE;
     let mut evidence = format!(
         "The mirror saw each of them. In {}, the host's receivers had {} of the {} losses of all receivers, from its first NAK{} on.",
-        case.minute(period),
+        ctx.minute(period),
         count(of_host),
         count(all),
         frame(worst.first_nak_frame),
     );
-    let mut remedy = case.remedy();
+    let mut remedy = ctx.remedy();
     let (who, place, lost) = if is_alone {
         (address.to_string(), "one receiver".to_owned(), worst.lost)
     } else {
@@ -140,10 +140,10 @@ fn at_one_host<'a>(
         let place = format!("the {} of one host", counted(receivers().count() as u64, "receiver"));
         (host.to_string(), place, of_host)
     };
-    let amount = case.amount(period, lost.min(period.origins.seen));
-    let text = Text {
+    let amount = ctx.amount(period, lost.min(period.origins.seen));
+    let text = FindingText {
         summary: format!("Loss arises after the mirror, at {place}: {who} missed {amount}."),
-        evidence: evidence + &case.burst_in_words(),
+        evidence: evidence + &ctx.describe_peak(),
         remedy: remedy
             .check(&format!("{host} for UDP receive errors (nstat)."))
             .with_socket_buffer(),
@@ -151,7 +151,11 @@ fn at_one_host<'a>(
     Some((text, Some(who)))
 }
 
-fn at_several<'a>(case: &'a Case<'_>, period: &LossPeriod, hosts: &[(Ipv4Addr, u64)]) -> Text<'a> {
+fn at_several<'a>(
+    ctx: &'a FindingContext<'_>,
+    period: &LossPeriod,
+    hosts: &[(Ipv4Addr, u64)],
+) -> FindingText<'a> {
     let origins = period.origins;
     let subnet = common_subnet(hosts.iter().map(|&(host, _)| host))
         .map(|subnet| format!(" in {subnet}"))
@@ -167,20 +171,20 @@ fn at_several<'a>(case: &'a Case<'_>, period: &LossPeriod, hosts: &[(Ipv4Addr, u
     let amounts = hosts.iter().map(|(host, lost)| format!("{host} lost {}", count(*lost)));
     let what_to_check =
         "each host for UDP receive errors (nstat), and their switch ports for output discards.";
-    Text {
+    FindingText {
         summary: format!(
             "Loss arises after the mirror, at {} hosts{subnet}{together}: they missed {}.",
             count(hosts.len() as u64),
-            case.amount(period, origins.seen)
+            ctx.amount(period, origins.seen)
         ),
         evidence: format!(
             "The mirror saw each of them. In {}{}, {}. More than one host NAKed {} of them.{doubt}{}",
-            case.minute(period),
+            ctx.minute(period),
             frame(first_nak),
             list(amounts, hosts.len(), 3),
             count(origins.shared),
-            case.burst_in_words()
+            ctx.describe_peak()
         ),
-        remedy: case.remedy().check(what_to_check).with_socket_buffer(),
+        remedy: ctx.remedy().check(what_to_check).with_socket_buffer(),
     }
 }

@@ -7,15 +7,17 @@ use std::time::Duration;
 use crate::time::Time;
 
 /// Intervals this close to each other are merged.
-const JOIN: Duration = Duration::from_millis(100);
+const MERGE_DISTANCE: Duration = Duration::from_millis(100);
 
 /// At most `N`, oldest first.
 #[derive(Default)]
-pub struct Spells<const N: usize>(VecDeque<RangeInclusive<Time>>);
+pub struct Intervals<const N: usize>(VecDeque<RangeInclusive<Time>>);
 
-impl<const N: usize> Spells<N> {
+impl<const N: usize> Intervals<N> {
     pub fn add(&mut self, mut start: Time, mut end: Time) {
-        while let Some(latest) = self.0.pop_back_if(|spell| start <= *spell.end() + JOIN) {
+        while let Some(latest) =
+            self.0.pop_back_if(|interval| start <= *interval.end() + MERGE_DISTANCE)
+        {
             (start, end) = (start.min(*latest.start()), end.max(*latest.end()));
         }
         self.0.push_back(start..=end);
@@ -28,7 +30,7 @@ impl<const N: usize> Spells<N> {
     }
 
     pub fn overlap(&self, span: &RangeInclusive<Time>) -> bool {
-        let next = self.0.partition_point(|spell| spell.end() < span.start());
-        self.0.get(next).is_some_and(|spell| spell.start() <= span.end())
+        let next = self.0.partition_point(|interval| interval.end() < span.start());
+        self.0.get(next).is_some_and(|interval| interval.start() <= span.end())
     }
 }

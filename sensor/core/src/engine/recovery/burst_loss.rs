@@ -5,21 +5,21 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::context::Mark;
-use crate::engine::cargo::Piece;
+use super::context::Stamp;
+use crate::engine::topic_refs::TopicRef;
 
 /// A run, and its topic with the most messages.
 #[derive(Clone)]
 pub struct Burst {
     pub sqns: RangeInclusive<u64>,
-    pub first_nak: Mark,
+    pub first_nak: Stamp,
     pub topic_index: u32,
     pub messages: u64,
 }
 
 /// The messages of one topic within a run.
 #[derive(Clone, Copy)]
-struct Part {
+struct TopicSpan {
     first_message: u32,
     /// The lowest and the highest message number, relative to `first_message`.
     behind: i32,
@@ -29,19 +29,19 @@ struct Part {
 
 /// The run that a receiver is NAKing.
 #[derive(Default)]
-pub struct Run {
+pub struct LossRun {
     first: u64,
     last: u64,
-    first_nak: Mark,
-    topics: HashMap<u32, Part>,
+    first_nak: Stamp,
+    topics: HashMap<u32, TopicSpan>,
 }
 
-impl Run {
+impl LossRun {
     /// Adds a loss, or starts a new run. A hole does not end the run if its datagrams were resent:
     /// another receiver may have NAKed them first.
-    pub fn extend(&mut self, sqn: u64, nak: Mark, was_resent: impl Fn(u64) -> bool) {
-        const LONGEST_HOLE: u64 = 256;
-        let is_next = sqn > self.last && sqn - self.last <= LONGEST_HOLE;
+    pub fn extend(&mut self, sqn: u64, nak: Stamp, was_resent: impl Fn(u64) -> bool) {
+        const MAX_HOLE: u64 = 256;
+        let is_next = sqn > self.last && sqn - self.last <= MAX_HOLE;
         if !is_next || !(self.last + 1..sqn).all(was_resent) {
             (self.first, self.first_nak) = (sqn, nak);
             self.topics.clear();
@@ -51,17 +51,18 @@ impl Run {
     }
 
     /// Adds a lost datagram's messages. Returns the run if one topic now has more than `limit`.
-    pub fn add(&mut self, sqn: u64, pieces: &[Piece], limit: u64) -> Option<Burst> {
+    pub fn add(&mut self, sqn: u64, refs: &[TopicRef], limit: u64) -> Option<Burst> {
         let sqns = self.first..=self.last;
-        let counts = pieces.iter().filter(|_| sqns.contains(&sqn)).map(|piece| {
-            let new = Part { first_message: piece.number, behind: 0, ahead: 0, datagrams: 0 };
-            let part = self.topics.entry(piece.index).or_insert(new);
+        let counts = refs.iter().filter(|_| sqns.contains(&sqn)).map(|topic_ref| {
+            let new =
+                TopicSpan { first_message: topic_ref.number, behind: 0, ahead: 0, datagrams: 0 };
+            let span = self.topics.entry(topic_ref.index).or_insert(new);
             // Message numbers have 31 bits.
-            let offset = (piece.number.wrapping_sub(part.first_message) << 1) as i32 >> 1;
-            (part.behind, part.ahead) = (part.behind.min(offset), part.ahead.max(offset));
-            part.datagrams += 1;
+            let offset = (topic_ref.number.wrapping_sub(span.first_message) << 1) as i32 >> 1;
+            (span.behind, span.ahead) = (span.behind.min(offset), span.ahead.max(offset));
+            span.datagrams += 1;
             // UM counts each fragment of a long message.
-            ((u64::from(part.ahead.abs_diff(part.behind)) + 1).max(part.datagrams), piece.index)
+            ((u64::from(span.ahead.abs_diff(span.behind)) + 1).max(span.datagrams), topic_ref.index)
         });
         let (messages, topic_index) = counts.max().filter(|&(messages, _)| messages > limit)?;
         Some(Burst { sqns, first_nak: self.first_nak, topic_index, messages })

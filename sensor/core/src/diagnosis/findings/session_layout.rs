@@ -3,15 +3,15 @@
 use std::net::Ipv4Addr;
 
 use super::remedy::{at_least, at_most};
-use super::{Case, Text, Weighed};
+use super::{FindingContext, FindingText, RankedFinding};
 use crate::report::FindingCode;
 use crate::words::{count, counted, frame, list, percent};
 
 /// UM's default range has room for ten sessions in a context.
 const MAX_SESSIONS: u64 = 10;
 
-pub fn topics_share_session(case: &Case<'_>) -> Option<Weighed> {
-    let session = case.session;
+pub fn topics_share_session(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
+    let session = ctx.session;
     let busy = || session.topics.iter().filter(|topic| topic.messages > 0);
     let topics = Some(busy().count() as u64).filter(|&topics| topics > 1)? + session.topics_omitted;
     let shares = busy().map(|topic| format!("{} has {}", topic.id, percent(topic.share)));
@@ -27,14 +27,14 @@ pub fn topics_share_session(case: &Case<'_>) -> Option<Weighed> {
     let high =
         Ipv4Addr::from_bits(low.to_bits().saturating_add(topics.min(MAX_SESSIONS) as u32 - 1));
     let high = high.min(Ipv4Addr::new(239, 255, 255, 255));
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "{} topics share the session of {}, so each subscriber must process them all.",
             count(topics),
-            case.source
+            ctx.source
         ),
         evidence,
-        remedy: case
+        remedy: ctx
             .remedy()
             .may_help(
                 "UM then spreads the topics over these groups. Choose a range that is free.",
@@ -45,17 +45,17 @@ pub fn topics_share_session(case: &Case<'_>) -> Option<Weighed> {
             .line(format!("context transport_lbtrm_multicast_address_high {high}")),
     };
     // Sharing is normal. It matters where receivers are overloaded.
-    let severity = case.worst_severity_of_losing(|period| period.origins.seen);
-    Some(case.finding(FindingCode::TopicsShareSession, severity, session.losses.lost, text))
+    let severity = ctx.worst_severity_of_losing(|period| period.origins.seen);
+    Some(ctx.finding(FindingCode::TopicsShareSession, severity, session.losses.lost, text))
 }
 
-pub fn ip_fragmentation(case: &Case<'_>) -> Option<Weighed> {
-    let session = case.session;
+pub fn ip_fragmentation(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
+    let session = ctx.session;
     let fragmented = Some(session.data.fragmented).filter(|&fragmented| fragmented > 0)?;
-    let text = Text {
+    let text = FindingText {
         summary: format!(
             "IP splits the datagrams of {} into fragments, and one lost fragment loses the whole datagram.",
-            case.source
+            ctx.source
         ),
         evidence: format!(
             "{} of {} were fragmented, from the first{} on; the longest had {} bytes. Receivers lost {}.",
@@ -65,7 +65,7 @@ pub fn ip_fragmentation(case: &Case<'_>) -> Option<Weighed> {
             count(session.timers.window.longest_datagram.into()),
             count(session.losses.lost)
         ),
-        remedy: case.remedy().cure(
+        remedy: ctx.remedy().cure(
             "for an MTU of 1500, at the sources only.",
             &[
                 at_most("context", "transport_lbtrm_datagram_max_size", 1472),
@@ -73,6 +73,6 @@ pub fn ip_fragmentation(case: &Case<'_>) -> Option<Weighed> {
             ],
         ),
     };
-    let severity = case.worst_severity_of_losing(|it| it.origins.seen + it.origins.unseen);
-    Some(case.finding(FindingCode::IpFragmentation, severity, fragmented, text))
+    let severity = ctx.worst_severity_of_losing(|it| it.origins.seen + it.origins.unseen);
+    Some(ctx.finding(FindingCode::IpFragmentation, severity, fragmented, text))
 }

@@ -9,20 +9,20 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::latency::Latency;
-use super::receiver::Receiver;
-use super::{LossKey, Scene, View};
+use super::receiver::ReceiverState;
+use super::{LossKey, ReportContext, SessionContext};
 use crate::diagnosis::slow_receiver::{LagRule, others_lag};
 use crate::engine::{Shared, profiles};
 use crate::prefetch;
 use crate::report::{self, ByHost, EventKind, LatencySummary, LossCounts, SourceState};
 use crate::time::Time;
 
-const IDLE_CHECK: Duration = Duration::from_secs(10);
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Roster {
+pub struct Receivers {
     /// Boxed, since a table has room for several and most sessions have one.
-    receivers: HashMap<SocketAddrV4, Box<Receiver>>,
+    receivers: HashMap<SocketAddrV4, Box<ReceiverState>>,
     /// The losses of receivers that have aged out, by host.
     departed: ByHost<LossCounts>,
     /// The losses of hosts that have no receiver left on any session.
@@ -34,7 +34,7 @@ pub struct Roster {
     anyone_behind: bool,
 }
 
-impl Roster {
+impl Receivers {
     pub fn len(&self) -> usize {
         self.receivers.len()
     }
@@ -46,7 +46,7 @@ impl Roster {
         }
     }
 
-    pub fn get(&self, address: SocketAddrV4) -> Option<&Receiver> {
+    pub fn get(&self, address: SocketAddrV4) -> Option<&ReceiverState> {
         self.receivers.get(&address).map(AsRef::as_ref)
     }
 
@@ -59,10 +59,9 @@ impl Roster {
         report::keep_hosts(&mut self.departed, &mut self.of_past_hosts, present)
     }
 
-    pub fn set_profiles(&mut self, scene: &Scene<'_>) {
+    pub fn set_profiles(&mut self, ctx: &SessionContext<'_>) {
         for (&address, receiver) in &mut self.receivers {
-            receiver.profile =
-                profiles::look_up(scene.name, scene.topics, Some(address), scene.shared);
+            receiver.profile = profiles::look_up(ctx.name, ctx.topics, Some(address), ctx.shared);
             receiver.report = None;
         }
     }
@@ -71,34 +70,38 @@ impl Roster {
     pub fn take_back_exit(&mut self) -> Vec<LossKey> {
         let past = self.departed.values_mut().map(AsMut::as_mut).chain([&mut self.of_past_hosts]);
         past.for_each(|counts| _ = counts.take_back_exit([0; _]));
-        let reopen = |(&address, receiver): (&SocketAddrV4, &mut Box<Receiver>)| {
+        let reopen = |(&address, receiver): (&SocketAddrV4, &mut Box<ReceiverState>)| {
             receiver.take_back_exit().into_iter().map(move |sqn| (sqn, address))
         };
         self.receivers.iter_mut().flat_map(reopen).collect()
     }
 
-    pub fn get_mut(&mut self, address: SocketAddrV4) -> Option<&mut Receiver> {
+    pub fn get_mut(&mut self, address: SocketAddrV4) -> Option<&mut ReceiverState> {
         self.receivers.get_mut(&address).map(AsMut::as_mut)
     }
 
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Receiver> {
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut ReceiverState> {
         self.receivers.values_mut().map(AsMut::as_mut)
     }
 
-    pub fn admit(&mut self, scene: &mut Scene<'_>, address: SocketAddrV4) -> Option<&mut Receiver> {
-        let room = &mut scene.shared.room;
-        let session_is_full = self.receivers.len() >= room.receivers_per_session.limit();
+    pub fn admit(
+        &mut self,
+        ctx: &mut SessionContext<'_>,
+        address: SocketAddrV4,
+    ) -> Option<&mut ReceiverState> {
+        let quotas = &mut ctx.shared.quotas;
+        let session_is_full = self.receivers.len() >= quotas.receivers_per_session.limit();
         match self.receivers.entry(address) {
             Entry::Occupied(entry) => return Some(entry.into_mut()),
-            Entry::Vacant(_) if session_is_full => room.receivers_per_session.turn_away(1),
-            Entry::Vacant(entry) if room.receivers.take() => {
-                let source = scene.name;
+            Entry::Vacant(_) if session_is_full => quotas.receivers_per_session.turn_away(1),
+            Entry::Vacant(entry) if quotas.receivers.take() => {
+                let source = ctx.name;
                 let message = || format!("{address} sent its first NAK to {}", source.endpoint);
-                scene.record(scene.now, EventKind::NewReceiver, address, message);
-                let profile = profiles::look_up(source, scene.topics, Some(address), scene.shared);
-                return Some(entry.insert(Box::new(Receiver::new(profile, scene.frame))));
+                ctx.record(ctx.now, EventKind::NewReceiver, address, message);
+                let profile = profiles::look_up(source, ctx.topics, Some(address), ctx.shared);
+                return Some(entry.insert(Box::new(ReceiverState::new(profile, ctx.frame))));
             }
-            Entry::Vacant(_) => room.receivers.turn_away(1),
+            Entry::Vacant(_) => quotas.receivers.turn_away(1),
         }
         None
     }
@@ -124,20 +127,21 @@ impl Roster {
     }
 
     /// Gives each receiver's lag to its detector. Returns false if there was nothing to look at.
-    pub fn watch_lag(&mut self, scene: &Scene<'_>, oldest_unanswered: u64) -> bool {
-        let (stream, window) = (scene.stream, scene.stream.full_window());
-        let rule = LagRule::new(&scene.shared.config.alerts, window);
+    pub fn watch_lag(&mut self, ctx: &SessionContext<'_>, oldest_unanswered: u64) -> bool {
+        let (sequence, window) = (ctx.sequence, ctx.sequence.full_window());
+        let rule = LagRule::new(&ctx.shared.config.alerts, window);
         // When the source has stopped, every receiver waits for it, so no lag counts.
-        let lead = stream.lead().filter(|_| scene.liveness.state() == SourceState::Active);
+        let lead = sequence.lead().filter(|_| ctx.liveness.state() == SourceState::Active);
         let is_behind = lead.is_some_and(|it| it.saturating_sub(oldest_unanswered) >= rule.min_lag);
         if !std::mem::replace(&mut self.anyone_behind, is_behind) && !is_behind {
             return false;
         }
-        let lag = |receiver: &Receiver| lead.map_or(0, |_| receiver.lag(stream));
+        let lag = |receiver: &ReceiverState| lead.map_or(0, |_| receiver.lag(sequence));
         let others = others_lag(self.receivers.values().map(|receiver| lag(receiver)).collect());
-        let now = (scene.now, scene.shared.sight.clock);
+        let now = (ctx.now, ctx.shared.health.clock);
         for receiver in self.all_mut() {
-            let (lags, headroom) = ((lag(receiver), others), window.and(receiver.headroom(stream)));
+            let (lags, headroom) =
+                ((lag(receiver), others), window.and(receiver.headroom(sequence)));
             if let Some(slow) = receiver.lag_detector.update(&rule, now, lags, headroom) {
                 (receiver.slow, receiver.report) = (Some(slow), None);
             }
@@ -146,12 +150,12 @@ impl Roster {
     }
 
     /// The receivers with the most recent NAKs, and the share of each.
-    pub fn busiest(&self, now: Time, most: usize) -> Vec<(SocketAddrV4, f64)> {
+    pub fn busiest(&self, now: Time, max: usize) -> Vec<(SocketAddrV4, f64)> {
         let mut naks: Vec<_> =
             self.receivers.iter().map(|(&address, it)| (address, it.recent_naks.at(now))).collect();
         naks.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
         let all: f64 = naks.iter().map(|(_, naks)| naks).sum();
-        naks.into_iter().take(most).map(|(address, naks)| (address, naks / all.max(1.0))).collect()
+        naks.into_iter().take(max).map(|(address, naks)| (address, naks / all.max(1.0))).collect()
     }
 
     /// Drops receivers that have not NAKed for long. Returns whether there were any.
@@ -159,17 +163,17 @@ impl Roster {
         if self.receivers.is_empty() || now < self.next_idle_check {
             return false;
         }
-        self.next_idle_check = now + IDLE_CHECK;
-        let Shared { config, room, .. } = shared;
-        let most = room.receivers_per_session.limit();
-        let crowded = room.receivers.is_full() || self.receivers.len() >= most;
+        self.next_idle_check = now + IDLE_CHECK_INTERVAL;
+        let Shared { config, quotas, .. } = shared;
+        let max = quotas.receivers_per_session.limit();
+        let crowded = quotas.receivers.is_full() || self.receivers.len() >= max;
         let keep = config.engine.receiver_retention;
         let keep = if crowded { keep.min(config.alerts.hold) } else { keep };
         let before = self.receivers.len();
         for (address, receiver) in
             self.receivers.extract_if(|_, it| it.losses.is_empty() && it.last_nak + keep < now)
         {
-            match self.departed.len() < most || self.departed.contains_key(address.ip()) {
+            match self.departed.len() < max || self.departed.contains_key(address.ip()) {
                 true => **self.departed.entry(*address.ip()).or_default() += receiver.counts,
                 false => self.of_past_hosts += receiver.counts,
             }
@@ -178,14 +182,14 @@ impl Roster {
             }
         }
         let gone = before - self.receivers.len();
-        room.receivers.release(gone);
+        quotas.receivers.release(gone);
         shared.receivers_have_gone |= gone > 0;
         self.omitted += gone as u64;
         gone > 0
     }
 
     /// The worst first.
-    pub fn reports(&mut self, view: &View<'_>) -> Vec<Arc<report::Receiver>> {
+    pub fn reports(&mut self, view: &ReportContext<'_>) -> Vec<Arc<report::Receiver>> {
         let mut reports: Vec<_> =
             self.receivers.iter_mut().map(|(&address, it)| it.report(address, view)).collect();
         reports.sort_unstable_by_key(|it| {

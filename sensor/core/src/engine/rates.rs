@@ -7,9 +7,9 @@ use std::time::Duration;
 use sensor_ebpf::Kind;
 
 use super::recovery::Recovery;
-use super::timeline::Timeline;
+use super::timeline::TimelineState;
 use super::{SWEEP_INTERVAL, Shared};
-use crate::diagnosis::storm::{Load, StormWatch};
+use crate::diagnosis::storm::{Load, StormDetector};
 use crate::report::{Sample, Storm, Traffic};
 use crate::time::Time;
 
@@ -43,25 +43,25 @@ impl Reading {
 }
 
 #[derive(Default)]
-pub struct Pulse {
+pub struct Rates {
     last_sweep: Reading,
     last_second: Reading,
-    pub timeline: Timeline,
+    pub timeline: TimelineState,
     pub peak_bytes_per_second: u64,
     pub peak_naks: u64,
     pub storm: Option<Arc<Storm>>,
-    storm_watch: StormWatch,
+    storm_detector: StormDetector,
 }
 
-impl Pulse {
+impl Rates {
     pub fn new(began: Time) -> Self {
         let start = Reading { at: began, ..Reading::default() };
-        let timeline = Timeline::new(began);
+        let timeline = TimelineState::new(began);
         Self { last_sweep: start, last_second: start, timeline, ..Self::default() }
     }
 
     pub fn usual_rate(&self) -> u64 {
-        self.storm_watch.usual_rate
+        self.storm_detector.usual_rate
     }
 
     pub fn sweep(
@@ -105,10 +105,10 @@ impl Pulse {
         let length = now.since(second.at).clamp(SECOND, SECOND + shared.sweep_interval);
         let bytes_per_second = per_second(second.original_bytes, length);
         self.peak_bytes_per_second = self.peak_bytes_per_second.max(bytes_per_second);
-        let receivers = recovery.roster.len();
-        let storm = self.storm_watch.second(second.load, receivers, &shared.config.alerts);
+        let receivers = recovery.receivers.len();
+        let storm = self.storm_detector.second(second.load, receivers, &shared.config.alerts);
         let Some((seconds, load)) = storm else { return };
-        let began = shared.sight.clock.wall(now - Duration::from_secs(seconds));
+        let began = shared.health.clock.wall(now - Duration::from_secs(seconds));
         let same = self.storm.take().filter(|storm| now.since(storm.last_seen) < SECOND * 2);
         let (began, frame) =
             same.map_or((began, recovery.last_nak_frame), |storm| (storm.began, storm.frame));
@@ -120,7 +120,7 @@ impl Pulse {
             retransmissions: load.retransmissions,
             naks: load.naks,
             frame,
-            drivers: recovery.roster.busiest(now, MAX_DRIVERS),
+            drivers: recovery.receivers.busiest(now, MAX_DRIVERS),
         }));
     }
 }

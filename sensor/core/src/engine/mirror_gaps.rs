@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::spells::Spells;
+use super::intervals::Intervals;
 use crate::time::Time;
 
 /// Gaps are added up over this period before the mirror is held responsible.
-const TALLY_LENGTH: Duration = Duration::from_secs(60);
+const TOTALS_PERIOD: Duration = Duration::from_secs(60);
 
 /// The originals that were found missing between two sweeps.
 struct Gap {
@@ -23,30 +23,30 @@ struct Gap {
 
 /// The sums over the gaps that were judged since `began`.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct GapTotals {
     began: Time,
     missing: u64,
     unexplained: u64,
-    blamed: u64,
+    reported: u64,
 }
 
-impl Tally {
+impl GapTotals {
     fn with(self, gap: &Gap) -> Self {
         let new = Self { began: gap.found, ..Self::default() };
-        let tally = if self.began + TALLY_LENGTH < gap.found { new } else { self };
-        let unexplained = tally.unexplained + gap.missing.saturating_sub(gap.explained);
-        Self { missing: tally.missing + gap.missing, unexplained, ..tally }
+        let totals = if self.began + TOTALS_PERIOD < gap.found { new } else { self };
+        let unexplained = totals.unexplained + gap.missing.saturating_sub(gap.explained);
+        Self { missing: totals.missing + gap.missing, unexplained, ..totals }
     }
 
     /// A few NAKs may be late or lost, so up to a tenth of the missing originals may go
     /// unexplained.
-    fn not_yet_blamed(self) -> u64 {
-        if self.unexplained > self.missing / 10 { self.unexplained - self.blamed } else { 0 }
+    fn new_mirror_losses(self) -> u64 {
+        if self.unexplained > self.missing / 10 { self.unexplained - self.reported } else { 0 }
     }
 }
 
 #[derive(Default)]
-pub struct Gaps {
+pub struct MirrorGaps {
     /// The lead and the count of unseen originals at the last sweep.
     lead: u64,
     unseen: u64,
@@ -55,11 +55,11 @@ pub struct Gaps {
     explained: u64,
     /// Gaps that a NAK may still explain, oldest first.
     waiting: VecDeque<Gap>,
-    tally: Tally,
-    mirror_losses: Spells<16>,
+    totals: GapTotals,
+    mirror_losses: Intervals<16>,
 }
 
-impl Gaps {
+impl MirrorGaps {
     /// An unseen original was NAKed or resent.
     pub fn explain(&mut self, sqn: u64) {
         let place = self.waiting.partition_point(|gap| gap.leads.1 < sqn);
@@ -81,8 +81,8 @@ impl Gaps {
         &mut self,
         now: Time,
         (lead, unseen): (u64, u64),
-        patience: Duration,
-        mut blame: impl FnMut(Time, u64),
+        nak_timeout: Duration,
+        mut report: impl FnMut(Time, u64),
     ) {
         let missing = (unseen + std::mem::take(&mut self.came_late)).saturating_sub(self.unseen);
         let explained = std::mem::take(&mut self.explained);
@@ -91,18 +91,18 @@ impl Gaps {
             self.waiting.push_back(Gap { found: now, leads, missing, explained });
         }
         (self.lead, self.unseen) = (lead, unseen);
-        while let Some(gap) = self.waiting.pop_front_if(|gap| gap.found + patience <= now) {
-            self.tally = self.tally.with(&gap);
-            let lost = self.tally.not_yet_blamed();
+        while let Some(gap) = self.waiting.pop_front_if(|gap| gap.found + nak_timeout <= now) {
+            self.totals = self.totals.with(&gap);
+            let lost = self.totals.new_mirror_losses();
             if lost > 0 {
-                self.tally.blamed += lost;
+                self.totals.reported += lost;
                 self.mirror_losses.add(gap.found, gap.found);
-                blame(gap.found, lost);
+                report(gap.found, lost);
             }
         }
     }
 
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.waiting.is_empty()
     }
 
@@ -118,6 +118,6 @@ impl Gaps {
         let waiting =
             self.waiting.iter().filter(|gap| gap.found <= due && span.contains(&gap.found));
         self.mirror_losses.overlap(span)
-            || waiting.fold(Tally::default(), Tally::with).not_yet_blamed() > 0
+            || waiting.fold(GapTotals::default(), GapTotals::with).new_mirror_losses() > 0
     }
 }

@@ -16,15 +16,15 @@ type Peak = (u32, Time);
 
 /// A group's current millisecond. Every packet updates one, so they are kept in a dense array.
 #[derive(Clone, Copy, Default)]
-struct Count {
+struct CurrentCount {
     millisecond: u64,
     packets: u32,
     /// A copy of the count in [`PeakMeter::unswept`], so that most packets need not read the meter.
-    to_beat: u32,
+    peak: u32,
 }
 
 #[derive(Default)]
-struct Meter {
+struct PeakMeter {
     /// The highest peak since the last sweep.
     unswept: Peak,
     ever: Peak,
@@ -33,7 +33,7 @@ struct Meter {
     sessions: usize,
 }
 
-impl Meter {
+impl PeakMeter {
     fn recent_best(&self) -> u32 {
         self.unswept.0.max(self.recent.front().map_or(0, |peak| peak.0))
     }
@@ -48,24 +48,28 @@ impl Meter {
 pub struct GroupSlot(u32);
 
 #[derive(Default)]
-pub struct Groups {
-    counts: Vec<Count>,
-    meters: Vec<Meter>,
+pub struct GroupPeaks {
+    counts: Vec<CurrentCount>,
+    meters: Vec<PeakMeter>,
     slots: BTreeMap<SocketAddrV4, GroupSlot>,
     free: Vec<GroupSlot>,
     next_sweep: Time,
 }
 
-impl Groups {
+impl GroupPeaks {
     pub fn new() -> Self {
-        Self { counts: vec![Count::default()], meters: vec![Meter::default()], ..Self::default() }
+        Self {
+            counts: vec![CurrentCount::default()],
+            meters: vec![PeakMeter::default()],
+            ..Self::default()
+        }
     }
 
     pub fn join(&mut self, group: SocketAddrV4) -> GroupSlot {
         let slot = *self.slots.entry(group).or_insert_with(|| {
             self.free.pop().unwrap_or_else(|| {
-                self.counts.push(Count::default());
-                self.meters.push(Meter::default());
+                self.counts.push(CurrentCount::default());
+                self.meters.push(PeakMeter::default());
                 GroupSlot(self.meters.len() as u32 - 1)
             })
         });
@@ -91,8 +95,8 @@ impl Groups {
         if millisecond >= count.millisecond {
             let so_far = select_unpredictable(millisecond == count.millisecond, count.packets, 0);
             (count.millisecond, count.packets) = (millisecond, so_far.wrapping_add(1));
-            if count.packets > count.to_beat {
-                count.to_beat = count.packets;
+            if count.packets > count.peak {
+                count.peak = count.packets;
                 self.meters[slot.0 as usize].unswept =
                     (count.packets, Time(millisecond * MILLISECOND));
             }
@@ -104,7 +108,7 @@ impl Groups {
             return;
         }
         self.next_sweep = now + SECOND;
-        self.counts.iter_mut().for_each(|count| count.to_beat = 0);
+        self.counts.iter_mut().for_each(|count| count.peak = 0);
         for meter in &mut self.meters {
             let best = meter.unswept;
             meter.ever = meter.best_ever();

@@ -9,25 +9,25 @@ use crate::report::{NakSpacings, NcfReason};
 use crate::time::Time;
 
 #[derive(Default)]
-pub struct Habits {
+pub struct TimerEstimates {
     /// Shared with the snapshots.
     pub spacings: Arc<NakSpacings>,
     pub observed_suppress: Duration,
 }
 
-impl Habits {
+impl TimerEstimates {
     fn spacings(&mut self) -> &mut NakSpacings {
         Arc::make_mut(&mut self.spacings)
     }
 
     pub fn first_nak(&mut self, wait: Duration) {
-        if self.spacings.first_naks.is_plausible_draw(wait) {
+        if self.spacings.first_naks.is_plausible(wait) {
             self.spacings().first_naks.add(wait);
         }
     }
 
     pub fn backoff(&mut self, wait: Duration) {
-        if self.spacings.repeats.is_plausible_draw(wait) {
+        if self.spacings.repeats.is_plausible(wait) {
             self.spacings().repeats.add(wait);
         }
     }
@@ -63,7 +63,7 @@ impl Habits {
 
     /// Call for a retransmission or an NCF, before `Repair::answer`.
     pub fn answer(&mut self, answer: Answer, repair: &Repair) {
-        let Some(wait) = repair.resent.map(|at| answer.mark.at.since(at)) else { return };
+        let Some(wait) = repair.resent.map(|at| answer.stamp.at.since(at)) else { return };
         let known = &self.spacings;
         match answer.refusal {
             None if known.shortest_between_resends.is_none_or(|shortest| wait < shortest) => {

@@ -13,7 +13,7 @@ use sensor_ebpf::{Kind, Record, SessionKey};
 use smallvec::SmallVec;
 
 use super::Shared;
-use super::session::Session;
+use super::session::SessionState;
 use crate::observation::Observation;
 use crate::prefetch;
 use crate::report::{self, Retired};
@@ -21,22 +21,22 @@ use crate::time::Time;
 
 /// When the table is full, one of this many oldest ended sessions is retired. One with no
 /// unrecovered loss is preferred.
-const RETIREMENT_CHOICE: usize = 64;
+const RETIREMENT_CANDIDATES: usize = 64;
 
-const HOST_CHECK: Duration = Duration::from_secs(10);
+const HOST_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How much of a slot an original touches.
-const BUSY_BYTES: usize = 192;
+const HOT_BYTES: usize = 192;
 
 /// What an original touches comes first, so that it takes few cache lines.
 #[repr(C, align(64))]
 struct Slot {
     /// Whether its DATA or an SM has shown that it holds its address and port.
-    holds_endpoint: bool,
+    owns_endpoint: bool,
     /// The session has ended, so sweeps skip it.
-    is_resting: bool,
-    session: Session,
-    resting_since: Time,
+    is_inactive: bool,
+    session: SessionState,
+    inactive_since: Time,
 }
 
 /// A cache from session id to slot. `expect` fills it, and `deliver` checks what it finds there.
@@ -57,7 +57,7 @@ impl Hints {
 
 /// The session that uses an address and port, with its first DATA or SM.
 #[derive(Clone, Copy)]
-struct Claim {
+struct PortOwner {
     key: SessionKey,
     vlan: u16,
     at: Time,
@@ -69,7 +69,7 @@ fn endpoint(key: SessionKey) -> SocketAddrV4 {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct SessionTable {
     /// A free slot holds a blank session, which nothing refers to.
     slots: Vec<Slot>,
     free: Vec<usize>,
@@ -79,10 +79,10 @@ pub struct Table {
     hasher: RandomState,
     by_name: BTreeMap<(SocketAddrV4, u32), usize>,
     /// The session that last began on each address and port, in each VLAN.
-    holders: HashMap<SocketAddrV4, SmallVec<[Claim; 1]>>,
+    owners: HashMap<SocketAddrV4, SmallVec<[PortOwner; 1]>>,
     hints: Hints,
-    awake: Vec<usize>,
-    resting: BTreeSet<(Time, usize)>,
+    active: Vec<usize>,
+    inactive: BTreeSet<(Time, usize)>,
     retired: Arc<Retired>,
     omitted: u64,
     next_host_check: Time,
@@ -90,21 +90,21 @@ pub struct Table {
     ended: Option<Vec<Arc<report::Session>>>,
 }
 
-impl Table {
-    pub fn new(hands_out_ended: bool) -> Self {
-        Self { ended: hands_out_ended.then(Vec::new), ..Self::default() }
+impl SessionTable {
+    pub fn new(keeps_ended_reports: bool) -> Self {
+        Self { ended: keeps_ended_reports.then(Vec::new), ..Self::default() }
     }
 
     pub fn take_ended(&mut self) -> Vec<Arc<report::Session>> {
         self.ended.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    pub fn insert(&mut self, key: SessionKey, at: Time, shared: &mut Shared) -> &mut Session {
-        shared.room.sessions.force();
-        let mut session = Session::new(key, at);
+    pub fn insert(&mut self, key: SessionKey, at: Time, shared: &mut Shared) -> &mut SessionState {
+        shared.quotas.sessions.force_take();
+        let mut session = SessionState::new(key, at);
         session.look_up_profiles(at, shared);
         let endpoint = session.name.endpoint;
-        let slot = Slot { session, holds_endpoint: false, is_resting: false, resting_since: at };
+        let slot = Slot { session, owns_endpoint: false, is_inactive: false, inactive_since: at };
         let index = self.free.pop().unwrap_or(self.slots.len());
         match self.slots.get_mut(index) {
             Some(free) => *free = slot,
@@ -113,7 +113,7 @@ impl Table {
         let hash_of = |&index: &u32| self.hasher.hash_one(self.slots[index as usize].session.key);
         self.by_key.insert_unique(self.hasher.hash_one(key), index as u32, hash_of);
         self.by_name.insert((endpoint, key.id), index);
-        self.awake.push(index);
+        self.active.push(index);
         &mut self.slots[index].session
     }
 
@@ -126,21 +126,21 @@ impl Table {
         };
         *self.hints.of(record.session) = index;
         let slot = &self.slots[index as usize];
-        prefetch::start(slot, BUSY_BYTES);
+        prefetch::start(slot, HOT_BYTES);
         if record.kind() != Kind::Original {
-            slot.session.prefetch_rest();
+            slot.session.prefetch_cold();
         }
     }
 
     /// False if the session is not in the table.
     #[inline(always)]
     pub fn deliver(&mut self, observation: &Observation<'_>, shared: &mut Shared) -> bool {
-        let Some(slot) = self.wake_slot(observation.record.session) else { return false };
+        let Some(slot) = self.activate_slot(observation.record.session) else { return false };
         slot.session.observe(observation, shared);
-        if !slot.holds_endpoint
+        if !slot.owns_endpoint
             && matches!(observation.record.kind(), Kind::Original | Kind::SessionMessage)
         {
-            slot.holds_endpoint = true;
+            slot.owns_endpoint = true;
             self.take_endpoint(observation, shared);
         }
         true
@@ -149,16 +149,16 @@ impl Table {
     #[cold]
     fn take_endpoint(&mut self, observation: &Observation<'_>, shared: &Shared) {
         let Observation { at, frame, record, .. } = *observation;
-        let claim = Claim { key: record.session, vlan: record.vlan, at, frame };
-        let holders = self.holders.entry(endpoint(claim.key)).or_default();
-        let Some(holder) = holders.iter_mut().find(|holder| holder.vlan == claim.vlan) else {
-            return holders.push(claim);
+        let new_owner = PortOwner { key: record.session, vlan: record.vlan, at, frame };
+        let owners = self.owners.entry(endpoint(new_owner.key)).or_default();
+        let Some(owner) = owners.iter_mut().find(|owner| owner.vlan == new_owner.vlan) else {
+            return owners.push(new_owner);
         };
         // A packet that waited as a candidate may be older than the present owner's first packet.
         let (older, newer) =
-            if holder.at <= claim.at { (*holder, claim) } else { (claim, *holder) };
-        *holder = newer;
-        if let Some(session) = self.wake(older.key) {
+            if owner.at <= new_owner.at { (*owner, new_owner) } else { (new_owner, *owner) };
+        *owner = newer;
+        if let Some(session) = self.activate(older.key) {
             session.restart(newer.at, newer.frame, shared);
         }
     }
@@ -169,66 +169,66 @@ impl Table {
         self.by_key.find(self.hasher.hash_one(key), has_key).map(|&index| index as usize)
     }
 
-    pub fn awake(&self) -> usize {
-        self.awake.len()
+    pub fn active(&self) -> usize {
+        self.active.len()
     }
 
     #[inline(always)]
-    fn wake_slot(&mut self, key: SessionKey) -> Option<&mut Slot> {
+    fn activate_slot(&mut self, key: SessionKey) -> Option<&mut Slot> {
         let mut index = *self.hints.of(key) as usize;
         // A free slot has the id 0.
         if key.id == 0 || self.slots.get(index).is_none_or(|slot| slot.session.key != key) {
             index = self.index_of(key)?;
         }
         let slot = &mut self.slots[index];
-        if slot.is_resting {
-            rouse(slot, index, &mut self.resting, &mut self.awake);
+        if slot.is_inactive {
+            reactivate(slot, index, &mut self.inactive, &mut self.active);
         }
         Some(slot)
     }
 
     /// Finds the session, and makes sweeps visit it again if it had ended.
-    pub fn wake(&mut self, key: SessionKey) -> Option<&mut Session> {
-        Some(&mut self.wake_slot(key)?.session)
+    pub fn activate(&mut self, key: SessionKey) -> Option<&mut SessionState> {
+        Some(&mut self.activate_slot(key)?.session)
     }
 
-    pub fn get(&self, key: SessionKey) -> Option<&Session> {
+    pub fn get(&self, key: SessionKey) -> Option<&SessionState> {
         Some(&self.slots[self.index_of(key)?].session)
     }
 
-    pub fn in_order(&self) -> impl Iterator<Item = &Session> {
+    pub fn in_order(&self) -> impl Iterator<Item = &SessionState> {
         self.by_name.values().map(|&index| &self.slots[index].session)
     }
 
     /// Includes ended sessions and the blank ones in free slots.
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Session> {
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut SessionState> {
         self.slots.iter_mut().map(|slot| &mut slot.session)
     }
 
-    pub fn get_mut(&mut self, key: SessionKey) -> Option<&mut Session> {
+    pub fn get_mut(&mut self, key: SessionKey) -> Option<&mut SessionState> {
         let index = self.index_of(key)?;
         Some(&mut self.slots[index].session)
     }
 
     /// The session that last began on the packet's address and port, in the packet's VLAN.
-    fn holder(&self, record: &Record) -> Option<Claim> {
-        let holders = self.holders.get(&endpoint(record.session))?;
-        holders.iter().find(|holder| holder.vlan == record.vlan).copied()
+    fn owner(&self, record: &Record) -> Option<PortOwner> {
+        let owners = self.owners.get(&endpoint(record.session))?;
+        owners.iter().find(|owner| owner.vlan == record.vlan).copied()
     }
 
     pub fn has_older_at_endpoint(&self, packet: &Observation<'_>) -> bool {
-        self.holder(packet.record).is_some_and(|holder| holder.at <= packet.at)
+        self.owner(packet.record).is_some_and(|owner| owner.at <= packet.at)
     }
 
     pub fn has_live_at_endpoint(&self, record: &Record) -> bool {
-        self.holder(record).and_then(|it| self.get(it.key)).is_some_and(|it| !it.has_exited())
+        self.owner(record).and_then(|it| self.get(it.key)).is_some_and(|it| !it.has_exited())
     }
 
     /// For an ICMP error, which may be mirrored in another VLAN than the multicast.
-    pub fn newest_at_endpoint(&mut self, record: &Record) -> Option<&mut Session> {
-        let only = || self.holders.get(&endpoint(record.session)).filter(|all| all.len() == 1);
-        let holder = self.holder(record).or_else(|| Some(only()?[0]))?;
-        self.wake(holder.key)
+    pub fn newest_at_endpoint(&mut self, record: &Record) -> Option<&mut SessionState> {
+        let only = || self.owners.get(&endpoint(record.session)).filter(|all| all.len() == 1);
+        let owner = self.owner(record).or_else(|| Some(only()?[0]))?;
+        self.activate(owner.key)
     }
 
     /// Removes hosts that have no receiver left from all sessions at once. If sessions dropped a
@@ -237,7 +237,7 @@ impl Table {
         if now < self.next_host_check || !std::mem::take(&mut shared.receivers_have_gone) {
             return;
         }
-        self.next_host_check = now + HOST_CHECK;
+        self.next_host_check = now + HOST_CHECK_INTERVAL;
         let present: HashSet<_> = self.slots.iter().flat_map(|slot| slot.session.hosts()).collect();
         self.slots.iter_mut().for_each(|slot| slot.session.keep_hosts(&present));
         let Retired { all, by_labels } = Arc::make_mut(&mut self.retired);
@@ -247,22 +247,22 @@ impl Table {
     }
 
     pub fn sweep(&mut self, now: Time, shared: &mut Shared) {
-        self.awake.retain(|&index| {
+        self.active.retain(|&index| {
             // Sessions mostly stay in the order in which they were given their slots.
             prefetch_in_turn(&self.slots, |ahead| Some(index + ahead));
             let slot = &mut self.slots[index];
             slot.session.sweep(now, false, shared);
-            if slot.session.is_at_rest(now) {
-                (slot.is_resting, slot.resting_since) = (true, now);
-                self.resting.insert((now, index));
+            if slot.session.has_ended(now) {
+                (slot.is_inactive, slot.inactive_since) = (true, now);
+                self.inactive.insert((now, index));
                 if let Some(ended) =
-                    self.ended.as_mut().filter(|ended| ended.len() < shared.room.sessions.limit())
+                    self.ended.as_mut().filter(|ended| ended.len() < shared.quotas.sessions.limit())
                 {
                     slot.session.forget_report();
                     ended.push(slot.session.report(now, shared));
                 }
             }
-            !slot.is_resting
+            !slot.is_inactive
         });
     }
 
@@ -272,52 +272,52 @@ impl Table {
 
     /// Retires one session that ended before that time.
     pub fn retire_ended(&mut self, before: Time, shared: &mut Shared) -> Option<SessionKey> {
-        let &(_, index) = self.resting.first().filter(|(since, _)| *since < before)?;
+        let &(_, index) = self.inactive.first().filter(|(since, _)| *since < before)?;
         Some(self.retire(index, shared))
     }
 
     pub fn retire_for_room(&mut self, shared: &mut Shared) -> Option<SessionKey> {
         let unrecovered = |&index: &usize| self.slots[index].session.losses().unrecovered();
-        let mut oldest = self.resting.iter().take(RETIREMENT_CHOICE).map(|&(_, index)| index);
+        let mut oldest = self.inactive.iter().take(RETIREMENT_CANDIDATES).map(|&(_, index)| index);
         let index =
             oldest.clone().find(|index| unrecovered(index) == 0).or_else(|| oldest.next())?;
         Some(self.retire(index, shared))
     }
 
     fn retire(&mut self, index: usize, shared: &mut Shared) -> SessionKey {
-        let resting_since = self.slots[index].resting_since;
-        let blank = Session::new(SessionKey::default(), Time::default());
+        let inactive_since = self.slots[index].inactive_since;
+        let blank = SessionState::new(SessionKey::default(), Time::default());
         let mut session = std::mem::replace(&mut self.slots[index].session, blank);
         let report::SourceName { endpoint, id, group } = session.name;
-        self.resting.remove(&(resting_since, index));
+        self.inactive.remove(&(inactive_since, index));
         self.free.push(index);
         let hash = self.hasher.hash_one(session.key);
         if let Ok(entry) = self.by_key.find_entry(hash, |&other| other as usize == index) {
             entry.remove();
         }
         self.by_name.remove(&(endpoint, id));
-        if let Some(holders) = self.holders.get_mut(&endpoint) {
-            holders.retain(|holder| holder.key != session.key);
-            if holders.is_empty() {
-                self.holders.remove(&endpoint);
+        if let Some(owners) = self.owners.get_mut(&endpoint) {
+            owners.retain(|owner| owner.key != session.key);
+            if owners.is_empty() {
+                self.owners.remove(&endpoint);
             }
         }
         self.omitted += 1;
         session.release(shared);
 
         let mut same_endpoint = self.by_name.range((endpoint, 0)..=(endpoint, u32::MAX));
-        let labels_live_on =
+        let labels_in_use =
             same_endpoint.any(|(_, &other)| self.slots[other].session.name.group == group);
         let tally = session.tally(session.losses());
         let retired = Arc::make_mut(&mut self.retired);
         retired.all += &tally;
-        if labels_live_on {
+        if labels_in_use {
             *retired.by_labels.entry((endpoint, group)).or_default() += &tally;
         } else {
             retired.by_labels.remove(&(endpoint, group));
         }
         let hosts = Arc::make_mut(&mut retired.all.hosts);
-        while hosts.len() > shared.room.receivers.limit()
+        while hosts.len() > shared.quotas.receivers.limit()
             && let Some((_, losses)) = hosts.pop_last()
         {
             retired.all.of_past_hosts += *losses;
@@ -349,18 +349,18 @@ impl Table {
 fn prefetch_in_turn(slots: &[Slot], index_ahead: impl Fn(usize) -> Option<usize>) {
     let session = |ahead| Some(&slots.get(index_ahead(ahead)?)?.session);
     session(3).into_iter().for_each(prefetch::whole);
-    session(2).into_iter().for_each(Session::prefetch_rest);
-    session(1).into_iter().for_each(Session::prefetch_recovery);
+    session(2).into_iter().for_each(SessionState::prefetch_cold);
+    session(1).into_iter().for_each(SessionState::prefetch_recovery);
 }
 
 #[cold]
-fn rouse(
+fn reactivate(
     slot: &mut Slot,
     index: usize,
-    resting: &mut BTreeSet<(Time, usize)>,
-    awake: &mut Vec<usize>,
+    inactive: &mut BTreeSet<(Time, usize)>,
+    active: &mut Vec<usize>,
 ) {
-    slot.is_resting = false;
-    resting.remove(&(slot.resting_since, index));
-    awake.push(index);
+    slot.is_inactive = false;
+    inactive.remove(&(slot.inactive_since, index));
+    active.push(index);
 }

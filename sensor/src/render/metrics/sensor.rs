@@ -3,8 +3,8 @@
 use sensor_core::diagnosis::alerts::{Alert, AlertName};
 use sensor_core::report::{Capture, DropStage, Report, Severity, SourceState};
 
-use super::admission::SeriesCount;
 use super::exposition::{Exposition, Labels, unlabelled};
+use super::series_limit::SeriesCount;
 
 pub fn write(out: &mut Exposition, report: &Report, series: SeriesCount) {
     out.gauge(

@@ -24,13 +24,13 @@ pub fn warnings(sessions: &[Arc<Session>], since: Time) -> impl Iterator<Item = 
             _ if latest.counts.naks == 0 => latest.answers,
             _ => 0,
         };
-        for (tally, applies, packets) in [
+        for (totals, applies, packets) in [
             (&mut unasked, naks == 0 && answers > 0 || answers >= MANY_ANSWERS, answers),
             (&mut often_unasked, answers >= MANY_ANSWERS, answers),
             (&mut unheard, naks > 0 && session.last_packet.is_none(), naks),
         ] {
             if applies {
-                *tally = (tally.0 + 1, tally.1 + packets);
+                *totals = (totals.0 + 1, totals.1 + packets);
             }
         }
         any_naks |= latest.counts.naks > 0;

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::room::Room;
-use super::spells::Spells;
+use super::intervals::Intervals;
+use super::quotas::Quotas;
 use crate::report::{Capture, DropStage, Dropped, Warning, WarningCode};
 use crate::time::{Time, WallOffset};
 use crate::words::counted;
 
 const MAX_WARNINGS: usize = 64;
-const MAX_SPELLS: usize = 1_024;
+const MAX_INTERVALS: usize = 1_024;
 /// A drop or a dead link is reported up to this long after it began.
 const NOTE_DELAY: Duration = Duration::from_millis(100);
 /// A dropped original shows as a gap with the session's next packet, within this time.
 const DROP_TO_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Sight {
+pub struct CaptureHealth {
     frames: u64,
     pub lbtrm_frames: u64,
     pub duplicates: u64,
@@ -33,9 +33,9 @@ pub struct Sight {
     links: BTreeMap<String, bool>,
     last_link_down: Time,
     /// The times when the sensor dropped frames or had no link.
-    blind_spells: Spells<MAX_SPELLS>,
-    quiet_spells: Spells<MAX_SPELLS>,
-    mirror_losses: Spells<MAX_SPELLS>,
+    outages: Intervals<MAX_INTERVALS>,
+    quiet_times: Intervals<MAX_INTERVALS>,
+    mirror_losses: Intervals<MAX_INTERVALS>,
     /// The latest moment at which no frame had come for `quiet_after`.
     last_quiet: Time,
     lbtrm_frames_when_quiet: u64,
@@ -44,12 +44,12 @@ pub struct Sight {
     lost_without_naks: u64,
     last_mirror_loss: Time,
     /// The count of duplicates at the last sweep, and when it last rose.
-    last_copy: (u64, Time),
+    last_duplicate: (u64, Time),
     warnings: Vec<Warning>,
     finished: bool,
 }
 
-impl Sight {
+impl CaptureHealth {
     pub fn new(quiet_after: Duration) -> Self {
         Self { quiet_after, ..Self::default() }
     }
@@ -72,28 +72,28 @@ impl Sight {
     pub fn dropped(&mut self, at: Time, stage: DropStage, frames: u64) {
         self.dropped.add(stage, frames);
         self.last_drop = Some(at);
-        self.blind_at(at);
+        self.add_outage(at);
     }
 
     pub fn link(&mut self, at: Time, interface: String, up: bool) {
         if self.links.insert(interface, up) == Some(false) || !up {
             self.last_link_down = at;
-            self.blind_at(at);
+            self.add_outage(at);
         }
     }
 
-    fn blind_at(&mut self, at: Time) {
-        self.blind_spells.add(at - NOTE_DELAY, at);
+    fn add_outage(&mut self, at: Time) {
+        self.outages.add(at - NOTE_DELAY, at);
     }
 
     /// Whether the sensor dropped frames or had no link at any time in `span`.
-    pub fn was_blind(&self, span: RangeInclusive<Time>) -> bool {
-        self.blind_spells.overlap(&span)
+    pub fn was_dropping(&self, span: RangeInclusive<Time>) -> bool {
+        self.outages.overlap(&span)
     }
 
     /// As `was_dropping`, but also true if the mirror was quiet.
     pub fn could_not_see(&self, span: &RangeInclusive<Time>) -> bool {
-        self.blind_spells.overlap(span) || self.quiet_spells.overlap(span)
+        self.outages.overlap(span) || self.quiet_times.overlap(span)
     }
 
     /// Whether the mirror lost originals of any session in `span`.
@@ -118,14 +118,14 @@ impl Sight {
     pub fn sweep(&mut self, now: Time) {
         if now >= self.quiet_from() {
             self.last_quiet = now;
-            self.quiet_spells.add(self.quiet_since(), now);
+            self.quiet_times.add(self.quiet_since(), now);
             self.lbtrm_frames_when_quiet = self.lbtrm_frames;
         }
         if self.links.values().any(|up| !up) {
-            self.blind_spells.add(std::mem::replace(&mut self.last_link_down, now), now);
+            self.outages.add(std::mem::replace(&mut self.last_link_down, now), now);
         }
-        if self.duplicates > self.last_copy.0 {
-            self.last_copy = (self.duplicates, now);
+        if self.duplicates > self.last_duplicate.0 {
+            self.last_duplicate = (self.duplicates, now);
         }
     }
 
@@ -134,14 +134,14 @@ impl Sight {
         // If other frames came back but no LBT-RM did, the sources had gone and the mirror was
         // fine.
         if self.last_frame >= self.last_quiet && self.lbtrm_frames == self.lbtrm_frames_when_quiet {
-            (self.last_quiet, self.quiet_spells) = Default::default();
+            (self.last_quiet, self.quiet_times) = Default::default();
         }
     }
 
     /// When to start counting a source's silence. The sensor's own drops delay that by `max_delay`
     /// at most. Otherwise a sensor that always drops a little would never see an exit.
-    pub fn silence_start(&self, last_heard: Time, patience: Duration) -> Time {
-        let excused = self.last_drop.unwrap_or_default().min(last_heard + patience);
+    pub fn silence_start(&self, last_heard: Time, max_delay: Duration) -> Time {
+        let excused = self.last_drop.unwrap_or_default().min(last_heard + max_delay);
         last_heard.max(excused).max(self.last_link_down)
     }
 
@@ -161,7 +161,7 @@ impl Sight {
     }
 
     /// A warning whose cause ended before `since` is left out.
-    pub fn report(&self, room: &mut Room, unconfirmed_frames: u64, since: Time) -> Capture {
+    pub fn report(&self, quotas: &mut Quotas, unconfirmed_frames: u64, since: Time) -> Capture {
         let seen = |time| (self.frames > 0).then(|| self.clock.wall(time));
         let warnings = self.warnings.iter().cloned().chain(self.own_warnings(since));
         Capture {
@@ -174,9 +174,9 @@ impl Sight {
             watching_since: self.watching_since.unwrap_or_default(),
             first_frame: seen(self.first_frame),
             last_frame: seen(self.last_frame),
-            dropped: Dropped { limits: self.dropped.limits + room.turned_away(), ..self.dropped },
+            dropped: Dropped { limits: self.dropped.limits + quotas.turned_away(), ..self.dropped },
             links: self.links.clone(),
-            warnings: warnings.chain(room.warnings()).collect(),
+            warnings: warnings.chain(quotas.warnings()).collect(),
             quiet_since: self.quiet_since(),
         }
     }
@@ -191,10 +191,12 @@ impl Sight {
             );
             warn(WarningCode::NoLbtrm, message);
         }
-        if self.duplicates > self.last_copy.0 || self.duplicates > 0 && self.last_copy.1 >= since {
-            let copies = counted(self.duplicates, "frame");
+        if self.duplicates > self.last_duplicate.0
+            || self.duplicates > 0 && self.last_duplicate.1 >= since
+        {
+            let duplicates = counted(self.duplicates, "frame");
             let message = format!(
-                "the mirror's copies of other frames are left out ({copies}): mirror each packet once, on ingress or on egress"
+                "the mirror's copies of other frames are left out ({duplicates}): mirror each packet once, on ingress or on egress"
             );
             warn(WarningCode::Duplicates, message);
         }

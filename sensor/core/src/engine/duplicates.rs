@@ -14,7 +14,7 @@ use crate::time::Time;
 const GENERATION_SIZE: usize = 1 << 15;
 
 #[derive(Default)]
-pub struct Copies {
+pub struct DuplicateFilter {
     window: Duration,
     hasher: RandomState,
     /// Time and IP id by packet hash. Each map covers one `window`, and the older is dropped whole.
@@ -23,13 +23,13 @@ pub struct Copies {
     current_since: Time,
 }
 
-impl Copies {
+impl DuplicateFilter {
     pub fn new(window: Duration) -> Self {
         Self { window, ..Self::default() }
     }
 
     /// A firewall can give a copy a new IP id. So within `any_id_within`, the id is not compared.
-    pub fn is_copy(&mut self, observation: &Observation<'_>, any_id_within: Duration) -> bool {
+    pub fn is_duplicate(&mut self, observation: &Observation<'_>, any_id_within: Duration) -> bool {
         let at = observation.at;
         if at > self.current_since + self.window || self.current.len() >= GENERATION_SIZE {
             std::mem::swap(&mut self.current, &mut self.previous);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use super::{LossKey, Scene};
+use super::{LossKey, SessionContext};
 use crate::report::{EventKind, LossReason};
 use crate::time::Time;
 use crate::words::{count, counted};
@@ -13,7 +13,7 @@ const SECOND: Duration = Duration::from_secs(1);
 /// A burst has this many times the losses of the second before it.
 const BURST_RISE: u64 = 4;
 
-struct Unrecovered {
+struct UnrecoveredBatch {
     at: Time,
     first_sqn: u64,
     topic_index: Option<u32>,
@@ -22,35 +22,35 @@ struct Unrecovered {
 }
 
 #[derive(Default)]
-pub struct News {
+pub struct LossEvents {
     /// The start of the current second, its new losses, and those of the second before.
     second_began: Time,
     losses: u64,
     losses_before: u64,
     /// Since the last sweep, by receiver, reason and uncertainty.
-    unrecovered: BTreeMap<(SocketAddrV4, u8, bool), Unrecovered>,
+    unrecovered: BTreeMap<(SocketAddrV4, u8, bool), UnrecoveredBatch>,
 }
 
-impl News {
-    pub fn new_loss(&mut self, scene: &mut Scene<'_>, receiver: SocketAddrV4) {
-        let elapsed = scene.now.since(self.second_began);
+impl LossEvents {
+    pub fn new_loss(&mut self, ctx: &mut SessionContext<'_>, receiver: SocketAddrV4) {
+        let elapsed = ctx.now.since(self.second_began);
         if elapsed >= SECOND {
             self.losses_before = if elapsed < SECOND * 2 { self.losses } else { 0 };
-            (self.second_began, self.losses) = (scene.now, 0);
+            (self.second_began, self.losses) = (ctx.now, 0);
         }
         self.losses += 1;
         let losses = self.losses;
-        if losses != scene.shared.config.alerts.loss_burst.max(self.losses_before * BURST_RISE) {
+        if losses != ctx.shared.config.alerts.loss_burst.max(self.losses_before * BURST_RISE) {
             return;
         }
-        let (source, peak) = (scene.name, count(scene.shared.groups.latest_peak(scene.group)));
+        let (source, peak) = (ctx.name, count(ctx.shared.groups.latest_peak(ctx.group)));
         let message = || {
             let (endpoint, group) = (source.endpoint, source.group);
             format!(
                 "A burst of at least {losses} losses from {endpoint}; {group} had just peaked at {peak} packets a second"
             )
         };
-        scene.record(scene.now, EventKind::LossBurst, receiver, message);
+        ctx.record(ctx.now, EventKind::LossBurst, receiver, message);
     }
 
     pub fn unrecovered(
@@ -60,7 +60,7 @@ impl News {
         (reason, uncertain): (LossReason, bool),
         topic_index: Option<u32>,
     ) {
-        let first = Unrecovered { at, first_sqn: sqn, topic_index, losses: 0, reason };
+        let first = UnrecoveredBatch { at, first_sqn: sqn, topic_index, losses: 0, reason };
         self.unrecovered.entry((receiver, reason as u8, uncertain)).or_insert(first).losses += 1;
     }
 
@@ -68,10 +68,10 @@ impl News {
         self.unrecovered.retain(|_, it| it.reason != LossReason::SourceExit);
     }
 
-    pub fn publish(&mut self, scene: &mut Scene<'_>) {
+    pub fn publish(&mut self, ctx: &mut SessionContext<'_>) {
         while let Some(((receiver, _, uncertain), it)) = self.unrecovered.pop_first() {
-            let source = scene.name;
-            let profile = scene.profile;
+            let source = ctx.name;
+            let profile = ctx.profile;
             let message = || {
                 let note = profile.other_recovery_note().map(|note| format!(". {note}"));
                 let other_recovery = note.unwrap_or_default();
@@ -83,9 +83,8 @@ impl News {
                     source.endpoint
                 )
             };
-            let topics = scene.topics;
-            if let Some(event) = scene.record(it.at, EventKind::UnrecoveredLoss, receiver, message)
-            {
+            let topics = ctx.topics;
+            if let Some(event) = ctx.record(it.at, EventKind::UnrecoveredLoss, receiver, message) {
                 event.topic = it.topic_index.map(|index| topics.id(index));
             }
         }

@@ -8,9 +8,9 @@ use crate::time::Time;
 const MAX_SAMPLES: usize = 64;
 
 #[derive(Default)]
-pub struct Trails(VecDeque<(Time, u64)>);
+pub struct TrailSamples(VecDeque<(Time, u64)>);
 
-impl Trails {
+impl TrailSamples {
     pub fn add(&mut self, now: Time, trail: u64) {
         // While the trail does not move, its first and its latest sample are enough.
         let mut latest = self.0.iter().rev().map(|&(_, trail)| trail);

@@ -9,22 +9,22 @@ use crate::profile::Profile;
 use crate::time::Time;
 
 /// What was learned of a receiver is dropped when it has sent no NAK for this long.
-pub const MEMORY: Duration = Duration::from_secs(300);
+pub const ESTIMATE_LIFETIME: Duration = Duration::from_secs(300);
 /// A first NAK that took longer than this was delayed by something other than distance.
-const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(1);
 /// Older retransmissions count half as much after each such time.
-const RECORD_HALF_LIFE: Duration = Duration::from_secs(15);
+const MISS_HALF_LIFE: Duration = Duration::from_secs(15);
 /// If a run of misses is less likely than this at the receiver's miss rate, it is not chance.
-const LEAST_CHANCE: f64 = 1e-6;
+const MIN_CHANCE: f64 = 1e-6;
 
 /// The latest waits of one kind, in microseconds.
 #[derive(Default)]
-struct Waits<const N: usize> {
+struct RecentWaits<const N: usize> {
     latest: smallvec::SmallVec<[u32; 4]>,
     added: usize,
 }
 
-impl<const N: usize> Waits<N> {
+impl<const N: usize> RecentWaits<N> {
     /// Adds a wait, and returns all of them in rising order.
     fn add(&mut self, wait: Duration) -> smallvec::SmallVec<[u32; N]>
     where
@@ -48,16 +48,16 @@ fn micros(count: u32) -> Duration {
 
 /// How many recent retransmissions a receiver needed, and how many of them its NAKs show it missed.
 #[derive(Clone, Copy, Default)]
-pub struct Record {
+pub struct MissRate {
     answers: f32,
     missed: f32,
     halved: Time,
 }
 
-impl Record {
+impl MissRate {
     pub fn add(&mut self, now: Time, answers: u8, missed: u8) {
-        if self.halved + RECORD_HALF_LIFE <= now {
-            let kept = (-now.since(self.halved).div_duration_f32(RECORD_HALF_LIFE)).exp2();
+        if self.halved + MISS_HALF_LIFE <= now {
+            let kept = (-now.since(self.halved).div_duration_f32(MISS_HALF_LIFE)).exp2();
             *self = Self { answers: self.answers * kept, missed: self.missed * kept, halved: now };
         }
         self.answers += f32::from(answers);
@@ -65,14 +65,14 @@ impl Record {
     }
 
     /// Whether it missed over half, not counting the one being judged. One miss is not enough.
-    pub fn is_poor(self) -> bool {
+    pub fn misses_most(self) -> bool {
         self.missed > 1.0 && 2.0 * self.missed > self.answers - 1.0
     }
 
     /// Whether chance can explain this many misses of one datagram.
     pub fn explains(self, misses: u8) -> bool {
         let rate = f64::from(self.missed / self.answers.max(1.0));
-        misses == 0 || rate.powi(misses.into()) >= LEAST_CHANCE
+        misses == 0 || rate.powi(misses.into()) >= MIN_CHANCE
     }
 }
 
@@ -86,21 +86,21 @@ struct FirstNaks {
 
 /// What the wire has shown of a receiver.
 #[derive(Default)]
-pub struct Estimates {
-    first_naks: Waits<16>,
+pub struct ReceiverEstimates {
+    first_naks: RecentWaits<16>,
     first_nak_waits: Option<FirstNaks>,
-    repeats: Waits<8>,
+    repeats: RecentWaits<8>,
     /// A lower and an upper bound for its longest backoff.
     backoff: Option<(Duration, Duration)>,
     longest_asking: Duration,
     /// How long it NAKed without an answer before it stopped.
     gave_up_after: Option<Duration>,
-    pub record: Record,
+    pub miss_rate: MissRate,
     /// The time of the latest retransmission that it surely received.
     pub last_repair: Time,
 }
 
-impl Estimates {
+impl ReceiverEstimates {
     /// From when a gap could be noticed to its first NAK: a round trip and an initial backoff.
     pub fn first_nak(&mut self, wait: Duration) {
         let waits = self.first_naks.add(wait);
@@ -133,7 +133,7 @@ impl Estimates {
     }
 
     fn likely_round_trip(&self, profile: &Profile) -> Option<Duration> {
-        let quickest = self.first_nak_waits?.quickest.min(LONGEST_ROUND_TRIP);
+        let quickest = self.first_nak_waits?.quickest.min(MAX_ROUND_TRIP);
         // The quickest of a few first NAKs probably took more than the shortest backoff.
         let backoffs = 0.5 + (3.0 / (self.first_naks.latest.len() + 1) as f64).min(1.0);
         Some(quickest.saturating_sub(profile.timers.nak_initial_backoff_interval.mul_f64(backoffs)))
@@ -145,7 +145,7 @@ impl Estimates {
             // Trust the waits only if they lie within one backoff of each other. Delayed NAKs do
             // not.
             Some(FirstNaks { quickest, spread: Some((third, median)) })
-                if third <= backoff && quickest < LONGEST_ROUND_TRIP =>
+                if third <= backoff && quickest < MAX_ROUND_TRIP =>
             {
                 // The median shows an initial backoff that is longer than the config says.
                 quickest.saturating_sub((backoff * 3 / 2).max(median * 3))
@@ -155,11 +155,16 @@ impl Estimates {
     }
 
     /// `suppress` is the session's, as configured or seen.
-    pub fn model(&self, profile: &Profile, suppress: Duration, config: &EngineConfig) -> Model {
+    pub fn model(
+        &self,
+        profile: &Profile,
+        suppress: Duration,
+        config: &EngineConfig,
+    ) -> ReceiverModel {
         let timers = &profile.timers;
         let longest_round_trip = self
             .first_nak_waits
-            .map_or(LONGEST_ROUND_TRIP, |waits| waits.quickest.min(LONGEST_ROUND_TRIP))
+            .map_or(MAX_ROUND_TRIP, |waits| waits.quickest.min(MAX_ROUND_TRIP))
             .max(config.crossing_window);
         let configured = timers.nak_backoff_interval * 3 / 2;
         let longest_backoff =
@@ -176,7 +181,7 @@ impl Estimates {
         };
         let asks_longer = self.longest_asking > high;
         let shortest_round_trip = self.shortest_round_trip(profile);
-        Model {
+        ReceiverModel {
             is_far: shortest_round_trip > config.crossing_window,
             shortest_round_trip: shortest_round_trip.max(config.crossing_window),
             likely_round_trip: self
@@ -196,7 +201,7 @@ impl Estimates {
             },
             knows_generation: !asks_longer
                 && (profile.knows_generation() || self.gave_up_after.is_some()),
-            record: self.record,
+            miss_rate: self.miss_rate,
             last_repair: self.last_repair,
             settle_time: suppress.max(longest_backoff).saturating_add(config.settle_margin),
             answer_grace: config.answer_grace,
@@ -205,7 +210,7 @@ impl Estimates {
 }
 
 /// A receiver's timers as ranges. Each rule uses the end of a range that makes its verdict safer.
-pub struct Model {
+pub struct ReceiverModel {
     /// Its round trip is known to be longer than the crossing window.
     pub is_far: bool,
     /// A NAK this soon after a retransmission left the receiver before that could reach it.
@@ -221,7 +226,7 @@ pub struct Model {
     pub longest_generation: Duration,
     /// False while the generation interval is only UM's default, or a lower bound.
     pub knows_generation: bool,
-    pub record: Record,
+    pub miss_rate: MissRate,
     pub last_repair: Time,
     /// How long a receiver that still lacks a datagram may stay quiet about it.
     pub settle_time: Duration,

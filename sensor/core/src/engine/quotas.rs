@@ -6,7 +6,7 @@ use crate::config::Limits;
 use crate::report::{Warning, WarningCode};
 use crate::time::Time;
 
-pub struct Bound {
+pub struct Quota {
     /// The key under `[limits]`.
     key: &'static str,
     /// What `turned_away` counts, in the words of the warning.
@@ -20,7 +20,7 @@ pub struct Bound {
     last_turned_away: Option<Time>,
 }
 
-impl Bound {
+impl Quota {
     fn new(key: &'static str, unit: &'static str, limit: usize) -> Self {
         Self { key, unit, limit, used: 0, turned_away: 0, warned_of: 0, last_turned_away: None }
     }
@@ -45,7 +45,7 @@ impl Bound {
     }
 
     /// Takes a place even if the table is full. The caller frees places as soon as it can.
-    pub fn force(&mut self) {
+    pub fn force_take(&mut self) {
         self.used += 1;
     }
 
@@ -62,40 +62,41 @@ impl Bound {
     }
 }
 
-pub struct Room {
-    pub sessions: Bound,
-    pub receivers: Bound,
+pub struct Quotas {
+    pub sessions: Quota,
+    pub receivers: Quota,
     /// Only its limit is used here: each session counts its own receivers.
-    pub receivers_per_session: Bound,
-    pub pending_losses: Bound,
-    pub topics: Bound,
+    pub receivers_per_session: Quota,
+    pub pending_losses: Quota,
+    pub topics: Quota,
     /// How many topics are idle, and so can be dropped to make room.
     pub idle_topics: usize,
     /// Events that the daemon has not yet taken. Every topic can raise one at the same moment.
-    pub events: Bound,
+    pub events: Quota,
     /// Settled losses and `Repair` entries. When this is full, they are forgotten early.
-    pub memories: Bound,
+    pub remembered: Quota,
 }
 
-impl Room {
+impl Quotas {
     pub fn new(limits: &Limits) -> Self {
         let &Limits { receivers_per_session: per_session, pending_losses, .. } = limits;
         Self {
-            sessions: Bound::new("sessions", "packets", limits.sessions),
-            receivers: Bound::new("receivers", "NAKs", limits.receivers),
-            receivers_per_session: Bound::new("receivers_per_session", "NAKs", per_session),
-            pending_losses: Bound::new("pending_losses", "NAKed sequence numbers", pending_losses),
-            topics: Bound::new("topics", "messages and advertisements", limits.topics),
+            sessions: Quota::new("sessions", "packets", limits.sessions),
+            receivers: Quota::new("receivers", "NAKs", limits.receivers),
+            receivers_per_session: Quota::new("receivers_per_session", "NAKs", per_session),
+            pending_losses: Quota::new("pending_losses", "NAKed sequence numbers", pending_losses),
+            topics: Quota::new("topics", "messages and advertisements", limits.topics),
             idle_topics: 0,
-            events: Bound::new("topics", "events", limits.topics.max(1 << 18)),
-            memories: Bound::new("pending_losses", "", pending_losses.saturating_mul(2)),
+            events: Quota::new("topics", "events", limits.topics.max(1 << 18)),
+            remembered: Quota::new("pending_losses", "", pending_losses.saturating_mul(2)),
         }
     }
 
     /// Also checks `remembered`: losses that settle at once would else fill that without bound.
     pub fn take_loss(&mut self) -> bool {
-        let swamped = self.memories.used >= self.memories.limit + self.pending_losses.limit;
-        let taken = !swamped && self.pending_losses.take();
+        let is_backlogged =
+            self.remembered.used >= self.remembered.limit + self.pending_losses.limit;
+        let taken = !is_backlogged && self.pending_losses.take();
         self.pending_losses.turn_away(u64::from(!taken));
         taken
     }
@@ -110,25 +111,25 @@ impl Room {
 
     /// Ends the warning of each table that has turned nothing away since `hold` before `now`.
     pub fn sweep(&mut self, last_packet: Time, now: Time, hold: Duration) {
-        for bound in self.bounds() {
-            if *bound.last_turned_away.get_or_insert(last_packet) + hold < now {
-                bound.warned_of = 0;
+        for quota in self.with_warnings() {
+            if *quota.last_turned_away.get_or_insert(last_packet) + hold < now {
+                quota.warned_of = 0;
             }
         }
     }
 
-    fn bounds(&mut self) -> [&mut Bound; 6] {
+    fn with_warnings(&mut self) -> [&mut Quota; 6] {
         let Self { sessions, receivers, pending_losses, topics, events, .. } = self;
         [sessions, receivers, &mut self.receivers_per_session, pending_losses, topics, events]
     }
 
     pub fn turned_away(&mut self) -> u64 {
-        self.bounds().iter().map(|bound| bound.turned_away).sum()
+        self.with_warnings().iter().map(|quota| quota.turned_away).sum()
     }
 
     pub fn warnings(&mut self) -> impl Iterator<Item = Warning> {
-        let reached = self.bounds().into_iter().filter(|bound| bound.warned_of > 0);
-        reached.map(|Bound { key, unit, limit, warned_of, .. }| Warning {
+        let reached = self.with_warnings().into_iter().filter(|quota| quota.warned_of > 0);
+        reached.map(|Quota { key, unit, limit, warned_of, .. }| Warning {
             code: WarningCode::LimitReached,
             message: format!("limits.{key} ({limit}) was reached, and {warned_of} {unit} were not followed: raise it"),
         })

@@ -10,7 +10,7 @@ use crate::time::Time;
 const SECOND: u64 = 1_000_000_000;
 
 /// The queue grows in small steps, since doubling would leave it half empty.
-const GROWTH: usize = 8;
+const GROWTH_STEP: usize = 8;
 
 /// One second's [`Recent`], with 32-bit counts to save memory.
 struct Second {
@@ -32,12 +32,12 @@ impl Second {
 }
 
 #[derive(Default)]
-pub struct Window {
+pub struct SlidingWindow {
     seconds: VecDeque<Second>,
     sum: Recent,
 }
 
-impl Window {
+impl SlidingWindow {
     pub fn prefetch(&self) {
         prefetch::ends(&self.seconds);
     }
@@ -48,7 +48,7 @@ impl Window {
             Some(newest) if newest.number >= number => newest,
             _ => {
                 if self.seconds.len() == self.seconds.capacity() {
-                    self.seconds.reserve_exact(GROWTH.max(self.seconds.len() / GROWTH));
+                    self.seconds.reserve_exact(GROWTH_STEP.max(self.seconds.len() / GROWTH_STEP));
                 }
                 self.seconds.push_back_mut(Second { number, counts: [0; _] })
             }
@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_second_that_overflows_leaves_nothing_behind() {
-        let mut window = Window::default();
+        let mut window = SlidingWindow::default();
         for (second, naks) in [(100, 3_000_000_000), (100, 3_000_000_000), (101, 5), (100, 2)] {
             window.add(Time(second * SECOND), Recent { naks, ..Recent::default() });
         }

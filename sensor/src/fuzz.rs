@@ -151,6 +151,10 @@ pub fn text_files(input: &[u8]) {
 
 /// Five bytes for each step, on a few sessions and receivers, so that packets meet each other.
 pub fn engine(input: &[u8]) {
+    run_engine(input);
+}
+
+fn run_engine(input: &[u8]) -> Report {
     const PAUSES_IN_MICROS: [u64; 8] =
         [0, 1, 900, 20_000, 300_000, 1_100_000, 4_000_000, 70_000_000];
     const JUMPS: [u32; 8] = [0, 0, 0, 0, 0, 1_500, 2_000_000_000, u32::MAX - 70_000];
@@ -217,6 +221,7 @@ pub fn engine(input: &[u8]) {
     let report = finish_and_render(engine, &config);
     counters.assert_none_fell(&report);
     alerts.evaluate(&report);
+    report
 }
 
 fn capture_note(choice: u8, session: SessionKey) -> Note {
@@ -286,8 +291,11 @@ mod tests {
     #[test]
     fn any_order_of_packets_keeps_the_invariants() {
         let mut random = fastrand::Rng::with_seed(7);
+        let mut taken_back = 0;
         for _ in 0..300 {
-            engine(&std::iter::repeat_with(|| random.u8(..)).take(2_000).collect::<Vec<_>>());
+            let input = Vec::from_iter((0..2_000).map(|_| random.u8(..)));
+            taken_back += run_engine(&input).losses().taken_back;
         }
+        assert!(taken_back > 0, "no input reached an exit that proved false");
     }
 }

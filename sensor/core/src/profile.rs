@@ -82,7 +82,7 @@ impl Profile {
     }
 
     /// Whether every receiver looks for loss by a timer, and so does not wait for the next packet.
-    pub fn checks_for_loss(&self) -> bool {
+    pub(crate) fn checks_for_loss(&self) -> bool {
         self.values("delivery_control_loss_check_interval")
             .first()
             .is_some_and(|&millis| millis > 0)
@@ -114,7 +114,7 @@ impl Profile {
     }
 
     /// A sentence without its full stop, to follow one that calls a loss final.
-    pub fn other_recovery_note(&self) -> Option<String> {
+    pub(crate) fn other_recovery_note(&self) -> Option<String> {
         let ways = self.other_recovery().into_iter().map(|way| match way {
             OtherRecovery::OffTransportRecovery => "by off-transport recovery",
             OtherRecovery::Persistence => "from the persistence Store",

@@ -4,16 +4,19 @@ use crate::config::AlertConfig;
 use crate::report::{LossPeriod, Recent};
 
 /// Fewer losses in a minute are no warning, whatever their share.
-pub const MIN_NOTABLE_LOSSES: u64 = 10;
+pub(crate) const MIN_NOTABLE_LOSSES: u64 = 10;
 /// A short burst of loss is compared with at least this many seconds of the session's traffic.
 const MIN_SECONDS: u64 = 10;
 
 impl AlertConfig {
-    pub fn refuses_too_many(&self, counts: Recent) -> bool {
+    pub(crate) fn refuses_too_many(&self, counts: Recent) -> bool {
         counts.naks >= self.ncf_min_naks && counts.ncf_ratio() > Some(self.ncf_ratio)
     }
 
-    pub fn recovers_too_slowly(&self, Recent { recoveries, slow_recoveries, .. }: Recent) -> bool {
+    pub(crate) fn recovers_too_slowly(
+        &self,
+        Recent { recoveries, slow_recoveries, .. }: Recent,
+    ) -> bool {
         slow_recoveries >= self.slow_recovery_min_count
             && slow_recoveries as f64 > recoveries as f64 * self.slow_recovery_ratio
     }
@@ -21,7 +24,7 @@ impl AlertConfig {
 
 impl LossPeriod {
     /// A session keeps its worst period by each of these measures.
-    pub const MEASURES: [fn(&LossPeriod) -> u64; 7] = [
+    pub(crate) const MEASURES: [fn(&LossPeriod) -> u64; 7] = [
         |it| it.origins.seen,
         |it| it.origins.unseen,
         |it| it.refused_repeats.refused,

@@ -10,7 +10,7 @@ use crate::words::{count, counted, duration};
 /// The error allowed in a measured wait. UM's timers are no finer, and it batches NAKs this close.
 const SLACK: Duration = Duration::from_millis(5);
 
-pub fn infer(Spacings { naks, sms, window, linger, .. }: &Spacings) -> TimerRanges {
+pub(crate) fn infer(Spacings { naks, sms, window, linger, .. }: &Spacings) -> TimerRanges {
     let first_naks = &naks.first_naks;
     let linger_evidence =
         "From the last message to the source's last packet, and to when it was certainly gone.";
@@ -43,7 +43,7 @@ fn range(low: Duration, high: Option<Duration>, evidence: String) -> Range {
 impl WaitSamples {
     /// UM waits 0.5 to 1.5 times an interval, so a wait is at most three times the shortest. A
     /// longer one was delayed by an NCF, or follows a NAK that was lost.
-    pub fn is_plausible(&self, wait: Duration) -> bool {
+    pub(crate) fn is_plausible(&self, wait: Duration) -> bool {
         self.count == 0 || wait <= (self.shortest + SLACK) * 3
     }
 
@@ -86,7 +86,7 @@ impl NakSpacings {
 
     /// The lower quartile and the median of the waits after an NCF. Those within a backoff are
     /// left out: that receiver missed the NCF.
-    pub fn typical_suppression(&self) -> Option<(Duration, Duration)> {
+    pub(crate) fn typical_suppression(&self) -> Option<(Duration, Duration)> {
         let backoff = self.longest_backoff().unwrap_or_default();
         let waits = self.after_ncfs.sorted(|wait| wait > backoff);
         (waits.len() >= 3).then(|| (waits[waits.len() / 4], waits[waits.len() / 2]))

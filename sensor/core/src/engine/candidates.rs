@@ -100,16 +100,12 @@ pub struct Candidates {
     /// In order of arrival. A key may have been confirmed since.
     arrivals: VecDeque<(Time, SessionKey)>,
     bytes: usize,
-    unconfirmed_frames: u64,
+    pub unconfirmed_frames: u64,
 }
 
 impl Candidates {
     pub fn new(limit: usize) -> Self {
         Self { limit, ..Self::default() }
-    }
-
-    pub fn unconfirmed_frames(&self) -> u64 {
-        self.unconfirmed_frames
     }
 
     /// Holds the packet. Returns whether it confirms its session.

@@ -37,7 +37,7 @@ pub struct CaptureHealth {
     quiet_times: Intervals<MAX_INTERVALS>,
     mirror_losses: Intervals<MAX_INTERVALS>,
     /// The latest moment at which no frame had come for `quiet_after`.
-    last_quiet: Time,
+    pub last_quiet: Time,
     lbtrm_frames_when_quiet: u64,
     mirror_lost: u64,
     /// Of those, the ones on sessions whose receivers are set not to NAK.
@@ -154,10 +154,6 @@ impl CaptureHealth {
             self.mirror_losses.add(opened, opened);
             self.last_mirror_loss = now;
         }
-    }
-
-    pub fn last_quiet(&self) -> Time {
-        self.last_quiet
     }
 
     /// A warning whose cause ended before `since` is left out.

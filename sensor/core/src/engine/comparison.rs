@@ -46,7 +46,7 @@ impl Engine {
         let watched = self.table.in_order().filter_map(|session| {
             Some(Watched {
                 source: session.name,
-                sqns: session.sequence().remembered(&self.shared.originals)?,
+                sqns: session.sequence.remembered(&self.shared.originals)?,
             })
         });
         watched.collect()
@@ -60,7 +60,7 @@ impl Engine {
         mut visit: impl FnMut(u64, SqnStatus),
     ) {
         let Some(session) = self.table.get(SessionKey::from(source)) else { return };
-        let (sequence, store) = (session.sequence(), &self.shared.originals);
+        let (sequence, store) = (&session.sequence, &self.shared.originals);
         // Whether the sensor was dropping frames during the current run of unseen numbers.
         let mut run_is_unknown = None;
         for sqn in sqns {
@@ -71,7 +71,7 @@ impl Engine {
                 }
                 Lookup::Unseen => {
                     let is_unknown = *run_is_unknown.get_or_insert_with(|| {
-                        let (after, before) = sequence.index().seen_around(store, sqn);
+                        let (after, before) = sequence.index.seen_around(store, sqn);
                         self.shared
                             .health
                             .was_dropping(after.unwrap_or_default()..=before.unwrap_or(Time::NEVER))
@@ -80,7 +80,7 @@ impl Engine {
                 }
                 Lookup::Forgotten => OriginalStatus::Unknown,
             };
-            let [naked, resent] = sequence.index().repairs(store, sqn);
+            let [naked, resent] = sequence.index.repairs(store, sqn);
             visit(sqn, SqnStatus { original, naked, resent });
         }
     }

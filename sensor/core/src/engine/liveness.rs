@@ -234,8 +234,7 @@ impl Liveness {
                 .saturating_add(config.engine.silence_margin)
         };
         // After a quiet mirror delivers frames again, give the source time to send one SM.
-        let at =
-            (start + timeout).max(health.last_quiet() + with_margin(timers.sm_maximum_interval));
+        let at = (start + timeout).max(health.last_quiet + with_margin(timers.sm_maximum_interval));
         if at <= now {
             return self.exit_by(ExitSign { evidence: ExitEvidence::Silence, at, frame: 0 });
         }

@@ -145,14 +145,14 @@ impl Engine {
         let sessions = self.table.reports(self.now, &self.shared);
         let Shared { health, quotas, groups, warning_hold, .. } = &mut self.shared;
         let since = self.now - *warning_hold;
-        let mut capture = health.report(quotas, self.candidates.unconfirmed_frames(), since);
+        let mut capture = health.report(quotas, self.candidates.unconfirmed_frames, since);
         capture.warnings.extend(one_way_mirror::warnings(&sessions, since));
         Report {
             capture,
             sessions,
             groups: groups.report(health.clock),
-            sessions_omitted: self.table.omitted(),
-            retired: self.table.retired(),
+            sessions_omitted: self.table.omitted,
+            retired: Arc::clone(&self.table.retired),
             now: self.now,
             clock: health.clock,
             ..Report::default()
@@ -189,10 +189,10 @@ impl Engine {
         let (quotas, limits) = (&self.shared.quotas, &self.shared.config.limits);
         let counted =
             [&quotas.topics, &quotas.receivers, &quotas.pending_losses, &quotas.remembered];
-        assert_eq!(counted.map(|quota| quota.used()), held);
-        assert_eq!(quotas.sessions.used(), self.table.in_order().count());
+        assert_eq!(counted.map(|quota| quota.used), held);
+        assert_eq!(quotas.sessions.used, self.table.in_order().count());
         let [topics, receivers, pending, remembered] = held;
-        assert!(quotas.sessions.used() <= limits.sessions && receivers <= limits.receivers);
+        assert!(quotas.sessions.used <= limits.sessions && receivers <= limits.receivers);
         // These two pass their limits until the next sweep, by as much as `take_topic` and
         // `take_loss` allow.
         assert!(topics <= 2 * limits.topics && pending + remembered <= 4 * limits.pending_losses);

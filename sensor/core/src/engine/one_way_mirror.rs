@@ -11,8 +11,9 @@ const MANY_ANSWERS: u64 = 10;
 
 /// A session with no NAK and no answer since `since` is left out.
 pub fn warnings(sessions: &[Arc<Session>], since: Time) -> impl Iterator<Item = Warning> {
-    let (mut unasked, mut often_unasked, mut unheard, mut any_naks) =
-        ((0, 0), (0, 0), (0, 0), false);
+    // Each is a count of sessions and a count of their packets.
+    let [mut unasked, mut often_unasked, mut unheard] = [(0, 0); 3];
+    let mut any_naks = false;
     for session in sessions {
         let Some(latest) = session.evidence.periods.last().filter(|it| it.last_packet >= since)
         else {

@@ -99,16 +99,9 @@ impl OriginalStore {
         let PackedOriginal { time_and_len, topic_refs } =
             self.entries.items()[slot][index as usize];
         let ahead = (time_and_len & !0xffff).wrapping_sub(self.recent << 16) as i64 >> 16;
-        Original {
-            at: Time(self.recent.saturating_add_signed(ahead).saturating_mul(1_000)),
-            len: time_and_len as u16,
-            digest: self.blocks[slot]
-                .digests
-                .as_ref()
-                .map(|digests| digests[index as usize])
-                .filter(|&digest| digest != 0),
-            topic_refs,
-        }
+        let at = Time(self.recent.saturating_add_signed(ahead).saturating_mul(1_000));
+        let digest = self.blocks[slot].digests.as_ref().map(|digests| digests[index as usize]);
+        Original { at, len: time_and_len as u16, digest: digest.filter(|&it| it != 0), topic_refs }
     }
 }
 
@@ -128,7 +121,7 @@ pub struct OriginalIndex {
     /// The current block's `seen` bits. They are written back when another block becomes current.
     current_seen: u64,
     /// In order of sequence numbers.
-    held_blocks: VecDeque<BlockRef>,
+    blocks: VecDeque<BlockRef>,
     forgotten_below: u64,
 }
 
@@ -170,7 +163,7 @@ impl OriginalIndex {
 
     /// Prefetches what `change_block` will read.
     pub fn prefetch(&self, store: &OriginalStore) {
-        prefetch::ends(&self.held_blocks);
+        prefetch::ends(&self.blocks);
         prefetch::line(store.blocks.as_ptr().wrapping_add(self.current.slot));
     }
 
@@ -190,23 +183,23 @@ impl OriginalIndex {
 
     /// Sequence numbers below the result may have been forgotten.
     pub fn remembered_from(&self, store: &OriginalStore) -> u64 {
-        let overwritten = self.held_blocks.iter().take_while(|held| !store.holds(held)).last();
+        let overwritten = self.blocks.iter().take_while(|held| !store.holds(held)).last();
         overwritten.map_or(0, |held| (held.number + 1) * BLOCK_LEN).max(self.forgotten_below)
     }
 
     fn block_of(&self, sqn: u64) -> Option<&BlockRef> {
-        self.held_blocks
+        self.blocks
             .get(self.position(sqn / BLOCK_LEN))
             .filter(|held| held.number == sqn / BLOCK_LEN)
     }
 
     /// Drops the references to blocks that the store has reused.
     pub fn trim(&mut self, store: &OriginalStore) {
-        while let Some(oldest) = self.held_blocks.pop_front_if(|held| !store.holds(held)) {
+        while let Some(oldest) = self.blocks.pop_front_if(|held| !store.holds(held)) {
             self.forgotten_below = self.forgotten_below.max((oldest.number + 1) * BLOCK_LEN);
         }
-        if self.held_blocks.capacity() > 4 * (self.held_blocks.len() + 4) {
-            self.held_blocks.shrink_to(2 * self.held_blocks.len());
+        if self.blocks.capacity() > 4 * (self.blocks.len() + 4) {
+            self.blocks.shrink_to(2 * self.blocks.len());
         }
     }
 
@@ -217,13 +210,13 @@ impl OriginalIndex {
         // If this block was forgotten, it is valid again from this original on.
         self.forgotten_below = self.forgotten_below.min(sqn);
         let position = self.position(number);
-        match self.held_blocks.get_mut(position).filter(|held| held.number == number) {
+        match self.blocks.get_mut(position).filter(|held| held.number == number) {
             Some(held) if store.holds(held) => *held,
             overwritten => {
                 let held = store.allocate(number);
                 match overwritten {
                     Some(overwritten) => *overwritten = held,
-                    None => self.held_blocks.insert(position, held),
+                    None => self.blocks.insert(position, held),
                 }
                 held
             }
@@ -232,13 +225,13 @@ impl OriginalIndex {
 
     /// Where the block of that number is, or would be.
     fn position(&self, number: u64) -> usize {
-        let behind = self.held_blocks.back().and_then(|newest| newest.number.checked_sub(number));
-        let Some(behind) = behind else { return self.held_blocks.len() };
+        let behind = self.blocks.back().and_then(|newest| newest.number.checked_sub(number));
+        let Some(behind) = behind else { return self.blocks.len() };
         // Blocks are usually consecutive, so guess first: a binary search misses the cache often.
-        (self.held_blocks.len() - 1)
+        (self.blocks.len() - 1)
             .checked_sub(behind as usize)
-            .filter(|&guess| self.held_blocks[guess].number == number)
-            .unwrap_or_else(|| self.held_blocks.partition_point(|held| held.number < number))
+            .filter(|&guess| self.blocks[guess].number == number)
+            .unwrap_or_else(|| self.blocks.partition_point(|held| held.number < number))
     }
 
     pub fn look_up(&self, store: &OriginalStore, sqn: u64) -> Lookup {
@@ -259,9 +252,7 @@ impl OriginalIndex {
         if next < self.forgotten_below {
             return None;
         }
-        for held in
-            self.held_blocks.range(self.position(next / BLOCK_LEN)..).take(MAX_BLOCKS_SEARCHED)
-        {
+        for held in self.blocks.range(self.position(next / BLOCK_LEN)..).take(MAX_BLOCKS_SEARCHED) {
             let (slot, seen) = self.block(store, held)?;
             let skipped = next.saturating_sub(held.number * BLOCK_LEN);
             let later = seen >> skipped << skipped;
@@ -274,11 +265,8 @@ impl OriginalIndex {
 
     /// When the originals before and after `sqn` passed, as far as that is known.
     pub fn seen_around(&self, store: &OriginalStore, sqn: u64) -> (Option<Time>, Option<Time>) {
-        let mut earlier = self
-            .held_blocks
-            .range(..self.position(sqn / BLOCK_LEN + 1))
-            .rev()
-            .take(MAX_BLOCKS_SEARCHED);
+        let mut earlier =
+            self.blocks.range(..self.position(sqn / BLOCK_LEN + 1)).rev().take(MAX_BLOCKS_SEARCHED);
         let before = earlier.find_map(|held| {
             let (slot, seen) = self.block(store, held)?;
             let below = (sqn - held.number * BLOCK_LEN).min(BLOCK_LEN);

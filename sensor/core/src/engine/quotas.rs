@@ -11,8 +11,8 @@ pub struct Quota {
     key: &'static str,
     /// What `turned_away` counts, in the words of the warning.
     unit: &'static str,
-    limit: usize,
-    used: usize,
+    pub limit: usize,
+    pub used: usize,
     turned_away: u64,
     /// The part of that count which the present warning is about.
     warned_of: u64,
@@ -23,14 +23,6 @@ pub struct Quota {
 impl Quota {
     fn new(key: &'static str, unit: &'static str, limit: usize) -> Self {
         Self { key, unit, limit, used: 0, turned_away: 0, warned_of: 0, last_turned_away: None }
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit
-    }
-
-    pub fn used(&self) -> usize {
-        self.used
     }
 
     pub fn is_full(&self) -> bool {

@@ -50,7 +50,7 @@ pub struct Rates {
     pub peak_bytes_per_second: u64,
     pub peak_naks: u64,
     pub storm: Option<Arc<Storm>>,
-    storm_detector: StormDetector,
+    pub storm_detector: StormDetector,
 }
 
 impl Rates {
@@ -58,10 +58,6 @@ impl Rates {
         let start = Reading { at: began, ..Reading::default() };
         let timeline = TimelineState::new(began);
         Self { last_sweep: start, last_second: start, timeline, ..Self::default() }
-    }
-
-    pub fn usual_rate(&self) -> u64 {
-        self.storm_detector.usual_rate
     }
 
     pub fn sweep(

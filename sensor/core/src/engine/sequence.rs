@@ -35,10 +35,10 @@ pub struct Sequence {
     /// The trail has moved since it was first seen.
     turns_over: bool,
     started: bool,
-    index: OriginalIndex,
+    pub index: OriginalIndex,
     /// The first sequence number that the sensor was there for.
     first: u64,
-    unseen: u64,
+    pub unseen: u64,
     /// An original has come after a later one.
     is_reordered: bool,
     far_packet: Option<UnconfirmedJump>,
@@ -71,10 +71,6 @@ impl Sequence {
     #[inline]
     pub fn trail(&self) -> u64 {
         self.trail
-    }
-
-    pub fn unseen(&self) -> u64 {
-        self.unseen
     }
 
     /// The datagrams that the source can resend.
@@ -203,10 +199,6 @@ impl Sequence {
         }
     }
 
-    pub fn index(&self) -> &OriginalIndex {
-        &self.index
-    }
-
     pub fn remembered(&self, store: &OriginalStore) -> Option<RangeInclusive<u64>> {
         Some(self.first.max(self.index.remembered_from(store))..=self.lead)
             .filter(|sqns| !sqns.is_empty())
@@ -217,10 +209,6 @@ impl Sequence {
         if self.look_up(store, sqn) != Lookup::Forgotten {
             self.index.note_repair(store, sqn, repair);
         }
-    }
-
-    pub fn trim(&mut self, store: &OriginalStore) {
-        self.index.trim(store);
     }
 
     /// Numbers from before the sensor started, and numbers above the lead, count as forgotten.

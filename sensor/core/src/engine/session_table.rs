@@ -83,8 +83,8 @@ pub struct SessionTable {
     hints: Hints,
     active: Vec<usize>,
     inactive: BTreeSet<(Time, usize)>,
-    retired: Arc<Retired>,
-    omitted: u64,
+    pub retired: Arc<Retired>,
+    pub omitted: u64,
     next_host_check: Time,
     /// The final reports of ended sessions. None if the caller has not asked for them.
     ended: Option<Vec<Arc<report::Session>>>,
@@ -256,7 +256,7 @@ impl SessionTable {
                 (slot.is_inactive, slot.inactive_since) = (true, now);
                 self.inactive.insert((now, index));
                 if let Some(ended) =
-                    self.ended.as_mut().filter(|ended| ended.len() < shared.quotas.sessions.limit())
+                    self.ended.as_mut().filter(|ended| ended.len() < shared.quotas.sessions.limit)
                 {
                     slot.session.forget_report();
                     ended.push(slot.session.report(now, shared));
@@ -317,7 +317,7 @@ impl SessionTable {
             retired.by_labels.remove(&(endpoint, group));
         }
         let hosts = Arc::make_mut(&mut retired.all.hosts);
-        while hosts.len() > shared.quotas.receivers.limit()
+        while hosts.len() > shared.quotas.receivers.limit
             && let Some((_, losses)) = hosts.pop_last()
         {
             retired.all.of_past_hosts += *losses;
@@ -333,14 +333,6 @@ impl SessionTable {
             slots[index].session.report(now, shared)
         };
         order.iter().enumerate().map(report).collect()
-    }
-
-    pub fn retired(&self) -> Arc<Retired> {
-        Arc::clone(&self.retired)
-    }
-
-    pub fn omitted(&self) -> u64 {
-        self.omitted
     }
 }
 

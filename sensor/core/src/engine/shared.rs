@@ -68,7 +68,7 @@ impl Shared {
         message: impl FnOnce() -> String,
     ) -> Option<&mut Event> {
         let events = self.events.as_mut()?;
-        if events.len() >= self.quotas.events.limit() {
+        if events.len() >= self.quotas.events.limit {
             self.quotas.events.turn_away(1);
             return None;
         }

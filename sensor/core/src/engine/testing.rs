@@ -102,13 +102,10 @@ impl Wire {
     /// One a millisecond.
     pub fn originals(&mut self, sqns: impl IntoIterator<Item = u32>) -> &mut Self {
         for sqn in sqns {
-            self.data(Kind::Original, sqn).skip_to_next();
+            let next = self.now + 1.0;
+            self.data(Kind::Original, sqn).skip_to(next);
         }
         self
-    }
-
-    fn skip_to_next(&mut self) {
-        self.skip_to(self.now + 1.0);
     }
 
     pub fn resend(&mut self, sqn: u32) -> &mut Self {

@@ -22,70 +22,65 @@ pub struct Index {
 impl Index {
     pub fn new<'a>(selectors: impl Iterator<Item = &'a Selector>) -> Index {
         let mut index = Index::default();
-        selectors.enumerate().for_each(|(position, selector)| index.add(position, selector));
+        selectors.enumerate().for_each(|(entry, selector)| index.add(entry, selector));
         index
     }
 
-    fn add(&mut self, position: usize, selector: &Selector) {
+    fn add(&mut self, entry: usize, selector: &Selector) {
         let is_one = |addresses: &Addresses| addresses.net.prefix_len() == 32;
         if let Some(topic) = selector.topic.as_ref().filter(|topic| topic.prefix() == topic.0) {
-            self.topics.entry(topic.0.clone()).or_default().push(position);
+            self.topics.entry(topic.0.clone()).or_default().push(entry);
         } else if let Some(address) = selector.address.filter(is_one) {
-            self.addresses.add(position, address);
+            self.addresses.add(entry, address);
         } else if let Some(group) = selector.group.filter(is_one) {
-            self.groups.add(position, group);
+            self.groups.add(entry, group);
         } else if let Some(topic) = &selector.topic {
             self.topic_prefix_lengths.insert(topic.prefix().len());
-            self.topic_prefixes.entry(topic.prefix().to_owned()).or_default().push(position);
+            self.topic_prefixes.entry(topic.prefix().to_owned()).or_default().push(entry);
         } else if let Some(address) = selector.address {
-            self.addresses.add(position, address);
+            self.addresses.add(entry, address);
         } else if let Some(group) = selector.group {
-            self.groups.add(position, group);
+            self.groups.add(entry, group);
         }
     }
 
     /// The indexes of the entries that may match, in rising order.
     pub fn candidates(&self, subject: &Subject) -> Vec<usize> {
-        let mut positions = Vec::new();
+        let mut entries = Vec::new();
         if let Some(ip) = subject.address() {
-            self.addresses.find(
-                ip,
-                subject.endpoint.map(|endpoint| endpoint.port()),
-                &mut positions,
-            );
+            self.addresses.find(ip, subject.endpoint.map(|endpoint| endpoint.port()), &mut entries);
         }
         if let Some(group) = subject.group {
-            self.groups.find(*group.ip(), Some(group.port()), &mut positions);
+            self.groups.find(*group.ip(), Some(group.port()), &mut entries);
         }
         for &topic in &subject.topics {
-            positions.extend(self.topics.get(topic).into_iter().flatten());
+            entries.extend(self.topics.get(topic).into_iter().flatten());
             let prefixes = self.topic_prefix_lengths.iter().filter_map(|&end| topic.get(..end));
-            positions
-                .extend(prefixes.filter_map(|prefix| self.topic_prefixes.get(prefix)).flatten());
+            entries.extend(prefixes.filter_map(|prefix| self.topic_prefixes.get(prefix)).flatten());
         }
-        positions.sort_unstable();
-        positions.dedup();
-        positions
+        entries.sort_unstable();
+        entries.dedup();
+        entries
     }
 }
 
 #[derive(Debug, Default)]
 struct Networks {
-    positions: HashMap<(Ipv4Net, Option<u16>), Vec<usize>>,
+    entries: HashMap<(Ipv4Net, Option<u16>), Vec<usize>>,
     /// The prefix lengths in use, and whether with a port.
     shapes: BTreeSet<(u8, bool)>,
 }
 
 impl Networks {
-    fn add(&mut self, position: usize, addresses: Addresses) {
+    fn add(&mut self, entry: usize, addresses: Addresses) {
         self.shapes.insert((addresses.net.prefix_len(), addresses.port.is_some()));
-        self.positions.entry((addresses.net, addresses.port)).or_default().push(position);
+        self.entries.entry((addresses.net, addresses.port)).or_default().push(entry);
     }
 
-    fn find(&self, ip: Ipv4Addr, port: Option<u16>, positions: &mut Vec<usize>) {
+    fn find(&self, ip: Ipv4Addr, port: Option<u16>, entries: &mut Vec<usize>) {
         for &(prefix, with_port) in &self.shapes {
             let key = (Ipv4Net::new_assert(ip, prefix).trunc(), port.filter(|_| with_port));
-            positions.extend(self.positions.get(&key).into_iter().flatten());
+            entries.extend(self.entries.get(&key).into_iter().flatten());
         }
     }
 }

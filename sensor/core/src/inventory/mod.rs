@@ -61,12 +61,8 @@ impl<'a> Subject<'a> {
     }
 
     pub fn session(endpoint: SocketAddrV4, group: SocketAddrV4, topics: Vec<&'a str>) -> Self {
-        Subject {
-            endpoint: Some(endpoint),
-            host: Some(*endpoint.ip()),
-            group: Some(group).filter(|group| !group.ip().is_unspecified()),
-            topics,
-        }
+        let group = Some(group).filter(|group| !group.ip().is_unspecified());
+        Subject { endpoint: Some(endpoint), host: Some(*endpoint.ip()), group, topics }
     }
 
     pub fn host(host: Ipv4Addr) -> Self {

@@ -44,15 +44,8 @@ impl<Zone: Into<TimeZone>> Schedule<Zone> {
     pub fn in_zone(self) -> Schedule {
         let Self { time_zone, hours, days, holidays, special_days, start_grace, close_margin } =
             self;
-        Schedule {
-            time_zone: time_zone.into(),
-            hours,
-            days,
-            holidays,
-            special_days,
-            start_grace,
-            close_margin,
-        }
+        let time_zone = time_zone.into();
+        Schedule { time_zone, hours, days, holidays, special_days, start_grace, close_margin }
     }
 }
 
@@ -70,7 +63,7 @@ impl Schedule {
         true
     }
 
-    pub fn open_since(&self, now: WallTime) -> Option<WallTime> {
+    pub(crate) fn open_since(&self, now: WallTime) -> Option<WallTime> {
         let latest = self.period_at(now.timestamp()).filter(|_| self.is_open(now));
         let joined = std::iter::successors(latest, |period| {
             self.period_at(period.start.checked_sub(SignedDuration::from_nanos(1)).ok()?)
@@ -80,7 +73,7 @@ impl Schedule {
     }
 
     /// As `open_since`, once the start grace is over.
-    pub fn due_since(&self, now: WallTime) -> Option<WallTime> {
+    pub(crate) fn due_since(&self, now: WallTime) -> Option<WallTime> {
         self.open_since(now).filter(|&since| now.since(since) >= self.start_grace)
     }
 

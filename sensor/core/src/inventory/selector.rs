@@ -63,7 +63,7 @@ impl Selector {
     }
 
     /// Compares by the most specific part, then by the next.
-    pub fn specificity(&self) -> [Option<Precision>; 3] {
+    pub(crate) fn specificity(&self) -> [Option<Precision>; 3] {
         let mut parts = [
             self.address.map(|address| match (address.port, address.net.prefix_len()) {
                 (Some(_), _) => Precision::Endpoint,

@@ -41,19 +41,11 @@ pub struct Dropped {
 
 impl Dropped {
     pub fn get(&self, stage: DropStage) -> u64 {
-        match stage {
-            DropStage::Nic => self.nic,
-            DropStage::Ring => self.ring,
-            DropStage::Limits => self.limits,
-        }
+        [self.nic, self.ring, self.limits][stage as usize]
     }
 
-    pub fn add(&mut self, stage: DropStage, count: u64) {
-        match stage {
-            DropStage::Nic => self.nic += count,
-            DropStage::Ring => self.ring += count,
-            DropStage::Limits => self.limits += count,
-        }
+    pub(crate) fn add(&mut self, stage: DropStage, count: u64) {
+        *[&mut self.nic, &mut self.ring, &mut self.limits][stage as usize] += count;
     }
 }
 
@@ -91,14 +83,4 @@ pub enum DropStage {
     Limits,
 }
 
-impl DropStage {
-    pub const ALL: [DropStage; 3] = [DropStage::Nic, DropStage::Ring, DropStage::Limits];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            DropStage::Nic => "nic",
-            DropStage::Ring => "ring",
-            DropStage::Limits => "limits",
-        }
-    }
-}
+names!(DropStage: Nic = "nic", Ring = "ring", Limits = "limits");

@@ -83,22 +83,17 @@ pub struct SlowPeriod {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DecayingCount {
     count: f64,
-    at: Time,
+    pub last_added: Time,
 }
 
 impl DecayingCount {
     const HALF_LIFE: Duration = Duration::from_secs(15);
 
     pub fn add(&mut self, now: Time, count: u64) {
-        *self = Self { count: self.at(now) + count as f64, at: now.max(self.at) };
-    }
-
-    /// When it was last added to.
-    pub fn last(&self) -> Time {
-        self.at
+        *self = Self { count: self.at(now) + count as f64, last_added: now.max(self.last_added) };
     }
 
     pub fn at(&self, now: Time) -> f64 {
-        self.count * (-now.since(self.at).div_duration_f64(Self::HALF_LIFE)).exp2()
+        self.count * (-now.since(self.last_added).div_duration_f64(Self::HALF_LIFE)).exp2()
     }
 }

@@ -49,17 +49,7 @@ pub enum Severity {
     Critical,
 }
 
-impl Severity {
-    pub const ALL: [Severity; 3] = [Self::Info, Self::Warning, Self::Critical];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Severity::Info => "info",
-            Severity::Warning => "warning",
-            Severity::Critical => "critical",
-        }
-    }
-}
+names!(Severity: Info = "info", Warning = "warning", Critical = "critical");
 
 /// One entry in the text report's list of what is wrong.
 #[derive(Clone, Debug)]

@@ -69,10 +69,9 @@ impl AddAssign for LossCounts {
     fn add_assign(&mut self, other: Self) {
         self.lost += other.lost;
         self.recovered += other.recovered;
-        self.unrecovered
-            .iter_mut()
-            .zip(&other.unrecovered)
-            .for_each(|(sums, more)| add_each(sums, more));
+        for (sums, more) in self.unrecovered.iter_mut().zip(&other.unrecovered) {
+            add_each(sums, more);
+        }
         self.unproven_recovered += other.unproven_recovered;
         self.unproven_unrecovered += other.unproven_unrecovered;
         self.taken_back += other.taken_back;
@@ -142,17 +141,10 @@ pub enum LossReason {
     NakExpired,
 }
 
+names!(LossReason:
+    SourceExit = "source_exit", WindowAdvance = "window_advance", NakExpired = "nak_expired");
+
 impl LossReason {
-    pub const ALL: [LossReason; 3] = [Self::SourceExit, Self::WindowAdvance, Self::NakExpired];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SourceExit => "source_exit",
-            Self::WindowAdvance => "window_advance",
-            Self::NakExpired => "nak_expired",
-        }
-    }
-
     pub fn describe(self) -> &'static str {
         match self {
             Self::SourceExit => "the source exited",

@@ -1,5 +1,18 @@
 //! The one snapshot that text, JSON, the API and the metrics all render.
 
+/// Gives an enum `ALL`, its variants in order, and `name`, the word for each in JSON and metrics.
+macro_rules! names {
+    ($type:ident: $($variant:ident = $name:literal),*) => {
+        impl $type {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+        }
+    };
+}
+
 mod capture;
 mod event;
 mod evidence;
@@ -8,7 +21,7 @@ mod losses;
 mod packet_counts;
 mod period;
 mod receiver;
-mod schema;
+pub(crate) mod schema;
 mod session;
 mod source;
 mod tally;

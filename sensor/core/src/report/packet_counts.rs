@@ -43,21 +43,12 @@ pub enum NcfReason {
     Shed,
 }
 
-impl NcfReason {
-    pub const ALL: [NcfReason; 4] = [Self::NoRetry, Self::Ignored, Self::RxDelay, Self::Shed];
+names!(NcfReason: NoRetry = "no_retry", Ignored = "ignored", RxDelay = "rx_delay", Shed = "shed");
 
+impl NcfReason {
     /// An unknown code promises no retransmission, like `NoRetry`.
     pub fn from_code(code: u8) -> Self {
         *Self::ALL.get(usize::from(code)).unwrap_or(&Self::NoRetry)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NoRetry => "no_retry",
-            Self::Ignored => "ignored",
-            Self::RxDelay => "rx_delay",
-            Self::Shed => "shed",
-        }
     }
 }
 

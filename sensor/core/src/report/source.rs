@@ -63,18 +63,7 @@ pub enum SourceState {
     Exited,
 }
 
-impl SourceState {
-    pub const ALL: [SourceState; 4] = [Self::Active, Self::Idle, Self::Silent, Self::Exited];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Active => "active",
-            Self::Idle => "idle",
-            Self::Silent => "silent",
-            Self::Exited => "exited",
-        }
-    }
-}
+names!(SourceState: Active = "active", Idle = "idle", Silent = "silent", Exited = "exited");
 
 /// The source ended between `after` and `before`.
 #[derive(Clone, Copy, Debug, Serialize, ToSchema)]

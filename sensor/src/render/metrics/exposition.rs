@@ -25,6 +25,10 @@ impl Labels {
     }
 }
 
+/// The samples of one family.
+pub trait Samples<V>: IntoIterator<Item = (Labels, V)> {}
+impl<V, T: IntoIterator<Item = (Labels, V)>> Samples<V> for T {}
+
 /// The one sample of a family without labels.
 pub fn unlabelled<V>(value: V) -> [(Labels, V); 1] {
     [(Labels::default(), value)]
@@ -38,12 +42,7 @@ impl Exposition {
         Self(Vec::with_capacity(series * BYTES_PER_SERIES))
     }
 
-    pub fn counter(
-        &mut self,
-        name: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (Labels, u64)>,
-    ) {
+    pub fn counter(&mut self, name: &str, help: &str, samples: impl Samples<u64>) {
         self.family(name, help, MetricType::COUNTER, samples, |metric, count| {
             let mut counter = proto::Counter::default();
             counter.set_value(count as f64);
@@ -51,12 +50,7 @@ impl Exposition {
         })
     }
 
-    pub fn gauge(
-        &mut self,
-        name: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (Labels, f64)>,
-    ) {
+    pub fn gauge(&mut self, name: &str, help: &str, samples: impl Samples<f64>) {
         self.family(name, help, MetricType::GAUGE, samples, |metric, value| {
             let mut gauge = proto::Gauge::default();
             gauge.set_value(value);
@@ -64,12 +58,7 @@ impl Exposition {
         })
     }
 
-    pub fn histogram<'a>(
-        &mut self,
-        name: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (Labels, &'a Histogram)>,
-    ) {
+    pub fn histogram<'a>(&mut self, name: &str, help: &str, samples: impl Samples<&'a Histogram>) {
         self.family(name, help, MetricType::HISTOGRAM, samples, |metric, histogram| {
             metric.set_histogram(cumulative(histogram));
         })
@@ -84,7 +73,7 @@ impl Exposition {
         name: &str,
         help: &str,
         kind: MetricType,
-        samples: impl IntoIterator<Item = (Labels, V)>,
+        samples: impl Samples<V>,
         set_value: impl Fn(&mut Metric, V),
     ) {
         let to_metric = |(labels, value): (Labels, V)| {

@@ -20,25 +20,22 @@ pub struct Service {
 }
 
 pub fn write(out: &mut Exposition, service: &Service) {
-    for (name, help, state) in [
-        (
-            "lbt_sensor_config_last_reload_successful",
-            "0 if the last reload was refused, and the settings before it are in force.",
-            !service.reload_failed,
-        ),
-        (
-            "lbt_sensor_config_restart_needed",
-            "1 if the config file has changes that only a restart applies.",
-            service.restart_needed,
-        ),
-        (
-            "lbt_sensor_history_up",
-            "0 while the history cannot be written.",
-            !service.history_failing,
-        ),
-    ] {
-        out.gauge(name, help, unlabelled(f64::from(state)));
-    }
+    let mut flag = |name, help, is_set: bool| out.gauge(name, help, unlabelled(f64::from(is_set)));
+    flag(
+        "lbt_sensor_config_last_reload_successful",
+        "0 if the last reload was refused, and the settings before it are in force.",
+        !service.reload_failed,
+    );
+    flag(
+        "lbt_sensor_config_restart_needed",
+        "1 if the config file has changes that only a restart applies.",
+        service.restart_needed,
+    );
+    flag(
+        "lbt_sensor_history_up",
+        "0 while the history cannot be written.",
+        !service.history_failing,
+    );
     out.gauge(
         "lbt_sensor_history_bytes",
         "The size of the history's database.",

@@ -45,13 +45,9 @@ impl Sums {
         let mut sources = BTreeMap::new();
         for session in &report.sessions {
             let labels = (session.source.endpoint, session.source.group);
+            let retired = report.retired.by_labels.get(&labels);
             let source = sources.entry(labels).or_insert_with(|| SourceSum {
-                sum: report
-                    .retired
-                    .by_labels
-                    .get(&labels)
-                    .map(Sum::from_retired)
-                    .unwrap_or_default(),
+                sum: retired.map(Sum::from_retired).unwrap_or_default(),
                 newest: Arc::clone(session),
                 first_packet: session.first_packet,
             });

@@ -6,7 +6,7 @@ use sensor_core::report::{
 };
 use sensor_ebpf::Kind;
 
-use super::exposition::{Exposition, Labels, unlabelled};
+use super::exposition::{Exposition, Labels, Samples, unlabelled};
 use super::sums::{HostSum, Sum, Sums};
 
 /// By [`Kind`].
@@ -56,11 +56,8 @@ pub fn write(out: &mut Exposition, sums: &Sums) {
     total("taken_back_total", "Verdicts of source_exit whose exit proved false", taken_back);
     losses(out, &HOST, &by_host(&Labels::default(), &sums.all).collect::<Vec<_>>());
 
-    let sources: Vec<_> = sums
-        .sources
-        .iter()
-        .map(|((source, group), sum)| (Labels::of("source", source).and("group", group), &sum.sum))
-        .collect();
+    let labels = |(source, group)| Labels::of("source", source).and("group", group);
+    let sources = Vec::from_iter(sums.sources.iter().map(|(&key, it)| (labels(key), &it.sum)));
     out.gauge(
         "lbt_source_state",
         "1 for the state of the source's newest session, 0 for the other states.",
@@ -143,10 +140,7 @@ fn unrecovered_ever(host: &HostSum) -> [u64; LossReason::ALL.len()] {
 }
 
 /// One sample for each row.
-fn each<R: Copy, V>(
-    rows: &[(Labels, R)],
-    value: impl Fn(R) -> V,
-) -> impl Iterator<Item = (Labels, V)> {
+fn each<R: Copy, V>(rows: &[(Labels, R)], value: impl Fn(R) -> V) -> impl Samples<V> {
     rows.iter().map(move |(labels, row)| (labels.clone(), value(*row)))
 }
 
@@ -156,7 +150,7 @@ fn split<R: Copy, const N: usize>(
     label: &'static str,
     values: [&'static str; N],
     counts: impl Fn(R) -> [u64; N],
-) -> impl Iterator<Item = (Labels, u64)> {
+) -> impl Samples<u64> {
     rows.iter().flat_map(move |(labels, row)| {
         values.map(|value| labels.and(label, value)).into_iter().zip(counts(*row))
     })

@@ -22,35 +22,27 @@ pub fn wrap(label: &str, text: &str) -> Vec<String> {
     margins.zip(lines).map(|(margin, line)| margin.chars().chain(line).collect()).collect()
 }
 
-pub struct Column {
-    /// The heading first, all of one width.
-    cells: Vec<String>,
-}
+/// The heading first, then the cells, all padded to one width.
+pub struct Column(Vec<String>);
 
 impl Column {
     pub fn text(heading: &str, cells: impl Iterator<Item = String>) -> Column {
-        Column::padded(heading, cells, |cell, width| format!("{cell:<width$}"))
-    }
-
-    pub fn figures(heading: &str, cells: impl Iterator<Item = String>) -> Column {
-        Column::padded(heading, cells, |cell, width| format!("{cell:>width$}"))
-    }
-
-    fn padded(
-        heading: &str,
-        cells: impl Iterator<Item = String>,
-        pad: fn(&str, usize) -> String,
-    ) -> Column {
         let cells: Vec<String> = std::iter::once(heading.to_owned()).chain(cells).collect();
         let width = cells.iter().map(String::len).max().unwrap_or_default();
-        Column { cells: cells.iter().map(|cell| pad(cell, width)).collect() }
+        Column(cells.iter().map(|cell| format!("{cell:<width$}")).collect())
+    }
+
+    /// Aligned to the right.
+    pub fn figures(heading: &str, cells: impl Iterator<Item = String>) -> Column {
+        let right = |cell: &String| format!("{:>1$}", cell.trim_end(), cell.len());
+        Column(Column::text(heading, cells).0.iter().map(right).collect())
     }
 }
 
 pub fn table(columns: &[Column]) -> Vec<String> {
-    let rows = columns.first().map_or(0, |column| column.cells.len());
+    let rows = columns.first().map_or(0, |column| column.0.len());
     let line = |row: usize| {
-        columns.iter().map(|column| column.cells[row].as_str()).collect::<Vec<_>>().join("  ")
+        columns.iter().map(|column| column.0[row].as_str()).collect::<Vec<_>>().join("  ")
     };
     (0..rows).map(line).collect()
 }

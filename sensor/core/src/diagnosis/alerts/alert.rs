@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
-use utoipa::openapi::{RefOr, Schema};
-use utoipa::{PartialSchema, ToSchema};
+use utoipa::ToSchema;
 
+use crate::report::schema::shown_as;
 use crate::report::{Event, EventKind, Severity};
 use crate::time::WallTime;
 
@@ -64,15 +64,8 @@ pub struct Labels {
 
 impl Labels {
     pub fn new(name: AlertName, severity: Severity) -> Self {
-        Self {
-            name,
-            severity,
-            source: None,
-            group: None,
-            receiver: None,
-            entry: None,
-            inventory: BTreeMap::new(),
-        }
+        let (source, group, receiver, entry, inventory) = Default::default();
+        Self { name, severity, source, group, receiver, entry, inventory }
     }
 
     pub fn to_map(&self) -> BTreeMap<String, String> {
@@ -90,15 +83,11 @@ impl Labels {
 
     fn from_map(mut map: BTreeMap<String, String>) -> Result<Self> {
         let (name, severity) = (map.remove("alertname"), map.remove("severity"));
+        let name = AlertName::ALL.into_iter().find(|it| name.as_deref() == Some(it.name()));
+        let severity = Severity::ALL.into_iter().find(|it| severity.as_deref() == Some(it.name()));
         Ok(Self {
-            name: AlertName::ALL
-                .into_iter()
-                .find(|it| name.as_deref() == Some(it.name()))
-                .context("unknown alert name")?,
-            severity: Severity::ALL
-                .into_iter()
-                .find(|it| severity.as_deref() == Some(it.name()))
-                .context("unknown severity")?,
+            name: name.context("unknown alert name")?,
+            severity: severity.context("unknown severity")?,
             source: map.remove("source").map(|text| text.parse()).transpose()?,
             group: map.remove("group").map(|text| text.parse()).transpose()?,
             receiver: map.remove("receiver").map(|text| text.parse()).transpose()?,
@@ -194,10 +183,4 @@ impl TryFrom<AlertJson> for Alert {
     }
 }
 
-impl PartialSchema for Alert {
-    fn schema() -> RefOr<Schema> {
-        AlertJson::schema()
-    }
-}
-
-impl ToSchema for Alert {}
+shown_as!(Alert => AlertJson);

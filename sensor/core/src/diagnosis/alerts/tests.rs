@@ -36,21 +36,21 @@ impl Harness {
 
 #[test]
 fn a_clean_exit_is_info_and_resolves_after_the_hold() {
-    let mut harness = Harness::new("");
-    let changes = harness.changes(AlertName::SourceExited, 400_000.0);
+    let mut test = Harness::new("");
+    let changes = test.changes(AlertName::SourceExited, 400_000.0);
     assert_eq!(changes, [(60, Severity::Info, "firing"), (360, Severity::Info, "resolved")]);
-    assert!(harness.alerts.list().iter().all(|alert| alert.ends_at.is_some()));
-    harness.changes(AlertName::SourceExited, 1_300_000.0);
-    assert!(harness.alerts.list().is_empty());
+    assert!(test.alerts.list().iter().all(|alert| alert.ends_at.is_some()));
+    test.changes(AlertName::SourceExited, 1_300_000.0);
+    assert!(test.alerts.list().is_empty());
 }
 
 #[test]
 fn an_exit_turns_critical_when_a_loss_shows_after_it() {
-    let mut harness = Harness::new("");
-    harness.wire.icmp();
-    assert_eq!(harness.changes(AlertName::SourceExited, 1_000.0), [(0, Severity::Info, "firing")]);
-    harness.wire.nak([7]);
-    let changes = harness.changes(AlertName::SourceExited, 400_000.0);
+    let mut test = Harness::new("");
+    test.wire.icmp();
+    assert_eq!(test.changes(AlertName::SourceExited, 1_000.0), [(0, Severity::Info, "firing")]);
+    test.wire.nak([7]);
+    let changes = test.changes(AlertName::SourceExited, 400_000.0);
     let expected = [
         (1, Severity::Info, "resolved"),
         (1, Severity::Critical, "firing"),
@@ -62,10 +62,10 @@ fn an_exit_turns_critical_when_a_loss_shows_after_it() {
 #[test]
 fn the_ncf_ratio_needs_enough_naks_and_enough_ncfs() {
     for (naks, ncfs, fires) in [(99, 50, false), (100, 5, false), (100, 6, true)] {
-        let mut harness = Harness::new("");
-        harness.wire.nak(0..naks).ncf(0..ncfs);
+        let mut test = Harness::new("");
+        test.wire.nak(0..naks).ncf(0..ncfs);
         assert_eq!(
-            harness.changes(AlertName::HighNcfRatio, 1_000.0).len(),
+            test.changes(AlertName::HighNcfRatio, 1_000.0).len(),
             usize::from(fires),
             "{ncfs} of {naks}"
         );
@@ -74,86 +74,79 @@ fn the_ncf_ratio_needs_enough_naks_and_enough_ncfs() {
 
 #[test]
 fn a_cause_that_comes_and_goes_gives_one_alert() {
-    let mut harness = Harness::new("");
+    let mut test = Harness::new("");
     let mut changes = Vec::new();
     for round in 1..=5 {
-        harness
-            .wire
-            .engine
-            .note(at(harness.now), Note::Dropped { stage: DropStage::Nic, frames: 1 });
-        changes.extend(harness.changes(AlertName::SensorDropping, f64::from(round) * 200_000.0));
+        test.wire.engine.note(at(test.now), Note::Dropped { stage: DropStage::Nic, frames: 1 });
+        changes.extend(test.changes(AlertName::SensorDropping, f64::from(round) * 200_000.0));
     }
-    changes.extend(harness.changes(AlertName::SensorDropping, 1_200_000.0));
+    changes.extend(test.changes(AlertName::SensorDropping, 1_200_000.0));
     assert_eq!(changes, [(0, Severity::Warning, "firing"), (1_100, Severity::Warning, "resolved")]);
 }
 
 #[test]
 fn slow_recoveries_alert_and_quick_ones_do_not() {
     for (delay, fires) in [(600.0, false), (1_500.0, true)] {
-        let mut harness = Harness::new("");
-        harness.wire.nak(0..5).until(delay);
-        (0..5).for_each(|sqn| _ = harness.wire.resend(sqn));
-        harness.now = delay;
-        assert_eq!(harness.changes(AlertName::SlowRecovery, 6_000.0).len(), usize::from(fires));
+        let mut test = Harness::new("");
+        test.wire.nak(0..5).until(delay);
+        (0..5).for_each(|sqn| _ = test.wire.resend(sqn));
+        test.now = delay;
+        assert_eq!(test.changes(AlertName::SlowRecovery, 6_000.0).len(), usize::from(fires));
     }
 }
 
 #[test]
 fn a_quiet_mirror_or_a_dead_link_is_the_only_alert() {
-    let names = |harness: &mut Harness, millis| {
-        harness.alerts.evaluate(&harness.wire.skip_to(millis).report());
-        harness.alerts.list().iter().map(|alert| alert.labels.name).collect::<Vec<_>>()
+    let names = |test: &mut Harness, millis| {
+        test.alerts.evaluate(&test.wire.skip_to(millis).report());
+        test.alerts.list().iter().map(|alert| alert.labels.name).collect::<Vec<_>>()
     };
     assert_eq!(names(&mut Harness::new(""), 100_000.0), [AlertName::MirrorQuiet]);
-    let mut harness = Harness::new("");
-    harness.wire.engine.note(at(300.0), Note::Link { interface: "eth1".into(), up: false });
-    assert_eq!(names(&mut harness, 5_000.0), [AlertName::MirrorQuiet]);
+    let mut test = Harness::new("");
+    test.wire.engine.note(at(300.0), Note::Link { interface: "eth1".into(), up: false });
+    assert_eq!(names(&mut test, 5_000.0), [AlertName::MirrorQuiet]);
 }
 
 #[test]
 fn an_uncertain_loss_pages_nobody() {
-    let mut harness = Harness::new("");
-    harness
-        .wire
+    let mut test = Harness::new("");
+    test.wire
         .nak([7])
         .until(310.0)
         .engine
         .note(at(310.0), Note::Dropped { stage: DropStage::Ring, frames: 1 });
-    harness.wire.icmp();
-    harness.changes(AlertName::UnrecoveredLoss, 1_000.0);
-    assert_eq!(harness.wire.report().sessions[0].losses.unrecovered(), 1);
-    assert!(harness.alerts.list().iter().all(|alert| alert.labels.severity < Severity::Critical));
+    test.wire.icmp();
+    test.changes(AlertName::UnrecoveredLoss, 1_000.0);
+    assert_eq!(test.wire.report().sessions[0].losses.unrecovered(), 1);
+    assert!(test.alerts.list().iter().all(|alert| alert.labels.severity < Severity::Critical));
 }
 
 #[test]
 fn a_critical_alert_displaces_a_milder_one_when_room_runs_out() {
-    let mut harness = Harness::new("limits.alerts = 1");
-    assert_eq!(harness.changes(AlertName::SourceSilent, 2_000.0).len(), 1);
-    harness.wire.nak([7]).icmp();
-    assert_eq!(
-        harness.changes(AlertName::SourceExited, 3_000.0),
-        [(2, Severity::Critical, "firing")]
-    );
-    assert_eq!(harness.alerts.turned_away(), 1);
+    let mut test = Harness::new("limits.alerts = 1");
+    assert_eq!(test.changes(AlertName::SourceSilent, 2_000.0).len(), 1);
+    test.wire.nak([7]).icmp();
+    assert_eq!(test.changes(AlertName::SourceExited, 3_000.0), [(2, Severity::Critical, "firing")]);
+    assert_eq!(test.alerts.turned_away(), 1);
 }
 
 #[test]
 fn a_lossy_hosts_unrecovered_loss_pages_on_any_session() {
-    let mut harness = Harness::new("");
+    let mut test = Harness::new("");
     for port in 1..=5 {
-        harness.wire.session = SessionKey::new(SOURCE.address, port, 1);
-        harness.wire.originals(0..30).nak(0..30);
-        (0..30).for_each(|sqn| _ = harness.wire.resend(sqn));
+        test.wire.session = SessionKey::new(SOURCE.address, port, 1);
+        test.wire.originals(0..30).nak(0..30);
+        (0..30).for_each(|sqn| _ = test.wire.resend(sqn));
     }
     assert_eq!(
-        harness.changes(AlertName::ReceiverHostLoss, 600.0),
+        test.changes(AlertName::ReceiverHostLoss, 600.0),
         [(0, Severity::Warning, "firing")]
     );
     // On this session another host NAKs far more.
-    harness.wire.session = SOURCE;
-    harness.wire.nak([7]).receiver.set_ip([10, 0, 1, 2].into());
-    harness.wire.nak(100..200).trail = 8;
-    harness.wire.originals([300]);
-    let changes = harness.changes(AlertName::ReceiverHostLoss, 1_000.0);
+    test.wire.session = SOURCE;
+    test.wire.nak([7]).receiver.set_ip([10, 0, 1, 2].into());
+    test.wire.nak(100..200).trail = 8;
+    test.wire.originals([300]);
+    let changes = test.changes(AlertName::ReceiverHostLoss, 1_000.0);
     assert_eq!(changes, [(1, Severity::Warning, "resolved"), (1, Severity::Critical, "firing")]);
 }

@@ -57,7 +57,7 @@ pub fn before_recovery(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     let should = duration(ctx.generation());
     let mut evidence = match &ctx.ranges.linger {
         Some(linger) => format!(
-            "It ran for {} after its last message, and should run for {should}.  ",
+            "It lingered {} after its last message, and should stay {should}.  ",
             linger.as_time()
         ),
         None => String::new(),

@@ -27,6 +27,7 @@ pub fn topics_share_session(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     let high =
         Ipv4Addr::from_bits(low.to_bits().saturating_add(topics.min(MAX_SESSIONS) as u32 - 1));
     let high = high.min(Ipv4Addr::new(239, 255, 255, 255));
+    let why = "UM then spreads the topics over these groups. Choose a range that is free.";
     let text = FindingText {
         summary: format!(
             "{} topics share the session of {}, so each subscriber must process them all.",
@@ -36,10 +37,7 @@ pub fn topics_share_session(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
         evidence,
         remedy: ctx
             .remedy()
-            .may_help(
-                "UM then spreads the topics over these groups. Choose a range that is free.",
-                &[],
-            )
+            .may_help(why, &[])
             .line("source transport_lbtrm_multicast_address 0.0.0.0")
             .line(format!("context transport_lbtrm_multicast_address_low {low}"))
             .line(format!("context transport_lbtrm_multicast_address_high {high}")),

@@ -20,7 +20,7 @@ pub struct Latency {
     loose: Vec<u32>,
     /// An HDR histogram as it is serialized: some hundred bytes, where an open one takes 10 KiB.
     packed: Option<Box<[u8]>>,
-    count: u64,
+    pub count: u64,
     sum: Duration,
     min: Duration,
     max: Duration,
@@ -28,10 +28,6 @@ pub struct Latency {
 }
 
 impl Latency {
-    pub fn is_empty(&self) -> bool {
-        self.count == 0
-    }
-
     pub fn record(&mut self, latency: Duration) {
         let max = if self.packed.is_some() { MAX_LOOSE_SAMPLES } else { MAX_EXACT_SAMPLES };
         if self.loose.len() == max {
@@ -66,7 +62,7 @@ impl Latency {
     }
 
     pub fn summary(&mut self) -> LatencySummary {
-        if self.is_empty() {
+        if self.count == 0 {
             return LatencySummary::default();
         }
         let summary = self.summary.unwrap_or_else(|| {

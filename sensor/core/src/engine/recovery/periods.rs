@@ -14,7 +14,7 @@ const LATEST: usize = 2;
 #[derive(Default)]
 pub struct Periods {
     /// Oldest first. Snapshots share them.
-    all: Vec<Arc<LossPeriod>>,
+    pub all: Vec<Arc<LossPeriod>>,
     /// The session's count of unseen originals before the current period.
     unseen_before: Option<u64>,
 }
@@ -65,9 +65,5 @@ impl Periods {
     /// Returns whether any period was dropped.
     pub fn drop_older(&mut self, than: Time) -> bool {
         self.all.extract_if(.., |period| period.last_packet < than).count() > 0
-    }
-
-    pub fn report(&self) -> Vec<Arc<LossPeriod>> {
-        self.all.clone()
     }
 }

@@ -71,17 +71,12 @@ impl ReceiverState {
     }
 
     pub fn lag(&self, sequence: &Sequence) -> u64 {
-        sequence
-            .lead()
-            .zip(self.unanswered.first())
-            .map_or(0, |(lead, &oldest)| lead.saturating_sub(oldest))
+        let Some(&oldest) = self.unanswered.first() else { return 0 };
+        sequence.lead().map_or(0, |lead| lead.saturating_sub(oldest))
     }
 
     pub fn headroom(&self, sequence: &Sequence) -> Option<u64> {
-        sequence
-            .lead()
-            .and(self.unanswered.first())
-            .map(|oldest| oldest.saturating_sub(sequence.trail()))
+        sequence.lead().and(Some(self.unanswered.first()?.saturating_sub(sequence.trail())))
     }
 
     pub fn await_answer(&mut self, sqn: u64) {

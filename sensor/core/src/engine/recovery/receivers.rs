@@ -90,7 +90,7 @@ impl Receivers {
         address: SocketAddrV4,
     ) -> Option<&mut ReceiverState> {
         let quotas = &mut ctx.shared.quotas;
-        let session_is_full = self.receivers.len() >= quotas.receivers_per_session.limit();
+        let session_is_full = self.receivers.len() >= quotas.receivers_per_session.limit;
         match self.receivers.entry(address) {
             Entry::Occupied(entry) => return Some(entry.into_mut()),
             Entry::Vacant(_) if session_is_full => quotas.receivers_per_session.turn_away(1),
@@ -123,7 +123,7 @@ impl Receivers {
     }
 
     fn sole_latency(&mut self) -> Option<&mut Latency> {
-        self.all_mut().map(|receiver| &mut receiver.latency).find(|latency| !latency.is_empty())
+        self.all_mut().map(|receiver| &mut receiver.latency).find(|latency| latency.count > 0)
     }
 
     /// Gives each receiver's lag to its detector. Returns false if there was nothing to look at.
@@ -165,7 +165,7 @@ impl Receivers {
         }
         self.next_idle_check = now + IDLE_CHECK_INTERVAL;
         let Shared { config, quotas, .. } = shared;
-        let max = quotas.receivers_per_session.limit();
+        let max = quotas.receivers_per_session.limit;
         let crowded = quotas.receivers.is_full() || self.receivers.len() >= max;
         let keep = config.engine.receiver_retention;
         let keep = if crowded { keep.min(config.alerts.hold) } else { keep };
@@ -177,7 +177,7 @@ impl Receivers {
                 true => **self.departed.entry(*address.ip()).or_default() += receiver.counts,
                 false => self.of_past_hosts += receiver.counts,
             }
-            if self.latency.is_none() && !receiver.latency.is_empty() {
+            if self.latency.is_none() && receiver.latency.count > 0 {
                 self.latency = Some(Box::new(receiver.latency));
             }
         }

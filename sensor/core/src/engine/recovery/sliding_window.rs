@@ -34,7 +34,7 @@ impl Second {
 #[derive(Default)]
 pub struct SlidingWindow {
     seconds: VecDeque<Second>,
-    sum: Recent,
+    pub sum: Recent,
 }
 
 impl SlidingWindow {
@@ -70,10 +70,6 @@ impl SlidingWindow {
         self.seconds.len() < before
     }
 
-    pub fn sum(&self) -> Recent {
-        self.sum
-    }
-
     pub fn is_empty(&self) -> bool {
         self.seconds.is_empty()
     }
@@ -89,8 +85,8 @@ mod tests {
         for (second, naks) in [(100, 3_000_000_000), (100, 3_000_000_000), (101, 5), (100, 2)] {
             window.add(Time(second * SECOND), Recent { naks, ..Recent::default() });
         }
-        assert_eq!(window.sum().naks, u64::from(u32::MAX) + 7);
+        assert_eq!(window.sum.naks, u64::from(u32::MAX) + 7);
         window.slide(Time(161 * SECOND), Duration::from_secs(60));
-        assert_eq!(window.sum().naks, 7);
+        assert_eq!(window.sum.naks, 7);
     }
 }

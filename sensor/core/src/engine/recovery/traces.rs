@@ -47,7 +47,7 @@ pub struct Traces {
 impl Traces {
     pub fn recovered(&mut self, ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) {
         let Some(latency) = traced.latency else { return };
-        let max = if ctx.shared.quotas.sessions.used() > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
+        let max = if ctx.shared.quotas.sessions.used > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
         if self.slowest.len() >= max && latency <= self.least_slow {
             return;
         }

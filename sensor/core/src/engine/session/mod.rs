@@ -46,7 +46,7 @@ pub struct SessionState {
     oldest_unanswered: u64,
     liveness: Liveness,
     topics: Topics,
-    sequence: Sequence,
+    pub sequence: Sequence,
     pub name: SourceName,
     cold: Box<ColdSession>,
 }
@@ -99,10 +99,6 @@ impl SessionState {
                 ..ColdSession::default()
             }),
         }
-    }
-
-    pub fn sequence(&self) -> &Sequence {
-        &self.sequence
     }
 
     /// Sets the session's multicast group, unless that is already known.
@@ -356,7 +352,7 @@ impl SessionState {
     }
 
     fn unseen(&self) -> u64 {
-        self.sequence.unseen().saturating_sub(self.cold.missed_originals)
+        self.sequence.unseen.saturating_sub(self.cold.missed_originals)
     }
 
     fn with_recovery<T>(

@@ -102,7 +102,7 @@ impl SessionState {
             receivers_omitted: recovery.receivers.omitted,
             worst_losses: recovery.traces.report(),
             timers,
-            recent: recovery.window.sum(),
+            recent: recovery.window.sum,
             um: None,
             tally,
             found_absent: *found_absent,
@@ -138,7 +138,7 @@ impl SessionState {
             ..
         } = &*self.cold;
         Evidence {
-            periods: recovery.periods.report(),
+            periods: recovery.periods.all.clone(),
             profile: Arc::clone(profile),
             rejections: icmp.rejections(),
             exit_taken_back: *exit_taken_back,

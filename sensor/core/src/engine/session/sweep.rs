@@ -68,11 +68,11 @@ impl SessionState {
         if self.liveness.sweep(now, at_end, &profile.timers, shared) {
             self.found_absent(now, shared);
         }
-        self.sequence.trim(&shared.originals);
+        self.sequence.index.trim(&shared.originals);
         self.changed |= self.with_recovery(now, 0, shared, Recovery::sweep);
         let ColdSession { rates, recovery, gaps, .. } = &mut *self.cold;
         rates.sweep(now, &traffic, recovery, shared);
-        recovery.periods.sweep(now, gaps.unseen(), rates.usual_rate());
+        recovery.periods.sweep(now, gaps.unseen(), rates.storm_detector.usual_rate);
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Ipv4Addr> {

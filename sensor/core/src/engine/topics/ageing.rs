@@ -24,7 +24,7 @@ impl Engine {
     pub(in crate::engine) fn age_topics(&mut self, now: Time) {
         let due = *self.next_topic_check.get_or_insert(now);
         let (config, quotas) = (&self.shared.config, &mut self.shared.quotas);
-        let needs_room = quotas.topics.used() > quotas.topics.limit();
+        let needs_room = quotas.topics.used > quotas.topics.limit;
         if now < due && !(needs_room && quotas.idle_topics > 0) {
             return;
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use sensor_ebpf::{Kind, SessionKey};
 
 use crate::engine::Engine;
-use crate::engine::testing::{SOURCE, Wire};
+use crate::engine::testing::{SOURCE, Wire, config};
 use crate::report::{Report, SourceName, WarningCode};
 
 const MINUTE: f64 = 60_000.0;
@@ -15,12 +15,12 @@ const OTHER: SessionKey = SessionKey::new(0x0a00_0002, 14390, 0x1234);
 const HIGH: u32 = 0xf000_0000;
 
 fn daemon(toml: &str) -> Wire {
-    Wire::new(&crate::engine::testing::config(toml))
+    Wire::new(&config(toml))
 }
 
 fn analysis(toml: &str) -> Wire {
     let mut wire = daemon(toml);
-    wire.engine = Engine::keeping_ended(&crate::engine::testing::config(toml));
+    wire.engine = Engine::keeping_ended(&config(toml));
     wire
 }
 
@@ -65,7 +65,7 @@ fn a_message_or_an_advertisement_keeps_a_topic() {
     assert_eq!(topics(&report, 0), ["21", "quiet"]);
     let session = &report.sessions[0];
     assert_eq!((session.messages, session.topics[0].share), (32, 3.0 / 32.0));
-    assert_eq!(wire.engine.shared.quotas.topics.used(), 2);
+    assert_eq!(wire.engine.shared.quotas.topics.used, 2);
 }
 
 #[test]

@@ -67,7 +67,7 @@ impl LossRules {
                 || session.receivers.iter().filter(|receiver| *receiver.address.ip() == host);
             totals.sessions.push(session);
             totals.naks += naks;
-            let last_naks = receivers().map(|receiver| receiver.recent_naks.last());
+            let last_naks = receivers().map(|receiver| receiver.recent_naks.last_added);
             totals.last_nak = last_naks.fold(totals.last_nak, Time::max);
             let storm = session.evidence.storm.as_ref();
             totals.storms += usize::from(storm.is_some_and(|storm| storm.last_seen >= ctx.since));
@@ -122,11 +122,8 @@ fn top_nak_host(ctx: RuleContext<'_>, session: &Session) -> Option<(Ipv4Addr, f6
 fn host_loss(host: Ipv4Addr, totals: &HostLosses<'_>) -> Cause<'static> {
     let sessions = count(totals.sessions.len() as u64);
     let losses = totals.sessions.iter().filter_map(|session| session.tally.hosts.get(&host));
-    let sources = list(
-        totals.sessions.iter().map(|session| session.source.endpoint),
-        totals.sessions.len(),
-        5,
-    );
+    let sources = totals.sessions.iter().map(|session| session.source.endpoint);
+    let sources = list(sources, totals.sessions.len(), 5);
     let lost = counted(losses.map(|losses| losses.lost).sum(), "datagram");
     let mut description =
         format!("It sends most of the NAKs to {sources}, and has lost {lost} from these sources.");
@@ -208,10 +205,8 @@ impl HostUnrecovered<'_> {
         let reasons: Vec<_> =
             reasons.map(|it| format!("{} because {}", losses.certain(it), it.describe())).collect();
         let in_doubt = losses.uncertain() + losses.unproven_recovered;
-        let firewall = session
-            .evidence
-            .rejections
-            .filter(|it| it.last + ctx.config.timers.nak_generation_interval >= ctx.since);
+        let since = ctx.since - ctx.config.timers.nak_generation_interval;
+        let firewall = session.evidence.rejections.filter(|it| it.last >= since);
         let sentences = [
             self.certain.map(|_| format!("Datagrams not recovered on this session: {}", reasons.join(", "))),
             (in_doubt > 0).then(|| format!("The sensor cannot tell whether {} arrived in the end", counted(in_doubt, "datagram"))),
@@ -249,13 +244,8 @@ fn slow_receivers<'a>(
         let summary =
             format!("Receiver {} fell {lag} behind {}", receiver.address, session.source.endpoint);
         let cause = Cause::new(AlertName::SlowReceiver, Severity::Warning, period.last_seen);
-        Some(
-            cause
-                .saying(summary, period.describe())
-                .of(session)
-                .at_host(*receiver.address.ip())
-                .since(period.began),
-        )
+        let cause = cause.saying(summary, period.describe()).of(session);
+        Some(cause.at_host(*receiver.address.ip()).since(period.began))
     })
 }
 

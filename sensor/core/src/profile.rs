@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::config::Timers;
+use crate::um_timers::{MAX_TIMER, Timers};
 
 /// What the wire shows of a session and its receiver.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +35,7 @@ impl ProfileLookup for Profile {
 /// The options of the applications that fit some [`Parties`].
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Profile {
-    /// Each is the longest among the applications.
+    /// Where the applications differ, the longest value of each timer.
     pub timers: Timers,
     /// By UM's full name. Empty without a UM config.
     pub options: BTreeMap<&'static str, Values>,
@@ -58,7 +59,6 @@ pub enum OtherRecovery {
 }
 
 impl Profile {
-    /// The profile without a UM config.
     pub fn of_timers(timers: Timers) -> Profile {
         Profile { timers, options: BTreeMap::new() }
     }
@@ -69,7 +69,6 @@ impl Profile {
         self.options.get(name).map_or(&[], |values| &values.rising)
     }
 
-    /// Whether some application sets the option.
     pub fn sets(&self, name: &str) -> bool {
         self.options.get(name).is_some_and(|values| values.is_set)
     }
@@ -85,7 +84,7 @@ impl Profile {
     }
 
     /// Whether every receiver looks for loss by a timer, and so does not wait for the next packet.
-    pub fn checks_for_loss(&self) -> bool {
+    pub(crate) fn checks_for_loss(&self) -> bool {
         self.values("delivery_control_loss_check_interval")
             .first()
             .is_some_and(|&millis| millis > 0)
@@ -117,7 +116,7 @@ impl Profile {
     }
 
     /// A sentence without its full stop, to follow one that calls a loss final.
-    pub fn other_recovery_note(&self) -> Option<String> {
+    pub(crate) fn other_recovery_note(&self) -> Option<String> {
         let ways = self.other_recovery().into_iter().map(|way| match way {
             OtherRecovery::OffTransportRecovery => "by off-transport recovery",
             OtherRecovery::Persistence => "from the persistence Store",
@@ -131,5 +130,21 @@ impl Profile {
 
     fn has(&self, name: &str, value: u64) -> bool {
         self.values(name).contains(&value)
+    }
+}
+
+impl Timers {
+    /// Takes each timer that `file` sets from the `fitting` applications. If they differ, the
+    /// longest value wins, so that the sensor never calls a loss unrecovered or a source gone too
+    /// early.
+    pub fn with_longest(&self, fitting: &Profile, file: &Profile) -> Timers {
+        let mut timers = self.clone();
+        for (key, timer) in timers.by_key() {
+            let name = format!("transport_lbtrm_{key}");
+            if let Some(&longest) = fitting.values(&name).last().filter(|_| file.sets(&name)) {
+                *timer = Duration::from_millis(longest).min(MAX_TIMER);
+            }
+        }
+        timers
     }
 }

@@ -1,7 +1,6 @@
-//! Packets that look like LBT-RM, held until their session proves real.
+//! Holds packets that look like LBT-RM until they prove to be a real session.
 //!
-//! The table evicts its oldest entries, so other traffic can neither make a session nor crowd a
-//! confirmed one out.
+//! The oldest are evicted, so other traffic can neither create a session nor push out a real one.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,18 +10,19 @@ use sensor_ebpf::{Kind, Record, SessionKey};
 
 use crate::observation::Observation;
 use crate::time::Time;
+use crate::wire::lbmc;
 
 const MAX_PACKETS: usize = 16;
-/// The bytes held, on average for each place in the table.
+/// The memory limit is this many bytes times `limits.candidates`.
 const BYTES_PER_CANDIDATE: usize = 512;
-/// Packets that must agree with each other, where there is no SM.
+/// Without an SM, this many packets with close sequence numbers confirm a session.
 const AGREEING_PACKETS: usize = 3;
 /// A packet that is repeated this soon may be the mirror's copy.
-const COPY_DELAY: Duration = Duration::from_millis(10);
+const DUPLICATE_DELAY: Duration = Duration::from_millis(10);
 const NEAR_ORIGINALS: u32 = 64;
 const NEAR_OTHERS: u32 = 1 << 20;
 
-pub struct Held {
+pub struct HeldPacket {
     at: Time,
     frame: u64,
     record: Record,
@@ -30,7 +30,7 @@ pub struct Held {
     body_len: usize,
 }
 
-impl Held {
+impl HeldPacket {
     pub fn observation(&self) -> Observation<'_> {
         let Self { at, frame, ref record, ref body, body_len } = *self;
         Observation { at, frame, record, body, body_len }
@@ -48,8 +48,8 @@ impl Held {
         }
     }
 
-    fn agrees_with(&self, other: &Held) -> bool {
-        let near = |a: u32, b: u32, most| (a.wrapping_sub(b) as i32).unsigned_abs() <= most;
+    fn agrees_with(&self, other: &HeldPacket) -> bool {
+        let near = |a: u32, b: u32, max| (a.wrapping_sub(b) as i32).unsigned_abs() <= max;
         let (Some(subject), Some(others)) = (self.subject(), other.subject()) else { return false };
         let (a, b) = (&self.record, &other.record);
         let both_multicast = a.kind() != Kind::Nak && b.kind() != Kind::Nak;
@@ -60,68 +60,55 @@ impl Held {
             && near(subject, others, if both_originals { NEAR_ORIGINALS } else { NEAR_OTHERS })
     }
 
-    /// Whether a message header follows whose length fits, which other protocols rarely match.
+    /// Other protocols rarely have a valid message header by chance.
     fn has_message(&self) -> bool {
-        let [version_and_type, _, high, low, ..] = *self.body else { return false };
-        let len = usize::from(u16::from_be_bytes([high, low]));
-        self.record.kind() == Kind::Original
-            && version_and_type == 0
-            && (12..=self.body_len).contains(&len)
+        self.record.kind() == Kind::Original && lbmc::starts_with_message(&self.body, self.body_len)
     }
 }
 
-/// Whether the latest packet proves the session.
-fn confirms(packets: &[Held], one_sm_proves: bool) -> bool {
+fn confirms(packets: &[HeldPacket], one_sm_proves: bool) -> bool {
     let Some(latest) = packets.last() else { return false };
     let agreeing = || packets.iter().filter(|packet| packet.agrees_with(latest));
     if latest.record.kind() == Kind::SessionMessage {
-        let is_other =
-            |it: &Held| it.record.kind() != Kind::SessionMessage || it.at + COPY_DELAY < latest.at;
+        let is_other = |it: &HeldPacket| {
+            it.record.kind() != Kind::SessionMessage || it.at + DUPLICATE_DELAY < latest.at
+        };
         return one_sm_proves || agreeing().any(is_other);
     }
     let consecutive = latest.has_message()
         && agreeing().any(|packet| packet.has_message() && packet.subject() != latest.subject());
-    // A repeated original shows no run of sequence numbers, but a NAK is repeated by nature.
+    // Repeats of one original count once. Repeats of a NAK each count, as UM does repeat NAKs.
     let mut distinct: Vec<_> = agreeing()
         .map(|packet| {
             let kind = packet.record.kind();
-            let repeat = (kind == Kind::Nak).then_some(packet.at.0 / COPY_DELAY.as_nanos() as u64);
+            let repeat =
+                (kind == Kind::Nak).then_some(packet.at.0 / DUPLICATE_DELAY.as_nanos() as u64);
             (kind as u8, packet.subject(), repeat)
         })
         .collect();
     distinct.sort_unstable();
     distinct.dedup();
-    // An NCF has few fields to test: PGM passes for one, with its checksum in the session id.
+    // NCFs alone prove nothing: they have so few fields to check that PGM packets pass as NCFs.
     let only_ncfs = distinct.iter().all(|&(kind, ..)| kind == Kind::Ncf as u8);
     consecutive || distinct.len() >= AGREEING_PACKETS && !only_ncfs
 }
 
+#[derive(Default)]
 pub struct Candidates {
     limit: usize,
-    held: HashMap<SessionKey, Vec<Held>>,
+    held: HashMap<SessionKey, Vec<HeldPacket>>,
     /// In order of arrival. A key may have been confirmed since.
     arrivals: VecDeque<(Time, SessionKey)>,
     bytes: usize,
-    unconfirmed_frames: u64,
+    pub unconfirmed_frames: u64,
 }
 
 impl Candidates {
     pub fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            held: HashMap::default(),
-            arrivals: VecDeque::new(),
-            bytes: 0,
-            unconfirmed_frames: 0,
-        }
+        Self { limit, ..Self::default() }
     }
 
-    /// Frames that were held or evicted without a session coming of them.
-    pub fn unconfirmed_frames(&self) -> u64 {
-        self.unconfirmed_frames
-    }
-
-    /// Holds the packet. Whether it confirms its session.
+    /// Holds the packet. Returns whether it confirms its session.
     pub fn offer(&mut self, observation: &Observation<'_>, one_sm_proves: bool) -> bool {
         let Observation { at, frame, record, body, body_len } = *observation;
         let key = record.session;
@@ -132,7 +119,7 @@ impl Candidates {
         if packets.len() == MAX_PACKETS {
             self.bytes -= packets.remove(0).size();
         }
-        let packet = Held { at, frame, record: *record, body: body.into(), body_len };
+        let packet = HeldPacket { at, frame, record: *record, body: body.into(), body_len };
         self.bytes += packet.size();
         self.unconfirmed_frames += 1;
         packets.push(packet);
@@ -143,8 +130,8 @@ impl Candidates {
         is_confirmed
     }
 
-    /// The packets held of a session that is now confirmed.
-    pub fn claim(&mut self, key: SessionKey) -> Vec<Held> {
+    /// Removes and returns the packets of a session that is now confirmed.
+    pub fn claim(&mut self, key: SessionKey) -> Vec<HeldPacket> {
         let packets = self.remove(key);
         self.unconfirmed_frames -= packets.len() as u64;
         // Its entry in `arrivals` stays, and a flood of SMs must not make that list grow.
@@ -153,8 +140,8 @@ impl Candidates {
     }
 
     fn make_room(&mut self) {
-        let most_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
-        while self.arrivals.len() > self.limit || self.bytes > most_bytes {
+        let max_bytes = self.limit.saturating_mul(BYTES_PER_CANDIDATE).max(1 << 20);
+        while self.arrivals.len() > self.limit || self.bytes > max_bytes {
             self.evict_oldest();
         }
     }
@@ -171,9 +158,9 @@ impl Candidates {
         }
     }
 
-    fn remove(&mut self, key: SessionKey) -> Vec<Held> {
+    fn remove(&mut self, key: SessionKey) -> Vec<HeldPacket> {
         let packets = self.held.remove(&key).unwrap_or_default();
-        self.bytes -= packets.iter().map(Held::size).sum::<usize>();
+        self.bytes -= packets.iter().map(HeldPacket::size).sum::<usize>();
         packets
     }
 }

@@ -8,43 +8,46 @@ use crate::prefetch;
 use crate::report::{EventKind, Exit, ExitEvidence, SmSpacings, SourceState};
 use crate::time::{Time, WallOffset};
 
-/// An active source has this long at most to show with its next packet that a sign of exit is false.
-const LONGEST_DOUBT: Duration = Duration::from_millis(500);
+/// After a sign of exit, wait at most this long for a packet that shows the source is alive.
+const MAX_EXIT_DELAY: Duration = Duration::from_millis(500);
 
-/// A moment at which the source was certainly gone.
+/// Evidence that the source had exited by time `at`.
 #[derive(Clone, Copy)]
-pub struct Proof {
+pub struct ExitSign {
     pub evidence: ExitEvidence,
     pub at: Time,
-    /// 0 if there is none.
+    /// The frame that shows it, or 0.
     pub frame: u64,
 }
 
 #[derive(Clone, Copy)]
 enum Absence {
     Silent(Time),
-    Exited { after: Time, proof: Proof },
+    Exited { after: Time, proof: ExitSign },
 }
 
+#[derive(Default)]
 pub struct Liveness {
     /// 0 until the source is heard.
     last_heard: Time,
     /// Only originals and SMs restart the source's SM timer.
     last_original: Time,
     absence: Option<Box<Absence>>,
-    rest: Box<Rest>,
+    cold: Box<ColdLiveness>,
 }
 
-/// What an original does not touch.
-struct Rest {
+/// The fields that an original does not touch, boxed to keep the others in few cache lines.
+#[derive(Default)]
+struct ColdLiveness {
     last_sm: Time,
     /// The interval that the next SM will have, if no original comes first.
-    next_sm_interval: Duration,
-    /// The interval that this source left between an original and an SM.
+    next_sm_interval: Option<Duration>,
+    /// The time from an original to the next SM, as last measured.
     first_sm_interval: Duration,
     /// An ICMP error or a new session on its port. A later packet of the source shows it false.
-    sign_of_exit: Option<Proof>,
-    /// The last original with no message in it, and the last one before it that had a message.
+    sign_of_exit: Option<ExitSign>,
+    /// The time of the last original without a message, and of the last one with a message before
+    /// it.
     last_control: (Time, Time),
     began: Time,
     sm_spacings: SmSpacings,
@@ -54,21 +57,9 @@ struct Rest {
 
 impl Liveness {
     pub fn new(began: Time) -> Self {
-        let rest = Rest {
-            last_sm: Time::default(),
-            next_sm_interval: Duration::MAX,
-            first_sm_interval: Duration::ZERO,
-            sign_of_exit: None,
-            last_control: Default::default(),
-            began,
-            sm_spacings: SmSpacings::default(),
-            sm_run: None,
-        };
         Self {
-            last_heard: Time::default(),
-            last_original: Time::default(),
-            absence: None,
-            rest: Box::new(rest),
+            cold: Box::new(ColdLiveness { began, ..ColdLiveness::default() }),
+            ..Self::default()
         }
     }
 
@@ -77,11 +68,11 @@ impl Liveness {
     }
 
     pub fn prefetch(&self) {
-        prefetch::whole(&*self.rest);
+        prefetch::whole(&*self.cold);
     }
 
     pub fn began(&self) -> Time {
-        self.rest.began
+        self.cold.began
     }
 
     #[inline]
@@ -89,78 +80,79 @@ impl Liveness {
         (self.last_heard != Time::default()).then_some(self.last_heard)
     }
 
-    /// Whether the source was taken for silent or exited. Then [`Self::come_back`] must follow.
+    /// Notes a packet. Returns true if the source was silent or exited: then call
+    /// [`Self::come_back`].
     #[inline(always)]
     pub fn heard(&mut self, at: Time) -> bool {
         self.last_heard = self.last_heard.max(at).max(Time(1));
         self.absence.is_some()
     }
 
-    /// Whether that takes an exit back.
+    /// Returns whether the source had been judged exited.
     pub fn come_back(&mut self) -> bool {
         matches!(self.absence.take().as_deref(), Some(Absence::Exited { .. }))
     }
 
-    /// The packet just heard is an original with no message in it. Comes before [`Self::original`].
+    /// Notes that the last packet was an original with no message. Call before [`Self::original`].
     pub fn control_message(&mut self) {
-        self.rest.last_control = (self.last_heard, self.last_message());
+        self.cold.last_control = (self.last_heard, self.last_message());
     }
 
     fn last_message(&self) -> Time {
-        let (control, before) = self.rest.last_control;
+        let (control, before) = self.cold.last_control;
         if self.last_original == control { before } else { self.last_original }
     }
 
-    /// The packet just heard was an original.
+    /// Call after [`Self::heard`], if the packet was an original.
     #[inline]
     pub fn original(&mut self) {
         self.last_original = self.last_heard;
     }
 
-    /// The packet just heard was an SM.
+    /// Call after [`Self::heard`], if the packet was an SM.
     pub fn session_message(&mut self, timers: &Timers) {
-        let last_beat = self.last_original.max(self.rest.last_sm);
-        if last_beat != Time::default() {
-            let interval = self.last_heard.since(last_beat);
+        let timer_start = self.last_original.max(self.cold.last_sm);
+        if timer_start != Time::default() {
+            let interval = self.last_heard.since(timer_start);
             self.note_sm_interval(interval);
-            if self.last_original > self.rest.last_sm {
-                self.rest.first_sm_interval = interval.min(timers.sm_maximum_interval);
+            if self.last_original > self.cold.last_sm {
+                self.cold.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
-            // A source that outwaits the maximum has another one than we were told.
-            self.rest.next_sm_interval = if interval
-                > timers.sm_maximum_interval.saturating_add(timers.sm_maximum_interval / 10)
-            {
-                interval.saturating_mul(2)
+            // The interval doubles up to the maximum. If it has passed that, our config is wrong.
+            let maximum = timers.sm_maximum_interval;
+            let cap = if interval > maximum.saturating_add(maximum / 10) {
+                Duration::MAX
             } else {
-                interval.saturating_mul(2).min(timers.sm_maximum_interval)
+                maximum
             };
+            self.cold.next_sm_interval = Some(interval.saturating_mul(2).min(cap));
         }
-        self.rest.last_sm = self.last_heard;
+        self.cold.last_sm = self.last_heard;
     }
 
     fn note_sm_interval(&mut self, interval: Duration) {
         let shortest =
             |known: Option<Duration>| Some(known.map_or(interval, |known| known.min(interval)));
-        let spacings = &mut self.rest.sm_spacings;
-        if self.last_original > self.rest.last_sm {
+        let spacings = &mut self.cold.sm_spacings;
+        if self.last_original > self.cold.last_sm {
             spacings.first = shortest(spacings.first);
-            self.rest.sm_run = Some((interval, 1));
+            self.cold.sm_run = Some((interval, 1));
             return;
         }
         spacings.longest = spacings.longest.max(interval);
-        let (before, count) = self.rest.sm_run.unwrap_or((Duration::ZERO, 1));
-        match self.rest.sm_run {
+        let (before, count) = self.cold.sm_run.unwrap_or((Duration::ZERO, 1));
+        match self.cold.sm_run {
             Some((_, 1)) => spacings.second = shortest(spacings.second),
             Some(_) if interval.abs_diff(before) < before / 10 => {
                 spacings.plateau = shortest(spacings.plateau)
             }
             _ => {}
         }
-        self.rest.sm_run = Some((interval, count.saturating_add(1)));
+        self.cold.sm_run = Some((interval, count.saturating_add(1)));
     }
 
     pub fn sm_spacings(&self) -> SmSpacings {
-        self.rest.sm_spacings
+        self.cold.sm_spacings
     }
 
     pub fn next_packet_due(&self, timers: &Timers) -> Option<Time> {
@@ -176,8 +168,8 @@ impl Liveness {
         Some((after.since(last_message), gone.since(last_message)))
     }
 
-    /// The time and the kind of the event, and how a sentence about the source goes on.
-    pub fn absence_in_words(&self) -> Option<(Time, EventKind, String)> {
+    /// The event for a silence or an exit: its time, its kind, and the words after "Source X".
+    pub fn absence_event(&self) -> Option<(Time, EventKind, String)> {
         Some(match self.absence()? {
             Absence::Silent(at) => (at, EventKind::SourceSilent, "is silent".to_owned()),
             Absence::Exited { proof, .. } => {
@@ -186,46 +178,47 @@ impl Liveness {
         })
     }
 
-    /// The first sign that stands counts.
-    pub fn suspect_exit(&mut self, sign: Proof, grace: Duration) {
-        self.rest.sign_of_exit = self.standing_sign(grace).or(Some(sign));
+    /// Keeps the earliest sign of exit that no later packet has disproved.
+    pub fn suspect_exit(&mut self, sign: ExitSign, grace: Duration) {
+        self.cold.sign_of_exit = self.valid_sign(grace).or(Some(sign));
     }
 
-    fn standing_sign(&self, grace: Duration) -> Option<Proof> {
+    fn valid_sign(&self, grace: Duration) -> Option<ExitSign> {
         // The last packets of a session may pass the mirror after the first of its successor.
-        let late = |sign: &Proof| {
+        let late = |sign: &ExitSign| {
             if sign.evidence == ExitEvidence::Restart { grace } else { Duration::ZERO }
         };
-        self.rest.sign_of_exit.filter(|sign| sign.at + late(sign) >= self.last_heard)
+        self.cold.sign_of_exit.filter(|sign| sign.at + late(sign) >= self.last_heard)
     }
 
     /// Whether a new session has taken its port.
     pub fn is_replaced(&self, grace: Duration) -> bool {
-        self.standing_sign(grace).is_some_and(|sign| sign.evidence == ExitEvidence::Restart)
+        self.valid_sign(grace).is_some_and(|sign| sign.evidence == ExitEvidence::Restart)
     }
 
-    /// When a sign of exit has stood for long enough.
-    fn proven_at(&self, sign: Proof, grace: Duration, timers: &Timers) -> Time {
+    /// When the source will have been silent for long enough after the sign.
+    fn proven_at(&self, sign: ExitSign, grace: Duration, timers: &Timers) -> Time {
         // A first SM may be late by a whole interval.
         let overdue = self.last_original + timers.sm_minimum_interval.saturating_mul(2);
-        (sign.at + grace).max(overdue.min(sign.at + LONGEST_DOUBT))
+        (sign.at + grace).max(overdue.min(sign.at + MAX_EXIT_DELAY))
     }
 
-    fn exit_by(&mut self, proof: Proof) -> bool {
-        let after = self.last_heard().unwrap_or(self.rest.began).min(proof.at);
+    fn exit_by(&mut self, proof: ExitSign) -> bool {
+        let after = self.last_heard().unwrap_or(self.cold.began).min(proof.at);
         self.absence = Some(Box::new(Absence::Exited { after, proof }));
         true
     }
 
-    /// Whether the state has changed. `at_end`, a sign of exit counts at once.
+    /// Returns whether the state has changed. At the end of a capture, a sign of exit counts at
+    /// once.
     pub fn sweep(&mut self, now: Time, at_end: bool, timers: &Timers, shared: &Shared) -> bool {
         if self.has_exited() {
             return false;
         }
-        let Shared { config, sight, .. } = shared;
+        let Shared { config, health, .. } = shared;
         let grace = config.engine.answer_grace;
-        let is_proven = |sign: &Proof| at_end || self.proven_at(*sign, grace, timers) <= now;
-        if let Some(proof) = self.standing_sign(grace).filter(is_proven) {
+        let is_proven = |sign: &ExitSign| at_end || self.proven_at(*sign, grace, timers) <= now;
+        if let Some(proof) = self.valid_sign(grace).filter(is_proven) {
             return self.exit_by(proof);
         }
         let Some(last_heard) = self.last_heard() else { return false };
@@ -233,19 +226,19 @@ impl Liveness {
             return false;
         }
         let timeout = timers.activity_timeout;
-        let start = sight.silence_start(last_heard, timeout);
-        let patience = |interval: Duration| {
+        let start = health.silence_start(last_heard, timeout);
+        let with_margin = |interval: Duration| {
             let seconds = interval.min(timeout).as_secs_f64() * config.engine.silence_factor;
             Duration::try_from_secs_f64(seconds)
                 .unwrap_or(Duration::MAX)
                 .saturating_add(config.engine.silence_margin)
         };
-        // Once a quiet mirror delivers frames again, a source has the time for one SM.
-        let at = (start + timeout).max(sight.last_quiet() + patience(timers.sm_maximum_interval));
+        // After a quiet mirror delivers frames again, give the source time to send one SM.
+        let at = (start + timeout).max(health.last_quiet + with_margin(timers.sm_maximum_interval));
         if at <= now {
-            return self.exit_by(Proof { evidence: ExitEvidence::Silence, at, frame: 0 });
+            return self.exit_by(ExitSign { evidence: ExitEvidence::Silence, at, frame: 0 });
         }
-        let silent_at = start + patience(self.sm_due_within(timers));
+        let silent_at = start + with_margin(self.sm_due_within(timers));
         let falls_silent = self.absence.is_none() && silent_at <= now;
         if falls_silent {
             self.absence = Some(Box::new(Absence::Silent(silent_at)));
@@ -254,12 +247,10 @@ impl Liveness {
     }
 
     fn sm_due_within(&self, timers: &Timers) -> Duration {
-        if self.last_original > self.rest.last_sm {
-            self.rest.first_sm_interval.max(timers.sm_minimum_interval)
-        } else if self.rest.next_sm_interval == Duration::MAX {
-            timers.sm_maximum_interval
+        if self.last_original > self.cold.last_sm {
+            self.cold.first_sm_interval.max(timers.sm_minimum_interval)
         } else {
-            self.rest.next_sm_interval
+            self.cold.next_sm_interval.unwrap_or(timers.sm_maximum_interval)
         }
     }
 
@@ -277,7 +268,7 @@ impl Liveness {
             Some(Absence::Exited { .. }) => SourceState::Exited,
             Some(Absence::Silent(_)) => SourceState::Silent,
             None if self.last_heard().is_none() => SourceState::Silent,
-            None if self.rest.last_sm > self.last_original => SourceState::Idle,
+            None if self.cold.last_sm > self.last_original => SourceState::Idle,
             None => SourceState::Active,
         }
     }

@@ -1,4 +1,4 @@
-//! What the sensor saw, and what it could not.
+//! The health of the capture: its frames, its drops and its warnings.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,7 @@ pub struct Capture {
     /// Whether each live interface has a carrier.
     pub links: BTreeMap<String, bool>,
     pub warnings: Vec<Warning>,
-    /// The last frame, or the start of the watch if none has come.
+    /// The time of the last frame, or of the sensor's start if none has come.
     #[serde(skip)]
     pub quiet_since: Time,
     #[serde(skip)]
@@ -42,18 +42,10 @@ pub struct Dropped {
 
 impl Dropped {
     pub fn get(&self, stage: DropStage) -> u64 {
-        match stage {
-            DropStage::Nic => self.nic,
-            DropStage::Ring => self.ring,
-            DropStage::Limits => self.limits,
-        }
+        [self.nic, self.ring, self.limits][stage as usize]
     }
 
-    pub fn add(&mut self, stage: DropStage, count: u64) {
-        match stage {
-            DropStage::Nic => self.nic += count,
-            DropStage::Ring => self.ring += count,
-            DropStage::Limits => self.limits += count,
-        }
+    pub(crate) fn add(&mut self, stage: DropStage, count: u64) {
+        *[&mut self.nic, &mut self.ring, &mut self.limits][stage as usize] += count;
     }
 }

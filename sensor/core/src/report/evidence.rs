@@ -7,11 +7,10 @@ use std::time::Duration;
 use super::{Histogram, LossPeriod};
 use crate::profile::Profile;
 use crate::time::{Time, WallTime};
-use crate::words::{count, counted, duration, list, percent, time_of_day};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// The latest, and the worst of each kind. Oldest first.
+    /// The latest minutes with loss, and the worst for each measure. Oldest first.
     pub periods: Vec<Arc<LossPeriod>>,
     pub profile: Arc<Profile>,
     pub rejections: Option<Rejections>,
@@ -20,11 +19,10 @@ pub struct Evidence {
     /// The latencies of the recovered losses that met an NCF.
     pub recovery_after_ncf: Arc<Histogram>,
     pub first_fragment_frame: u64,
-    /// Of originals.
+    /// Counts originals only.
     pub peak_bytes_per_second: u64,
     /// The most sequence numbers NAKed between two sweeps.
     pub peak_naks: u64,
-    /// The latest.
     pub storm: Option<Arc<Storm>>,
 }
 
@@ -62,31 +60,15 @@ pub struct Storm {
     pub originals: u64,
     pub retransmissions: u64,
     pub naks: u64,
-    /// A NAK from its time.
+    /// The frame number of one of its NAKs.
     pub frame: u64,
     /// The receivers that NAK most, with their shares.
     pub drivers: Vec<(SocketAddrV4, f64)>,
 }
 
-impl Storm {
-    /// A sentence without its full stop.
-    pub fn describe(&self) -> String {
-        let drivers =
-            self.drivers.iter().map(|(driver, share)| format!("{driver} ({})", percent(*share)));
-        format!(
-            "From {}, with no burst going on, {} originals drew {} NAKs and {} retransmissions. Most NAKs came from {}",
-            time_of_day(self.began),
-            count(self.originals),
-            count(self.naks),
-            count(self.retransmissions),
-            list(drivers, self.drivers.len(), self.drivers.len())
-        )
-    }
-}
-
 /// A time in which a receiver's lag stayed far above the others'.
-#[derive(Clone, Copy, Debug)]
-pub struct SlowSpell {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SlowPeriod {
     pub began: WallTime,
     pub last_seen: Time,
     pub lasted: Duration,
@@ -97,45 +79,21 @@ pub struct SlowSpell {
     pub least_headroom: Option<u64>,
 }
 
-impl SlowSpell {
-    pub fn describe(&self) -> String {
-        let headroom = match self.least_headroom {
-            Some(left) => format!(
-                "Its oldest loss came within {} of leaving the source's window.",
-                counted(left, "datagram")
-            ),
-            None => "The source's window is not yet full.".to_owned(),
-        };
-        format!(
-            "For {} from {} it lagged by up to {}, and the other receivers by {}. {headroom}",
-            duration(self.lasted),
-            time_of_day(self.began),
-            counted(self.worst_lag, "datagram"),
-            count(self.others_lag)
-        )
-    }
-}
-
-/// A count that fades, for ranking receivers without a window for each.
+/// A count that halves every 15 seconds. It ranks receivers without a sliding window for each.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Fading {
+pub struct DecayingCount {
     count: f64,
-    at: Time,
+    pub last_added: Time,
 }
 
-impl Fading {
+impl DecayingCount {
     const HALF_LIFE: Duration = Duration::from_secs(15);
 
     pub fn add(&mut self, now: Time, count: u64) {
-        *self = Self { count: self.at(now) + count as f64, at: now.max(self.at) };
-    }
-
-    /// When it was last added to.
-    pub fn last(&self) -> Time {
-        self.at
+        *self = Self { count: self.at(now) + count as f64, last_added: now.max(self.last_added) };
     }
 
     pub fn at(&self, now: Time) -> f64 {
-        self.count * (-now.since(self.at).div_duration_f64(Self::HALF_LIFE)).exp2()
+        self.count * (-now.since(self.last_added).div_duration_f64(Self::HALF_LIFE)).exp2()
     }
 }

@@ -6,8 +6,6 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::tally::add_each;
-
 type ByCertainty = [u64; Certainty::COUNT];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,10 +15,11 @@ pub struct LossCounts {
     pub recovered: u64,
     /// By [`LossReason`].
     pub unrecovered: [ByCertainty; LossReason::ALL.len()],
-    /// Those that were judged by their receiver's record, since no further NAK was due.
+    /// Losses judged by their receiver's miss rate, because no further NAK was due to prove them.
     pub unproven_recovered: u64,
     pub unproven_unrecovered: u64,
-    /// Verdicts of exits that proved false, and the uncertain among those that are pending again.
+    /// Verdicts that were undone because an exit proved false, and how many reopened ones were
+    /// uncertain.
     pub taken_back: u64,
     pub uncertain_taken_back: u64,
 }
@@ -55,7 +54,7 @@ impl LossCounts {
         self.unrecovered[reason as usize][Certainty::Certain as usize]
     }
 
-    /// Of the losses that an exit left, so many are pending again. Gives the rest, which expired.
+    /// Undoes a false exit. The `reopened` losses are pending again. Returns the rest, now expired.
     pub fn take_back_exit(&mut self, reopened: ByCertainty) -> ByCertainty {
         let left = std::mem::take(&mut self.unrecovered[LossReason::SourceExit as usize]);
         let expired = std::array::from_fn(|certainty| left[certainty] - reopened[certainty]);
@@ -70,10 +69,9 @@ impl AddAssign for LossCounts {
     fn add_assign(&mut self, other: Self) {
         self.lost += other.lost;
         self.recovered += other.recovered;
-        self.unrecovered
-            .iter_mut()
-            .zip(&other.unrecovered)
-            .for_each(|(sums, more)| add_each(sums, more));
+        for (sums, more) in self.unrecovered.iter_mut().zip(&other.unrecovered) {
+            add_each(sums, more);
+        }
         self.unproven_recovered += other.unproven_recovered;
         self.unproven_unrecovered += other.unproven_unrecovered;
         self.taken_back += other.taken_back;
@@ -187,22 +185,21 @@ pub enum LossReason {
     NakExpired,
 }
 
+names!(LossReason:
+    SourceExit = "source_exit", WindowAdvance = "window_advance", NakExpired = "nak_expired");
+
 impl LossReason {
-    pub const ALL: [LossReason; 3] = [Self::SourceExit, Self::WindowAdvance, Self::NakExpired];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SourceExit => "source_exit",
-            Self::WindowAdvance => "window_advance",
-            Self::NakExpired => "nak_expired",
-        }
-    }
-
     pub fn describe(self) -> &'static str {
         match self {
             Self::SourceExit => "the source exited",
             Self::WindowAdvance => "the source's window moved past it",
             Self::NakExpired => "the receiver gave up",
         }
+    }
+}
+
+pub(super) fn add_each<const N: usize>(sums: &mut [u64; N], terms: &[u64; N]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
     }
 }

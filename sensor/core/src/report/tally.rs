@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use super::LossCounts;
+use super::losses::add_each;
 use crate::observation::Traffic;
 
 /// Upper bounds in seconds. Fixed, so that the histograms of all sensors can be added.
@@ -47,7 +48,7 @@ impl AddAssign<&Traffic> for Traffic {
     }
 }
 
-/// Boxed, since a node has room for eleven and most sessions have one host.
+/// Boxed, because a B-tree node allocates eleven values and most sessions have one host.
 pub type ByHost<T> = BTreeMap<Ipv4Addr, Box<T>>;
 
 #[derive(Clone, Debug, Default)]
@@ -60,7 +61,7 @@ pub struct Tally {
     pub of_past_hosts: LossCounts,
 }
 
-/// Moves the losses of all hosts but the `present` ones to `past`. Whether there were any.
+/// Moves the losses of hosts that are not `present` to `past`. Returns whether there were any.
 pub fn keep_hosts(
     hosts: &mut ByHost<LossCounts>,
     past: &mut LossCounts,
@@ -88,10 +89,4 @@ pub struct Retired {
     pub all: Tally,
     /// By source and group, for as long as another session has the same.
     pub by_labels: BTreeMap<(SocketAddrV4, SocketAddrV4), Tally>,
-}
-
-pub(super) fn add_each<const N: usize>(sums: &mut [u64; N], terms: &[u64; N]) {
-    for (sum, term) in sums.iter_mut().zip(terms) {
-        *sum += term;
-    }
 }

@@ -1,9 +1,8 @@
-//! Prometheus's text format, one family at a time: the encoder's model of a sample is many times
-//! the size of its text.
+//! Writes Prometheus's text format. Families are encoded one by one, because the encoder's structs
+//! take many times the memory of the text.
 
 use std::fmt::Display;
 
-use anyhow::Result;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Encoder, TextEncoder};
 use sensor_core::report::{Histogram, RECOVERY_BUCKETS};
@@ -26,20 +25,24 @@ impl Labels {
     }
 }
 
+/// The samples of one family.
+pub trait Samples<V>: IntoIterator<Item = (Labels, V)> {}
+impl<V, T: IntoIterator<Item = (Labels, V)>> Samples<V> for T {}
+
+/// The one sample of a family without labels.
+pub fn unlabelled<V>(value: V) -> [(Labels, V); 1] {
+    [(Labels::default(), value)]
+}
+
 pub struct Exposition(Vec<u8>);
 
 impl Exposition {
-    /// A buffer that grows by doubling leaves as much again behind in the allocator.
+    /// Allocates once: a buffer that grows by doubling leaves its old copies in the allocator.
     pub fn with_room_for(series: usize) -> Self {
         Self(Vec::with_capacity(series * BYTES_PER_SERIES))
     }
 
-    pub fn counter(
-        &mut self,
-        name: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (Labels, u64)>,
-    ) -> Result<()> {
+    pub fn counter(&mut self, name: &str, help: &str, samples: impl Samples<u64>) {
         self.family(name, help, MetricType::COUNTER, samples, |metric, count| {
             let mut counter = proto::Counter::default();
             counter.set_value(count as f64);
@@ -47,12 +50,7 @@ impl Exposition {
         })
     }
 
-    pub fn gauge(
-        &mut self,
-        name: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (Labels, f64)>,
-    ) -> Result<()> {
+    pub fn gauge(&mut self, name: &str, help: &str, samples: impl Samples<f64>) {
         self.family(name, help, MetricType::GAUGE, samples, |metric, value| {
             let mut gauge = proto::Gauge::default();
             gauge.set_value(value);
@@ -60,12 +58,7 @@ impl Exposition {
         })
     }
 
-    pub fn histogram<'a>(
-        &mut self,
-        name: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (Labels, &'a Histogram)>,
-    ) -> Result<()> {
+    pub fn histogram<'a>(&mut self, name: &str, help: &str, samples: impl Samples<&'a Histogram>) {
         self.family(name, help, MetricType::HISTOGRAM, samples, |metric, histogram| {
             metric.set_histogram(cumulative(histogram));
         })
@@ -80,9 +73,9 @@ impl Exposition {
         name: &str,
         help: &str,
         kind: MetricType,
-        samples: impl IntoIterator<Item = (Labels, V)>,
+        samples: impl Samples<V>,
         set_value: impl Fn(&mut Metric, V),
-    ) -> Result<()> {
+    ) {
         let to_metric = |(labels, value): (Labels, V)| {
             let mut metric = Metric::from_label(labels.0);
             set_value(&mut metric, value);
@@ -91,14 +84,14 @@ impl Exposition {
         let metrics: Vec<Metric> = samples.into_iter().map(to_metric).collect();
         // The encoder refuses a family without samples.
         if metrics.is_empty() {
-            return Ok(());
+            return;
         }
         let mut family = MetricFamily::default();
         family.set_name(name.to_owned());
         family.set_help(help.to_owned());
         family.set_field_type(kind);
         family.set_metric(metrics);
-        Ok(TextEncoder::new().encode(&[family], &mut self.0)?)
+        TextEncoder::new().encode(&[family], &mut self.0).expect("it has a name and samples");
     }
 }
 

@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
-use utoipa::openapi::{RefOr, Schema};
-use utoipa::{PartialSchema, ToSchema};
+use utoipa::ToSchema;
 
+use crate::report::schema::shown_as;
 use crate::report::{Event, EventKind, Severity};
 use crate::time::WallTime;
 
@@ -29,7 +29,7 @@ macro_rules! alert_names {
     };
 }
 
-// Causes stand before what follows from them.
+// Alerts of one severity are listed in this order: causes before their effects.
 alert_names!(
     MirrorQuiet,
     MirrorLoss,
@@ -64,15 +64,8 @@ pub struct Labels {
 
 impl Labels {
     pub fn new(name: AlertName, severity: Severity) -> Self {
-        Self {
-            name,
-            severity,
-            source: None,
-            group: None,
-            receiver: None,
-            entry: None,
-            inventory: BTreeMap::new(),
-        }
+        let (source, group, receiver, entry, inventory) = Default::default();
+        Self { name, severity, source, group, receiver, entry, inventory }
     }
 
     pub fn to_map(&self) -> BTreeMap<String, String> {
@@ -90,16 +83,11 @@ impl Labels {
 
     fn from_map(mut map: BTreeMap<String, String>) -> Result<Self> {
         let (name, severity) = (map.remove("alertname"), map.remove("severity"));
-        let severities = [Severity::Info, Severity::Warning, Severity::Critical];
+        let name = AlertName::ALL.into_iter().find(|it| name.as_deref() == Some(it.name()));
+        let severity = Severity::ALL.into_iter().find(|it| severity.as_deref() == Some(it.name()));
         Ok(Self {
-            name: AlertName::ALL
-                .into_iter()
-                .find(|it| name.as_deref() == Some(it.name()))
-                .context("unknown alert name")?,
-            severity: severities
-                .into_iter()
-                .find(|it| severity.as_deref() == Some(it.name()))
-                .context("unknown severity")?,
+            name: name.context("unknown alert name")?,
+            severity: severity.context("unknown severity")?,
             source: map.remove("source").map(|text| text.parse()).transpose()?,
             group: map.remove("group").map(|text| text.parse()).transpose()?,
             receiver: map.remove("receiver").map(|text| text.parse()).transpose()?,
@@ -110,7 +98,7 @@ impl Labels {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "Fields", try_from = "Fields")]
+#[serde(into = "AlertJson", try_from = "AlertJson")]
 pub struct Alert {
     pub labels: Labels,
     /// `summary`, `description` and `runbook_url`, at least.
@@ -136,33 +124,28 @@ impl Alert {
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(labels.collect::<String>().as_bytes()))
     }
 
-    /// Its latest change.
+    /// The event for its firing or, if it has ended, for its resolving.
     pub fn event(&self) -> Event {
         let Labels { name, severity, receiver, .. } = self.labels;
+        let (time, kind) = match self.ends_at {
+            Some(end) => (end, EventKind::AlertResolved),
+            None => (self.starts_at, EventKind::AlertFiring),
+        };
+        let (name, status, severity) = (name.name(), self.status(), severity.name());
         Event {
-            time: self.ends_at.unwrap_or(self.starts_at),
-            kind: if self.ends_at.is_some() {
-                EventKind::AlertResolved
-            } else {
-                EventKind::AlertFiring
-            },
+            time,
+            kind,
             source: self.annotations.get("session").and_then(|text| text.parse().ok()),
             receiver: receiver.map(|host| host.to_string()),
             topic: None,
-            message: format!(
-                "{} {} ({}): {}",
-                name.name(),
-                self.status(),
-                severity.name(),
-                self.summary()
-            ),
+            message: format!("{name} {status} ({severity}): {}", self.summary()),
         }
     }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Fields {
+struct AlertJson {
     /// `firing` or `resolved`.
     status: String,
     labels: BTreeMap<String, String>,
@@ -174,7 +157,7 @@ struct Fields {
     fingerprint: String,
 }
 
-impl From<Alert> for Fields {
+impl From<Alert> for AlertJson {
     fn from(alert: Alert) -> Self {
         Self {
             status: alert.status().to_owned(),
@@ -187,10 +170,10 @@ impl From<Alert> for Fields {
     }
 }
 
-impl TryFrom<Fields> for Alert {
+impl TryFrom<AlertJson> for Alert {
     type Error = Error;
 
-    fn try_from(fields: Fields) -> Result<Self> {
+    fn try_from(fields: AlertJson) -> Result<Self> {
         Ok(Self {
             labels: Labels::from_map(fields.labels)?,
             annotations: fields.annotations,
@@ -200,10 +183,4 @@ impl TryFrom<Fields> for Alert {
     }
 }
 
-impl PartialSchema for Alert {
-    fn schema() -> RefOr<Schema> {
-        Fields::schema()
-    }
-}
-
-impl ToSchema for Alert {}
+shown_as!(Alert => AlertJson);

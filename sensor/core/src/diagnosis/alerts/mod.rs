@@ -1,7 +1,7 @@
 //! Alerts that fire, hold and resolve.
 //!
-//! The rules say what is wrong in one snapshot. This module gives that a life in time: an alert
-//! fires at once, and resolves only when its cause has been gone for the hold time, so it cannot flap.
+//! The rules find the causes in one snapshot. An alert fires as soon as it has a cause. It resolves
+//! only when the cause has been gone for the hold time, so it cannot flap.
 
 mod alert;
 mod rules;
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub use alert::{Alert, AlertName, Labels};
-use rules::{Cause, Rules};
+use rules::{AlertRules, Cause};
 
 use crate::config::CoreConfig;
 use crate::inventory::Inventory;
@@ -22,25 +22,26 @@ use crate::time::Time;
 
 struct Firing {
     alert: Alert,
-    /// None for one from before a restart, until the clock is known.
+    /// None for an alert restored after a restart, until the first snapshot gives the time.
     last_cause: Option<Time>,
 }
 
 /// What an alert is about: its labels, less those that may change while it fires.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Matter(Labels);
+struct AlertKey(Labels);
 
-impl Matter {
+impl AlertKey {
     fn of(labels: &Labels) -> Self {
         Self(Labels { severity: Severity::Info, inventory: BTreeMap::new(), ..labels.clone() })
     }
 }
 
+#[derive(Default)]
 pub struct Alerts {
     config: Arc<CoreConfig>,
     inventory: Arc<Inventory>,
-    rules: Rules,
-    firing: BTreeMap<Matter, Firing>,
+    rules: AlertRules,
+    firing: BTreeMap<AlertKey, Firing>,
     resolved: VecDeque<(Time, Alert)>,
     changes: Vec<Alert>,
     /// Whether `list` may differ from what it last gave.
@@ -51,17 +52,7 @@ pub struct Alerts {
 
 impl Alerts {
     pub fn new(config: &CoreConfig) -> Self {
-        Self {
-            config: Arc::new(config.clone()),
-            inventory: Arc::default(),
-            rules: Rules::default(),
-            firing: BTreeMap::new(),
-            resolved: VecDeque::new(),
-            changes: Vec::new(),
-            is_list_stale: true,
-            turned_away: 0,
-            no_milder_than: None,
-        }
+        Self { config: Arc::new(config.clone()), is_list_stale: true, ..Self::default() }
     }
 
     pub fn reconfigure(&mut self, config: &CoreConfig, inventory: Arc<Inventory>) {
@@ -72,7 +63,7 @@ impl Alerts {
     /// the hold time.
     pub fn restore(&mut self, alerts: Vec<Alert>) {
         for alert in alerts.into_iter().filter(|alert| alert.ends_at.is_none()) {
-            self.firing.insert(Matter::of(&alert.labels), Firing { alert, last_cause: None });
+            self.firing.insert(AlertKey::of(&alert.labels), Firing { alert, last_cause: None });
         }
     }
 
@@ -85,7 +76,7 @@ impl Alerts {
     pub fn evaluate(&mut self, report: &Report) -> Vec<Alert> {
         let (config, inventory) = (Arc::clone(&self.config), Arc::clone(&self.inventory));
         let mut causes = self.rules.causes(report, &config, &inventory);
-        // The most severe get the room, if it runs out.
+        // If `limits.alerts` is reached, the most severe alerts are kept.
         causes.sort_by_key(|cause| Reverse(cause.labels.severity));
         let (covered, open): (Vec<_>, Vec<_>) = causes.into_iter().partition(|cause| cause.covered);
         (self.turned_away, self.no_milder_than) = (0, None);
@@ -93,16 +84,14 @@ impl Alerts {
         self.withdraw(report, &covered, &open);
 
         let now = report.now;
-        let is_over = |_: &Matter, it: &mut Firing| {
+        let is_over = |_: &AlertKey, it: &mut Firing| {
             *it.last_cause.get_or_insert(now) + config.alerts.hold < now
         };
         // Before the first frame of a file there is no clock.
-        let over: Vec<_> = if now == Time::default() {
-            Vec::new()
-        } else {
-            self.firing.extract_if(.., is_over).collect()
-        };
-        over.into_iter().for_each(|(_, firing)| self.resolve(report, firing.alert));
+        if now != Time::default() {
+            let over = Vec::from_iter(self.firing.extract_if(.., is_over));
+            over.into_iter().for_each(|(_, firing)| self.resolve(report, firing.alert));
+        }
         let is_stale = |at: Time| at + config.alerts.keep_resolved < now;
         while self.resolved.len() > config.limits.alerts
             || self.resolved.front().is_some_and(|&(at, _)| is_stale(at))
@@ -114,23 +103,23 @@ impl Alerts {
         std::mem::take(&mut self.changes)
     }
 
-    /// Of two sessions of one source, the one that is not covered has the last word.
+    /// Ends the alerts whose cause another alert covers, unless they have an uncovered cause too.
     fn withdraw(&mut self, report: &Report, covered: &[Cause<'_>], open: &[Cause<'_>]) {
-        for matter in covered.iter().map(|cause| Matter::of(&cause.labels)) {
-            if self.firing.contains_key(&matter)
-                && !open.iter().any(|cause| Matter::of(&cause.labels) == matter)
+        for key in covered.iter().map(|cause| AlertKey::of(&cause.labels)) {
+            if self.firing.contains_key(&key)
+                && !open.iter().any(|cause| AlertKey::of(&cause.labels) == key)
             {
-                self.end(report, &matter);
+                self.end(report, &key);
             }
         }
     }
 
     fn raise(&mut self, report: &Report, cause: &Cause<'_>) {
-        let (matter, severity) = (Matter::of(&cause.labels), cause.labels.severity);
+        let (key, severity) = (AlertKey::of(&cause.labels), cause.labels.severity);
         let is_full = self.firing.len() >= self.config.limits.alerts;
-        match self.firing.get_mut(&matter) {
+        match self.firing.get_mut(&key) {
             Some(firing) if firing.alert.labels.severity == severity => {
-                if Some(cause.at) >= firing.last_cause && !cause.is_told_by(&firing.alert) {
+                if Some(cause.at) >= firing.last_cause && !cause.has_same_text(&firing.alert) {
                     firing.alert.annotations = cause.annotations(&self.config.alerts.runbook_url);
                     self.is_list_stale = true;
                 }
@@ -139,7 +128,7 @@ impl Alerts {
             }
             Some(firing) if firing.alert.labels.severity > severity => return,
             // Severity is part of an alert's identity, so one that gets worse is replaced.
-            Some(_) => self.end(report, &matter),
+            Some(_) => self.end(report, &key),
             None if is_full && cause.labels.source.is_some() => {
                 self.turned_away += 1;
                 if !self.displace_milder(report, severity) {
@@ -148,18 +137,16 @@ impl Alerts {
             }
             None => {}
         }
+        let inventory = cause.inventory_labels(&self.inventory);
         let alert = Alert {
-            labels: Labels {
-                inventory: cause.inventory_labels(&self.inventory),
-                ..cause.labels.clone()
-            },
+            labels: Labels { inventory, ..cause.labels.clone() },
             annotations: cause.annotations(&self.config.alerts.runbook_url),
             starts_at: cause.began.unwrap_or(report.clock.wall(cause.at)),
             ends_at: None,
         };
         self.resolved.retain(|(_, earlier)| earlier.labels != alert.labels);
         self.changes.push(alert.clone());
-        self.firing.insert(matter, Firing { alert, last_cause: Some(cause.at) });
+        self.firing.insert(key, Firing { alert, last_cause: Some(cause.at) });
     }
 
     fn displace_milder(&mut self, report: &Report, than: Severity) -> bool {
@@ -168,20 +155,17 @@ impl Alerts {
             return false;
         }
         let is_milder = |labels: &Labels| labels.severity < than && labels.source.is_some();
-        let milder = self
-            .firing
-            .iter()
-            .find(|(_, it)| is_milder(&it.alert.labels))
-            .map(|(matter, _)| matter.clone());
+        let milder = self.firing.iter().find(|(_, it)| is_milder(&it.alert.labels));
+        let milder = milder.map(|(key, _)| key.clone());
         match &milder {
-            Some(matter) => self.end(report, matter),
+            Some(key) => self.end(report, key),
             None => self.no_milder_than = Some(than),
         }
         milder.is_some()
     }
 
-    fn end(&mut self, report: &Report, matter: &Matter) {
-        if let Some(firing) = self.firing.remove(matter) {
+    fn end(&mut self, report: &Report, key: &AlertKey) {
+        if let Some(firing) = self.firing.remove(key) {
             self.resolve(report, firing.alert);
         }
     }

@@ -9,52 +9,34 @@ use crate::report::LatencySummary;
 
 /// Up to here the samples themselves are kept, and quantiles are exact.
 const MAX_EXACT_SAMPLES: usize = 256;
-/// Later ones join the histogram so many at a time.
+/// After that, samples are added to the histogram in batches of this size.
 const MAX_LOOSE_SAMPLES: usize = 64;
 /// With the middle of a bucket reported, a quantile is within 0.4%.
 const SIGNIFICANT_FIGURES: u8 = 2;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Latency {
     /// In microseconds: the samples that are not in `packed`.
     loose: Vec<u32>,
     /// An HDR histogram as it is serialized: some hundred bytes, where an open one takes 10 KiB.
     packed: Option<Box<[u8]>>,
-    count: u64,
+    pub count: u64,
     sum: Duration,
     min: Duration,
     max: Duration,
     summary: Option<LatencySummary>,
 }
 
-impl Default for Latency {
-    fn default() -> Self {
-        Self {
-            loose: Vec::new(),
-            packed: None,
-            count: 0,
-            sum: Duration::ZERO,
-            min: Duration::MAX,
-            max: Duration::ZERO,
-            summary: None,
-        }
-    }
-}
-
 impl Latency {
-    pub fn is_empty(&self) -> bool {
-        self.count == 0
-    }
-
     pub fn record(&mut self, latency: Duration) {
-        let most = if self.packed.is_some() { MAX_LOOSE_SAMPLES } else { MAX_EXACT_SAMPLES };
-        if self.loose.len() == most {
+        let max = if self.packed.is_some() { MAX_LOOSE_SAMPLES } else { MAX_EXACT_SAMPLES };
+        if self.loose.len() == max {
             self.pack();
         }
         self.loose.push(latency.as_micros().min(u32::MAX.into()) as u32);
         self.count += 1;
         self.sum = self.sum.saturating_add(latency);
-        self.min = self.min.min(latency);
+        self.min = if self.count == 1 { latency } else { self.min.min(latency) };
         self.max = self.max.max(latency);
         self.summary = None;
     }
@@ -67,7 +49,6 @@ impl Latency {
         (self.packed, self.loose) = (Some(packed.into()), Vec::new());
     }
 
-    /// Of all samples.
     fn histogram(&self) -> Histogram<u32> {
         let mut histogram = match self.packed.as_deref() {
             None => Histogram::new(SIGNIFICANT_FIGURES).expect("the precision is valid"),
@@ -81,25 +62,18 @@ impl Latency {
     }
 
     pub fn summary(&mut self) -> LatencySummary {
-        if self.is_empty() {
+        if self.count == 0 {
             return LatencySummary::default();
         }
         let summary = self.summary.unwrap_or_else(|| {
             let [p50, p90, p99] = self.percentiles([50, 90, 99]).map(Some);
-            LatencySummary {
-                count: self.count,
-                min: Some(self.min),
-                mean: Some(self.sum.div_f64(self.count as f64)),
-                p50,
-                p90,
-                p99,
-                max: Some(self.max),
-            }
+            let (count, mean) = (self.count, Some(self.sum.div_f64(self.count as f64)));
+            LatencySummary { count, min: Some(self.min), mean, p50, p90, p99, max: Some(self.max) }
         });
         *self.summary.insert(summary)
     }
 
-    /// By nearest rank.
+    /// Uses the nearest-rank method.
     fn percentiles(&mut self, percents: [u64; 3]) -> [Duration; 3] {
         let ranks = percents.map(|percent| (self.count * percent).div_ceil(100));
         let micros = if self.packed.is_none() {

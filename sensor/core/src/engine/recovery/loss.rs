@@ -1,89 +1,70 @@
 //! One sequence number that one receiver has NAKed.
 
-use super::model::Model;
+use super::context::Stamp;
+use super::receiver_model::ReceiverModel;
 use super::repairs::Repair;
 use crate::report::Certainty;
 use crate::time::Time;
 
 const MAX_REPEATS: usize = 24;
 
-/// A packet's time, and its frame number if it has one.
-#[derive(Clone, Copy, Default)]
-pub struct Mark {
-    pub at: Time,
-    pub frame: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Stage {
+    #[default]
     Unanswered,
-    /// By the retransmission at that time. It may have been lost too.
+    /// A retransmission passed at that time. The receiver may have missed that too.
     Answered(Time),
-    /// Unrecovered for as long as the source's exit stands.
+    /// Unrecovered because the source exited. It is pending again if the exit proves false.
     LeftByExit(Certainty),
-    /// Remembered for a while, so that a late NAK makes no new loss. `proven` is of a recovery.
-    Settled {
-        proven: bool,
-    },
+    /// Kept for a while, so that a late NAK is not counted as a new loss. `proven`: surely
+    /// recovered.
+    Settled { proven: bool },
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Loss {
     pub stage: Stage,
     /// When the receiver could first notice the gap, if the sensor saw that.
     pub noticeable: Option<Time>,
-    /// An NCF may have put off the first NAK.
-    pub was_held: bool,
-    pub first_nak: Mark,
-    pub last_nak: Mark,
+    /// An NCF may have delayed the first NAK.
+    pub maybe_suppressed: bool,
+    pub first_nak: Stamp,
+    pub last_nak: Stamp,
     /// The earliest NAKs between the first and the last.
-    pub middle_naks: Vec<Mark>,
+    pub middle_naks: Vec<Stamp>,
     pub naks: u32,
     /// NAKs in a row that got no answer at all.
-    pub naks_in_vain: u8,
-    /// Retransmissions that its NAKs show to have been missed, and the latest of them.
+    pub unanswered_naks: u8,
+    /// How many retransmissions the receiver missed, as its NAKs show, and the time of the latest.
     pub misses: u8,
     pub last_missed: Time,
     /// The NAK before the last was answered at once, and the receiver missed that answer.
     pub missed_own_answer: bool,
-    /// It put off its last NAK, as only a receiver does that got an NCF.
+    /// The last NAK came later than any backoff, so the receiver must have heard an NCF.
     pub heard_ncf: bool,
     /// Whether one of its own NAKs drew an NCF.
     pub was_refused: bool,
-    /// The last NAK repeated one that got no answer, or was refused for a retransmission that the
-    /// sensor saw. Neither happens when only the mirror drops a retransmission.
-    pub went_without: bool,
+    /// The receiver surely lacked the datagram, whatever the mirror dropped: its last NAK repeated
+    /// an unanswered one, or was refused because of a retransmission that the sensor saw.
+    pub proves_loss: bool,
 }
 
 impl Loss {
-    pub fn new(nak: Mark, noticeable: Option<Time>, was_held: bool) -> Self {
-        Self {
-            stage: Stage::Unanswered,
-            noticeable,
-            was_held,
-            first_nak: nak,
-            last_nak: nak,
-            middle_naks: Vec::new(),
-            naks: 1,
-            naks_in_vain: 0,
-            misses: 0,
-            last_missed: nak.at,
-            missed_own_answer: false,
-            heard_ncf: false,
-            was_refused: false,
-            went_without: false,
-        }
+    pub fn new(nak: Stamp, noticeable: Option<Time>, maybe_suppressed: bool) -> Self {
+        let (first_nak, last_nak) = (nak, nak);
+        Self { noticeable, maybe_suppressed, first_nak, last_nak, naks: 1, ..Self::default() }
     }
 
     pub fn is_pending(&self) -> bool {
         matches!(self.stage, Stage::Unanswered | Stage::Answered(_))
     }
 
-    pub fn nak_again(&mut self, nak: Mark, repair: Option<&Repair>, model: &Model) {
+    pub fn nak_again(&mut self, nak: Stamp, repair: Option<&Repair>, model: &ReceiverModel) {
         let (previous, known_by) = (self.last_nak.at, nak.at - model.longest_round_trip);
         let resent = repair.and_then(|repair| repair.resent);
         let missed = repair.and_then(|repair| repair.resends().rfind(|&at| at <= known_by));
-        if let Some(missed) = missed.filter(|&at| at > self.last_missed) {
+        if let Some(missed) = missed.filter(|&at| at >= self.first_nak.at && at > self.last_missed)
+        {
             (self.misses, self.last_missed) = (self.misses.saturating_add(1), missed);
         }
         self.missed_own_answer = matches!(self.stage, Stage::Answered(at)
@@ -92,9 +73,10 @@ impl Loss {
         self.heard_ncf = refused.is_some() && nak.at.since(previous) > model.longest_backoff;
         let last_answer = resent.max(refused);
         let was_answered = last_answer >= Some(previous - model.shortest_round_trip);
-        self.naks_in_vain = if was_answered { 0 } else { self.naks_in_vain.saturating_add(1) };
-        self.went_without =
-            u32::from(self.naks_in_vain) * nak.at.since(previous) > model.longest_round_trip;
+        self.unanswered_naks =
+            if was_answered { 0 } else { self.unanswered_naks.saturating_add(1) };
+        self.proves_loss =
+            u32::from(self.unanswered_naks) * nak.at.since(previous) > model.longest_round_trip;
 
         let is_traced = !matches!(self.stage, Stage::Settled { .. });
         if self.naks > 1 && is_traced && self.middle_naks.len() < MAX_REPEATS {
@@ -104,9 +86,9 @@ impl Loss {
         self.last_nak = nak;
     }
 
-    /// The first retransmission that its last NAK does not show to have been missed. Without one,
-    /// the latest that may have crossed that NAK.
-    pub fn answer(&self, repair: &Repair, model: &Model) -> Option<Time> {
+    /// The retransmission that may have repaired this loss: the first one that the last NAK does
+    /// not show as missed. If there is none, the latest one that may have crossed that NAK.
+    pub fn answer(&self, repair: &Repair, model: &ReceiverModel) -> Option<Time> {
         let nak = self.last_nak.at;
         let noted = if let Stage::Answered(at) = self.stage { Some(at) } else { None };
         let in_time = |at: &Time| *at + model.shortest_round_trip >= nak;

@@ -1,4 +1,4 @@
-//! What is wrong in one snapshot. Where one cause explains many symptoms, it covers them.
+//! Finds the causes for alerts in one snapshot. A cause that explains others suppresses them.
 
 mod losses;
 mod sensor;
@@ -20,7 +20,7 @@ pub struct Cause<'a> {
     pub labels: Labels,
     /// When it happened; the snapshot's time if it still holds.
     pub at: Time,
-    /// Its time on the wire, where that is known better.
+    /// When the problem began on the wire, if that is known.
     pub began: Option<WallTime>,
     /// Another alert explains it, so it must not fire, or fire any longer.
     pub covered: bool,
@@ -30,27 +30,18 @@ pub struct Cause<'a> {
 }
 
 impl<'a> Cause<'a> {
-    fn new(
-        name: AlertName,
-        severity: Severity,
-        at: Time,
-        summary: String,
-        description: String,
-    ) -> Self {
-        Self {
-            labels: Labels::new(name, severity),
-            at,
-            began: None,
-            covered: false,
-            session: None,
-            summary,
-            description,
-        }
+    fn new(name: AlertName, severity: Severity, at: Time) -> Self {
+        let (labels, (summary, description)) = (Labels::new(name, severity), Default::default());
+        Self { labels, at, began: None, covered: false, session: None, summary, description }
+    }
+
+    fn saying(self, summary: impl Into<String>, description: impl Into<String>) -> Self {
+        Self { summary: summary.into(), description: description.into(), ..self }
     }
 
     /// Ends the alert at once, if nothing else is a cause for it.
     fn withdrawal(name: AlertName, at: Time) -> Self {
-        Self { covered: true, ..Self::new(name, Severity::Info, at, String::new(), String::new()) }
+        Self { covered: true, ..Self::new(name, Severity::Info, at) }
     }
 
     fn of(mut self, session: &'a Session) -> Self {
@@ -68,21 +59,15 @@ impl<'a> Cause<'a> {
         Self { began: Some(began), ..self }
     }
 
-    /// An alert about a receiver goes to the receiver's people first.
+    /// The receiver's labels override the source's, so that the receiver's team gets the alert.
     pub fn inventory_labels(&self, inventory: &Inventory) -> BTreeMap<String, String> {
-        let subjects = self
-            .session
-            .map(Subject::source)
-            .into_iter()
-            .chain(self.labels.receiver.map(Subject::host));
-        subjects
-            .flat_map(|subject| inventory.labels_for(&subject))
-            .chain(self.labels.inventory.clone())
-            .collect()
+        let source = self.session.map(Subject::source);
+        let subjects = source.into_iter().chain(self.labels.receiver.map(Subject::host));
+        let labels = subjects.flat_map(|subject| inventory.labels_for(&subject));
+        labels.chain(self.labels.inventory.clone()).collect()
     }
 
-    /// Whether the alert says what this would.
-    pub fn is_told_by(&self, alert: &Alert) -> bool {
+    pub fn has_same_text(&self, alert: &Alert) -> bool {
         alert.summary() == self.summary
             && alert.annotations.get("description") == Some(&self.description)
     }
@@ -102,30 +87,30 @@ impl<'a> Cause<'a> {
 
 /// What every rule may look at.
 #[derive(Clone, Copy)]
-struct Moment<'a> {
+struct RuleContext<'a> {
     report: &'a Report,
     config: &'a CoreConfig,
     inventory: &'a Inventory,
     now: Time,
-    /// What happened earlier is no cause any more.
+    /// Anything that happened before this time no longer raises an alert.
     since: Time,
 }
 
-impl Moment<'_> {
+impl RuleContext<'_> {
     fn wall(&self, time: Time) -> WallTime {
         self.report.clock.wall(time)
     }
 }
 
 #[derive(Default)]
-pub struct Rules {
+pub struct AlertRules {
     evaluated: Time,
     pub sensor: sensor::SensorRules,
     sources: sources::SourceRules,
     losses: losses::LossRules,
 }
 
-impl Rules {
+impl AlertRules {
     pub fn causes<'a>(
         &mut self,
         report: &'a Report,
@@ -135,11 +120,12 @@ impl Rules {
         let now = report.now;
         // What has happened since the last snapshot counts even if the hold time is shorter.
         let since = (now - config.alerts.hold).min(std::mem::replace(&mut self.evaluated, now));
-        let moment = Moment { report, config, inventory, now, since };
-        let mut causes = self.sensor.causes(moment);
-        let is_blind = causes.iter().any(|cause| cause.labels.name == AlertName::MirrorQuiet);
-        causes.extend(self.sources.causes(moment, is_blind));
-        causes.extend(self.losses.causes(moment));
+        let ctx = RuleContext { report, config, inventory, now, since };
+        let mut causes = self.sensor.causes(ctx);
+        let is_mirror_quiet =
+            causes.iter().any(|cause| cause.labels.name == AlertName::MirrorQuiet);
+        causes.extend(self.sources.causes(ctx, is_mirror_quiet));
+        causes.extend(self.losses.causes(ctx));
         causes
     }
 }

@@ -157,7 +157,7 @@ pub struct GapCounts {
     pending: u64,
     pub repaired_before_nak: u64,
     never_shown: u64,
-    /// Datagrams with messages that the receiver lost for good, even if it never noticed.
+    /// Datagrams with messages that the receiver lost permanently, even if it never noticed.
     pub never_got: u64,
     /// Datagrams that were repaired, and then discarded as burst loss.
     pub discarded: u64,

@@ -144,7 +144,7 @@ impl Outbox {
         due.into_iter().take(limit).map(notification).collect()
     }
 
-    /// Call this when the target has accepted the notification, or has refused it for good.
+    /// Call this when the target has accepted the notification, or has refused it permanently.
     pub fn mark_done(&mut self, notification: &Notification, policy: &SendPolicy, now: Instant) {
         let Some(entry) = self.entries.get_mut(&notification.alert.labels) else { return };
         if !is_same_firing(&notification.alert, &entry.alert) {

@@ -84,7 +84,7 @@ fn refused_naks(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
     let affected = Affected::by(report, |session| refused(worst_minute(session, refused)))?;
     let (counts, ncfs) = (worst_minute(affected.worst, refused), &affected.worst.ncfs);
     let why = match NcfReason::ALL.into_iter().max_by_key(|&r| ncfs.by_reason[r as usize])? {
-        NcfReason::NoRetry => "for good",
+        NcfReason::NoRetry => "permanently",
         NcfReason::Ignored => "for packets it had just resent",
         NcfReason::RxDelay | NcfReason::Shed => "at its retransmission rate limit",
     };

@@ -55,7 +55,7 @@ pub struct Origins {
 pub struct RefusedRepeats {
     /// All NAKs that followed a missed answer.
     pub repeats: u64,
-    /// Those that drew an NCF for the ignore interval.
+    /// Those that got an NCF for the ignore interval.
     pub refused: u64,
     pub example: Option<RefusedRepeat>,
 }

@@ -48,12 +48,12 @@ fn service(DaemonState { history, notifier, counts, .. }: &DaemonState) -> Servi
     }
 }
 
-const FAILED: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the sensing has failed\n");
+const FAILED: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the capture has failed\n");
 
 /// Whether the sensing thread is running.
 #[utoipa::path(get, path = "/healthz", security(()), responses(
     (status = OK, body = String),
-    (status = SERVICE_UNAVAILABLE, description = "The sensing has failed", body = String),
+    (status = SERVICE_UNAVAILABLE, description = "The capture has failed", body = String),
 ))]
 pub async fn health(State(app): State<App>) -> (StatusCode, &'static str) {
     match app.shared.published.status() {

@@ -75,8 +75,8 @@ pub(super) fn tiles(session: &Session) -> Markup {
     let (data, losses, latency) = (&session.data, &session.losses, &session.recovery_seconds);
     let (naks, ncfs) = (session.naks.sequence_numbers, session.ncfs.sequence_numbers);
     let doubt = match losses.uncertain() {
-        0 if losses.unrecovered() == 0 => "none lost for good".to_owned(),
-        0 => "lost for good".to_owned(),
+        0 if losses.unrecovered() == 0 => "none permanently".to_owned(),
+        0 => "lost permanently".to_owned(),
         some => format!("{} of them uncertain", count(some)),
     };
     html! {

@@ -58,7 +58,7 @@ fn a_stored_alert_shows_its_figures() {
     let views = page.views(&mut PageLinks::default());
     let html: String = views.into_iter().map(|view| view.body.0).collect();
     for part in [
-        "4 datagrams lost for good",
+        "4 datagrams lost permanently",
         "43 resent · 0 unseen",
         "6 of 78 NAKs",
         "p90 904 ms",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::remedy::{Remedy, at_least};
 use super::{FindingContext, FindingText, MAX_RECEIVERS, RankedFinding, millis};
 use crate::report::{ExitEvidence, FindingCode, LossReason, Receiver, Severity};
-use crate::words::{count, counted, duration, frame, list, time_of_day};
+use crate::words::{counted, duration, frame, list, time_of_day};
 
 /// The loss check interval that UM's manual suggests, and the shortest to advise, in milliseconds.
 const LOSS_CHECK: u64 = 2_500;
@@ -42,7 +42,7 @@ impl FindingContext<'_> {
         let why = match timeout {
             Some(_) => "UM then reports the loss, and delivers the messages behind it.".to_owned(),
             None => format!(
-                "UM then reports the loss. It needs an activity timeout above {}.",
+                "UM then reports the loss. The activity timeout must be above {}.",
                 duration(self.generation() + Duration::from_millis(check))
             ),
         };
@@ -74,7 +74,7 @@ pub fn before_recovery(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
         (counted(exit.losses_left, "datagram"), counted(affected().count() as u64, "receiver"));
     let text = FindingText {
         summary: format!(
-            "Source {} exited before recovery: {losses} lost for good at {receivers}.{}",
+            "Source {} exited before recovery: {losses} lost permanently at {receivers}.{}",
             ctx.source,
             ctx.other_recovery()
         ),
@@ -104,17 +104,17 @@ pub fn stranded_messages<'a>(
             let loss = receiver.unrecovered_losses.iter().find(|loss| loss.sqn == it.sqn);
 let nak = loss.and_then(|loss| loss.frame);
             let nak = nak.map(|frame| format!(" (NAKed in frame {frame})")).unwrap_or_default();
-            format!("{} behind datagram {}{nak}", count(it.messages - 1), it.sqn)
+            format!("{} after the lost datagram {}{nak}", counted(it.messages - 1, "message"), it.sqn)
         });
         let text = FindingText {
             summary: format!(
-                "If it subscribes to them, {} never gets {bound}{} from this source, and UM reports no loss.{}",
+                "Receiver {} never gets {bound}{} from this source, if it subscribes. UM reports no loss.{}",
                 receiver.address,
                 list(amounts, stranded.len(), 3),
                 ctx.other_recovery()
             ),
             evidence: format!(
-                "Ordered delivery holds {}, and {} is gone.",
+                "With ordered delivery, UM holds back {}. The source {} is gone.",
                 list(gaps, stranded.len(), 3),
                 ctx.source
             ),

@@ -29,12 +29,12 @@ fn loses_upstream(period: &LossPeriod) -> bool {
 }
 
 impl FindingContext<'_> {
-    /// As in "50 datagrams of 10.1.1.10:14390 (5.0% while it lasted)".
+    /// As in "50 datagrams of 10.1.1.10:14390 (5.0% during the loss)".
     fn amount(&self, period: &LossPeriod, datagrams: u64) -> String {
         let share = match datagrams {
             ..2 => String::new(),
             _ if datagrams >= period.span() => " in a row".to_owned(),
-            _ => format!(" ({} while it lasted)", percent(datagrams as f64 / period.span() as f64)),
+            _ => format!(" ({} during the loss)", percent(datagrams as f64 / period.span() as f64)),
         };
         format!("{} of {}{share}", counted(datagrams, "datagram"), self.source)
     }

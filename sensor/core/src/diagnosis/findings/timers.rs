@@ -144,7 +144,7 @@ pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     evidence.extend(example);
     let text = FindingText {
         summary: format!(
-            "The window of {} moved on before recovery: {} lost for good.{}",
+            "The window of {} moved on before recovery: {} lost permanently.{}",
             ctx.source,
             counted(lost, "datagram"),
             ctx.other_recovery()

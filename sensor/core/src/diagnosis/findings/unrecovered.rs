@@ -85,7 +85,7 @@ fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFi
         _ => (Severity::Critical, certain, "lost"),
     };
     let summary = format!(
-        "Receiver {address} {summary} {} of {source} for good.{}",
+        "Receiver {address} {summary} {} of {source} permanently.{}",
         counted(amount, "datagram"),
         ctx.other_recovery()
     );

@@ -79,7 +79,7 @@ impl LossEvents {
                 let (losses, first, why) =
                     (counted(it.losses, "datagram"), it.first_sqn as u32, it.reason.describe());
                 format!(
-                    "{receiver} {verb} {losses} of {} for good, from sequence number {first}: {why}{other_recovery}",
+                    "{receiver} {verb} {losses} of {} permanently, from sequence number {first}: {why}{other_recovery}",
                     source.endpoint
                 )
             };

@@ -42,7 +42,7 @@ pub struct Loss {
     pub missed_own_answer: bool,
     /// The last NAK came later than any backoff, so the receiver must have heard an NCF.
     pub heard_ncf: bool,
-    /// Whether one of its own NAKs drew an NCF.
+    /// Whether one of its own NAKs got an NCF.
     pub was_refused: bool,
     /// The receiver surely lacked the datagram, whatever the mirror dropped: its last NAK repeated
     /// an unanswered one, or was refused because of a retransmission that the sensor saw.

@@ -14,8 +14,8 @@ struct HostLosses<'a> {
     sessions: Vec<&'a Session>,
     naks: f64,
     last_nak: Time,
-    /// Sessions on which it has lately lost data for good.
-    lost_for_good: usize,
+    /// Sessions on which it has lately lost data permanently.
+    unrecovered_sessions: usize,
     /// Sessions on which it drives a NAK storm.
     storms: usize,
 }
@@ -76,23 +76,24 @@ impl LossRules {
         // them.
         for (session, _) in lossy {
             let receivers = session.receivers.iter();
-            let lost_for_good = receivers.filter(|it| it.last_unrecovered >= Some(ctx.since));
+            let unrecovered_sessions =
+                receivers.filter(|it| it.last_unrecovered >= Some(ctx.since));
             for host in
-                lost_for_good.map(|receiver| *receiver.address.ip()).collect::<BTreeSet<_>>()
+                unrecovered_sessions.map(|receiver| *receiver.address.ip()).collect::<BTreeSet<_>>()
             {
-                hosts.entry(host).or_default().lost_for_good += 1;
+                hosts.entry(host).or_default().unrecovered_sessions += 1;
             }
         }
         let is_over_threshold = |totals: &HostLosses<'_>| {
             totals.sessions.len() >= config.host_loss_sessions
                 && (totals.naks >= config.host_loss_min_naks as f64
-                    || totals.lost_for_good >= config.host_loss_sessions)
+                    || totals.unrecovered_sessions >= config.host_loss_sessions)
         };
         self.alerted_hosts.retain(|_, (at, _)| *at >= ctx.since);
         let mut causes = Vec::new();
         for (host, totals) in hosts {
             // Once a host has this alert, unrecovered loss keeps it firing even with few NAKs.
-            let goes_on = totals.lost_for_good > 0
+            let goes_on = totals.unrecovered_sessions > 0
                 && !totals.sessions.is_empty()
                 && self.alerted_hosts.contains_key(&host);
             if (is_over_threshold(&totals) || goes_on) && totals.last_nak >= ctx.since {
@@ -127,10 +128,10 @@ fn host_loss(host: Ipv4Addr, totals: &HostLosses<'_>) -> Cause<'static> {
     let lost = counted(losses.map(|losses| losses.lost).sum(), "datagram");
     let mut description =
         format!("It sends most of the NAKs to {sources}, and has lost {lost} from these sources.");
-    if totals.lost_for_good > 0 {
+    if totals.unrecovered_sessions > 0 {
         description += &format!(
-            " On {} it has lost data for good.",
-            counted(totals.lost_for_good as u64, "session")
+            " On {} it has lost data permanently.",
+            counted(totals.unrecovered_sessions as u64, "session")
         );
         let notes =
             totals.sessions.iter().filter_map(|it| it.evidence.profile.other_recovery_note());
@@ -140,7 +141,7 @@ fn host_loss(host: Ipv4Addr, totals: &HostLosses<'_>) -> Cause<'static> {
         description +=
             &format!(" On {} it drives a NAK storm.", counted(totals.storms as u64, "session"));
     }
-    let severity = if totals.lost_for_good + totals.storms > 0 {
+    let severity = if totals.unrecovered_sessions + totals.storms > 0 {
         Severity::Critical
     } else {
         Severity::Warning
@@ -183,7 +184,7 @@ fn unrecovered_loss<'a>(
             Some(at) => (Severity::Critical, "lost", at),
             None => (Severity::Warning, "may have lost", unrecovered.in_doubt?),
         };
-        let summary = format!("{host} {verb} data from {} for good", session.source.endpoint);
+        let summary = format!("{host} {verb} data from {} permanently", session.source.endpoint);
         let cause = Cause::new(AlertName::UnrecoveredLoss, severity, at);
         Some(cause.saying(summary, unrecovered.describe(ctx, session)).of(session).at_host(host))
     })

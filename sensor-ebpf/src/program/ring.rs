@@ -98,8 +98,8 @@ impl RingWriter {
     /// Call this once for each packet: a second call before `publish` returns the same slot.
     #[inline(always)]
     unsafe fn reserve(&self, captured: usize) -> Option<&mut Slot> {
-        // SAFETY: an aligned word of a map value. The stores below depend on a branch on it,
-        // which keeps them after this load on arm64 too.
+        // SAFETY: `read` is an aligned word in a map value. The caller writes to the slot only if
+        // the check of `read` below passes, so even arm64 cannot write before this load.
         let read = unsafe { (&raw const (*self.cursors).read).read_volatile() };
         if self.written - read + Slot::span(captured) as u64 > u64::from(self.slots) {
             return None;

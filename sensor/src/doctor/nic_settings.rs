@@ -130,7 +130,7 @@ fn ring(interface: &str, Setting { current, max }: Setting) -> Check {
 /// Only attaching shows whether a driver takes the program at this MTU and with these queues.
 pub fn xdp_mode(nic: &Nic, can_load: bool) -> Result<Check> {
     const SUBJECT: &str = "xdp mode";
-    // A daemon may have started while the doctor listened.
+    // Read the card's status again: a daemon may have attached its XDP program meanwhile.
     let nic = Nic::find(&nic.name)?;
     let attached = "a program is attached already, and was left alone; it runs in";
     let untried = |why| Check::warning(SUBJECT, format!("not tried, because {why}"));

@@ -99,7 +99,7 @@ impl Wire {
         self.send(kind, sqn, [12, 7, sqn].map(u32::to_be_bytes).as_flattened())
     }
 
-    /// One a millisecond.
+    /// Sends one original for each sequence number, and advances the clock 1 ms after each.
     pub fn originals(&mut self, sqns: impl IntoIterator<Item = u32>) -> &mut Self {
         for sqn in sqns {
             let next = self.now + 1.0;

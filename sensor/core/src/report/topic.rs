@@ -30,7 +30,7 @@ pub struct Topic {
     pub id: TopicName,
     pub messages: u64,
     pub bytes: u64,
-    /// Of the session's messages.
+    /// This topic's share of the session's messages, from 0 to 1.
     pub share: f64,
     /// Some datagrams held more messages than the sensor got to see.
     pub lower_bound: bool,

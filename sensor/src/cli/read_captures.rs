@@ -25,8 +25,8 @@ impl ConfigFlags {
         let mut config = Config::load(self.config.as_deref())?;
         if let Some(path) = &self.um_config {
             config.apply_um_config(path)?;
-            config.apply_inventory_file();
         }
+        config.apply_inventory_file();
         Ok(config)
     }
 }

@@ -3,12 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use sensor_core::inventory::Inventory;
 use serde::Deserialize;
+
+use super::Loaded;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct InventoryConfig {
     pub file: Option<PathBuf>,
+    /// None until the file has been read.
+    #[serde(skip)]
+    pub(super) loaded: Option<Loaded<Inventory>>,
 }
 
 impl InventoryConfig {

@@ -11,6 +11,7 @@ mod um;
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 pub use capture::*;
@@ -42,6 +43,23 @@ pub struct Config {
     pub um: Option<um::UmProfiles>,
 }
 
+/// The contents of a file that the config names.
+#[derive(Debug)]
+struct Loaded<T>(Arc<T>);
+
+impl<T> Clone for Loaded<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+/// Compares pointers, so a file that is read again on a reload always counts as changed.
+impl<T> PartialEq for Loaded<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl Config {
     /// The file at `path`, or the defaults without one.
     pub fn load(path: Option<&Path>) -> Result<Config> {
@@ -53,8 +71,9 @@ impl Config {
 
     /// The part that the engine and the diagnosis take.
     pub fn core(&self) -> CoreConfig {
-        let Config { timers, engine, alerts, limits, .. } = self.clone();
-        CoreConfig { profiles: self.profile_lookup(), timers, engine, alerts, limits }
+        let Config { timers, engine, alerts, limits, inventory, .. } = self.clone();
+        let inventory = inventory.loaded.map(|it| it.0).unwrap_or_default();
+        CoreConfig { profiles: self.profile_lookup(), timers, engine, alerts, limits, inventory }
     }
 
     pub fn parse(text: &str) -> Result<Config> {

@@ -7,25 +7,17 @@ use anyhow::{Context, Result};
 use sensor_core::inventory::Inventory;
 use sensor_core::profile::{Parties, Profile, ProfileLookup};
 
-use super::{Config, read_text};
+use super::{Config, Loaded, read_text};
 use crate::plain_text::printable;
 use crate::um::config::{Profiles, UmConfig};
 
 const MAX_NAMES_SHOWN: usize = 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct UmProfiles {
-    profiles: Arc<Profiles>,
+    profiles: Loaded<Profiles>,
     /// None unless the inventory names an application that the UM config has.
-    inventory: Option<Arc<Inventory>>,
-}
-
-/// Compares pointers, so a file that is read again on a reload always counts as changed.
-impl PartialEq for UmProfiles {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.profiles, &other.profiles)
-            && self.inventory.as_ref().map(Arc::as_ptr) == other.inventory.as_ref().map(Arc::as_ptr)
-    }
+    inventory: Option<Loaded<Inventory>>,
 }
 
 impl Config {
@@ -45,18 +37,19 @@ impl Config {
         let profiles = Profiles::new(file, &self.timers);
         profiles.longest_timers().check_um()?;
         self.timers = profiles.longest_timers().clone();
-        self.um = Some(UmProfiles { profiles: Arc::new(profiles), inventory: None });
+        self.um = Some(UmProfiles { profiles: Loaded(Arc::new(profiles)), inventory: None });
         Ok(())
     }
 
-    /// Takes the inventory's `um_application` keys. Call this after the UM config is applied.
+    /// Call this after the UM config is applied, so that `um_application` keys take effect.
     pub fn apply_inventory(&mut self, inventory: &Arc<Inventory>) {
+        self.inventory.loaded = Some(Loaded(inventory.clone()));
         let Some(um) = &mut self.um else { return };
         let (known, unknown): (Vec<_>, Vec<_>) = inventory
             .um_applications()
             .into_iter()
-            .partition(|name| um.profiles.has_application(name));
-        um.inventory = (!known.is_empty()).then(|| inventory.clone());
+            .partition(|name| um.profiles.0.has_application(name));
+        um.inventory = (!known.is_empty()).then(|| Loaded(inventory.clone()));
         for name in unknown.iter().take(MAX_NAMES_SHOWN) {
             warn(format!(
                 "the inventory has um_application = \"{}\", but the UM config has no <application> \
@@ -70,7 +63,7 @@ impl Config {
     pub fn apply_inventory_file(&mut self) {
         match crate::inventory::load(self.inventory.file.as_deref()) {
             Ok(inventory) => self.apply_inventory(&Arc::new(inventory)),
-            Err(error) => warn(format!("{error:#}; no um_application is used")),
+            Err(error) => warn(format!("{error:#}; the report is made without the inventory")),
         }
     }
 
@@ -84,7 +77,7 @@ impl Config {
 
 impl ProfileLookup for UmProfiles {
     fn find(self: Arc<Self>, parties: &Parties<'_>) -> Arc<Profile> {
-        Profiles::find(&self.profiles, parties, self.inventory.as_deref())
+        Profiles::find(&self.profiles.0, parties, self.inventory.as_ref().map(|it| &*it.0))
     }
 }
 

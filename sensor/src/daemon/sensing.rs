@@ -97,7 +97,6 @@ impl<'a> SensingLoop<'a> {
             engine.learn_topic(source, index, &name);
         }
         let mut alerts = Alerts::new(&settings.config.core());
-        alerts.reconfigure(&settings.config.core(), settings.inventory.clone());
         let links = AlertLinks::new(&restored.firing);
         alerts.restore(restored.firing);
         SensingLoop {
@@ -145,7 +144,7 @@ impl<'a> SensingLoop<'a> {
         let settings = self.shared.published.settings();
         if !Arc::ptr_eq(&settings, &self.settings) {
             self.sink.engine.reconfigure(&settings.config.core());
-            self.alerts.reconfigure(&settings.config.core(), settings.inventory.clone());
+            self.alerts.reconfigure(&settings.config.core());
             self.settings = settings;
         }
     }

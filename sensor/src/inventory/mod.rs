@@ -116,9 +116,11 @@ impl RawEntry {
 
         let up = up.map(|up| look_up(&up, schedule_names)).transpose()?;
         let selector = Selector { address, group, topic };
+        let is_named = name.is_some();
         let name = name.unwrap_or_else(|| selector.to_string());
         Ok(Entry {
             name,
+            is_named,
             selector,
             labels,
             labels_when_missing: BTreeMap::new(),

@@ -62,7 +62,7 @@ fn labels(notification: &Notification, settings: &TargetSettings) -> BTreeMap<St
 fn alert_json(it: &Notification, settings: &TargetSettings, start: WallTime, end: &str) -> Value {
     // Links to the sensor's pages must be absolute, so that they work from a phone or a chat.
     let mut annotations = it.alert.annotations.clone();
-    for name in ["runbook_url", "recording"] {
+    for name in ["runbook_url", "recording", "continued_url"] {
         if let Some(link) = annotations.get_mut(name).filter(|link| !link.contains("://")) {
             *link = format!("{}/{}", settings.external_url, link.trim_start_matches('/'));
         }
@@ -72,6 +72,6 @@ fn alert_json(it: &Notification, settings: &TargetSettings, start: WallTime, end
         "annotations": annotations,
         "startsAt": start,
         "endsAt": end,
-        "generatorURL": format!("{}/alerts/{}", settings.external_url, it.alert.fingerprint()),
+        "generatorURL": format!("{}{}", settings.external_url, it.alert.page_path()),
     })
 }

@@ -11,6 +11,7 @@ pub use engine::EngineConfig;
 pub use limits::Limits;
 use serde::Deserialize;
 
+use crate::inventory::Inventory;
 use crate::profile::{Profile, ProfileLookup};
 pub use crate::um_timers::Timers;
 
@@ -23,11 +24,13 @@ pub struct CoreConfig {
     pub limits: Limits,
     #[serde(skip)]
     pub profiles: Arc<dyn ProfileLookup>,
+    #[serde(skip)]
+    pub inventory: Arc<Inventory>,
 }
 
 impl Default for CoreConfig {
     fn default() -> Self {
-        let (timers, engine, alerts, limits) = Default::default();
-        Self { timers, engine, alerts, limits, profiles: Arc::new(Profile::default()) }
+        let (timers, engine, alerts, limits, inventory) = Default::default();
+        Self { timers, engine, alerts, limits, inventory, profiles: Arc::new(Profile::default()) }
     }
 }

@@ -28,6 +28,8 @@ pub struct Inventory {
 #[derive(Debug)]
 pub struct Entry {
     pub name: String,
+    /// False if `name` is only the text of the selector.
+    pub is_named: bool,
     pub selector: Selector,
     pub labels: BTreeMap<String, String>,
     pub labels_when_missing: BTreeMap<String, String>,
@@ -118,6 +120,12 @@ impl Inventory {
             add_missing(&mut labels, &self.entries[position].labels);
         }
         labels
+    }
+
+    /// The names of the matching entries that have one, the most specific first.
+    pub fn names_for(&self, subject: &Subject) -> impl Iterator<Item = &str> {
+        let entries = self.matching(subject).map(|position| &self.entries[position]);
+        entries.filter(|entry| entry.is_named).map(|entry| entry.name.as_str())
     }
 
     /// The most specific entry with an `um_application` decides.

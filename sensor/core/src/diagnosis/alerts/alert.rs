@@ -108,7 +108,48 @@ pub struct Alert {
     pub ends_at: Option<WallTime>,
 }
 
+/// Why an alert's problem goes on under another alert. It is the annotation `continued`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Continuation {
+    /// A more severe alert took its place.
+    Worse,
+    /// Another alert explains it.
+    Covered,
+}
+
+impl Continuation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Worse => "worse",
+            Self::Covered => "covered",
+        }
+    }
+}
+
 impl Alert {
+    /// The key that the alerts of one incident share. None for an alert that an old release stored.
+    pub fn incident(&self) -> Option<&str> {
+        self.annotations.get("incident").map(String::as_str)
+    }
+
+    /// Whether this alert opened its incident or made it more severe. Only such an alert pages.
+    pub fn is_lead(&self) -> bool {
+        self.annotations.get("incident_role").is_none_or(|role| role == "lead")
+    }
+
+    /// How its problem goes on, and the path of the alert that it goes on under.
+    pub fn continuation(&self) -> Option<(Continuation, &str)> {
+        let name = self.annotations.get("continued")?;
+        let all = [Continuation::Worse, Continuation::Covered];
+        let how = all.into_iter().find(|it| it.name() == name)?;
+        Some((how, self.annotations.get("continued_url")?))
+    }
+
+    /// The lasting link to this firing. Later firings with the same labels have other links.
+    pub fn page_path(&self) -> String {
+        format!("/alerts/{}?start={}", self.fingerprint(), self.starts_at)
+    }
+
     pub fn status(&self) -> &'static str {
         if self.ends_at.is_some() { "resolved" } else { "firing" }
     }

@@ -12,11 +12,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-pub use alert::{Alert, AlertName, Labels};
+pub use alert::{Alert, AlertName, Continuation, Labels};
 use rules::{AlertRules, Cause};
 
 use crate::config::CoreConfig;
-use crate::inventory::Inventory;
 use crate::report::{Report, Severity};
 use crate::time::Time;
 
@@ -39,7 +38,6 @@ impl AlertKey {
 #[derive(Default)]
 pub struct Alerts {
     config: Arc<CoreConfig>,
-    inventory: Arc<Inventory>,
     rules: AlertRules,
     firing: BTreeMap<AlertKey, Firing>,
     resolved: VecDeque<(Time, Alert)>,
@@ -55,8 +53,8 @@ impl Alerts {
         Self { config: Arc::new(config.clone()), is_list_stale: true, ..Self::default() }
     }
 
-    pub fn reconfigure(&mut self, config: &CoreConfig, inventory: Arc<Inventory>) {
-        (self.config, self.inventory) = (Arc::new(config.clone()), inventory);
+    pub fn reconfigure(&mut self, config: &CoreConfig) {
+        self.config = Arc::new(config.clone());
     }
 
     /// Takes up alerts that were firing before a restart. Without a new cause, they resolve after
@@ -74,8 +72,8 @@ impl Alerts {
 
     /// Brings the alerts up to the report's time, and gives those that fired or resolved.
     pub fn evaluate(&mut self, report: &Report) -> Vec<Alert> {
-        let (config, inventory) = (Arc::clone(&self.config), Arc::clone(&self.inventory));
-        let mut causes = self.rules.causes(report, &config, &inventory);
+        let config = Arc::clone(&self.config);
+        let mut causes = self.rules.causes(report, &config, &config.inventory);
         // If `limits.alerts` is reached, the most severe alerts are kept.
         causes.sort_by_key(|cause| Reverse(cause.labels.severity));
         let (covered, open): (Vec<_>, Vec<_>) = causes.into_iter().partition(|cause| cause.covered);
@@ -137,7 +135,7 @@ impl Alerts {
             }
             None => {}
         }
-        let inventory = cause.inventory_labels(&self.inventory);
+        let inventory = cause.inventory_labels(&self.config.inventory);
         let alert = Alert {
             labels: Labels { inventory, ..cause.labels.clone() },
             annotations: cause.annotations(&self.config.alerts.runbook_url),

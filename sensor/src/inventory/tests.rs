@@ -150,9 +150,9 @@ fn a_quiet_mirror_pages_out_of_hours_if_a_source_should_be_up() {
     for (inventory, severity) in
         [(closed.to_owned(), Severity::Info), (format!("{closed}{always}"), Severity::Critical)]
     {
-        let config = Default::default();
+        let inventory = parse(&inventory).unwrap().into();
+        let config = sensor_core::config::CoreConfig { inventory, ..Default::default() };
         let mut alerts = Alerts::new(&config);
-        alerts.reconfigure(&config, parse(&inventory).unwrap().into());
         let fired =
             alerts.evaluate(&Wire::new(&config).originals(0..3).skip_to(100_000.0).report());
         assert_eq!(

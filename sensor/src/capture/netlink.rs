@@ -17,6 +17,8 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, So
 
 /// The kernel's limit on an alternative interface name, with its NUL.
 const ALTIFNAMSIZ: usize = 128;
+/// An interface's alternative names alone can take 64 KiB of a reply.
+const MAX_REPLY_BYTES: usize = 128 << 10;
 
 /// Where an XDP program runs. The values are the kernel's `XDP_FLAGS_*`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,13 +47,19 @@ pub struct LinkStatus {
 pub struct Netlink {
     socket: OwnedFd,
     reply: Vec<u8>,
+    /// The number of the last request.
+    sequence: u32,
 }
 
 impl Netlink {
     pub fn open() -> nix::Result<Netlink> {
         let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
         let socket = socket::socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
-        Ok(Netlink { socket, reply: vec![0; 32 << 10] })
+        Ok(Netlink::on(socket))
+    }
+
+    pub(super) fn on(socket: OwnedFd) -> Netlink {
+        Netlink { socket, reply: vec![0; MAX_REPLY_BYTES], sequence: 0 }
     }
 
     /// Fails with `ENODEV` once the interface is gone.
@@ -72,23 +80,35 @@ impl Netlink {
     }
 
     fn get_link(&mut self, index: u32, name: Option<LinkAttribute>) -> nix::Result<LinkStatus> {
+        self.send_request(index, name)?;
+        loop {
+            // The kernel has answered by the time that `send` returns.
+            let len =
+                socket::recv(self.socket.as_raw_fd(), &mut self.reply, MsgFlags::MSG_DONTWAIT)?;
+            let reply = NetlinkBuffer::new_checked(&self.reply[..len]).or(Err(Errno::EBADMSG))?;
+            // A query that failed may have left its reply unread.
+            if reply.sequence_number() != self.sequence {
+                continue;
+            }
+            if reply.message_type() == NLMSG_ERROR {
+                let code = ErrorBuffer::new_checked(reply.payload()).ok().and_then(|it| it.code());
+                return Err(code.map_or(Errno::EBADMSG, |code| Errno::from_raw(-code.get())));
+            }
+            return parse_link(reply.payload()).ok_or(Errno::EBADMSG);
+        }
+    }
+
+    fn send_request(&mut self, index: u32, name: Option<LinkAttribute>) -> nix::Result<()> {
         let mut link = LinkMessage::default();
         link.header.index = index;
         link.attributes.extend(name);
         let mut request = NetlinkMessage::from(RouteNetlinkMessage::GetLink(link));
-        request.header.flags = NLM_F_REQUEST;
+        self.sequence = self.sequence.wrapping_add(1);
+        (request.header.flags, request.header.sequence_number) = (NLM_F_REQUEST, self.sequence);
         request.finalize();
         let mut bytes = vec![0; request.buffer_len()];
         request.serialize(&mut bytes);
-        socket::send(self.socket.as_raw_fd(), &bytes, MsgFlags::empty())?;
-        // The kernel has answered by the time that `send` returns.
-        let len = socket::recv(self.socket.as_raw_fd(), &mut self.reply, MsgFlags::MSG_DONTWAIT)?;
-        let reply = NetlinkBuffer::new_checked(&self.reply[..len]).or(Err(Errno::EBADMSG))?;
-        if reply.message_type() == NLMSG_ERROR {
-            let code = ErrorBuffer::new_checked(reply.payload()).ok().and_then(|it| it.code());
-            return Err(code.map_or(Errno::EBADMSG, |code| Errno::from_raw(-code.get())));
-        }
-        parse_link(reply.payload()).ok_or(Errno::EBADMSG)
+        socket::send(self.socket.as_raw_fd(), &bytes, MsgFlags::empty()).map(drop)
     }
 }
 
@@ -144,6 +164,14 @@ pub fn addresses(name: &str) -> nix::Result<Vec<IpAddr>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unread_reply_does_not_answer_the_next_query() {
+        let mut netlink = Netlink::open().unwrap();
+        netlink.send_request(i32::MAX as u32, None).unwrap();
+        assert_eq!(netlink.link_named("lo").map(|it| it.index), Ok(1));
+        assert_eq!(netlink.link(i32::MAX as u32).err(), Some(Errno::ENODEV));
+    }
 
     #[test]
     fn attributes_of_other_kernel_versions_do_not_hide_the_rest() {

@@ -4,7 +4,7 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use nix::errno::Errno;
 use nix::net::if_::if_nameindex;
 use sensor_core::time::Time;
@@ -36,6 +36,8 @@ pub struct Interface {
     /// Whether frames could arrive, as last reported.
     was_up: Option<bool>,
     last_error: String,
+    /// Why the last query failed, if it did.
+    query_error: Option<Errno>,
 }
 
 #[derive(Default)]
@@ -67,6 +69,7 @@ impl Interface {
             next_query: Time::default(),
             was_up: None,
             last_error: String::new(),
+            query_error: None,
         };
         interface.check_ethernet().map(|()| interface)
     }
@@ -159,49 +162,66 @@ impl Interface {
     }
 
     /// What has changed since the last query. The kernel is queried once in `STATUS_INTERVAL`.
-    pub fn changes(&mut self, now: Time, program: BorrowedFd<'_>) -> Result<LinkChanges> {
+    pub fn changes(&mut self, now: Time, program: BorrowedFd<'_>) -> LinkChanges {
         if now < self.next_query {
-            return Ok(LinkChanges::default());
+            return LinkChanges::default();
         }
         self.next_query = now + STATUS_INTERVAL;
         let before = self.status;
-        let stayed = self.link.is_some() && self.is_still_attached()?;
+        let stayed = self.link.is_some() && self.is_still_attached();
         if !stayed {
-            self.attach_again(now, program)?;
+            self.attach_again(now, program);
         }
         let is_up = self.link.is_some() && self.status.has_carrier;
         let was_up = self.was_up.replace(is_up);
         // The link may have gone down and come back since the last query.
         let flapped = was_up == Some(true)
             && (!stayed || self.status.carrier_changes != before.carrier_changes);
-        Ok(LinkChanges {
+        LinkChanges {
             went_down: flapped || (!is_up && was_up != Some(false)),
             came_up: is_up && (flapped || was_up != Some(true)),
             was_lost: !stayed,
             // A reset of the card may zero its counters.
             dropped: if stayed { self.status.dropped.saturating_sub(before.dropped) } else { 0 },
-        })
+        }
     }
 
     /// The kernel can detach a `bpf_link` without telling its owner.
-    fn is_still_attached(&mut self) -> Result<bool> {
-        match self.netlink.link(self.status.index) {
+    fn is_still_attached(&mut self) -> bool {
+        let answer = self.netlink.link(self.status.index);
+        self.log_query_error(answer.err());
+        match answer {
             Ok(status) if status.hook.is_some() => self.status = status,
             Ok(_) | Err(Errno::ENODEV) => {
                 let name = &self.name;
                 warn!("{name} has been removed, or has lost its XDP program: waiting for it");
                 self.link = None;
             }
-            Err(errno) => bail!("cannot ask about {} ({errno})", self.name),
+            // The last status stands. The kernel's counters are totals, so the next answer has
+            // the drops and the carrier changes of this time too.
+            Err(_) => {}
         }
-        Ok(self.link.is_some())
+        self.link.is_some()
     }
 
-    fn attach_again(&mut self, now: Time, program: BorrowedFd<'_>) -> Result<()> {
-        self.status = match self.netlink.link_named(&self.name) {
-            Err(Errno::ENODEV) => return Ok(()),
-            status => status.with_context(|| format!("cannot ask about {}", self.name))?,
-        };
+    /// Logs when queries begin to fail, and when they work again.
+    fn log_query_error(&mut self, error: Option<Errno>) {
+        let (name, error) = (&self.name, error.filter(|&errno| errno != Errno::ENODEV));
+        match (std::mem::replace(&mut self.query_error, error), error) {
+            (None, Some(errno)) => warn!(
+                "cannot ask about {name} ({errno}): its carrier and its drops are unknown for now; \
+                 the capture goes on, and the sensor keeps asking"
+            ),
+            (Some(_), None) => info!("the kernel answers about {name} again"),
+            _ => {}
+        }
+    }
+
+    fn attach_again(&mut self, now: Time, program: BorrowedFd<'_>) {
+        let answer = self.netlink.link_named(&self.name);
+        self.log_query_error(answer.err());
+        let Ok(status) = answer else { return };
+        self.status = status;
         let attach_error = self.attach(program).err().map(|error| format!("{error:#}"));
         if let Some(attach_error) = &attach_error {
             self.next_query = now + RETRY_INTERVAL;
@@ -210,7 +230,6 @@ impl Interface {
             }
         }
         self.last_error = attach_error.unwrap_or_default();
-        Ok(())
     }
 }
 
@@ -222,4 +241,30 @@ fn no_such_interface(name: &str) -> Error {
         .map(|interface| interface.name().to_string_lossy().into_owned())
         .collect();
     anyhow!("there is no interface {name:?}: choose from `ip link` ({})", names.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn a_netlink_error_changes_nothing() {
+        // This is no socket, so each query fails and nothing is attached.
+        let null = || OwnedFd::from(File::open("/dev/null").unwrap());
+        let mut interface = Interface::find("lo", &CaptureConfig::default()).unwrap();
+        interface.netlink = Netlink::on(null());
+        (interface.link, interface.was_up) = (Some(null()), Some(true));
+        interface.status.has_carrier = true;
+
+        let changes = interface.changes(Time(1), null().as_fd());
+        assert_eq!(interface.query_error, Some(Errno::ENOTSOCK));
+        assert!(interface.link.is_some() && !changes.went_down && !changes.was_lost);
+
+        interface.link = None;
+        let changes = interface.changes(Time(1) + STATUS_INTERVAL, null().as_fd());
+        assert!(interface.link.is_none() && !changes.came_up);
+    }
 }

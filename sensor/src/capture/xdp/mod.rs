@@ -149,7 +149,7 @@ impl LiveCapture {
         let queue_dropped = queue_dropped.context("cannot read an AF_XDP socket's counters")?;
         let (mut nic_dropped, mut came_up) = (0, Vec::new());
         for (nth, interface) in self.interfaces.iter_mut().enumerate() {
-            let changes = interface.changes(horizon, self.program.fd()?)?;
+            let changes = interface.changes(horizon, self.program.fd()?);
             if changes.was_lost
                 && let Some(socket_maps) = &mut self.socket_maps
             {

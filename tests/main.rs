@@ -22,6 +22,7 @@ mod pages;
 mod recorder;
 mod score;
 mod support;
+mod text_limits;
 mod trace;
 mod um;
 

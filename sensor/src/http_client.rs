@@ -14,8 +14,8 @@ use ureq::http::{HeaderValue, Request, Response};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, Body};
 
-use crate::config::read_text;
 use crate::secret_url::Url;
+use crate::text_file::{SizeLimit, read_text};
 
 /// The files with which to verify a server and to sign in to it.
 #[derive(Clone, Copy, Default)]
@@ -101,7 +101,7 @@ fn authorization(url: &Url, access: Access) -> Result<Option<HeaderValue>> {
 /// Reads a file that holds a token, a password or a URL on one line.
 pub fn read_secret(file: &Path) -> Result<String> {
     let name = file.display();
-    let text = read_text(file).with_context(|| format!("cannot read {name}"))?;
+    let text = read_text(file, SizeLimit::SECRET).with_context(|| format!("cannot read {name}"))?;
     let secret = text.trim();
     ensure!(!secret.is_empty(), "{name} is empty: put the secret in it");
     ensure!(!secret.contains(char::is_control), "{name} must hold one line of text, and no more");
@@ -111,7 +111,8 @@ pub fn read_secret(file: &Path) -> Result<String> {
 
 fn private_roots(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let name = file.display();
-    let pem = read_text(file).with_context(|| format!("cannot read the CA file {name}"))?;
+    let pem = read_text(file, SizeLimit::PEM)
+        .with_context(|| format!("cannot read the CA file {name}"))?;
     let roots: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
     let (usable, _) = rustls::RootCertStore::empty().add_parsable_certificates(roots.clone());
     ensure!(usable > 0, "{name} holds no certificate: give the CA's certificate in PEM form");

@@ -1,7 +1,13 @@
 //! Parses TOML, and words each error as one line that says where the mistake is and how to fix it.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
+use toml_parser::lexer::TokenKind;
+
+/// The parser takes about 1 KiB for a table that is written in two bytes, and about 100 bytes for
+/// any other token. So the size of a file is no bound on its memory.
+const MAX_TABLES: usize = 200_000;
+const MAX_TOKENS: usize = 2_000_000;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     parse_with(text, |error| match error.message().rsplit_once(", expected ") {
@@ -28,6 +34,7 @@ fn parse_with<T: DeserializeOwned>(
     text: &str,
     describe: impl Fn(&toml::de::Error) -> String,
 ) -> Result<T> {
+    check_size(text)?;
     // Bytes in another encoding are harmless in a comment, but would change a password or a path.
     const UNDECODED: char = char::REPLACEMENT_CHARACTER;
     if text.contains(UNDECODED)
@@ -42,6 +49,26 @@ fn parse_with<T: DeserializeOwned>(
         let cause = describe(&error).trim().replace('\n', "; ").replace(char::is_control, " ");
         anyhow!("line {line}: {cause}{}", hint(text.lines().nth(line - 1).unwrap_or(""), &cause))
     })
+}
+
+fn check_size(text: &str) -> Result<()> {
+    let mut tables = 0;
+    for (token, tokens) in toml_parser::Source::new(text).lex().zip(1..) {
+        use TokenKind::{Dot, LeftCurlyBracket, LeftSquareBracket};
+        tables += usize::from(matches!(token.kind(), Dot | LeftCurlyBracket | LeftSquareBracket));
+        let line = || line_number(text, token.span().start());
+        ensure!(
+            tables <= MAX_TABLES,
+            "line {}: the file is over the limit of {MAX_TABLES} tables and lists",
+            line()
+        );
+        ensure!(
+            tokens <= MAX_TOKENS,
+            "line {}: the file is over the limit of {MAX_TOKENS} keys, values and separators",
+            line()
+        );
+    }
+    Ok(())
 }
 
 /// The fix for a common mistake, such as the curly quotes of text pasted from a web page.

@@ -9,7 +9,7 @@ use sensor_sim::named_scenarios::SCENARIOS;
 use sensor_sim::scenario::{Loss, Scenario};
 use sensor_sim::{Interval, Totals, record};
 
-use crate::config::read_text;
+use crate::text_file::{SizeLimit, read_text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -151,7 +151,8 @@ fn by_name(name: &str) -> Result<Scenario> {
 }
 
 fn load(path: &Path) -> Result<Scenario> {
-    let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = read_text(path, SizeLimit::SCENARIO)
+        .with_context(|| format!("cannot read {}", path.display()))?;
     crate::toml_file::parse(&text).with_context(|| path.display().to_string())
 }
 

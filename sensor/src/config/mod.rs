@@ -23,7 +23,7 @@ use sensor_core::config::{AlertConfig, CoreConfig, EngineConfig, Limits, Timers}
 use serde::Deserialize;
 pub use server::*;
 
-pub use crate::text_file::read_text;
+use crate::text_file::{SizeLimit, read_text};
 use crate::toml_file;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -64,7 +64,7 @@ impl Config {
     /// The file at `path`, or the defaults without one.
     pub fn load(path: Option<&Path>) -> Result<Config> {
         let Some(path) = path else { return Ok(Config::default()) };
-        let text = read_text(path)
+        let text = read_text(path, SizeLimit::CONFIG)
             .with_context(|| format!("cannot read the config file {}", path.display()))?;
         Config::parse(&text).with_context(|| path.display().to_string())
     }

@@ -18,7 +18,7 @@ pub struct ServerConfig {
     pub tls_certificate_file: Option<PathBuf>,
     pub tls_key_file: Option<PathBuf>,
     pub max_connections: usize,
-    /// How long a client may take over a handshake or its next request, or leave an answer unread.
+    /// How long a client may take over a handshake or a whole request, or leave an answer unread.
     #[serde(with = "humantime_serde")]
     pub client_timeout: Duration,
 }

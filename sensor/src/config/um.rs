@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use sensor_core::inventory::Inventory;
 use sensor_core::profile::{Parties, Profile, ProfileLookup};
 
-use super::{Config, Loaded, read_text};
+use super::{Config, Loaded};
 use crate::plain_text::printable;
+use crate::text_file::{SizeLimit, read_text};
 use crate::um::config::{Profiles, UmConfig};
 
 const MAX_NAMES_SHOWN: usize = 10;
@@ -23,7 +24,7 @@ pub struct UmProfiles {
 impl Config {
     /// Takes the options from a config file of Ultra Messaging's, flat or XML.
     pub fn apply_um_config(&mut self, path: &Path) -> Result<()> {
-        let text = read_text(path)
+        let text = read_text(path, SizeLimit::UM_CONFIG)
             .with_context(|| format!("cannot read the UM config file {}", path.display()))?;
         let name = || path.display().to_string();
         let file = UmConfig::parse(&text, Some(path)).with_context(name)?;

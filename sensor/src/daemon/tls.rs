@@ -8,14 +8,15 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::config::read_text;
+use crate::text_file::{SizeLimit, read_text};
 
 /// The PEM parser's errors are not passed on, because they could quote the private key.
 #[expect(deprecated, reason = "ring, the provider built in, has no post-quantum key exchange")]
 pub fn load(certificate_file: &Path, key_file: &Path) -> Result<Arc<ServerConfig>> {
     let certificate_name = format!("server.tls_certificate_file {}", certificate_file.display());
     let key_name = format!("server.tls_key_file {}", key_file.display());
-    let read = |path, name| read_text(path).with_context(|| format!("cannot read {name}"));
+    let read =
+        |path, name| read_text(path, SizeLimit::PEM).with_context(|| format!("cannot read {name}"));
 
     let chain =
         CertificateDer::pem_slice_iter(read(certificate_file, &certificate_name)?.as_bytes())

@@ -8,14 +8,14 @@ use ring::digest::{SHA256, digest};
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
-use crate::config::read_text;
+use crate::text_file::{SizeLimit, read_text};
 
 /// The type has neither `Debug` nor `Display`, so the secret cannot reach a log.
 pub struct Token(Vec<u8>);
 
 impl Token {
     pub fn read(path: &Path) -> Result<Token> {
-        let content = read_text(path)
+        let content = read_text(path, SizeLimit::SECRET)
             .with_context(|| format!("cannot read server.token_file {}", path.display()))?;
         let token = content.trim_ascii().as_bytes();
         ensure!(

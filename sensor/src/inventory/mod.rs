@@ -12,7 +12,7 @@ use sensor_core::inventory::{Addresses, Entry, Inventory, Schedule, Selector, To
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::text_file::read_text;
+use crate::text_file::{SizeLimit, read_text};
 use crate::toml_file;
 
 const PLANT: &str = "plant";
@@ -63,8 +63,8 @@ impl From<Zone> for TimeZone {
 
 pub fn load(path: Option<&Path>) -> Result<Inventory> {
     let Some(path) = path else { return Ok(Inventory::default()) };
-    let text =
-        read_text(path).with_context(|| format!("cannot read the inventory {}", path.display()))?;
+    let text = read_text(path, SizeLimit::INVENTORY)
+        .with_context(|| format!("cannot read the inventory {}", path.display()))?;
     parse(&text).with_context(|| path.display().to_string())
 }
 

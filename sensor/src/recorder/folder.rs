@@ -12,6 +12,7 @@ use tracing::warn;
 use super::pcapng;
 use super::recording::Recording;
 use super::ring::FrameBlock;
+use crate::text_file::{SizeLimit, read_text};
 
 const FRAMES: &str = ".pcapng";
 const METADATA: &str = ".json";
@@ -57,8 +58,9 @@ impl Folder {
             if let Some(id) = name.strip_suffix(UNFINISHED).filter(|id| is_id(id)) {
                 self.remove(id);
             } else if let Some(id) = name.strip_suffix(METADATA).filter(|id| is_id(id)) {
-                let metadata = fs::read(self.file(id, METADATA)).unwrap_or_default();
-                let recording = serde_json::from_slice::<Recording>(&metadata).ok();
+                let metadata = read_text(&self.file(id, METADATA), SizeLimit::RECORDING_METADATA)
+                    .unwrap_or_default();
+                let recording = serde_json::from_str::<Recording>(&metadata).ok();
                 match (recording.filter(|it| it.id == id), self.pcapng_path(id).metadata()) {
                     (Some(recording), Ok(frames)) => found.push((frames.modified()?, recording)),
                     (None, Ok(_)) => warn!("{name} is damaged, so its recording is left alone"),

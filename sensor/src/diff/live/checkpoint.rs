@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::config::read_text;
 use crate::plain_text::file_name;
+use crate::text_file::{SizeLimit, read_text};
 
 const VERSION: u64 = 1;
 
@@ -23,11 +23,17 @@ pub struct Checkpoint {
     path: PathBuf,
 }
 
+/// The field that every version has.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
 impl Checkpoint {
     /// Gives an empty checkpoint if the file does not exist yet.
     pub fn load(path: &Path, sides: &[String; 2]) -> Result<Checkpoint> {
         let (name, path) = (file_name(path), path.to_owned());
-        let text = match read_text(&path) {
+        let text = match read_text(&path, SizeLimit::CHECKPOINT) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let (sides, next) = (sides.clone(), BTreeMap::new());
                 return Ok(Checkpoint { version: VERSION, sides, next, path });
@@ -35,16 +41,15 @@ impl Checkpoint {
             read => read.with_context(|| format!("cannot read the checkpoint {name}"))?,
         };
         let not_checkpoint = || format!("{name} is no checkpoint: name another file, or remove it");
-        let document: serde_json::Value =
+        let Versioned { version } =
             serde_json::from_str(&text).ok().with_context(not_checkpoint)?;
-        let version = document["version"].as_u64().with_context(not_checkpoint)?;
         ensure!(
             version == VERSION,
             "{name} is a checkpoint of version {version}, and this program reads {VERSION}: \
              upgrade, or name another file"
         );
         let checkpoint: Checkpoint =
-            serde_json::from_value(document).ok().with_context(not_checkpoint)?;
+            serde_json::from_str(&text).ok().with_context(not_checkpoint)?;
         ensure!(
             checkpoint.sides == *sides,
             "{name} is the checkpoint of other sides: give each pair a file of its own"

@@ -1,6 +1,6 @@
 //! Which settings a publisher or a subscriber of a topic may have. Equal settings are kept once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -37,8 +37,9 @@ pub struct Applications {
     named: IndexMap<String, [Rules; 2]>,
 }
 
+/// One flat set, because nested maps would take ten times the memory for each topic.
 #[derive(Debug, Default)]
-struct Rules(BTreeMap<Option<Matcher>, BTreeMap<ValuesId, BTreeSet<Option<ExceptionId>>>>);
+struct Rules(BTreeSet<(Option<Matcher>, ValuesId, Option<ExceptionId>)>);
 
 impl Applications {
     /// Gives the application's number. Applications with the same name share one.
@@ -64,8 +65,7 @@ impl Applications {
         let (id, _) = self.settings.insert_full(settings.collect());
         let own = application.map(|number| &mut self.named[number]);
         for roles in own.into_iter().chain([&mut self.all]) {
-            let by_settings = roles[rule.role as usize].0.entry(rule.topics).or_default();
-            by_settings.entry(id).or_default().insert(rule.except);
+            roles[rule.role as usize].0.insert((rule.topics, id, rule.except));
         }
     }
 
@@ -88,8 +88,7 @@ impl Applications {
         let own = application.map(|number| &self.named[number]);
         let candidates = own.into_iter().chain([&self.all]).map(|roles| &roles[role as usize]);
         let by_topic = candidates.clone().map(|rules| self.for_topics(rules, matches));
-        let whole =
-            candidates.map(|rules| rules.0.values().flat_map(BTreeMap::keys).copied().collect());
+        let whole = candidates.map(|rules| rules.0.iter().map(|&(_, id, _)| id).collect());
         let ids = by_topic.chain(whole).find(|ids| !ids.is_empty()).unwrap_or_default();
         ids.into_iter().map(|id| &self.settings[id]).collect()
     }
@@ -103,8 +102,9 @@ impl Applications {
                 })
             };
             let keys = matchers.iter().copied().map(Some).chain([None]);
-            for (&id, exceptions) in keys.filter_map(|key| rules.0.get(&key)).flatten() {
-                if !ids.contains(&id) && exceptions.iter().any(allows) {
+            let of_key = |key| rules.0.range((key, 0, None)..).take_while(move |it| it.0 == key);
+            for &(_, id, except) in keys.flat_map(of_key) {
+                if !ids.contains(&id) && allows(&except) {
                     ids.insert(id);
                 }
             }

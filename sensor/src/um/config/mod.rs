@@ -9,6 +9,7 @@ mod tests;
 mod topics;
 mod warnings;
 mod xml;
+mod xml_size;
 mod xml_tree;
 
 use std::path::Path;

@@ -1,9 +1,17 @@
 //! The topic names and patterns of an XML config, and which of them match a topic.
 
-use anyhow::{Context, Result};
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexSet;
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
+use crate::text_file::SizeLimit;
+
+/// These limit the different patterns as text. Parsing one takes hundreds of times its length.
+const MAX_PATTERNS: usize = 10_000;
+const MAX_TEXT_BYTES: usize = 512 << 10;
+/// These limit the patterns once they are compiled.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 
@@ -18,6 +26,9 @@ pub enum Matcher {
 pub struct TopicMatchers {
     names: IndexSet<String>,
     patterns: IndexSet<String>,
+    invalid: HashSet<String>,
+    /// The length of `patterns` and `invalid` together.
+    text_bytes: usize,
     compiled: RegexSet,
 }
 
@@ -27,10 +38,21 @@ impl TopicMatchers {
     }
 
     /// None if the pattern does not compile.
-    pub fn add_pattern(&mut self, pattern: &str) -> Option<Matcher> {
-        let is_valid =
-            self.patterns.contains(pattern) || compile([pattern], MAX_PATTERN_BYTES).is_ok();
-        is_valid.then(|| Matcher::Pattern(self.patterns.insert_full(pattern.to_owned()).0))
+    pub fn add_pattern(&mut self, pattern: &str) -> Result<Option<Matcher>> {
+        if !self.patterns.contains(pattern) && !self.invalid.contains(pattern) {
+            self.text_bytes += pattern.len();
+            ensure!(
+                self.patterns.len() + self.invalid.len() < MAX_PATTERNS
+                    && self.text_bytes <= MAX_TEXT_BYTES,
+                "the topic patterns are over the limit of {MAX_PATTERNS}, or of {} together",
+                SizeLimit(MAX_TEXT_BYTES)
+            );
+            match compile([pattern], MAX_PATTERN_BYTES) {
+                Ok(_) => self.patterns.insert(pattern.to_owned()),
+                Err(_) => self.invalid.insert(pattern.to_owned()),
+            };
+        }
+        Ok(self.patterns.get_index_of(pattern).map(Matcher::Pattern))
     }
 
     /// Call this after the last pattern is added.

@@ -131,7 +131,8 @@ impl ConfigBuilder {
         let settings = self.settings_at(list, scope, inherited)?;
         let order = list.attribute("order").unwrap_or_default();
         let deny_wins = order.replace(' ', "").eq_ignore_ascii_case("allow,deny");
-        let topics: Vec<_> = list.children("topic").map(|it| (it, self.topic_set(it))).collect();
+        let topics = list.children("topic").map(|it| Ok((it, self.topic_set(it)?)));
+        let topics: Vec<_> = topics.collect::<Result<_>>()?;
         // With `allow,deny`, allow rules skip these topics. Otherwise the default rule skips them.
         let excepted: Vec<_> = (topics.iter())
             .filter_map(|&(topic, topic_set)| (!deny_wins || is_denied(topic)).then_some(topic_set))
@@ -158,23 +159,25 @@ impl ConfigBuilder {
         for wildcard in wildcards.filter(|wildcard| !is_denied(wildcard)) {
             let settings = self.settings_at(list, None, inherited)?;
             let settings = self.settings_at(wildcard, None, &settings)?;
-            let topics = self.topic_set(wildcard).matcher();
+            let topics = self.topic_set(wildcard)?.matcher();
             self.add(Rule { role: Role::Receiver, topics, except: None }, &settings);
         }
         Ok(())
     }
 
-    fn topic_set(&mut self, topic: &Element) -> TopicSet {
+    fn topic_set(&mut self, topic: &Element) -> Result<TopicSet> {
         let topics = &mut self.config.applications.topics;
         if let Some(name) = topic.attribute("topicname") {
-            return TopicSet::Only(topics.add_name(name));
+            return Ok(TopicSet::Only(topics.add_name(name)));
         }
         let pattern = topic.attribute("pattern").unwrap_or(".*");
-        if topic.attribute("pattern-type") == Some("application-callback") {
+        Ok(if topic.attribute("pattern-type") == Some("application-callback") {
             TopicSet::Unknown
         } else if matches!(pattern.trim_matches(['^', '$']), ".*" | ".+") {
             TopicSet::All
-        } else if let Some(matcher) = topics.add_pattern(pattern) {
+        } else if let Some(matcher) =
+            topics.add_pattern(pattern).map_err(|error| anyhow!("{}: {error}", topic.at))?
+        {
             TopicSet::Only(matcher)
         } else {
             let text = format!(
@@ -183,7 +186,7 @@ impl ConfigBuilder {
             );
             self.config.warnings.add(&topic.at, text);
             TopicSet::Unknown
-        }
+        })
     }
 
     fn add(&mut self, rule: Rule, settings: &OptionValues) {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -10,15 +11,16 @@ use percent_encoding::percent_decode_str;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use super::warnings::Warnings;
+use super::xml_size::XmlSize;
 use crate::plain_text::{file_name, printable, visible};
-use crate::text_file::read_text;
+use crate::text_file::{SizeLimit, read_text};
 
 const XINCLUDE: [&str; 2] = ["http://www.w3.org/2001/XInclude", "http://www.w3.org/2003/XInclude"];
 /// The limit for nested elements and nested includes together.
 const MAX_DEPTH: usize = 64;
-/// A file's elements count each time that it is included.
-const MAX_ELEMENTS: usize = 10_000_000;
-const MAX_INCLUDED_BYTES: usize = 64 << 20;
+/// In these two limits, a file counts each time that it is included.
+const MAX_ELEMENTS: usize = 2_000_000;
+const MAX_ATTRIBUTE_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
 pub struct FileLine {
@@ -43,6 +45,8 @@ pub struct Element {
     children: Vec<Rc<Element>>,
     /// The number of elements in this subtree, counting this one.
     size: usize,
+    /// The length of all attribute values in this subtree.
+    attribute_bytes: usize,
     height: usize,
 }
 
@@ -72,7 +76,7 @@ impl Element {
 pub fn parse(text: &str, path: Option<&Path>, warnings: &mut Warnings) -> Result<Rc<Element>> {
     let main = path.and_then(|path| path.canonicalize().ok());
     let files = main.into_iter().map(|main| (main, None)).collect();
-    let roots = Loader { warnings, files, included_bytes: 0 }.parse(text, path, None, 0)?;
+    let roots = Loader { warnings, files, size: XmlSize::default() }.parse(text, path, None, 0)?;
     roots
         .into_iter()
         .next()
@@ -83,7 +87,8 @@ struct Loader<'a> {
     warnings: &'a mut Warnings,
     /// What each file holds, by its real path. None while the file is being read.
     files: HashMap<PathBuf, Option<Vec<Rc<Element>>>>,
-    included_bytes: usize,
+    /// Of all files so far.
+    size: XmlSize,
 }
 
 struct XmlFile<'a> {
@@ -111,6 +116,10 @@ impl Loader<'_> {
         name: Option<Rc<str>>,
         depth: usize,
     ) -> Result<Vec<Rc<Element>>> {
+        self.size.add_file(text).map_err(|error| match &name {
+            Some(name) => anyhow!("with {name}, {error}"),
+            None => error,
+        })?;
         // XML allows nothing before its declaration, but people leave blank lines there.
         let body = text.trim_start();
         let line = text[..text.len() - body.len()].matches('\n').count() + 1;
@@ -152,9 +161,17 @@ impl Loader<'_> {
         ensure!(size <= MAX_ELEMENTS, too_large(&at));
         // A file that was read before may be included at a greater depth.
         check_depth(height, &at)?;
+        let attribute_bytes = (node.attributes().map(|it| it.value().len()))
+            .chain(children.iter().map(|child| child.attribute_bytes))
+            .sum();
+        ensure!(
+            attribute_bytes <= MAX_ATTRIBUTE_BYTES,
+            "{at}: with its includes, the config has over {} of attributes",
+            SizeLimit(MAX_ATTRIBUTE_BYTES)
+        );
         let attributes = node.attributes().map(|it| (it.name().into(), it.value().trim().into()));
-        let name = node.tag_name().name().to_owned();
-        Ok(Element { name, at, attributes: attributes.collect(), children, size, height })
+        let (name, attributes) = (node.tag_name().name().to_owned(), attributes.collect());
+        Ok(Element { name, at, attributes, children, size, attribute_bytes, height })
     }
 
     fn include(&mut self, node: Node, file: &XmlFile, depth: usize) -> Result<Vec<Rc<Element>>> {
@@ -174,25 +191,22 @@ impl Loader<'_> {
         }
         let text = match read_regular_file(&path) {
             Ok(text) => text,
+            Err(cause) if cause.kind() == ErrorKind::FileTooLarge => {
+                bail!("{at}: cannot include {name}: {cause}")
+            }
             Err(cause) => {
                 self.warn_unread(&at, &name, cause);
                 let fallback = node.children().find(|&child| is_xinclude(child, "fallback"));
                 return fallback.map_or(Ok(Vec::new()), |it| self.children(it, file, depth));
             }
         };
-        self.included_bytes += text.len();
-        ensure!(
-            self.included_bytes <= MAX_INCLUDED_BYTES,
-            "{at}: with {name}, the included files are over {} MiB together",
-            MAX_INCLUDED_BYTES >> 20
-        );
         self.files.insert(real.clone(), None);
         let elements = self.parse(&text, Some(&path), Some(name.into()), depth)?;
         self.files.insert(real, Some(elements.clone()));
         Ok(elements)
     }
 
-    fn warn_unread(&mut self, at: &FileLine, name: &str, cause: anyhow::Error) {
+    fn warn_unread(&mut self, at: &FileLine, name: &str, cause: impl fmt::Display) {
         self.warnings.add(at, format_args!("the include `{name}` is not read: {cause}"));
     }
 }
@@ -214,9 +228,11 @@ fn local_path(include: Node, href: &str, including: Option<&Path>) -> Result<Pat
 }
 
 /// Opening a pipe or a device could wait for ever.
-fn read_regular_file(path: &Path) -> Result<String> {
-    ensure!(path.metadata()?.is_file(), "it is no regular file");
-    Ok(read_text(path)?)
+fn read_regular_file(path: &Path) -> io::Result<String> {
+    match path.metadata()?.is_file() {
+        true => read_text(path, SizeLimit::UM_CONFIG),
+        false => Err(io::Error::other("it is no regular file")),
+    }
 }
 
 fn is_xinclude(node: Node, name: &str) -> bool {

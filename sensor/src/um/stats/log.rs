@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Read};
 use encoding_rs_io::DecodeReaderBytes;
 use sensor_core::report::SourceName;
 use sensor_core::report::um::{Application, Publisher, Subscriber};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::plain_text::printable;
 use crate::um::{Role, parse_source};
@@ -20,7 +21,8 @@ pub struct StatsRecord {
     pub application: Application,
     pub source: Option<SourceName>,
     recorded: String,
-    pub counters: BTreeMap<String, u64>,
+    /// By the hash of the label, so that long labels take no memory.
+    pub counters: BTreeMap<u64, u64>,
 }
 
 /// Calls `take` for each record of an LBT-RM session. False if the input has no statistics at all.
@@ -87,13 +89,13 @@ impl StatsRecord {
         } else if let Ok(value) = value.trim().trim_end_matches("ms").parse()
             && self.counters.len() < MAX_COUNTERS
         {
-            self.counters.entry(label.trim().to_owned()).or_insert(value);
+            self.counters.entry(xxh3_64(label.trim().as_bytes())).or_insert(value);
         }
     }
 
     /// UM prints `u64::MAX` for a counter that has no sample yet.
     fn get(&self, label: &str) -> Option<u64> {
-        self.counters.get(label).copied().filter(|&value| value != u64::MAX)
+        self.counters.get(&xxh3_64(label.as_bytes())).copied().filter(|&value| value != u64::MAX)
     }
 
     pub fn publisher(&self) -> Publisher {

@@ -69,12 +69,25 @@ fn a_mistake_is_named_with_its_own_file_and_line() {
 
 #[test]
 fn includes_are_bounded_in_depth_and_size() {
-    for (length, copies, complaint) in [(40, 1, "over 64 deep"), (9, 10, "over 10000000 elements")]
-    {
+    for (length, copies, complaint) in [(40, 1, "over 64 deep"), (9, 10, "over 2000000 elements")] {
         let next = |n| include(&format!("{}.xml", n + 1)).repeat(copies);
         let files: Vec<_> =
             (0..length).map(|n| (format!("{n}.xml"), format!("<a>{}</a>", next(n)))).collect();
         let error = read(&include("0.xml"), &files).unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
+}
+
+#[test]
+fn included_files_share_the_size_limit() {
+    let padded = |mebibytes: usize| format!("<a b='{}'/>", "x".repeat(mebibytes << 20));
+    let files = [("9.xml", padded(9)), ("8.xml", padded(8)), ("17.xml", padded(17))];
+    for (inner, complaint) in [
+        (include("9.xml") + &include("8.xml"), "8.xml, the config is over the limit of 16 MiB"),
+        (include("17.xml"), "17.xml: it is over the limit of 16 MiB"),
+        (include("9.xml").repeat(29), "over 256 MiB of attributes"),
+    ] {
+        let error = read(&inner, &files).unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
     }
 }

@@ -7,3 +7,4 @@ mod events;
 mod lifecycle;
 mod metrics;
 mod service;
+mod slow_clients;

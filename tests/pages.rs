@@ -1,5 +1,6 @@
 //! The pages, the one-file report and the CSV.
 
+mod alerts;
 mod browser;
 mod exports;
 mod live;

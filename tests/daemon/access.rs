@@ -11,21 +11,21 @@ use crate::support::*;
 
 const TOKEN: &str = "first-0123456789abcdef";
 
-fn connect(daemon: &Daemon) -> TcpStream {
+pub fn connect(daemon: &Daemon) -> TcpStream {
     let stream = TcpStream::connect(daemon.url.split_once("//").unwrap().1).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     stream
 }
 
 /// The whole answer, or as much of it as came before the connection broke.
-fn exchange(mut stream: impl Read + Write, path: &str, headers: &str) -> String {
+pub fn exchange(mut stream: impl Read + Write, path: &str, headers: &str) -> String {
     let request = format!("GET {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n{headers}\r\n");
     let mut answer = Vec::new();
     let _ = stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut answer));
     String::from_utf8_lossy(&answer).into_owned()
 }
 
-fn status(answer: &str) -> &str {
+pub fn status(answer: &str) -> &str {
     answer.strip_prefix("HTTP/1.1 ").map_or("none", |rest| &rest[..3])
 }
 
@@ -151,7 +151,7 @@ fn large_requests_are_refused() {
 }
 
 #[system_test]
-fn idle_and_surplus_connections_are_closed() {
+fn idle_connections_are_closed() {
     let simulated = Simulated::new(EARLY_EXIT);
     let short_timeout = Piped::start(&simulated, "server.client_timeout = '1s'");
     let sent = ["", "GET / HTTP/1.1\r\nHo", "GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"];
@@ -163,13 +163,4 @@ fn idle_and_surplus_connections_are_closed() {
     for mut stream in streams {
         stream.read_to_end(&mut Vec::new()).expect("the daemon closes it");
     }
-
-    let small = Piped::start(&simulated, "server = { max_connections = 2, client_timeout = '1h' }");
-    let held = [connect(&small.daemon), connect(&small.daemon)];
-    assert_eq!(status(&exchange(connect(&small.daemon), "/healthz", "")), "none");
-    drop(held);
-    let text = eventually("a free place", || {
-        Some(exchange(connect(&small.daemon), "/metrics", "")).filter(|it| status(it) == "200")
-    });
-    assert!(metric(&text, "lbt_sensor_http_refused_total", &["connections"]) >= 1.0);
 }

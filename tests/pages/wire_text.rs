@@ -81,15 +81,8 @@ fn on_every_page() {
         }
     }
     naming.sort();
-    let expected = [
-        "/",
-        "/alerts/*",
-        "/history",
-        "/history/alerts/*",
-        "/receivers/*",
-        "/sessions/*",
-        "/sessions/*/losses/*/*",
-    ];
+    let expected =
+        ["/", "/alerts/*", "/history", "/receivers/*", "/sessions/*", "/sessions/*/losses/*/*"];
     assert_eq!(naming, expected);
     browser.open(&format!("{}/?q=%22%3E%3Cu%20id=x%3E", daemon.url));
     check(&browser);

@@ -4,6 +4,7 @@
 mod affinity;
 pub mod demo;
 mod engine_queries;
+mod health;
 mod history_writer;
 mod http;
 pub mod input;
@@ -153,6 +154,7 @@ impl Daemon {
 
         let mut sensing = SensingThread::start(input, restored, shared.clone())?;
         systemd::ready("Sensing");
+        tokio::spawn(health::watch(shared.clone()));
         tokio::spawn(systemd::ping_watchdog(shared));
         let outcome = tokio::select! {
             _ = interrupt.recv() => Ok("SIGINT"),

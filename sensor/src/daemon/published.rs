@@ -6,13 +6,14 @@ use sensor_core::diagnosis::alerts::Alert;
 use sensor_core::diagnosis::diagnose;
 use sensor_core::report::Report;
 
+use super::health::Health;
 use super::settings::DaemonSettings;
 use crate::sync::lock;
 
 /// A report, and the alerts as they stood at its time.
 #[derive(Default)]
 pub struct Snapshot {
-    /// Rises by one with each snapshot. The watchdog uses it to see that the sensing thread runs.
+    /// Rises by one with each snapshot. It shows that the sensing thread runs.
     pub number: u64,
     /// The capture has ended, or the daemon is stopping.
     pub is_last: bool,
@@ -55,6 +56,7 @@ pub enum Readiness {
 pub struct Published {
     latest: Mutex<(Arc<Snapshot>, Readiness)>,
     settings: Mutex<Arc<DaemonSettings>>,
+    pub health: Arc<Health>,
 }
 
 impl Published {

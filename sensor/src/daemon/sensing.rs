@@ -106,6 +106,7 @@ impl<'a> SensingLoop<'a> {
                 engine,
                 frame_writer,
                 engine_queries: shared.engine_queries.clone(),
+                health: shared.published.health.clone(),
             },
             links,
             alerts,

@@ -4,22 +4,30 @@ use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
 
 use sensor_core::diagnosis::alerts::{Alert, Labels};
+use sensor_core::time::WallTime;
 use tracing::warn;
 
 use super::{Recorder, TriggerError};
 
 const ANNOTATION: &str = "recording";
 
+/// Two firings with the same labels each have their own recording.
+type Firing = (Labels, WallTime);
+
+fn firing_of(alert: &Alert) -> Firing {
+    (alert.labels.clone(), alert.starts_at)
+}
+
 /// Remembers each alert's URL, because the rules replace the annotations at each evaluation.
 pub struct AlertLinks {
-    links: BTreeMap<Labels, String>,
+    links: BTreeMap<Firing, String>,
     last_error: Option<Discriminant<TriggerError>>,
 }
 
 impl AlertLinks {
     /// `firing` are the alerts from before a restart.
     pub fn new(firing: &[Alert]) -> AlertLinks {
-        let link = |it: &Alert| Some((it.labels.clone(), it.annotations.get(ANNOTATION)?.clone()));
+        let link = |it: &Alert| Some((firing_of(it), it.annotations.get(ANNOTATION)?.clone()));
         AlertLinks { links: firing.iter().filter_map(link).collect(), last_error: None }
     }
 
@@ -33,11 +41,11 @@ impl AlertLinks {
         all: &mut [Alert],
     ) {
         for alert in changes {
-            if alert.ends_at.is_none() {
-                self.links.remove(&alert.labels);
-                if let Some(url) = self.trigger(recorder, &alert.labels) {
-                    self.links.insert(alert.labels.clone(), format!("{base}{url}"));
-                }
+            if alert.ends_at.is_none()
+                && !self.links.contains_key(&firing_of(alert))
+                && let Some(url) = self.trigger(recorder, &alert.labels)
+            {
+                self.links.insert(firing_of(alert), format!("{base}{url}"));
             }
             self.annotate(alert);
         }
@@ -66,7 +74,7 @@ impl AlertLinks {
     }
 
     fn annotate(&self, alert: &mut Alert) {
-        if let Some(link) = self.links.get(&alert.labels) {
+        if let Some(link) = self.links.get(&firing_of(alert)) {
             alert.annotations.insert(ANNOTATION.to_owned(), link.clone());
         }
     }

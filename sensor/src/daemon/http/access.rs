@@ -1,17 +1,21 @@
-//! The checks on every request: its token or cookie, and the size of its body.
+//! The checks on every request: its token or cookie, and the size and deadline of its body.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use axum::body::HttpBody;
+use axum::Extension;
+use axum::body::{Body, HttpBody, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use tokio::time::{Instant, timeout_at};
 
+use super::connections::Activity;
 use super::pages::{self, sign_in};
 use super::{ApiError, App};
 
-pub const MAX_BODY_BYTES: usize = 4096;
+const MAX_BODY_BYTES: usize = 4096;
 
 /// These need no token. Health probes cannot send one, and a browser must reach the sign-in form.
 const OPEN_ROUTES: [&str; 4] =
@@ -22,7 +26,12 @@ fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().as_bytes())
 }
 
-pub(super) async fn guard(State(app): State<App>, request: Request, next: Next) -> Response {
+pub(super) async fn guard(
+    State(app): State<App>,
+    Extension(activity): Extension<Arc<Activity>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let settings = app.shared.published.settings();
     let admitted = OPEN_ROUTES.contains(&request.uri().path())
         || settings.token.as_ref().is_none_or(|token| {
@@ -36,14 +45,37 @@ pub(super) async fn guard(State(app): State<App>, request: Request, next: Next) 
         let advice = "the token is missing or wrong; send `Authorization: Bearer TOKEN`";
         ([(header::WWW_AUTHENTICATE, "Bearer")], ApiError::new(StatusCode::UNAUTHORIZED, advice))
             .into_response()
-    } else if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
-        let advice = format!("a request's body may have {MAX_BODY_BYTES} bytes at most");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, advice).into_response()
     } else {
-        next.run(request).await
+        if request.uri().path() == "/metrics" {
+            activity.note_scrape();
+        }
+        // The time for the headers began at the same moment, so one deadline covers the request.
+        let deadline = activity.last_write() + settings.config.server.client_timeout;
+        match with_whole_body(request, deadline).await {
+            Ok(request) => next.run(request).await,
+            Err(refusal) => refusal.into_response(),
+        }
     };
     // A body may hold text from the wire, so a browser must never guess that it is HTML.
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
+}
+
+/// Reads the body, so that no handler has to wait for a client.
+async fn with_whole_body(request: Request, deadline: Instant) -> Result<Request, ApiError> {
+    let (head, body) = request.into_parts();
+    let too_large = || {
+        let advice = format!("a request's body must be whole, and {MAX_BODY_BYTES} bytes at most");
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, advice)
+    };
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let late = "the request did not arrive within server.client_timeout";
+    let bytes = timeout_at(deadline, to_bytes(body, MAX_BODY_BYTES))
+        .await
+        .map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, late))?
+        .map_err(|_| too_large())?;
+    Ok(Request::from_parts(head, Body::from(bytes)))
 }

@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use sensor_core::engine::Engine;
 use serde::Deserialize;
+use tokio::time::timeout;
 use utoipa::IntoParams;
 
 use super::parameters::Parameters;
@@ -22,7 +23,7 @@ pub struct WatchQuery {
 #[utoipa::path(get, path = "/api/v1/digests", params(WatchQuery), responses((status = OK, body = Watch)))]
 pub async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQuery>) -> Reply {
     let watched = ask(&app, Engine::watched).await?;
-    app.json(move |snapshot| {
+    app.snapshot_json(&app.list_queue, move |snapshot| {
         serde_json::to_vec(&Watch::of(&snapshot.report, &watched, query.topics))
     })
     .await
@@ -33,7 +34,7 @@ pub async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQu
 pub async fn blocks(State(app): State<App>, Parameters(query): Parameters<BlockQuery>) -> Reply {
     query.check().map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
     let blocks = ask(&app, move |engine| Blocks::of(engine, query)).await?;
-    app.json(move |_| serde_json::to_vec(&blocks)).await
+    app.snapshot_json(&app.snapshot_queue, move |_| serde_json::to_vec(&blocks)).await
 }
 
 async fn ask<T: Send + 'static>(
@@ -42,5 +43,7 @@ async fn ask<T: Send + 'static>(
 ) -> Result<T, ApiError> {
     let busy =
         || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "busy with other comparisons: try again");
-    app.shared.engine_queries.ask(query).await.ok_or_else(busy)
+    let late = "the sensing thread does not answer: its input is quiet, or it hangs";
+    let answer = timeout(app.client_timeout(), app.shared.engine_queries.ask(query)).await;
+    answer.map_err(|_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, late))?.ok_or_else(busy)
 }

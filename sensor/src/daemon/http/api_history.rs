@@ -1,5 +1,5 @@
-//! The JSON routes that read the history. They return each record exactly as it was stored. The
-//! names `Past…` and `past_…` stay, because the OpenAPI description publishes them.
+//! The JSON routes that read the history. They return each record as it was stored, and add the
+//! link to an alert. The names `Past…` and `past_…` stay, because the OpenAPI description has them.
 
 use std::fmt::Display;
 
@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
+use super::api_snapshot::LinkedAlert;
 use super::parameters::{Limit, NoParameters, Parameters, ReceiverAddress, one_of};
-use super::{ApiError, App, JSON, Reply};
+use super::{ApiError, App, Reply};
 use crate::daemon::DaemonState;
 use crate::history::{
     AlertEvidence, HistoryReader, Order, RecordFilter, RecordPage, StoredRecord, Table,
@@ -108,7 +109,7 @@ macro_rules! page {
 }
 
 page!(EventPage { events: [PastEvent(Event)] });
-page!(PastAlertPage { alerts: [PastAlert(Alert)] });
+page!(PastAlertPage { alerts: [PastAlert(LinkedAlert)] });
 page!(PastSessionPage { sessions: [PastSession(Session)] });
 
 async fn read_history<T: Serialize>(
@@ -118,7 +119,7 @@ async fn read_history<T: Serialize>(
     let body = |shared: &DaemonState| {
         Ok(serde_json::to_vec(&read(&shared.history.reader().map_err(unavailable)?)?)?)
     };
-    app.render(&app.history_permit, JSON, body).await
+    app.json(&app.history_queue, body).await
 }
 
 async fn read_page<T: Serialize + 'static>(
@@ -146,6 +147,15 @@ pub async fn events(
     read_page(app, Table::Events, filter, EventPage::new).await
 }
 
+/// An alert that this release does not know has no page, and so gets no link.
+fn add_link(record: &mut StoredRecord) {
+    if let Ok(alert) = Alert::deserialize(&record.document)
+        && let Some(fields) = record.document.as_object_mut()
+    {
+        fields.insert("url".to_owned(), alert.page_path().into());
+    }
+}
+
 /// Every alert that fired, without its evidence.
 #[utoipa::path(get, path = "/api/v1/history/alerts", params(HistorySelection), responses((status = OK, body = PastAlertPage)))]
 pub async fn past_alerts(
@@ -153,7 +163,11 @@ pub async fn past_alerts(
     Parameters(selection): Parameters<HistorySelection>,
 ) -> Reply {
     let filter = selection.filter(|kind| one_of(kind, AlertName::ALL, AlertName::name))?;
-    read_page(app, Table::Alerts, filter, PastAlertPage::new).await
+    read_page(app, Table::Alerts, filter, |mut page, durable| {
+        page.records.iter_mut().for_each(add_link);
+        PastAlertPage::new(page, durable)
+    })
+    .await
 }
 
 /// The summaries of sessions that have ended.
@@ -186,7 +200,9 @@ pub async fn past_alert(
     let absent = move || ApiError::new(StatusCode::NOT_FOUND, advice);
     let Path(id) = id.map_err(|_| absent())?;
     read_history(app, move |reader| {
-        let (alert, evidence) = reader.alert_json(id).map_err(unavailable)?.ok_or_else(absent)?;
+        let (mut alert, evidence) =
+            reader.alert_json(id).map_err(unavailable)?.ok_or_else(absent)?;
+        add_link(&mut alert);
         Ok(AlertWithEvidence { alert: alert.into(), evidence })
     })
     .await

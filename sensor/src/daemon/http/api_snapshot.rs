@@ -16,7 +16,7 @@ use super::{App, Reply};
 /// The whole report, as `analyze --json` gives it.
 #[utoipa::path(get, path = "/api/v1/report", responses((status = OK, body = Report)))]
 pub async fn report(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
-    app.json(|snapshot| serde_json::to_vec(snapshot.diagnosed())).await
+    app.snapshot_json(&app.list_queue, |snapshot| serde_json::to_vec(snapshot.diagnosed())).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -32,7 +32,7 @@ pub async fn sessions(
     State(app): State<App>,
     Parameters(selection): Parameters<SessionSelection>,
 ) -> Reply {
-    app.json(move |snapshot| {
+    app.snapshot_json(&app.list_queue, move |snapshot| {
         let all: Vec<_> =
             snapshot.report.sessions.iter().filter(|s| selection.has_session(s)).collect();
         serde_json::to_vec(&SessionPage { sessions: selection.page(&all), total: all.len() })
@@ -61,7 +61,7 @@ pub async fn receivers(
     State(app): State<App>,
     Parameters(selection): Parameters<SessionSelection>,
 ) -> Reply {
-    app.json(move |snapshot| {
+    app.snapshot_json(&app.list_queue, move |snapshot| {
         let sessions = snapshot.report.sessions.iter().filter(|s| selection.has_source(s));
         let mut all: Vec<_> = sessions
             .flat_map(|it| {
@@ -121,7 +121,7 @@ pub async fn findings(
     State(app): State<App>,
     Parameters(selection): Parameters<FindingSelection>,
 ) -> Reply {
-    app.json(move |snapshot| {
+    app.snapshot_json(&app.snapshot_queue, move |snapshot| {
         let report = snapshot.diagnosed();
         let all: Vec<_> = report.findings.iter().filter(|f| selection.has(f)).collect();
         let findings = selection.limit.page(&all, selection.offset);
@@ -151,8 +151,16 @@ enum AlertStatus {
 }
 
 #[derive(Serialize, ToSchema)]
-struct AlertList<'a> {
-    alerts: Vec<&'a Alert>,
+pub struct LinkedAlert {
+    #[serde(flatten)]
+    alert: Alert,
+    /// The path of this firing's page.
+    url: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct AlertList {
+    alerts: Vec<LinkedAlert>,
     alerts_omitted: usize,
 }
 
@@ -164,8 +172,9 @@ pub async fn alerts(
 ) -> Reply {
     let has_ended = selection.status.map(|status| status == AlertStatus::Resolved);
     let selected = move |alert: &&Alert| has_ended.is_none_or(|it| it == alert.ends_at.is_some());
-    app.json(move |snapshot| {
-        let alerts = snapshot.alerts.iter().filter(selected).collect();
+    app.snapshot_json(&app.snapshot_queue, move |snapshot| {
+        let linked = |alert: &Alert| LinkedAlert { url: alert.page_path(), alert: alert.clone() };
+        let alerts = snapshot.alerts.iter().filter(selected).map(linked).collect();
         serde_json::to_vec(&AlertList { alerts, alerts_omitted: snapshot.alerts_omitted })
     })
     .await

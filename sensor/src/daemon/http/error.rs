@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -13,9 +13,10 @@ pub struct ErrorBody {
     error: String,
 }
 
+#[derive(Clone)]
 pub struct ApiError {
-    status: StatusCode,
-    message: String,
+    pub status: StatusCode,
+    pub message: String,
 }
 
 impl ApiError {
@@ -40,6 +41,8 @@ impl From<serde_json::Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(ErrorBody { error: self.message })).into_response()
+        // The extension lets `pages::errors` show the message to a browser as a page.
+        (self.status, Extension(self.clone()), Json(ErrorBody { error: self.message }))
+            .into_response()
     }
 }

@@ -2,31 +2,43 @@
 //! Handlers read the latest snapshot and the history, so they do not delay the sensing thread.
 
 mod access;
+mod answer;
 mod api_digests;
 mod api_history;
 mod api_recordings;
 mod api_snapshot;
+mod connections;
 mod error;
 mod monitoring;
 mod pages;
 mod parameters;
+mod render_queue;
 mod routes;
 mod server;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use error::ApiError;
+use monitoring::Scrapes;
+#[cfg(test)]
+pub(super) use monitoring::health_of;
+use render_queue::RenderQueue;
 pub(super) use server::serve;
-use tokio::sync::Semaphore;
 
 use super::DaemonState;
 use super::published::Snapshot;
-use crate::render::metrics::Exporter;
 
-/// Further requests wait. This limits the CPU time that clients can use.
-const MAX_RENDERS: usize = 2;
+/// The memory for unread answers, in each queue.
+const MAX_UNREAD_BYTES: usize = 4 << 20;
+/// Enough for a report of 10,000 sessions, so one slow client does not hold up the next.
+const MAX_UNREAD_LIST_BYTES: usize = 40 << 20;
+/// How long a slow client may keep memory that another request waits for.
+const MAX_ANSWER_AGE: Duration = Duration::from_secs(10);
+/// Well under the 10 s after which Prometheus gives up on a scrape.
+const MAX_SCRAPE_AGE: Duration = Duration::from_secs(3);
 
 const JSON: &str = "application/json";
 
@@ -35,10 +47,13 @@ type Reply = Result<Response, ApiError>;
 #[derive(Clone)]
 struct App {
     shared: Arc<DaemonState>,
-    exporter: Arc<Mutex<Exporter>>,
-    render_permits: Arc<Semaphore>,
-    /// Reading the history has its own permit, so that a slow disk never delays a scrape.
-    history_permit: Arc<Semaphore>,
+    scrapes: Arc<Scrapes>,
+    scrape_queue: Arc<RenderQueue>,
+    /// For the JSON that grows with the number of sessions.
+    list_queue: Arc<RenderQueue>,
+    history_queue: Arc<RenderQueue>,
+    /// For all other pages and JSON.
+    snapshot_queue: Arc<RenderQueue>,
 }
 
 impl App {
@@ -46,43 +61,42 @@ impl App {
         let max_series = shared.published.settings().config.limits.metric_series;
         App {
             shared,
-            exporter: Arc::new(Mutex::new(Exporter::new(max_series))),
-            render_permits: Arc::new(Semaphore::new(MAX_RENDERS)),
-            history_permit: Arc::new(Semaphore::new(1)),
+            scrapes: Arc::new(Scrapes::new(max_series)),
+            scrape_queue: RenderQueue::new(MAX_UNREAD_BYTES, MAX_SCRAPE_AGE),
+            list_queue: RenderQueue::new(MAX_UNREAD_LIST_BYTES, MAX_ANSWER_AGE),
+            history_queue: RenderQueue::new(MAX_UNREAD_BYTES, MAX_ANSWER_AGE),
+            snapshot_queue: RenderQueue::new(MAX_UNREAD_BYTES, MAX_ANSWER_AGE),
         }
     }
 
-    /// Runs `work` on a blocking thread, once a permit is free. On an async worker, building a
-    /// large body would delay the health routes.
-    async fn run_blocking<T: Send + 'static>(
-        &self,
-        permits: &Arc<Semaphore>,
-        work: impl FnOnce(&DaemonState) -> T + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let permit = permits.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        let shared = self.shared.clone();
-        let working = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            work(&shared)
-        });
-        working.await.map_err(ApiError::internal)
+    fn client_timeout(&self) -> Duration {
+        self.shared.published.settings().config.server.client_timeout
     }
 
-    async fn render(
+    async fn run<T: Send + 'static>(
         &self,
-        permits: &Arc<Semaphore>,
-        content_type: &'static str,
-        body: impl FnOnce(&DaemonState) -> Result<Vec<u8>, ApiError> + Send + 'static,
-    ) -> Reply {
-        let body = self.run_blocking(permits, body).await??;
-        Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
+        queue: &Arc<RenderQueue>,
+        work: impl FnOnce(&DaemonState, &RenderQueue) -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let shared = self.shared.clone();
+        queue.run(self.client_timeout(), move |queue| work(&shared, queue)).await
     }
 
     async fn json(
         &self,
+        queue: &Arc<RenderQueue>,
+        body: impl FnOnce(&DaemonState) -> Result<Vec<u8>, ApiError> + Send + 'static,
+    ) -> Reply {
+        let answer =
+            self.run(queue, |shared, queue| body(shared).map(|it| queue.hold(it))).await??;
+        Ok(([(header::CONTENT_TYPE, JSON)], answer.body()).into_response())
+    }
+
+    async fn snapshot_json(
+        &self,
+        queue: &Arc<RenderQueue>,
         body: impl FnOnce(&Snapshot) -> serde_json::Result<Vec<u8>> + Send + 'static,
     ) -> Reply {
-        self.render(&self.render_permits, JSON, |shared| Ok(body(&shared.published.snapshot())?))
-            .await
+        self.json(queue, |shared| Ok(body(&shared.published.snapshot())?)).await
     }
 }

@@ -1,26 +1,36 @@
 //! The routes for Prometheus and for probes.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use tokio::sync::OnceCell;
 
+use super::answer::Answer;
 use super::{App, Reply};
 use crate::daemon::published::Readiness;
 use crate::daemon::{DaemonState, logging};
-use crate::render::metrics::{CONTENT_TYPE, Service};
+use crate::render::metrics::{CONTENT_TYPE, Exporter, Service};
 use crate::sync::lock;
 
-/// Metrics in Prometheus's text format.
-#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
-pub async fn metrics(State(app): State<App>) -> Reply {
-    let exporter = app.exporter.clone();
-    app.render(&app.render_permits, CONTENT_TYPE, move |shared| {
-        // Lock before taking the snapshot, so that the exporter never sees an older one after a
-        // newer.
-        let mut exporter = lock(&exporter);
+pub struct Scrapes {
+    exporter: Mutex<Exporter>,
+    /// All requests that come before a rendering starts share its answer. So a scrape waits for
+    /// two renderings at most, however many clients ask.
+    next: Mutex<Arc<OnceCell<Arc<Answer>>>>,
+}
+
+impl Scrapes {
+    pub fn new(max_series: usize) -> Scrapes {
+        Scrapes { exporter: Mutex::new(Exporter::new(max_series)), next: Mutex::default() }
+    }
+
+    fn render(&self, shared: &DaemonState) -> Vec<u8> {
+        *lock(&self.next) = Arc::default();
         let (now, settings) = (shared.published.snapshot(), shared.published.settings());
-        let scrape = exporter.gather(
+        let scrape = lock(&self.exporter).gather(
             &now.report,
             &now.alerts,
             now.alerts_omitted,
@@ -28,9 +38,18 @@ pub async fn metrics(State(app): State<App>) -> Reply {
             &service(shared),
         );
         drop(now);
-        Ok(scrape.render())
-    })
-    .await
+        scrape.render()
+    }
+}
+
+/// Metrics in Prometheus's text format.
+#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
+pub async fn metrics(State(app): State<App>) -> Reply {
+    let (next, scrapes) = (lock(&app.scrapes.next).clone(), app.scrapes.clone());
+    let render =
+        || app.run(&app.scrape_queue, move |shared, queue| queue.hold(scrapes.render(shared)));
+    let answer = next.get_or_try_init(render).await?.clone();
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], answer.body()).into_response())
 }
 
 fn service(DaemonState { history, notifier, counts, .. }: &DaemonState) -> Service {
@@ -48,18 +67,24 @@ fn service(DaemonState { history, notifier, counts, .. }: &DaemonState) -> Servi
     }
 }
 
-const FAILED: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the capture has failed\n");
+const FAILED: &str = "the capture has failed\n";
 
 /// Whether the sensing thread is running.
 #[utoipa::path(get, path = "/healthz", security(()), responses(
     (status = OK, body = String),
-    (status = SERVICE_UNAVAILABLE, description = "The capture has failed", body = String),
+    (status = SERVICE_UNAVAILABLE, description = "The capture has failed, or hangs", body = String),
 ))]
-pub async fn health(State(app): State<App>) -> (StatusCode, &'static str) {
-    match app.shared.published.status() {
-        Readiness::Starting | Readiness::Ready => (StatusCode::OK, "ok\n"),
-        Readiness::Failed => FAILED,
-    }
+pub async fn health(State(app): State<App>) -> (StatusCode, String) {
+    health_of(&app.shared)
+}
+
+pub(in crate::daemon) fn health_of(shared: &DaemonState) -> (StatusCode, String) {
+    let fault = match (shared.published.status(), shared.published.health.hung_seconds()) {
+        (Readiness::Failed, _) => FAILED.to_owned(),
+        (_, Some(seconds)) => format!("the sensing thread has made no progress for {seconds} s\n"),
+        (_, None) => return (StatusCode::OK, "ok\n".to_owned()),
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, fault)
 }
 
 /// Whether the interface is attached, or the whole file is read.
@@ -71,6 +96,6 @@ pub async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
     match app.shared.published.status() {
         Readiness::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting, or still reading\n"),
         Readiness::Ready => (StatusCode::OK, "ready\n"),
-        Readiness::Failed => FAILED,
+        Readiness::Failed => (StatusCode::SERVICE_UNAVAILABLE, FAILED),
     }
 }

@@ -1,10 +1,10 @@
 //! The JSON routes. To add one, give its handler a `#[utoipa::path]` and list it in `json_routes`.
 //! That attribute sets both the route and its OpenAPI description, so the two always agree.
 
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router, middleware};
+use axum::{Router, middleware};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 
 use super::parameters::{NoParameters, Parameters};
 use super::{
-    ApiError, App, JSON, access, api_digests, api_history, api_recordings, api_snapshot,
+    ApiError, App, JSON, Reply, access, api_digests, api_history, api_recordings, api_snapshot,
     monitoring, pages,
 };
 
@@ -50,14 +50,14 @@ pub fn router(app: App) -> Router {
         .method_not_allowed_fallback(async move || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, wrong_method)
         })
-        .layer(DefaultBodyLimit::max(access::MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
+        .layer(middleware::from_fn(pages::errors::show_to_browsers))
         .with_state(app)
 }
 
 async fn not_found(request: Request) -> Response {
     if pages::accepts_html(&request) && !request.uri().path().starts_with("/api/") {
-        return pages::not_found(&request);
+        return pages::errors::no_such_page(&request);
     }
     let why = "no such route; /api/v1/openapi.json lists them";
     ApiError::new(StatusCode::NOT_FOUND, why).into_response()
@@ -65,7 +65,11 @@ async fn not_found(request: Request) -> Response {
 
 /// This document.
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, body = Object)))]
-async fn description(_: Parameters<NoParameters>) -> Json<openapi::OpenApi> {
+async fn description(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
+    app.json(&app.snapshot_queue, |_| Ok(serde_json::to_vec(&openapi_document())?)).await
+}
+
+fn openapi_document() -> openapi::OpenApi {
     let mut document = json_routes().into_openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
@@ -77,5 +81,5 @@ async fn description(_: Parameters<NoParameters>) -> Json<openapi::OpenApi> {
     for operation in items.flat_map(|item| item.get.iter_mut().chain(&mut item.post)) {
         operation.responses.responses.insert("default".to_owned(), RefOr::T(error.clone()));
     }
-    Json(document)
+    document
 }

@@ -5,25 +5,33 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use axum::Router;
+use axum::middleware::AddExtension;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{self, sleep};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::InspectWriter;
+use tower_layer::Layer;
 use tracing::{debug, warn};
 
+use super::answer::CHUNK_BYTES;
+use super::connections::{Activity, Connections};
 use super::{App, routes};
 use crate::daemon::DaemonState;
 use crate::daemon::settings::DaemonSettings;
 
 /// The request line and the headers together.
 const MAX_HEAD_BYTES: usize = 16 << 10;
+/// Without this limit, the kernel queues megabytes for each client that does not read.
+const MAX_UNSENT_BYTES: u32 = 64 << 10;
 
 /// Serves until `stopping`, and then finishes the answers that it has begun.
 pub async fn serve(
@@ -32,9 +40,9 @@ pub async fn serve(
     mut stopping: oneshot::Receiver<()>,
 ) {
     let router = routes::router(App::new(shared.clone()));
-    let permits =
-        Arc::new(Semaphore::new(shared.published.settings().config.server.max_connections));
-    let connections = GracefulShutdown::new();
+    let mut connections =
+        Connections::new(shared.published.settings().config.server.max_connections);
+    let shutdown = GracefulShutdown::new();
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -50,49 +58,49 @@ pub async fn serve(
                 continue;
             }
         };
-        let Ok(permit) = permits.clone().try_acquire_owned() else {
+        if connections.make_room().await {
             shared.counts.refused_connections.fetch_add(1, Relaxed);
-            continue;
-        };
-        let client = start_connection(
-            stream,
-            shared.published.settings(),
-            router.clone(),
-            connections.watcher(),
-        );
-        tokio::spawn(async move {
+        }
+        let activity = Arc::new(Activity::new());
+        let (settings, watcher) = (shared.published.settings(), shutdown.watcher());
+        let client = start_connection(stream, activity.clone(), settings, router.clone(), watcher);
+        let task = tokio::spawn(async move {
             if let Err(error) = client.await {
                 debug!("a connection ended: {error}");
             }
-            drop(permit);
         });
+        connections.add(activity, task);
     }
     drop(listener);
-    connections.shutdown().await;
+    shutdown.shutdown().await;
 }
 
 async fn start_connection(
     stream: TcpStream,
+    activity: Arc<Activity>,
     settings: Arc<DaemonSettings>,
     router: Router,
     watcher: Watcher,
 ) -> anyhow::Result<()> {
     let timeout = settings.config.server.client_timeout;
     stream.set_nodelay(true)?;
+    SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
+    let service = Extension(activity.clone()).layer(router);
+    let stream = InspectWriter::new(stream, move |_| activity.note_write());
     let stream = with_write_timeout(stream, timeout);
     match settings.tls.clone() {
         Some(tls) => {
             let stream = time::timeout(timeout, TlsAcceptor::from(tls).accept(stream)).await??;
-            serve_http(stream, timeout, router, watcher).await
+            serve_http(stream, timeout, service, watcher).await
         }
-        None => serve_http(stream, timeout, router, watcher).await,
+        None => serve_http(stream, timeout, service, watcher).await,
     }
 }
 
 async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     timeout: Duration,
-    router: Router,
+    service: AddExtension<Router, Arc<Activity>>,
     watcher: Watcher,
 ) -> anyhow::Result<()> {
     let connection = http1::Builder::new()
@@ -100,7 +108,8 @@ async fn serve_http(
         // This timer starts after each response, so it also closes idle connections.
         .header_read_timeout(timeout)
         .max_header_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+        .max_buf_size(CHUNK_BYTES)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
     Ok(watcher.watch(connection).await?)
 }
 

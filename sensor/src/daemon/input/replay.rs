@@ -81,7 +81,7 @@ impl<F: TimedFrames> PacketInput for Replay<F> {
 
     fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
         for _ in 0..MAX_FRAMES_PER_INTERVAL {
-            let Some(next) = self.frames.next_time()? else {
+            let Some(next) = sink.health.while_waiting(|| self.frames.next_time())? else {
                 // Read once more, because a reader reports a truncated last frame only when asked
                 // for it.
                 self.frames.feed_one(sink)?;

@@ -8,12 +8,14 @@ use sensor_core::time::Time;
 use sensor_ebpf::{Link, Record};
 
 use crate::daemon::engine_queries::EngineQueries;
+use crate::daemon::health::Health;
 use crate::recorder::FrameWriter;
 
 pub struct EngineSink {
     pub engine: Engine,
     pub frame_writer: Option<FrameWriter>,
     pub(in crate::daemon) engine_queries: Arc<EngineQueries>,
+    pub(in crate::daemon) health: Arc<Health>,
 }
 
 impl Sink for EngineSink {

@@ -53,7 +53,7 @@ pub fn write(out: &mut Exposition, service: &Service) {
     );
     out.counter(
         "lbt_sensor_http_refused_total",
-        "Connections over the limit, and requests without the right token.",
+        "Connections closed at the limit, and requests without the right token.",
         by_reason([
             ("connections", service.refused_connections),
             ("token", service.refused_tokens),

@@ -19,11 +19,12 @@ use crate::history::StoredEvidence;
 const CHAPTER: &str = "alerts.md";
 const PAGE_ROWS: usize = 100;
 const MAX_RECEIVERS: usize = 3;
+const MAX_OTHERS: usize = 20;
 
 pub fn list(links: &PageLinks, firing: &[&Alert], page: usize) -> View {
     let (page, shown) = paged(firing, page, PAGE_ROWS);
     let rows = html! {
-        @for alert in shown { (alerts::row(links, alert, None, 0)) }
+        @for alert in shown { (alerts::row(links, alert, 0)) }
         @if shown.is_empty() { (note("No alert is firing.")) }
         (pager(page, PAGE_ROWS, firing.len(), |page| links::query(&[("page", page)])))
     };
@@ -38,6 +39,8 @@ pub struct AlertPage {
     pub id: Option<i64>,
     /// The error says why there is no evidence.
     pub evidence: Result<StoredEvidence, String>,
+    /// The other alerts of its incident, the earliest first.
+    pub others: Vec<Alert>,
 }
 
 impl AlertPage {
@@ -77,7 +80,7 @@ impl AlertPage {
     fn view(&self, links: &PageLinks) -> View {
         let (alert, name) = (&self.alert, self.alert.labels.name.name());
         let annotation = |name| alert.annotations.get(name).map_or("", String::as_str);
-        let level = if alert.ends_at.is_none() { alert.labels.severity.name() } else { "resolved" };
+        let level = alerts::state(alert);
         let runbook = manual::section(links, CHAPTER, name);
         let own_runbook = Some(annotation("runbook_url"))
             .filter(|url| url.starts_with("https://") || url.starts_with("http://"));
@@ -90,20 +93,25 @@ impl AlertPage {
                 @if let Some(href) = self.id.and_then(|id| links.live(&format!("history/alerts/{id}/download"))) {
                     a.button href=(href) { "Save as one file" }
                 }
-                @if let Some(href) = annotation("recording").strip_prefix("/api/").and_then(|it| links.live(&format!("api/{it}"))) {
+                @if let Some(href) = links.own(annotation("recording"), "api/v1/recordings") {
                     a.button href=(href) { "Packet recording" }
                 }
             }
+            @if let Some(sentence) = alerts::continuation(links, alert) { p.callout { (sentence) } }
+            @if let Some(why) = alert.annotations.get("withdrawn") { p.callout { b { "Withdrawn. " } (why) } }
             (self.facts(links))
             div.halves {
                 (panel("What happened", "Times are UTC.", html! { div.text {
                     p { (annotation("description")) }
+                    @if let Some(pair) = alert.annotations.get("pair") { p { (pair) } }
+                    p { small { (self.time_of_text()) } }
                     @if let Some(topics) = alert.annotations.get("topics") { p { "Topics: " b { (topics) } } }
                     @if let Ok(evidence) = &self.evidence { (worst_receivers(links, evidence, alert.labels.receiver)) }
                 } }))
                 (panel("What to do", html! { @if let Some(href) = runbook_link { a href=(href) { "Runbook" } } },
                     runbook.map_or_else(|| note("This release's manual does not know this alert."), |it| html! { div.text { (it) } })))
             }
+            (self.incident(links))
             @match &self.evidence {
                 Ok(evidence) => (evidence_panels(links, evidence)),
                 Err(why) => (panel("Evidence", "", note(why))),
@@ -112,17 +120,44 @@ impl AlertPage {
         View::new("alert", name, body)
     }
 
+    /// The figures in the summary and the description stop changing when the cause is gone.
+    fn time_of_text(&self) -> String {
+        let start = date_time(self.alert.starts_at);
+        match self.alert.ends_at {
+            Some(end) => format!(
+                "These figures were taken while the alert fired, from {start} to {}.",
+                date_time(end)
+            ),
+            None => format!("These figures were taken while the alert fired, since {start}."),
+        }
+    }
+
+    fn incident(&self, links: &PageLinks) -> Markup {
+        let rows = html! {
+            @for alert in self.others.iter().take(MAX_OTHERS) { (alerts::past_row(links, alert)) }
+            @if self.others.len() > MAX_OTHERS && let Some(key) = self.alert.incident() {
+                (note(html! { "The history has the rest of incident " (alerts::incident_link(links, key)) "." }))
+            }
+        };
+        html! { @if !self.others.is_empty() { (panel("Other alerts of this incident", "The earliest first.", rows)) } }
+    }
+
     fn facts(&self, links: &PageLinks) -> Markup {
         let alert = &self.alert;
+        let ended = if alerts::state(alert) == "resolved" { "Resolved " } else { "Ended " };
         html! {
             p.facts {
                 span { b { (alert.labels.name.name()) } ", " (alert.labels.severity.name()) }
                 span { (if alert.ends_at.is_none() { "Firing since " } else { "Fired " }) b { (date_time(alert.starts_at)) } }
-                @if let Some(end) = alert.ends_at { span { "Resolved " b { (date_time(end)) } ", after " (duration(end.since(alert.starts_at))) } }
+                @if let Some(end) = alert.ends_at { span { (ended) b { (date_time(end)) } ", after " (duration(end.since(alert.starts_at))) } }
                 @if let Some(source) = alert.annotations.get("session").and_then(|it| it.parse().ok()) { span { "Session " (session_link(links, source)) } }
                 @else if let Some(source) = alert.labels.source { span { "Source " b { (source) } } }
                 @if let Some(group) = alert.labels.group { span { "Group " b { (group) } } }
                 @if let Some(host) = alert.labels.receiver { span { "Receiver " (receiver_link(links, host)) } }
+                @if let Some(names) = alert.annotations.get("names") { span { "Inventory " b { (names) } } }
+                @if let Some(key) = alert.incident() {
+                    span { "Incident " (alerts::incident_link(links, key)) @if alert.is_lead() { ", led by this alert" } }
+                }
                 @for label in alerts::inventory_labels(alert) { span.label { (label) } }
             }
         }
@@ -137,6 +172,7 @@ fn worst_receivers(links: &PageLinks, evidence: &StoredEvidence, host: Option<Ip
         all.filter(|(_, it)| host.is_none_or(|host| *it.address.ip() == host)).collect();
     receivers.sort_by_key(|(_, it)| std::cmp::Reverse((it.losses.unrecovered(), it.losses.lost)));
     html! {
+        @if !receivers.is_empty() { p { b { "Up to " (date_time(evidence.time)) ", when the evidence was stored:" } } }
         @for (session, receiver) in receivers.into_iter().take(MAX_RECEIVERS) {
             p {
                 (receiver_link(links, receiver.address)) " lost " (counted(receiver.losses.lost, "packet"))
@@ -149,9 +185,9 @@ fn worst_receivers(links: &PageLinks, evidence: &StoredEvidence, host: Option<Ip
 
 fn evidence_panels(links: &PageLinks, evidence: &StoredEvidence) -> Markup {
     html! {
+        div.title { h2 { "Evidence" } p { "As it stood at " (date_time(evidence.time)) } }
         (capture_health::warnings(&capture_health::doubts(&evidence.capture)))
         (findings::list(links, &evidence.findings, 0))
-        div.title { h2 { "Evidence" } p { "As it stood at " (date_time(evidence.time)) } }
         @if let Some((worst, others)) = evidence.sessions.split_first() {
             p.facts {
                 span { "Session " (session_link(links, worst.source)) " " (badge(worst.state.name())) }

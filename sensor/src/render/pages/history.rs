@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::Event;
+use sensor_core::report::{Event, Session};
 use sensor_core::words::{bytes, count, list};
 use serde::Deserialize;
 
@@ -27,8 +27,8 @@ pub struct HistoryQuery {
 
 pub struct HistoryPage {
     pub query: HistoryQuery,
-    /// Each with its id, the newest first.
-    pub alerts: Vec<(i64, Alert)>,
+    /// The newest first.
+    pub alerts: Vec<Alert>,
     pub older_alerts: Option<i64>,
     pub events: Vec<Event>,
     pub older_events: Option<i64>,
@@ -41,7 +41,7 @@ impl HistoryPage {
         let query = &self.query;
         let filters =
             [("source", &*query.source), ("receiver", &query.receiver), ("topic", &query.topic)];
-        let hints = ["Any part of the source string", "Receiver's address", "Whole topic name"];
+        let hints = ["Source, name or incident", "Receiver's address", "Whole topic name"];
         let is_filtered = filters.iter().any(|(_, value)| !value.is_empty());
         let older = |name, now: Option<i64>, next: Option<i64>| {
             let from = |id: &str| links::query(&[&filters[..], &[(name, id)]].concat());
@@ -55,7 +55,7 @@ impl HistoryPage {
             }
         };
         let alerts = html! {
-            @for (id, alert) in &self.alerts { (alerts::row(links, alert, Some(*id), 0)) }
+            @for alert in &self.alerts { (alerts::past_row(links, alert)) }
             @if self.alerts.is_empty() {
                 (note(if is_filtered { "No alert on record matches the filter." } else { "No alert has fired in the time that the history covers." }))
             }
@@ -89,6 +89,14 @@ impl HistoryPage {
             @else if recordings.is_empty() { (note("No alert or request has triggered one yet.")) }
             (left_out(recordings.len().saturating_sub(MAX_RECORDINGS) as u64, "older ones; /api/v1/recordings lists them"))
         }
+    }
+}
+
+/// Says that a session's page shows its stored summary, and how old the figures are.
+pub fn summary_caveat(session: &Session) -> Markup {
+    html! {
+        "This session has aged out. This is its summary from the history, up to its last packet at "
+        (date_time(session.last_packet.unwrap_or(session.first_packet))) "."
     }
 }
 

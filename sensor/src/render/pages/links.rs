@@ -43,6 +43,13 @@ impl PageLinks {
         let href = format!("{}{path}", self.root.as_ref()?);
         Some(if href.is_empty() { "./".to_owned() } else { href })
     }
+
+    /// For a link of an alert to the daemon's `route`. `url` is a path, or begins with
+    /// `notify.external_url`. That prefix is left out, since the browser may have come another way.
+    pub(super) fn own(&self, url: &str, route: &str) -> Option<String> {
+        let (_, rest) = url.rsplit_once(&format!("/{route}/"))?;
+        self.live(&format!("{route}/{rest}"))
+    }
 }
 
 /// The HTML id of the view with this path.
@@ -61,6 +68,11 @@ pub fn loss(source: SourceName, sqn: u32, receiver: SocketAddrV4) -> String {
 /// The page of the host. `address` may also have a port.
 pub fn receiver(address: impl Display) -> String {
     format!("receivers/{}", encode(address.to_string().split(':').next().unwrap_or_default()))
+}
+
+/// The history, filtered to the alerts of one incident.
+pub fn incident(key: &str) -> String {
+    format!("history{}", query(&[("source", key)]))
 }
 
 pub fn manual(chapter: &str, heading: &str) -> String {

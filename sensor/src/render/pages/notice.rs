@@ -5,7 +5,7 @@ use maud::html;
 use super::{PageLinks, View};
 
 pub fn error(title: &str, why: &str) -> View {
-    let body = html! { div.notice { h1 { (title) } p { (why) } } };
+    let body = html! { div.notice { h1 { (title) } p.sentence { (why) } } };
     View::new("notice", title, body)
 }
 

@@ -118,7 +118,7 @@ impl Overview<'_> {
     fn firing(&self, links: &PageLinks, alerts: &[&Alert]) -> Markup {
         let kind = |alert: &Alert| (alert.labels.name, alert.labels.severity);
         let rows = html! {
-            @for alike in alerts.chunk_by(|a, b| kind(a) == kind(b)) { (alerts::row(links, alike[0], None, alike.len() - 1)) }
+            @for alike in alerts.chunk_by(|a, b| kind(a) == kind(b)) { (alerts::row(links, alike[0], alike.len() - 1)) }
             (left_out(self.alerts_omitted as u64, "milder alerts, beyond limits.alerts"))
         };
         let all = link(links.live("alerts"), format!("List all {}", count(alerts.len() as u64)));

@@ -6,11 +6,11 @@ use std::net::Ipv4Addr;
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::{LossCounts, LossTrace, Receiver, Report, Session, SourceName};
+use sensor_core::report::{Event, LossCounts, LossTrace, Receiver, Report, Session, SourceName};
 use sensor_core::time::WallTime;
 use sensor_core::words::{count, counted, percent};
 
-use super::panels::{alerts, findings};
+use super::panels::{alerts, events, findings};
 use super::widgets::{
     NONE, TOPIC_CHARACTERS, badge, clipped, count_cell, date_time, duration, left_out, loss_cell,
     note, paged, pager, panel, receiver_link, session_link, stranded_cell, table, text_cell, tile,
@@ -116,10 +116,39 @@ pub fn view(
         }
         (alerts::firing(links, firing))
         (findings::list(links, own, 0))
-        (sessions(links, report, host.address, page))
+        (sessions(links, report.sessions.iter().map(AsRef::as_ref), host.address, page))
         (loss::list(links, worst_losses(report, host.address), true))
     };
     View::new(links::receiver(&address), format!("Receiver {address}"), body)
+}
+
+/// What the history has about a host that has sent no NAK since the sensor started.
+pub struct StoredHost {
+    pub address: Ipv4Addr,
+    pub alerts: Vec<Alert>,
+    /// The summaries of ended sessions.
+    pub sessions: Vec<Session>,
+    pub events: Vec<Event>,
+}
+
+impl StoredHost {
+    pub fn view(&self, links: &PageLinks) -> View {
+        let address = self.address;
+        let rows = html! { @for alert in &self.alerts { (alerts::past_row(links, alert)) } };
+        let mut receivers = self.sessions.iter().flat_map(|it| &it.receivers);
+        let has_figures = receivers.any(|it| *it.address.ip() == address);
+        let body = html! {
+            div.title { h1 { "Receiver " (address) } }
+            p.callout {
+                "No NAK has come from this host since the sensor started. These are its latest records from the history. "
+                @if let Some(href) = links.live(&format!("history?receiver={address}")) { a href=(href) { "History of this host" } }
+            }
+            @if !self.alerts.is_empty() { (panel("Alerts", "Each opens the evidence that was stored with it.", rows)) }
+            @if has_figures { (sessions(links, self.sessions.iter(), address, 1)) }
+            (events::list(links, &self.events, true, html! {}))
+        };
+        View::new(links::receiver(address), format!("Receiver {address}"), body)
+    }
 }
 
 fn worst_losses(report: &Report, host: Ipv4Addr) -> impl Iterator<Item = (SourceName, &LossTrace)> {
@@ -132,8 +161,13 @@ fn worst_losses(report: &Report, host: Ipv4Addr) -> impl Iterator<Item = (Source
     own.into_iter().take(MAX_LOSSES)
 }
 
-fn sessions(links: &PageLinks, report: &Report, host: Ipv4Addr, page: usize) -> Markup {
-    let all = report.sessions.iter().flat_map(|it| it.receivers.iter().map(move |r| (&**it, &**r)));
+fn sessions<'a>(
+    links: &PageLinks,
+    sessions: impl Iterator<Item = &'a Session>,
+    host: Ipv4Addr,
+    page: usize,
+) -> Markup {
+    let all = sessions.flat_map(|it| it.receivers.iter().map(move |r| (it, &**r)));
     let mut own: Vec<(&Session, &Receiver)> =
         all.filter(|(_, it)| *it.address.ip() == host).collect();
     if own.is_empty() {
@@ -157,6 +191,7 @@ fn sessions(links: &PageLinks, report: &Report, host: Ipv4Addr, page: usize) -> 
                 td { (badge(session.state.name())) }
                 td { (clipped(&session.topic_list(1), TOPIC_CHARACTERS)) }
                 (stranded_cell(&receiver.stranded))
+                td { (date_time(receiver.last_nak)) }
             }
         }
     };
@@ -172,6 +207,7 @@ fn sessions(links: &PageLinks, report: &Report, host: Ipv4Addr, page: usize) -> 
         "State",
         "Topics",
         "Stranded messages",
+        "Last NAK",
     ];
     let body = html! { (table(&headings, rows)) (more_rows(links, page, own.len(), "sessions with less harm")) };
     panel("Sessions", "The worst first. Lag is in packets.", body)

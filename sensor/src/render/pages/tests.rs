@@ -54,11 +54,11 @@ fn every_stored_record_decodes_whole_without_repair() {
 fn a_stored_alert_shows_its_figures() {
     let (_folder, history) = first_release();
     let (alert, evidence) = history.alert(1).unwrap().unwrap();
-    let page = AlertPage { alert, id: None, evidence: Ok(evidence.unwrap()) };
+    let page = AlertPage { alert, id: None, evidence: Ok(evidence.unwrap()), others: Vec::new() };
     let views = page.views(&mut PageLinks::default());
     let html: String = views.into_iter().map(|view| view.body.0).collect();
     for part in [
-        "4 datagrams lost permanently",
+        "4 datagrams lost for good",
         "43 resent · 0 unseen",
         "6 of 78 NAKs",
         "p90 904 ms",

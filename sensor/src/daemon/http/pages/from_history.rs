@@ -1,39 +1,30 @@
 //! The pages that read the history, alone or beside the latest snapshot.
 
 use std::borrow::Cow;
+use std::net::Ipv4Addr;
 
 use axum::http::StatusCode;
 use maud::html;
 use sensor_core::report::{Event, Session};
 
+use super::alerts::Listed;
+use super::from_snapshot::Paging;
 use super::{ErrorPage, MAX_ALERTS, PageRequest, Views};
 use crate::history::{self, HistoryReader, RecordFilter, Table};
-use crate::render::pages::alert::AlertPage;
 use crate::render::pages::history::{HistoryPage, HistoryQuery};
 use crate::render::pages::session::SessionDetails;
-use crate::render::pages::{self, Layout};
+use crate::render::pages::{self, receiver};
 
 const ALERT_ROWS: usize = 20;
 const EVENT_ROWS: usize = 50;
 const SESSION_EVENT_ROWS: usize = 30;
-
-const NO_EVIDENCE: &str = "None is stored: it is still being written, or the history had no room.";
+const STORED_SESSION_ROWS: usize = 50;
 
 fn unreadable(cause: impl std::fmt::Display) -> ErrorPage {
     ErrorPage::new(StatusCode::SERVICE_UNAVAILABLE, "The history cannot be read", cause)
 }
 
-fn no_such_alert(page: &PageRequest) -> ErrorPage {
-    let why = match page.shared.history.durable {
-        true => "It fired on another sensor, or longer ago than the history reaches.",
-        false => {
-            "It fired on another sensor, or before this one started: without --state-dir, the history ends with the process."
-        }
-    };
-    ErrorPage::not_found("No such alert", why)
-}
-
-fn read<T>(
+pub fn read<T>(
     page: &PageRequest,
     query: impl FnOnce(&HistoryReader) -> anyhow::Result<T>,
 ) -> Result<T, ErrorPage> {
@@ -67,8 +58,7 @@ pub fn session(page: &mut PageRequest) -> Views {
     let has_aged_out = matches!(session, Cow::Owned(_));
     let caveat = match &events {
         Err(error) => Some(html! { "Its events cannot be shown: " (error.why) }),
-        Ok(_) => has_aged_out
-            .then(|| html! { "This session has aged out. This is its summary from the history." }),
+        Ok(_) => has_aged_out.then(|| pages::history::summary_caveat(&session)),
     };
     let details = SessionDetails {
         findings: &report.findings,
@@ -95,6 +85,42 @@ pub fn loss(page: &mut PageRequest) -> Views {
     Ok(vec![pages::loss::view(&page.layout.links, &session, loss)])
 }
 
+pub fn receiver(page: &mut PageRequest) -> Views {
+    let report = page.snapshot.diagnosed();
+    let hosts = receiver::hosts(report);
+    let why = "No NAK has come from this host since the sensor started, and the history has none. \
+               A receiver that loses nothing never shows on the wire.";
+    let unknown = || ErrorPage::not_found("No such receiver", why);
+    let address = page.path[0].parse().map_err(|_| unknown())?;
+    let Some(host) = hosts.iter().find(|host| host.address == address) else {
+        let stored = stored_host(page, address)?.ok_or_else(unknown)?;
+        return Ok(vec![stored.view(&page.layout.links)]);
+    };
+    let alerts = page.firing(|it| it.labels.receiver == Some(address), MAX_ALERTS);
+    let Paging { page: number } = page.query()?;
+    Ok(vec![receiver::view(&page.layout.links, report, host, &alerts, number)])
+}
+
+/// A past alert links to its receivers, which the running sensor may never have seen.
+fn stored_host(
+    page: &PageRequest,
+    address: Ipv4Addr,
+) -> Result<Option<receiver::StoredHost>, ErrorPage> {
+    let records = |table, limit| {
+        let receiver = Some(address.to_string());
+        let filter = RecordFilter { receiver, limit, ..RecordFilter::default() };
+        read(page, |history| history.page(table, &filter))
+    };
+    let sessions = records(Table::Sessions, STORED_SESSION_ROWS)?.decoded();
+    let host = receiver::StoredHost {
+        address,
+        alerts: Listed::in_snapshot(page.snapshot).update(records(Table::Alerts, ALERT_ROWS)?),
+        sessions: sessions.map(|(_, session)| session).collect(),
+        events: events(records(Table::Events, SESSION_EVENT_ROWS)?),
+    };
+    Ok(Some(host).filter(|it| it.alerts.len() + it.sessions.len() + it.events.len() > 0))
+}
+
 pub fn history(page: &mut PageRequest) -> Views {
     let query: HistoryQuery = page.query()?;
     let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
@@ -113,53 +139,11 @@ pub fn history(page: &mut PageRequest) -> Views {
     let history = HistoryPage {
         query,
         older_alerts: alerts.next_cursor,
-        alerts: alerts.decoded().collect(),
+        alerts: Listed::in_snapshot(page.snapshot).update(alerts),
         older_events: stored_events.next_cursor,
         events: events(stored_events),
         recordings: page.shared.recorder.list(),
         caveat: failure.or_else(|| (!page.shared.history.durable).then(|| in_memory.to_owned())),
     };
     Ok(vec![history.view(&page.layout.links)])
-}
-
-fn stored_alert(page: &PageRequest, id: Option<i64>) -> Result<AlertPage, ErrorPage> {
-    let id = id.ok_or_else(|| no_such_alert(page))?;
-    let (alert, evidence) =
-        read(page, |history| history.alert(id))?.ok_or_else(|| no_such_alert(page))?;
-    Ok(AlertPage { alert, id: Some(id), evidence: evidence.ok_or_else(|| NO_EVIDENCE.to_owned()) })
-}
-
-fn alert_views(page: &mut PageRequest, shown: &AlertPage) -> Views {
-    page.layout.refreshes &= shown.alert.ends_at.is_none();
-    Ok(shown.views(&mut page.layout.links))
-}
-
-/// Notifications link to this page. So it shows a firing alert even if the history is unreadable.
-pub fn latest_alert(page: &mut PageRequest) -> Views {
-    let fingerprint = &page.path[0];
-    let matching = page.snapshot.alerts.iter().filter(|it| it.fingerprint() == *fingerprint);
-    let current = matching.max_by_key(|alert| (alert.ends_at.is_none(), alert.starts_at));
-    let id = read(page, |history| history.alert_id(fingerprint, current.map(|it| it.starts_at)));
-    let shown = match (current.cloned(), id.and_then(|id| stored_alert(page, id))) {
-        (None, stored) => stored?,
-        (Some(alert), Ok(stored)) => AlertPage { alert, ..stored },
-        (Some(alert), Err(_)) => {
-            let why =
-                page.shared.history.failure().map(|why| format!("None could be stored: {why}"));
-            AlertPage { alert, id: None, evidence: Err(why.unwrap_or(NO_EVIDENCE.to_owned())) }
-        }
-    };
-    alert_views(page, &shown)
-}
-
-pub fn alert(page: &mut PageRequest) -> Views {
-    alert_views(page, &stored_alert(page, page.path[0].parse().ok())?)
-}
-
-pub fn saved_alert(page: &mut PageRequest) -> Views {
-    let shown = stored_alert(page, page.path[0].parse().ok())?;
-    let subject = std::mem::take(&mut page.layout.subject);
-    page.layout = Layout { subject, freshness: "A saved alert".to_owned(), ..Layout::default() };
-    page.save_as = shown.id.map(|id| format!("lbt-alert-{id}.html"));
-    alert_views(page, &shown)
 }

@@ -2,15 +2,15 @@
 
 use serde::Deserialize;
 
-use super::{ErrorPage, MAX_ALERTS, PageRequest, Views};
+use super::{PageRequest, Views};
 use crate::render::pages::overview::Overview;
 use crate::render::pages::session_table::SessionTable;
 use crate::render::pages::{alert, receiver};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Paging {
-    page: usize,
+pub struct Paging {
+    pub page: usize,
 }
 
 pub fn overview(page: &mut PageRequest) -> Views {
@@ -31,16 +31,4 @@ pub fn alerts(page: &mut PageRequest) -> Views {
 pub fn receivers(page: &mut PageRequest) -> Views {
     let hosts = receiver::hosts(&page.snapshot.report);
     Ok(vec![receiver::list(&page.layout.links, &hosts, page.query::<Paging>()?.page)])
-}
-
-pub fn receiver(page: &mut PageRequest) -> Views {
-    let report = page.snapshot.diagnosed();
-    let hosts = receiver::hosts(report);
-    let host = hosts.iter().find(|host| page.path[0].parse() == Ok(host.address));
-    let why = "No NAK has come from this host since the sensor started. \
-               A receiver that loses nothing never shows on the wire.";
-    let host = host.ok_or_else(|| ErrorPage::not_found("No such receiver", why))?;
-    let alerts = page.firing(|it| it.labels.receiver == Some(host.address), MAX_ALERTS);
-    let Paging { page: number } = page.query()?;
-    Ok(vec![receiver::view(&page.layout.links, report, host, &alerts, number)])
 }

@@ -1,5 +1,7 @@
 //! The address of each HTML page. The handlers gather the data, and `render::pages` draws it.
 
+mod alerts;
+pub mod errors;
 mod from_history;
 mod from_snapshot;
 pub mod sign_in;
@@ -11,13 +13,14 @@ use axum::extract::{Path, Query, Request, State};
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
+use errors::ErrorPage;
 use sensor_core::diagnosis::alerts::Alert;
 use serde::de::DeserializeOwned;
 
 use super::App;
 use crate::daemon::DaemonState;
 use crate::daemon::published::Snapshot;
-use crate::render::pages::{self, Layout, PageLinks, Tab, View, manual, notice};
+use crate::render::pages::{self, Layout, PageLinks, Tab, View, manual};
 
 /// The most alerts on the page of one session or one receiver.
 const MAX_ALERTS: usize = 20;
@@ -29,12 +32,12 @@ pub fn router() -> Router<App> {
         ("/sessions/{source}", Tab::Overview, History, from_history::session),
         ("/sessions/{source}/losses/{sqn}/{receiver}", Tab::Overview, History, from_history::loss),
         ("/receivers", Tab::Receivers, Snapshot, from_snapshot::receivers),
-        ("/receivers/{host}", Tab::Receivers, Snapshot, from_snapshot::receiver),
+        ("/receivers/{host}", Tab::Receivers, History, from_history::receiver),
         ("/alerts", Tab::Overview, Snapshot, from_snapshot::alerts),
-        ("/alerts/{fingerprint}", Tab::History, History, from_history::latest_alert),
+        ("/alerts/{fingerprint}", Tab::History, History, alerts::by_fingerprint),
         ("/history", Tab::History, History, from_history::history),
-        ("/history/alerts/{id}", Tab::History, History, from_history::alert),
-        ("/history/alerts/{id}/download", Tab::History, History, from_history::saved_alert),
+        ("/history/alerts/{id}", Tab::History, History, alerts::by_id),
+        ("/history/alerts/{id}/download", Tab::History, History, alerts::saved),
         ("/docs", Tab::Manual, Snapshot, chapter),
         ("/docs/{name}", Tab::Manual, Snapshot, chapter),
     ];
@@ -51,12 +54,6 @@ pub fn router() -> Router<App> {
 pub fn accepts_html(request: &Request) -> bool {
     let accepted = request.headers().get(header::ACCEPT).and_then(|it| it.to_str().ok());
     accepted.is_some_and(|types| types.contains("text/html"))
-}
-
-pub fn not_found(request: &Request) -> Response {
-    let layout = Layout { links: PageLinks::from_page(request.uri().path()), ..Layout::default() };
-    ErrorPage::not_found("No such page", "Check the address, or start from the overview.")
-        .show(&layout)
 }
 
 fn chapter(page: &mut PageRequest) -> Views {
@@ -110,11 +107,11 @@ impl<'a> PageRequest<'a> {
 
 fn page(tab: Tab, reads: Reads, handler: Handler) -> MethodRouter<App> {
     get(async move |State(app): State<App>, uri: Uri, Path(path): Path<Vec<String>>| {
-        let permits = match reads {
-            Reads::Snapshot => &app.render_permits,
-            Reads::History => &app.history_permit,
+        let queue = match reads {
+            Reads::Snapshot => &app.snapshot_queue,
+            Reads::History => &app.history_queue,
         };
-        let drawing = app.run_blocking(permits, move |shared| {
+        let drawing = app.run(queue, move |shared, queue| {
             let snapshot = shared.published.snapshot();
             let layout = Layout {
                 links: PageLinks::from_page(uri.path()),
@@ -131,7 +128,8 @@ fn page(tab: Tab, reads: Reads, handler: Handler) -> MethodRouter<App> {
                     let save_as = page.save_as.map(|name| {
                         [(header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))]
                     });
-                    (save_as, respond(StatusCode::OK, &page.layout, &views)).into_response()
+                    let document = queue.hold(page.layout.document(&views).into_bytes());
+                    (save_as, respond(StatusCode::OK, document.body())).into_response()
                 }
                 Err(error) => error.show(&Layout { refreshes: false, ..page.layout }),
             }
@@ -151,31 +149,11 @@ fn freshness(snapshot: &Snapshot) -> String {
     }
 }
 
-fn respond(status: StatusCode, layout: &Layout, views: &[View]) -> Response {
+fn respond(status: StatusCode, document: impl IntoResponse) -> Response {
     let headers = [
         (header::CONTENT_SECURITY_POLICY, pages::content_security_policy(true)),
         (header::CACHE_CONTROL, "no-store".to_owned()),
         (header::REFERRER_POLICY, "same-origin".to_owned()),
     ];
-    (status, headers, Html(layout.document(views))).into_response()
-}
-
-struct ErrorPage {
-    status: StatusCode,
-    title: &'static str,
-    why: String,
-}
-
-impl ErrorPage {
-    fn new(status: StatusCode, title: &'static str, why: impl std::fmt::Display) -> ErrorPage {
-        ErrorPage { status, title, why: format!("{why:#}") }
-    }
-
-    fn not_found(title: &'static str, why: &str) -> ErrorPage {
-        ErrorPage::new(StatusCode::NOT_FOUND, title, why)
-    }
-
-    fn show(&self, layout: &Layout) -> Response {
-        respond(self.status, layout, &[notice::error(self.title, &self.why)])
-    }
+    (status, headers, Html(document)).into_response()
 }

@@ -68,11 +68,8 @@ pub fn form_instead_of(request: &Request) -> Response {
 
 fn show_form(path: &str, next: &str, was_wrong: bool) -> Response {
     let layout = Layout { links: PageLinks::from_page(path), ..Layout::default() };
-    let page = respond(
-        StatusCode::UNAUTHORIZED,
-        &layout,
-        &[notice::sign_in(&layout.links, next, was_wrong)],
-    );
+    let document = layout.document(&[notice::sign_in(&layout.links, next, was_wrong)]);
+    let page = respond(StatusCode::UNAUTHORIZED, document);
     ([(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()
 }
 
@@ -85,7 +82,7 @@ fn refuse_other_sites(headers: &HeaderMap) -> Option<Response> {
     headers.get("sec-fetch-site").filter(|site| *site != "same-origin" && *site != "none")?;
     let error =
         ErrorPage::new(StatusCode::FORBIDDEN, "Refused", "This form came from another site.");
-    Some(error.show(&Layout { links: PageLinks::from_page(SIGN_IN_PATH), ..Layout::default() }))
+    Some(error.show_at(SIGN_IN_PATH))
 }
 
 pub(super) async fn sign_in(

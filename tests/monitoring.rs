@@ -1,6 +1,7 @@
 //! The files for Prometheus, Alertmanager and Grafana, on the real programs.
 
 mod dashboards;
+mod many_sensors;
 mod servers;
 mod stack;
 

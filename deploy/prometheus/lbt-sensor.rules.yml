@@ -21,6 +21,41 @@ groups:
             and on (job, instance) lbt_sensor_build_info offset 1m
           or increase(lbt_host_lost_total[1m])
 
+      # The rules above keep one series for each sensor. These count a loss once, however many
+      # sensors saw it.
+      - record: fleet_source_receiver:lbt_lost:increase1m
+        expr: max by (source, group, receiver) (source_receiver:lbt_lost:increase1m)
+      - record: fleet_source_receiver:lbt_unrecovered:increase1m
+        expr: max by (source, group, receiver, reason) (source_receiver:lbt_unrecovered:increase1m)
+
+      # What each counter gained since the last evaluation, so sum_over_time() gives an exact total.
+      # A series that is new or was reset counts in full, unless the sensor is new too.
+      # The two offsets must differ by this group's interval. The first waits for a slow scrape.
+      - record: source_receiver:lbt_lost:delta
+        expr: |
+          (last_over_time(lbt_lost_total[5m] offset 15s)
+              - last_over_time(lbt_lost_total[5m] offset 30s) >= 0
+            or last_over_time(lbt_lost_total[5m] offset 15s)
+              and on (job, instance) last_over_time(lbt_sensor_build_info[5m] offset 30s)) > 0
+      - record: source_receiver:lbt_unrecovered:delta
+        expr: |
+          (last_over_time(lbt_unrecovered_total[5m] offset 15s)
+              - last_over_time(lbt_unrecovered_total[5m] offset 30s) >= 0
+            or last_over_time(lbt_unrecovered_total[5m] offset 15s)
+              and on (job, instance) last_over_time(lbt_sensor_build_info[5m] offset 30s)) > 0
+      - record: instance:lbt_all_lost:delta
+        expr: |
+          (last_over_time(lbt_all_lost_total[5m] offset 15s)
+              - last_over_time(lbt_all_lost_total[5m] offset 30s) >= 0
+            or last_over_time(lbt_all_lost_total[5m] offset 15s)
+              and on (job, instance) last_over_time(lbt_sensor_build_info[5m] offset 30s))
+      - record: instance:lbt_all_unrecovered:delta
+        expr: |
+          (last_over_time(lbt_all_unrecovered_total[5m] offset 15s)
+              - last_over_time(lbt_all_unrecovered_total[5m] offset 30s) >= 0
+            or last_over_time(lbt_all_unrecovered_total[5m] offset 15s)
+              and on (job, instance) last_over_time(lbt_sensor_build_info[5m] offset 30s))
+
   # The sensor sends its own alerts. These rules raise only the alerts that it cannot send.
   - name: lbt-sensor.alerts
     interval: 15s

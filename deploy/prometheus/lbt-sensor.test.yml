@@ -173,3 +173,47 @@ tests:
           - { labels: '{alertname="LbtReloadFailed"}', value: 1 }
           - { labels: '{alertname="LbtAlertsOmitted"}', value: 1 }
           - { labels: '{alertname="LbtSeriesOmitted"}', value: 1 }
+
+  - name: a loss counts once, whichever sensors see it and whenever they are scraped
+    interval: 15s
+    input_series:
+      - series: 'lbt_sensor_build_info{job="lbt-sensor", instance="s1"}'
+        values: 1x40
+      - series: 'lbt_sensor_build_info{job="lbt-sensor", instance="s2", tap="b"}'
+        values: 1x40
+      - series: 'lbt_lost_total{job="lbt-sensor", instance="s1", source="a"}'
+        values: _x8 62x30
+      - series: 'lbt_lost_total{job="lbt-sensor", instance="s2", tap="b", source="a"}'
+        values: _x7 20 62x30
+      - series: 'lbt_lost_total{job="lbt-sensor", instance="s2", tap="b", source="b"}'
+        values: _x8 5x30
+      - series: 'lbt_unrecovered_total{job="lbt-sensor", instance="s1", source="a"}'
+        values: _x8 7x30
+      - series: 'lbt_unrecovered_total{job="lbt-sensor", instance="s2", tap="b", source="a"}'
+        values: _x8 7x30
+    promql_expr_test:
+      - expr: 'sum(fleet_source_receiver:lbt_lost:increase1m)'
+        eval_time: 2m15s
+        exp_samples:
+          - { labels: '{}', value: 67 }
+      - expr: 'sum(fleet_source_receiver:lbt_unrecovered:increase1m)'
+        eval_time: 2m15s
+        exp_samples:
+          - { labels: '{}', value: 7 }
+      - expr: 'sum(max by (source) (sum_over_time(source_receiver:lbt_lost:delta[1h])))'
+        eval_time: 9m
+        exp_samples:
+          - { labels: '{}', value: 67 }
+
+  - name: a total leaves out old losses, and holds across failed scrapes and a restart
+    interval: 15s
+    input_series:
+      - series: 'lbt_sensor_build_info{job="lbt-sensor", instance="s1"}'
+        values: 1 1 1 1 stale _ _ 1x30
+      - series: 'lbt_lost_total{job="lbt-sensor", instance="s1", source="a"}'
+        values: 500 500 501 501 stale _ _ 511 511 100x28
+    promql_expr_test:
+      - expr: 'sum(sum_over_time(source_receiver:lbt_lost:delta[1h]))'
+        eval_time: 9m
+        exp_samples:
+          - { labels: '{}', value: 111 }

@@ -36,7 +36,12 @@ impl Server {
 
     pub fn prometheus(folder: &Folder, instances: &[&str]) -> Server {
         let (range, offset) = (format!("[{WINDOW}]"), format!("offset {WINDOW}"));
-        let edits = [("15s", "500ms"), ("[1m]", &range), ("offset 1m", &offset)];
+        let edits = [
+            ("15s", "500ms"),
+            ("[1m]", &range),
+            ("offset 1m", &offset),
+            ("offset 30s", "offset 1s"),
+        ];
         folder.file("lbt-sensor.rules.yml", edited("prometheus/lbt-sensor.rules.yml", &edits));
         let targets = format!("{instances:?}");
         let edits = [("15s", "500ms"), (r#"["127.0.0.1:19780"]"#, &targets)];

@@ -70,6 +70,13 @@ pub fn write_alerts(out: &mut Exposition, alerts: &[Alert], omitted: usize) {
         })
     });
     out.gauge("lbt_alerts_firing", "The sensor's own alerts that are firing.", samples);
+    // Counts cannot show that two sensors have the same alert. Its fingerprint can.
+    let firing = alerts.iter().filter(|alert| alert.ends_at.is_none()).map(|alert| {
+        let labels = Labels::of("alert", alert.labels.name.name())
+            .and("severity", alert.labels.severity.name());
+        (labels.and("fingerprint", alert.fingerprint()), 1.0)
+    });
+    out.gauge("lbt_alert_info", "Always 1; one series for each alert that is firing.", firing);
     out.gauge(
         "lbt_alerts_omitted",
         "Alerts that would be firing if limits.alerts left room.",

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod field;
+mod finding_times;
 mod findings;
 mod plant;
 mod reference;

@@ -16,6 +16,7 @@ mod history;
 mod live;
 mod mirror;
 mod monitoring;
+mod names;
 mod notify;
 mod package;
 mod pages;

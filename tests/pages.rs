@@ -2,7 +2,7 @@
 
 mod alerts;
 mod browser;
-mod exports;
+pub mod exports;
 mod live;
 mod wire_text;
 

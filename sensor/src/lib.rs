@@ -18,6 +18,7 @@ mod plain_text;
 mod recorder;
 mod render;
 mod secret_url;
+mod sensor_client;
 mod sync;
 mod text_file;
 mod toml_file;

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::plant::{Plant, during, finding};
 use crate::support::*;
 
-struct Case {
-    code: &'static str,
-    raises: fn() -> Plant,
+pub struct Case {
+    pub code: &'static str,
+    pub raises: fn() -> Plant,
     near_miss: fn(Plant) -> Plant,
     /// The part of the remedy that is not a config line, such as repairing the network.
     manual_fix: fn(Plant) -> Plant,
@@ -25,7 +25,7 @@ fn overloaded_by_a_burst() -> Plant {
         .lasting("8s")
 }
 
-const CASES: [Case; 13] = [
+pub const CASES: [Case; 13] = [
     Case {
         code: "nak_backoff_below_ignore_interval",
         raises: || Plant::named("lossy").loss(0.1).receivers(json!({ "count": 1 })),
@@ -198,6 +198,13 @@ fn check(case: &Case) {
     let report = plant.run().report();
     let raised =
         finding(&report, case.code).unwrap_or_else(|| panic!("not raised: {}", report["findings"]));
+    let times = [
+        &report["capture"]["first_frame"],
+        &raised["first_seen"],
+        &raised["last_seen"],
+        &report["capture"]["last_frame"],
+    ];
+    assert!(times.map(text).is_sorted(), "not dated within the capture: {times:?}");
     let evidence = text(&raised["evidence"]);
     assert!(
         evidence.contains("frame ") || case.code == "topics_share_session",

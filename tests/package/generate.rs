@@ -17,7 +17,7 @@ fn the_man_page_has_every_command_and_option() {
     let output = Command::new("groff").args(plain).arg(page.path()).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     let text = String::from_utf8(output.stdout).unwrap();
-    for command in ["run", "analyze", "demo", "simulate", "doctor", "check-config"] {
+    for command in ["run", "analyze", "demo", "simulate", "doctor", "check-config", "inventory"] {
         let heading = format!("\n{} COMMAND\n", command.to_uppercase());
         let section = text.split_once(&heading).expect(command).1.split(" COMMAND\n").next();
         let help = stdout(sensor().args([command, "-h"]));

@@ -52,6 +52,10 @@ impl WallOffset {
     pub fn wall(self, time: Time) -> WallTime {
         WallTime(time.0.saturating_add_signed(self.0))
     }
+
+    pub fn wall_span(self, span: Span) -> Span<WallTime> {
+        Span { first: self.wall(span.first), last: self.wall(span.last) }
+    }
 }
 
 /// Nanoseconds of Unix time. Shown as RFC 3339 in UTC, with microseconds.
@@ -92,5 +96,32 @@ impl<'de> Deserialize<'de> for WallTime {
 impl Serialize for WallTime {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+/// From the first time that something happened to the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span<T = Time> {
+    pub first: T,
+    pub last: T,
+}
+
+impl<T: Copy + Ord> Span<T> {
+    pub fn at(time: T) -> Self {
+        Self { first: time, last: time }
+    }
+
+    pub fn between(one: T, other: T) -> Self {
+        Self { first: one.min(other), last: one.max(other) }
+    }
+
+    /// The shortest span that holds all of `spans`.
+    pub fn covering(spans: impl IntoIterator<Item = Self>) -> Option<Self> {
+        spans.into_iter().reduce(|a, b| Self::between(a.first.min(b.first), a.last.max(b.last)))
+    }
+
+    /// Makes `span` hold this one too.
+    pub fn add_to(self, span: &mut Option<Self>) {
+        *span = Self::covering(span.iter().copied().chain([self]));
     }
 }

@@ -99,7 +99,8 @@ impl<'a> Exports<'a> {
     /// Call this before reading the captures, so that a bad file name fails at once.
     fn create(args: &'a Args, config: &Config) -> Result<Self> {
         let html = |path| anyhow::Ok((path, OutputFile::create(path)?));
-        let csv = |path| anyhow::Ok((path, csv::LossWriter::new(OutputFile::create(path)?)?));
+        let rows = |out| csv::LossWriter::new(out, config.core().inventory);
+        let csv = |path| anyhow::Ok((path, rows(OutputFile::create(path)?)?));
         Ok(Exports {
             html: args.html.as_deref().map(html).transpose()?,
             csv: args.csv.as_deref().map(csv).transpose()?,

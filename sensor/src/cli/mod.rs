@@ -7,6 +7,7 @@ mod demo;
 mod diff;
 mod doctor;
 mod generate;
+mod inventory;
 mod read_captures;
 mod run;
 mod simulate;
@@ -34,6 +35,8 @@ enum Command {
     Trace(trace::Args),
     /// Compare two capture points, and find where packets were lost
     Diff(diff::Args),
+    /// Draft an inventory of the sources and receivers in a capture, or at a running sensor
+    Inventory(inventory::Args),
     /// Try the sensor on simulated traffic, with nothing to set up
     Demo(demo::Args),
     /// Write a simulated capture, and a record of what really happened (the ground truth)
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Analyze(args) => analyze::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Trace(args) => trace::run(args).map(succeed),
+        Command::Inventory(args) => inventory::run(args).map(succeed),
         Command::Doctor(args) => doctor::run(args).map(succeed),
         Command::CheckConfig(args) => check_config::run(args).map(succeed),
         Command::Generate(args) => generate::run(args).map(succeed),

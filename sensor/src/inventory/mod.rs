@@ -1,5 +1,6 @@
 //! The inventory's TOML file.
 
+pub mod draft;
 #[cfg(test)]
 mod tests;
 

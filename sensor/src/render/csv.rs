@@ -1,12 +1,14 @@
 //! One row for each loss, safe to open in a spreadsheet.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
-use sensor_core::report::{LossOutcome, LossRecord};
+use sensor_core::inventory::{Inventory, Subject};
+use sensor_core::report::{LossOutcome, LossRecord, Names};
 
 use crate::plain_text::visible;
 
-const COLUMNS: [&str; 12] = [
+const COLUMNS: [&str; 16] = [
     "source",
     "receiver",
     "sqn",
@@ -19,15 +21,22 @@ const COLUMNS: [&str; 12] = [
     "naks",
     "met_ncf",
     "recovery_seconds",
+    "source_names",
+    "source_labels",
+    "receiver_names",
+    "receiver_labels",
 ];
 
-pub struct LossWriter<W: Write>(csv::Writer<W>);
+pub struct LossWriter<W: Write> {
+    rows: csv::Writer<W>,
+    inventory: Arc<Inventory>,
+}
 
 impl<W: Write> LossWriter<W> {
-    pub fn new(out: W) -> io::Result<Self> {
-        let mut writer = csv::Writer::from_writer(out);
-        writer.write_record(COLUMNS)?;
-        Ok(LossWriter(writer))
+    pub fn new(out: W, inventory: Arc<Inventory>) -> io::Result<Self> {
+        let mut rows = csv::Writer::from_writer(out);
+        rows.write_record(COLUMNS)?;
+        Ok(LossWriter { rows, inventory })
     }
 
     pub fn add(&mut self, loss: &LossRecord) -> io::Result<()> {
@@ -38,6 +47,10 @@ impl<W: Write> LossWriter<W> {
             }
             LossOutcome::Pending => ("pending", "", false),
         };
+        let topics = loss.topics.iter().map(String::as_str).collect();
+        let source = Subject::session(loss.source.endpoint, loss.source.group, topics);
+        let [source_names, source_labels] = self.inventory_cells(&source);
+        let [host_names, host_labels] = self.inventory_cells(&Subject::host(*loss.receiver.ip()));
         let row: [String; COLUMNS.len()] = [
             loss.source.to_string(),
             loss.receiver.to_string(),
@@ -51,12 +64,23 @@ impl<W: Write> LossWriter<W> {
             loss.naks.to_string(),
             loss.met_ncf.to_string(),
             loss.latency.map(|it| format!("{:.6}", it.as_secs_f64())).unwrap_or_default(),
+            source_names,
+            source_labels,
+            host_names,
+            host_labels,
         ];
-        Ok(self.0.write_record(row)?)
+        Ok(self.rows.write_record(row)?)
+    }
+
+    /// The names, and the labels.
+    fn inventory_cells(&self, subject: &Subject) -> [String; 2] {
+        let found = Names::of(subject, &self.inventory);
+        let labels = found.label_pairs().collect();
+        [found.names, labels].map(|words| escape_formulas(&words.join("|")))
     }
 
     pub fn finish(self) -> io::Result<W> {
-        self.0.into_inner().map_err(|error| error.into_error())
+        self.rows.into_inner().map_err(|error| error.into_error())
     }
 }
 

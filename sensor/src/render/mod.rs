@@ -4,3 +4,4 @@ pub mod csv;
 pub mod metrics;
 pub mod pages;
 pub mod text;
+mod times;

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::report::{Certainty, LossCounts, Problem, Report, Severity, SourceState};
-use crate::words::{count, counted};
+use crate::time::Span;
+use crate::words::{count, counted, duration};
 
 pub struct Headline {
     /// None if all is well.
@@ -34,7 +35,8 @@ pub fn of(report: &Report) -> Headline {
     let warnings = problems.iter().filter(|it| it.severity > Severity::Info).count() as u64;
     let (level, sentence) = if warnings > 0 {
         let warnings = counted(warnings, "warning");
-        (needs_a_look, format!("Needs a look: {outcome}, but the report has {warnings}."))
+        let ended = all_ended(report, &problems).unwrap_or_default();
+        (needs_a_look, format!("Needs a look: {outcome}, but the report has {warnings}.{ended}"))
     } else if report.sessions.iter().any(|session| session.state == SourceState::Silent) {
         // Unlike an exit, silence is unexplained: the source may be cut off from its receivers.
         (needs_a_look, format!("Needs a look: {outcome}, but a source is silent."))
@@ -46,6 +48,19 @@ pub fn of(report: &Report) -> Headline {
         (None, format!("No problem found: {outcome}."))
     };
     Headline { level, sentence }
+}
+
+/// A sentence on how long ago the last problem ended. None if one is active, or has no time.
+fn all_ended(report: &Report, problems: &[Problem]) -> Option<String> {
+    let findings = report.findings.iter().filter(|it| it.severity > Severity::Info);
+    let ends = findings.map(|it| it.last_seen.filter(|_| !it.active));
+    let problems = problems.iter().filter(|it| it.severity > Severity::Info);
+    let ends = ends.chain(problems.map(|it| it.seen.filter(|_| !it.active).map(|seen| seen.last)));
+    let last = ends.collect::<Option<Vec<_>>>()?.into_iter().max()?;
+    Some(format!(
+        " None was active in the last {}.",
+        duration(report.clock.wall(report.now).since(last))
+    ))
 }
 
 /// What receivers did not recover. None if they got every message.
@@ -71,29 +86,36 @@ fn unrecovered(report: &Report, losses: &LossCounts) -> Option<String> {
 pub fn problems(report: &Report) -> Vec<Problem> {
     let warning = |summary| Problem::new(Severity::Warning, summary, None);
     let (capture, mut problems) = (&report.capture, Vec::new());
-    for (first, more) in first_of_each_kind(&capture.warnings, |it| it.code) {
-        problems.push(warning(first.message.clone() + &more));
+    for (first, others) in by_kind(&capture.warnings, |it| it.code) {
+        problems.push(Problem { alike: others.len() as u64, ..warning(first.message.clone()) });
     }
     if capture.malformed > 0 {
         let packets = counted(capture.malformed, "malformed packet");
         problems.push(warning(format!("Left out of every figure: {packets}.")));
     }
-    for (it, more) in first_of_each_kind(&report.findings, |it| it.code) {
-        let problem =
-            Problem::new(it.severity, it.summary.clone() + &more, Some(it.evidence.clone()));
-        problems.push(Problem { remedy: it.remedy.clone(), ..problem });
+    for (it, others) in by_kind(&report.findings, |it| it.code) {
+        problems.push(Problem {
+            remedy: it.remedy.clone(),
+            seen: it.seen(),
+            active: it.active,
+            alike: others.len() as u64,
+            alike_seen: Span::covering(others.iter().filter_map(|other| other.seen())),
+            ..Problem::new(it.severity, it.summary.clone(), Some(it.evidence.clone()))
+        });
     }
     problems.extend_from_slice(&report.symptoms);
     problems.sort_by_key(|problem| Reverse(problem.severity));
     problems
 }
 
-/// Each comes with a remark that says how many more of its kind there are.
-fn first_of_each_kind<T, K: Ord>(all: &[T], kind: fn(&T) -> K) -> Vec<(&T, String)> {
-    let mut kinds = BTreeMap::new();
+/// The first item of each kind, and the others of that kind.
+fn by_kind<T, K: Ord>(all: &[T], kind: fn(&T) -> K) -> impl Iterator<Item = (&T, Vec<&T>)> {
+    let mut kinds = BTreeMap::<K, (&T, Vec<&T>)>::new();
     for item in all {
-        kinds.entry(kind(item)).and_modify(|(_, more)| *more += 1).or_insert((item, 0));
+        kinds
+            .entry(kind(item))
+            .and_modify(|(_, others)| others.push(item))
+            .or_insert((item, Vec::new()));
     }
-    let remark = |more| (more > 0).then(|| format!(" (And {} more like it.)", count(more)));
-    kinds.into_values().map(|(first, more)| (first, remark(more).unwrap_or_default())).collect()
+    kinds.into_values()
 }

@@ -1,6 +1,7 @@
 //! What a snapshot means for an operator: findings say what to change, alerts say when to look.
 
 pub mod alerts;
+mod faults;
 mod findings;
 pub mod headline;
 pub(crate) mod slow_receiver;
@@ -13,11 +14,17 @@ use std::net::Ipv4Addr;
 
 use crate::config::CoreConfig;
 use crate::report::Report;
+use crate::time::{Span, WallTime};
 
 /// Fills in the report's findings and symptoms.
 pub fn diagnose(report: &mut Report, config: &CoreConfig) {
     findings::fill_in(report, config);
-    report.symptoms = symptoms::find(report, &config.alerts);
+    report.symptoms = symptoms::find(report, config);
+}
+
+/// Whether a cause that was on the wire at these times may still be going on.
+fn is_active(seen: Span<WallTime>, report: &Report, config: &CoreConfig) -> bool {
+    report.clock.wall(report.now).since(seen.last) <= config.engine.window
 }
 
 /// The subnet that holds all the hosts, if it is narrow enough to mean something.

@@ -1,13 +1,15 @@
 //! Problems that the figures show but no finding explains. Each is reported once, with its total
 //! over all sessions and its worst case.
 
-use crate::config::AlertConfig;
+use crate::config::{AlertConfig, CoreConfig};
 use crate::report::{Certainty, FindingCode, LossReason, NcfReason, Problem, Recent};
 use crate::report::{Report, Session, Severity, SourceState};
+use crate::time::{Span, WallTime};
 use crate::words::{count, counted, duration, frame, percent, time_of_day};
 
-pub fn find(report: &Report, thresholds: &AlertConfig) -> Vec<Problem> {
+pub fn find(report: &Report, config: &CoreConfig) -> Vec<Problem> {
     use FindingCode::{NakBackoffBelowIgnoreInterval, NakStorm, RetransmitRateLimited};
+    let thresholds = &config.alerts;
     let mut symptoms = vec![unseen(report)];
     // These findings explain both NCFs and slow recovery, so those symptoms would add nothing.
     let causes = [NakBackoffBelowIgnoreInterval, RetransmitRateLimited, NakStorm];
@@ -15,7 +17,9 @@ pub fn find(report: &Report, thresholds: &AlertConfig) -> Vec<Problem> {
         symptoms.extend([refused_naks(report, thresholds), slow_recovery(report, thresholds)]);
     }
     symptoms.extend([no_message(report), pending(report), exited(report), silent(report)]);
-    symptoms.into_iter().flatten().collect()
+    let is_active = |seen| super::is_active(seen, report, config);
+    let symptoms = symptoms.into_iter().flatten();
+    symptoms.map(|it| Problem { active: it.seen.is_some_and(is_active), ..it }).collect()
 }
 
 /// The sessions that have a symptom.
@@ -33,7 +37,7 @@ impl<'a> Affected<'a> {
         let worst = affected().rev().max_by_key(|session| amount(session))?;
         Some(Affected {
             worst,
-            worst_name: report.short_name(worst),
+            worst_name: worst.inventory.after(report.short_name(worst)),
             sessions: affected().count() as u64,
             total: affected().map(|session| amount(session)).sum(),
         })
@@ -60,7 +64,10 @@ fn no_message(report: &Report) -> Option<Problem> {
     let (packets, sources) = (counted(affected.total, "unrecovered packet"), affected.sources());
     let summary =
         format!("{packets} from {sources} held no message, only control data such as a TSNI.");
-    Some(Problem::new(Severity::Info, summary, None))
+    let receivers = report.sessions.iter().flat_map(|session| &session.receivers);
+    let losses = receivers.flat_map(|it| &it.unrecovered_losses).filter(|loss| loss.no_message);
+    let seen = Span::covering(losses.map(|loss| Span::at(loss.first_nak)));
+    Some(Problem { seen, ..Problem::new(Severity::Info, summary, None) })
 }
 
 fn unseen(report: &Report) -> Option<Problem> {
@@ -77,6 +84,14 @@ fn unseen(report: &Report) -> Option<Problem> {
 fn worst_minute(session: &Session, amount: impl Fn(Recent) -> u64) -> Recent {
     let minutes = session.evidence.periods.iter().map(|period| period.counts);
     minutes.max_by_key(|&counts| amount(counts)).unwrap_or_default()
+}
+
+/// The times of the minutes whose `amount` is above zero, over all sessions.
+fn minutes_with(report: &Report, amount: impl Fn(Recent) -> u64) -> Option<Span<WallTime>> {
+    let minutes = report.sessions.iter().flat_map(|session| &session.evidence.periods);
+    let minutes = minutes.filter(|period| amount(period.counts) > 0);
+    let seen = Span::covering(minutes.map(|it| Span::between(it.began, it.last_packet)))?;
+    Some(report.clock.wall_span(seen))
 }
 
 fn refused_naks(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
@@ -100,7 +115,8 @@ fn refused_naks(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
         count(counts.naks),
         percent(counts.ncf_ratio()?),
     );
-    Some(Problem::new(Severity::Warning, summary, Some(detail)))
+    let seen = minutes_with(report, refused);
+    Some(Problem { seen, ..Problem::new(Severity::Warning, summary, Some(detail)) })
 }
 
 fn slow_recovery(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
@@ -116,8 +132,12 @@ fn slow_recovery(report: &Report, thresholds: &AlertConfig) -> Option<Problem> {
     let slowest = report.sessions.iter().filter(|session| slow_ones(session) > 0);
     let slowest = slowest.max_by_key(|session| session.recovery_seconds.max)?;
     let longest = duration(slowest.recovery_seconds.max?);
-    let detail = format!("The longest wait was {longest}, for {}.", report.short_name(slowest));
-    Some(Problem::new(Severity::Warning, summary, Some(detail)))
+    let detail = format!(
+        "The longest wait was {longest}, for {}.",
+        slowest.inventory.after(report.short_name(slowest))
+    );
+    let seen = minutes_with(report, slow);
+    Some(Problem { seen, ..Problem::new(Severity::Warning, summary, Some(detail)) })
 }
 
 fn pending(report: &Report) -> Option<Problem> {
@@ -129,20 +149,26 @@ fn pending(report: &Report) -> Option<Problem> {
 
 /// An exit that left losses behind has a finding instead.
 fn exited(report: &Report) -> Option<Problem> {
-    let affected = Affected::by(report, |session| {
-        u64::from(session.exit.is_some() && session.losses.certain(LossReason::SourceExit) == 0)
-    })?;
+    let clean_exit =
+        |it: &Session| it.exit.filter(|_| it.losses.certain(LossReason::SourceExit) == 0);
+    let affected = Affected::by(report, |session| u64::from(clean_exit(session).is_some()))?;
     let exit = affected.worst.exit?;
     let (after, before) = (time_of_day(exit.after), time_of_day(exit.before));
     let proof = exit.evidence.describe().to_owned() + &frame(exit.frame.unwrap_or(0));
     let detail = format!("{} ended between {after} and {before}: {proof}.", affected.example());
     let summary = format!("Exited: {}.", affected.sources());
-    Some(Problem::new(Severity::Info, summary, Some(detail)))
+    let exits = report.sessions.iter().filter_map(|session| clean_exit(session));
+    let seen = Span::covering(exits.map(|exit| Span::between(exit.after, exit.before)));
+    Some(Problem { seen, ..Problem::new(Severity::Info, summary, Some(detail)) })
 }
 
 fn silent(report: &Report) -> Option<Problem> {
     let affected = Affected::by(report, |session| u64::from(session.state == SourceState::Silent))?;
     let summary = format!("Silent: {} stopped sending, and may have exited.", affected.sources());
     let last_heard = |at| format!("{} was last heard at {}.", affected.example(), time_of_day(at));
-    Some(Problem::new(Severity::Info, summary, affected.worst.last_packet.map(last_heard)))
+    let silent = report.sessions.iter().filter(|session| session.state == SourceState::Silent);
+    let now = report.clock.wall(report.now);
+    let seen = Span::covering(silent.filter_map(|it| Some(Span::between(it.last_packet?, now))));
+    let detail = affected.worst.last_packet.map(last_heard);
+    Some(Problem { seen, ..Problem::new(Severity::Info, summary, detail) })
 }

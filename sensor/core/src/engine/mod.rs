@@ -15,6 +15,7 @@ mod intervals;
 mod lazy_array;
 mod liveness;
 mod mirror_gaps;
+mod names;
 mod one_way_mirror;
 mod originals;
 mod profiles;

@@ -6,6 +6,7 @@ use super::SWEEP_INTERVAL;
 use super::capture_health::CaptureHealth;
 use super::duplicates::DuplicateFilter;
 use super::group_peaks::GroupPeaks;
+use super::names::NameCache;
 use super::originals::OriginalStore;
 use super::quotas::Quotas;
 use super::timeline::SampleBudget;
@@ -27,6 +28,7 @@ pub struct Shared {
     pub quotas: Quotas,
     pub health: CaptureHealth,
     pub groups: GroupPeaks,
+    pub names: NameCache,
     pub timelines: SampleBudget,
     /// From the last sweep to the next.
     pub sweep_interval: Duration,
@@ -48,6 +50,7 @@ impl Shared {
             quotas: Quotas::new(&config.limits),
             health: CaptureHealth::new(config.alerts.mirror_quiet),
             groups: GroupPeaks::new(),
+            names: NameCache::default(),
             sweep_interval: SWEEP_INTERVAL,
             warning_hold: config.alerts.hold,
             timelines: SampleBudget::new(Some(TIMELINE_SPAN)),

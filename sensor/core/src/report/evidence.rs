@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Histogram, LossPeriod};
 use crate::profile::Profile;
-use crate::time::{Time, WallTime};
+use crate::time::{Span, Time, WallTime};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
@@ -19,6 +19,7 @@ pub struct Evidence {
     /// The latencies of the recovered losses that met an NCF.
     pub recovery_after_ncf: Arc<Histogram>,
     pub first_fragment_frame: u64,
+    pub fragment_times: Option<Span>,
     /// Counts originals only.
     pub peak_bytes_per_second: u64,
     /// The most sequence numbers NAKed between two sweeps.

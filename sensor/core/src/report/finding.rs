@@ -1,9 +1,12 @@
 //! What the diagnosis finds.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::SourceName;
+use super::{Names, SourceName};
+use crate::time::{Span, WallTime};
 
 /// Something that is wrong, and what to change.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -12,10 +15,35 @@ pub struct Finding {
     pub severity: Severity,
     pub source: Option<SourceName>,
     pub receiver: Option<String>,
+    /// What the inventory says of the source, and of the receiver's host.
+    #[serde(default)]
+    #[schema(required)]
+    pub source_inventory: Arc<Names>,
+    #[serde(default)]
+    #[schema(required)]
+    pub receiver_inventory: Arc<Names>,
+    /// When its cause was first on the wire, and when last. Null if the sensor no longer knows.
+    pub first_seen: Option<WallTime>,
+    pub last_seen: Option<WallTime>,
+    /// Whether its cause was on the wire within `engine.window` before the time of the report.
+    #[serde(default)]
+    #[schema(required)]
+    pub active: bool,
     pub summary: String,
     pub evidence: String,
     /// Lines for a UM config file. What is not an option is a `#` comment.
     pub remedy: String,
+}
+
+impl Finding {
+    pub fn seen(&self) -> Option<Span<WallTime>> {
+        Some(Span { first: self.first_seen?, last: self.last_seen? })
+    }
+
+    /// Whether it is active, and more than a note.
+    pub fn needs_a_look_now(&self) -> bool {
+        self.active && self.severity > Severity::Info
+    }
 }
 
 /// In the order in which findings of one severity are listed.
@@ -59,10 +87,17 @@ pub struct Problem {
     pub detail: Option<String>,
     /// As in [`Finding`]. Empty if there is none.
     pub remedy: String,
+    /// None if it has no time of its own, as a warning about the whole capture has none.
+    pub seen: Option<Span<WallTime>>,
+    pub active: bool,
+    /// How many more of its kind there are, and when they were seen.
+    pub alike: u64,
+    pub alike_seen: Option<Span<WallTime>>,
 }
 
 impl Problem {
     pub(crate) fn new(severity: Severity, summary: String, detail: Option<String>) -> Self {
-        Self { severity, summary, detail, remedy: String::new() }
+        let (remedy, seen, active, alike, alike_seen) = Default::default();
+        Self { severity, summary, detail, remedy, seen, active, alike, alike_seen }
     }
 }

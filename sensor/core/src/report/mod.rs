@@ -5,6 +5,7 @@ mod event;
 mod evidence;
 mod finding;
 mod losses;
+mod names;
 mod packet_counts;
 mod period;
 mod receiver;
@@ -28,9 +29,10 @@ pub use event::{Event, EventKind};
 pub use evidence::{BurstLoss, DecayingCount, Evidence, Rejections, SlowPeriod, Storm};
 pub use finding::{Finding, FindingCode, Problem, Severity};
 pub use losses::{Certainty, LossCause, LossCounts, LossReason};
+pub use names::Names;
 pub use packet_counts::{DataCounts, NakCounts, NcfCounts, NcfReason, Recent};
-pub use period::{LossPeriod, ReceiverPeriod, RefusedRepeat};
-pub use receiver::{LatencySummary, Receiver, UnrecoveredLoss};
+pub use period::{Fault, LossPeriod, ReceiverPeriod, RefusedRepeat, Sighting};
+pub use receiver::{LatencySummary, LossTimes, Receiver, UnrecoveredLoss};
 use serde::Serialize;
 pub use session::Session;
 pub use source::{Exit, ExitEvidence, SourceName, SourceState};
@@ -91,6 +93,13 @@ impl Report {
         let mut hosts = Vec::from_iter(by_host);
         hosts.sort_by_key(|(_, losses)| Reverse((losses.unrecovered(), losses.lost)));
         hosts
+    }
+
+    /// What the inventory says of each host that has a receiver.
+    pub fn host_names(&self) -> BTreeMap<Ipv4Addr, &Arc<Names>> {
+        let receivers = self.sessions.iter().flat_map(|session| &session.receivers);
+        let named = receivers.filter(|receiver| !receiver.inventory.is_empty());
+        named.map(|receiver| (*receiver.address.ip(), &receiver.inventory)).collect()
     }
 
     /// The source's address and port, with the session id only where two sessions share them.

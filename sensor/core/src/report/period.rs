@@ -1,11 +1,11 @@
 //! The counts for up to one minute of loss on one session. A NAK or an answer starts the minute.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use super::Recent;
-use crate::time::Time;
+use super::{Recent, Severity};
+use crate::time::{Span, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct LossPeriod {
@@ -26,8 +26,29 @@ pub struct LossPeriod {
     pub delayed: u64,
     pub shed: u64,
     pub rate_limit_frame: u64,
+    pub rate_limit_times: Option<Span>,
     /// Losses of datagrams that passed the mirror. Boxed, as a B-tree node allocates eleven values.
     pub receivers: BTreeMap<SocketAddrV4, Box<ReceiverPeriod>>,
+    /// The times of dropped periods that showed one of this period's faults, with the same severity.
+    pub dropped: Vec<Sighting>,
+}
+
+/// What a period can show to be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    LossBeforeMirror,
+    /// With the host that has most of the losses, if one has.
+    LossAfterMirror(Option<Ipv4Addr>),
+    RefusedRepeats,
+    RateLimit,
+}
+
+/// A fault, and when it was on the wire.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    pub fault: Fault,
+    pub severity: Severity,
+    pub seen: Span,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +69,8 @@ pub struct Origins {
     pub shared: u64,
     /// A sequence number and a frame that asks for it.
     pub first_unseen: Option<(u32, u64)>,
+    /// When the unseen ones were asked for.
+    pub unseen_times: Option<Span>,
 }
 
 /// Receivers that missed the answer to their NAK, and asked again too soon.
@@ -57,6 +80,7 @@ pub struct RefusedRepeats {
     pub repeats: u64,
     /// Those that got an NCF for the ignore interval.
     pub refused: u64,
+    pub refused_times: Option<Span>,
     pub example: Option<RefusedRepeat>,
 }
 

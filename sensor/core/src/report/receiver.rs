@@ -8,14 +8,18 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{BurstLoss, DecayingCount, LossCause, LossCounts, LossReason, NakCounts, SlowPeriod};
-use super::{Stranded, optional_seconds};
+use super::{Names, Stranded, optional_seconds};
 use crate::profile::Profile;
-use crate::time::{Time, WallTime};
+use crate::time::{Span, Time, WallTime};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Receiver {
     #[schema(value_type = String)]
     pub address: SocketAddrV4,
+    /// What the inventory says of its host.
+    #[serde(default)]
+    #[schema(required)]
+    pub inventory: Arc<Names>,
     #[serde(flatten)]
     pub losses: LossCounts,
     pub naks: NakCounts,
@@ -51,6 +55,26 @@ pub struct Receiver {
     pub recent_naks: DecayingCount,
     #[serde(skip)]
     pub slow: Option<SlowPeriod>,
+    /// None while every loss is pending or surely recovered.
+    #[serde(skip)]
+    pub loss_times: Option<Box<LossTimes>>,
+}
+
+impl Receiver {
+    /// Its address and port, with its name from the inventory.
+    pub fn named(&self) -> String {
+        self.inventory.after(self.address)
+    }
+}
+
+/// When a receiver NAKed the datagrams that it did not get, or may not have got.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LossTimes {
+    /// By [`LossReason`].
+    pub certain: [Option<Span>; LossReason::ALL.len()],
+    pub uncertain: [Option<Span>; LossReason::ALL.len()],
+    /// Losses that count as recovered, with no proof.
+    pub unproven: Option<Span>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    DataCounts, Evidence, Exit, LatencySummary, LossCounts, LossTrace, NakCounts, NcfCounts,
+    DataCounts, Evidence, Exit, LatencySummary, LossCounts, LossTrace, NakCounts, Names, NcfCounts,
     Receiver, Recent, SourceName, SourceState, Spacings, Tally, Timeline, Topic,
 };
 use crate::profile::OtherRecovery;
@@ -15,6 +15,10 @@ use crate::time::{Time, WallTime};
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Session {
     pub source: SourceName,
+    /// What the inventory says of its source.
+    #[serde(default)]
+    #[schema(required)]
+    pub inventory: Arc<Names>,
     pub state: SourceState,
     pub exit: Option<Exit>,
     pub first_packet: WallTime,

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::{Finding, FindingCode, Receiver, Report, Session, SourceName};
+use sensor_core::report::{Finding, FindingCode, Names, Receiver, Report, Session, SourceName};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::name_filter::{self, Label};
 use super::parameters::{Limit, NoParameters, Parameters, ReceiverAddress, SessionSelection};
 use super::{App, Reply};
 
@@ -51,6 +52,7 @@ struct ReceiverPage<'a> {
 struct ReceiverRow<'a> {
     #[schema(value_type = String)]
     source: SourceName,
+    source_inventory: &'a Names,
     #[serde(flatten)]
     receiver: &'a Receiver,
 }
@@ -65,7 +67,12 @@ pub async fn receivers(
         let sessions = snapshot.report.sessions.iter().filter(|s| selection.has_source(s));
         let mut all: Vec<_> = sessions
             .flat_map(|it| {
-                it.receivers.iter().map(|receiver| ReceiverRow { source: it.source, receiver })
+                let (source, source_inventory) = (it.source, &*it.inventory);
+                let named = it
+                    .receivers
+                    .iter()
+                    .filter(|r| selection.has_names(it, [r.as_ref()].into_iter()));
+                named.map(move |receiver| ReceiverRow { source, source_inventory, receiver })
             })
             .filter(|row| selection.has_receiver(row.receiver))
             .collect();
@@ -86,6 +93,13 @@ pub struct FindingSelection {
     /// A host's address, with or without a receiver's port.
     #[param(value_type = Option<String>)]
     receiver: Option<ReceiverAddress>,
+    /// The name of an inventory entry that matches the source or a receiver's host.
+    name: Option<String>,
+    /// An inventory label of the source or of a receiver's host, as in `team=trading`.
+    #[param(value_type = Option<String>)]
+    label: Option<Label>,
+    /// Only the active findings, or only the others.
+    active: Option<bool>,
     /// A finding's code.
     code: Option<FindingCode>,
     /// At most this many rows.
@@ -98,7 +112,10 @@ pub struct FindingSelection {
 impl FindingSelection {
     fn has(&self, finding: &Finding) -> bool {
         let has_source = |part| finding.source.is_some_and(|it| it.to_string().contains(part));
+        let parties = [&*finding.source_inventory, &*finding.receiver_inventory];
         self.code.is_none_or(|code| finding.code == code)
+            && self.active.is_none_or(|active| finding.active == active)
+            && name_filter::selects(&self.name, &self.label, parties.into_iter())
             && self.source.as_deref().is_none_or(has_source)
             && self.receiver.as_ref().is_none_or(|wanted| {
                 finding.receiver.as_ref().is_some_and(|named| wanted.matches(named))

@@ -10,6 +10,7 @@ mod api_snapshot;
 mod connections;
 mod error;
 mod monitoring;
+mod name_filter;
 mod pages;
 mod parameters;
 mod render_queue;

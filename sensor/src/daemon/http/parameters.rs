@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer};
 use utoipa::IntoParams;
 
 use super::ApiError;
+use super::name_filter::{self, Label};
 
 /// Like [`Query`], but reports a bad query string in JSON.
 pub struct Parameters<T>(pub T);
@@ -46,6 +47,11 @@ pub struct SessionSelection {
     /// A host's address, with or without a receiver's port.
     #[param(value_type = Option<String>)]
     receiver: Option<ReceiverAddress>,
+    /// The name of an inventory entry that matches the source or a receiver's host.
+    name: Option<String>,
+    /// An inventory label of the source or of a receiver's host, as in `team=trading`.
+    #[param(value_type = Option<String>)]
+    label: Option<Label>,
     /// At most this many rows.
     #[param(value_type = Option<usize>, default = 1000, maximum = 10000)]
     limit: Limit,
@@ -67,6 +73,17 @@ impl SessionSelection {
     pub fn has_session(&self, session: &Session) -> bool {
         self.has_source(session)
             && (self.receiver.is_none() || session.receivers.iter().any(|r| self.has_receiver(r)))
+            && self.has_names(session, session.receivers.iter().map(AsRef::as_ref))
+    }
+
+    /// Whether the session's source and these receivers match `name` and `label`.
+    pub fn has_names<'a>(
+        &self,
+        session: &'a Session,
+        receivers: impl Iterator<Item = &'a Receiver> + Clone,
+    ) -> bool {
+        let parties = receivers.map(|it| &*it.inventory).chain([&*session.inventory]);
+        name_filter::selects(&self.name, &self.label, parties)
     }
 
     pub fn page<'a, T>(&self, all: &'a [T]) -> &'a [T] {

@@ -3,25 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use sensor_core::engine::Engine;
 use sensor_core::report::{Report, WarningCode};
-use serde::de::DeserializeOwned;
-use ureq::http::{Request, StatusCode};
 
 use super::digests::{BlockQuery, Blocks, Watch};
 use crate::capture::file::Files;
 use crate::diff::{Options, config_for_files};
-use crate::http_client::{Access, Client};
+use crate::http_client::Access;
 use crate::secret_url::Url;
+use crate::sensor_client::SensorClient;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// Half the length of a sensor's request queue, which leaves room for another comparison.
 const REQUESTS_AT_ONCE: usize = 16;
-/// A sensor answers 503 while other comparisons fill its queue.
-const TRIES_WHILE_BUSY: usize = 20;
-const BUSY_PAUSE: Duration = Duration::from_millis(250);
-const MAX_ANSWER_BYTES: u64 = 256 << 20;
 const FRAMES_PER_STEP: usize = 1 << 16;
 
 pub enum DigestSource {
@@ -64,7 +58,7 @@ impl DigestSource {
 
     pub fn watch(&self, with_topics: bool) -> Result<Watch> {
         match self {
-            DigestSource::RemoteSensor(sensor) => sensor.get(&format!("?topics={with_topics}")),
+            DigestSource::RemoteSensor(sensor) => sensor.0.get(&format!("?topics={with_topics}")),
             DigestSource::File(file) => Ok(Watch::of(&file.1, &file.0.watched(), with_topics)),
         }
     }
@@ -79,16 +73,11 @@ impl DigestSource {
     }
 }
 
-pub struct RemoteSensor {
-    url: Url,
-    client: Client,
-}
+pub struct RemoteSensor(SensorClient);
 
 impl RemoteSensor {
     pub fn new(url: &Url, access: Access) -> Result<RemoteSensor> {
-        ensure!(!url.reveal().contains('?'), "give the URL of {url} without a query");
-        let client = Client::new(url, access, TIMEOUT)?;
-        Ok(RemoteSensor { url: url.ending_in("/api/v1").ending_in("/digests"), client })
+        SensorClient::new(url, "digests", access).map(RemoteSensor)
     }
 
     fn all_blocks(&self, queries: &[BlockQuery]) -> Result<Vec<Blocks>> {
@@ -109,42 +98,15 @@ impl RemoteSensor {
     fn blocks(&self, query: BlockQuery) -> Result<Blocks> {
         let BlockQuery { source, first, count, block } = query;
         let blocks: Blocks = self
+            .0
             .get(&format!("/blocks?source={source}&first={first}&count={count}&block={block}"))?;
         let lists = [&blocks.unseen, &blocks.unknown, &blocks.naked, &blocks.resent];
         ensure!(
             [blocks.lengths.len(), blocks.payloads.len()] == [query.blocks(); 2]
                 && lists.into_iter().flatten().all(|&[from, to]| from <= to && to < count),
             "{} sent digests that do not fit the request: check its version",
-            self.url
+            self.0.url
         );
         Ok(blocks)
-    }
-
-    fn get<T: DeserializeOwned>(&self, rest: &str) -> Result<T> {
-        let url = &self.url;
-        let cannot_ask = || format!("cannot reach the sensor at {url}");
-        let ask = || self.client.run(Request::get(url.reveal() + rest).body(())?);
-        let mut response = ask().with_context(cannot_ask)?;
-        for _ in 0..TRIES_WHILE_BUSY {
-            if response.status() != StatusCode::SERVICE_UNAVAILABLE {
-                break;
-            }
-            std::thread::sleep(BUSY_PAUSE);
-            response = ask().with_context(cannot_ask)?;
-        }
-        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
-        let body = body.with_context(cannot_ask)?;
-        match response.status() {
-            StatusCode::OK => serde_json::from_slice(&body)
-                .ok()
-                .with_context(|| format!("{url} does not answer like a sensor: check the URL")),
-            StatusCode::UNAUTHORIZED => bail!("{url} wants its token: give it with --token-file"),
-            StatusCode::NOT_FOUND => bail!("{url} has no digests: check that it is a sensor's URL"),
-            status => {
-                let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-                let cause = crate::plain_text::printable(answer["error"].as_str().unwrap_or(""));
-                bail!("{url} answers {status}: {cause}")
-            }
-        }
     }
 }

@@ -8,7 +8,9 @@ use sensor_core::words::{count, counted, percent};
 
 use super::panels::{alerts, capture_health, findings};
 use super::session_table::{self, SessionTable};
-use super::widgets::{badge, date_time, duration, left_out, link, panel, rate, tile};
+use super::widgets::{
+    badge, date_time, duration, inventory_name, left_out, link, panel, rate, tile,
+};
 use super::{PageLinks, View, links, receiver};
 
 pub struct Overview<'a> {
@@ -38,7 +40,7 @@ impl Overview<'_> {
                 (self.firing(links, alerts))
             }
             (capture_health::warnings(&doubts))
-            (findings::list(links, findings, report.findings_omitted))
+            (findings::active_then_earlier(links, findings, report.findings_omitted, self.listing.has_ended))
             (self.listing.panel(links, report))
             (capture_health::figures(capture))
         };
@@ -90,9 +92,12 @@ impl Overview<'_> {
                 0 => format!("{} of all losses", percent(share)),
                 some => format!("{} unrecovered", count(some)),
             };
-            (link(links.to(&links::receiver(host.address)), host.address.to_string()), harm)
+            let names = self.report.host_names();
+            let name = names.get(&host.address).map(|it| inventory_name(it)).unwrap_or_default();
+            let address = link(links.to(&links::receiver(host.address)), host.address.to_string());
+            (address, html! { (harm) (name) })
         });
-        let (worst, harm) = worst.unwrap_or((html! { "none" }, "no host has NAKed".to_owned()));
+        let (worst, harm) = worst.unwrap_or((html! { "none" }, html! { "no host has NAKed" }));
         let alerts = self.alerts.unwrap_or_default();
         let is_quiet = alerts.iter().any(|alert| alert.labels.name == AlertName::MirrorQuiet);
         let (health, why) = match doubts.len() as u64 {

@@ -8,8 +8,9 @@ use sensor_core::words::{bytes, count, percent};
 
 use super::panels::{alerts, events, findings};
 use super::widgets::{
-    NONE, badge, count_cell, date_time, describe_exit, duration, group_of, left_out, loss_cell,
-    note, panel, receiver_link, spaced, stranded_cell, table, text_cell, tile,
+    NONE, badge, count_cell, date_time, describe_exit, duration, group_of, inventory_name,
+    inventory_names, left_out, loss_cell, note, panel, receiver_link, spaced, stranded_cell, table,
+    text_cell, tile,
 };
 use super::{PageLinks, View, charts, links, loss};
 
@@ -39,6 +40,7 @@ pub fn view(links: &PageLinks, session: &Session, details: &SessionDetails) -> V
             p { code { (session.source) } }
         }
         p.facts {
+            @if !session.inventory.is_empty() { span { (inventory_names(&session.inventory)) } }
             span { "Group " b { (group) } }
             @if let Some(vlan) = session.vlan { span { "VLAN " b { (vlan) } } }
             @if let Some(publisher) = session.um.as_ref().and_then(|um| um.publisher.as_ref()) { span { "Publisher " b { (publisher.application.name) } } }
@@ -112,7 +114,7 @@ pub(super) fn receivers(links: &PageLinks, session: &Session) -> Markup {
     let rows = html! {
         @for receiver in session.receivers.iter().take(MAX_ROWS) {
             tr data-key=(receiver.address) {
-                td { (receiver_link(links, receiver.address)) }
+                td { (receiver_link(links, receiver.address)) (inventory_name(&receiver.inventory)) }
                 (count_cell(receiver.losses.lost)) (loss_cell(receiver.losses.unrecovered())) (count_cell(receiver.losses.pending()))
                 (count_cell(receiver.lag_packets)) (count_cell(receiver.max_lag_packets))
                 (text_cell(receiver.headroom_packets.map_or(NONE.to_owned(), count)))

@@ -2,6 +2,7 @@
 //! `script.js` searches and sorts it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use maud::{Markup, html};
@@ -10,8 +11,8 @@ use sensor_core::words::percent;
 use serde::Deserialize;
 
 use super::widgets::{
-    NONE, badge, clipped, count_cell, duration, group_of, left_out, loss_cell, note, paged, pager,
-    panel, rate, session_link, text_cell,
+    NONE, badge, clipped, count_cell, duration, group_of, inventory_name, left_out, loss_cell,
+    note, paged, pager, panel, rate, session_link, text_cell,
 };
 use super::{PageLinks, charts, links};
 
@@ -27,7 +28,8 @@ const RATE_SPAN: Duration = Duration::from_secs(5);
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct SessionQuery {
-    /// Words, each of which must be in the source string, the state, a topic or a receiver.
+    /// Words, each of which must be in the source string, the state, a topic, a receiver, or a name
+    /// or label from the inventory.
     q: String,
     sort: String,
     /// `asc` or `desc`.
@@ -110,7 +112,11 @@ fn searched_text(session: &Session) -> String {
     let topics = session.topics.iter().map(|topic| topic.id.to_string());
     let receivers = session.receivers.iter().map(|receiver| receiver.address.to_string());
     let own = [session.source.to_string(), session.state.name().to_owned()];
-    own.into_iter().chain(topics).chain(receivers).collect::<Vec<_>>().join(" ").to_lowercase()
+    // A file cuts this text short, so the names come before the many topics.
+    let own = own.into_iter().chain(session.inventory.words());
+    let of_hosts =
+        BTreeSet::from_iter(session.receivers.iter().flat_map(|it| it.inventory.words()));
+    own.chain(of_hosts).chain(topics).chain(receivers).collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
 impl SessionTable<'_> {
@@ -133,7 +139,7 @@ impl SessionTable<'_> {
         let search = html! {
             form #list .search role="search" action=(ANCHOR) {
                 input #q type="search" name="q" value=(query.q) aria-label="Search the sessions"
-                    placeholder="Address, topic or state";
+                    placeholder="Address, name, label, topic or state";
                 @if !query.sort.is_empty() {
                     input type="hidden" name="sort" value=(query.sort);
                     input type="hidden" name="order" value=(query.order);
@@ -214,7 +220,7 @@ impl SessionTable<'_> {
         let now = report.clock.wall(report.now);
         html! {
             tr data-key=(source) data-sort=[keys] data-text=[text] {
-                td { (session_link(links, source)) }
+                td { (session_link(links, source)) (inventory_name(&session.inventory)) }
                 td { (badge(session.state.name())) }
                 td { (group_of(source)) }
                 td {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use maud::{Markup, Render, html};
-use sensor_core::report::{Exit, SourceName, Stranded};
+use sensor_core::report::{Exit, Names, SourceName, Stranded};
 use sensor_core::time::WallTime;
 use sensor_core::words::{self, count, counted};
 
@@ -13,6 +13,7 @@ use super::links::{self, PageLinks};
 pub const NONE: &str = "–";
 
 const MAX_STRANDED: usize = 3;
+const MAX_NAMES: usize = 5;
 pub const TOPIC_CHARACTERS: usize = 40;
 
 pub fn duration(value: impl Into<Option<Duration>>) -> String {
@@ -67,6 +68,24 @@ pub fn session_link(links: &PageLinks, source: SourceName) -> Markup {
 
 pub fn receiver_link(links: &PageLinks, address: impl Display) -> Markup {
     html! { span.address { (link(links.to(&links::receiver(&address)), address.to_string())) } }
+}
+
+/// All that the inventory says of a source or a host. Each part starts with a space.
+pub fn inventory_names(found: &Names) -> Markup {
+    html! {
+        @for name in found.names.iter().take(MAX_NAMES) { " " b.label { (name) } }
+        @if found.names.len() > MAX_NAMES { " " small { "+" (found.names.len() - MAX_NAMES) } }
+        @for label in found.label_pairs() { " " span.label { (label) } }
+    }
+}
+
+/// The inventory's name, to follow an address in a table. The labels show on hovering.
+pub fn inventory_name(found: &Names) -> Markup {
+    html! {
+        @if let Some(name) = found.short() {
+            " " span.label title=(Vec::from_iter(found.label_pairs()).join(" ")) { (clipped(&name, TOPIC_CHARACTERS)) }
+        }
+    }
 }
 
 /// Shows a severity or a state as a word and a shape, so that it can be read without colour.

@@ -28,7 +28,7 @@ pub struct Column(Vec<String>);
 impl Column {
     pub fn text(heading: &str, cells: impl Iterator<Item = String>) -> Column {
         let cells: Vec<String> = std::iter::once(heading.to_owned()).chain(cells).collect();
-        let width = cells.iter().map(String::len).max().unwrap_or_default();
+        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or_default();
         Column(cells.iter().map(|cell| format!("{cell:<width$}")).collect())
     }
 
@@ -37,6 +37,11 @@ impl Column {
         let right = |cell: &String| format!("{:>1$}", cell.trim_end(), cell.len());
         Column(Column::text(heading, cells).0.iter().map(right).collect())
     }
+}
+
+/// The width of the table's lines.
+pub fn width(columns: &[Column]) -> usize {
+    table(columns).first().map_or(0, |headings| headings.len())
 }
 
 pub fn table(columns: &[Column]) -> Vec<String> {

@@ -19,10 +19,11 @@ const MAX_RECEIVER_LINES: usize = 6;
 pub fn render(report: &Report) -> String {
     let mut head = wrap("", &headline::of(report).sentence);
     head.extend(wrap("", &capture_summary(&report.capture)));
-    let receivers = tables::receivers(&report.losses_by_host(), MAX_RECEIVER_LINES);
+    let receivers = tables::receivers(report, MAX_RECEIVER_LINES);
     let blank_lines = 3;
     let room = SCREEN_LINES - blank_lines - head.len() - receivers.len();
-    let problems = problems::lines(&headline::problems(report), room - MIN_SESSION_LINES);
+    let start = report.capture.first_frame.unwrap_or_default();
+    let problems = problems::lines(&headline::problems(report), start, room - MIN_SESSION_LINES);
     let sessions = tables::sessions(report, MAX_SESSION_LINES.min(room - problems.len()));
 
     let parts = [head, problems, sessions, receivers].into_iter().filter(|part| !part.is_empty());

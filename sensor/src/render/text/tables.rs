@@ -1,12 +1,14 @@
 //! The figures per session and per receiver host, the worst first.
 
 use std::cmp::Reverse;
-use std::net::Ipv4Addr;
 
-use sensor_core::report::{LossCounts, Report, Session, SourceState};
+use sensor_core::report::{LossCounts, Names, Report, Session, SourceState};
 use sensor_core::words::{count, counted, duration, percent};
 
-use super::layout::{Column, SCREEN_COLUMNS, table};
+use super::layout::{Column, SCREEN_COLUMNS, table, width};
+use crate::plain_text::visible;
+
+const MIN_NAME_COLUMNS: usize = 8;
 
 /// At most `room` lines.
 pub fn sessions(report: &Report, room: usize) -> Vec<String> {
@@ -38,15 +40,18 @@ pub fn sessions(report: &Report, room: usize) -> Vec<String> {
         Column::figures("Wait p50", each().map(|s| or_dash(s.recovery_seconds.p50.map(duration)))),
         Column::figures("p99", each().map(|s| or_dash(s.recovery_seconds.p99.map(duration)))),
     ];
-    if table(&columns)[0].len() > SCREEN_COLUMNS {
+    let names: Vec<_> = each().map(|s| s.inventory.short()).collect();
+    if width(&columns) > SCREEN_COLUMNS || names.iter().any(Option::is_some) {
         // The group is the widest column that a reader can do without.
         columns.remove(1);
     }
+    add_names(&mut columns, &names);
     with_rest(table(&columns), total, "more session")
 }
 
 /// At most `room` lines.
-pub fn receivers(hosts: &[(Ipv4Addr, LossCounts)], room: usize) -> Vec<String> {
+pub fn receivers(report: &Report, room: usize) -> Vec<String> {
+    let (hosts, names) = (report.losses_by_host(), report.host_names());
     if hosts.is_empty() {
         return Vec::new();
     }
@@ -55,14 +60,29 @@ pub fn receivers(hosts: &[(Ipv4Addr, LossCounts)], room: usize) -> Vec<String> {
     let figures = |heading, figure: fn(&LossCounts) -> u64| {
         Column::figures(heading, shown().map(|(_, losses)| count(figure(losses))))
     };
-    let columns = [
+    let mut columns = vec![
         Column::text("Receiver host", shown().map(|(host, _)| host.to_string())),
         figures("Lost", |losses| losses.lost),
         figures("Recovered", |losses| losses.recovered),
         figures("Unrecovered", LossCounts::unrecovered),
         figures("Pending", LossCounts::pending),
     ];
+    let names = shown().map(|(host, _)| names.get(host).and_then(|it| Names::short(it)));
+    add_names(&mut columns, &Vec::from_iter(names));
     with_rest(table(&columns), total, "more host")
+}
+
+/// Adds the inventory's names as the second column, if there are any. Long ones are cut to fit.
+fn add_names(columns: &mut Vec<Column>, names: &[Option<String>]) {
+    if names.iter().all(Option::is_none) {
+        return;
+    }
+    let room = SCREEN_COLUMNS.saturating_sub(width(columns) + 2).max(MIN_NAME_COLUMNS);
+    let cell = |name: &Option<String>| match visible(name.as_deref().unwrap_or("-"), &[]) {
+        name if name.chars().count() <= room => name,
+        name => name.chars().take(room - 3).chain("...".chars()).collect(),
+    };
+    columns.insert(1, Column::text("Name", names.iter().map(cell)));
 }
 
 /// The heading takes a line, and so does the count of the rest, if there is one.

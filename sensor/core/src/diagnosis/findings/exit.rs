@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::remedy::{Remedy, at_least};
 use super::{FindingContext, FindingText, MAX_RECEIVERS, RankedFinding, millis};
 use crate::report::{ExitEvidence, FindingCode, LossReason, Receiver, Severity};
+use crate::time::Span;
 use crate::words::{counted, duration, frame, list, time_of_day};
 
 /// The loss check interval that UM's manual suggests, and the shortest to advise, in milliseconds.
@@ -68,13 +69,13 @@ pub fn before_recovery(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
         let losses = worst.unrecovered_losses.iter();
         let losses = losses.filter(|it| it.reason == LossReason::SourceExit && it.is_certain());
         let sqns = list(losses.map(|it| it.sqn), left(worst) as usize, 6);
-        evidence += &format!(" {} never got {sqns}.", worst.address);
+        evidence += &format!(" {} never got {sqns}.", worst.named());
     }
     let (losses, receivers) =
         (counted(exit.losses_left, "datagram"), counted(affected().count() as u64, "receiver"));
     let text = FindingText {
         summary: format!(
-            "Source {} exited before recovery: {losses} lost permanently at {receivers}.{}",
+            "Source {} exited before recovery: {receivers} never got {losses}.{}",
             ctx.source,
             ctx.other_recovery()
         ),
@@ -87,7 +88,8 @@ pub fn before_recovery(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
         )),
     };
     let code = FindingCode::SourceExitBeforeRecovery;
-    Some(ctx.finding(code, Severity::Critical, exit.losses_left, text))
+    let seen = Span::between(exit.after, exit.before);
+    Some(ctx.finding(code, Severity::Critical, exit.losses_left, seen, text))
 }
 
 pub fn stranded_messages<'a>(
@@ -102,14 +104,14 @@ pub fn stranded_messages<'a>(
             .map(|it| format!("{} of {}", counted(it.messages, "message"), it.topic));
         let gaps = stranded.iter().map(|it| {
             let loss = receiver.unrecovered_losses.iter().find(|loss| loss.sqn == it.sqn);
-let nak = loss.and_then(|loss| loss.frame);
+            let nak = loss.and_then(|loss| loss.frame);
             let nak = nak.map(|frame| format!(" (NAKed in frame {frame})")).unwrap_or_default();
             format!("{} after the lost datagram {}{nak}", counted(it.messages - 1, "message"), it.sqn)
         });
         let text = FindingText {
             summary: format!(
                 "Receiver {} never gets {bound}{} from this source, if it subscribes. UM reports no loss.{}",
-                receiver.address,
+                receiver.named(),
                 list(amounts, stranded.len(), 3),
                 ctx.other_recovery()
             ),
@@ -121,7 +123,8 @@ let nak = loss.and_then(|loss| loss.frame);
             remedy: ctx.with_loss_check(ctx.remedy()),
         };
         let weight = stranded.iter().map(|it| it.messages).sum();
-        ctx.finding(FindingCode::StrandedMessages, Severity::Critical, weight, text)
-            .about(receiver.address)
+        let seen = ctx.session.exit.map(|exit| Span::between(exit.after, exit.before));
+        ctx.finding(FindingCode::StrandedMessages, Severity::Critical, weight, seen, text)
+            .about(receiver)
     })
 }

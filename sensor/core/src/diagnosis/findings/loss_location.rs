@@ -1,32 +1,16 @@
 //! Where loss arises: before the mirror, or after it at one receiver, one host or several.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use super::remedy::at_most;
 use super::{FindingContext, FindingText, RankedFinding};
 use crate::diagnosis::common_subnet;
-use crate::report::{FindingCode, LossPeriod, ReceiverPeriod};
+use crate::diagnosis::faults::DOMINANT_SHARE;
+use crate::report::{Fault, FindingCode, LossPeriod, ReceiverPeriod};
 use crate::words::{count, counted, frame, list, percent};
 
-/// A host with this share of a session's losses is the one to look at.
-const DOMINANT_SHARE: f64 = 0.8;
-/// Loss is upstream if unseen originals are NAKed this many times as often as seen ones. Originals
-/// that only the mirror lost are NAKed no more often than others.
-const UPSTREAM_CONTRAST: f64 = 3.0;
-const MIN_UPSTREAM: u64 = 3;
 /// Hosts lose together if more than one of them NAKed this share of the lost datagrams.
 const SHARED: f64 = 0.25;
-
-fn loses_upstream(period: &LossPeriod) -> bool {
-    let origins = period.origins;
-    let of_unseen = origins.unseen as f64 / period.unseen.max(1) as f64;
-    let of_seen = origins.seen as f64 / period.span() as f64;
-    // Nearly all unseen originals must have been NAKed, or a much larger share than of the seen.
-    let is_clear = of_unseen >= 0.9 || of_unseen >= 0.2 && of_unseen >= of_seen * UPSTREAM_CONTRAST;
-    period.unseen > 0 && is_clear && (origins.unseen >= MIN_UPSTREAM || origins.seen == 0)
-}
 
 impl FindingContext<'_> {
     /// As in "50 datagrams of 10.1.1.10:14390 (5.0% during the loss)".
@@ -51,8 +35,8 @@ impl FindingContext<'_> {
 
 pub fn upstream(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedFinding> {
     let origins = period.origins;
-    let (sqn, asked_in) = origins.first_unseen.filter(|_| loses_upstream(period))?;
-    let lost = origins.unseen.min(period.unseen);
+    let (_, severity, seen) = ctx.fault_in(period, |it| it == Fault::LossBeforeMirror)?;
+    let ((sqn, asked_in), lost) = (origins.first_unseen?, period.lost_before_mirror());
     let text = FindingText {
         summary: format!(
             "Loss arises before the mirror: it never got {}.",
@@ -71,38 +55,29 @@ pub fn upstream(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedF
             .remedy()
             .check(&format!(
                 "{} for transmit drops, and the switches up to the mirror for discards.",
-                ctx.source.ip()
+                ctx.session.source.endpoint.ip()
             ))
             .may_help(
                 "if the drops come in bursts, this spreads the source's packets more evenly.",
                 &[at_most("context", "transport_lbtrm_rate_interval", 5)],
             ),
     };
-    Some(ctx.finding(FindingCode::UpstreamLoss, ctx.severity_of_losing(period, lost), lost, text))
+    Some(ctx.finding(FindingCode::UpstreamLoss, severity, lost, seen, text))
 }
 
 pub fn receiver_side(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedFinding> {
-    let origins = period.origins;
-    // On a mirror that reorders, a few upstream losses look as if they had passed the mirror.
-    if origins.seen == 0 || loses_upstream(period) && origins.seen < origins.unseen / 10 {
-        return None;
-    }
-    let mut hosts = BTreeMap::<Ipv4Addr, u64>::new();
-    for (address, part) in &period.receivers {
-        *hosts.entry(*address.ip()).or_default() += part.lost;
-    }
-    let all: u64 = hosts.values().sum();
-    let mut hosts = Vec::from_iter(hosts);
-    hosts.sort_by_key(|&(host, lost)| (Reverse(lost), host));
-    let &(worst_host, worst_lost) = hosts.first()?;
-    let (text, receiver) = if worst_lost as f64 >= all as f64 * DOMINANT_SHARE {
-        at_one_host(ctx, period, (worst_host, worst_lost), all)?
-    } else {
-        (at_several(ctx, period, &hosts), None)
+    let (fault, severity, seen) =
+        ctx.fault_in(period, |it| matches!(it, Fault::LossAfterMirror(_)))?;
+    let finding = |text| {
+        ctx.finding(FindingCode::ReceiverSideLoss, severity, period.origins.seen, seen, text)
     };
-    let severity = ctx.severity_of_losing(period, origins.seen);
-    let finding = ctx.finding(FindingCode::ReceiverSideLoss, severity, origins.seen, text);
-    Some(receiver.into_iter().fold(finding, RankedFinding::about))
+    let hosts = period.hosts();
+    let Fault::LossAfterMirror(Some(host)) = fault else {
+        return Some(finding(at_several(ctx, period, &hosts)));
+    };
+    let all = hosts.iter().map(|(_, lost)| lost).sum();
+    let (text, who) = at_one_host(ctx, period, *hosts.first()?, all)?;
+    Some(finding(text).about_address(who, ctx.host_names(host)))
 }
 
 fn at_one_host<'a>(
@@ -110,7 +85,7 @@ fn at_one_host<'a>(
     period: &LossPeriod,
     (host, of_host): (Ipv4Addr, u64),
     all: u64,
-) -> Option<(FindingText<'a>, Option<String>)> {
+) -> Option<(FindingText<'a>, String)> {
     let ports = SocketAddrV4::new(host, 0)..=SocketAddrV4::new(host, u16::MAX);
     let receivers = || period.receivers.range(ports.clone());
     let (address, worst) = receivers().max_by_key(|(_, part)| part.lost)?;
@@ -141,14 +116,15 @@ fn at_one_host<'a>(
         (host.to_string(), place, of_host)
     };
     let amount = ctx.amount(period, lost.min(period.origins.seen));
+    let named = ctx.host_names(host).after(&who);
     let text = FindingText {
-        summary: format!("Loss arises after the mirror, at {place}: {who} missed {amount}."),
+        summary: format!("Loss arises after the mirror, at {place}: {named} missed {amount}."),
         evidence: evidence + &ctx.describe_peak(),
         remedy: remedy
             .check(&format!("{host} for UDP receive errors (nstat)."))
             .with_socket_buffer(),
     };
-    Some((text, Some(who)))
+    Some((text, who))
 }
 
 fn at_several<'a>(
@@ -168,7 +144,9 @@ fn at_several<'a>(
         ),
     };
     let first_nak = period.receivers.values().map(|part| part.first_nak_frame).min().unwrap_or(0);
-    let amounts = hosts.iter().map(|(host, lost)| format!("{host} lost {}", count(*lost)));
+    let amounts = hosts
+        .iter()
+        .map(|&(host, lost)| format!("{} lost {}", ctx.host_names(host).after(host), count(lost)));
     let what_to_check =
         "each host for UDP receive errors (nstat), and their switch ports for output discards.";
     FindingText {

@@ -1,8 +1,10 @@
 //! What is wrong with each session, the evidence, and what to change.
 
 mod exit;
+mod limit;
 mod loss_location;
 mod overload;
+mod periods;
 mod remedy;
 mod session_layout;
 mod timers;
@@ -10,16 +12,19 @@ mod unrecovered;
 
 use std::cell::LazyCell;
 use std::cmp::Reverse;
-use std::net::SocketAddrV4;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use remedy::Remedy;
 
-use super::thresholds::MIN_NOTABLE_LOSSES;
 use crate::config::CoreConfig;
+use crate::inventory::Subject;
 use crate::profile::Profile;
-use crate::report::{Finding, FindingCode, LossPeriod, Report, Session, Severity, TimerRanges};
-use crate::words::time_of_day;
+use crate::report::{
+    Finding, FindingCode, Names, Receiver, Report, Session, Severity, Sighting, TimerRanges,
+};
+use crate::time::{Span, WallTime};
 
 /// At most this many receivers of one session get a finding of the same kind.
 const MAX_RECEIVERS: usize = 10;
@@ -27,9 +32,12 @@ const MAX_RECEIVERS: usize = 10;
 /// What a finding may look at: one session, its report and the config.
 struct FindingContext<'a> {
     session: &'a Session,
-    source: SocketAddrV4,
+    /// The source's address and port, with its name from the inventory.
+    source: String,
     config: &'a CoreConfig,
     report: &'a Report,
+    /// What each of the session's periods shows.
+    all_sightings: Vec<Sighting>,
     ranges: LazyCell<TimerRanges, Box<dyn FnOnce() -> TimerRanges + 'a>>,
 }
 
@@ -43,19 +51,46 @@ struct FindingText<'a> {
 }
 
 impl FindingContext<'_> {
+    /// `seen` is when the cause was on the wire.
     fn finding(
         &self,
         code: FindingCode,
         severity: Severity,
         weight: u64,
+        seen: impl Into<Option<Span<WallTime>>>,
         text: FindingText<'_>,
     ) -> RankedFinding {
-        let (summary, evidence, remedy) = (text.summary, text.evidence, text.remedy.into_text());
-        let source = Some(self.session.source);
-        RankedFinding(
-            Finding { code, severity, source, receiver: None, summary, evidence, remedy },
-            weight,
-        )
+        let seen = seen.into();
+        let finding = Finding {
+            code,
+            severity,
+            source: Some(self.session.source),
+            receiver: None,
+            source_inventory: Arc::clone(&self.session.inventory),
+            receiver_inventory: Arc::default(),
+            first_seen: seen.map(|seen| seen.first),
+            last_seen: seen.map(|seen| seen.last),
+            active: seen.is_some_and(|seen| super::is_active(seen, self.report, self.config)),
+            summary: text.summary,
+            evidence: text.evidence,
+            remedy: text.remedy.into_text(),
+        };
+        RankedFinding(finding, weight)
+    }
+
+    /// The wall times that hold all of `spans`.
+    fn during(&self, spans: impl IntoIterator<Item = Span>) -> Option<Span<WallTime>> {
+        Span::covering(spans).map(|span| self.report.clock.wall_span(span))
+    }
+
+    /// For a cause that lasts as long as the source sends, such as a setting.
+    fn lifetime(&self) -> Span<WallTime> {
+        let Session { first_packet, last_packet, .. } = *self.session;
+        Span::between(first_packet, last_packet.unwrap_or(first_packet))
+    }
+
+    fn host_names(&self, host: Ipv4Addr) -> Arc<Names> {
+        Arc::new(Names::of(&Subject::host(host), &self.config.inventory))
     }
 
     fn profile(&self) -> &Profile {
@@ -64,40 +99,6 @@ impl FindingContext<'_> {
 
     fn remedy(&self) -> Remedy<'_> {
         Remedy::new(self.profile())
-    }
-
-    fn periods(&self) -> impl Iterator<Item = &LossPeriod> {
-        self.session.evidence.periods.iter().map(AsRef::as_ref)
-    }
-
-    /// Runs `find` on each period, and keeps the most severe finding for each receiver.
-    fn in_worst_periods(
-        &self,
-        find: fn(&Self, &LossPeriod) -> Option<RankedFinding>,
-    ) -> Vec<RankedFinding> {
-        let mut found: Vec<_> = self.periods().filter_map(|period| find(self, period)).collect();
-        found.sort_by_key(|RankedFinding(it, weight)| {
-            (it.receiver.clone(), Reverse((it.severity, *weight)))
-        });
-        found.dedup_by(|a, b| a.0.receiver == b.0.receiver);
-        found
-    }
-
-    /// As in "the minute from 14:30:01.250".
-    fn minute(&self, period: &LossPeriod) -> String {
-        format!("the minute from {}", time_of_day(self.report.clock.wall(period.began)))
-    }
-
-    /// Every network loses a little. That is worth knowing, but is no warning.
-    fn severity_of_losing(&self, period: &LossPeriod, datagrams: u64) -> Severity {
-        let notable = datagrams >= MIN_NOTABLE_LOSSES
-            && period.share(datagrams) >= self.config.alerts.notable_loss_ratio;
-        if notable { Severity::Warning } else { Severity::Info }
-    }
-
-    fn worst_severity_of_losing(&self, datagrams: fn(&LossPeriod) -> u64) -> Severity {
-        let severities = self.periods().map(|it| self.severity_of_losing(it, datagrams(it)));
-        severities.max().unwrap_or(Severity::Info)
     }
 
     /// The NAK generation interval: the configured one, or the nearest that fits the wire.
@@ -131,18 +132,39 @@ fn millis(time: Duration) -> u64 {
 }
 
 impl RankedFinding {
-    fn about(mut self, receiver: impl ToString) -> Self {
-        self.0.receiver = Some(receiver.to_string());
+    fn about(self, receiver: &Receiver) -> Self {
+        self.about_address(receiver.address, Arc::clone(&receiver.inventory))
+    }
+
+    /// `address` is a host, with or without a receiver's port.
+    fn about_address(mut self, address: impl ToString, names: Arc<Names>) -> Self {
+        (self.0.receiver, self.0.receiver_inventory) = (Some(address.to_string()), names);
         self
     }
+
+    /// Findings of one kind are listed by this key.
+    fn rank(&self) -> Reverse<(Severity, bool, u64)> {
+        Reverse((self.0.severity, self.0.active, self.1))
+    }
+}
+
+/// Takes one finding for each receiver of a session, and keeps the first `MAX_RECEIVERS` by rank.
+fn worst_receivers(found: impl Iterator<Item = RankedFinding>) -> Vec<RankedFinding> {
+    let mut found = Vec::from_iter(found);
+    found.sort_by_key(RankedFinding::rank);
+    found.truncate(MAX_RECEIVERS);
+    found
 }
 
 pub fn fill_in(report: &mut Report, config: &CoreConfig) {
     let mut found = Vec::new();
     for session in &report.sessions {
         let ranges = LazyCell::new(Box::new(|| session.timers.ranges()) as Box<dyn FnOnce() -> _>);
-        let ctx =
-            FindingContext { session, source: session.source.endpoint, config, report, ranges };
+        let source = session.inventory.after(session.source.endpoint);
+        let periods = session.evidence.periods.iter();
+        let all_sightings =
+            periods.flat_map(|it| it.sightings(config.alerts.notable_loss_ratio)).collect();
+        let ctx = FindingContext { session, source, all_sightings, config, report, ranges };
         found.extend(exit::before_recovery(&ctx));
         found.extend(exit::stranded_messages(&ctx));
         found.extend(unrecovered::unrecovered_loss(&ctx));
@@ -159,15 +181,9 @@ pub fn fill_in(report: &mut Report, config: &CoreConfig) {
         found.extend(session_layout::topics_share_session(&ctx));
         found.extend(session_layout::ip_fragmentation(&ctx));
     }
-    found.sort_by_key(|RankedFinding(finding, weight)| {
-        (Reverse(finding.severity), finding.code, Reverse(*weight))
-    });
+    found.sort_by_key(|it| (Reverse(it.0.severity), it.0.code, it.rank()));
     let all = found.len();
-    // One fault on every session must not push the other kinds out.
-    let max_of_a_kind =
-        if all > config.limits.findings { config.limits.findings.div_ceil(4) } else { all };
-    let kinds = found.chunk_by(|a, b| (a.0.severity, a.0.code) == (b.0.severity, b.0.code));
-    let kept = kinds.flat_map(|kind| kind.iter().take(max_of_a_kind)).take(config.limits.findings);
-    report.findings = kept.map(|RankedFinding(finding, _)| finding.clone()).collect();
+    report.findings =
+        limit::apply(found.into_iter().map(|it| it.0).collect(), config.limits.findings);
     report.findings_omitted = (all - report.findings.len()) as u64;
 }

@@ -1,11 +1,11 @@
 //! More recovery than a source, a receiver or the network can bear.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::remedy::{Remedy, at_least, at_most};
-use super::{FindingContext, FindingText, MAX_RECEIVERS, RankedFinding};
-use crate::report::{FindingCode, LossPeriod, Severity};
+use super::{FindingContext, FindingText, RankedFinding, worst_receivers};
+use crate::report::{Fault, FindingCode, LossPeriod, Severity};
+use crate::time::Span;
 use crate::words::{count, counted, frame};
 
 const RETRANSMIT_LIMIT: &str = "transport_lbtrm_retransmit_rate_limit";
@@ -31,23 +31,24 @@ pub fn nak_storm(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
             &[at_most("context", RETRANSMIT_LIMIT, tenth_of_data)],
         ),
     };
+    let seen = Span::between(storm.began, ctx.report.clock.wall(storm.last_seen));
     let finding =
-        ctx.finding(FindingCode::NakStorm, Severity::Critical, storm.retransmissions, text);
+        ctx.finding(FindingCode::NakStorm, Severity::Critical, storm.retransmissions, seen, text);
     Some(match storm.drivers.first() {
-        Some((driver, share)) if *share > 0.5 => finding.about(driver),
+        Some((driver, share)) if *share > 0.5 => {
+            finding.about_address(driver, ctx.host_names(*driver.ip()))
+        }
         _ => finding,
     })
 }
 
 pub fn slow_receivers(ctx: &FindingContext<'_>) -> Vec<RankedFinding> {
     let slow = ctx.session.receivers.iter().filter_map(|it| Some((it, it.slow?)));
-    let mut slow = Vec::from_iter(slow);
-    slow.sort_by_key(|(_, period)| Reverse(period.worst_lag));
-    let findings = slow.into_iter().take(MAX_RECEIVERS).map(|(receiver, period)| {
+    let findings = slow.map(|(receiver, period)| {
         let text = FindingText {
             summary: format!(
                 "Receiver {} fell {} behind {}.",
-                receiver.address,
+                receiver.named(),
                 counted(period.worst_lag, "datagram"),
                 ctx.source
             ),
@@ -61,10 +62,11 @@ pub fn slow_receivers(ctx: &FindingContext<'_>) -> Vec<RankedFinding> {
                 .check("whether it is slow on average. If so, give it fewer topics.")
                 .with_socket_buffer(),
         };
-        ctx.finding(FindingCode::SlowReceiver, Severity::Warning, period.worst_lag, text)
-            .about(receiver.address)
+        let seen = Span::between(period.began, ctx.report.clock.wall(period.last_seen));
+        ctx.finding(FindingCode::SlowReceiver, Severity::Warning, period.worst_lag, seen, text)
+            .about(receiver)
     });
-    findings.collect()
+    worst_receivers(findings)
 }
 
 pub fn retransmit_rate_limited(
@@ -72,9 +74,7 @@ pub fn retransmit_rate_limited(
     period: &LossPeriod,
 ) -> Option<RankedFinding> {
     let (session, delayed, shed) = (ctx.session, period.delayed, period.shed);
-    if delayed + shed == 0 {
-        return None;
-    }
+    let (_, severity, seen) = ctx.fault_in(period, |it| it == Fault::RateLimit)?;
     let burst = session.evidence.peak_naks;
     let needed =
         (burst * ctx.datagram_bytes() * 8 * RATE_PERIODS_PER_SECOND).div_ceil(1_000_000).max(1)
@@ -105,7 +105,5 @@ pub fn retransmit_rate_limited(
         ),
         remedy,
     };
-    let severity =
-        if shed > 0 { Severity::Warning } else { ctx.severity_of_losing(period, delayed * 10) };
-    Some(ctx.finding(FindingCode::RetransmitRateLimited, severity, delayed + shed, text))
+    Some(ctx.finding(FindingCode::RetransmitRateLimited, severity, delayed + shed, seen, text))
 }

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use super::remedy::{at_least, at_most};
 use super::{FindingContext, FindingText, RankedFinding};
-use crate::report::FindingCode;
+use crate::report::{Fault, FindingCode, Severity};
 use crate::words::{count, counted, frame, list, percent};
 
 /// UM's default range has room for ten sessions in a context.
@@ -43,8 +43,10 @@ pub fn topics_share_session(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
             .line(format!("context transport_lbtrm_multicast_address_high {high}")),
     };
     // Sharing is normal. It matters where receivers are overloaded.
-    let severity = ctx.worst_severity_of_losing(|period| period.origins.seen);
-    Some(ctx.finding(FindingCode::TopicsShareSession, severity, session.losses.lost, text))
+    let loss = ctx.notable_loss(|it| it.origins.seen, |it| matches!(it, Fault::LossAfterMirror(_)));
+    let (severity, seen) =
+        loss.map_or((Severity::Info, ctx.lifetime()), |it| (Severity::Warning, it));
+    Some(ctx.finding(FindingCode::TopicsShareSession, severity, session.losses.lost, seen, text))
 }
 
 pub fn ip_fragmentation(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
@@ -71,6 +73,9 @@ pub fn ip_fragmentation(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
             ],
         ),
     };
-    let severity = ctx.worst_severity_of_losing(|it| it.origins.seen + it.origins.unseen);
-    Some(ctx.finding(FindingCode::IpFragmentation, severity, fragmented, text))
+    let is_loss = |it| matches!(it, Fault::LossBeforeMirror | Fault::LossAfterMirror(_));
+    let loss = ctx.notable_loss(|it| it.origins.seen + it.origins.unseen, is_loss);
+    let severity = if loss.is_some() { Severity::Warning } else { Severity::Info };
+    let seen = loss.or(ctx.during(session.evidence.fragment_times));
+    Some(ctx.finding(FindingCode::IpFragmentation, severity, fragmented, seen, text))
 }

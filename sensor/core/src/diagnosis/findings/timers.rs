@@ -5,13 +5,11 @@ use std::time::Duration;
 use super::remedy::{Setting, at_least, at_most};
 use super::{FindingContext, FindingText, RankedFinding};
 use crate::report::{
-    FindingCode, Histogram, LossPeriod, LossReason, Severity, TimerRanges, Warning, WarningCode,
+    Fault, FindingCode, Histogram, LossPeriod, LossReason, Severity, TimerRanges, Warning,
+    WarningCode,
 };
 use crate::words::{bytes, count, counted, duration, frame};
 
-/// Fewer refusals, or a smaller share of the repeated NAKs, can happen by chance.
-const MIN_REFUSALS: u64 = 3;
-const MIN_SHARE_REFUSED: f64 = 0.1;
 /// Fewer NAKs may all have been held up, as by a pause of the receiver.
 const MIN_WAITS: u64 = 10;
 const MEBIBYTE: u64 = 1 << 20;
@@ -71,11 +69,7 @@ pub fn backoff_below_ignore_interval(
     period: &LossPeriod,
 ) -> Option<RankedFinding> {
     let (session, repeats) = (ctx.session, period.refused_repeats);
-    if repeats.refused < MIN_REFUSALS
-        || (repeats.refused as f64) < repeats.repeats as f64 * MIN_SHARE_REFUSED
-    {
-        return None;
-    }
+    let (_, severity, seen) = ctx.fault_in(period, |it| it == Fault::RefusedRepeats)?;
     let mut evidence = match (&ctx.ranges.nak_backoff_interval, &ctx.ranges.ignore_interval) {
         (Some(backoff), Some(ignore)) => format!(
             "The NAK backoff is {}, the ignore interval {}. ",
@@ -115,9 +109,13 @@ pub fn backoff_below_ignore_interval(
             .remedy()
             .cure("a repeated NAK then comes after the ignore interval.", &ctx.fitting_timers()),
     };
-    // A refusal delays recovery by a second, so it weighs as much as ten losses.
-    let severity = ctx.severity_of_losing(period, repeats.refused * 10);
-    Some(ctx.finding(FindingCode::NakBackoffBelowIgnoreInterval, severity, repeats.refused, text))
+    Some(ctx.finding(
+        FindingCode::NakBackoffBelowIgnoreInterval,
+        severity,
+        repeats.refused,
+        seen,
+        text,
+    ))
 }
 
 pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
@@ -139,7 +137,7 @@ pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
         let mut losses = receiver.unrecovered_losses.iter();
         let loss = losses.find(|it| it.reason == LossReason::WindowAdvance && it.is_certain())?;
         let nak = frame(loss.frame.unwrap_or(0));
-        Some(format!(" {} NAKed {}{nak} and never got it.", receiver.address, loss.sqn))
+        Some(format!(" {} NAKed {}{nak} and never got it.", receiver.named(), loss.sqn))
     });
     evidence.extend(example);
     let text = FindingText {
@@ -152,7 +150,9 @@ pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
         evidence,
         remedy: ctx.remedy().cure(&why, &settings),
     };
-    Some(ctx.finding(FindingCode::WindowTooSmall, Severity::Critical, lost, text))
+    let times = session.receivers.iter().filter_map(|receiver| receiver.loss_times.as_ref());
+    let seen = ctx.during(times.filter_map(|it| it.certain[LossReason::WindowAdvance as usize]));
+    Some(ctx.finding(FindingCode::WindowTooSmall, Severity::Critical, lost, seen, text))
 }
 
 pub fn um_config_mismatch(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
@@ -206,6 +206,12 @@ pub fn um_config_mismatch(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
             .check("which file the applications load, and whether they override it."),
     };
     (!options.is_empty()).then(|| {
-        ctx.finding(FindingCode::UmConfigMismatch, Severity::Warning, options.len() as u64, text)
+        ctx.finding(
+            FindingCode::UmConfigMismatch,
+            Severity::Warning,
+            options.len() as u64,
+            ctx.lifetime(),
+            text,
+        )
     })
 }

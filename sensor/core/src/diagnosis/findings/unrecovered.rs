@@ -1,8 +1,9 @@
 //! Messages that a receiver never got, or may not have got, though the source was there.
 
 use super::remedy::{Remedy, at_least};
-use super::{FindingContext, FindingText, MAX_RECEIVERS, RankedFinding};
+use super::{FindingContext, FindingText, RankedFinding, worst_receivers};
 use crate::report::{FindingCode, LossCause, LossReason, Receiver, Severity, UnrecoveredLoss};
+use crate::time::{Span, WallTime};
 use crate::words::{count, counted, duration, frame, list, time_of_day};
 
 const MAX_LISTED: usize = 6;
@@ -24,9 +25,20 @@ impl FindingContext<'_> {
         unexplained.map(|(_, losses)| losses).sum()
     }
 
+    /// When the receiver NAKed the losses that its finding counts.
+    fn loss_times(&self, receiver: &Receiver, is_certain: bool) -> Option<Span<WallTime>> {
+        let times = receiver.loss_times.as_ref()?;
+        if !is_certain {
+            return self.during(times.uncertain.into_iter().flatten().chain(times.unproven));
+        }
+        let unexplained =
+            |it: LossReason| times.certain[it as usize].filter(|_| self.is_unexplained(it));
+        self.during(LossReason::ALL.into_iter().filter_map(unexplained))
+    }
+
     /// What the wire shows of the cause, and what to do about it.
     fn cause(&self, receiver: &Receiver, loss: &UnrecoveredLoss) -> (String, Remedy<'_>) {
-        let (host, source) = (receiver.address.ip(), self.source);
+        let (host, source) = (receiver.address.ip(), self.session.source.endpoint);
         let rejections = self.session.evidence.rejections;
         let firewall = rejections.filter(|it| self.report.clock.wall(it.last) >= loss.first_nak);
         let remedy = self.remedy();
@@ -65,17 +77,12 @@ impl FindingContext<'_> {
     }
 }
 
-pub fn unrecovered_loss<'a>(
-    ctx: &'a FindingContext<'_>,
-) -> impl Iterator<Item = RankedFinding> + 'a {
-    let receivers = ctx.session.receivers.iter();
-    let mut found: Vec<_> = receivers.filter_map(|receiver| of_receiver(ctx, receiver)).collect();
-    found.sort_by_key(|RankedFinding(it, weight)| std::cmp::Reverse((it.severity, *weight)));
-    found.into_iter().take(MAX_RECEIVERS)
+pub fn unrecovered_loss(ctx: &FindingContext<'_>) -> Vec<RankedFinding> {
+    worst_receivers(ctx.session.receivers.iter().filter_map(|receiver| of_receiver(ctx, receiver)))
 }
 
 fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFinding> {
-    let (address, source, losses) = (receiver.address, ctx.source, receiver.losses);
+    let (source, losses) = (&ctx.source, receiver.losses);
     let (certain, in_doubt) =
         (ctx.unexplained(receiver), losses.uncertain() + losses.unproven_recovered);
     let (severity, amount, summary) = match (certain, in_doubt) {
@@ -85,7 +92,8 @@ fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFi
         _ => (Severity::Critical, certain, "lost"),
     };
     let summary = format!(
-        "Receiver {address} {summary} {} of {source} permanently.{}",
+        "Receiver {} {summary} {} of {source} permanently.{}",
+        receiver.named(),
         counted(amount, "datagram"),
         ctx.other_recovery()
     );
@@ -122,12 +130,13 @@ fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFi
         }
     }
     let text = FindingText { summary, evidence: evidence.trim_end().to_owned(), remedy };
-    Some(ctx.finding(FindingCode::UnrecoveredLoss, severity, amount, text).about(address))
+    let seen = ctx.loss_times(receiver, certain > 0);
+    Some(ctx.finding(FindingCode::UnrecoveredLoss, severity, amount, seen, text).about(receiver))
 }
 
 pub fn naks_rejected(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     let it = ctx.session.evidence.rejections?;
-    let (by, source) = (it.by, ctx.source);
+    let (by, source) = (it.by, ctx.session.source.endpoint);
     let (error, why) = match it.code {
         sensor_ebpf::PORT_UNREACHABLE if by == *source.ip() => {
             ("port unreachable", " The source went on sending, so its port was not closed.")
@@ -137,7 +146,8 @@ pub fn naks_rejected(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     };
     let text = FindingText {
         summary: format!(
-            "A firewall at {by} rejects NAKs to {source}, so the source does not get them."
+            "A firewall at {by} rejects NAKs to {}, so the source does not get them.",
+            ctx.source
         ),
         evidence: format!(
             "From {}{} it sent {} ({error}), the last to {}.{why}",
@@ -151,18 +161,19 @@ pub fn naks_rejected(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
              and to every port from transport_lbtrm_source_port_low to _high."
         )),
     };
-    Some(ctx.finding(FindingCode::NaksRejected, Severity::Warning, it.errors, text))
+    let seen = ctx.during([Span::between(it.first, it.last)]);
+    Some(ctx.finding(FindingCode::NaksRejected, Severity::Warning, it.errors, seen, text))
 }
 
-pub fn burst_loss<'a>(ctx: &'a FindingContext<'_>) -> impl Iterator<Item = RankedFinding> + 'a {
+pub fn burst_loss(ctx: &FindingContext<'_>) -> Vec<RankedFinding> {
     const OPTION: &str = "delivery_control_maximum_burst_loss";
     let bursts = ctx.session.receivers.iter().filter_map(|it| Some((it, it.burst.as_ref()?)));
-    bursts.take(MAX_RECEIVERS).map(|(receiver, burst)| {
+    worst_receivers(bursts.map(|(receiver, burst)| {
         let text = FindingText {
             summary: format!(
                 "If it subscribes to {}, {} discarded {} in a row, repaired or not: the gap is over {OPTION} ({}).",
                 burst.topic,
-                receiver.address,
+                receiver.named(),
                 counted(burst.messages, "message"),
                 count(receiver.profile.burst_limit())
             ),
@@ -174,12 +185,15 @@ pub fn burst_loss<'a>(ctx: &'a FindingContext<'_>) -> impl Iterator<Item = Ranke
                 burst.sqns.1,
                 ctx.source
             ),
-            remedy: Remedy::new(&receiver.profile)
-                .cure_if(
-// The wire does not show the limit, so without the config it may be raised already.
-!receiver.profile.values(OPTION).is_empty(),
-"UM then waits for the repairs.", &[at_least("receiver", OPTION, 1_000_000_000)]),
+            remedy: Remedy::new(&receiver.profile).cure_if(
+                // The wire does not show the limit, so without the config it may be raised already.
+                !receiver.profile.values(OPTION).is_empty(),
+                "UM then waits for the repairs.",
+                &[at_least("receiver", OPTION, 1_000_000_000)],
+            ),
         };
-        ctx.finding(FindingCode::BurstLoss, Severity::Warning, burst.messages, text).about(receiver.address)
-    })
+        let seen = Span::between(burst.first_nak, ctx.report.clock.wall(burst.last_seen));
+        ctx.finding(FindingCode::BurstLoss, Severity::Warning, burst.messages, seen, text)
+            .about(receiver)
+    }))
 }

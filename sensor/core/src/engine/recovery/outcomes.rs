@@ -147,7 +147,8 @@ fn count_unrecovered(
         receiver.add_stranded(sqn, &repair.topic_refs);
     }
     let (first_nak, topic_refs) = (loss.first_nak, repair.topic_refs[..].into());
-    let listed = ListedLoss { sqn, reason, cause, certainty, first_nak, topic_refs };
+    let last_nak = loss.last_nak.at;
+    let listed = ListedLoss { sqn, reason, cause, certainty, first_nak, last_nak, topic_refs };
     receiver.counts.unproven_unrecovered += u64::from(cause == LossCause::ProbablyMissedLast);
     receiver.add_unrecovered(ctx.now, listed, ctx.shared.config.limits.listed_losses);
     if is_exit { Stage::LeftByExit(certainty) } else { Stage::Settled { proven: false } }

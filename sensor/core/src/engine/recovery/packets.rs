@@ -11,7 +11,7 @@ use super::timer_estimates::TimerEstimates;
 use super::{LossKey, Recovery, SessionContext};
 use crate::observation::Observation;
 use crate::report::{NcfReason, ReceiverPeriod, Recent, RefusedRepeat};
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 /// A loss that is NAKed within this time is of current traffic, and not part of a backlog.
 const MAX_FRESH_AGE: Duration = Duration::from_secs(2);
@@ -201,6 +201,7 @@ impl Recovery {
         self.last_ncf = Some(ctx.now);
         let period = self.periods.at(ctx.now);
         if matches!(reason, NcfReason::RxDelay | NcfReason::Shed) {
+            Span::at(ctx.now).add_to(&mut period.rate_limit_times);
             if period.delayed + period.shed == 0 {
                 period.rate_limit_frame = ctx.frame;
             }
@@ -234,6 +235,7 @@ impl Recovery {
         if std::mem::take(&mut loss.missed_own_answer) && resent < loss.last_nak.at {
             let repeats = &mut self.periods.at(ctx.now).refused_repeats;
             repeats.refused += 1;
+            Span::at(ctx.now).add_to(&mut repeats.refused_times);
             repeats.example.get_or_insert(RefusedRepeat {
                 sqn: sqn as u32,
                 after: loss.last_nak.at.since(resent),

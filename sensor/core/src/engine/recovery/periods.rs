@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::config::AlertConfig;
 use crate::report::LossPeriod;
 use crate::time::Time;
 
@@ -17,6 +18,8 @@ pub struct Periods {
     pub all: Vec<Arc<LossPeriod>>,
     /// The session's count of unseen originals before the current period.
     unseen_before: Option<u64>,
+    /// From the config, as of the last sweep.
+    notable_loss_ratio: f64,
 }
 
 impl Periods {
@@ -45,13 +48,38 @@ impl Periods {
             with_any.max_by_key(|period| period.rank(measure(period))).map(|period| period.began)
         });
         let latest = self.all.iter().rev().take(LATEST - 1).map(|period| period.began).min();
-        self.all
-            .retain(|period| Some(period.began) >= latest || worst.contains(&Some(period.began)));
+        let is_kept = |it: &LossPeriod| Some(it.began) >= latest || worst.contains(&Some(it.began));
+        let dropped: Vec<_> = self.all.extract_if(.., |period| !is_kept(period)).collect();
+        dropped.iter().for_each(|period| self.keep_times(period));
+    }
+
+    /// A fault may last for more periods than are kept. So a dropped period leaves its times with
+    /// the kept periods that show the same fault.
+    fn keep_times(&mut self, dropped: &LossPeriod) {
+        let sightings = Vec::from_iter(dropped.sightings(self.notable_loss_ratio));
+        for kept in &mut self.all {
+            let own = Vec::from_iter(kept.sightings(self.notable_loss_ratio));
+            for &sighting in &sightings {
+                if let Some(both) = own.iter().find_map(|own| own.joined(sighting)) {
+                    let times = &mut Arc::make_mut(kept).dropped;
+                    times.retain(|it| it.joined(both).is_none());
+                    times.reserve_exact(1);
+                    times.push(both);
+                }
+            }
+        }
     }
 
     /// `unseen` counts all of the session's unseen originals, and `old_unseen` those that nobody
     /// will NAK any more.
-    pub fn sweep(&mut self, now: Time, (unseen, old_unseen): (u64, u64), usual_rate: u64) {
+    pub fn sweep(
+        &mut self,
+        now: Time,
+        (unseen, old_unseen): (u64, u64),
+        usual_rate: u64,
+        config: &AlertConfig,
+    ) {
+        self.notable_loss_ratio = config.notable_loss_ratio;
         let Some(open) = self.all.last_mut().filter(|latest| now < latest.began + LENGTH) else {
             return;
         };

@@ -16,8 +16,8 @@ use crate::engine::sequence::Sequence;
 use crate::engine::topic_refs::TopicRef;
 use crate::profile::Profile;
 use crate::report::{self, BurstLoss, Certainty, DecayingCount, LossCause, LossCounts, LossReason};
-use crate::report::{NakCounts, SlowPeriod, UnrecoveredLoss};
-use crate::time::Time;
+use crate::report::{LossTimes, NakCounts, Names, SlowPeriod, UnrecoveredLoss};
+use crate::time::{Span, Time};
 
 const MAX_STRANDED_TOPICS: usize = 1_000;
 
@@ -27,6 +27,7 @@ pub struct ListedLoss {
     pub cause: LossCause,
     pub certainty: Certainty,
     pub first_nak: Stamp,
+    pub last_nak: Time,
     pub topic_refs: Box<[TopicRef]>,
 }
 
@@ -37,6 +38,7 @@ pub struct ReceiverState {
     /// A NAK at or below this is for a loss that has been forgotten.
     pub forgotten_through: u64,
     pub profile: Arc<Profile>,
+    pub names: Arc<Names>,
     pub estimates: ReceiverEstimates,
     pub run: LossRun,
     pub counts: LossCounts,
@@ -59,6 +61,7 @@ pub struct ReceiverState {
     /// one.
     last_unrecovered: [[Option<Time>; 2]; LossReason::ALL.len()],
     last_unproven: Option<Time>,
+    loss_times: Option<Box<LossTimes>>,
     /// The latest burst loss, and when it last grew.
     burst: Option<Box<(Burst, Time)>>,
     /// By topic index: the earliest datagram that an exit left unrecovered, and its message's number.
@@ -66,8 +69,8 @@ pub struct ReceiverState {
 }
 
 impl ReceiverState {
-    pub fn new(profile: Arc<Profile>, first_nak_frame: u64) -> Self {
-        Self { profile, first_nak_frame, ..Self::default() }
+    pub fn new(profile: Arc<Profile>, names: Arc<Names>, first_nak_frame: u64) -> Self {
+        Self { profile, names, first_nak_frame, ..Self::default() }
     }
 
     pub fn lag(&self, sequence: &Sequence) -> u64 {
@@ -90,7 +93,7 @@ impl ReceiverState {
         let stage = self.losses.get_mut(&sqn).map(|loss| &mut loss.stage);
         if let Some(Stage::Settled { proven: proven @ true }) = stage {
             *proven = false;
-            self.count_unproven(now);
+            self.count_unproven(now, now);
         }
     }
 
@@ -103,13 +106,15 @@ impl ReceiverState {
     pub fn recovered(&mut self, now: Time, answer: Time, unproven: bool) {
         self.counts.recovered += 1;
         if unproven {
-            self.count_unproven(now);
+            self.count_unproven(now, answer);
         } else {
             self.estimates.last_repair = self.estimates.last_repair.max(answer);
         }
     }
 
-    fn count_unproven(&mut self, now: Time) {
+    /// `packet` is the time of the loss's latest packet.
+    fn count_unproven(&mut self, now: Time, packet: Time) {
+        Span::at(packet).add_to(&mut self.loss_times.get_or_insert_default().unproven);
         self.counts.unproven_recovered += 1;
         self.last_unproven = Some(now);
     }
@@ -126,6 +131,11 @@ impl ReceiverState {
         // There is no slot for `Certainty::NoMessage`, because such a loss raises no alert.
         let last = self.last_unrecovered[loss.reason as usize].get_mut(loss.certainty as usize);
         last.into_iter().for_each(|last| *last = Some(now));
+        let LossTimes { certain, uncertain, .. } = &mut **self.loss_times.get_or_insert_default();
+        if let Some(times) = [certain, uncertain].get_mut(loss.certainty as usize) {
+            Span::between(loss.first_nak.at, loss.last_nak)
+                .add_to(&mut times[loss.reason as usize]);
+        }
         self.unrecovered.push_back(loss);
         if self.unrecovered.len() > max_listed {
             self.unrecovered.pop_front();
@@ -158,6 +168,15 @@ impl ReceiverState {
         let of_expired = self.last_unrecovered[LossReason::NakExpired as usize].iter_mut();
         for ((last, at), _) in of_expired.zip(times).zip(expired).filter(|&(_, count)| count > 0) {
             *last = at.max(*last);
+        }
+        let by_certainty =
+            self.loss_times.iter_mut().flat_map(|it| [&mut it.certain, &mut it.uncertain]);
+        for (times, expired) in by_certainty.zip(expired) {
+            if let Some(left) =
+                times[LossReason::SourceExit as usize].take().filter(|_| expired > 0)
+            {
+                left.add_to(&mut times[LossReason::NakExpired as usize]);
+            }
         }
         self.unanswered.extend(&reopened);
         self.unrecovered.retain(|loss| !self.unanswered.contains(&loss.sqn));
@@ -212,6 +231,7 @@ impl ReceiverState {
         };
         let report = report::Receiver {
             address,
+            inventory: Arc::clone(&self.names),
             losses: self.counts,
             naks: self.naks,
             late_naks: self.late_naks,
@@ -230,6 +250,7 @@ impl ReceiverState {
             first_nak_frame: self.first_nak_frame,
             recent_naks: self.recent_naks,
             slow: self.slow,
+            loss_times: self.loss_times.clone(),
         };
         Arc::clone(self.report.insert(Arc::new(report)))
     }

@@ -12,7 +12,7 @@ use super::latency::Latency;
 use super::receiver::ReceiverState;
 use super::{LossKey, ReportContext, SessionContext};
 use crate::diagnosis::slow_receiver::{LagRule, others_lag};
-use crate::engine::{Shared, profiles};
+use crate::engine::{Shared, names, profiles};
 use crate::prefetch;
 use crate::report::{self, ByHost, EventKind, LatencySummary, LossCounts, SourceState};
 use crate::time::Time;
@@ -59,9 +59,10 @@ impl Receivers {
         report::keep_hosts(&mut self.departed, &mut self.of_past_hosts, present)
     }
 
-    pub fn set_profiles(&mut self, ctx: &SessionContext<'_>) {
+    pub fn set_profiles(&mut self, ctx: &mut SessionContext<'_>) {
         for (&address, receiver) in &mut self.receivers {
             receiver.profile = profiles::look_up(ctx.name, ctx.topics, Some(address), ctx.shared);
+            receiver.names = names::of_host(*address.ip(), ctx.shared);
             receiver.report = None;
         }
     }
@@ -99,7 +100,8 @@ impl Receivers {
                 let message = || format!("{address} sent its first NAK to {}", source.endpoint);
                 ctx.record(ctx.now, EventKind::NewReceiver, address, message);
                 let profile = profiles::look_up(source, ctx.topics, Some(address), ctx.shared);
-                return Some(entry.insert(Box::new(ReceiverState::new(profile, ctx.frame))));
+                let names = names::of_host(*address.ip(), ctx.shared);
+                return Some(entry.insert(Box::new(ReceiverState::new(profile, names, ctx.frame))));
             }
             Entry::Vacant(_) => quotas.receivers.turn_away(1),
         }

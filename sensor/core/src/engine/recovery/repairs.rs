@@ -18,7 +18,7 @@ use crate::engine::quotas::Quota;
 use crate::engine::topic_refs::{TopicRef, TopicRefs};
 use crate::prefetch;
 use crate::report::NcfReason;
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 const MAX_ANSWERS: usize = 12;
 
@@ -184,6 +184,7 @@ impl Repairs {
                     }
                     Lookup::Unseen => {
                         period.origins.unseen += 1;
+                        Span::at(ctx.now).add_to(&mut period.origins.unseen_times);
                         period.origins.first_unseen.get_or_insert((sqn as u32, ctx.frame));
                         ctx.gaps.explain(sqn);
                     }

@@ -25,7 +25,7 @@ use crate::observation::{Observation, peer};
 use crate::prefetch;
 use crate::profile::Profile;
 use crate::report::{self, EventKind, ExitEvidence, NcfReason, SourceName, Traffic};
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 /// After one duplicate on a session, the mirror is assumed to duplicate all its packets this long.
 const DUPLICATES_EXPECTED_FOR: Duration = Duration::from_secs(10);
@@ -64,6 +64,7 @@ struct ColdSession {
     missed_originals: u64,
     fragmented: u64,
     first_fragment_frame: u64,
+    fragment_times: Option<Span>,
     last_nak: Time,
     /// When the source was last found silent or exited.
     found_absent: Time,
@@ -71,6 +72,7 @@ struct ColdSession {
     icmp: IcmpErrors,
     last_duplicate: Time,
     profile: Arc<Profile>,
+    names: Arc<report::Names>,
     /// The config or the names of its topics have changed since the profiles were looked up.
     profiles_are_old: bool,
     report: Option<Arc<report::Session>>,
@@ -184,7 +186,7 @@ impl SessionState {
         self.lengths =
             (self.lengths.0.min(record.payload_len), self.lengths.1.max(record.payload_len));
         if record.flags & flag::FRAGMENTED != 0 {
-            self.fragmented(observation.frame);
+            self.fragmented(at, observation.frame);
         }
         let mut topic_refs = self.topics.count_messages(observation, &self.name, shared);
         if topic_refs == TopicRefs::default() && has_no_message(observation) {
@@ -198,7 +200,8 @@ impl SessionState {
     }
 
     #[cold]
-    fn fragmented(&mut self, frame: u64) {
+    fn fragmented(&mut self, at: Time, frame: u64) {
+        Span::at(at).add_to(&mut self.cold.fragment_times);
         if self.cold.fragmented == 0 {
             self.cold.first_fragment_frame = frame;
         }

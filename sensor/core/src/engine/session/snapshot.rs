@@ -58,6 +58,7 @@ impl SessionState {
         let (timers, evidence) = (self.spacings(), self.evidence());
         let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
+        let inventory = Arc::clone(&self.cold.names);
         let refused = ncf_entries.iter().sum();
         let ColdSession { vlan, recovery, rates, fragmented, profile, found_absent, .. } =
             &mut *self.cold;
@@ -72,6 +73,7 @@ impl SessionState {
         let topics = self.topics.report(config.limits.listed_topics);
         report::Session {
             source: self.name,
+            inventory,
             state: self.liveness.state(),
             exit: self.liveness.exit(losses.certain(LossReason::SourceExit), clock),
             first_packet: clock.wall(self.liveness.began()),
@@ -144,6 +146,7 @@ impl SessionState {
             exit_taken_back: *exit_taken_back,
             recovery_after_ncf: Arc::clone(&recovery.histogram_after_ncf),
             first_fragment_frame: *first_fragment_frame,
+            fragment_times: self.cold.fragment_times,
             peak_bytes_per_second: rates.peak_bytes_per_second,
             peak_naks: rates.peak_naks,
             storm: rates.storm.clone(),

@@ -9,7 +9,7 @@ use crate::engine::liveness::ExitSign;
 use crate::engine::quotas::Quotas;
 use crate::engine::recovery::Recovery;
 use crate::engine::topics::IdleCheck;
-use crate::engine::{Shared, profiles};
+use crate::engine::{Shared, names, profiles};
 use crate::report::ExitEvidence;
 use crate::time::Time;
 
@@ -39,6 +39,7 @@ impl SessionState {
     pub fn look_up_profiles(&mut self, now: Time, shared: &mut Shared) {
         if std::mem::take(&mut self.cold.profiles_are_old) {
             self.cold.profile = profiles::look_up(&self.name, &self.topics, None, shared);
+            self.cold.names = names::of_source(&self.name, &self.topics, shared);
             self.with_recovery(now, 0, shared, |recovery, ctx| {
                 recovery.receivers.set_profiles(ctx)
             });
@@ -72,7 +73,12 @@ impl SessionState {
         self.changed |= self.with_recovery(now, 0, shared, Recovery::sweep);
         let ColdSession { rates, recovery, gaps, .. } = &mut *self.cold;
         rates.sweep(now, &traffic, recovery, shared);
-        recovery.periods.sweep(now, gaps.unseen(), rates.storm_detector.usual_rate);
+        recovery.periods.sweep(
+            now,
+            gaps.unseen(),
+            rates.storm_detector.usual_rate,
+            &shared.config.alerts,
+        );
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Ipv4Addr> {

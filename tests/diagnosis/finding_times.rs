@@ -63,8 +63,12 @@ fn long_after_a_host_recovered_its_findings_are_dated_and_not_active() {
         assert!(seconds(&report, &bad_host["last_nak"]) > 5400.0, "no stray loss: {bad_host}");
         for finding in warnings {
             assert_eq!(finding["active"], false, "{finding}");
-            // Findings judge whole minutes, and the times are right to within one.
-            assert_seen(&report, finding, [1800.0, 2400.0], 60.0);
+            match text(&finding["code"]) {
+                // Its cause is a few of the losses, anywhere in the ten minutes.
+                "unrecovered_loss" => assert_seen(&report, finding, [2100.0; 2], 300.0),
+                // These judge whole minutes, and their times are right to within one.
+                _ => assert_seen(&report, finding, [1800.0, 2400.0], 60.0),
+            }
         }
     }
     let page = daemon.text("/");

@@ -10,8 +10,8 @@ use sensor_core::words::{count, counted};
 use super::panels::{alerts, capture_health, findings};
 use super::session::{self, SessionDetails};
 use super::widgets::{
-    badge, date_time, duration, left_out, link, note, paged, pager, panel, receiver_link,
-    session_link,
+    badge, date_time, duration, inventory_name, left_out, link, note, paged, pager, panel,
+    receiver_link, session_link,
 };
 use super::{PageLinks, View, charts, links, loss, manual};
 use crate::history::StoredEvidence;
@@ -175,7 +175,7 @@ fn worst_receivers(links: &PageLinks, evidence: &StoredEvidence, host: Option<Ip
         @if !receivers.is_empty() { p { b { "Up to " (date_time(evidence.time)) ", when the evidence was stored:" } } }
         @for (session, receiver) in receivers.into_iter().take(MAX_RECEIVERS) {
             p {
-                (receiver_link(links, receiver.address)) " lost " (counted(receiver.losses.lost, "packet"))
+                (receiver_link(links, receiver.address)) (inventory_name(&receiver.inventory)) " lost " (counted(receiver.losses.lost, "packet"))
                 @if evidence.sessions.len() > 1 { " of " (session_link(links, session.source)) }
                 @if receiver.losses.unrecovered() > 0 { ", " span.bad { (count(receiver.losses.unrecovered())) " unrecovered" } } "."
             }
@@ -190,7 +190,7 @@ fn evidence_panels(links: &PageLinks, evidence: &StoredEvidence) -> Markup {
         (findings::list(links, &evidence.findings, 0))
         @if let Some((worst, others)) = evidence.sessions.split_first() {
             p.facts {
-                span { "Session " (session_link(links, worst.source)) " " (badge(worst.state.name())) }
+                span { "Session " (session_link(links, worst.source)) (inventory_name(&worst.inventory)) " " (badge(worst.state.name())) }
                 @if !others.is_empty() { span { "Also stored:" } }
                 @for other in others { (session_link(links, other.source)) }
             }

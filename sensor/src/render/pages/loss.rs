@@ -9,8 +9,8 @@ use sensor_core::words::counted;
 
 use super::charts::{self, Arrow, Rung};
 use super::widgets::{
-    NONE, badge, clipped, count_cell, date_time, describe_exit, duration, left_out, link, note,
-    panel, receiver_link, session_link, spaced, table, text_cell, time,
+    NONE, badge, clipped, count_cell, date_time, describe_exit, duration, inventory_name, left_out,
+    link, note, panel, receiver_link, session_link, spaced, table, text_cell, time,
 };
 use super::{PageLinks, View, links};
 
@@ -87,7 +87,7 @@ pub fn view(links: &PageLinks, session: &Session, loss: &LossTrace) -> View {
     let body = html! {
         div.title { h1 { "Sequence number " (loss.sqn) } (badge(outcome(loss).0)) }
         p.facts {
-            span { "Session " (session_link(links, session.source)) }
+            span { "Session " (session_link(links, session.source)) (inventory_name(&session.inventory)) }
             span { "Receiver " (receiver_link(links, loss.receiver)) }
             @if !loss.topics.is_empty() { span { "Topics " b { (loss.topics.join(", ")) } } }
             span { "First NAK " b { (date_time(first_nak(loss))) } }

@@ -92,10 +92,8 @@ impl Overview<'_> {
                 0 => format!("{} of all losses", percent(share)),
                 some => format!("{} unrecovered", count(some)),
             };
-            let names = self.report.host_names();
-            let name = names.get(&host.address).map(|it| inventory_name(it)).unwrap_or_default();
             let address = link(links.to(&links::receiver(host.address)), host.address.to_string());
-            (address, html! { (harm) (name) })
+            (address, html! { (harm) (inventory_name(&host.inventory)) })
         });
         let (worst, harm) = worst.unwrap_or((html! { "none" }, html! { "no host has NAKed" }));
         let alerts = self.alerts.unwrap_or_default();

@@ -3,17 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::{Event, LossCounts, LossTrace, Receiver, Report, Session, SourceName};
+use sensor_core::report::{
+    Event, LossCounts, LossTrace, Names, Receiver, Report, Session, SourceName,
+};
 use sensor_core::time::WallTime;
 use sensor_core::words::{count, counted, percent};
 
 use super::panels::{alerts, events, findings};
 use super::widgets::{
-    NONE, TOPIC_CHARACTERS, badge, clipped, count_cell, date_time, duration, left_out, loss_cell,
-    note, paged, pager, panel, receiver_link, session_link, stranded_cell, table, text_cell, tile,
+    NONE, TOPIC_CHARACTERS, badge, clipped, count_cell, date_time, duration, inventory_name,
+    inventory_names, left_out, loss_cell, note, paged, pager, panel, receiver_link, session_link,
+    stranded_cell, table, text_cell, tile,
 };
 use super::{PageLinks, View, links, loss};
 
@@ -24,6 +28,7 @@ pub struct Host {
     pub address: Ipv4Addr,
     /// All losses since the sensor started, including those on sessions that have aged out.
     pub losses: LossCounts,
+    pub inventory: Arc<Names>,
     sessions: u64,
     lag: u64,
     last_nak: Option<WallTime>,
@@ -32,7 +37,16 @@ pub struct Host {
 /// The worst first.
 pub fn hosts(report: &Report) -> Vec<Host> {
     let by_host = report.losses_by_host();
-    let new = |address, losses| Host { address, losses, sessions: 0, lag: 0, last_nak: None };
+    let names = report.host_names();
+    let names_of = |host| names.get(&host).map(|&it| Arc::clone(it)).unwrap_or_default();
+    let new = |address, losses| Host {
+        address,
+        losses,
+        inventory: names_of(address),
+        sessions: 0,
+        lag: 0,
+        last_nak: None,
+    };
     let mut hosts = BTreeMap::from_iter(by_host.iter().map(|&(ip, losses)| (ip, new(ip, losses))));
     for address in report.sessions.iter().flat_map(|session| session.tally.hosts.keys()) {
         hosts.entry(*address).and_modify(|host| host.sessions += 1);
@@ -52,7 +66,7 @@ pub fn list(links: &PageLinks, hosts: &[Host], page: usize) -> View {
     let rows = html! {
         @for host in shown {
             tr data-key=(host.address) {
-                td { (receiver_link(links, host.address)) }
+                td { (receiver_link(links, host.address)) (inventory_name(&host.inventory)) }
                 (count_cell(host.losses.lost)) (loss_cell(host.losses.unrecovered()))
                 (text_cell(percent(host.losses.lost as f64 / all_lost.max(1) as f64)))
                 (count_cell(host.sessions))
@@ -105,6 +119,7 @@ pub fn view(
     let body = html! {
         div.title { h1 { "Receiver " (address) } }
         p.facts {
+            @if !host.inventory.is_empty() { span { (inventory_names(&host.inventory)) } }
             span { "Last NAK " b { (date_time(host.last_nak)) } }
             @if let Some(href) = links.live(&format!("history?receiver={address}")) { a href=(href) { "History of this host" } }
         }
@@ -180,7 +195,7 @@ fn sessions<'a>(
         @for (session, receiver) in shown {
             @let sent = session.data.originals + session.data.unseen;
             tr data-key={ (session.source) (receiver.address) } {
-                td { (session_link(links, session.source)) }
+                td { (session_link(links, session.source)) (inventory_name(&session.inventory)) }
                 (count_cell(receiver.losses.lost)) (loss_cell(receiver.losses.unrecovered()))
                 (text_cell(if sent == 0 { NONE.to_owned() } else { percent(receiver.losses.lost as f64 / sent as f64) }))
                 (count_cell(receiver.lag_packets))

@@ -1,6 +1,8 @@
 //! The history under `--state-dir`.
 
-use std::path::{Path, PathBuf};
+mod faults;
+
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -50,7 +52,9 @@ fn an_alert_keeps_its_evidence() {
     let state = simulated.path("a folder?mode=ro#%41");
     let mut first = Daemon::start(&mut with_state_dir(reference_capture(), &state)).ready();
     assert_eq!(first.end_with(Signal::SIGTERM), Some(0));
-    assert_eq!(std::fs::read_dir(&state).unwrap().count(), 1, "a clean stop leaves one file");
+    let files = std::fs::read_dir(&state).unwrap().map(|file| file.unwrap().file_name());
+    let files = Vec::from_iter(files.filter(|name| name != "history.reserve"));
+    assert_eq!(files, [DATABASE], "a clean stop leaves the whole history in one file");
 
     let later = reopen(&simulated, &state, "");
     let exits = |query| {
@@ -150,35 +154,6 @@ fn what_was_shown_survives_kill_9() {
         assert!(ids(&now[1]).starts_with(&ids(&shown[1])), "alerts, in round {round}");
         shown = now;
     }
-}
-
-#[system_test(Root, Tool("unshare"), Tool("mount"))]
-fn a_full_disk_costs_history_and_not_the_sensing() {
-    let simulated = Simulated::new(EARLY_EXIT);
-    let state = simulated.path("state");
-    std::fs::create_dir(&state).unwrap();
-    let mut command = Command::new("unshare");
-    let script = r#"mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@" --state-dir "$0""#;
-    command.args(["--mount", "sh", "-c", script]).arg(&state).args([BINARY, "run", "--read", "-"]);
-    let mut piped = Piped::start_with(command, &simulated, "");
-    let filler =
-        PathBuf::from(format!("/proc/{}/root{}/filler", piped.daemon.pid(), state.display()));
-    assert!(std::fs::write(&filler, vec![0; 4 << 20]).is_err());
-
-    let is_up = |daemon: &Daemon| metric(&daemon.metrics(), "lbt_sensor_history_up", &[]) == 1.0;
-    piped.send_until(2);
-    wait_until("the failure", || !is_up(&piped.daemon));
-    let daemon = piped.finish();
-    assert!(daemon.firing("LbtHistoryFailing")[0].to_string().contains("full"));
-    assert_eq!(daemon.firing("LbtSourceExited").len(), 1);
-    assert!(all(&daemon, "events").is_empty(), "nothing is committed");
-
-    std::fs::remove_file(filler).unwrap();
-    eventually("what had waited", || {
-        daemon.list("/api/v1/events?kind=source_exit", "events").pop()
-    });
-    assert!(is_up(&daemon));
-    assert_eq!(daemon.list("/api/v1/events?kind=session_start", "events").len(), 1);
 }
 
 #[system_test]
@@ -293,4 +268,40 @@ fn format_1_opens() {
     let after = all(&daemon, "events");
     assert!(after.len() > before.len() && after.starts_with(&before));
     assert_eq!(daemon.firing("LbtSourceExited")[0]["startsAt"], stored["startsAt"]);
+}
+
+#[system_test]
+fn every_record_of_a_released_history_is_served_unchanged() {
+    const FIRST_RELEASE: &[u8] = include_bytes!("fixtures/history-first-release.sqlite");
+    // The number of events, sessions and alerts in each file.
+    for (file, counts) in [(FIRST_RELEASE, [7, 1, 2]), (FORMAT_1, [11, 1, 4])] {
+        let simulated = Simulated::new(EARLY_EXIT);
+        let original = rusqlite::Connection::open(simulated.file("original.sqlite", file)).unwrap();
+        let rows = |select: &str| -> Vec<(i64, Value)> {
+            let mut statement = original.prepare(select).unwrap();
+            let rows = statement.query_map([], |row| <(i64, String)>::try_from(row)).unwrap();
+            rows.map(Result::unwrap).map(|(id, it)| (id, it.parse().unwrap())).collect()
+        };
+        let state = simulated.file(DATABASE, file).parent().unwrap().to_owned();
+        let piped = reopen(&simulated, &state, "history.retention = '200y'");
+        let daemon = &piped.daemon;
+        for (route, count) in ["events", "history/sessions", "history/alerts"].iter().zip(counts) {
+            let table = route.trim_start_matches("history/");
+            let mut expected = rows(&format!("SELECT id, document FROM {table} ORDER BY id"));
+            for (id, document) in &mut expected {
+                document["id"] = json!(id);
+                if table == "alerts" {
+                    let [name, start] = ["fingerprint", "startsAt"].map(|it| text(&document[it]));
+                    document["url"] = format!("/alerts/{name}?start={start}").into();
+                }
+            }
+            assert_eq!(expected.len(), count);
+            assert_eq!(all(daemon, route), Vec::from_iter(expected.into_iter().map(|it| it.1)));
+        }
+        let evidence = rows("SELECT alert, document FROM evidence");
+        assert_eq!(evidence.len(), counts[2]);
+        for (id, document) in evidence {
+            assert_eq!(daemon.json(&format!("/api/v1/history/alerts/{id}"))["evidence"], document);
+        }
+    }
 }

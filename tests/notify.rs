@@ -2,3 +2,5 @@
 
 mod delivery;
 mod hours;
+mod kills;
+mod restarts;

@@ -56,7 +56,8 @@ fn a_webhook_that_was_down_hears_of_the_firing_and_the_end() {
         assert_eq!((&message["version"], &message["truncatedAlerts"]), (&"4".into(), &0.into()));
         assert_eq!(alert["labels"]["source"], "10.1.1.10:14390");
         assert_eq!(alert["labels"]["tap"], "ny4");
-        let link = format!("https://sensor.example/alerts/{}", text(&alert["fingerprint"]));
+        let [fingerprint, start] = ["fingerprint", "startsAt"].map(|name| text(&alert[name]));
+        let link = format!("https://sensor.example/alerts/{fingerprint}?start={start}");
         assert_eq!(alert["generatorURL"], link);
         let runbook = text(&alert["annotations"]["runbook_url"]);
         assert!(runbook.starts_with("https://sensor.example/docs/alerts.md#lbt"), "{runbook}");

@@ -2,6 +2,7 @@
 
 mod command;
 mod daemon;
+mod disk;
 mod folder;
 pub mod forms;
 #[path = "../../sensor-ebpf/tests/frames/mod.rs"]
@@ -21,6 +22,6 @@ mod values;
 pub mod webhook;
 
 pub use {
-    command::*, daemon::*, folder::*, lbtrm::*, live::*, needs::*, network::*, pcap::Frame,
-    piped::*, registry::*, simulated::*, values::*,
+    command::*, daemon::*, disk::*, folder::*, lbtrm::*, live::*, needs::*, network::*,
+    pcap::Frame, piped::*, registry::*, simulated::*, values::*,
 };

@@ -22,6 +22,8 @@ pub struct Request {
 pub struct Hook {
     pub url: String,
     status: Arc<AtomicU16>,
+    /// The `Date` of the responses.
+    date: Arc<Mutex<Option<jiff::Timestamp>>>,
     requests: Arc<Mutex<Vec<Request>>>,
 }
 
@@ -34,7 +36,8 @@ impl Hook {
         let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr().unwrap());
-        let hook = Hook { url, status: Arc::new(200.into()), requests: Arc::default() };
+        let (date, requests) = Default::default();
+        let hook = Hook { url, status: Arc::new(200.into()), date, requests };
         let server = hook.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -50,6 +53,10 @@ impl Hook {
 
     pub fn answer(&self, status: u16) {
         self.status.store(status, Relaxed);
+    }
+
+    pub fn set_clock(&self, time: jiff::Timestamp) {
+        *self.date.lock().unwrap() = Some(time);
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -77,7 +84,9 @@ impl Hook {
         let (authorization, status) = (header("authorization"), self.status.load(Relaxed));
         self.requests.lock().unwrap().push(Request { method, path, authorization, body, status });
         let headers = "Location: /moved\r\nContent-Length: 0\r\nConnection: close";
-        write!(reader.get_mut(), "HTTP/1.1 {status} Status\r\n{headers}\r\n\r\n")?;
+        let date = self.date.lock().unwrap().map(|it| it.strftime("Date: %a, %d %b %Y %T GMT\r\n"));
+        let date = date.map(|line| line.to_string()).unwrap_or_default();
+        write!(reader.get_mut(), "HTTP/1.1 {status} Status\r\n{date}{headers}\r\n\r\n")?;
         reader.get_mut().flush()
     }
 }

@@ -60,7 +60,7 @@ pub struct DaemonArgs {
     /// The sensor's config: a TOML file of thresholds, limits and alert targets. SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Store the history in this folder, so that it is kept after a restart
+    /// Store the history and the unsent alerts in this folder, so that they are kept after a restart
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// The format of the log on standard error

@@ -61,6 +61,8 @@ pub struct TargetConfig {
     /// The target's name in logs and metrics.
     pub name: Option<String>,
     pub min_severity: Option<Severity>,
+    /// For a webhook: one message for each incident, instead of one for each alert.
+    pub per_incident: bool,
     pub ca_file: Option<PathBuf>,
     pub bearer_token_file: Option<PathBuf>,
     pub username: Option<String>,
@@ -92,6 +94,11 @@ impl NotifyConfig {
         ensure!(
             self.external_url.as_ref().is_none_or(|url| url.credentials().is_none()),
             "notify.external_url goes out with every alert: take the password out of it"
+        );
+        ensure!(
+            self.alertmanagers.iter().all(|target| !target.per_incident),
+            "notify.alertmanagers: per_incident is for webhooks; Alertmanager groups alerts itself, \
+             by the label `incident`"
         );
         for (name, value) in &self.labels {
             check_label(name, value).context("notify.labels")?;

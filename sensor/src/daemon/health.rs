@@ -32,6 +32,10 @@ impl Health {
         result
     }
 
+    pub fn is_waiting_for_input(&self) -> bool {
+        self.is_waiting_for_input.load(Relaxed)
+    }
+
     /// For how many seconds the thread has made no progress, if that is long enough to be a hang.
     pub fn hung_seconds(&self) -> Option<u32> {
         Some(self.stalled_seconds.load(Relaxed)).filter(|&seconds| seconds >= HANG_SECONDS)

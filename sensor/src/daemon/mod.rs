@@ -42,9 +42,12 @@ use crate::history::RestoredState;
 use crate::notify::Notifier;
 use crate::recorder::Recorder;
 
-/// At exit, the daemon waits this long for each of these: open requests, the history, the
-/// notifications and the log.
+/// At exit, the daemon waits this long for each of these: open requests, an input that may never
+/// send its next frame, the notifications and the log.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// At exit, the daemon waits this long for each of these: the packets in the capture's rings, the
+/// history's queue, and the saving of the targets' queues. Only a disk that hangs takes so long.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
 /// At exit, the daemon waits this long for a recording to be saved, which may be large.
 const RECORDING_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -96,7 +99,10 @@ impl Daemon {
         let scheme = if settings.tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr()?);
 
-        let (writer, restored) = WriterThread::open(state_dir)?;
+        let mut writer = WriterThread::new(state_dir)?;
+        let queued = state_dir.map(|folder| notifier.restore(folder)).unwrap_or_default();
+        let restored = writer.restore(&queued);
+        notifier.update(0, &restored.resolved, &restored.firing);
         let history = writer.handle.clone();
         let recorder = Arc::new(Recorder::open(&settings.config.recorder, state_dir)?);
         let shared =
@@ -126,9 +132,10 @@ impl Daemon {
         let shared = self.shared.clone();
         let outcome = runtime.block_on(self.supervise(input));
         runtime.shutdown_background();
-        shared.history.close(EXIT_TIMEOUT);
+        shared.history.close(DRAIN_TIMEOUT);
         shared.recorder.flush(RECORDING_TIMEOUT);
-        shared.notifier.flush(EXIT_TIMEOUT);
+        shared.notifier.flush_and_stop(EXIT_TIMEOUT);
+        shared.notifier.wait_until_saved(DRAIN_TIMEOUT);
         logging::flush(EXIT_TIMEOUT);
         outcome
     }
@@ -139,8 +146,8 @@ impl Daemon {
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::spawn(reload::on_signal(signal(SignalKind::hangup())?, config_args, shared.clone()));
 
+        shared.notifier.start()?;
         writer.start(shared.clone())?;
-        shared.notifier.start();
         let (stop_server, server_stopping) = oneshot::channel();
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let server = tokio::spawn(http::serve(listener, shared.clone(), server_stopping));
@@ -155,7 +162,7 @@ impl Daemon {
         let mut sensing = SensingThread::start(input, restored, shared.clone())?;
         systemd::ready("Sensing");
         tokio::spawn(health::watch(shared.clone()));
-        tokio::spawn(systemd::ping_watchdog(shared));
+        tokio::spawn(systemd::ping_watchdog(shared.clone()));
         let outcome = tokio::select! {
             _ = interrupt.recv() => Ok("SIGINT"),
             _ = terminate.recv() => Ok("SIGTERM"),
@@ -166,7 +173,12 @@ impl Daemon {
             info!("stopping on {signal}");
         }
         drop(stop_server);
-        let _ = timeout(EXIT_TIMEOUT, async { tokio::join!(sensing.stop(), server) }).await;
+        let mut stopped = std::pin::pin!(sensing.stop());
+        let (stop, _) =
+            tokio::join!(timeout(EXIT_TIMEOUT, &mut stopped), timeout(EXIT_TIMEOUT, server));
+        if stop.is_err() && !shared.published.health.is_waiting_for_input() {
+            let _ = timeout(DRAIN_TIMEOUT, stopped).await;
+        }
         outcome.map(drop)
     }
 }

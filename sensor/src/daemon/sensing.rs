@@ -137,6 +137,7 @@ impl<'a> SensingLoop<'a> {
                 }
             }
         }
+        input.drain(&mut self.sink)?;
         self.take_snapshot(true);
         Ok(())
     }
@@ -158,7 +159,9 @@ impl<'a> SensingLoop<'a> {
     /// the notifier. The caller publishes the snapshot for the server.
     fn take_snapshot(&mut self, is_last: bool) -> Arc<Snapshot> {
         let report = self.sink.engine.snapshot();
-        self.alerts.history_failing(self.shared.history.failure());
+        let number = self.shared.published.snapshot().number + 1;
+        let failure = self.shared.history.failure().or_else(|| self.shared.notifier.failure());
+        self.alerts.history_failing(failure);
         let mut alert_changes = self.alerts.evaluate(&report);
         let mut listed = self.alerts.list_if_changed();
         if let Some(frame_writer) = &mut self.sink.frame_writer {
@@ -174,7 +177,7 @@ impl<'a> SensingLoop<'a> {
             }
         }
         if let Some(listed) = listed {
-            self.shared.notifier.update(&listed);
+            self.shared.notifier.update(number, &alert_changes, &listed);
             self.listed = listed.into();
         }
         let mut events = self.sink.engine.take_events();
@@ -183,7 +186,7 @@ impl<'a> SensingLoop<'a> {
         events.extend(alert_changes.iter().map(Alert::event));
 
         let snapshot = Arc::new(Snapshot {
-            number: self.shared.published.snapshot().number + 1,
+            number,
             is_last,
             report,
             alerts: self.listed.clone(),
@@ -207,6 +210,7 @@ impl<'a> SensingLoop<'a> {
         self.log.end_period();
         let frames = snapshot.report.capture.frames;
         info!("read {frames} frames; the clock has stopped, and the daemon goes on serving");
+        self.shared.notifier.wait_until_saved(FILE_TIMEOUT);
         self.shared.history.flush(FILE_TIMEOUT);
         self.shared.recorder.flush(FILE_TIMEOUT);
         logging::flush(super::EXIT_TIMEOUT);
@@ -241,6 +245,27 @@ mod tests {
         let error = sensing.failure().await;
         assert_eq!(shared.published.status(), Readiness::Failed);
         error.to_string()
+    }
+
+    #[test]
+    fn a_stop_drains_the_input() {
+        struct Drained(Arc<AtomicBool>);
+
+        impl PacketInput for Drained {
+            fn feed_interval(&mut self, _: &mut EngineSink) -> Result<Progress> {
+                Ok(Progress::Live)
+            }
+
+            fn drain(&mut self, _: &mut EngineSink) -> Result<()> {
+                self.0.store(true, Ordering::Relaxed);
+                Ok(())
+            }
+        }
+
+        let (shared, is_drained) = (DaemonState::default(), Arc::<AtomicBool>::default());
+        let sensing = SensingLoop::new(Default::default(), None, &shared);
+        sensing.run(Box::new(Drained(is_drained.clone())), &AtomicBool::new(true)).unwrap();
+        assert!(is_drained.load(Ordering::Relaxed));
     }
 
     #[tokio::test]

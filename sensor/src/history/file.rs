@@ -3,8 +3,8 @@
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::unistd::{AccessFlags, eaccess};
@@ -61,6 +61,29 @@ pub fn open(path: &Path) -> Result<(Connection, Connection)> {
     connect().with_context(|| format!("cannot write {name}"))
 }
 
+/// Opens a history for reading only. Unlike `open`, this works on a full disk.
+pub fn open_read_only(path: &Path) -> Result<Connection> {
+    match inspect(path)? {
+        Contents::History => connect_read_only(path),
+        _ => bail!("{} holds no history that can be read", path.display()),
+    }
+}
+
+/// The database, its write-ahead log, and the log's index.
+pub fn paths(folder: &Path) -> [PathBuf; 3] {
+    ["", "-wal", "-shm"].map(|ending| folder.join(format!("{NAME}{ending}")))
+}
+
+/// None if there is no such file. The number of an open file is not given to another.
+pub fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|file| file.ino())
+}
+
+/// Merges the write-ahead log into the database, and gives the log's space back.
+pub fn merge_log(connection: &Connection) -> Result<()> {
+    Ok(connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+}
+
 pub fn in_memory() -> Result<Connection> {
     let connection = Connection::open_in_memory()?;
     set_up(&connection, true)?;
@@ -86,13 +109,7 @@ fn inspect(path: &Path) -> Result<Contents> {
         Ok(file) if file.len() == 1 => return Ok(Contents::Unusable("is damaged".to_owned())),
         Ok(_) => {}
     }
-    // A read-only connection still creates a write-ahead log file, unless it is opened as
-    // immutable.
-    let has_log = path.with_file_name(format!("{NAME}-wal")).exists();
-    let connection = Connection::open_with_flags(
-        uri(path, if has_log { "mode=ro" } else { "immutable=1" })?,
-        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
-    )?;
+    let connection = connect_read_only(path)?;
     let number = |query| connection.query_row(query, [], |row| row.get::<_, i32>(0));
     let (application, format) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
     Ok(match (application, format) {
@@ -112,6 +129,17 @@ fn inspect(path: &Path) -> Result<Contents> {
     })
 }
 
+fn connect_read_only(path: &Path) -> Result<Connection> {
+    // A read-only connection still creates a write-ahead log file, unless it is opened as
+    // immutable.
+    let log = path.with_file_name(format!("{NAME}-wal"));
+    let has_log = log.metadata().is_ok_and(|log| log.len() > 0);
+    Ok(Connection::open_with_flags(
+        uri(path, if has_log { "mode=ro" } else { "immutable=1" })?,
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+    )?)
+}
+
 fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
     if is_new {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
@@ -119,7 +147,7 @@ fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
     // With `synchronous = FULL`, every record that a reader has seen survives a power cut.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304;
-         PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
+         PRAGMA wal_autocheckpoint = 128; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
     )?;
     if is_new {
         connection.execute_batch(&format!(

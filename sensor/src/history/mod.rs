@@ -2,25 +2,29 @@
 //! names.
 
 mod decode;
+mod disk_space;
 mod evidence;
 mod file;
 mod read;
+mod restore;
 mod retention;
 mod write;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 pub use decode::StoredEvidence;
+pub use disk_space::{is_full, release_reserve};
 pub use evidence::AlertEvidence;
-pub use file::{is_damage, lock_folder};
+pub use file::{inode, is_damage, lock_folder};
 pub use read::{HistoryReader, Order, RecordFilter, RecordPage, StoredRecord, Table};
+pub use restore::RestoredState;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::SourceName;
+use tracing::debug;
 pub use write::RecordWriter;
 
 use crate::config::HistoryConfig;
@@ -34,43 +38,40 @@ pub struct History {
     reading: SharedConnection,
     writing: SharedConnection,
     /// None if the history is in memory.
-    file_name: Option<String>,
-}
-
-/// What a daemon restores from the history when it starts.
-#[derive(Default)]
-pub struct RestoredState {
-    pub firing: Vec<Alert>,
-    /// The session, index and name of each topic, the oldest first.
-    pub topics: Vec<(SourceName, u32, String)>,
+    folder: Option<PathBuf>,
+    /// Those of `file::paths`, when the history was opened.
+    inodes: [Option<u64>; 3],
 }
 
 impl History {
     pub fn open(state_dir: &Path) -> Result<History> {
-        let path = state_dir.join(file::NAME);
-        let (writing, reading) = file::open(&path)?;
+        let (writing, reading) = file::open(&state_dir.join(file::NAME))?;
         Ok(History {
             reading: Arc::new(Mutex::new(reading)),
             writing: Arc::new(Mutex::new(writing)),
-            file_name: Some(path.display().to_string()),
+            folder: Some(state_dir.to_owned()),
+            inodes: file::paths(state_dir).map(|path| inode(&path)),
         })
     }
 
     pub fn in_memory() -> Result<History> {
         let database = Arc::new(Mutex::new(file::in_memory()?));
-        Ok(History { reading: database.clone(), writing: database, file_name: None })
+        let (folder, inodes) = Default::default();
+        Ok(History { reading: database.clone(), writing: database, folder, inodes })
     }
 
     pub fn reader(&self) -> HistoryReader {
         HistoryReader(self.reading.clone())
     }
 
-    pub fn restored(&self) -> Result<RestoredState> {
-        let connection = lock(&self.writing);
-        Ok(RestoredState {
-            firing: read::firing(&connection)?,
-            topics: read::topic_names(&connection)?,
-        })
+    /// `queued` are the alerts from the notifier's queues, the oldest first.
+    pub fn restored(&self, queued: &[Alert]) -> Result<RestoredState> {
+        RestoredState::read(&lock(&self.writing), queued)
+    }
+
+    /// As `restored`, for a history that cannot be opened for writing.
+    pub fn restored_read_only(state_dir: &Path, queued: &[Alert]) -> Result<RestoredState> {
+        RestoredState::read(&file::open_read_only(&state_dir.join(file::NAME))?, queued)
     }
 
     /// In one transaction, runs `add` and then deletes the records that are too old or do not fit.
@@ -81,7 +82,7 @@ impl History {
         add: impl FnOnce(&RecordWriter) -> Result<()>,
     ) -> Result<u64> {
         let max_bytes =
-            if self.file_name.is_some() { config.max_bytes } else { config.max_memory_bytes };
+            if self.folder.is_some() { config.max_bytes } else { config.max_memory_bytes };
         let transact = || {
             let mut connection = lock(&self.writing);
             let transaction = connection.transaction()?;
@@ -89,11 +90,52 @@ impl History {
             add(&RecordWriter { connection: &transaction, written: now })?;
             let oldest = now.saturating_sub(micros(config.retention));
             let bytes = retention::prune(&transaction, oldest, max_bytes)?;
+            if let Some(folder) = &self.folder {
+                disk_space::check_room(&transaction, folder, bytes)?;
+            }
             transaction.commit()?;
             anyhow::Ok(bytes)
         };
-        let name = self.file_name.as_deref().unwrap_or("the history in memory");
-        transact().with_context(|| format!("cannot write {name}"))
+        let bytes = transact().with_context(|| format!("cannot write {}", self.name()))?;
+        if let Some(Err(error)) = self.folder.as_ref().map(|it| disk_space::keep_reserve(it, bytes))
+        {
+            debug!("cannot reserve space beside {}: {error}", self.name());
+        }
+        Ok(bytes)
+    }
+
+    pub fn bytes(&self) -> Result<u64> {
+        retention::bytes_in_use(&lock(&self.writing))
+    }
+
+    /// Deletes old records because the disk is full. Returns how many bytes that freed.
+    pub fn make_room(&self, largest_bytes: u64) -> Result<u64> {
+        let Some(folder) = &self.folder else { return Ok(0) };
+        disk_space::make_room(&mut lock(&self.writing), folder, largest_bytes)
+            .with_context(|| format!("cannot write {}", self.name()))
+    }
+
+    fn name(&self) -> String {
+        let path = self.folder.as_ref().map(|folder| folder.join(file::NAME));
+        path.map_or("the history in memory".to_owned(), |path| path.display().to_string())
+    }
+
+    /// One of its files that was deleted or replaced. SQLite would go on writing to the old file.
+    pub fn missing_file(&self) -> Option<PathBuf> {
+        let mut files = file::paths(self.folder.as_ref()?).into_iter().zip(self.inodes);
+        files.find(|(path, opened)| inode(path) != *opened).map(|(path, _)| path)
+    }
+
+    /// Closes a history that has a `missing_file`.
+    pub fn close_incomplete(self) {
+        // The database may only have been moved, or only its log deleted. Then this makes it whole.
+        let _ = file::merge_log(&lock(&self.writing));
+        // A request may still be reading, so the next database must not get the same log and index.
+        let files = self.folder.iter().flat_map(|it| file::paths(it)).zip(self.inodes).skip(1);
+        for (path, _) in files.filter(|(path, opened)| inode(path) == *opened) {
+            let _ = std::fs::remove_file(path);
+        }
+        self.abandon();
     }
 
     /// Closes a damaged database without writing to it. A normal close writes a checkpoint.

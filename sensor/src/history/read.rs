@@ -1,8 +1,8 @@
 //! Reads records from the history.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, named_params};
+use rusqlite::{Connection, OptionalExtension, Row, named_params};
 use sensor_core::diagnosis::alerts::Alert;
 use sensor_core::report::{Session, SourceName};
 use sensor_core::time::WallTime;
@@ -64,6 +64,8 @@ pub struct StoredRecord {
 pub struct RecordPage {
     pub records: Vec<StoredRecord>,
     pub next_cursor: Option<i64>,
+    /// How many damaged records the page leaves out.
+    pub unreadable: u64,
 }
 
 impl RecordPage {
@@ -93,7 +95,7 @@ impl HistoryReader {
                 AND (:source IS NULL OR instr(source, :source))
                 AND (:receiver IS NULL OR instr(receivers, json_quote(:receiver)))
                 AND (:topic IS NULL OR instr(topics, :quoted_topic)
-                    AND :topic IN (SELECT value FROM json_each(topics)))
+                    AND :topic IN (SELECT value FROM json_each(iif(json_valid(topics), topics, '[]'))))
                 ORDER BY id {direction}"
         ))?;
         let mut rows = statement.query(named_params! {
@@ -106,32 +108,34 @@ impl HistoryReader {
             ":topic": filter.topic,
             ":quoted_topic": serde_json::to_string(&filter.topic)?,
         })?;
-        let (mut records, mut bytes) = (Vec::<StoredRecord>::new(), 0);
+        let (mut records, mut bytes, mut unreadable) = (Vec::<StoredRecord>::new(), 0, 0);
         while let Some(row) = rows.next()? {
             if records.len() >= filter.limit || bytes >= MAX_PAGE_BYTES {
                 let next_cursor = records.last().map(|record| record.id);
-                return Ok(RecordPage { records, next_cursor });
+                return Ok(RecordPage { records, next_cursor, unreadable });
             }
-            let document: String = row.get(1)?;
-            bytes += document.len();
-            records
-                .push(StoredRecord { id: row.get(0)?, document: serde_json::from_str(&document)? });
+            match document(row, 1) {
+                Some(document) => {
+                    bytes += row.get_ref(1)?.as_bytes()?.len();
+                    records.push(StoredRecord { id: row.get(0)?, document });
+                }
+                None => unreadable += 1,
+            }
         }
-        Ok(RecordPage { records, next_cursor: None })
+        Ok(RecordPage { records, next_cursor: None, unreadable })
     }
 
     /// The latest summary of the session with this source string.
     pub fn session(&self, source: &str) -> Result<Option<Session>> {
         let select = "SELECT document FROM sessions WHERE source = ? ORDER BY id DESC";
-        let found: Option<String> =
-            lock(&self.0).query_row(select, [source], |row| row.get(0)).optional()?;
-        Ok(found.as_deref().map(serde_json::from_str).transpose()?.and_then(decode))
+        let found = lock(&self.0).query_row(select, [source], |row| Ok(document(row, 0)));
+        Ok(found.optional()?.flatten().and_then(decode))
     }
 
     /// The id of the latest alert with this fingerprint, and with this start if one is given.
     pub fn alert_id(&self, fingerprint: &str, start: Option<WallTime>) -> Result<Option<i64>> {
         let select = "SELECT id FROM alerts WHERE (?2 IS NULL OR began = ?2)
-            AND document ->> 'fingerprint' = ?1 ORDER BY id DESC";
+            AND iif(json_valid(document), document ->> 'fingerprint', NULL) = ?1 ORDER BY id DESC";
         let values = (fingerprint, start.map(|it| it.timestamp().as_microsecond()));
         Ok(lock(&self.0).query_row(select, values, |row| row.get(0)).optional()?)
     }
@@ -145,29 +149,50 @@ impl HistoryReader {
     pub fn alert_json(&self, id: i64) -> Result<Option<(StoredRecord, Option<Value>)>> {
         let select = "SELECT alerts.document, evidence.document
             FROM alerts LEFT JOIN evidence ON alert = id WHERE id = ?";
-        let found: Option<(String, Option<String>)> =
-            lock(&self.0).query_row(select, [id], |row| row.try_into()).optional()?;
+        let documents = |row: &Row| Ok((document(row, 0), document(row, 1)));
+        let found = lock(&self.0).query_row(select, [id], documents).optional()?;
         let Some((alert, evidence)) = found else { return Ok(None) };
-        let evidence = evidence.as_deref().map(serde_json::from_str).transpose()?;
-        Ok(Some((StoredRecord { id, document: serde_json::from_str(&alert)? }, evidence)))
+        let document = alert.with_context(|| format!("the record of alert {id} is damaged"))?;
+        Ok(Some((StoredRecord { id, document }, evidence)))
     }
 }
 
-/// The alerts that have not ended. Leaves out any whose name this release does not know.
+/// The JSON object in a column. None if the column is null or damaged.
+fn document(row: &Row, column: usize) -> Option<Value> {
+    let text = row.get_ref(column).ok()?.as_bytes().ok()?;
+    serde_json::from_slice(text).ok().filter(Value::is_object)
+}
+
+/// None if the record is damaged, or this release does not know the alert's name.
+fn alert_in(row: &Row) -> rusqlite::Result<Option<Alert>> {
+    Ok(document(row, 0).and_then(|document| serde_json::from_value(document).ok()))
+}
+
+/// The alerts that have not ended, in the order in which they were stored.
 pub fn firing(connection: &Connection) -> Result<Vec<Alert>> {
-    let mut statement = connection.prepare("SELECT document FROM alerts WHERE ended IS NULL")?;
-    let documents: Vec<String> =
-        statement.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    Ok(documents.iter().filter_map(|document| serde_json::from_str(document).ok()).collect())
+    let mut statement =
+        connection.prepare("SELECT document FROM alerts WHERE ended IS NULL ORDER BY id")?;
+    let alerts = statement.query_map([], alert_in)?.filter_map(Result::transpose);
+    Ok(alerts.collect::<Result<_, _>>()?)
+}
+
+/// The stored alert with the same labels and start.
+pub fn same_firing(connection: &Connection, alert: &Alert) -> Result<Option<Alert>> {
+    let mut statement =
+        connection.prepare_cached("SELECT document FROM alerts WHERE labels = ? AND began = ?")?;
+    let labels = serde_json::to_string(&alert.labels.to_map())?;
+    let began = alert.starts_at.timestamp().as_microsecond();
+    Ok(statement.query_row((labels, began), alert_in).optional()?.flatten())
 }
 
 pub fn topic_names(connection: &Connection) -> Result<Vec<(SourceName, u32, String)>> {
     let mut statement = connection.prepare(
         "SELECT source, topic_index, name FROM topic_names ORDER BY written DESC LIMIT ?",
     )?;
-    let rows: Vec<(String, u32, String)> =
-        statement.query_map([MAX_TOPIC_NAMES], |row| row.try_into())?.collect::<Result<_, _>>()?;
-    let names = rows.into_iter().rev();
+    let rows: Vec<Option<(String, u32, String)>> = statement
+        .query_map([MAX_TOPIC_NAMES], |row| Ok(row.try_into().ok()))?
+        .collect::<Result<_, _>>()?;
+    let names = rows.into_iter().flatten().rev();
     Ok(names
         .filter_map(|(source, index, name)| Some((source.parse().ok()?, index, name)))
         .collect())

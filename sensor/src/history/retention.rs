@@ -35,8 +35,19 @@ pub fn prune(connection: &Connection, oldest_kept: i64, max_bytes: u64) -> Resul
     if bytes_in_use(connection)? > max_bytes {
         // Delete a little more than needed. Measuring the tables reads every row, so it should be
         // rare.
-        shrink(connection, max_bytes - max_bytes / 32)?;
+        shrink(connection, RULES.iter(), max_bytes - max_bytes / 32)?;
     }
+    vacuum(connection)
+}
+
+/// For a full disk. Alerts take little space and matter most, so they stay. Returns the remaining
+/// size in bytes.
+pub fn shrink_all_but_alerts(connection: &Connection, target: u64) -> Result<u64> {
+    shrink(connection, RULES.iter().filter(|table| table.name != "alerts"), target)?;
+    vacuum(connection)
+}
+
+fn vacuum(connection: &Connection) -> Result<u64> {
     if pragma(connection, "freelist_count")? > 0 {
         // Each step gives one page back to the file system.
         let mut vacuum = connection.prepare("PRAGMA incremental_vacuum")?;
@@ -46,9 +57,13 @@ pub fn prune(connection: &Connection, oldest_kept: i64, max_bytes: u64) -> Resul
     bytes_in_use(connection)
 }
 
-fn shrink(connection: &Connection, target: u64) -> Result<()> {
+fn shrink(
+    connection: &Connection,
+    tables: impl Iterator<Item = &'static Rule>,
+    target: u64,
+) -> Result<()> {
     let mut sizes = Vec::new();
-    for table @ Rule { name, payload, deletable, .. } in &RULES {
+    for table @ Rule { name, payload, deletable, .. } in tables {
         let measure = format!(
             "SELECT ifnull(sum(octet_length({payload}) + {ROW_OVERHEAD}), 0) FROM {name} WHERE {deletable}"
         );
@@ -68,7 +83,7 @@ fn shrink(connection: &Connection, target: u64) -> Result<()> {
     Ok(())
 }
 
-fn bytes_in_use(connection: &Connection) -> Result<u64> {
+pub fn bytes_in_use(connection: &Connection) -> Result<u64> {
     let pages = pragma(connection, "page_count")? - pragma(connection, "freelist_count")?;
     Ok(pages * pragma(connection, "page_size")?)
 }

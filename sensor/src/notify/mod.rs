@@ -1,39 +1,58 @@
-//! Sends alerts to Alertmanager and to webhooks. The notifier compares each list of alerts with the
-//! last one, and puts the changes in every target's outbox. Each target has its own thread, so a
-//! target that hangs delays no other.
+//! Sends alerts to Alertmanager and to webhooks. The notifier puts each change of an alert in every
+//! target's outbox. Each target has its own thread, so a target that hangs delays no other.
+//!
+//! A change is first saved with the outboxes, then stored in the history, and then sent. So after a
+//! kill, the saved queues have all that the history or any target has seen.
 
+mod clock;
+mod firings;
 mod outbox;
 mod payload;
+mod saver;
 mod settings;
+mod store;
 mod target;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use foldhash::HashMap;
-use outbox::AlertChange;
-use sensor_core::diagnosis::alerts::{Alert, Labels};
-use sensor_core::time::WallTime;
-use settings::TargetSettings;
+use anyhow::{Context, Result};
+use clock::wall_clock;
+use firings::Firings;
+use saver::{SaveRequests, Saver};
+use sensor_core::diagnosis::alerts::Alert;
+use settings::{TargetId, TargetSettings};
+use store::StoredQueues;
 use target::Target;
+use tracing::warn;
 
 use crate::config::Config;
 use crate::sync::lock;
 
+/// The name under which the [`Firings`] are saved.
+const HISTORY_QUEUE: &str = "history";
+
 #[derive(Default)]
 pub struct Notifier {
-    state: Mutex<NotifierState>,
+    /// No thread holds this lock during I/O. Take it before a target's lock.
+    state: Arc<Mutex<NotifierState>>,
+    saves: Arc<SaveRequests>,
 }
 
 #[derive(Default)]
 struct NotifierState {
     targets: Vec<Arc<Target>>,
+    firings: Firings,
+    /// Waits here until the threads start.
+    saver: Option<Saver>,
     started: bool,
-    /// The last list of alerts. None until the first list arrives.
-    known: Option<HashMap<Labels, Arc<Alert>>>,
+    /// The latest snapshot whose changes the saver has dealt with. None without a state folder.
+    saved_snapshot: Option<u64>,
+    /// The latest snapshot whose changes need not wait for the history.
+    history_snapshot: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,13 +83,51 @@ impl Notifier {
         Ok(notifier)
     }
 
+    /// Takes up the queues that the last run left in `state_dir`, and saves them there from now on.
+    /// Returns the alerts that were firing then, or that the history may lack, the oldest first.
+    pub fn restore(&self, state_dir: &Path) -> Vec<Alert> {
+        let mut state = lock(&self.state);
+        let has_targets = !state.targets.is_empty();
+        let (saver, mut queues) =
+            Saver::open(state_dir.to_owned(), has_targets, self.saves.clone());
+        (state.saver, state.saved_snapshot) = (Some(saver), Some(0));
+
+        let firings = queues.remove(HISTORY_QUEUE).unwrap_or_default();
+        let alerts = firings.values().map(|entry| Alert::clone(&entry.alert)).collect();
+        state.firings = Firings::restore(firings);
+        let mut targets = state.targets.clone();
+        for (name, queue) in queues {
+            let id = serde_json::from_str::<TargetId>(&name).ok();
+            let is_owner =
+                |it: &Arc<Target>| id.as_ref().is_some_and(|id| id.is(&it.settings().id));
+            match targets.iter().position(is_owner) {
+                Some(place) => targets.remove(place).restore(queue, &state.firings),
+                None => warn!(
+                    "{} alerts are dropped, because their target is no longer in the config",
+                    queue.len()
+                ),
+            }
+        }
+        state.enqueue(&state.firings.firing());
+        self.saves.request();
+        alerts
+    }
+
     /// Starts the threads. Call it after dropping capabilities, because a thread keeps those that
     /// it started with.
-    pub fn start(&self) {
+    pub fn start(&self) -> Result<()> {
         let mut state = lock(&self.state);
+        if let Some(saver) = state.saver.take() {
+            let notifier = Arc::downgrade(&self.state);
+            let thread = std::thread::Builder::new().name("queues".to_owned());
+            thread
+                .spawn(move || saver.run(&notifier))
+                .context("cannot start the queues' thread")?;
+        }
         if !std::mem::replace(&mut state.started, true) {
             state.targets.iter().for_each(Target::start);
         }
+        Ok(())
     }
 
     /// A target with the same URL or name as before keeps its outbox. A new target is sent the
@@ -79,52 +136,85 @@ impl Notifier {
         let all_settings = TargetSettings::all(config)?;
         let mut state = lock(&self.state);
         let mut old = std::mem::take(&mut state.targets);
-        let firing = state.known.iter().flat_map(HashMap::values);
-        let firing: Vec<_> = (firing.filter(|alert| alert.ends_at.is_none()))
-            .map(|alert| AlertChange::Current(alert.clone()))
-            .collect();
         for settings in all_settings {
-            let target =
-                match old.iter().position(|target| target.settings().is_same_target(&settings)) {
-                    Some(place) => {
-                        let kept = old.remove(place);
-                        kept.replace_settings(settings);
-                        kept
+            let target = match old.iter().position(|target| target.settings().id.is(&settings.id)) {
+                Some(place) => {
+                    let kept = old.remove(place);
+                    kept.replace_settings(settings);
+                    kept
+                }
+                None => {
+                    let added = Target::new(settings, self.saves.clone());
+                    if state.started {
+                        added.start();
                     }
-                    None => {
-                        let added = Target::new(settings);
-                        if state.started {
-                            added.start();
-                        }
-                        added
-                    }
-                };
-            target.enqueue(&firing);
+                    added
+                }
+            };
             state.targets.push(target);
         }
         old.iter().for_each(|target| target.stop());
+        state.release_stored();
+        state.enqueue(&state.firings.firing());
+        self.saves.request();
         Ok(())
     }
 
-    /// Takes the list of all alerts, firing and recently resolved. Never waits for a target.
-    pub fn update(&self, alerts: &[Alert]) {
+    /// Takes the alerts that fired or resolved at a snapshot, and a list with all that fire now.
+    /// Never waits for a target or for the disk.
+    pub fn update(&self, snapshot: u64, changes: &[Alert], listed: &[Alert]) {
         let mut state = lock(&self.state);
-        let updates = changes(&mut state.known, alerts);
-        if !updates.is_empty() {
-            state.targets.iter().for_each(|target| target.enqueue(&updates));
+        let changes = state.firings.update(snapshot, changes, listed, wall_clock());
+        if !changes.alerts.is_empty() {
+            state.enqueue(&changes.alerts);
         }
+        if changes.any_fired_or_resolved {
+            self.saves.request();
+        }
+    }
+
+    /// The history has stored the changes up to this snapshot, so they may be sent.
+    pub fn history_stored(&self, snapshot: u64) {
+        let mut state = lock(&self.state);
+        state.history_snapshot = snapshot;
+        state.release_stored();
+        if state.firings.forget_resolved(snapshot) {
+            self.saves.request();
+        }
+    }
+
+    /// Until the history is written again, no alert waits for it.
+    pub fn history_failed(&self) {
+        let mut state = lock(&self.state);
+        state.history_snapshot = u64::MAX;
+        state.release_stored();
+    }
+
+    /// Waits until the queues are saved as they are now, or saving them has failed.
+    pub fn wait_until_saved(&self, timeout: Duration) {
+        if lock(&self.state).saved_snapshot.is_some() {
+            self.saves.wait(timeout);
+        }
+    }
+
+    /// Why the queues cannot be saved, if they cannot.
+    pub fn failure(&self) -> Option<String> {
+        self.saves.failure()
     }
 
     pub fn stats(&self) -> Vec<TargetStats> {
         lock(&self.state).targets.iter().map(|target| target.stats()).collect()
     }
 
-    /// Makes each target try once more to send what is due. Waits up to `timeout` for that.
-    pub fn flush(&self, timeout: Duration) {
+    /// Makes each target try once more to send what is due, and waits up to `timeout` for that.
+    /// After that no new request starts, and the queues are saved once more.
+    pub fn flush_and_stop(&self, timeout: Duration) {
         let deadline = Instant::now() + timeout;
         let targets = lock(&self.state).targets.clone();
         targets.iter().for_each(|target| target.retry_now());
         targets.iter().for_each(|target| target.wait_until_idle(deadline));
+        targets.iter().for_each(|target| target.stop());
+        self.saves.request();
     }
 }
 
@@ -134,47 +224,18 @@ impl Drop for Notifier {
     }
 }
 
-/// Returns what changed from `known` to `alerts`, and updates `known`.
-fn changes(known: &mut Option<HashMap<Labels, Arc<Alert>>>, alerts: &[Alert]) -> Vec<AlertChange> {
-    // The list may hold the same labels twice: resolved, and firing again. Keep the latest.
-    let recency = |alert: &Alert| (alert.ends_at.is_none(), alert.starts_at);
-    let mut latest = HashMap::<&Labels, &Alert>::default();
-    for alert in alerts {
-        let kept = latest.entry(&alert.labels).or_insert(alert);
-        if recency(alert) > recency(kept) {
-            *kept = alert;
-        }
+impl NotifierState {
+    fn enqueue(&self, changes: &[Arc<Alert>]) {
+        self.targets.iter().for_each(|target| target.enqueue(changes, &self.firings));
     }
 
-    let is_first_list = known.is_none();
-    let known = known.get_or_insert_default();
-    let gone = known.extract_if(|labels, _| !latest.contains_key(labels));
-    let mut updates: Vec<_> = (gone.filter(|(_, alert)| alert.ends_at.is_none()))
-        .map(|(_, alert)| Alert { ends_at: Some(wall_clock()), ..Alert::clone(&alert) })
-        .map(|ended| AlertChange::Current(Arc::new(ended)))
-        .collect();
-
-    for (labels, alert) in latest {
-        let is_unchanged = known.get(labels).is_some_and(|old| {
-            (old.starts_at, old.ends_at, &old.annotations)
-                == (alert.starts_at, alert.ends_at, &alert.annotations)
-        });
-        if !is_unchanged {
-            let alert = Arc::new(alert.clone());
-            known.insert(labels.clone(), alert.clone());
-            let is_from_last_run = is_first_list && alert.ends_at.is_some();
-            updates.push(if is_from_last_run {
-                AlertChange::EndOnly(alert)
-            } else {
-                AlertChange::Current(alert)
-            });
-        }
+    fn release_stored(&self) {
+        let snapshot = self.history_snapshot.min(self.saved_snapshot.unwrap_or(u64::MAX));
+        self.targets.iter().for_each(|target| target.release(snapshot));
     }
-    updates
-}
 
-/// The host's clock, which should match Alertmanager's. An alert's own times come from the capture.
-fn wall_clock() -> WallTime {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    WallTime(since_epoch.as_nanos().try_into().unwrap_or(u64::MAX))
+    fn queues(&self) -> StoredQueues {
+        let outboxes = self.targets.iter().map(|target| target.stored());
+        outboxes.chain([(HISTORY_QUEUE.to_owned(), self.firings.stored())]).collect()
+    }
 }

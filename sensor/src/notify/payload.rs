@@ -9,13 +9,16 @@ use super::outbox::Notification;
 use super::settings::{RESENDS_TO_EXPIRY, TargetSettings};
 
 /// Alertmanager compares an alert's times with its own clock, and a capture's times may be far from
-/// `now`. So the times are adjusted: a firing alert ends after `now`, and a resolved one by `now`.
+/// `now`. So the times are adjusted: a resolved alert ends by `now`, and a firing alert ends after
+/// both `now` and `remote_now`, which is the time on Alertmanager's clock.
 pub fn for_alertmanager(
     notifications: &[Notification],
     settings: &TargetSettings,
     now: WallTime,
+    remote_now: WallTime,
 ) -> Value {
-    let expiry = WallTime((Time(now.0) + settings.policy.repeat * RESENDS_TO_EXPIRY).0);
+    let latest = Time(now.max(remote_now).0);
+    let expiry = WallTime((latest + settings.policy.repeat * RESENDS_TO_EXPIRY).0);
     let alerts = notifications.iter().map(|notification| {
         let starts_at = notification.alert.starts_at.min(now);
         let ends_at = match notification.alert.ends_at {
@@ -27,7 +30,7 @@ pub fn for_alertmanager(
     alerts.collect()
 }
 
-/// Each alert is a group of its own, so the message's status is the alert's.
+/// A message has one alert, so its status is the alert's. Its group is the alert or the incident.
 pub fn for_webhook(notification: &Notification, settings: &TargetSettings) -> Value {
     let alert = &notification.alert;
     let (status, ends_at) = match alert.ends_at {
@@ -37,14 +40,22 @@ pub fn for_webhook(notification: &Notification, settings: &TargetSettings) -> Va
     let mut body = alert_json(notification, settings, alert.starts_at, &ends_at);
     (body["status"], body["fingerprint"]) = (status.into(), alert.fingerprint().into());
     let labels = labels(notification, settings);
-    let pairs: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
+    let group = match alert.incident().filter(|_| notification.is_incident) {
+        Some(key) => {
+            let mut group = settings.labels.clone();
+            group.insert("incident".to_owned(), key.to_owned());
+            group
+        }
+        None => labels.clone(),
+    };
+    let pairs: Vec<_> = group.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
     json!({
         "version": "4",
         "groupKey": format!("{{}}:{{{}}}", pairs.join(", ")),
         "truncatedAlerts": 0,
         "status": status,
         "receiver": settings.name,
-        "groupLabels": labels,
+        "groupLabels": group,
         "commonLabels": labels,
         "commonAnnotations": body["annotations"],
         "externalURL": settings.external_url,
@@ -55,6 +66,14 @@ pub fn for_webhook(notification: &Notification, settings: &TargetSettings) -> Va
 fn labels(notification: &Notification, settings: &TargetSettings) -> BTreeMap<String, String> {
     let mut labels = settings.labels.clone();
     labels.extend(notification.alert.labels.to_map());
+    if settings.policy.is_alertmanager {
+        // Alertmanager groups and routes by labels only. An operator's label of that name stays.
+        for name in ["incident", "incident_role"] {
+            if let Some(value) = notification.alert.annotations.get(name) {
+                labels.entry(name.to_owned()).or_insert_with(|| value.clone());
+            }
+        }
+    }
     labels
 }
 

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ring::digest::{SHA256, digest};
 use sensor_core::report::Severity;
+use serde::{Deserialize, Serialize};
 
 use super::outbox::SendPolicy;
 use crate::config::{Config, TargetConfig};
@@ -14,7 +18,8 @@ use crate::secret_url::Url;
 /// A firing alert expires at Alertmanager if this many resends in a row do not arrive.
 pub const RESENDS_TO_EXPIRY: u32 = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum TargetKind {
     Alertmanager,
     Webhook,
@@ -29,10 +34,27 @@ impl TargetKind {
     }
 }
 
+/// Identifies a target over a reload or a restart.
+#[derive(Serialize, Deserialize)]
+pub struct TargetId {
+    kind: TargetKind,
+    /// Only a name that the operator gave.
+    name: Option<String>,
+    /// The URL itself may hold a secret, so it is not stored.
+    url_sha256: String,
+}
+
+impl TargetId {
+    pub fn is(&self, other: &TargetId) -> bool {
+        let has_same_name = self.name.is_some() && self.name == other.name;
+        self.kind == other.kind && (has_same_name || self.url_sha256 == other.url_sha256)
+    }
+}
+
 pub struct TargetSettings {
     pub kind: TargetKind,
     pub name: String,
-    is_named_by_operator: bool,
+    pub id: TargetId,
     pub url: Url,
     pub client: Client,
     pub policy: SendPolicy,
@@ -84,6 +106,8 @@ impl TargetSettings {
             end_repeats: 0,
             hold: Duration::ZERO,
             backlog: notify.backlog,
+            per_incident: target.per_incident,
+            is_alertmanager: kind == TargetKind::Alertmanager,
         };
         let (url, policy) = match kind {
             TargetKind::Webhook => (url, for_webhook),
@@ -96,21 +120,17 @@ impl TargetSettings {
                 (url.ending_in("/api/v2/alerts"), policy)
             }
         };
+        let url_sha256 = BASE64_STANDARD.encode(digest(&SHA256, url.reveal().as_bytes()));
         Ok(TargetSettings {
             kind,
             name: target.name.clone().unwrap_or_else(|| url.to_string()),
-            is_named_by_operator: target.name.is_some(),
+            id: TargetId { kind, name: target.name.clone(), url_sha256 },
             client: Client::new(&url, access, notify.timeout)?,
             url,
             policy,
             labels: notify.labels.clone(),
             external_url: external_url(config),
         })
-    }
-
-    pub fn is_same_target(&self, other: &TargetSettings) -> bool {
-        let has_same_name = self.is_named_by_operator && self.name == other.name;
-        self.kind == other.kind && (has_same_name || self.url.reveal() == other.url.reveal())
     }
 }
 

@@ -4,12 +4,18 @@ use std::io::Read;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use sensor_core::diagnosis::alerts::Alert;
 use tracing::{error, info, warn};
 use ureq::http::StatusCode;
+use ureq::http::header::DATE;
 
-use super::outbox::{AlertChange, Notification, Outbox};
+use super::clock::{DATE_RESOLUTION, RemoteClock, wall_clock};
+use super::firings::Firings;
+use super::outbox::{Notification, Outbox};
+use super::saver::SaveRequests;
 use super::settings::{TargetKind, TargetSettings};
-use super::{TargetStats, payload, wall_clock};
+use super::store::StoredQueue;
+use super::{TargetStats, payload};
 use crate::sync::lock;
 
 /// The most alerts in one request to Alertmanager. Prometheus uses the same number.
@@ -21,6 +27,7 @@ pub struct Target {
     /// No thread holds this lock during a request.
     state: Mutex<TargetState>,
     changed: Condvar,
+    saves: Arc<SaveRequests>,
 }
 
 struct TargetState {
@@ -44,7 +51,7 @@ enum SendOutcome {
 }
 
 impl Target {
-    pub fn new(settings: TargetSettings) -> Arc<Target> {
+    pub fn new(settings: TargetSettings, saves: Arc<SaveRequests>) -> Arc<Target> {
         let state = TargetState {
             settings: Arc::new(settings),
             outbox: Outbox::default(),
@@ -56,7 +63,7 @@ impl Target {
             failed: 0,
             dropped: 0,
         };
-        Arc::new(Target { state: Mutex::new(state), changed: Condvar::new() })
+        Arc::new(Target { state: Mutex::new(state), changed: Condvar::new(), saves })
     }
 
     pub fn start(self: &Arc<Self>) {
@@ -75,10 +82,30 @@ impl Target {
         self.change(|state| (state.settings, state.retry_at) = (Arc::new(settings), None));
     }
 
-    pub fn enqueue(&self, updates: &[AlertChange]) {
+    pub fn restore(&self, queue: StoredQueue, firings: &Firings) {
         self.change(|state| {
-            state.dropped += state.outbox.enqueue(updates, &state.settings.policy, Instant::now());
+            state.outbox = Outbox::restore(queue, &state.settings.policy, Instant::now());
+            state.outbox.end_all_but(firings, wall_clock(), Instant::now());
         });
+    }
+
+    /// The name of its queue, and the queue.
+    pub fn stored(&self) -> (String, StoredQueue) {
+        let state = lock(&self.state);
+        let name = serde_json::json!(state.settings.id).to_string();
+        (name, state.outbox.stored(&state.settings.policy))
+    }
+
+    pub fn enqueue(&self, changes: &[Arc<Alert>], firings: &Firings) {
+        self.change(|state| {
+            let policy = &state.settings.policy;
+            state.dropped += state.outbox.enqueue(changes, firings, policy, Instant::now());
+        });
+    }
+
+    /// Lets the changes up to this snapshot be sent without waiting for the disk.
+    pub fn release(&self, snapshot: u64) {
+        self.change(|state| state.outbox.stored_snapshot = snapshot);
     }
 
     pub fn retry_now(&self) {
@@ -116,8 +143,10 @@ impl Target {
     }
 
     fn serve(&self) {
+        // Until the target answers, its clock is taken to be this host's, without later steps.
+        let mut clock = RemoteClock(wall_clock(), Instant::now());
         while let Some((settings, notifications)) = self.wait_for_notifications() {
-            let outcome = send(&settings, &notifications);
+            let outcome = send(&settings, &notifications, &mut clock);
             let last_error = match &outcome {
                 SendOutcome::Accepted => None,
                 SendOutcome::Refused(why) => Some(format!("{why}; the alert is not sent again")),
@@ -125,6 +154,9 @@ impl Target {
             };
             let earlier_error = self.change(|state| {
                 state.record(&notifications, &outcome);
+                if !matches!(outcome, SendOutcome::Failed(_)) {
+                    self.saves.request();
+                }
                 std::mem::replace(&mut state.last_error, last_error.clone())
             });
             let (kind, name) = (settings.kind.name(), &settings.name);
@@ -170,7 +202,7 @@ impl TargetState {
             }
             SendOutcome::Failed(_) => {
                 self.failed += 1;
-                notifications.iter().for_each(|notification| self.outbox.fail(notification));
+                notifications.iter().for_each(|it| self.outbox.fail(it, &self.settings.policy));
                 // The random part stops many sensors from retrying at the same moment.
                 self.retry_at = Some(now + self.backoff.mul_f64(1.0 - fastrand::f64() / 4.0));
                 self.backoff = (self.backoff * 2).min(MAX_BACKOFF).min(self.settings.policy.repeat);
@@ -182,16 +214,25 @@ impl TargetState {
     }
 }
 
-fn send(settings: &TargetSettings, notifications: &[Notification]) -> SendOutcome {
+fn send(
+    settings: &TargetSettings,
+    notifications: &[Notification],
+    clock: &mut RemoteClock,
+) -> SendOutcome {
+    let (now, started) = (wall_clock(), Instant::now());
+    let assumed = RemoteClock(now.max(clock.at(started)), started);
     let body = match (settings.kind, notifications) {
         (TargetKind::Webhook, [notification]) => payload::for_webhook(notification, settings),
-        _ => payload::for_alertmanager(notifications, settings, wall_clock()),
+        _ => payload::for_alertmanager(notifications, settings, now, assumed.0),
     };
     let response = match settings.client.post_json(&settings.url, body.to_string().as_bytes()) {
         Ok(response) => response,
         Err(error) => return SendOutcome::Failed(error.to_string()),
     };
-    let status = response.status();
+    let (status, answered) = (response.status(), Instant::now());
+    let date = response.headers().get(DATE);
+    *clock = date.and_then(|it| RemoteClock::from_date(it.as_bytes(), answered)).unwrap_or(*clock);
+    let ahead = clock.at(answered).since(assumed.at(answered)).saturating_sub(DATE_RESOLUTION);
     // Read the body so that the connection can be used again. Never log it: it may repeat a secret.
     let mut answer = response.into_body().into_reader().take(64 * 1024);
     let _ = std::io::copy(&mut answer, &mut std::io::sink());
@@ -199,6 +240,10 @@ fn send(settings: &TargetSettings, notifications: &[Notification]) -> SendOutcom
     // A wrong token or path is retried, because a reload can fix it and the alerts should then
     // arrive.
     match status {
+        // The alerts may have arrived with an `endsAt` that is too early. The next try has it right.
+        StatusCode::OK if settings.policy.is_alertmanager && ahead > settings.policy.repeat => {
+            SendOutcome::Failed(format!("its clock is {} s ahead of this host's", ahead.as_secs()))
+        }
         _ if status.is_success() => SendOutcome::Accepted,
         StatusCode::BAD_REQUEST
         | StatusCode::PAYLOAD_TOO_LARGE

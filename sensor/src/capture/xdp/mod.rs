@@ -205,6 +205,15 @@ impl LiveCapture {
         Ok(())
     }
 
+    /// Sends `sink` every packet that has arrived by now.
+    pub fn drain(&mut self, sink: &mut impl Sink) -> Result<()> {
+        let now = self.clock.now();
+        while self.merge.reached < now {
+            self.poll(sink)?;
+        }
+        Ok(())
+    }
+
     /// Whether the rings fill so fast that the sleep between polls had to be shortened.
     pub fn is_behind(&self) -> bool {
         self.sleep < sleep::USUAL

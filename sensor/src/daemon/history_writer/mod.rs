@@ -1,6 +1,7 @@
 //! Connects the daemon to the history. The sensing thread adds records to a bounded queue, and the
 //! writer thread commits them. So a slow disk never delays the sensing.
 
+mod parts;
 mod queue;
 mod thread;
 
@@ -74,7 +75,7 @@ impl HistoryWriter {
     /// The error says why there is no database to read.
     pub fn reader(&self) -> Result<HistoryReader, String> {
         let state = lock(&self.state);
-        let why = || state.failure.clone().unwrap_or_else(|| "the daemon is stopping".to_owned());
+        let why = || state.failure.clone().unwrap_or_else(|| "it is being closed".to_owned());
         state.reader.clone().ok_or_else(why)
     }
 

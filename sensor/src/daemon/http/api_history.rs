@@ -98,11 +98,15 @@ macro_rules! page {
             next_cursor: Option<i64>,
             /// Whether the history is on disk, and so survives a restart.
             durable: bool,
+            /// How many damaged records this page leaves out.
+            unreadable: u64,
         }
 
         impl $page {
-            fn new(RecordPage { records, next_cursor }: RecordPage, durable: bool) -> Self {
-                Self { $list: records.into_iter().map($row::from).collect(), next_cursor, durable }
+            fn new(page: RecordPage, durable: bool) -> Self {
+                let RecordPage { records, next_cursor, unreadable } = page;
+                let $list = records.into_iter().map($row::from).collect();
+                Self { $list, next_cursor, durable, unreadable }
             }
         }
     };

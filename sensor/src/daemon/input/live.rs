@@ -28,6 +28,10 @@ impl PacketInput for LiveCapture {
         Ok(Progress::Live)
     }
 
+    fn drain(&mut self, sink: &mut EngineSink) -> Result<()> {
+        LiveCapture::drain(self, sink)
+    }
+
     fn has_whole_frames(&self) -> bool {
         LiveCapture::has_whole_frames(self)
     }

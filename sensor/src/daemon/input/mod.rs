@@ -27,6 +27,11 @@ pub trait PacketInput: Send {
     /// Feeds the engine until the next snapshot is due.
     fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress>;
 
+    /// Feeds the engine what was captured before the daemon was told to stop.
+    fn drain(&mut self, _: &mut EngineSink) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether the input has whole frames, which the recorder needs.
     fn has_whole_frames(&self) -> bool {
         false

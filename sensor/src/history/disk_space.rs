@@ -1,0 +1,89 @@
+//! Makes room on a full disk. SQLite needs free space to delete records safely, so a file beside
+//! the database holds some in reserve.
+
+use std::fs::File;
+use std::io::{Error, ErrorKind};
+use std::path::Path;
+
+use anyhow::Result;
+use nix::sys::statvfs::statvfs;
+use rusqlite::{Connection, ErrorCode};
+
+use super::{file, retention};
+
+const RESERVE: &str = "history.reserve";
+/// Twice the size at which the write-ahead log is merged into the database.
+const RESERVE_BYTES: u64 = 1 << 20;
+/// A history of this size has nothing worth deleting, and gets no reserve.
+const MIN_BYTES: u64 = 256 << 10;
+const MIN_STEP_BYTES: u64 = 16 << 10;
+
+/// Whether a write in `folder` failed for lack of space. SQLite reports that as one of several
+/// errors, so this also looks at the disk.
+pub fn is_full(error: &anyhow::Error, folder: &Path) -> bool {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    let kind = error.downcast_ref().map(Error::kind);
+    code == Some(ErrorCode::DiskFull)
+        || kind == Some(ErrorKind::StorageFull)
+        || matches!(code, Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen))
+            && free_bytes(folder).is_ok_and(|free| free < MIN_BYTES)
+}
+
+fn free_bytes(folder: &Path) -> Result<u64> {
+    let disk = statvfs(folder)?;
+    let is_root = nix::unistd::geteuid().is_root();
+    Ok(if is_root { disk.blocks_free() } else { disk.blocks_available() } * disk.fragment_size())
+}
+
+/// Creates the reserve, if the history needs one and the disk has room for it.
+pub fn keep_reserve(folder: &Path, history_bytes: u64) -> Result<()> {
+    let path = folder.join(RESERVE);
+    if history_bytes > MIN_BYTES
+        && path.metadata().map_or(0, |file| file.len()) < RESERVE_BYTES
+        && free_bytes(folder)? >= RESERVE_BYTES + MIN_BYTES
+    {
+        nix::fcntl::posix_fallocate(File::create(path)?, 0, RESERVE_BYTES as i64)?;
+    }
+    Ok(())
+}
+
+pub fn release_reserve(folder: &Path) {
+    let _ = std::fs::remove_file(folder.join(RESERVE));
+}
+
+/// Fails if the open transaction fits in the write-ahead log, but not in the database as well.
+/// Such a log could never be merged, and so no record could be deleted any more.
+pub fn check_room(connection: &Connection, folder: &Path, history_bytes: u64) -> Result<()> {
+    let growth = history_bytes.saturating_sub(folder.join(file::NAME).metadata()?.len());
+    if growth > 0 {
+        connection.cache_flush()?;
+        if growth > free_bytes(folder)? {
+            return Err(Error::new(ErrorKind::StorageFull, "no room to merge its log").into());
+        }
+    }
+    Ok(())
+}
+
+/// Deletes the oldest eighth of the history, or enough for a new reserve if that is more. Another
+/// program may take all the space that this frees, so half of `largest_bytes` always stays.
+/// Returns how many bytes were freed.
+pub fn make_room(connection: &mut Connection, folder: &Path, largest_bytes: u64) -> Result<u64> {
+    file::merge_log(connection)?;
+    let before = retention::bytes_in_use(connection)?;
+    let target = before.saturating_sub((before / 8).max(2 * RESERVE_BYTES));
+    let target = target.max(largest_bytes / 2).max(MIN_BYTES);
+    let mut bytes = before;
+    while bytes > target {
+        // A step's changes must fit in the log, and the log must fit on the disk.
+        let step = (free_bytes(folder)? / 8).max(MIN_STEP_BYTES);
+        let transaction = connection.transaction()?;
+        let left =
+            retention::shrink_all_but_alerts(&transaction, target.max(bytes.saturating_sub(step)))?;
+        transaction.commit()?;
+        file::merge_log(connection)?;
+        if std::mem::replace(&mut bytes, left) <= left {
+            break;
+        }
+    }
+    Ok(before.saturating_sub(bytes))
+}

@@ -22,18 +22,16 @@ fn get(path: &str) -> String {
 }
 
 /// A daemon with a token, whose timeouts are too long to free a connection during a test.
-fn patient_daemon(sessions: u16) -> Daemon {
-    let originals = (0..3).flat_map(|sqn| (0..sessions).map(move |nth| Source(nth).original(sqn)));
-    let frames: Vec<_> = (0..).zip(originals).map(|(micros, bytes)| at(micros, bytes)).collect();
-    let folder = Folder::new();
-    folder.file("token", TOKEN);
-    let config = "server = { token_file = 'token', client_timeout = '1h' }";
-    Daemon::start(&mut folder.reading(&frames, config)).ready()
+fn patient_daemon() -> Daemon {
+    let simulated = Simulated::from_flags("--sources 300 --rate 20 --loss 0.1 --duration 3s");
+    let token = simulated.file("token", TOKEN);
+    let config = format!("server = {{ token_file = {token:?}, client_timeout = '1h' }}");
+    Daemon::reading_with(&simulated.capture, &config)
 }
 
 #[system_test]
 fn health_and_scrapes_answer_with_every_connection_taken() {
-    let daemon = patient_daemon(300);
+    let daemon = patient_daemon();
     let [report, scrape] = ["/api/v1/report", "/metrics"].map(get);
     let mut held = Vec::new();
     for request in ["", "GET / HTTP/1.1\r\nHo", SIGN_IN, &report, &scrape] {
@@ -52,18 +50,21 @@ fn health_and_scrapes_answer_with_every_connection_taken() {
 
 #[system_test]
 fn unread_reports_are_discarded_to_make_room() {
-    let daemon = patient_daemon(2000);
+    let daemon = patient_daemon();
     let credentials = format!("Authorization: Bearer {TOKEN}\r\n");
-    let read_report = || exchange(connect(&daemon), "/api/v1/report", &credentials).len();
-    let whole = read_report();
-    // Together these are over the 40 MiB that the manual gives for unread reports.
-    let unread = (0..=(40 << 20) / whole + 1).map(|_| {
+    let read_report = || exchange(connect(&daemon), "/api/v1/report", &credentials);
+    let report = read_report();
+    let (whole, compressed) = (report.len(), zstd::encode_all(report.as_bytes(), 1).unwrap().len());
+    // Even compressed, these are over the 4 MiB that the manual gives for unread reports.
+    let count = (4 << 20) / compressed + 2;
+    assert!(count < 120, "{count} reports would reach the limit on connections");
+    let unread = (0..count).map(|_| {
         let stream = send(&daemon, &get("/api/v1/report"));
         stream.peek(&mut [0]).unwrap();
         stream
     });
     let mut unread: Vec<_> = unread.collect();
-    assert_eq!(read_report(), whole);
+    assert_eq!(read_report().len(), whole);
     let received = unread[0].read_to_end(&mut Vec::new()).expect("the daemon closes it");
     assert!(received < whole / 2, "{received} of {whole}");
 }

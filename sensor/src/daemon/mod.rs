@@ -150,7 +150,7 @@ impl Daemon {
         writer.start(shared.clone())?;
         let (stop_server, server_stopping) = oneshot::channel();
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        let server = tokio::spawn(http::serve(listener, shared.clone(), server_stopping));
+        let server = http::start(listener, shared.clone(), server_stopping)?;
         info!("listening on {url}");
         if settings.token.is_some()
             && settings.tls.is_none()

@@ -1,6 +1,7 @@
-//! A rendered answer that waits for its client. Its memory can be taken back at any time.
+//! A rendered answer that waits for its client. It is kept compressed, since the report of 10,000
+//! sessions has 30 MB, and its memory can be taken back at any time.
 
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -8,25 +9,57 @@ use std::task::{Context, Poll};
 use axum::body::{Body, Bytes, HttpBody};
 use hyper::body::{Frame, SizeHint};
 use tokio::time::Instant;
+use zstd::bulk::{Compressor, decompress};
 
 use crate::sync::lock;
 
-/// The connection gets a copy of one chunk at a time, so it never keeps the whole answer alive.
+/// Each chunk is compressed alone. A connection holds only the chunks that it is sending.
 pub const CHUNK_BYTES: usize = 32 << 10;
+const FASTEST_LEVEL: i32 = 1;
 
 pub struct Answer {
-    pub len: usize,
+    len: usize,
+    /// What the compressed chunks take.
+    pub memory: usize,
     pub rendered: Instant,
     last_read: Mutex<Instant>,
-    /// None once the answer is discarded.
-    bytes: Mutex<Option<Vec<u8>>>,
+    /// Empty once the answer is discarded.
+    chunks: Mutex<Vec<Box<[u8]>>>,
+}
+
+/// Takes an answer's bytes as they are rendered, so that they are never all in memory.
+pub type AnswerWriter = BufWriter<Chunks>;
+
+pub struct Chunks {
+    compressor: Compressor<'static>,
+    compressed: Vec<Box<[u8]>>,
+    len: usize,
+}
+
+impl Write for Chunks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
+        self.compressed.push(self.compressor.compress(chunk)?[..].into());
+        self.len += chunk.len();
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Answer {
-    pub fn new(bytes: Vec<u8>) -> Arc<Answer> {
-        let (len, rendered) = (bytes.len(), Instant::now());
-        let (last_read, bytes) = (Mutex::new(rendered), Mutex::new(Some(bytes)));
-        Arc::new(Answer { len, rendered, last_read, bytes })
+    pub fn render<E: From<io::Error>>(
+        write: impl FnOnce(&mut AnswerWriter) -> Result<(), E>,
+    ) -> Result<Answer, E> {
+        let compressor = Compressor::new(FASTEST_LEVEL)?;
+        let chunks = Chunks { compressor, compressed: Vec::new(), len: 0 };
+        let mut writer = BufWriter::with_capacity(CHUNK_BYTES, chunks);
+        write(&mut writer)?;
+        let Chunks { compressed, len, .. } = writer.into_inner().map_err(io::Error::from)?;
+        let (memory, rendered) = (compressed.iter().map(|it| it.len()).sum(), Instant::now());
+        Ok(Answer { len, memory, rendered, last_read: rendered.into(), chunks: compressed.into() })
     }
 
     pub fn last_read(&self) -> Instant {
@@ -35,25 +68,27 @@ impl Answer {
 
     /// Frees the memory. A client that reads on sees its connection close before the answer's end.
     pub fn discard(&self) {
-        lock(&self.bytes).take();
+        lock(&self.chunks).clear();
     }
 
     /// Several clients may read one answer.
     pub fn body(self: Arc<Self>) -> Body {
-        Body::new(Reader { answer: self, position: 0 })
+        Body::new(Reader { bytes_left: self.len, next_chunk: 0, answer: self })
     }
 
-    fn chunk(&self, start: usize) -> io::Result<Bytes> {
+    fn chunk(&self, nth: usize) -> io::Result<Bytes> {
         *lock(&self.last_read) = Instant::now();
-        let range = start..self.len.min(start + CHUNK_BYTES);
-        let chunk = lock(&self.bytes).as_ref().map(|bytes| Bytes::copy_from_slice(&bytes[range]));
-        chunk.ok_or_else(|| io::Error::other("the client left its answer unread for too long"))
+        match lock(&self.chunks).get(nth) {
+            Some(chunk) => decompress(chunk, CHUNK_BYTES).map(Bytes::from),
+            None => Err(io::Error::other("the client left its answer unread for too long")),
+        }
     }
 }
 
 struct Reader {
     answer: Arc<Answer>,
-    position: usize,
+    next_chunk: usize,
+    bytes_left: usize,
 }
 
 impl HttpBody for Reader {
@@ -67,16 +102,17 @@ impl HttpBody for Reader {
         if self.is_end_stream() {
             return Poll::Ready(None);
         }
-        let chunk = self.answer.chunk(self.position);
-        self.position += chunk.as_ref().map_or(0, Bytes::len);
+        let chunk = self.answer.chunk(self.next_chunk);
+        self.next_chunk += 1;
+        self.bytes_left -= chunk.as_ref().map_or(0, Bytes::len);
         Poll::Ready(Some(chunk.map(Frame::data)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.position == self.answer.len
+        self.bytes_left == 0
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact((self.answer.len - self.position) as u64)
+        SizeHint::with_exact(self.bytes_left as u64)
     }
 }

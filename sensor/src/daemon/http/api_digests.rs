@@ -23,8 +23,8 @@ pub struct WatchQuery {
 #[utoipa::path(get, path = "/api/v1/digests", params(WatchQuery), responses((status = OK, body = Watch)))]
 pub async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQuery>) -> Reply {
     let watched = ask(&app, Engine::watched).await?;
-    app.snapshot_json(&app.list_queue, move |snapshot| {
-        serde_json::to_vec(&Watch::of(&snapshot.report, &watched, query.topics))
+    app.snapshot_json(&app.list_queue, move |snapshot, out| {
+        serde_json::to_writer(out, &Watch::of(&snapshot.report, &watched, query.topics))
     })
     .await
 }
@@ -34,7 +34,7 @@ pub async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQu
 pub async fn blocks(State(app): State<App>, Parameters(query): Parameters<BlockQuery>) -> Reply {
     query.check().map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
     let blocks = ask(&app, move |engine| Blocks::of(engine, query)).await?;
-    app.snapshot_json(&app.snapshot_queue, move |_| serde_json::to_vec(&blocks)).await
+    app.snapshot_json(&app.snapshot_queue, move |_, out| serde_json::to_writer(out, &blocks)).await
 }
 
 async fn ask<T: Send + 'static>(

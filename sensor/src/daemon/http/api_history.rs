@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
+use super::answer::AnswerWriter;
 use super::api_snapshot::LinkedAlert;
 use super::parameters::{Limit, NoParameters, Parameters, ReceiverAddress, one_of};
 use super::{ApiError, App, Reply};
@@ -120,8 +121,8 @@ async fn read_history<T: Serialize>(
     app: App,
     read: impl FnOnce(&HistoryReader) -> Result<T, ApiError> + Send + 'static,
 ) -> Reply {
-    let body = |shared: &DaemonState| {
-        Ok(serde_json::to_vec(&read(&shared.history.reader().map_err(unavailable)?)?)?)
+    let body = |shared: &DaemonState, out: &mut AnswerWriter| {
+        Ok(serde_json::to_writer(out, &read(&shared.history.reader().map_err(unavailable)?)?)?)
     };
     app.json(&app.history_queue, body).await
 }

@@ -24,7 +24,10 @@ const RETRY_SECONDS: &str = "3";
 /// The flight recorder's recordings.
 #[utoipa::path(get, path = "/api/v1/recordings", responses((status = OK, body = RecordingList)))]
 pub async fn recordings(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
-    app.json(&app.snapshot_queue, |shared| Ok(serde_json::to_vec(&shared.recorder.list())?)).await
+    app.json(&app.snapshot_queue, |shared, out| {
+        Ok(serde_json::to_writer(out, &shared.recorder.list())?)
+    })
+    .await
 }
 
 /// Starts a recording around the present, or joins the one that is under way.

@@ -17,7 +17,10 @@ use super::{App, Reply};
 /// The whole report, as `analyze --json` gives it.
 #[utoipa::path(get, path = "/api/v1/report", responses((status = OK, body = Report)))]
 pub async fn report(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
-    app.snapshot_json(&app.list_queue, |snapshot| serde_json::to_vec(snapshot.diagnosed())).await
+    app.snapshot_json(&app.list_queue, |snapshot, out| {
+        serde_json::to_writer(out, snapshot.diagnosed())
+    })
+    .await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -33,10 +36,13 @@ pub async fn sessions(
     State(app): State<App>,
     Parameters(selection): Parameters<SessionSelection>,
 ) -> Reply {
-    app.snapshot_json(&app.list_queue, move |snapshot| {
+    app.snapshot_json(&app.list_queue, move |snapshot, out| {
         let all: Vec<_> =
             snapshot.report.sessions.iter().filter(|s| selection.has_session(s)).collect();
-        serde_json::to_vec(&SessionPage { sessions: selection.page(&all), total: all.len() })
+        serde_json::to_writer(
+            out,
+            &SessionPage { sessions: selection.page(&all), total: all.len() },
+        )
     })
     .await
 }
@@ -63,7 +69,7 @@ pub async fn receivers(
     State(app): State<App>,
     Parameters(selection): Parameters<SessionSelection>,
 ) -> Reply {
-    app.snapshot_json(&app.list_queue, move |snapshot| {
+    app.snapshot_json(&app.list_queue, move |snapshot, out| {
         let sessions = snapshot.report.sessions.iter().filter(|s| selection.has_source(s));
         let mut all: Vec<_> = sessions
             .flat_map(|it| {
@@ -79,7 +85,10 @@ pub async fn receivers(
         all.sort_by_key(|row| {
             Reverse((row.receiver.losses.unrecovered(), row.receiver.losses.lost))
         });
-        serde_json::to_vec(&ReceiverPage { receivers: selection.page(&all), total: all.len() })
+        serde_json::to_writer(
+            out,
+            &ReceiverPage { receivers: selection.page(&all), total: all.len() },
+        )
     })
     .await
 }
@@ -138,15 +147,14 @@ pub async fn findings(
     State(app): State<App>,
     Parameters(selection): Parameters<FindingSelection>,
 ) -> Reply {
-    app.snapshot_json(&app.snapshot_queue, move |snapshot| {
+    app.snapshot_json(&app.snapshot_queue, move |snapshot, out| {
         let report = snapshot.diagnosed();
         let all: Vec<_> = report.findings.iter().filter(|f| selection.has(f)).collect();
         let findings = selection.limit.page(&all, selection.offset);
-        serde_json::to_vec(&FindingPage {
-            findings,
-            total: all.len(),
-            findings_omitted: report.findings_omitted,
-        })
+        serde_json::to_writer(
+            out,
+            &FindingPage { findings, total: all.len(), findings_omitted: report.findings_omitted },
+        )
     })
     .await
 }
@@ -189,10 +197,10 @@ pub async fn alerts(
 ) -> Reply {
     let has_ended = selection.status.map(|status| status == AlertStatus::Resolved);
     let selected = move |alert: &&Alert| has_ended.is_none_or(|it| it == alert.ends_at.is_some());
-    app.snapshot_json(&app.snapshot_queue, move |snapshot| {
+    app.snapshot_json(&app.snapshot_queue, move |snapshot, out| {
         let linked = |alert: &Alert| LinkedAlert { url: alert.page_path(), alert: alert.clone() };
         let alerts = snapshot.alerts.iter().filter(selected).map(linked).collect();
-        serde_json::to_vec(&AlertList { alerts, alerts_omitted: snapshot.alerts_omitted })
+        serde_json::to_writer(out, &AlertList { alerts, alerts_omitted: snapshot.alerts_omitted })
     })
     .await
 }

@@ -39,6 +39,12 @@ impl From<serde_json::Error> for ApiError {
     }
 }
 
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        Self::internal(error)
+    }
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         // The extension lets `pages::errors` show the message to a browser as a page.

@@ -17,9 +17,11 @@ mod render_queue;
 mod routes;
 mod server;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use answer::AnswerWriter;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use error::ApiError;
@@ -27,15 +29,13 @@ use monitoring::Scrapes;
 #[cfg(test)]
 pub(super) use monitoring::health_of;
 use render_queue::RenderQueue;
-pub(super) use server::serve;
+pub(super) use server::start;
 
 use super::DaemonState;
 use super::published::Snapshot;
 
-/// The memory for unread answers, in each queue.
+/// The memory for unread answers, in each queue. A report of 10,000 sessions takes about half.
 const MAX_UNREAD_BYTES: usize = 4 << 20;
-/// Enough for a report of 10,000 sessions, so one slow client does not hold up the next.
-const MAX_UNREAD_LIST_BYTES: usize = 40 << 20;
 /// How long a slow client may keep memory that another request waits for.
 const MAX_ANSWER_AGE: Duration = Duration::from_secs(10);
 /// Well under the 10 s after which Prometheus gives up on a scrape.
@@ -58,16 +58,16 @@ struct App {
 }
 
 impl App {
-    fn new(shared: Arc<DaemonState>) -> App {
+    fn new(shared: Arc<DaemonState>) -> io::Result<App> {
         let max_series = shared.published.settings().config.limits.metric_series;
-        App {
+        Ok(App {
             shared,
             scrapes: Arc::new(Scrapes::new(max_series)),
-            scrape_queue: RenderQueue::new(MAX_UNREAD_BYTES, MAX_SCRAPE_AGE),
-            list_queue: RenderQueue::new(MAX_UNREAD_LIST_BYTES, MAX_ANSWER_AGE),
-            history_queue: RenderQueue::new(MAX_UNREAD_BYTES, MAX_ANSWER_AGE),
-            snapshot_queue: RenderQueue::new(MAX_UNREAD_BYTES, MAX_ANSWER_AGE),
-        }
+            scrape_queue: RenderQueue::start(MAX_UNREAD_BYTES, MAX_SCRAPE_AGE)?,
+            list_queue: RenderQueue::start(MAX_UNREAD_BYTES, MAX_ANSWER_AGE)?,
+            history_queue: RenderQueue::start(MAX_UNREAD_BYTES, MAX_ANSWER_AGE)?,
+            snapshot_queue: RenderQueue::start(MAX_UNREAD_BYTES, MAX_ANSWER_AGE)?,
+        })
     }
 
     fn client_timeout(&self) -> Duration {
@@ -86,18 +86,17 @@ impl App {
     async fn json(
         &self,
         queue: &Arc<RenderQueue>,
-        body: impl FnOnce(&DaemonState) -> Result<Vec<u8>, ApiError> + Send + 'static,
+        body: impl FnOnce(&DaemonState, &mut AnswerWriter) -> Result<(), ApiError> + Send + 'static,
     ) -> Reply {
-        let answer =
-            self.run(queue, |shared, queue| body(shared).map(|it| queue.hold(it))).await??;
+        let answer = self.run(queue, |shared, queue| queue.hold(|out| body(shared, out))).await??;
         Ok(([(header::CONTENT_TYPE, JSON)], answer.body()).into_response())
     }
 
     async fn snapshot_json(
         &self,
         queue: &Arc<RenderQueue>,
-        body: impl FnOnce(&Snapshot) -> serde_json::Result<Vec<u8>> + Send + 'static,
+        body: impl FnOnce(&Snapshot, &mut AnswerWriter) -> serde_json::Result<()> + Send + 'static,
     ) -> Reply {
-        self.json(queue, |shared| Ok(body(&shared.published.snapshot())?)).await
+        self.json(queue, |shared, out| Ok(body(&shared.published.snapshot(), out)?)).await
     }
 }

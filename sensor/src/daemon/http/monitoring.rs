@@ -46,8 +46,10 @@ impl Scrapes {
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
 pub async fn metrics(State(app): State<App>) -> Reply {
     let (next, scrapes) = (lock(&app.scrapes.next).clone(), app.scrapes.clone());
-    let render =
-        || app.run(&app.scrape_queue, move |shared, queue| queue.hold(scrapes.render(shared)));
+    let render = async || {
+        let queue = &app.scrape_queue;
+        app.run(queue, move |shared, queue| queue.hold_bytes(&scrapes.render(shared))).await?
+    };
     let answer = next.get_or_try_init(render).await?.clone();
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], answer.body()).into_response())
 }

@@ -66,7 +66,8 @@ async fn not_found(request: Request) -> Response {
 /// This document.
 #[utoipa::path(get, path = "/api/v1/openapi.json", responses((status = OK, body = Object)))]
 async fn description(State(app): State<App>, _: Parameters<NoParameters>) -> Reply {
-    app.json(&app.snapshot_queue, |_| Ok(serde_json::to_vec(&openapi_document())?)).await
+    app.json(&app.snapshot_queue, |_, out| Ok(serde_json::to_writer(out, &openapi_document())?))
+        .await
 }
 
 fn openapi_document() -> openapi::OpenApi {

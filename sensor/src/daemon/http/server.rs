@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::middleware::AddExtension;
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
@@ -15,6 +16,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio::time::{self, sleep};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
@@ -33,13 +35,22 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 /// Without this limit, the kernel queues megabytes for each client that does not read.
 const MAX_UNSENT_BYTES: u32 = 64 << 10;
 
-/// Serves until `stopping`, and then finishes the answers that it has begun.
-pub async fn serve(
+/// Starts a task that serves until `stopping`, and then finishes the answers that it has begun.
+pub fn start(
     listener: TcpListener,
+    shared: Arc<DaemonState>,
+    stopping: oneshot::Receiver<()>,
+) -> anyhow::Result<JoinHandle<()>> {
+    let app = App::new(shared.clone()).context("cannot start the HTTP server's threads")?;
+    Ok(tokio::spawn(serve(listener, routes::router(app), shared, stopping)))
+}
+
+async fn serve(
+    listener: TcpListener,
+    router: Router,
     shared: Arc<DaemonState>,
     mut stopping: oneshot::Receiver<()>,
 ) {
-    let router = routes::router(App::new(shared.clone()));
     let mut connections =
         Connections::new(shared.published.settings().config.server.max_connections);
     let shutdown = GracefulShutdown::new();

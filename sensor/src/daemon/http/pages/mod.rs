@@ -128,8 +128,8 @@ fn page(tab: Tab, reads: Reads, handler: Handler) -> MethodRouter<App> {
                     let save_as = page.save_as.map(|name| {
                         [(header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))]
                     });
-                    let document = queue.hold(page.layout.document(&views).into_bytes());
-                    (save_as, respond(StatusCode::OK, document.body())).into_response()
+                    let document = queue.hold_bytes(page.layout.document(&views).as_bytes());
+                    document.map(|it| (save_as, respond(StatusCode::OK, it.body()))).into_response()
                 }
                 Err(error) => error.show(&Layout { refreshes: false, ..page.layout }),
             }

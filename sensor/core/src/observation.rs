@@ -93,6 +93,7 @@ pub enum WarningCode {
     MirrorLoss,
     ShortSnaplen,
     TimeWentBack,
+    TopicIdleNotJudged,
 }
 
 /// Where the sensor itself lost something.

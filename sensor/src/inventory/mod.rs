@@ -6,10 +6,13 @@ mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
-use sensor_core::inventory::{Addresses, Entry, Inventory, Schedule, Selector, TopicPattern, Up};
+use sensor_core::inventory::{Addresses, Entry, Expectations, Inventory, Leg, Schedule};
+use sensor_core::inventory::{Selector, TopicPattern, Up};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -19,6 +22,8 @@ use crate::toml_file;
 const PLANT: &str = "plant";
 const ALWAYS: &str = "always";
 const OPTIONAL: &str = "optional";
+/// The engine checks for idle sources as rarely as every 400 ms, so it cannot keep a shorter limit.
+const MIN_MAX_IDLE: Duration = Duration::from_millis(500);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +43,13 @@ struct RawEntry {
     labels: BTreeMap<String, String>,
     up: Option<String>,
     um_application: Option<String>,
+    #[serde(with = "humantime_serde")]
+    max_idle: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    restart_grace: Option<Duration>,
+    pair: Option<String>,
+    leg: Option<String>,
+    other_leg_covers: bool,
 }
 
 #[derive(Deserialize)]
@@ -94,12 +106,18 @@ pub fn parse(text: &str) -> Result<Inventory> {
         });
         entry.with_context(|| format!("line {}", toml_file::line_number(text, start)))
     });
-    Ok(Inventory::new(entries.collect::<Result<_>>()?, schedules, plant))
+    let inventory = Inventory::new(entries.collect::<Result<_>>()?, schedules, plant);
+    for pair in inventory.pair_names() {
+        let has_two = inventory.legs(pair).count() >= 2;
+        ensure!(has_two, "the pair {pair:?} has only one leg: add an entry with another `leg`");
+    }
+    Ok(inventory)
 }
 
 impl RawEntry {
     fn check(self, schedule_names: &[String]) -> Result<Entry> {
-        let RawEntry { name, address, group, topic, labels, up, um_application } = self;
+        let expectations = Expectations { restart_grace: self.restart_grace, leg: self.leg()? };
+        let RawEntry { name, address, group, topic, labels, up, um_application, max_idle, .. } = self;
         ensure!(
             address.is_some() || group.is_some() || topic.is_some(),
             "the entry applies to nothing: give it an address, a group or a topic"
@@ -113,6 +131,7 @@ impl RawEntry {
         ensure!(topic.as_ref().is_none_or(|topic| !topic.0.is_empty()), "the topic is empty");
         ensure!(name.as_ref().is_none_or(|name| !name.is_empty()), "the name is empty");
         ensure!(um_application.as_deref() != Some(""), "um_application is empty");
+        ensure!(max_idle.is_none_or(|it| it >= MIN_MAX_IDLE), "max_idle must be at least 500ms");
         labels.iter().try_for_each(|(name, value)| check_label(name, value))?;
 
         let up = up.map(|up| look_up(&up, schedule_names)).transpose()?;
@@ -127,7 +146,21 @@ impl RawEntry {
             labels_when_missing: BTreeMap::new(),
             up,
             um_application,
+            max_idle,
+            expectations,
         })
+    }
+
+    fn leg(&self) -> Result<Option<Arc<Leg>>> {
+        let other_leg_covers = self.other_leg_covers;
+        match (self.pair.clone(), self.leg.clone()) {
+            (Some(pair), Some(name)) => {
+                ensure!(!pair.is_empty() && !name.is_empty(), "the pair or the leg is empty");
+                Ok(Some(Arc::new(Leg { pair, name, other_leg_covers })))
+            }
+            (None, None) if !other_leg_covers => Ok(None),
+            _ => bail!("a leg needs both keys, as in pair = \"equities\" and leg = \"A\""),
+        }
     }
 }
 

@@ -31,9 +31,12 @@ pub struct CaptureHealth {
     dropped: Dropped,
     last_drop: Option<Time>,
     links: BTreeMap<String, bool>,
+    /// When a link last went down, and the latest moment at which one was down.
+    link_went_down: Time,
     last_link_down: Time,
-    /// The times when the sensor dropped frames or had no link.
+    /// The times when the sensor dropped frames, or a link went down or came back.
     outages: Intervals<MAX_INTERVALS>,
+    link_outages: Intervals<MAX_INTERVALS>,
     quiet_times: Intervals<MAX_INTERVALS>,
     mirror_losses: Intervals<MAX_INTERVALS>,
     /// The latest moment at which no frame had come for `quiet_after`.
@@ -76,7 +79,9 @@ impl CaptureHealth {
     }
 
     pub fn link(&mut self, at: Time, interface: String, up: bool) {
-        if self.links.insert(interface, up) == Some(false) || !up {
+        let was_down = self.links.insert(interface, up) == Some(false);
+        if was_down == up {
+            self.link_went_down = if up { self.link_went_down } else { at };
             self.last_link_down = at;
             self.add_outage(at);
         }
@@ -88,12 +93,19 @@ impl CaptureHealth {
 
     /// Whether the sensor dropped frames or had no link at any time in `span`.
     pub fn was_dropping(&self, span: RangeInclusive<Time>) -> bool {
-        self.outages.overlap(&span)
+        self.outages.overlap(&span) || self.link_outages.overlap(&span)
     }
 
-    /// As `was_dropping`, but also true if the mirror was quiet.
-    pub fn could_not_see(&self, span: &RangeInclusive<Time>) -> bool {
-        self.outages.overlap(span) || self.quiet_times.overlap(span)
+    /// Whether the sensor may have missed packets in `span` of a source that it last heard then.
+    pub fn could_not_see(&self, last_heard: Time, span: &RangeInclusive<Time>) -> bool {
+        self.outages.overlap(span)
+            || self.quiet_times.overlap(span)
+            || self.may_be_on_dead_link(last_heard) && self.link_outages.overlap(span)
+    }
+
+    /// A source that was heard after a link went down is on another link.
+    fn may_be_on_dead_link(&self, last_heard: Time) -> bool {
+        last_heard <= self.link_went_down + NOTE_DELAY
     }
 
     /// Whether the mirror lost originals of any session in `span`.
@@ -122,7 +134,7 @@ impl CaptureHealth {
             self.lbtrm_frames_when_quiet = self.lbtrm_frames;
         }
         if self.links.values().any(|up| !up) {
-            self.outages.add(std::mem::replace(&mut self.last_link_down, now), now);
+            self.link_outages.add(std::mem::replace(&mut self.last_link_down, now), now);
         }
         if self.duplicates > self.last_duplicate.0 {
             self.last_duplicate = (self.duplicates, now);
@@ -138,11 +150,13 @@ impl CaptureHealth {
         }
     }
 
-    /// When to start counting a source's silence. The sensor's own drops delay that by `max_delay`
-    /// at most. Otherwise a sensor that always drops a little would never see an exit.
-    pub fn silence_start(&self, last_heard: Time, max_delay: Duration) -> Time {
-        let excused = self.last_drop.unwrap_or_default().min(last_heard + max_delay);
-        last_heard.max(excused).max(self.last_link_down)
+    /// When to start counting a pause that began at `from`, of a source that was `last_heard` then.
+    /// The sensor's own drops delay that by `max_delay` at most. Otherwise a sensor that always
+    /// drops a little would never see an exit.
+    pub fn silence_start(&self, last_heard: Time, from: Time, max_delay: Duration) -> Time {
+        let dropped = self.last_drop.unwrap_or_default().min(from + max_delay);
+        let link_down = self.may_be_on_dead_link(last_heard).then_some(self.last_link_down);
+        from.max(dropped).max(link_down.unwrap_or_default())
     }
 
     /// Originals that nobody asked for were found missing at `opened`. Unless the sensor was

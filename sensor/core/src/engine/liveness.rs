@@ -98,7 +98,7 @@ impl Liveness {
         self.cold.last_control = (self.last_heard, self.last_message());
     }
 
-    fn last_message(&self) -> Time {
+    pub fn last_message(&self) -> Time {
         let (control, before) = self.cold.last_control;
         if self.last_original == control { before } else { self.last_original }
     }
@@ -157,6 +157,11 @@ impl Liveness {
 
     pub fn next_packet_due(&self, timers: &Timers) -> Option<Time> {
         Some(self.last_heard()? + self.sm_due_within(timers))
+    }
+
+    /// Whether its next packet is late. A first SM may be late by a whole interval.
+    pub fn is_overdue(&self, now: Time, timers: &Timers) -> bool {
+        self.next_packet_due(timers).is_none_or(|due| due + timers.sm_minimum_interval < now)
     }
 
     /// How long the source stayed after its last message: at least, and at most.
@@ -226,7 +231,7 @@ impl Liveness {
             return false;
         }
         let timeout = timers.activity_timeout;
-        let start = health.silence_start(last_heard, timeout);
+        let start = health.silence_start(last_heard, last_heard, timeout);
         let with_margin = |interval: Duration| {
             let seconds = interval.min(timeout).as_secs_f64() * config.engine.silence_factor;
             Duration::try_from_secs_f64(seconds)

@@ -11,6 +11,7 @@ mod comparison;
 mod duplicates;
 mod group_peaks;
 mod icmp;
+mod idle;
 mod intervals;
 mod lazy_array;
 mod liveness;
@@ -148,6 +149,7 @@ impl Engine {
         let since = self.now - *warning_hold;
         let mut capture = health.report(quotas, self.candidates.unconfirmed_frames, since);
         capture.warnings.extend(one_way_mirror::warnings(&sessions, since));
+        capture.warnings.extend(idle::warning(&sessions));
         Report {
             capture,
             sessions,

@@ -1,5 +1,6 @@
 //! The inventory: the owner of each address, and the hours when each source should be up.
 
+mod expectations;
 mod index;
 mod schedule;
 mod selector;
@@ -8,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
+pub use expectations::{Expectations, IdleLimit, Leg, OpenHours};
 use index::Index;
 pub use schedule::Schedule;
 pub use selector::{Addresses, Selector, TopicPattern};
@@ -23,6 +25,8 @@ pub struct Inventory {
     schedules: Vec<Schedule>,
     /// The opening hours of the whole plant, as an index into `schedules`.
     plant: Option<usize>,
+    pairs: expectations::Pairs,
+    has_expectations: bool,
 }
 
 #[derive(Debug)]
@@ -32,13 +36,16 @@ pub struct Entry {
     pub is_named: bool,
     pub selector: Selector,
     pub labels: BTreeMap<String, String>,
+    /// The entry's own labels, and those of the wider entries that cover it.
     pub labels_when_missing: BTreeMap<String, String>,
     pub up: Option<Up>,
     pub um_application: Option<String>,
+    pub max_idle: Option<Duration>,
+    pub expectations: Expectations,
 }
 
 /// When an entry's sources should be up.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Up {
     Always,
     /// They may come and go, whatever a wider entry says.
@@ -79,9 +86,7 @@ impl<'a> Subject<'a> {
 /// An entry that should have a source now.
 #[derive(Clone, Copy, Debug)]
 pub struct Expected<'a> {
-    pub name: &'a str,
-    /// The entry's own labels, and those of the wider entries that cover it.
-    pub labels: &'a BTreeMap<String, String>,
+    pub entry: &'a Entry,
     /// When its hours began; zero if it should always be up.
     pub since: WallTime,
     position: usize,
@@ -92,7 +97,10 @@ impl Inventory {
     pub fn new(mut entries: Vec<Entry>, schedules: Vec<Schedule>, plant: Option<usize>) -> Self {
         entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.selector.specificity()));
         let index = Index::new(entries.iter().map(|entry| &entry.selector));
-        let mut inventory = Inventory { entries, index, schedules, plant };
+        let pairs = expectations::pairs(&entries);
+        let has_limit = |it: &Entry| it.max_idle.or(it.expectations.restart_grace).is_some();
+        let has_expectations = !pairs.is_empty() || entries.iter().any(has_limit);
+        let mut inventory = Inventory { entries, index, schedules, plant, pairs, has_expectations };
         inventory.inherit_labels();
         inventory
     }
@@ -137,13 +145,18 @@ impl Inventory {
         self.entries.iter().filter_map(|entry| entry.um_application.as_deref()).collect()
     }
 
-    /// The most specific entry with an `up` decides.
+    /// The most specific entry with an `up` decides. Without one, a source with a `max_idle` should
+    /// be up in the plant's hours.
     pub fn should_be_up(&self, subject: &Subject, now: WallTime) -> bool {
-        match self.matching(subject).find_map(|position| self.entries[position].up) {
-            Some(Up::Always) => true,
-            Some(Up::During(schedule)) => self.schedules[schedule].is_open(now),
-            Some(Up::Optional) | None => false,
-        }
+        let is_required = |entry: &Entry| entry.up.is_some() || entry.max_idle.is_some();
+        self.matching(subject).any(|position| is_required(&self.entries[position]))
+            && self.open_hours(self.hours_of(subject), now).is_some()
+    }
+
+    /// The names of the matching entries that raise `LbtSourceMissing`.
+    pub fn required_entries(&self, subject: &Subject) -> impl Iterator<Item = &str> {
+        let entries = self.matching(subject).map(|position| &self.entries[position]);
+        entries.filter(|entry| entry.up.is_some()).map(|entry| entry.name.as_str())
     }
 
     pub fn plant_is_closed(&self, now: WallTime) -> bool {
@@ -165,12 +178,7 @@ impl Inventory {
                 Up::During(schedule) => due[schedule]?,
                 Up::Optional => return None,
             };
-            Some(Expected {
-                name: &entry.name,
-                labels: &entry.labels_when_missing,
-                since,
-                position,
-            })
+            Some(Expected { entry, since, position })
         });
         expected.collect()
     }

@@ -30,7 +30,7 @@ pub struct Schedule<Zone = TimeZone> {
     special_days: BTreeMap<Day, Hours>,
     /// A source has this long to start.
     #[serde(default = "two_minutes", with = "humantime_serde")]
-    start_grace: Duration,
+    pub(super) start_grace: Duration,
     /// The hours count as over this long before their end.
     #[serde(default = "two_minutes", with = "humantime_serde")]
     close_margin: Duration,

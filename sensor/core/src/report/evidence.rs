@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Histogram, LossPeriod};
+use crate::inventory::Expectations;
 use crate::profile::Profile;
 use crate::time::{Span, Time, WallTime};
 
@@ -25,6 +26,46 @@ pub struct Evidence {
     /// The most sequence numbers NAKed between two sweeps.
     pub peak_naks: u64,
     pub storm: Option<Arc<Storm>>,
+    /// The last original that held a message. Zero without one.
+    pub last_message: Time,
+    /// When the sliding window last counted an NCF, and a slow recovery.
+    pub last_ncf: Time,
+    pub last_slow_recovery: Time,
+    pub expectations: Expectations,
+    /// None unless the inventory gives the source or one of its topics a `max_idle`.
+    pub idleness: Option<Box<Idleness>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Idleness {
+    /// The periods that are under way, then the latest and the longest of those that are over.
+    pub periods: Vec<IdlePeriod>,
+    /// The shortest `max_idle` of the source and its topics.
+    pub shortest_limit: Duration,
+    /// Topics have a `max_idle`, but the sensor does not see all messages of the source's batches.
+    pub judges_source_only: bool,
+}
+
+/// A time in which a source or a topic had no message for longer than its `max_idle`.
+#[derive(Clone, Debug)]
+pub struct IdlePeriod {
+    /// None for the source as a whole.
+    pub topic: Option<Arc<str>>,
+    pub max_idle: Duration,
+    /// The last message. Without one, the start of the session.
+    pub since: Time,
+    /// When the limit was passed.
+    pub stale_at: Time,
+    /// None while it lasts.
+    pub until: Option<Time>,
+    /// The source's session messages still came on time after the limit.
+    pub source_was_alive: bool,
+}
+
+impl IdlePeriod {
+    pub fn length(&self, now: Time) -> Duration {
+        self.until.unwrap_or(now).since(self.since)
+    }
 }
 
 /// ICMP errors for NAKs to a source that went on running.

@@ -26,7 +26,8 @@ use std::sync::Arc;
 
 pub use capture::{Capture, Dropped};
 pub use event::{Event, EventKind};
-pub use evidence::{BurstLoss, DecayingCount, Evidence, Rejections, SlowPeriod, Storm};
+pub use evidence::{BurstLoss, DecayingCount, Evidence, IdlePeriod, Idleness};
+pub use evidence::{Rejections, SlowPeriod, Storm};
 pub use finding::{Finding, FindingCode, Problem, Severity};
 pub use losses::{Certainty, LossCause, LossCounts, LossReason};
 pub use names::Names;

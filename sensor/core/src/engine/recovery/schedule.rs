@@ -136,7 +136,7 @@ impl Recovery {
             && quiet_from <= now
             && sqn >= ctx.sequence.trail()
             && self.repairs.get(sqn).is_none_or(|repair| loss.answer(repair, &model).is_none())
-            && !ctx.shared.health.could_not_see(&(last_nak..=now))
+            && !ctx.shared.health.could_not_see(last_heard(ctx), &(last_nak..=now))
         {
             self.timers.stopped_asking(loss);
             receiver.estimates.gave_up_after(last_nak.since(first_nak));
@@ -190,12 +190,16 @@ impl Recovery {
     }
 }
 
+fn last_heard(ctx: &SessionContext<'_>) -> Time {
+    ctx.liveness.last_heard().unwrap_or_default()
+}
+
 /// Whether the sensor or the mirror was dropping packets, and so may have dropped the repair.
 fn could_not_see(ctx: &SessionContext<'_>, facts: &LossFacts<'_>, model: &ReceiverModel) -> bool {
     let (from, to) = verdicts::span_to_watch(facts, model);
     let (health, around) = (&ctx.shared.health, from - model.settle_time..=to);
     let first_naks_due = ctx.now - (model.longest_round_trip + model.longest_initial_backoff * 2);
-    health.could_not_see(&(from..=to))
+    health.could_not_see(last_heard(ctx), &(from..=to))
         || ctx.gaps.mirror_lost_in(&around, first_naks_due)
         // Mirror loss on other sessions casts doubt too, unless the receiver's NAKs prove the loss.
         || !facts.loss.proves_loss && health.mirror_lost_in(&around)

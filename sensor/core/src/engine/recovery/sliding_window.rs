@@ -35,6 +35,8 @@ impl Second {
 pub struct SlidingWindow {
     seconds: VecDeque<Second>,
     pub sum: Recent,
+    pub last_ncf: Time,
+    pub last_slow_recovery: Time,
 }
 
 impl SlidingWindow {
@@ -43,6 +45,12 @@ impl SlidingWindow {
     }
 
     pub fn add(&mut self, at: Time, counts: Recent) {
+        if counts.ncfs > 0 {
+            self.last_ncf = at;
+        }
+        if counts.slow_recoveries > 0 {
+            self.last_slow_recovery = at;
+        }
         let number = at.0 / SECOND;
         let second = match self.seconds.back_mut() {
             Some(newest) if newest.number >= number => newest,

@@ -13,6 +13,7 @@ use super::Shared;
 use super::comparison::digest;
 use super::group_peaks::GroupSlot;
 use super::icmp::IcmpErrors;
+use super::idle::IdleWatch;
 use super::liveness::{ExitSign, Liveness};
 use super::mirror_gaps::MirrorGaps;
 use super::originals::{Lookup, Original, RepairFlag};
@@ -21,6 +22,7 @@ use super::recovery::{Recovery, SessionContext};
 use super::sequence::Sequence;
 use super::topic_refs::TopicRefs;
 use super::topics::{Topics, has_no_message};
+use crate::inventory::Expectations;
 use crate::observation::{Observation, peer};
 use crate::prefetch;
 use crate::profile::Profile;
@@ -73,6 +75,8 @@ struct ColdSession {
     last_duplicate: Time,
     profile: Arc<Profile>,
     names: Arc<report::Names>,
+    expectations: Expectations,
+    idle: Option<Box<IdleWatch>>,
     /// The config or the names of its topics have changed since the profiles were looked up.
     profiles_are_old: bool,
     report: Option<Arc<report::Session>>,

@@ -150,6 +150,11 @@ impl SessionState {
             peak_bytes_per_second: rates.peak_bytes_per_second,
             peak_naks: rates.peak_naks,
             storm: rates.storm.clone(),
+            last_message: self.liveness.last_message(),
+            last_ncf: recovery.window.last_ncf,
+            last_slow_recovery: recovery.window.last_slow_recovery,
+            expectations: self.cold.expectations.clone(),
+            idleness: self.cold.idle.as_ref().map(|idle| idle.report(&self.topics)),
         }
     }
 }

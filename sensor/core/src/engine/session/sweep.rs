@@ -5,11 +5,13 @@ use std::net::Ipv4Addr;
 use foldhash::HashSet;
 
 use super::{ColdSession, SessionState};
+use crate::engine::idle::{IdleWatch, SessionView};
 use crate::engine::liveness::ExitSign;
 use crate::engine::quotas::Quotas;
 use crate::engine::recovery::Recovery;
 use crate::engine::topics::IdleCheck;
 use crate::engine::{Shared, names, profiles};
+use crate::inventory::Subject;
 use crate::report::ExitEvidence;
 use crate::time::Time;
 
@@ -43,7 +45,19 @@ impl SessionState {
             self.with_recovery(now, 0, shared, |recovery, ctx| {
                 recovery.receivers.set_profiles(ctx)
             });
+            self.look_up_expectations(now, shared);
             self.changed = true;
+        }
+    }
+
+    fn look_up_expectations(&mut self, now: Time, shared: &Shared) {
+        let (inventory, old) = (&shared.config.inventory, self.cold.idle.take());
+        self.cold.expectations = Default::default();
+        if inventory.has_expectations() {
+            let names = self.topics.names().collect();
+            let source = Subject::session(self.name.endpoint, self.name.group, names);
+            self.cold.expectations = inventory.expectations(&source);
+            self.cold.idle = IdleWatch::look_up(old, now, (&source, &self.topics), inventory);
         }
     }
 
@@ -68,6 +82,11 @@ impl SessionState {
         self.changed |= icmp.review(self.liveness.last_heard(), &shared.config.engine);
         if self.liveness.sweep(now, at_end, &profile.timers, shared) {
             self.found_absent(now, shared);
+        }
+        if let ColdSession { idle: Some(idle), profile, .. } = &mut *self.cold {
+            let (liveness, topics, sequence) = (&self.liveness, &self.topics, &self.sequence);
+            let session = SessionView { liveness, topics, timers: &profile.timers, unseen: sequence.unseen };
+            self.changed |= idle.sweep(now, &session, shared);
         }
         self.sequence.index.trim(&shared.originals);
         self.changed |= self.with_recovery(now, 0, shared, Recovery::sweep);

@@ -216,7 +216,22 @@ impl Topics {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.cold.details.iter().filter_map(|details| details.name.as_deref())
+        self.named().map(|(_, name)| &**name)
+    }
+
+    /// The index and the name of each topic that has a name.
+    pub fn named(&self) -> impl Iterator<Item = (u32, &Arc<str>)> {
+        let topics = self.topics.iter().zip(&self.cold.details);
+        topics.filter_map(|(topic, details)| Some((topic.index, details.name.as_ref()?)))
+    }
+
+    pub fn bytes(&self, index: u32) -> u64 {
+        self.position(index).map_or(0, |position| self.topics[position].bytes)
+    }
+
+    /// Whether the sensor has missed some messages of a batch.
+    pub fn is_partial(&self) -> bool {
+        self.cold.partial
     }
 
     /// Each topic's first message in a retransmission, which is not counted.

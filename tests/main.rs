@@ -18,6 +18,7 @@ mod mirror;
 mod monitoring;
 mod names;
 mod notify;
+mod oncall;
 mod package;
 mod pages;
 mod recorder;

@@ -5,25 +5,27 @@ route:
   routes:
     - matchers: ['alertname=~"Lbt.*"']
       receiver: lbt-ticket
-      # `tap` is from [notify.labels], and `team` from the inventory.
+      # For the alerts that Prometheus raises. `tap` is from [notify.labels].
       group_by: [alertname, severity, tap, team]
       # Keep both well under the sensor's alerts.hold, or a short alert may notify nobody.
       group_wait: 10s
       group_interval: 1m
       repeat_interval: 4h
       routes:
-        - matchers: ['severity="critical"']
-          receiver: lbt-page
         - matchers: ['severity="info"']
           receiver: lbt-nobody
+        # One page for each incident. Every sensor that sees the incident gives it the same key.
+        - matchers: ['severity="critical"', 'incident_role="lead"']
+          receiver: lbt-page
+          group_by: [incident]
+        # The incident's other alerts add detail, and wake nobody.
+        - matchers: ['incident!=""']
+          receiver: lbt-ticket
+          group_by: [incident]
+        - matchers: ['severity="critical"']
+          receiver: lbt-page
 
 inhibit_rules:
-  # A sensor that sees no frames cannot tell whether sources are running. Exits and losses that
-  # it did see still page. With several mirrors, set `tap`. Otherwise one quiet mirror mutes
-  # these alerts for all mirrors.
-  - source_matchers: ['alertname="LbtMirrorQuiet"', 'severity="critical"']
-    target_matchers: ['alertname=~"LbtSourceSilent|LbtSourceMissing|LbtSourcesUnreachable|LbtMirrorLoss"']
-    equal: [tap]
   # A NAK storm also causes refused NAKs and slow recovery, so those alerts add nothing.
   - source_matchers: ['alertname="LbtNakStorm"']
     target_matchers: ['alertname=~"LbtHighNcfRatio|LbtSlowRecovery"']

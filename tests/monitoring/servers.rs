@@ -26,7 +26,11 @@ fn edited(path: &str, edits: &[(&str, &str)]) -> String {
 
 impl Server {
     pub fn alertmanager(folder: &Folder) -> Server {
-        let edits = [("wait: 10s", "wait: 1s"), ("interval: 1m", "interval: 1s")];
+        Server::alertmanager_waiting(folder, "wait: 1s")
+    }
+
+    pub fn alertmanager_waiting(folder: &Folder, group_wait: &str) -> Server {
+        let edits = [("wait: 10s", group_wait), ("interval: 1m", "interval: 1s")];
         let config = folder.file("am.yml", edited("alertmanager/alertmanager.yml", &edits));
         let mut command = Command::new("prometheus-alertmanager");
         command.arg("--config.file").arg(config).arg("--storage.path").arg(folder.path("am"));

@@ -1,10 +1,9 @@
 //! The inventory, on captures moved to chosen times. New York's clocks go forward on Sunday
 //! 2026-03-08, so its 09:30 is 14:30 UTC before and 13:30 UTC after.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
+use crate::support::pcap::moved;
 use crate::support::*;
 
 const CONFIG: &str = "inventory.file = 'inventory.toml'\nalerts.keep_resolved = '30days'";
@@ -19,13 +18,6 @@ const PLANT: &str = r#"
     address = "10.1.0.0/16"
     labels = { team = "market-data" }
 "#;
-
-fn moved(mut frames: Vec<Frame>, start: &str) -> Vec<Frame> {
-    let start: jiff::Timestamp = start.parse().unwrap();
-    let (start, first) = (Duration::from_secs(start.as_second() as u64), frames[0].time);
-    frames.iter_mut().for_each(|frame| frame.time = start + frame.time.saturating_sub(first));
-    frames
-}
 
 /// Every alert that fired, in two lists: warning or critical, and info.
 fn alerts(folder: &Folder, entries: &str, frames: &[Frame]) -> (Vec<Value>, Vec<Value>) {

@@ -76,3 +76,11 @@ pub fn encode<'a>(frames: impl IntoIterator<Item = &'a Frame>) -> Vec<u8> {
 pub fn write<'a>(path: impl AsRef<Path>, frames: impl IntoIterator<Item = &'a Frame>) {
     std::fs::write(path, encode(frames)).unwrap();
 }
+
+/// The same frames, from the time `start` on.
+pub fn moved(mut frames: Vec<Frame>, start: &str) -> Vec<Frame> {
+    let start: jiff::Timestamp = start.parse().unwrap();
+    let (start, first) = (Duration::from_secs(start.as_second() as u64), frames[0].time);
+    frames.iter_mut().for_each(|frame| frame.time = start + frame.time.saturating_sub(first));
+    frames
+}

@@ -50,8 +50,8 @@ struct StoredHistogram<'a> {
 }
 
 impl<'a> AlertEvidence<'a> {
-    pub(super) fn new(report: &'a Report, alert: &Alert, matching: &MatchingSessions<'a>) -> Self {
-        let (host, sessions) = (alert.labels.receiver, &matching.worst);
+    pub(super) fn new(report: &'a Report, alert: &Alert, all: &[&'a Session]) -> Self {
+        let (host, sessions) = (alert.labels.receiver, &all[..all.len().min(MAX_SESSIONS)]);
         let is_relevant = |finding: &&Finding| match finding.source {
             Some(source) => sessions.iter().any(|session| session.source == source),
             None => true,
@@ -71,36 +71,18 @@ impl<'a> AlertEvidence<'a> {
             capture: &report.capture,
             findings: report.findings.iter().filter(is_relevant).take(MAX_FINDINGS).collect(),
             sessions: sessions.iter().map(with_timeline).collect(),
-            sessions_omitted: matching.omitted,
+            sessions_omitted: all.len() - sessions.len(),
             groups: report.groups.iter().filter(in_use).collect(),
         }
     }
 }
 
-pub struct MatchingSessions<'a> {
-    pub worst: Vec<&'a Session>,
-    omitted: usize,
-}
-
-/// The sessions that match the alert's labels. An alert about the sensor matches every session.
-pub fn matching_sessions<'a>(report: &'a Report, alert: &Alert) -> MatchingSessions<'a> {
-    let labels = &alert.labels;
-    let fits = |session: &&Session| {
-        labels.source.is_none_or(|source| source == session.source.endpoint)
-            && labels.group.is_none_or(|group| group == session.source.group)
-            && (labels.receiver.is_none()
-                || session.receivers.iter().any(|receiver| is_on(receiver, labels.receiver)))
-    };
-    let mut worst: Vec<_> = report.sessions.iter().map(AsRef::as_ref).filter(fits).collect();
-    let named = alert.annotations.get("session");
-    worst.sort_by_cached_key(|session| {
-        let is_named = named.is_some_and(|named| *named == session.source.to_string());
-        let was_there = session.exit.is_none_or(|exit| exit.before >= alert.starts_at);
-        Reverse((is_named, session.recent.naks, was_there, session.last_packet))
-    });
-    let omitted = worst.len().saturating_sub(MAX_SESSIONS);
-    worst.truncate(MAX_SESSIONS);
-    MatchingSessions { worst, omitted }
+/// The sessions that the alert is about and that the report still has, the worst first.
+pub fn sessions_of<'a>(report: &'a Report, alert: &Alert) -> Vec<&'a Session> {
+    let sessions = alert.sessions.iter().filter_map(|source| report.session(source.session_id()));
+    let mut sessions = Vec::from_iter(sessions);
+    sessions.sort_by_key(|it| Reverse((it.losses.unrecovered(), it.recent.naks, it.last_packet)));
+    sessions
 }
 
 /// A smaller copy, with only the worst receivers and the busiest topics. Receivers on `host` come

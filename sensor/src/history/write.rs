@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::inventory::{Inventory, Subject};
 use sensor_core::report::{Event, EventKind, Report, Session, SourceName, TopicName};
 use sensor_core::time::WallTime;
 use serde_json::to_string as json;
@@ -63,10 +64,6 @@ impl RecordWriter<'_> {
     /// Adds an alert, or brings it up to date.
     pub fn alert(&self, alert: &Alert) -> Result<()> {
         let labels = alert.labels.to_map();
-        let source = alert.annotations.get("session").cloned().or_else(|| {
-            let parts = ["source", "group"].map(|name| labels.get(name).map_or("", String::as_str));
-            (parts != ["", ""]).then(|| parts.join(" "))
-        });
         self.execute(
             "INSERT INTO alerts
                 (written, began, ended, labels, kind, source, receivers, topics, document)
@@ -78,23 +75,26 @@ impl RecordWriter<'_> {
                 alert.ends_at.map(micros),
                 json(&labels)?,
                 alert.labels.name.name(),
-                source,
+                source_keys(alert, []),
                 receiver_keys(labels.get("receiver").cloned())?,
                 json(alert)?,
             ],
         )
     }
 
-    /// Stores evidence from `report` for alerts that are already in the history. A search by a
-    /// receiver or a topic in the evidence then finds the alert.
+    /// Stores evidence from `report` for alerts that are already in the history. A search by any
+    /// name, receiver or topic of an alert's sessions then finds it.
     pub fn evidence<'a>(
         &self,
         report: &Report,
+        inventory: &Inventory,
         alerts: impl Iterator<Item = &'a Alert>,
     ) -> Result<()> {
         for alert in alerts {
-            let matching = evidence::matching_sessions(report, alert);
-            let sessions = &matching.worst;
+            let sessions = evidence::sessions_of(report, alert);
+            let subjects = sessions.iter().map(|session| Subject::source(session));
+            let subjects = subjects.chain(alert.labels.receiver.map(Subject::host));
+            let names = subjects.flat_map(|subject| Vec::from_iter(inventory.names_for(&subject)));
             let host = alert.labels.receiver.map(|host| host.to_string());
             let receivers = sessions.iter().flat_map(|session| receivers_of(session));
             let receivers = receivers
@@ -103,7 +103,7 @@ impl RecordWriter<'_> {
             // Update the alert's text too, but only while it fires, so that an ended alert stays
             // ended.
             self.execute(
-                "UPDATE alerts SET receivers = ?3, topics = ?4,
+                "UPDATE alerts SET receivers = ?3, topics = ?4, source = ?6,
                     document = iif(ended IS NULL, ?5, document) WHERE labels = ?1 AND began = ?2",
                 params![
                     labels,
@@ -111,9 +111,10 @@ impl RecordWriter<'_> {
                     receiver_keys(receivers.chain(host.clone()))?,
                     topic_keys(sessions.iter().flat_map(|session| topics_of(session)))?,
                     json(&Alert { ends_at: None, ..alert.clone() })?,
+                    source_keys(alert, names),
                 ],
             )?;
-            let evidence = json(&AlertEvidence::new(report, alert, &matching))?;
+            let evidence = json(&AlertEvidence::new(report, alert, &sessions))?;
             self.execute(
                 "INSERT OR REPLACE INTO evidence (alert, written, document)
                     SELECT id, ?3, ?4 FROM alerts WHERE labels = ?1 AND began = ?2",
@@ -177,6 +178,16 @@ fn receivers_of(session: &Session) -> impl Iterator<Item = String> {
 
 fn topics_of(session: &Session) -> impl Iterator<Item = TopicName> {
     session.topics.iter().map(|topic| topic.id.clone())
+}
+
+/// A search by source finds an alert by any part of these lines.
+fn source_keys<'a>(alert: &'a Alert, names: impl IntoIterator<Item = &'a str>) -> String {
+    let annotations = ["session", "names", "incident"].map(|name| alert.annotations.get(name));
+    let texts = annotations.into_iter().flatten().chain(&alert.labels.entry);
+    let texts = texts.chain(alert.labels.inventory.values()).map(String::as_str).chain(names);
+    let sessions = alert.sessions.iter().map(SourceName::to_string);
+    let keys = BTreeSet::from_iter(texts.map(str::to_owned).chain(sessions));
+    Vec::from_iter(keys).join("\n")
 }
 
 /// A search finds a receiver by its address and port, or by its address alone.

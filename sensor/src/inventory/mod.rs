@@ -117,7 +117,8 @@ pub fn parse(text: &str) -> Result<Inventory> {
 impl RawEntry {
     fn check(self, schedule_names: &[String]) -> Result<Entry> {
         let expectations = Expectations { restart_grace: self.restart_grace, leg: self.leg()? };
-        let RawEntry { name, address, group, topic, labels, up, um_application, max_idle, .. } = self;
+        let RawEntry { name, address, group, topic, labels, up, um_application, max_idle, .. } =
+            self;
         ensure!(
             address.is_some() || group.is_some() || topic.is_some(),
             "the entry applies to nothing: give it an address, a group or a topic"

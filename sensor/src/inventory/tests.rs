@@ -115,8 +115,11 @@ fn a_source_is_missing_after_its_grace_with_its_subnets_labels() {
     assert!(inventory.missing(at("2026-03-09T13:31:59Z"), [futures()]).is_empty());
     let now = at("2026-03-09T13:32:00Z");
     let [missing] = inventory.missing(now, [futures()])[..] else { panic!("not one") };
-    assert_eq!((missing.name, missing.since), ("equities-feed", at("2026-03-09T13:30:00Z")));
-    assert_eq!(missing.labels["team"], "market-data");
+    assert_eq!(
+        (&*missing.entry.name, missing.since),
+        ("equities-feed", at("2026-03-09T13:30:00Z"))
+    );
+    assert_eq!(missing.entry.labels_when_missing["team"], "market-data");
     assert!(inventory.missing(now, [futures(), source("10.1.1.10:14390", "", &[])]).is_empty());
 }
 
@@ -132,6 +135,9 @@ fn a_mistake_is_named_with_its_line() {
         ("entries = [{topic='a', up='always'}, {topic='a', up='always'}]", "rename one"),
         ("[[entries]]\ntopic = 'a'\num_application = ''", "um_application is empty"),
         ("[[entries]]\ntopic =\u{a0}'a'", "plain quotes and spaces"),
+        ("[[entries]]\ntopic = 'a'\nmax_idle = '10ms'", "at least 500ms"),
+        ("[[entries]]\ntopic = 'a'\npair = 'p'", "a leg needs both keys"),
+        ("[[entries]]\ntopic = 'a'\npair = 'p'\nleg = 'A'", "has only one leg"),
         ("```toml", "remove the Markdown fence"),
         ("[plant]\ntime_zone = 'Mars'", "line 3: unknown time zone"),
         ("[plant]\nhours = '9-17'", "are no hours"),

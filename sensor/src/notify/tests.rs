@@ -29,7 +29,13 @@ fn alert(host: u8, severity: Severity, starts: u64, ends: Option<u64>) -> Alert 
     let time = |seconds: u64| WallTime(seconds * 1_000_000_000);
     let mut labels = Labels::new(AlertName::UnrecoveredLoss, severity);
     labels.receiver = Some([10, 0, 0, host].into());
-    Alert { labels, annotations: [].into(), starts_at: time(starts), ends_at: ends.map(time) }
+    Alert {
+        labels,
+        annotations: [].into(),
+        starts_at: time(starts),
+        ends_at: ends.map(time),
+        sessions: [].into(),
+    }
 }
 
 fn in_incident(key: &str, role: &str, alert: Alert) -> Alert {

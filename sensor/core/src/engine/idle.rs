@@ -58,9 +58,12 @@ impl IdleWatch {
         let of_topics = topics.named().map(|(index, name)| {
             (Some(index), Some(name), inventory.topic_idle_limit(source, name))
         });
-        for (index, topic, limit) in of_topics.chain([(None, None, inventory.source_idle_limit(source))]) {
+        for (index, topic, limit) in
+            of_topics.chain([(None, None, inventory.source_idle_limit(source))])
+        {
             let Some(limit) = limit else { continue };
-            let new = Watched { topic: topic.cloned(), limit, bytes: 0, last_message: now, period: None };
+            let new =
+                Watched { topic: topic.cloned(), limit, bytes: 0, last_message: now, period: None };
             watch.watched.insert(index, Watched { limit, ..known.remove(&index).unwrap_or(new) });
         }
         (!watch.watched.is_empty()).then_some(watch)
@@ -83,21 +86,33 @@ impl IdleWatch {
             let index = index.filter(|_| !topics.is_partial());
             let bytes = index.map(|index| topics.bytes(index));
             let last_message = match bytes {
-                Some(bytes) if std::mem::replace(&mut watched.bytes, bytes) == bytes => watched.last_message,
+                Some(bytes) if std::mem::replace(&mut watched.bytes, bytes) == bytes => {
+                    watched.last_message
+                }
                 _ => liveness.last_message().max(watched.last_message),
             };
-            let has_resumed = last_message > std::mem::replace(&mut watched.last_message, last_message);
+            let has_resumed =
+                last_message > std::mem::replace(&mut watched.last_message, last_message);
             let IdleLimit { max_idle, hours } = watched.limit;
             // An original that the sensor did not see may have been this topic's. That excuses a
             // topic only once, or steady loss would hide a frozen topic.
-            let maybe_sent = if index.is_some() { self.unseen.1.min(last_message + max_idle) } else { self.unseen.1 };
-            let start = shared.health.silence_start(last_heard, last_message, max_idle).max(maybe_sent);
+            let maybe_sent = if index.is_some() {
+                self.unseen.1.min(last_message + max_idle)
+            } else {
+                self.unseen.1
+            };
+            let start =
+                shared.health.silence_start(last_heard, last_message, max_idle).max(maybe_sent);
             let start = start.max(shared.health.last_quiet);
             let is_over_limit = start + max_idle <= now && !liveness.has_exited();
             let stale_at = is_over_limit.then(|| {
                 let open = match last_hours {
                     Some((known, open)) if known == hours => open,
-                    _ => last_hours.insert((hours, shared.config.inventory.open_hours(hours, wall))).1,
+                    _ => {
+                        last_hours
+                            .insert((hours, shared.config.inventory.open_hours(hours, wall)))
+                            .1
+                    }
                 }?;
                 Some(stale_at(start, now - wall.since(open.since), max_idle, open.start_grace))
             });
@@ -116,7 +131,8 @@ impl IdleWatch {
                 }
             }
             if let Some(stale_at) = stale_at {
-                changed |= watched.period.as_ref().is_none_or(|it| is_alive && !it.source_was_alive);
+                changed |=
+                    watched.period.as_ref().is_none_or(|it| is_alive && !it.source_was_alive);
                 let period = watched.period.get_or_insert_with(|| IdlePeriod {
                     topic: watched.topic.clone().filter(|_| index.is_some()),
                     max_idle,

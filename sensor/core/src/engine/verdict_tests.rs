@@ -106,7 +106,7 @@ fn a_false_exit_takes_its_verdicts_and_alerts_back() {
     let resolved = Vec::from_iter(changes.iter().map(|it| (it.labels.name, it.status())));
     assert_eq!(
         resolved,
-        [(AlertName::SourceExited, "resolved"), (AlertName::UnrecoveredLoss, "resolved")]
+        [(AlertName::UnrecoveredLoss, "resolved"), (AlertName::SourceExited, "resolved")]
     );
     assert_eq!((outcomes(wire.until(5_000.0)), unrecovered(&mut wire)), ([1, 1, 0, 0], vec![]));
     assert_eq!(slowest(&mut wire).unwrap().as_millis(), 995);

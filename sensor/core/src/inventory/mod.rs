@@ -65,8 +65,8 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn source(session: &'a Session) -> Self {
-        let topics = session.topics.iter().filter_map(|topic| topic.id.name.as_deref());
-        Subject::session(session.source.endpoint, session.source.group, topics.collect())
+        let topics = session.topic_names().collect();
+        Subject::session(session.source.endpoint, session.source.group, topics)
     }
 
     pub fn session(endpoint: SocketAddrV4, group: SocketAddrV4, topics: Vec<&'a str>) -> Self {

@@ -36,7 +36,7 @@ pub use period::{Fault, LossPeriod, ReceiverPeriod, RefusedRepeat, Sighting};
 pub use receiver::{LatencySummary, LossTimes, Receiver, UnrecoveredLoss};
 use serde::Serialize;
 pub use session::Session;
-pub use source::{Exit, ExitEvidence, SourceName, SourceState};
+pub use source::{Exit, ExitEvidence, SessionId, SourceName, SourceState};
 pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, keep_hosts};
 pub use timeline::{Group, Sample, Timeline};
 pub(crate) use timers::Ranges;
@@ -74,6 +74,11 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn session(&self, id: SessionId) -> Option<&Session> {
+        let found = self.sessions.binary_search_by_key(&id, |it| it.source.session_id());
+        Some(&self.sessions[found.ok()?])
+    }
+
     /// Over all sessions, those that have aged out included.
     pub fn losses(&self) -> LossCounts {
         let Tally { hosts, of_past_hosts, .. } = &self.retired.all;

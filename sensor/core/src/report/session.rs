@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    DataCounts, Evidence, Exit, LatencySummary, LossCounts, LossTrace, NakCounts, Names, NcfCounts,
-    Receiver, Recent, SourceName, SourceState, Spacings, Tally, Timeline, Topic,
+    DataCounts, Evidence, Exit, IdlePeriod, LatencySummary, LossCounts, LossTrace, NakCounts,
+    Names, NcfCounts, Receiver, Recent, SourceName, SourceState, Spacings, Tally, Timeline, Topic,
 };
 use crate::profile::OtherRecovery;
 use crate::time::{Time, WallTime};
@@ -77,6 +77,26 @@ pub struct Session {
 }
 
 impl Session {
+    /// Whether the source was heard, and is now silent or has exited.
+    pub fn has_stopped(&self) -> bool {
+        self.heard.is_some() && matches!(self.state, SourceState::Silent | SourceState::Exited)
+    }
+
+    /// Whether the two sessions have a topic of the same name.
+    pub fn shares_a_topic(&self, other: &Session) -> bool {
+        self.topic_names().any(|name| other.topic_names().any(|it| it == name))
+    }
+
+    pub fn topic_names(&self) -> impl Iterator<Item = &str> {
+        self.topics.iter().filter_map(|topic| topic.id.name.as_deref())
+    }
+
+    /// The idle periods in which the source was running, and yet sent no message.
+    pub fn stale_periods(&self) -> impl Iterator<Item = &IdlePeriod> {
+        let periods = self.evidence.idleness.iter().flat_map(|idleness| &idleness.periods);
+        periods.filter(|period| period.source_was_alive)
+    }
+
     /// The names of its busiest topics, as in "a, b and 3 more".
     pub fn topic_list(&self, max: usize) -> String {
         let total = self.topics.len() + self.topics_omitted as usize;

@@ -18,6 +18,15 @@ pub struct SourceName {
     pub group: SocketAddrV4,
 }
 
+/// Tells sessions apart. It leaves out the group, which the sensor may learn late.
+pub type SessionId = (SocketAddrV4, u32);
+
+impl SourceName {
+    pub fn session_id(self) -> SessionId {
+        (self.endpoint, self.id)
+    }
+}
+
 impl fmt::Display for SourceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "LBTRM:{}:{:08x}:{}", self.endpoint, self.id, self.group)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sensor_core::diagnosis::alerts::{Alert, Labels};
 use sensor_core::report::{Event, Session};
-use sensor_core::time::Time;
+use sensor_core::time::{Time, WallTime};
 
 use crate::daemon::published::Snapshot;
 
@@ -19,6 +19,8 @@ const MAX_EVIDENCE_JOBS: usize = 8;
 /// An alert's evidence is stored again at these times after it fired, to show what followed.
 const EVIDENCE_UPDATES: [Duration; 3] =
     [Duration::from_secs(5), Duration::from_secs(15), Duration::from_secs(45)];
+/// After those, it is stored again when the alert has got worse, but no more often than this.
+const WORSE_EVIDENCE_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct NewRecords {
@@ -40,14 +42,40 @@ pub struct WriteBatch {
 /// A snapshot, and the alerts whose evidence is to come from it.
 pub struct EvidenceJob {
     pub snapshot: Arc<Snapshot>,
-    pub alerts: BTreeMap<Labels, Alert>,
+    pub alerts: BTreeMap<FiringId, Alert>,
 }
+
+type FiringId = (Labels, WallTime);
 
 #[derive(Default)]
 pub struct WriteQueue {
     batch: WriteBatch,
-    /// The alerts whose evidence will be stored again: when each fired, and its updates so far.
-    recent_alerts: BTreeMap<Labels, (Time, usize)>,
+    firing: BTreeMap<Labels, LastEvidence>,
+}
+
+/// When a firing alert's evidence was stored, and how bad the alert was then.
+struct LastEvidence {
+    fired: Time,
+    stored: Time,
+    updates: usize,
+    size: (u64, usize, bool),
+}
+
+impl LastEvidence {
+    fn size_of(alert: &Alert) -> (u64, usize, bool) {
+        (alert.peak(), alert.sessions.len(), alert.continuation().is_some())
+    }
+
+    /// `is_final` says that there will be no later chance.
+    fn is_due(&self, alert: &Alert, now: Time, is_final: bool) -> bool {
+        match EVIDENCE_UPDATES.get(self.updates) {
+            Some(&after) => is_final || now >= self.fired + after,
+            None => {
+                (is_final || now >= self.stored + WORSE_EVIDENCE_INTERVAL)
+                    && Self::size_of(alert) != self.size
+            }
+        }
+    }
 }
 
 impl WriteQueue {
@@ -81,31 +109,36 @@ impl WriteQueue {
         &mut self,
         snapshot: &Snapshot,
         changes: &[Alert],
-    ) -> BTreeMap<Labels, Alert> {
+    ) -> BTreeMap<FiringId, Alert> {
         let now = snapshot.report.now;
-        let mut due = BTreeMap::new();
+        let mut due = Vec::new();
         for alert in changes {
-            let was_recent = match alert.ends_at {
-                None => self.recent_alerts.insert(alert.labels.clone(), (now, 0)),
-                Some(_) => self.recent_alerts.remove(&alert.labels),
-            };
-            if alert.ends_at.is_none() || was_recent.is_some() {
-                due.insert(alert.labels.clone(), alert.clone());
+            if alert.ends_at.is_none() {
+                let size = LastEvidence::size_of(alert);
+                self.firing.insert(
+                    alert.labels.clone(),
+                    LastEvidence { fired: now, stored: now, updates: 0, size },
+                );
+                due.push(alert);
+            } else if self
+                .firing
+                .remove(&alert.labels)
+                .is_some_and(|it| it.is_due(alert, now, true))
+            {
+                due.push(alert);
             }
         }
         for alert in snapshot.firing() {
-            let Some((fired, updates)) = self.recent_alerts.get_mut(&alert.labels) else {
-                continue;
-            };
-            if snapshot.is_last || now.since(*fired) >= EVIDENCE_UPDATES[*updates] {
-                due.insert(alert.labels.clone(), alert.clone());
-                *updates += 1;
-                if *updates == EVIDENCE_UPDATES.len() {
-                    self.recent_alerts.remove(&alert.labels);
-                }
+            let last = self.firing.get_mut(&alert.labels);
+            if let Some(last) = last.filter(|it| it.is_due(alert, now, snapshot.is_last)) {
+                (last.stored, last.size) = (now, LastEvidence::size_of(alert));
+                last.updates += 1;
+                due.push(alert);
             }
         }
-        due
+        due.into_iter()
+            .map(|alert| ((alert.labels.clone(), alert.starts_at), alert.clone()))
+            .collect()
     }
 
     pub fn has_records(&self) -> bool {

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
 
 use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::report::schema::shown_as;
-use crate::report::{Event, EventKind, Severity};
+use crate::report::{Event, EventKind, Severity, SourceName};
 use crate::time::WallTime;
 
 /// What Alertmanager writes for the end of an alert that fires.
@@ -39,6 +40,8 @@ alert_names!(
     SourceMissing,
     SourceExited,
     SourceSilent,
+    FeedStale,
+    FeedNotRedundant,
     ReceiverHostLoss,
     NakStorm,
     UnrecoveredLoss,
@@ -56,9 +59,9 @@ pub struct Labels {
     pub source: Option<SocketAddrV4>,
     pub group: Option<SocketAddrV4>,
     pub receiver: Option<Ipv4Addr>,
-    /// The inventory's entry that has no source.
+    /// The inventory's entry that has no source, or its pair that has one leg left.
     pub entry: Option<String>,
-    /// From the inventory, as it stood when the alert fired.
+    /// From the inventory, as it stood when the alert fired. Also holds `occurrence`.
     pub inventory: BTreeMap<String, String>,
 }
 
@@ -106,6 +109,8 @@ pub struct Alert {
     pub starts_at: WallTime,
     /// None while it fires.
     pub ends_at: Option<WallTime>,
+    /// The sessions that it is about, sorted. They are not stored with it.
+    pub sessions: Arc<[SourceName]>,
 }
 
 /// Why an alert's problem goes on under another alert. It is the annotation `continued`.
@@ -145,6 +150,20 @@ impl Alert {
         Some((how, self.annotations.get("continued_url")?))
     }
 
+    /// The session in the annotation `session`.
+    pub fn session(&self) -> Option<SourceName> {
+        self.annotations.get("session")?.parse().ok()
+    }
+
+    /// The figure by which its text was chosen. A cause with a lower one does not replace the text.
+    pub fn peak(&self) -> u64 {
+        self.annotations.get("peak").and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+
+    pub(super) fn annotate(&mut self, name: &str, text: impl Into<String>) {
+        self.annotations.insert(name.to_owned(), text.into());
+    }
+
     /// The lasting link to this firing. Later firings with the same labels have other links.
     pub fn page_path(&self) -> String {
         format!("/alerts/{}?start={}", self.fingerprint(), self.starts_at)
@@ -176,7 +195,7 @@ impl Alert {
         Event {
             time,
             kind,
-            source: self.annotations.get("session").and_then(|text| text.parse().ok()),
+            source: self.session(),
             receiver: receiver.map(|host| host.to_string()),
             topic: None,
             message: format!("{name} {status} ({severity}): {}", self.summary()),
@@ -220,6 +239,7 @@ impl TryFrom<AlertJson> for Alert {
             annotations: fields.annotations,
             starts_at: fields.starts_at.parse()?,
             ends_at: (fields.ends_at != NOT_ENDED).then(|| fields.ends_at.parse()).transpose()?,
+            sessions: Arc::default(),
         })
     }
 }

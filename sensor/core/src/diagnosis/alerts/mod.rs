@@ -4,42 +4,38 @@
 //! only when the cause has been gone for the hold time, so it cannot flap.
 
 mod alert;
+mod cause;
+mod firing;
+mod incidents;
 mod rules;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use alert::{Alert, AlertName, Continuation, Labels};
-use rules::{AlertRules, Cause};
+use cause::{AlertKey, Cause, Standing};
+use firing::Firing;
+use incidents::{Incidents, Links};
+use rules::AlertRules;
 
 use crate::config::CoreConfig;
 use crate::report::{Report, Severity};
 use crate::time::Time;
-
-struct Firing {
-    alert: Alert,
-    /// None for an alert restored after a restart, until the first snapshot gives the time.
-    last_cause: Option<Time>,
-}
-
-/// What an alert is about: its labels, less those that may change while it fires.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct AlertKey(Labels);
-
-impl AlertKey {
-    fn of(labels: &Labels) -> Self {
-        Self(Labels { severity: Severity::Info, inventory: BTreeMap::new(), ..labels.clone() })
-    }
-}
 
 #[derive(Default)]
 pub struct Alerts {
     config: Arc<CoreConfig>,
     rules: AlertRules,
     firing: BTreeMap<AlertKey, Firing>,
+    /// The labels of `firing`.
+    labels_in_use: BTreeSet<Labels>,
+    incidents: Incidents,
+    fired: u64,
+    /// The latest cause that another alert stood for. It does not fire when that alert ends.
+    accounted_for: BTreeMap<AlertKey, (Time, Severity)>,
     resolved: VecDeque<(Time, Alert)>,
     changes: Vec<Alert>,
     /// Whether `list` may differ from what it last gave.
@@ -59,9 +55,20 @@ impl Alerts {
 
     /// Takes up alerts that were firing before a restart. Without a new cause, they resolve after
     /// the hold time.
-    pub fn restore(&mut self, alerts: Vec<Alert>) {
-        for alert in alerts.into_iter().filter(|alert| alert.ends_at.is_none()) {
-            self.firing.insert(AlertKey::of(&alert.labels), Firing { alert, last_cause: None });
+    pub fn restore(&mut self, mut alerts: Vec<Alert>) {
+        alerts.retain(|alert| alert.ends_at.is_none());
+        // Leads come first, as when they fired.
+        alerts.sort_by_key(|alert| !alert.is_lead());
+        for alert in alerts {
+            let mut key = AlertKey::of_stored(&alert);
+            // A kill may have left two firings of one subject. Both must resolve.
+            while self.firing.contains_key(&key) {
+                key.occurrence = key.occurrence.wrapping_add(1 << u32::BITS);
+            }
+            self.insert(key, alert.clone(), None);
+            if let Some(incident) = alert.incident() {
+                self.incidents.offer_stored(incident, &alert);
+            }
         }
     }
 
@@ -72,24 +79,22 @@ impl Alerts {
 
     /// Brings the alerts up to the report's time, and gives those that fired or resolved.
     pub fn evaluate(&mut self, report: &Report) -> Vec<Alert> {
-        let config = Arc::clone(&self.config);
-        let mut causes = self.rules.causes(report, &config, &config.inventory);
-        // If `limits.alerts` is reached, the most severe alerts are kept.
-        causes.sort_by_key(|cause| Reverse(cause.labels.severity));
-        let (covered, open): (Vec<_>, Vec<_>) = causes.into_iter().partition(|cause| cause.covered);
+        let (config, now) = (Arc::clone(&self.config), report.now);
+        let mut causes = self.rules.causes(report, &config);
+        // The gravest cause leads its incident, and is kept if `limits.alerts` is reached.
+        causes.sort_by_key(|cause| (Reverse(cause.labels.severity), cause.labels.name));
+        let (open, closed): (Vec<_>, Vec<_>) =
+            causes.into_iter().partition(|cause| cause.standing == Standing::Open);
         (self.turned_away, self.no_milder_than) = (0, None);
         open.iter().for_each(|cause| self.raise(report, cause));
-        self.withdraw(report, &covered, &open);
-
-        let now = report.now;
-        let is_over = |_: &AlertKey, it: &mut Firing| {
-            *it.last_cause.get_or_insert(now) + config.alerts.hold < now
-        };
+        self.close(&closed, &open);
         // Before the first frame of a file there is no clock.
         if now != Time::default() {
-            let over = Vec::from_iter(self.firing.extract_if(.., is_over));
-            over.into_iter().for_each(|(_, firing)| self.resolve(report, firing.alert));
+            self.end_lapsed(report);
         }
+        self.incidents.prune();
+        self.accounted_for.retain(|_, (at, _)| *at + config.alerts.hold >= now);
+
         let is_stale = |at: Time| at + config.alerts.keep_resolved < now;
         while self.resolved.len() > config.limits.alerts
             || self.resolved.front().is_some_and(|&(at, _)| is_stale(at))
@@ -101,50 +106,144 @@ impl Alerts {
         std::mem::take(&mut self.changes)
     }
 
-    /// Ends the alerts whose cause another alert covers, unless they have an uncovered cause too.
-    fn withdraw(&mut self, report: &Report, covered: &[Cause<'_>], open: &[Cause<'_>]) {
-        for key in covered.iter().map(|cause| AlertKey::of(&cause.labels)) {
-            if self.firing.contains_key(&key)
-                && !open.iter().any(|cause| AlertKey::of(&cause.labels) == key)
-            {
+    fn raise(&mut self, report: &Report, cause: &Cause<'_>) {
+        let (key, severity) = (cause.key(), cause.labels.severity);
+        let is_full = self.firing.len() >= self.config.limits.alerts;
+        let is_old = |&(at, worst): &(Time, Severity)| cause.at <= at && severity <= worst;
+        match self.firing.get_mut(&key) {
+            Some(firing) if firing.alert.labels.severity == severity => {
+                let is_fresh = Some(cause.at) > firing.last_cause;
+                let has_changed = firing.update(cause, &self.config);
+                self.is_list_stale |= has_changed;
+                // A stop has one time. Loss goes on, and so does the time in which others may join it.
+                let goes_on =
+                    is_fresh && cause.sessions.first().is_some_and(|it| !it.has_stopped());
+                if let Some(incident) = firing.alert.incident().filter(|_| has_changed || goes_on) {
+                    self.incidents
+                        .offer(incident, &Links::of(cause, &self.config.inventory, report.clock));
+                }
+            }
+            Some(firing) if firing.alert.labels.severity > severity => {
+                self.accounted_for.insert(key, (cause.at, severity));
+            }
+            None if self.accounted_for.get(&key).is_some_and(is_old) => {}
+            None if is_full && cause.labels.source.is_some() => {
+                self.turned_away += 1;
+                if self.displace_milder(report, severity) {
+                    self.fire(report, key, cause);
+                }
+            }
+            _ => self.fire(report, key, cause),
+        }
+    }
+
+    /// Severity is part of an alert's identity, so this replaces a milder alert with the same key.
+    fn fire(&mut self, report: &Report, key: AlertKey, cause: &Cause<'_>) {
+        let Labels { name, severity, .. } = cause.labels;
+        let inventory = cause.inventory_labels(&self.config.inventory);
+        let mut alert = Alert {
+            labels: Labels { inventory, ..cause.labels.clone() },
+            annotations: cause.annotations(&self.config).collect(),
+            starts_at: cause.began.unwrap_or(report.clock.wall(cause.at)),
+            ends_at: None,
+            sessions: BTreeSet::from_iter(cause.sessions.iter().map(|it| it.source))
+                .into_iter()
+                .collect(),
+        };
+        // Alertmanager and webhooks tell firing alerts apart by their labels alone.
+        if self.labels_in_use.contains(&alert.labels) {
+            alert
+                .labels
+                .inventory
+                .insert("occurrence".to_owned(), format!("{:08x}", key.occurrence));
+        }
+        let links = Links::of(cause, &self.config.inventory, report.clock);
+        let milder = self.firing.get_mut(&key);
+        let incident = milder.as_ref().and_then(|it| it.alert.incident().map(str::to_owned));
+        let found = self.incidents.find(name, severity, &links);
+        // An incident that has paged for this cause comes before the milder alert's own.
+        let is_lead = self.incidents.severity(&found) < Some(severity);
+        let incident = incident.filter(|_| is_lead).unwrap_or(found);
+        let is_lead = self.incidents.severity(&incident) < Some(severity);
+        alert.annotate("incident", &incident);
+        alert.annotate("incident_role", if is_lead { "lead" } else { "follower" });
+        if let Some(milder) = milder {
+            milder.continue_under(Continuation::Worse, alert.page_path());
+            self.end(report, &key);
+        }
+        self.changes.push(alert.clone());
+        self.insert(key, alert, Some(cause.at));
+        self.incidents.offer(&incident, &links);
+    }
+
+    fn insert(&mut self, key: AlertKey, alert: Alert, last_cause: Option<Time>) {
+        self.fired += 1;
+        let firing = Firing { alert, number: self.fired, last_cause, is_over: false };
+        if let Some(incident) = firing.alert.incident() {
+            self.incidents.add(incident, firing.place(), key.clone());
+        }
+        self.labels_in_use.insert(firing.alert.labels.clone());
+        self.firing.insert(key, firing);
+    }
+
+    /// Marks the alerts whose cause is covered or false, unless they have an open cause too.
+    fn close(&mut self, closed: &[Cause<'_>], open: &[Cause<'_>]) {
+        let open = std::cell::LazyCell::new(|| BTreeSet::from_iter(open.iter().map(Cause::key)));
+        for cause in closed {
+            let (key, mut cover) = (cause.key(), None);
+            if let Standing::CoveredBy(other) = &cause.standing {
+                self.accounted_for.insert(key.clone(), (cause.at, cause.labels.severity));
+                cover = self.firing.get(other).filter(|_| self.firing.contains_key(&key));
+            }
+            let cover = cover.map(|it| it.alert.page_path());
+            let Some(firing) = self.firing.get_mut(&key).filter(|_| !open.contains(&key)) else {
+                continue;
+            };
+            self.is_list_stale |= !std::mem::replace(&mut firing.is_over, true);
+            match (&cause.standing, cover) {
+                (Standing::Withdrawn(why), _) => firing.alert.annotate("withdrawn", *why),
+                (_, Some(path)) => _ = firing.continue_under(Continuation::Covered, path),
+                _ => {}
+            }
+        }
+    }
+
+    fn end_lapsed(&mut self, report: &Report) {
+        let hold = self.config.alerts.hold;
+        let lapsed = self.firing.iter_mut().filter_map(|(key, it)| {
+            let has_lapsed =
+                it.is_over || *it.last_cause.get_or_insert(report.now) + hold < report.now;
+            has_lapsed.then(|| (it.place(), key.clone()))
+        });
+        // The gravest and latest end first, so an alert links on only to one that goes on firing.
+        let mut lapsed = Vec::from_iter(lapsed);
+        lapsed.sort_by_key(|&(place, _)| Reverse(place));
+        for (place, key) in lapsed {
+            if !self.hand_on(place, &key) {
                 self.end(report, &key);
             }
         }
     }
 
-    fn raise(&mut self, report: &Report, cause: &Cause<'_>) {
-        let (key, severity) = (AlertKey::of(&cause.labels), cause.labels.severity);
-        let is_full = self.firing.len() >= self.config.limits.alerts;
-        match self.firing.get_mut(&key) {
-            Some(firing) if firing.alert.labels.severity == severity => {
-                if Some(cause.at) >= firing.last_cause && !cause.has_same_text(&firing.alert) {
-                    firing.alert.annotations = cause.annotations(&self.config.alerts.runbook_url);
-                    self.is_list_stale = true;
-                }
-                firing.last_cause = firing.last_cause.max(Some(cause.at));
-                return;
-            }
-            Some(firing) if firing.alert.labels.severity > severity => return,
-            // Severity is part of an alert's identity, so one that gets worse is replaced.
-            Some(_) => self.end(report, &key),
-            None if is_full && cause.labels.source.is_some() => {
-                self.turned_away += 1;
-                if !self.displace_milder(report, severity) {
-                    return;
-                }
-            }
-            None => {}
-        }
-        let inventory = cause.inventory_labels(&self.config.inventory);
-        let alert = Alert {
-            labels: Labels { inventory, ..cause.labels.clone() },
-            annotations: cause.annotations(&self.config.alerts.runbook_url),
-            starts_at: cause.began.unwrap_or(report.clock.wall(cause.at)),
-            ends_at: None,
+    /// Links an alert whose cause is gone to a later one that carries its incident on. Returns
+    /// whether it must go on firing: the page for an incident stays open while any alert is critical.
+    fn hand_on(&mut self, (severity, number): (Severity, u64), key: &AlertKey) -> bool {
+        let incident = self.firing.get(key).and_then(|it| it.alert.incident());
+        let worst = incident.and_then(|incident| self.incidents.worst(incident));
+        let Some((&(worst, _), other)) = worst.filter(|((_, later), _)| *later > number) else {
+            return false;
         };
-        self.resolved.retain(|(_, earlier)| earlier.labels != alert.labels);
-        self.changes.push(alert.clone());
-        self.firing.insert(key, Firing { alert, last_cause: Some(cause.at) });
+        let other = self.firing.get(other).map(|it| (it.alert.labels.name, it.alert.page_path()));
+        let (Some((name, path)), Some(firing)) = (other, self.firing.get_mut(key)) else {
+            return false;
+        };
+        let holds_page = severity == Severity::Critical && firing.alert.is_lead();
+        if worst > severity {
+            self.is_list_stale |= firing.continue_under(Continuation::Worse, path);
+        } else if holds_page || name == AlertName::SourceMissing {
+            self.is_list_stale |= firing.continue_under(Continuation::Covered, path);
+        }
+        holds_page
     }
 
     fn displace_milder(&mut self, report: &Report, than: Severity) -> bool {
@@ -163,12 +262,12 @@ impl Alerts {
     }
 
     fn end(&mut self, report: &Report, key: &AlertKey) {
-        if let Some(firing) = self.firing.remove(key) {
-            self.resolve(report, firing.alert);
+        let Some(firing) = self.firing.remove(key) else { return };
+        if let Some(incident) = firing.alert.incident() {
+            self.incidents.remove(incident, firing.place());
         }
-    }
-
-    fn resolve(&mut self, report: &Report, mut alert: Alert) {
+        let mut alert = firing.alert;
+        self.labels_in_use.remove(&alert.labels);
         alert.ends_at = Some(report.clock.wall(report.now).max(alert.starts_at));
         self.changes.push(alert.clone());
         self.resolved.push_back((report.now, alert));

@@ -150,3 +150,42 @@ fn a_lossy_hosts_unrecovered_loss_pages_on_any_session() {
     let changes = test.changes(AlertName::ReceiverHostLoss, 1_000.0);
     assert_eq!(changes, [(1, Severity::Warning, "resolved"), (1, Severity::Critical, "firing")]);
 }
+
+#[test]
+fn a_dead_link_does_not_hold_back_what_another_shows() {
+    let mut test = Harness::new("");
+    for (interface, up) in [("eth1", false), ("eth2", true)] {
+        test.wire.engine.note(at(300.0), Note::Link { interface: interface.into(), up });
+    }
+    test.wire.until(5_000.0).session = SessionKey::new(SOURCE.address, 14391, 1);
+    test.wire.originals(0..300);
+    test.now = 5_300.0;
+    assert_eq!(test.changes(AlertName::SourceExited, 70_000.0), [(65, Severity::Info, "firing")]);
+    let sources = test.alerts.list().into_iter().filter_map(|alert| alert.labels.source);
+    assert!(sources.map(|source| source.port()).all(|port| port == 14391));
+}
+
+#[test]
+fn a_ratio_that_rises_as_its_window_drains_is_no_alert() {
+    let mut test = Harness::new("");
+    // First many NAKs with no NCF, and then a few with some. The first leave the window first.
+    test.wire.nak(0..300);
+    test.changes(AlertName::HighNcfRatio, 20_000.0);
+    test.wire.sm(299).nak(0..100).ncf(0..15);
+    assert_eq!(test.changes(AlertName::HighNcfRatio, 70_000.0), []);
+    assert!(test.wire.report().sessions[0].recent.ncf_ratio() > Some(0.1));
+}
+
+#[test]
+fn a_restored_alert_keeps_its_incident_and_its_worst_figures() {
+    let mut test = Harness::new("");
+    test.wire.nak(0..200).ncf(0..100);
+    test.changes(AlertName::HighNcfRatio, 500.0);
+    let stored = test.alerts.list();
+
+    let mut next = Harness::new("");
+    next.alerts.restore(stored.clone());
+    next.wire.nak(0..100).ncf(0..10);
+    assert_eq!(next.changes(AlertName::HighNcfRatio, 500.0), []);
+    assert_eq!(next.alerts.list()[0].annotations, stored[0].annotations);
+}

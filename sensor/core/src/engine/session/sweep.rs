@@ -85,7 +85,8 @@ impl SessionState {
         }
         if let ColdSession { idle: Some(idle), profile, .. } = &mut *self.cold {
             let (liveness, topics, sequence) = (&self.liveness, &self.topics, &self.sequence);
-            let session = SessionView { liveness, topics, timers: &profile.timers, unseen: sequence.unseen };
+            let session =
+                SessionView { liveness, topics, timers: &profile.timers, unseen: sequence.unseen };
             self.changed |= idle.sweep(now, &session, shared);
         }
         self.sequence.index.trim(&shared.originals);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::{AlertName, Cause, RuleContext};
-use crate::report::{Dropped, Severity};
+use crate::report::{DropStage, Dropped, Severity};
 use crate::time::Time;
 use crate::words::count;
 
@@ -13,6 +13,9 @@ pub struct SensorRules {
     pub history_fault: Option<String>,
     /// At the last snapshot.
     dropped: Dropped,
+    /// Before the drops of the present alert, and the time of the last of these.
+    dropped_earlier: (Dropped, Time),
+    links_down: usize,
     mirror_lost: u64,
     /// Each rise of that count within the window.
     mirror_losses: VecDeque<(Time, u64)>,
@@ -20,9 +23,12 @@ pub struct SensorRules {
 }
 
 impl SensorRules {
-    pub(super) fn causes(&mut self, ctx: RuleContext<'_>) -> Vec<Cause<'static>> {
+    pub(super) fn causes(&mut self, ctx: RuleContext<'_, '_>) -> Vec<Cause<'static>> {
         let quiet = mirror_quiet(ctx);
-        self.last_quiet = quiet.as_ref().map(|_| ctx.now).or(self.last_quiet);
+        let links_down = ctx.report.capture.links.values().filter(|up| !**up).count();
+        if is_blind(ctx) || std::mem::replace(&mut self.links_down, links_down) > links_down {
+            self.last_quiet = Some(ctx.now);
+        }
         let history = self.history_fault.as_ref().map(|fault| {
             let description = format!("{fault}. Sensing and alerting go on.");
             Cause::new(AlertName::HistoryFailing, Severity::Warning, ctx.now)
@@ -32,12 +38,17 @@ impl SensorRules {
         causes.into_iter().flatten().collect()
     }
 
-    fn dropping(&mut self, ctx: RuleContext<'_>) -> Option<Cause<'static>> {
+    fn dropping(&mut self, ctx: RuleContext<'_, '_>) -> Option<Cause<'static>> {
         let before = std::mem::replace(&mut self.dropped, ctx.report.capture.dropped);
-        let Dropped { nic, ring, limits } = self.dropped;
-        (nic + ring + limits > before.nic + before.ring + before.limits).then(|| {
+        let sum = |it: Dropped| it.nic + it.ring + it.limits;
+        (sum(self.dropped) > sum(before)).then(|| {
+            let (earlier, last_drop) = &mut self.dropped_earlier;
+            if std::mem::replace(last_drop, ctx.now) < ctx.since {
+                *earlier = before;
+            }
+            let [nic, ring, limits] = DropStage::ALL.map(|stage| self.dropped.get(stage).saturating_sub(earlier.get(stage)));
             let description = format!(
-                "Since it started: {nic} frames in the network card, {ring} in its rings, and {limits} \
+                "Since this alert began: {nic} frames in the network card, {ring} in its rings, and {limits} \
                  ignored because a table in [limits] was full. Losses from this time may be missing or uncertain."
             );
             let summary = "The sensor is losing packets itself";
@@ -45,7 +56,7 @@ impl SensorRules {
         })
     }
 
-    fn mirror_loss(&mut self, ctx: RuleContext<'_>) -> Option<Cause<'static>> {
+    fn mirror_loss(&mut self, ctx: RuleContext<'_, '_>) -> Option<Cause<'static>> {
         let RuleContext { now, config, .. } = ctx;
         let total = ctx.report.capture.mirror_lost;
         let rise = total - std::mem::replace(&mut self.mirror_lost, total);
@@ -63,12 +74,19 @@ impl SensorRules {
                 "{} recent originals did not reach the sensor, and no receiver NAKed them. Losses from this time may be missing or uncertain. Receivers with transport_lbtrm_send_naks 0 may lack those originals too.",
                 count(lost)
             );
-            Cause::new(AlertName::MirrorLoss, Severity::Warning, now).saying("The mirror is losing packets", description)
+            Cause::new(AlertName::MirrorLoss, Severity::Warning, now).saying("The mirror is losing packets", description).weighing(lost)
         })
     }
 }
 
-fn mirror_quiet(ctx: RuleContext<'_>) -> Option<Cause<'static>> {
+/// Whether the sensor sees nothing at all. With one link down, it still sees the others.
+pub(super) fn is_blind(ctx: RuleContext<'_, '_>) -> bool {
+    let capture = &ctx.report.capture;
+    ctx.now.since(capture.quiet_since) >= ctx.config.alerts.mirror_quiet
+        || !capture.links.is_empty() && capture.links.values().all(|up| !up)
+}
+
+fn mirror_quiet(ctx: RuleContext<'_, '_>) -> Option<Cause<'static>> {
     let RuleContext { now, report, config, .. } = ctx;
     let down = report.capture.links.iter().filter(|(_, up)| !**up);
     let down: Vec<_> = down.map(|(name, _)| name.as_str()).collect();
@@ -84,6 +102,9 @@ fn mirror_quiet(ctx: RuleContext<'_>) -> Option<Cause<'static>> {
     } else {
         return None;
     };
-    let description = "The sensor gets no traffic, so it cannot detect loss. Check the cable, and the mirror session on the switch.";
+    let what = if is_blind(ctx) { "gets no traffic" } else { "gets no traffic there" };
+    let description = format!(
+        "The sensor {what}, so it cannot detect loss. Check the cable, and the mirror session on the switch."
+    );
     Some(Cause::new(AlertName::MirrorQuiet, severity, now).saying(summary, description))
 }

@@ -1,0 +1,94 @@
+//! Entries of the inventory that should have a source, and have none.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::restarts::Stop;
+use super::sources::should_be_up;
+use super::{AlertName, Cause, RuleContext};
+use crate::inventory::{Expected, Subject};
+use crate::report::{Session, Severity};
+use crate::time::{Time, WallTime};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct MissingRule {
+    found: Vec<Cause<'static>>,
+    next_check: Time,
+    /// When the sensor last saw nothing at all.
+    last_blind: Time,
+}
+
+impl MissingRule {
+    fn watching_since(&self, ctx: RuleContext<'_, '_>) -> Time {
+        ctx.report.capture.watching_since.max(self.last_blind)
+    }
+
+    /// An idle source shows only with its next SM.
+    pub(super) fn has_seen_all(&self, ctx: RuleContext<'_, '_>) -> bool {
+        let start_delay = ctx.config.timers.sm_maximum_interval.saturating_mul(2);
+        ctx.now >= self.watching_since(ctx) + start_delay
+    }
+
+    pub(super) fn causes(
+        &mut self,
+        ctx: RuleContext<'_, '_>,
+        is_blind: bool,
+        stops: &[Stop<'_>],
+    ) -> Vec<Cause<'static>> {
+        if is_blind {
+            self.last_blind = ctx.now;
+        }
+        if !self.has_seen_all(ctx) {
+            self.found.clear();
+        } else if ctx.now >= self.next_check {
+            self.next_check = ctx.now + CHECK_INTERVAL;
+            self.found = self.check(ctx, stops);
+        }
+        self.found.iter_mut().for_each(|cause| cause.at = ctx.now);
+        self.found.clone()
+    }
+
+    fn check(&self, ctx: RuleContext<'_, '_>, stops: &[Stop<'_>]) -> Vec<Cause<'static>> {
+        // This alert takes over from an exit's just before that resolves, so the incident stays open.
+        let has_alert = |stop: &Stop<'_>| {
+            stop.noticed() >= ctx.since + CHECK_INTERVAL * 2
+                && should_be_up(ctx, stop.session, ctx.wall(stop.noticed()))
+        };
+        let is_awaited = |stop: &Stop<'_>| stop.is_planned && stop.back_at.is_none();
+        let accounted_for = stops.iter().filter(|stop| is_awaited(stop) || has_alert(stop));
+        let accounted_for = BTreeSet::from_iter(accounted_for.map(|stop| stop.session.source));
+        let is_present = |it: &&Session| {
+            it.heard.is_some() && (it.exit.is_none() || accounted_for.contains(&it.source))
+        };
+        let present = ctx.sessions().filter(is_present).map(Subject::source);
+        let missing = ctx.inventory.missing(ctx.wall(ctx.now), present);
+        missing.iter().filter_map(|expected| self.source_missing(ctx, expected)).collect()
+    }
+
+    fn source_missing(
+        &self,
+        ctx: RuleContext<'_, '_>,
+        expected: &Expected<'_>,
+    ) -> Option<Cause<'static>> {
+        let entry = expected.entry;
+        let expectations = ctx.inventory.expectations(&entry.selector.example());
+        // The sensor may have started while the source was restarting.
+        if ctx.now < self.watching_since(ctx) + expectations.restart_grace.unwrap_or_default() {
+            return None;
+        }
+        let summary = format!("Source {} should be up, and is not", entry.name);
+        let hours = match expected.since {
+            WallTime(0) => "at all times".to_owned(),
+            since => format!("since {since}"),
+        };
+        let description =
+            format!("The inventory expects it {hours}, and no live session matches it.");
+        let mut cause = Cause::new(AlertName::SourceMissing, Severity::Critical, ctx.now);
+        cause.labels.entry = Some(entry.name.clone());
+        cause.labels.inventory = entry.labels_when_missing.clone();
+        let other_legs = expectations.leg.and_then(|leg| ctx.pairs.now(&leg));
+        Some(cause.saying(summary, description).on_pairs(other_legs))
+    }
+}

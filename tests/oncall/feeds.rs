@@ -1,0 +1,50 @@
+//! A frozen feed pages.
+
+use super::scenarios::*;
+use super::*;
+
+#[system_test]
+fn a_frozen_feed_pages_within_a_second_of_its_limit() {
+    let shift = Shift::new(FROZEN, FROZEN_INVENTORY);
+    let page = only(shift.above_info());
+    assert_eq!((text(&page["labels"]["alertname"]), &only(shift.pages())), ("LbtFeedStale", &page));
+    assert_between(&page["startsAt"], 24.5, 25.1);
+    assert!(
+        note(&page, "summary")
+            .starts_with("Source 10.3.1.10:14390 (pricer) sent no message for 60.")
+    );
+    assert_eq!(shift.search("source=pricer").len(), 1);
+
+    // The alert is there when the capture ends a second after the limit.
+    let cut = Shift::new(
+        &FROZEN.replace("100s", "26s").replace("rate = 5\n", "rate = 50\n"),
+        FROZEN_INVENTORY,
+    );
+    assert_eq!(cut.daemon.firing("LbtFeedStale").len(), 1);
+}
+
+#[system_test]
+fn a_pause_within_the_limit_or_outside_the_hours_is_no_alert() {
+    assert_none(Shift::new(FROZEN, &FROZEN_INVENTORY.replace("5s", "62s")).above_info());
+    let at_night =
+        format!("plant = {{ time_zone = 'UTC', hours = '01:00-02:00' }}\n{FROZEN_INVENTORY}");
+    assert_none(Shift::new(FROZEN, &at_night).above_info());
+}
+
+#[system_test]
+fn a_topic_has_its_own_limit() {
+    // Each of the 40 topics has a message about every 8 s, and the source about five a second.
+    let scenario = "duration = '60s'\nsources = [{ rate = 5, topics = 40 }]";
+    let limit = |key: &str| format!("entries = [{{ {key}, max_idle = '4s' }}]");
+    let page = only(Shift::new(scenario, &limit("topic = 'prices.0.7'")).pages());
+    assert!(note(&page, "summary").contains("no message on prices.0.7 "), "{page}");
+    assert_none(Shift::new(scenario, &limit("address = '10.1.1.10'")).above_info());
+}
+
+#[system_test]
+fn a_mirror_that_goes_away_makes_no_feed_stale() {
+    let scenario = "duration = '60s'\nsources = [{ count = 2, rate = 20 }]\n\
+                    mirror.loss = [{ rate = 1.0, during = { from = '20s', lasts = '15s' } }]";
+    let shift = Shift::new(scenario, "entries = [{ address = '10.1.0.0/16', max_idle = '3s' }]");
+    assert_none(shift.pages());
+}

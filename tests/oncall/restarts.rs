@@ -1,0 +1,81 @@
+//! Planned work pages nobody.
+
+use super::*;
+
+/// A publisher leaves at second 30, and is back after `away`.
+fn restart(away: &str, more: &str, receiver: &str) -> Shift {
+    let scenario = format!(
+        r#"duration = "200s"
+        receivers = [{{ {receiver} }}]
+        [[sources]]
+        rate = 20
+        send_for = "30s"
+        linger = "0s"
+        restart = {{ after = "{away}", times = 1, then_stay = true, {more} }}
+        [[sources]]
+        name = "other"
+        first_host = "10.1.2.10"
+        rate = 1"#
+    );
+    Shift::new(
+        &scenario,
+        "entries = [{ address = '10.1.1.10', up = 'always', restart_grace = '90s' }]",
+    )
+}
+
+#[system_test]
+fn a_source_that_is_back_within_its_grace_raises_only_info() {
+    for (away, more) in
+        [("20s", ""), ("20s", "new_port = true"), ("85s", ""), ("85s", "new_port = true")]
+    {
+        let shift = restart(away, more, "");
+        assert_none(shift.above_info());
+        assert_eq!(shift.named("LbtSourceExited").len(), 1, "{away} {more}");
+    }
+}
+
+#[system_test]
+fn a_source_that_is_late_pages_when_its_grace_ends() {
+    let shift = restart("120s", "", "");
+    only(shift.pages());
+    let milder = shift.named("LbtSourceExited").remove(0);
+    assert_eq!(note(&milder, "continued"), "worse");
+    assert_between(&milder["endsAt"], 119.9, 121.0);
+}
+
+#[system_test]
+fn a_restart_that_leaves_a_loss_pages() {
+    only(
+        restart("20s", "", "loss = [{ rate = 0.7, during = { from = '29500ms', lasts = '1s' } }]")
+            .pages(),
+    );
+}
+
+#[system_test]
+fn publishers_that_restart_in_turn_are_no_outage() {
+    let alerts = Simulated::from_flags("--scenario churn --duration 100s").alerts();
+    let names = Vec::from_iter(alerts.iter().map(|it| text(&it["labels"]["alertname"])));
+    assert!(
+        names.contains(&"LbtSourceExited") && !names.contains(&"LbtSourcesUnreachable"),
+        "{names:?}"
+    );
+}
+
+#[system_test]
+fn publishers_that_restart_together_page_only_after_their_grace() {
+    let shift = |away: &str| {
+        let scenario = format!(
+            r#"duration = "120s"
+            sources = [
+                {{ count = 4, rate = 20, send_for = "30s", linger = "0s", restart = {{ after = "{away}", times = 1, then_stay = true }} }},
+                {{ name = "other", first_host = "10.1.2.10", rate = 1 }},
+            ]"#
+        );
+        Shift::new(
+            &scenario,
+            "entries = [{ address = '10.1.1.0/24', up = 'always', restart_grace = '30s' }]",
+        )
+    };
+    assert_none(shift("20s").above_info());
+    assert_eq!(only(shift("40s").above_info())["labels"]["alertname"], "LbtSourcesUnreachable");
+}

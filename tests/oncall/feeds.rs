@@ -11,7 +11,7 @@ fn a_frozen_feed_pages_within_a_second_of_its_limit() {
     assert_between(&page["startsAt"], 24.5, 25.1);
     assert!(
         note(&page, "summary")
-            .starts_with("Source 10.3.1.10:14390 (pricer) sent no message for 60.")
+            .starts_with("Source 10.3.1.10:14390 [pricer] sent no message for 60.")
     );
     assert_eq!(shift.search("source=pricer").len(), 1);
 
@@ -47,4 +47,37 @@ fn a_mirror_that_goes_away_makes_no_feed_stale() {
                     mirror.loss = [{ rate = 1.0, during = { from = '20s', lasts = '15s' } }]";
     let shift = Shift::new(scenario, "entries = [{ address = '10.1.0.0/16', max_idle = '3s' }]");
     assert_none(shift.pages());
+}
+
+#[system_test]
+fn analyze_reports_a_frozen_feed_with_its_times() {
+    let simulated = Simulated::new(FROZEN);
+    simulated.file("inventory.toml", FROZEN_INVENTORY);
+    simulated.file("config.toml", "inventory.file = 'inventory.toml'");
+    let report = json(simulated.analyze().args(["--json", "--config", "config.toml"]));
+    let finding = only(list(&report["findings"]).to_vec());
+    assert_eq!((text(&finding["code"]), text(&finding["severity"])), ("feed_stale", "critical"));
+    assert_between(&finding["first_seen"], 19.5, 20.0);
+    assert_between(&finding["last_seen"], 80.0, 80.5);
+    assert_none(list(&simulated.report()["findings"]).to_vec());
+}
+
+#[system_test(Tool("editcap"))]
+fn a_source_that_batches_is_judged_as_a_whole_where_batches_are_cut() {
+    let simulated =
+        Simulated::new("duration = '20s'\nsources = [{ rate = 20, batch = 4, topics = 4 }]");
+    // As plain XDP does, keep only the first message of each datagram.
+    let mut editcap = std::process::Command::new("editcap");
+    stdout(editcap.args(["-s", "130"]).arg(&simulated.capture).arg(simulated.path("cut.pcap")));
+    simulated.file("inventory.toml", "entries = [{ topic = 'prices.*', max_idle = '2s' }]");
+    let daemon = Daemon::start(
+        simulated.run("inventory.file = 'inventory.toml'").args(["--read", "cut.pcap"]),
+    )
+    .ready();
+    assert_none(daemon.firing("LbtFeedStale"));
+    let report = daemon.report();
+    assert!(
+        list(&report["capture"]["warnings"]).iter().any(|it| it["code"] == "topic_idle_not_judged"),
+        "{report}"
+    );
 }

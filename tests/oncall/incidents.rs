@@ -11,7 +11,7 @@ fn a_day_has_one_warning_and_stores_the_close_at_its_worst() {
     let warning = only(shift.above_info());
     assert_eq!(warning["labels"]["severity"], "warning");
     assert!(
-        note(&warning, "summary").starts_with("Host 10.2.2.10 (algo-1) is losing"),
+        note(&warning, "summary").starts_with("Host 10.2.2.10 [algo-1] is losing"),
         "{warning}"
     );
     assert_between(&warning["startsAt"], 600.0, 630.0);
@@ -134,4 +134,20 @@ fn a_page_stays_open_from_silence_to_a_missing_source() {
     let page = only(shift.pages());
     assert_eq!((text(&page["status"]), note(&page, "continued")), ("firing", "covered"));
     assert!(alerts.iter().all(|it| note(it, "incident") == note(&page, "incident")));
+}
+
+#[system_test]
+fn a_publisher_that_keeps_crashing_pages_once() {
+    let scenario = r#"
+        duration = "100s"
+        sources = [{ rate = 100, send_for = "1s", linger = "0s", restart = { after = "4s" } }]
+        receivers = [{ loss = [{ rate = 0.4 }] }]
+    "#;
+    let shift = Shift::new(scenario, "");
+    only(shift.pages());
+    assert_eq!(shift.named("LbtSourceExited").len(), 5);
+    for session in list(&shift.simulated.truth()["sessions"]) {
+        let query = format!("kind=LbtSourceExited&source={}", text(&session["source"]));
+        only(shift.search(&query));
+    }
 }

@@ -34,9 +34,11 @@ fn pair([a, b]: [&str; 2], receivers: &str, keys: &str) -> Shift {
 #[system_test]
 fn a_loss_on_one_leg_pages_unless_the_inventory_trusts_the_other() {
     let receiver = loses("['a']", "10.2.1.10", "30s");
-    let page = only(pair(["", ""], &receiver, "").pages());
+    let shift = pair(["", ""], &receiver, "");
+    let page = only(shift.pages());
     let well = "Leg B of stocks was sending at that time, and 10.2.1.10 lost nothing";
     assert!(note(&page, "description").contains(well), "{page}");
+    assert!(text(&shift.daemon.report()["findings"][0]["evidence"]).contains(well));
     let shift = pair(["", ""], &receiver, COVERS);
     assert_none(shift.pages());
     assert_eq!(only(shift.named("LbtUnrecoveredLoss"))["labels"]["severity"], "warning");

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::inventory::{Inventory, Subject};
 use sensor_core::report::{Event, EventKind, Report, Session, SourceName, TopicName};
 use sensor_core::time::WallTime;
 use serde_json::to_string as json;
@@ -87,18 +86,20 @@ impl RecordWriter<'_> {
     pub fn evidence<'a>(
         &self,
         report: &Report,
-        inventory: &Inventory,
         alerts: impl Iterator<Item = &'a Alert>,
     ) -> Result<()> {
         for alert in alerts {
             let sessions = evidence::sessions_of(report, alert);
-            let subjects = sessions.iter().map(|session| Subject::source(session));
-            let subjects = subjects.chain(alert.labels.receiver.map(Subject::host));
-            let names = subjects.flat_map(|subject| Vec::from_iter(inventory.names_for(&subject)));
+            let of_receivers = sessions
+                .iter()
+                .flat_map(|it| &it.receivers)
+                .filter(|it| alert.labels.receiver.is_none_or(|host| host == *it.address.ip()));
+            let of_receivers = Vec::from_iter(of_receivers);
+            let names = sessions.iter().map(|it| &it.inventory);
+            let names =
+                names.chain(of_receivers.iter().map(|it| &it.inventory)).flat_map(|it| it.words());
             let host = alert.labels.receiver.map(|host| host.to_string());
-            let receivers = sessions.iter().flat_map(|session| receivers_of(session));
-            let receivers = receivers
-                .filter(|receiver| host.is_none() || receiver.split(':').next() == host.as_deref());
+            let receivers = of_receivers.iter().map(|it| it.address.to_string());
             let (labels, began) = (json(&alert.labels.to_map())?, micros(alert.starts_at));
             // Update the alert's text too, but only while it fires, so that an ended alert stays
             // ended.
@@ -181,12 +182,12 @@ fn topics_of(session: &Session) -> impl Iterator<Item = TopicName> {
 }
 
 /// A search by source finds an alert by any part of these lines.
-fn source_keys<'a>(alert: &'a Alert, names: impl IntoIterator<Item = &'a str>) -> String {
+fn source_keys(alert: &Alert, names: impl IntoIterator<Item = String>) -> String {
     let annotations = ["session", "names", "incident"].map(|name| alert.annotations.get(name));
-    let texts = annotations.into_iter().flatten().chain(&alert.labels.entry);
-    let texts = texts.chain(alert.labels.inventory.values()).map(String::as_str).chain(names);
+    let texts = annotations.into_iter().flatten().chain(&alert.labels.entry).cloned();
+    let labels = alert.labels.inventory.iter().map(|(name, value)| format!("{name}={value}"));
     let sessions = alert.sessions.iter().map(SourceName::to_string);
-    let keys = BTreeSet::from_iter(texts.map(str::to_owned).chain(sessions));
+    let keys = BTreeSet::from_iter(texts.chain(labels).chain(names).chain(sessions));
     Vec::from_iter(keys).join("\n")
 }
 

@@ -92,13 +92,9 @@ impl<'a> Pairs<'a> {
         self.judge(session.evidence.expectations.leg.as_ref()?, Some(session), hosts, span)
     }
 
-    /// The worst answer for several sessions. It lowers a page only if the answer for each does.
-    pub fn judge_all<'s>(
-        &self,
-        sessions: impl Iterator<Item = &'s Session>,
-        judge: impl Fn(&Session) -> Option<OtherLegs>,
-    ) -> Option<OtherLegs> {
-        let answers = Vec::from_iter(sessions.map(judge));
+    /// The worst of several answers. It lowers a page only if each of them does.
+    pub fn worst(answers: impl Iterator<Item = Option<OtherLegs>>) -> Option<OtherLegs> {
+        let answers = Vec::from_iter(answers);
         let lowers_page = answers.iter().all(|it| it.as_ref().is_some_and(|it| it.lowers_page));
         let worst = answers.into_iter().flatten().min_by_key(|it| !it.are_in_trouble)?;
         Some(OtherLegs { lowers_page, ..worst })

@@ -53,6 +53,7 @@ pub enum FindingCode {
     SourceExitBeforeRecovery,
     StrandedMessages,
     UnrecoveredLoss,
+    FeedStale,
     NaksRejected,
     BurstLoss,
     NakStorm,

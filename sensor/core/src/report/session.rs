@@ -77,6 +77,11 @@ pub struct Session {
 }
 
 impl Session {
+    /// The source's address and port, with its name from the inventory.
+    pub fn named(&self) -> String {
+        self.inventory.after(self.source.endpoint)
+    }
+
     /// Whether the source was heard, and is now silent or has exited.
     pub fn has_stopped(&self) -> bool {
         self.heard.is_some() && matches!(self.state, SourceState::Silent | SourceState::Exited)

@@ -215,11 +215,7 @@ impl WriterThread {
             batch.records.alert_changes.iter().try_for_each(|alert| records.alert(alert))?;
             batch.records.sessions.iter().try_for_each(|session| records.session(session))?;
             for job in &batch.evidence_jobs {
-                records.evidence(
-                    job.snapshot.diagnosed(),
-                    &job.snapshot.settings.inventory,
-                    job.alerts.values(),
-                )?;
+                records.evidence(job.snapshot.diagnosed(), job.alerts.values())?;
             }
             if let Some(now) = reconcile_with {
                 records.reconcile(&now.report, now.firing())?;

@@ -31,6 +31,11 @@ impl AlertKey {
         }
     }
 
+    /// The keys of all occurrences with these labels.
+    pub fn occurrences(&self) -> RangeInclusive<Self> {
+        Self { occurrence: 0, ..self.clone() }..=Self { occurrence: u64::MAX, ..self.clone() }
+    }
+
     /// For an alert from before a restart.
     pub fn of_stored(alert: &Alert) -> Self {
         let occurrence = match alert.labels.name {
@@ -177,10 +182,10 @@ impl<'a> Cause<'a> {
     }
 
     fn names(&self, inventory: &Inventory) -> Option<String> {
-        let sources = self.sessions.iter().map(|session| Subject::source(session));
-        let subjects = self.labels.receiver.map(Subject::host).into_iter().chain(sources);
+        let host = self.labels.receiver.map(Subject::host).unwrap_or_default();
+        let of_sources = self.sessions.iter().flat_map(|it| &it.inventory.names);
+        let names = inventory.names_for(&host).chain(of_sources.map(String::as_str));
         let mut known = BTreeSet::new();
-        let names = subjects.flat_map(|subject| Vec::from_iter(inventory.names_for(&subject)));
         let names = Vec::from_iter(names.filter(|&name| known.insert(name)).take(MAX_NAMES));
         (!names.is_empty()).then(|| names.join(", "))
     }

@@ -25,6 +25,9 @@ use crate::config::CoreConfig;
 use crate::report::{Report, Severity};
 use crate::time::Time;
 
+/// A publisher that keeps crashing has at most this many alerts of one name and severity at a time.
+const MAX_OCCURRENCES: usize = 5;
+
 #[derive(Default)]
 pub struct Alerts {
     config: Arc<CoreConfig>,
@@ -108,32 +111,48 @@ impl Alerts {
 
     fn raise(&mut self, report: &Report, cause: &Cause<'_>) {
         let (key, severity) = (cause.key(), cause.labels.severity);
-        let is_full = self.firing.len() >= self.config.limits.alerts;
         let is_old = |&(at, worst): &(Time, Severity)| cause.at <= at && severity <= worst;
-        match self.firing.get_mut(&key) {
+        match self.firing.get(&key) {
             Some(firing) if firing.alert.labels.severity == severity => {
-                let is_fresh = Some(cause.at) > firing.last_cause;
-                let has_changed = firing.update(cause, &self.config);
-                self.is_list_stale |= has_changed;
-                // A stop has one time. Loss goes on, and so does the time in which others may join it.
-                let goes_on =
-                    is_fresh && cause.sessions.first().is_some_and(|it| !it.has_stopped());
-                if let Some(incident) = firing.alert.incident().filter(|_| has_changed || goes_on) {
-                    self.incidents
-                        .offer(incident, &Links::of(cause, &self.config.inventory, report.clock));
-                }
+                self.add_cause(report, &key, cause)
             }
             Some(firing) if firing.alert.labels.severity > severity => {
                 self.accounted_for.insert(key, (cause.at, severity));
             }
             None if self.accounted_for.get(&key).is_some_and(is_old) => {}
-            None if is_full && cause.labels.source.is_some() => {
-                self.turned_away += 1;
-                if self.displace_milder(report, severity) {
-                    self.fire(report, key, cause);
-                }
-            }
+            None if cause.labels.source.is_some() => self.fire_if_room(report, key, cause),
             _ => self.fire(report, key, cause),
+        }
+    }
+
+    fn add_cause(&mut self, report: &Report, key: &AlertKey, cause: &Cause<'_>) {
+        let Some(firing) = self.firing.get_mut(key) else { return };
+        // A stop has one time. Loss goes on, and so does the time in which others may join it.
+        let goes_on = Some(cause.at) > firing.last_cause
+            && cause.sessions.first().is_some_and(|it| !it.has_stopped());
+        let has_changed = firing.update(cause, &self.config);
+        self.is_list_stale |= has_changed;
+        if let Some(incident) = firing.alert.incident().filter(|_| has_changed || goes_on) {
+            self.incidents.offer(incident, &Links::of(cause, &self.config.inventory, report.clock));
+        }
+    }
+
+    fn fire_if_room(&mut self, report: &Report, key: AlertKey, cause: &Cause<'_>) {
+        let severity = cause.labels.severity;
+        let alike = self.firing.range(key.occurrences());
+        let alike = Vec::from_iter(alike.filter(|(_, it)| it.alert.labels.severity == severity));
+        let latest =
+            alike.iter().max_by_key(|(_, it)| it.number).filter(|_| alike.len() >= MAX_OCCURRENCES);
+        if let Some(latest) = latest.map(|&(key, _)| key.clone()) {
+            self.add_cause(report, &latest, cause);
+            self.accounted_for.insert(key, (cause.at, severity));
+        } else if self.firing.len() < self.config.limits.alerts {
+            self.fire(report, key, cause);
+        } else {
+            self.turned_away += 1;
+            if self.displace_milder(report, severity) {
+                self.fire(report, key, cause);
+            }
         }
     }
 

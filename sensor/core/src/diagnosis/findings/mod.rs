@@ -1,6 +1,7 @@
 //! What is wrong with each session, the evidence, and what to change.
 
 mod exit;
+mod feeds;
 mod limit;
 mod loss_location;
 mod overload;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use remedy::Remedy;
 
+use super::pairs::Pairs;
 use crate::config::CoreConfig;
 use crate::inventory::Subject;
 use crate::profile::Profile;
@@ -157,15 +159,17 @@ fn worst_receivers(found: impl Iterator<Item = RankedFinding>) -> Vec<RankedFind
 }
 
 pub fn fill_in(report: &mut Report, config: &CoreConfig) {
-    let mut found = Vec::new();
+    let (mut found, pairs) = (Vec::<RankedFinding>::new(), Pairs::new(report, &config.inventory));
     for session in &report.sessions {
         let ranges = LazyCell::new(Box::new(|| session.timers.ranges()) as Box<dyn FnOnce() -> _>);
-        let source = session.inventory.after(session.source.endpoint);
+        let source = session.named();
         let periods = session.evidence.periods.iter();
         let all_sightings =
             periods.flat_map(|it| it.sightings(config.alerts.notable_loss_ratio)).collect();
         let ctx = FindingContext { session, source, all_sightings, config, report, ranges };
+        let first = found.len();
         found.extend(exit::before_recovery(&ctx));
+        found.extend(feeds::feed_stale(&ctx));
         found.extend(exit::stranded_messages(&ctx));
         found.extend(unrecovered::unrecovered_loss(&ctx));
         found.extend(unrecovered::naks_rejected(&ctx));
@@ -180,6 +184,7 @@ pub fn fill_in(report: &mut Report, config: &CoreConfig) {
         found.extend(ctx.in_worst_periods(loss_location::receiver_side));
         found.extend(session_layout::topics_share_session(&ctx));
         found.extend(session_layout::ip_fragmentation(&ctx));
+        found[first..].iter_mut().for_each(|it| feeds::add_other_legs(&mut it.0, session, &pairs));
     }
     found.sort_by_key(|it| (Reverse(it.0.severity), it.0.code, it.rank()));
     let all = found.len();

@@ -19,7 +19,7 @@ pub(super) fn stale<'a>(ctx: RuleContext<'a, '_>, session: &'a Session) -> Optio
     let at = periods().map(|it| it.until.unwrap_or(last_alive)).max()?;
     let worst = periods().max_by_key(|it| it.length(ctx.now))?;
     let (summary, description) =
-        stale::describe(&ctx.source(session), worst, periods(), ctx.report.clock);
+        stale::describe(&session.named(), worst, periods(), ctx.report.clock);
     let cause =
         Cause::new(AlertName::FeedStale, Severity::Critical, at).saying(summary, description);
     let span = ctx.wall(worst.stale_at)..=ctx.wall(at.max(worst.stale_at));

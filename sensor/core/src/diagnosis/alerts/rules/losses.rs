@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use super::recent_losses::{Losses, RecentLosses};
 use super::{AlertKey, AlertName, Cause, RuleContext, symptoms};
-use crate::diagnosis::pairs::OtherLegs;
+use crate::diagnosis::pairs::{OtherLegs, Pairs};
 use crate::report::{BurstLoss, LossReason, Session, Severity};
 use crate::time::Time;
 use crate::words::{count, counted, list};
@@ -161,7 +161,7 @@ fn host_loss<'a>(
         ctx.host(host),
         count(sessions.len() as u64)
     );
-    let judged = ctx.pairs.judge_all(unrecovered.iter().copied(), |it| other_legs(ctx, it, host));
+    let judged = Pairs::worst(unrecovered.iter().map(|it| other_legs(ctx, it, host)));
     // A storm harms the other receivers too.
     let judged = judged.map(|it| OtherLegs { lowers_page: it.lowers_page && storms == 0, ..it });
     let cause =
@@ -206,7 +206,7 @@ fn unrecovered_loss<'a>(
         };
         let losses = counts.of(session, host, at);
         let summary =
-            format!("{} {verb} data from {} permanently", ctx.host(host), ctx.source(session));
+            format!("{} {verb} data from {} permanently", ctx.host(host), session.named());
         let cause = Cause::new(AlertName::UnrecoveredLoss, severity, at);
         let cause = cause.saying(summary, unrecovered.describe(ctx, session, losses));
         let weight = losses.certain.iter().sum::<u64>() + losses.in_doubt;

@@ -18,7 +18,7 @@ use super::cause::{AlertKey, Cause, Standing};
 use crate::config::CoreConfig;
 use crate::diagnosis::pairs::Pairs;
 use crate::inventory::{Inventory, Subject};
-use crate::report::{Report, Session};
+use crate::report::{Names, Report, Session};
 use crate::time::{Time, WallTime};
 
 /// Sources count as stopping together if their times differ by up to this, beyond SM timing.
@@ -47,18 +47,9 @@ impl<'a> RuleContext<'a, '_> {
         self.report.sessions.iter().map(AsRef::as_ref)
     }
 
-    /// The source's address and port, with its name in the inventory.
-    fn source(&self, session: &Session) -> String {
-        self.named(session.source.endpoint, &Subject::source(session))
-    }
-
+    /// The host's address, with its name from the inventory.
     fn host(&self, host: Ipv4Addr) -> String {
-        self.named(host, &Subject::host(host))
-    }
-
-    fn named(&self, address: impl std::fmt::Display, subject: &Subject) -> String {
-        let name = self.inventory.names_for(subject).next();
-        name.map_or_else(|| address.to_string(), |name| format!("{address} ({name})"))
+        Names::of(&Subject::host(host), self.inventory).after(host)
     }
 }
 

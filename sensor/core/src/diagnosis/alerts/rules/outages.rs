@@ -10,6 +10,7 @@ use super::sources::{hosts, should_be_up, went_silent};
 use super::{AlertKey, AlertName, Cause, RuleContext};
 use crate::diagnosis::alerts::cause::stop_span;
 use crate::diagnosis::common_subnet;
+use crate::diagnosis::pairs::Pairs;
 use crate::inventory::Subject;
 use crate::report::{LossReason, Session, SessionId, Severity};
 use crate::time::Time;
@@ -122,7 +123,7 @@ fn unreachable<'a>(
         format!("{sources} on {on_hosts} went silent together{}", in_common(&sessions, &hosts));
     let mut description = format!(
         "The last packet from any of them came at {last_packet}, and the mirror still carries other frames. Hosts: {}.",
-        list(hosts.iter().map(|&host| ctx.host(host)), hosts.len(), 10)
+        list(&hosts, hosts.len(), 10)
     );
     let left: u64 = sessions.iter().map(|it| it.losses.certain(LossReason::SourceExit)).sum();
     if left > 0 {
@@ -138,7 +139,7 @@ fn unreachable<'a>(
         common.retain(|name, value| other.get(name) == Some(value));
         common
     })?;
-    let other_legs = ctx.pairs.judge_all(sessions.iter().copied(), |it| ctx.pairs.at_stop(it));
+    let other_legs = Pairs::worst(sessions.iter().map(|it| ctx.pairs.at_stop(it)));
     let mut cause = cause.on_pairs(other_legs).since(last_packet).weighing(sessions.len() as u64);
     (cause.occurrence, cause.sessions) = (moment.0, sessions);
     Some(cause)

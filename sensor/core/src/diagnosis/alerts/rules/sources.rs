@@ -153,7 +153,7 @@ fn exited<'a>(ctx: RuleContext<'a, '_>, stop: &Stop<'a>) -> Option<Cause<'a>> {
         1 => (Severity::Critical, "exited and left a loss unrecovered".to_owned()),
         left => (Severity::Critical, format!("exited and left {left} losses unrecovered")),
     };
-    let summary = format!("Source {} {outcome}", ctx.source(session));
+    let summary = format!("Source {} {outcome}", session.named());
     let (after, before, proof) = (exit.after, exit.before, exit.evidence.describe());
     let mut description =
         format!("It ended between {after} and {before}: {proof}.{}", restart_note(stop));
@@ -178,7 +178,7 @@ fn silent<'a>(ctx: RuleContext<'a, '_>, stop: &Stop<'a>) -> Option<Cause<'a>> {
             true => (Severity::Critical, " while it should be up"),
             false => (Severity::Info, ""),
         };
-    let summary = format!("Source {} is silent{outcome}", ctx.source(session));
+    let summary = format!("Source {} is silent{outcome}", session.named());
     let description = format!(
         "Its last packet passed at {last_packet}, and its next session message is overdue.{}",
         restart_note(stop)

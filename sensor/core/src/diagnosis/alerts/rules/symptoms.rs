@@ -24,7 +24,7 @@ fn if_recent(ctx: RuleContext<'_, '_>, at: Time) -> Option<Time> {
 fn nak_storm<'a>(ctx: RuleContext<'_, '_>, session: &'a Session) -> Option<Cause<'a>> {
     let storm = session.evidence.storm.as_ref().filter(|storm| storm.last_seen >= ctx.since)?;
     let drivers = list(storm.drivers.iter().map(|(driver, _)| driver), storm.drivers.len(), 3);
-    let summary = format!("A NAK storm on {}, driven by {drivers}", ctx.source(session));
+    let summary = format!("A NAK storm on {}, driven by {drivers}", session.named());
     let cause = Cause::new(AlertName::NakStorm, Severity::Critical, storm.last_seen);
     Some(
         cause
@@ -43,7 +43,7 @@ fn slow_receivers<'a>(
         let period = receiver.slow.filter(|period| period.last_seen >= ctx.since)?;
         let lag = counted(period.worst_lag, "datagram");
         let summary =
-            format!("Receiver {} fell {lag} behind {}", receiver.address, ctx.source(session));
+            format!("Receiver {} fell {lag} behind {}", receiver.named(), session.named());
         let cause = Cause::new(AlertName::SlowReceiver, Severity::Warning, period.last_seen);
         let cause = cause.saying(summary, period.describe()).of(session);
         Some(cause.at_host(*receiver.address.ip()).since(period.began).weighing(period.worst_lag))
@@ -54,7 +54,7 @@ fn high_ncf_ratio<'a>(ctx: RuleContext<'_, '_>, session: &'a Session) -> Option<
     let (recent, config) = (session.recent, &ctx.config.alerts);
     let at = if_recent(ctx, session.evidence.last_ncf)?;
     let ratio = recent.ncf_ratio().filter(|_| config.refuses_too_many(recent))?;
-    let summary = format!("Source {} refuses {} of NAKs", ctx.source(session), percent(ratio));
+    let summary = format!("Source {} refuses {} of NAKs", session.named(), percent(ratio));
     let description = format!(
         "{} of {} recently NAKed sequence numbers were refused with an NCF. After an NCF, a receiver waits for its suppress interval before it asks again.",
         recent.ncfs, recent.naks
@@ -68,7 +68,7 @@ fn slow_recovery<'a>(ctx: RuleContext<'_, '_>, session: &'a Session) -> Option<C
         (session.recent.slow_recoveries, session.recent.recoveries, &ctx.config.alerts);
     let at = if_recent(ctx, session.evidence.last_slow_recovery);
     let at = at.filter(|_| config.recovers_too_slowly(session.recent))?;
-    let summary = format!("Recovery from {} is slow", ctx.source(session));
+    let summary = format!("Recovery from {} is slow", session.named());
     let limit = humantime::format_duration(config.slow_recovery);
     let description = format!("{slow} of {all} recent recoveries took longer than {limit}.");
     let cause = Cause::new(AlertName::SlowRecovery, Severity::Warning, at);

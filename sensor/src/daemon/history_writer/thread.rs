@@ -165,12 +165,12 @@ impl WriterThread {
 
     fn close_if_deleted(&mut self) {
         let Some(missing) = self.database.as_ref().and_then(History::missing_file) else { return };
+        drop(self.handle.change(|state| state.reader.take()));
+        self.database.take().into_iter().for_each(History::close_incomplete);
         warn!(
             "{} was deleted or replaced; the history is opened anew, and stores the firing alerts again",
             missing.display()
         );
-        drop(self.handle.change(|state| state.reader.take()));
-        self.database.take().into_iter().for_each(History::close_incomplete);
         // The folder may be gone too, and its lock with it.
         (self.folder_lock, self.reconciled) = (None, None);
         (self.lacks_evidence, self.largest_bytes) = (true, 0);

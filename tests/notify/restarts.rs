@@ -146,6 +146,24 @@ fn queues_in_format_1_open() {
 }
 
 #[system_test]
+fn a_restored_incident_is_one_message_with_per_incident() {
+    // This history has four firing alerts. The exit is the earlier of the two critical ones.
+    const HISTORY: &[u8] = include_bytes!("../fixtures/history-format-1.sqlite");
+    let join = "UPDATE alerts SET document = json_set(document, '$.annotations.incident', 'one',
+        '$.annotations.incident_role', iif(kind = 'LbtSourceExited', 'lead', 'follower'))";
+    for (keys, messages) in [("", 8), ("per_incident = true", 2)] {
+        let (folder, hook) = (Folder::new(), Hook::start());
+        let history = folder.file("history.sqlite", HISTORY);
+        rusqlite::Connection::open(&history).unwrap().execute_batch(join).unwrap();
+        finish(history.parent().unwrap(), &hook, keys);
+        assert_eq!(exits(&hook), ["firing", "resolved"]);
+        let requests = hook.requests();
+        let incidents = requests.iter().map(|it| text(&it.body["commonAnnotations"]["incident"]));
+        assert_eq!(Vec::from_iter(incidents), vec!["one"; messages]);
+    }
+}
+
+#[system_test]
 fn unfit_queues_are_left_untouched_and_hold_nothing_back() {
     const USER_VERSION: usize = 63;
     let simulated = Simulated::new(EARLY_EXIT);

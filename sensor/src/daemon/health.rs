@@ -100,6 +100,10 @@ mod tests {
         fn feed_one(&mut self, _: &mut EngineSink) -> Result<()> {
             self.frame.take().map_or(Ok(()), |_| self.stop_in("engine"))
         }
+
+        fn is_pipe(&self) -> bool {
+            true
+        }
     }
 
     #[test]

@@ -25,6 +25,11 @@ pub trait TimedFrames: Send {
     fn next_time(&mut self) -> Result<Option<Time>>;
 
     fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()>;
+
+    /// Whether `next_time` waits for another program, which may be quiet for any time.
+    fn is_pipe(&self) -> bool {
+        false
+    }
 }
 
 impl TimedFrames for Files {
@@ -36,6 +41,10 @@ impl TimedFrames for Files {
 
     fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()> {
         self.feed(sink, 1).map(drop)
+    }
+
+    fn is_pipe(&self) -> bool {
+        self.progress().total.is_none()
     }
 }
 
@@ -80,8 +89,13 @@ impl<F: TimedFrames> PacketInput for Replay<F> {
     }
 
     fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
+        let is_pipe = self.frames.is_pipe();
         for _ in 0..MAX_FRAMES_PER_INTERVAL {
-            let Some(next) = sink.health.while_waiting(|| self.frames.next_time())? else {
+            let next = match is_pipe {
+                true => sink.health.while_waiting(|| self.frames.next_time()),
+                false => self.frames.next_time(),
+            };
+            let Some(next) = next? else {
                 // Read once more, because a reader reports a truncated last frame only when asked
                 // for it.
                 self.frames.feed_one(sink)?;

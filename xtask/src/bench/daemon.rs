@@ -17,7 +17,7 @@ use super::workload::Counts;
 
 pub struct Daemon {
     pub process: Process,
-    address: SocketAddr,
+    pub address: SocketAddr,
     agent: ureq::Agent,
     log: PathBuf,
 }
@@ -64,8 +64,18 @@ impl Daemon {
         Ok(())
     }
 
+    /// Leaves no idle connection behind, which a daemon at its limit would close.
+    pub fn get_anew(&self, route: &str) -> Result<String> {
+        self.request(route, "close")
+    }
+
     fn get(&self, route: &str) -> Result<String> {
-        let mut response = self.agent.get(format!("http://{}/{route}", self.address)).call()?;
+        self.request(route, "keep-alive")
+    }
+
+    fn request(&self, route: &str, connection: &str) -> Result<String> {
+        let request = self.agent.get(format!("http://{}/{route}", self.address));
+        let mut response = request.header("Connection", connection).call()?;
         let mut body = String::new();
         response.body_mut().as_reader().read_to_string(&mut body)?;
         Ok(body)

@@ -1,6 +1,7 @@
 //! Measures the sensor against its peers. docs/performance.md gives the method of each row.
 
 mod bpf;
+mod clients;
 mod daemon;
 mod files;
 mod kernel;
@@ -63,6 +64,8 @@ enum Rows {
     Idle,
     /// Memory over a simulated day
     Day,
+    /// Memory while clients that stall or never read take every connection
+    Clients,
     /// analyze on a capture, against one a tenth as long
     Scaling,
     /// Sequence number jumps and wrong NAK counts, against plain traffic
@@ -84,6 +87,7 @@ impl Rows {
             Rows::Scraped => mirror::inside(|| live::scraped(bench)),
             Rows::Idle => mirror::inside(|| kernel::idle(bench)),
             Rows::Day => memory::day(bench),
+            Rows::Clients => clients::unread(bench),
             Rows::Scaling => files::scaling(bench),
             Rows::Hostile => files::hostile(bench),
             Rows::Diff => files::diff(bench),

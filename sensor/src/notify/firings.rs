@@ -60,11 +60,14 @@ impl Firings {
     ) -> Changes {
         self.snapshot = snapshot;
         let mut changed = Changes::default();
+        changes.iter().for_each(|alert| self.apply(alert, now, &mut changed));
         let listed = listed.iter().filter(|alert| alert.ends_at.is_none());
-        for alert in changes.iter().chain(listed.clone()) {
+        let (known, new): (Vec<_>, Vec<_>) = listed.partition(|alert| self.is_firing(alert));
+        // A target cannot tell two firing alerts with the same labels apart, so the known one stays.
+        let mut listed = HashSet::default();
+        for alert in known.into_iter().chain(new).filter(|alert| listed.insert(&alert.labels)) {
             self.apply(alert, now, &mut changed);
         }
-        let listed: HashSet<_> = listed.map(|alert| &alert.labels).collect();
         let gone = self.firing.values().filter(|(_, alert)| !listed.contains(&alert.labels));
         for alert in Vec::from_iter(gone.map(|(_, alert)| ended(alert, now))) {
             self.apply(&alert, now, &mut changed);

@@ -115,6 +115,14 @@ fn an_alert_that_leaves_the_list_is_resolved_and_never_before_its_start() {
 }
 
 #[test]
+fn two_listed_alerts_with_the_same_labels_do_not_take_turns() {
+    let (mut firings, both) = (Firings::default(), [10, 20].map(|at| alert(1, Info, at, None)));
+    assert_eq!(firings.update(1, &both, &both, WallTime(0)).alerts.len(), 3);
+    assert!(firings.update(2, &[], &both, WallTime(0)).alerts.is_empty());
+    assert!(firings.is_firing(&both[1]));
+}
+
+#[test]
 fn an_old_end_never_follows_a_new_firing() {
     let steps = [
         (0, vec![alert(1, Info, 0, None)]),

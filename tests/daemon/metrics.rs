@@ -107,8 +107,8 @@ fn totals_are_there_before_the_first_frame() {
     let before = piped.daemon.metrics();
     let after = piped.finish().metrics();
     let mut totals = samples(&after);
-    totals
-        .retain(|series, _| !["source=", "receiver=", "group="].iter().any(|l| series.contains(l)));
+    let of_one_thing = ["source=", "receiver=", "group=", "fingerprint="];
+    totals.retain(|series, _| !of_one_thing.iter().any(|l| series.contains(l)));
     assert!(totals.keys().eq(samples(&before).keys()), "{before}");
     assert_eq!(metric(&before, "lbt_all_lost_total", &[]), 0.0);
     assert_eq!(metric(&after, "lbt_all_lost_total", &[]), true_total(&simulated, "lost"));

@@ -8,10 +8,10 @@ use super::findings::CASES;
 use super::plant::finding;
 use crate::support::*;
 
-/// Two hours from 14:30. One host loses much from 15:00 to 15:10, and single packets from 16:00 on.
+/// Three hours from 14:30. One host loses much from 15:00 to 15:10, and single packets from 16:00 to 16:30.
 /// Another host loses single packets all the time.
 const DAY: &str = r#"
-    duration = "2h"
+    duration = "3h"
     sources = [{ count = 2, rate = 0.5, topics = 2, bursts = { rate = 20, during = { from = "30m", lasts = "10m" } } }]
     [[receivers]]
     first_host = "10.2.2.10"
@@ -50,9 +50,12 @@ fn start_of(frames: &[Frame], minutes: u64) -> tempfile::NamedTempFile {
 }
 
 #[system_test]
-fn long_after_a_host_recovered_its_findings_are_dated_and_not_active() {
+fn hours_after_a_host_recovered_its_findings_are_dated_and_not_active() {
     let day = Simulated::new(DAY);
-    let daemon = day.daemon();
+    // This daemon's capture has not ended, as that of a live sensor has not.
+    let mut piped = Piped::start(&day, "");
+    piped.send_until(10_791);
+    let daemon = &piped.daemon;
     for report in [day.report(), daemon.report()] {
         let warnings = warnings(&report);
         let of_host = warnings.iter().filter(|it| it["code"] == "receiver_side_loss");
@@ -73,9 +76,9 @@ fn long_after_a_host_recovered_its_findings_are_dated_and_not_active() {
     }
     let page = daemon.text("/");
     let (now, earlier) = page.split_once("Earlier findings").unwrap();
-    assert!(
-        !now.contains("data-is=\"warning\"") && earlier.contains("Seen from 2026-01-05 15:00:0")
-    );
+    let warning = r#"class="badge" data-is="warning""#;
+    assert_eq!([now, earlier].map(|part| part.contains(warning)), [false, true]);
+    assert!(earlier.contains("Seen from 2026-01-05 15:00:0"));
     assert!(!earlier.contains(" open>"), "an old finding is unfolded");
     assert!(
         daemon
@@ -87,8 +90,9 @@ fn long_after_a_host_recovered_its_findings_are_dated_and_not_active() {
 
     let words =
         Vec::from_iter(analyze_text(&day.capture).split_whitespace().map(str::to_owned)).join(" ");
-    assert!(words.contains("None was active in the last 80 min."), "{words}");
-    assert!(words.contains("Seen from 15:00:0"), "{words}");
+    assert!(words.contains("None was active in the last 2.3 h."), "{words}");
+    // The host lost about 1,800 packets of each source, so a count of one minute must say so.
+    assert!(words.contains("in one minute (") && words.contains("Seen from 15:00:0"), "{words}");
 }
 
 #[system_test]
@@ -124,6 +128,28 @@ fn an_active_finding_comes_before_a_heavier_old_one_and_is_not_left_out_for_it()
     let places = ["Active findings", BAD_HOST, "Earlier findings", "10.2.1.10:45000"];
     let after_alerts = &page[page.find(places[0]).unwrap()..];
     assert!(places.map(|it| after_alerts.find(it).unwrap()).is_sorted());
+}
+
+#[system_test]
+fn a_large_burst_does_not_hide_a_host_that_lost_at_another_time() {
+    let run = Simulated::new(
+        r#"
+        duration = "20m"
+        sources = [
+            { name = "a", count = 2, rate = 0.5, topics = 1, bursts = { rate = 500, during = { from = "10s", lasts = "5s" } } },
+            { name = "b", first_host = "10.1.2.10", rate = 10, topics = 1 },
+        ]
+        receivers = [
+            { sources = ["a"], loss = [{ rate = 0.05, during = { from = "10s", lasts = "5s" } }] },
+            { sources = ["b"], first_host = "10.2.2.10", loss = [{ rate = 0.05, during = { from = "15m", lasts = "50s" } }] },
+        ]
+        "#,
+    );
+    let summary = analyze_text(&run.capture);
+    let entries = Vec::from_iter(summary.lines().filter(|it| it.contains("Loss arises")));
+    assert!(entries.len() == 2 && entries[1].contains(BAD_HOST), "{summary}");
+    assert!(!summary.contains("in one minute"), "{summary}");
+    assert_eq!(run.daemon().text("/").matches("data-key=\"receiver_side_loss\"").count(), 2);
 }
 
 #[system_test]

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::alike;
 use crate::report::{Certainty, LossCounts, Problem, Report, Severity, SourceState};
 use crate::time::Span;
 use crate::words::{count, counted, duration};
@@ -86,36 +87,29 @@ fn unrecovered(report: &Report, losses: &LossCounts) -> Option<String> {
 pub fn problems(report: &Report) -> Vec<Problem> {
     let warning = |summary| Problem::new(Severity::Warning, summary, None);
     let (capture, mut problems) = (&report.capture, Vec::new());
-    for (first, others) in by_kind(&capture.warnings, |it| it.code) {
-        problems.push(Problem { alike: others.len() as u64, ..warning(first.message.clone()) });
+    let mut by_code = BTreeMap::<_, Problem>::new();
+    for it in &capture.warnings {
+        let first = by_code.entry(it.code).and_modify(|first| first.alike += 1);
+        first.or_insert_with(|| warning(it.message.clone()));
     }
+    problems.extend(by_code.into_values());
     if capture.malformed > 0 {
         let packets = counted(capture.malformed, "malformed packet");
         problems.push(warning(format!("Left out of every figure: {packets}.")));
     }
-    for (it, others) in by_kind(&report.findings, |it| it.code) {
+    for entry in alike::entries(&report.findings) {
+        let (it, others) = (entry[0], &entry[1..]);
+        let as_severe = others.iter().filter(|other| other.severity == it.severity);
         problems.push(Problem {
             remedy: it.remedy.clone(),
             seen: it.seen(),
             active: it.active,
             alike: others.len() as u64,
-            alike_seen: Span::covering(others.iter().filter_map(|other| other.seen())),
+            alike_seen: Span::covering(as_severe.filter_map(|other| other.seen())),
             ..Problem::new(it.severity, it.summary.clone(), Some(it.evidence.clone()))
         });
     }
     problems.extend_from_slice(&report.symptoms);
     problems.sort_by_key(|problem| Reverse(problem.severity));
     problems
-}
-
-/// The first item of each kind, and the others of that kind.
-fn by_kind<T, K: Ord>(all: &[T], kind: fn(&T) -> K) -> impl Iterator<Item = (&T, Vec<&T>)> {
-    let mut kinds = BTreeMap::<K, (&T, Vec<&T>)>::new();
-    for item in all {
-        kinds
-            .entry(kind(item))
-            .and_modify(|(_, others)| others.push(item))
-            .or_insert((item, Vec::new()));
-    }
-    kinds.into_values()
 }

@@ -1,6 +1,7 @@
 //! What a snapshot means for an operator: findings say what to change, alerts say when to look.
 
 pub mod alerts;
+pub mod alike;
 mod faults;
 mod findings;
 pub mod headline;

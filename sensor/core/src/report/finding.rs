@@ -91,7 +91,7 @@ pub struct Problem {
     /// None if it has no time of its own, as a warning about the whole capture has none.
     pub seen: Option<Span<WallTime>>,
     pub active: bool,
-    /// How many more of its kind there are, and when they were seen.
+    /// How many more of its kind there are, and when those of its severity were seen.
     pub alike: u64,
     pub alike_seen: Option<Span<WallTime>>,
 }

@@ -106,19 +106,23 @@ pub fn stranded_messages<'a>(
             let loss = receiver.unrecovered_losses.iter().find(|loss| loss.sqn == it.sqn);
             let nak = loss.and_then(|loss| loss.frame);
             let nak = nak.map(|frame| format!(" (NAKed in frame {frame})")).unwrap_or_default();
-            format!("{} after the lost datagram {}{nak}", counted(it.messages - 1, "message"), it.sqn)
+            format!(
+                "{} after the lost datagram {}{nak}",
+                counted(it.messages - 1, "message"),
+                it.sqn
+            )
         });
         let text = FindingText {
             summary: format!(
-                "Receiver {} never gets {bound}{} from this source, if it subscribes. UM reports no loss.{}",
+                "Receiver {} never gets {bound}{} from {}, if it subscribes. UM reports no loss.{}",
                 receiver.named(),
                 list(amounts, stranded.len(), 3),
+                ctx.source,
                 ctx.other_recovery()
             ),
             evidence: format!(
-                "With ordered delivery, UM holds back {}. The source {} is gone.",
-                list(gaps, stranded.len(), 3),
-                ctx.source
+                "With ordered delivery, UM holds back {}. The source is gone.",
+                list(gaps, stranded.len(), 3)
             ),
             remedy: ctx.with_loss_check(ctx.remedy()),
         };

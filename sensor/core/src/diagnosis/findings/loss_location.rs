@@ -7,6 +7,7 @@ use super::{FindingContext, FindingText, RankedFinding};
 use crate::diagnosis::common_subnet;
 use crate::diagnosis::faults::DOMINANT_SHARE;
 use crate::report::{Fault, FindingCode, LossPeriod, ReceiverPeriod};
+use crate::time::{Span, WallTime};
 use crate::words::{count, counted, frame, list, percent};
 
 /// Hosts lose together if more than one of them NAKed this share of the lost datagrams.
@@ -14,11 +15,15 @@ const SHARED: f64 = 0.25;
 
 impl FindingContext<'_> {
     /// As in "50 datagrams of 10.1.1.10:14390 (5.0% during the loss)".
-    fn amount(&self, period: &LossPeriod, datagrams: u64) -> String {
+    fn amount(&self, period: &LossPeriod, seen: Span<WallTime>, datagrams: u64) -> String {
+        let minute = self.if_one_of_many(period, seen);
         let share = match datagrams {
-            ..2 => String::new(),
-            _ if datagrams >= period.span() => " in a row".to_owned(),
-            _ => format!(" ({} during the loss)", percent(datagrams as f64 / period.span() as f64)),
+            ..2 => minute.to_owned(),
+            _ if datagrams >= period.span() => format!(" in a row{minute}"),
+            _ => format!(
+                "{minute} ({} during the loss)",
+                percent(datagrams as f64 / period.span() as f64)
+            ),
         };
         format!("{} of {}{share}", counted(datagrams, "datagram"), self.source)
     }
@@ -40,7 +45,7 @@ pub fn upstream(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedF
     let text = FindingText {
         summary: format!(
             "Loss arises before the mirror: it never got {}.",
-            ctx.amount(period, lost)
+            ctx.amount(period, seen, lost)
         ),
         evidence: format!(
             "In {}, receivers asked for {} of the {} that the sensor did not see, first for {sqn}{}, and for {} that it saw.{}",
@@ -73,16 +78,17 @@ pub fn receiver_side(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<Ra
     };
     let hosts = period.hosts();
     let Fault::LossAfterMirror(Some(host)) = fault else {
-        return Some(finding(at_several(ctx, period, &hosts)));
+        return Some(finding(at_several(ctx, period, seen, &hosts)));
     };
     let all = hosts.iter().map(|(_, lost)| lost).sum();
-    let (text, who) = at_one_host(ctx, period, *hosts.first()?, all)?;
+    let (text, who) = at_one_host(ctx, period, seen, *hosts.first()?, all)?;
     Some(finding(text).about_address(who, ctx.host_names(host)))
 }
 
 fn at_one_host<'a>(
     ctx: &'a FindingContext<'_>,
     period: &LossPeriod,
+    seen: Span<WallTime>,
     (host, of_host): (Ipv4Addr, u64),
     all: u64,
 ) -> Option<(FindingText<'a>, String)> {
@@ -115,7 +121,7 @@ fn at_one_host<'a>(
         let place = format!("the {} of one host", counted(receivers().count() as u64, "receiver"));
         (host.to_string(), place, of_host)
     };
-    let amount = ctx.amount(period, lost.min(period.origins.seen));
+    let amount = ctx.amount(period, seen, lost.min(period.origins.seen));
     let named = ctx.host_names(host).after(&who);
     let text = FindingText {
         summary: format!("Loss arises after the mirror, at {place}: {named} missed {amount}."),
@@ -130,6 +136,7 @@ fn at_one_host<'a>(
 fn at_several<'a>(
     ctx: &'a FindingContext<'_>,
     period: &LossPeriod,
+    seen: Span<WallTime>,
     hosts: &[(Ipv4Addr, u64)],
 ) -> FindingText<'a> {
     let origins = period.origins;
@@ -153,7 +160,7 @@ fn at_several<'a>(
         summary: format!(
             "Loss arises after the mirror, at {} hosts{subnet}{together}: they missed {}.",
             count(hosts.len() as u64),
-            ctx.amount(period, origins.seen)
+            ctx.amount(period, seen, origins.seen)
         ),
         evidence: format!(
             "The mirror saw each of them. In {}{}, {}. More than one host NAKed {} of them.{doubt}{}",

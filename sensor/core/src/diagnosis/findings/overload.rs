@@ -92,10 +92,11 @@ pub fn retransmit_rate_limited(
     let remedy = ctx.remedy().check("first, what causes the loss.").may_help(&why, &settings);
     let text = FindingText {
         summary: format!(
-            "Source {} hit its retransmit rate limit: {} delayed and {} shed.",
+            "Source {} hit its retransmit rate limit: {} delayed and {} shed{}.",
             ctx.source,
             counted(delayed, "NAK"),
-            count(shed)
+            count(shed),
+            ctx.if_one_of_many(period, seen)
         ),
         evidence: format!(
             "Its NCFs in {} give this reason{}. Receivers NAKed up to {} at once. A shed NAK is dropped, and must be sent again.",

@@ -41,6 +41,12 @@ impl FindingContext<'_> {
         format!("the minute from {}", time_of_day(self.report.clock.wall(period.began)))
     }
 
+    /// Follows a count of one period in a summary, if the finding's times reach beyond that period.
+    pub(super) fn if_one_of_many(&self, period: &LossPeriod, seen: Span<WallTime>) -> &'static str {
+        let own = self.report.clock.wall_span(Span::between(period.began, period.last_packet));
+        if seen.first < own.first || own.last < seen.last { " in one minute" } else { "" }
+    }
+
     /// When the session lost enough `datagrams` for a warning. None if it never did. `is_loss`
     /// picks the faults that count those datagrams.
     pub(super) fn notable_loss(

@@ -1,6 +1,7 @@
 //! Findings: what is wrong, the evidence, and what to change.
 
 use maud::{Markup, html};
+use sensor_core::diagnosis::alike;
 use sensor_core::report::{Finding, Severity};
 use sensor_core::time::{Span, WallTime};
 use sensor_core::words::count;
@@ -42,11 +43,11 @@ pub fn active_then_earlier(
     let (of_active, of_earlier) = if earlier.is_empty() { (omitted, 0) } else { (0, omitted) };
     html! {
         (titled(links, ("Active findings", "Causes and remedies. Times are UTC."), &active, of_active, !earlier_matter_more))
-        (titled(links, ("Earlier findings", "Their causes have ended. Times are UTC."), &earlier, of_earlier, earlier_matter_more))
+        (titled(links, ("Earlier findings", "No longer seen on the wire. Times are UTC."), &earlier, of_earlier, earlier_matter_more))
     }
 }
 
-/// One entry for each finding code, which shows its first case.
+/// Each entry shows its first finding, and lists the others when it is unfolded.
 fn titled(
     links: &PageLinks,
     (title, aside): (&str, &str),
@@ -54,13 +55,7 @@ fn titled(
     omitted: u64,
     may_unfold: bool,
 ) -> Markup {
-    let mut kinds: Vec<Vec<&Finding>> = Vec::new();
-    for &finding in findings {
-        match kinds.iter_mut().find(|alike| alike[0].code == finding.code) {
-            Some(alike) => alike.push(finding),
-            None => kinds.push(vec![finding]),
-        }
-    }
+    let kinds = alike::entries(findings.iter().copied());
     let entries = html! {
         @for (rank, alike) in kinds.iter().enumerate() {
             @let comes_first = rank == 0 || rank < MAX_UNFOLDED && alike[0].severity == Severity::Critical;
@@ -75,7 +70,7 @@ fn titled(
 fn when(seen: Option<Span<WallTime>>, is_active: bool) -> Markup {
     html! {
         @if let Some(seen) = seen {
-            small.when { "Seen " (times(seen, WallTime(0))) @if is_active { " · " b { "active" } } }
+            small.when { "Seen " (times(seen, WallTime(0))) " · " @if is_active { b { "active" } } @else { "ended" } }
         }
     }
 }

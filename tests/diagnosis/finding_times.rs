@@ -8,8 +8,8 @@ use super::findings::CASES;
 use super::plant::finding;
 use crate::support::*;
 
-/// Three hours from 14:30. One host loses much from 15:00 to 15:10, and single packets from 16:00 to 16:30.
-/// Another host loses single packets all the time.
+/// Three hours from 14:30. One host loses much from 15:00 to 15:10, and single packets from 16:00
+/// to 16:30. Another host loses single packets all the time.
 const DAY: &str = r#"
     duration = "3h"
     sources = [{ count = 2, rate = 0.5, topics = 2, bursts = { rate = 20, during = { from = "30m", lasts = "10m" } } }]

@@ -4,6 +4,7 @@
 //! offers one of its links. Otherwise it opens an incident. The key of a new incident comes from the
 //! wire and the inventory alone, so that every sensor which sees the cause gives the same key.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
@@ -87,7 +88,8 @@ impl Links {
                 links.stopped(first, inventory);
                 links.add([Link::Stale]);
             }
-            (_, Some(first), _) if first.has_stopped() => {
+            // A receiver may give up on an idle source before the sensor calls that source silent.
+            (_, Some(first), _) if first.has_stopped() || *stop_span(first).end() < cause.at => {
                 let span = stop_span(first);
                 links.span = clock.wall(*span.start())..=clock.wall(*span.end());
                 links.key = key("stopped", host(first), *links.span.start());
@@ -96,7 +98,6 @@ impl Links {
                 links.add(
                     first.evidence.expectations.leg.iter().map(|it| Link::Pair(it.pair.clone())),
                 );
-                links.joins.push(Link::LossOn(first.source.session_id()));
             }
             (_, Some(_), _) => links.lossy(cause),
             (_, None, _) => {
@@ -180,7 +181,7 @@ pub struct Incidents {
 impl Incidents {
     /// The key of the incident that a new alert belongs to.
     pub fn find(&self, name: AlertName, severity: Severity, links: &Links) -> String {
-        let joined = links.joins.iter().find_map(|link| {
+        let joined = links.joins.iter().filter_map(|link| {
             let Offer { incident, span } = self.offers.get(link)?;
             let worst = self.severity(incident)?;
             // Two things at one time may be chance. That is enough to save a page, not to share one.
@@ -192,9 +193,10 @@ impl Incidents {
                     .max(span.start().since(*links.span.end()));
                 apart <= reach && worst >= severity
             });
-            is_related.then(|| incident.clone())
+            is_related.then_some((incident, worst))
         });
-        joined.unwrap_or_else(|| {
+        let gravest = joined.min_by_key(|&(_, worst)| Reverse(worst));
+        gravest.map(|(incident, _)| incident.clone()).unwrap_or_else(|| {
             // Separate outages are separate incidents, even in one subnet and one minute.
             let is_taken = |key: &String| {
                 name == AlertName::SourcesUnreachable && self.severity(key).is_some()

@@ -151,3 +151,16 @@ fn a_publisher_that_keeps_crashing_pages_once() {
         only(shift.search(&query));
     }
 }
+
+#[system_test]
+fn a_crash_pages_though_a_loss_on_its_session_just_did() {
+    let scenario = r#"
+        duration = "50s"
+        sources = [{ rate = 20, send_for = "30s", linger = "0s" }, { name = "b", first_host = "10.1.2.10", rate = 2 }]
+        receivers = [{ sources = ["prices"], nak_loss_after_mirror = 1.0, loss = [{ rate = 1.0, during = { from = "5s", lasts = "1s" } }] }]
+    "#;
+    let pages =
+        Shift::new(scenario, "entries = [{ address = '10.1.1.10', up = 'always' }]").pages();
+    let names = Vec::from_iter(pages.iter().map(|it| text(&it["labels"]["alertname"])));
+    assert_eq!(names, ["LbtUnrecoveredLoss", "LbtSourceSilent"]);
+}

@@ -60,6 +60,11 @@ pub struct Links {
 }
 
 impl Links {
+    /// The first word of the key, such as `loss`.
+    pub fn kind(&self) -> &str {
+        self.key.split('-').next().unwrap_or_default()
+    }
+
     pub fn of(cause: &Cause<'_>, inventory: &Inventory, clock: WallOffset) -> Self {
         use AlertName::*;
         let at = clock.wall(cause.at);

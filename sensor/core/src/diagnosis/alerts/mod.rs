@@ -68,7 +68,7 @@ impl Alerts {
             while self.firing.contains_key(&key) {
                 key.occurrence = key.occurrence.wrapping_add(1 << u32::BITS);
             }
-            self.insert(key, alert.clone(), None);
+            self.insert(key, alert.clone(), "", None);
             if let Some(incident) = alert.incident() {
                 self.incidents.offer_stored(incident, &alert);
             }
@@ -133,7 +133,11 @@ impl Alerts {
         let has_changed = firing.update(cause, &self.config);
         self.is_list_stale |= has_changed;
         if let Some(incident) = firing.alert.incident().filter(|_| has_changed || goes_on) {
-            self.incidents.offer(incident, &Links::of(cause, &self.config.inventory, report.clock));
+            let links = Links::of(cause, &self.config.inventory, report.clock);
+            // If a lossy session then stops, that is an incident of its own.
+            if links.kind() == firing.kind {
+                self.incidents.offer(incident, &links);
+            }
         }
     }
 
@@ -191,13 +195,14 @@ impl Alerts {
             self.end(report, &key);
         }
         self.changes.push(alert.clone());
-        self.insert(key, alert, Some(cause.at));
+        self.insert(key, alert, links.kind(), Some(cause.at));
         self.incidents.offer(&incident, &links);
     }
 
-    fn insert(&mut self, key: AlertKey, alert: Alert, last_cause: Option<Time>) {
+    fn insert(&mut self, key: AlertKey, alert: Alert, kind: &str, last_cause: Option<Time>) {
         self.fired += 1;
-        let firing = Firing { alert, number: self.fired, last_cause, is_over: false };
+        let firing =
+            Firing { alert, number: self.fired, kind: kind.to_owned(), last_cause, is_over: false };
         if let Some(incident) = firing.alert.incident() {
             self.incidents.add(incident, firing.place(), key.clone());
         }

@@ -17,7 +17,7 @@ const OVERLAP: Duration = Duration::from_secs(1);
 pub struct Stop<'a> {
     pub session: &'a Session,
     /// When the publisher's next session began.
-    pub back_at: Option<WallTime>,
+    pub back_at: Option<Time>,
     /// When its `restart_grace` ends. None without one.
     pub deadline: Option<Time>,
     /// It was back within its grace, or still may be.
@@ -36,7 +36,7 @@ impl Stop<'_> {
 #[derive(Default)]
 pub struct Restarts {
     /// For each stopped session, the session that took over and when.
-    successors: BTreeMap<SessionId, (SessionId, WallTime)>,
+    successors: BTreeMap<SessionId, (SessionId, Time)>,
 }
 
 impl Restarts {
@@ -59,12 +59,14 @@ impl Restarts {
                 let candidates = places(session).into_iter().filter_map(|place| young.get(&place));
                 let next = successor(session, candidates.flatten().copied(), &taken)?;
                 taken.insert(next.source.session_id());
-                Some((next.source.session_id(), next.first_packet))
+                Some((
+                    next.source.session_id(),
+                    ctx.now - ctx.wall(ctx.now).since(next.first_packet),
+                ))
             });
             self.successors.extend(successor.map(|it| (id, it)));
             let (back_at, deadline) = (successor.map(|(_, at)| at), deadline(session));
-            let is_planned =
-                deadline.is_some_and(|it| back_at.unwrap_or(ctx.wall(ctx.now)) < ctx.wall(it));
+            let is_planned = deadline.is_some_and(|it| back_at.unwrap_or(ctx.now) < it);
             Stop { session, back_at, deadline, is_planned }
         });
         stops.collect()

@@ -156,7 +156,7 @@ fn exited<'a>(ctx: RuleContext<'a, '_>, stop: &Stop<'a>) -> Option<Cause<'a>> {
     let summary = format!("Source {} {outcome}", session.named());
     let (after, before, proof) = (exit.after, exit.before, exit.evidence.describe());
     let mut description =
-        format!("It ended between {after} and {before}: {proof}.{}", restart_note(stop));
+        format!("It ended between {after} and {before}: {proof}.{}", restart_note(ctx, stop));
     let note = session.evidence.profile.other_recovery_note().filter(|_| exit.losses_left > 0);
     description.extend(note.map(|note| format!(" {note}.")));
     let cause = Cause::new(AlertName::SourceExited, severity, at).saying(summary, description);
@@ -181,7 +181,7 @@ fn silent<'a>(ctx: RuleContext<'a, '_>, stop: &Stop<'a>) -> Option<Cause<'a>> {
     let summary = format!("Source {} is silent{outcome}", session.named());
     let description = format!(
         "Its last packet passed at {last_packet}, and its next session message is overdue.{}",
-        restart_note(stop)
+        restart_note(ctx, stop)
     );
     let cause = Cause::new(AlertName::SourceSilent, severity, ctx.now).saying(summary, description);
     Some(cause.on_pairs(other_legs(ctx, session, severity)).of(session))
@@ -196,8 +196,8 @@ fn other_legs(
     ctx.pairs.at_stop(session).filter(|it| severity > Severity::Info || !it.are_in_trouble)
 }
 
-fn restart_note(stop: &Stop<'_>) -> String {
-    let back = stop.back_at.map(|at| format!(" Its next session began at {at}."));
+fn restart_note(ctx: RuleContext<'_, '_>, stop: &Stop<'_>) -> String {
+    let back = stop.back_at.map(|at| format!(" Its next session began at {}.", ctx.wall(at)));
     let grace = stop.session.evidence.expectations.restart_grace.map(|grace| {
         let verdict = if stop.is_planned { "within" } else { "beyond" };
         format!(" Its absence is {verdict} its restart grace of {}.", duration(grace))

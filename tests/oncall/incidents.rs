@@ -139,7 +139,7 @@ fn a_page_stays_open_from_silence_to_a_missing_source() {
 #[system_test]
 fn a_publisher_that_keeps_crashing_pages_once() {
     let scenario = r#"
-        duration = "100s"
+        duration = "99s"
         sources = [{ rate = 100, send_for = "1s", linger = "0s", restart = { after = "4s" } }]
         receivers = [{ loss = [{ rate = 0.4 }] }]
     "#;

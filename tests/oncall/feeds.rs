@@ -59,6 +59,8 @@ fn analyze_reports_a_frozen_feed_with_its_times() {
     assert_eq!((text(&finding["code"]), text(&finding["severity"])), ("feed_stale", "critical"));
     assert_between(&finding["first_seen"], 19.5, 20.0);
     assert_between(&finding["last_seen"], 80.0, 80.5);
+    let shown = stdout(simulated.analyze().args(["--config", "config.toml"]));
+    assert!(shown.starts_with("Stale data: 1 source"), "{shown}");
     assert_none(list(&simulated.report()["findings"]).to_vec());
 }
 

@@ -36,7 +36,7 @@ fn a_loss_on_one_leg_pages_unless_the_inventory_trusts_the_other() {
     let receiver = loses("['a']", "10.2.1.10", "30s");
     let shift = pair(["", ""], &receiver, "");
     let page = only(shift.pages());
-    let well = "Leg B of stocks was sending at that time, and 10.2.1.10 lost nothing";
+    let well = "Leg B of stocks was up at that time, and 10.2.1.10 lost nothing";
     assert!(note(&page, "description").contains(well), "{page}");
     assert!(text(&shift.daemon.report()["findings"][0]["evidence"]).contains(well));
     let shift = pair(["", ""], &receiver, COVERS);
@@ -72,7 +72,7 @@ fn one_leg_left_is_a_warning() {
 #[system_test]
 fn a_leg_that_should_be_up_pages_unless_the_inventory_trusts_the_other() {
     let page = only(pair([EXIT, ""], "", "up = 'always'").pages());
-    assert!(note(&page, "description").contains("Leg B of stocks was sending"), "{page}");
+    assert!(note(&page, "description").contains("Leg B of stocks was up"), "{page}");
     assert_none(pair([EXIT, ""], "", &format!("up = 'always', {COVERS}")).pages());
 }
 
@@ -88,4 +88,23 @@ fn no_leg_left_pages_once() {
 fn a_planned_restart_of_one_leg_raises_only_info() {
     let restart = format!("{EXIT}, restart = {{ after = '20s', times = 1, then_stay = true }}");
     assert_none(pair([&restart, ""], "", "restart_grace = '30s'").above_info());
+}
+
+#[system_test]
+fn a_frozen_leg_is_covered_only_by_one_that_has_messages() {
+    let (frozen, keys) = ("idle = [{ from = '30s' }]", format!("max_idle = '5s', {COVERS}"));
+    let shift = pair([frozen, ""], "", &keys);
+    assert_none(shift.pages());
+    assert_eq!(shift.named("LbtFeedStale").len(), shift.named("LbtFeedNotRedundant").len());
+    assert!(
+        note(&only(shift.named("LbtFeedStale")), "description").contains("Leg B of stocks was up")
+    );
+    // Leg B freezes too, and only leg A has a limit.
+    let inventory = "entries = [{ address = '10.1.1.10', pair = 'p', leg = 'A', max_idle = '5s', other_leg_covers = true },\
+                     { address = '10.1.1.11', pair = 'p', leg = 'B' }]";
+    let both = Shift::new(
+        &format!("duration = '40s'\nsources = [{{ count = 2, rate = 50, {frozen} }}]"),
+        inventory,
+    );
+    assert!(note(&only(both.pages()), "description").contains("Leg B of p was stale too"));
 }

@@ -194,7 +194,7 @@ fn an_alert_shows_its_incident_and_how_it_ended() {
             "LbtUnrecoveredLoss",
             "critical",
             json!({
-                "summary": "Fourth", "incident": "ab123", "names": "<eq-a>, algo-7", "pair": "Leg B lost nothing.",
+                "summary": "Fourth", "incident": "ab123", "names": "<eq-a>, algo-7",
             }),
         ),
     ];
@@ -207,7 +207,7 @@ fn an_alert_shows_its_incident_and_how_it_ended() {
         ("worse", &["It got worse"][..]),
         ("covered", &["It is covered by"]),
         ("withdrawn", &["The source sent again."]),
-        ("resolved", &["&lt;eq-a&gt;, algo-7", "Leg B lost nothing."]),
+        ("resolved", &["&lt;eq-a&gt;, algo-7"]),
     ]
     .into_iter()
     .enumerate()

@@ -150,10 +150,7 @@ fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
          PRAGMA wal_autocheckpoint = 128; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
     )?;
     if is_new {
-        connection.execute_batch(&format!(
-            "BEGIN; {} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT",
-            include_str!("schema.sql")
-        ))?;
+        create_tables(connection, include_str!("schema.sql"), APPLICATION, FORMAT)?;
     }
     Ok(())
 }
@@ -164,4 +161,16 @@ fn uri(path: &Path, parameter: &str) -> Result<String> {
         std::path::absolute(path).map_err(|error| anyhow!("no working directory: {error}"))?;
     let escaped = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
     Ok(format!("file:{escaped}?{parameter}"))
+}
+
+/// One transaction, so that a kill leaves an empty database or a whole one.
+pub fn create_tables(
+    connection: &Connection,
+    schema: &str,
+    application: i32,
+    format: i32,
+) -> rusqlite::Result<()> {
+    connection.execute_batch(&format!(
+        "BEGIN; {schema} PRAGMA application_id = {application}; PRAGMA user_version = {format}; COMMIT"
+    ))
 }

@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 pub use decode::StoredEvidence;
 pub use disk_space::{is_full, release_reserve};
 pub use evidence::AlertEvidence;
-pub use file::{inode, is_damage, lock_folder};
+pub use file::{create_tables, inode, is_damage, lock_folder};
 pub use read::{HistoryReader, Order, RecordFilter, RecordPage, StoredRecord, Table};
 pub use restore::RestoredState;
 use rusqlite::Connection;

@@ -127,10 +127,12 @@ fn connect(path: &Path) -> Result<Result<(Connection, StoredQueues), String>> {
         "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY",
     )?;
     if is_new {
-        connection.execute_batch(&format!(
-            "BEGIN; {} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT",
-            include_str!("schema.sql")
-        ))?;
+        crate::history::create_tables(
+            &connection,
+            include_str!("schema.sql"),
+            APPLICATION,
+            FORMAT,
+        )?;
     }
     let queues = read(&connection)?;
     Ok(Ok((connection, queues)))

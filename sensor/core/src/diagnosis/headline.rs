@@ -25,6 +25,12 @@ pub fn of(report: &Report) -> Headline {
     if let Some(sentence) = unrecovered(report, &losses) {
         return Headline { level: needs_a_look, sentence };
     }
+    let stale = report.sessions.iter().filter(|it| it.stale_periods().next().is_some()).count();
+    if stale > 0 {
+        let sources = counted(stale as u64, "source");
+        let sentence = format!("Stale data: {sources} sent no message for longer than max_idle.");
+        return Headline { level: needs_a_look, sentence };
+    }
     let lost = counted(losses.lost, "lost packet");
     let outcome = match (losses.lost, losses.pending(), losses.unrecovered()) {
         (0, ..) => "no NAK was seen (loss shows only if unicast is captured too)".to_owned(),

@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::inventory::{Inventory, Leg};
-use crate::report::{LossReason, Receiver, Report, Session};
-use crate::time::WallTime;
+use crate::report::{IdlePeriod, LossReason, Receiver, Report, Session};
+use crate::time::{Span, WallTime};
 use crate::words::list;
 
 /// The legs carry one message at times that differ by up to this.
@@ -20,6 +20,23 @@ pub struct OtherLegs {
     pub are_in_trouble: bool,
     /// Another leg was well, and the inventory says that this is enough.
     pub lowers_page: bool,
+}
+
+/// What another leg must have done to count as well.
+#[derive(Clone, Copy)]
+struct Need<'a> {
+    /// It was up all this time.
+    span: Span<WallTime>,
+    /// These hosts lost nothing permanently on it.
+    hosts: &'a [Ipv4Addr],
+    /// It had a message after this pause began.
+    pause: Option<&'a IdlePeriod>,
+}
+
+impl Need<'_> {
+    fn up(from: WallTime, to: WallTime) -> Self {
+        Self { span: Span::between(from, to), hosts: &[], pause: None }
+    }
 }
 
 type ByLeg<'a> = BTreeMap<(&'a str, &'a str), Vec<&'a Session>>;
@@ -56,7 +73,10 @@ impl<'a> Pairs<'a> {
             session.receivers.iter().filter(|it| it.losses.certain(LossReason::SourceExit) > 0);
         let hosts = Vec::from_iter(lossy.map(|it| *it.address.ip()));
         let (_, end) = session.heard?;
-        self.during(session, &hosts, &(session.last_packet?..=self.report.clock.wall(end)))
+        self.of_session(
+            session,
+            &Need { hosts: &hosts, ..Need::up(session.last_packet?, self.report.clock.wall(end)) },
+        )
     }
 
     /// At the time of the losses that `host` first NAKed from `since` on, and did not recover.
@@ -74,22 +94,23 @@ impl<'a> Pairs<'a> {
         let last_nak = receivers().map(|it| it.last_nak).max()?;
         let [first, last] =
             [times.iter().min(), times.iter().max()].map(|it| it.copied().unwrap_or(last_nak));
-        self.during(session, &[host], &(first..=last))
+        self.of_session(session, &Need { hosts: &[host], ..Need::up(first, last) })
     }
 
     /// For a leg that has no session.
     pub fn now(&self, leg: &Leg) -> Option<OtherLegs> {
         let now = self.report.clock.wall(self.report.now);
-        self.judge(leg, None, &[], &(now..=now))
+        self.judge(leg, None, &Need::up(now, now))
     }
 
-    pub fn during(
-        &self,
-        session: &Session,
-        hosts: &[Ipv4Addr],
-        span: &RangeInclusive<WallTime>,
-    ) -> Option<OtherLegs> {
-        self.judge(session.evidence.expectations.leg.as_ref()?, Some(session), hosts, span)
+    pub fn at_pause(&self, session: &Session, pause: &IdlePeriod) -> Option<OtherLegs> {
+        let [from, to] = [pause.stale_at, pause.until.unwrap_or(self.report.now)]
+            .map(|it| self.report.clock.wall(it));
+        self.of_session(session, &Need { pause: Some(pause), ..Need::up(from, to) })
+    }
+
+    fn of_session(&self, session: &Session, need: &Need<'_>) -> Option<OtherLegs> {
+        self.judge(session.evidence.expectations.leg.as_ref()?, Some(session), need)
     }
 
     /// The worst of several answers. It lowers a page only if each of them does.
@@ -100,13 +121,7 @@ impl<'a> Pairs<'a> {
         Some(OtherLegs { lowers_page, ..worst })
     }
 
-    fn judge(
-        &self,
-        own: &Leg,
-        session: Option<&Session>,
-        hosts: &[Ipv4Addr],
-        span: &RangeInclusive<WallTime>,
-    ) -> Option<OtherLegs> {
+    fn judge(&self, own: &Leg, session: Option<&Session>, need: &Need<'_>) -> Option<OtherLegs> {
         let pair = self.inventory.pair_names().find(|&pair| pair == own.pair)?;
         let others = self.inventory.legs(pair).filter(|(leg, _)| *leg != own.name);
         let troubles = others.map(|(leg, _)| {
@@ -116,14 +131,15 @@ impl<'a> Pairs<'a> {
                 all.clone().filter(|it| session.is_some_and(|own| own.shares_a_topic(it))),
             );
             let sessions = if twins.is_empty() { all.collect() } else { twins };
-            (leg, self.trouble(&sessions, hosts, span))
+            (leg, self.trouble(&sessions, need))
         });
         let (leg, trouble) = troubles.min_by_key(|(_, trouble)| trouble.is_some())?;
+        let hosts = need.hosts;
         let sentence = match (&trouble, hosts) {
             (Some(trouble), _) => format!("Leg {leg} of {pair} {trouble} at that time."),
-            (None, []) => format!("Leg {leg} of {pair} was sending at that time."),
+            (None, []) => format!("Leg {leg} of {pair} was up at that time."),
             (None, _) => format!(
-                "Leg {leg} of {pair} was sending at that time, and {} lost nothing permanently on it. A receiver that takes both legs probably has the data.",
+                "Leg {leg} of {pair} was up at that time, and {} lost nothing permanently on it. A receiver that takes both legs probably has the data.",
                 list(hosts, hosts.len(), 3)
             ),
         };
@@ -135,38 +151,40 @@ impl<'a> Pairs<'a> {
         })
     }
 
-    fn trouble(
-        &self,
-        sessions: &[&Session],
-        hosts: &[Ipv4Addr],
-        span: &RangeInclusive<WallTime>,
-    ) -> Option<String> {
+    fn trouble(&self, sessions: &[&Session], need: &Need<'_>) -> Option<String> {
+        let Need { span, hosts, pause } = *need;
         let is_near = |from: WallTime, to: WallTime| {
-            from.since(*span.end()).max(span.start().since(to)) <= LEG_SKEW
+            from.since(span.last).max(span.first.since(to)) <= LEG_SKEW
         };
         let was_up = |it: &&&Session| {
             let has_lasted =
-                !it.has_stopped() || it.last_packet.is_some_and(|last| last >= *span.end());
-            it.heard.is_some() && it.first_packet.since(*span.start()) <= LEG_SKEW && has_lasted
+                !it.has_stopped() || it.last_packet.is_some_and(|last| last >= span.last);
+            it.heard.is_some() && it.first_packet.since(span.first) <= LEG_SKEW && has_lasted
         };
         let wall = |time| self.report.clock.wall(time);
         let was_stale = |it: &&Session| {
             it.stale_periods()
                 .any(|it| is_near(wall(it.since), wall(it.until.unwrap_or(self.report.now))))
         };
+        // A leg with no `max_idle` has no stale periods, but its last message shows a pause.
+        let has_paused = |it: &&Session| {
+            pause.is_some_and(|own| {
+                it.evidence.last_message <= own.since + LEG_SKEW.min(own.max_idle / 2)
+            })
+        };
         let up = Vec::from_iter(sessions.iter().filter(was_up));
         if up.is_empty() {
             return Some("was down".to_owned());
         }
-        if up.into_iter().all(was_stale) {
+        if up.into_iter().all(|it| was_stale(it) || has_paused(it)) {
             return Some("was stale too".to_owned());
         }
-        let has_lost = |it: &&std::sync::Arc<Receiver>| {
+        let has_lost = |it: &&Arc<Receiver>| {
             let times = || it.unrecovered_losses.iter().map(|loss| loss.first_nak);
             // The list holds only the latest losses.
             let is_cut = it.losses.unrecovered() > it.unrecovered_losses.len() as u64;
             times().any(|at| is_near(at, at))
-                || is_cut && times().all(|at| at > *span.start())
+                || is_cut && times().all(|at| at > span.first)
                 || it.burst.as_ref().is_some_and(|burst| is_near(burst.first_nak, burst.first_nak))
         };
         let receivers = sessions.iter().flat_map(|it| &it.receivers);

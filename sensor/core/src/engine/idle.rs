@@ -150,10 +150,8 @@ impl IdleWatch {
     pub fn report(&self, topics: &Topics) -> Box<Idleness> {
         let under_way = self.watched.values().filter_map(|it| it.period.as_ref());
         let over = self.latest.iter().chain(&self.longest);
-        let limits = self.watched.values().map(|it| it.limit.max_idle);
         Box::new(Idleness {
             periods: under_way.take(MAX_REPORTED).chain(over).cloned().collect(),
-            shortest_limit: limits.min().unwrap_or(Duration::MAX),
             judges_source_only: topics.is_partial() && self.watched.keys().any(Option::is_some),
         })
     }

@@ -40,8 +40,6 @@ pub struct Evidence {
 pub struct Idleness {
     /// The periods that are under way, then the latest and the longest of those that are over.
     pub periods: Vec<IdlePeriod>,
-    /// The shortest `max_idle` of the source and its topics.
-    pub shortest_limit: Duration,
     /// Topics have a `max_idle`, but the sensor does not see all messages of the source's batches.
     pub judges_source_only: bool,
 }

@@ -103,7 +103,6 @@ impl AlertPage {
             div.halves {
                 (panel("What happened", "Times are UTC.", html! { div.text {
                     p { (annotation("description")) }
-                    @if let Some(pair) = alert.annotations.get("pair") { p { (pair) } }
                     p { small { (self.time_of_text()) } }
                     @if let Some(topics) = alert.annotations.get("topics") { p { "Topics: " b { (topics) } } }
                     @if let Ok(evidence) = &self.evidence { (worst_receivers(links, evidence, alert.labels.receiver)) }

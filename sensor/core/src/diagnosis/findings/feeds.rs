@@ -6,11 +6,12 @@ use crate::diagnosis::stale;
 use crate::report::{Finding, FindingCode, Session, Severity};
 use crate::time::Span;
 
-pub fn feed_stale(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
+pub fn feed_stale(ctx: &FindingContext<'_>, pairs: &Pairs<'_>) -> Option<RankedFinding> {
     let (session, now) = (ctx.session, ctx.report.now);
     let worst = session.stale_periods().max_by_key(|it| it.length(now))?;
-    let (summary, evidence) =
+    let (summary, mut evidence) =
         stale::describe(&ctx.source, worst, session.stale_periods(), ctx.report.clock);
+    evidence.extend(pairs.at_pause(session, worst).map(|it| format!(" {}", it.sentence)));
     let text = FindingText {
         summary: summary + ".",
         evidence,
@@ -33,9 +34,6 @@ pub fn feed_stale(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
 pub fn add_other_legs(finding: &mut Finding, session: &Session, pairs: &Pairs<'_>) {
     let other_legs = match finding.code {
         FindingCode::SourceExitBeforeRecovery => pairs.at_stop(session),
-        FindingCode::FeedStale => {
-            finding.seen().and_then(|it| pairs.during(session, &[], &(it.first..=it.last)))
-        }
         FindingCode::UnrecoveredLoss | FindingCode::WindowTooSmall => {
             let lossy = session.receivers.iter().filter(|it| it.losses.unrecovered() > 0);
             let since = finding.first_seen.unwrap_or_default();

@@ -169,7 +169,7 @@ pub fn fill_in(report: &mut Report, config: &CoreConfig) {
         let ctx = FindingContext { session, source, all_sightings, config, report, ranges };
         let first = found.len();
         found.extend(exit::before_recovery(&ctx));
-        found.extend(feeds::feed_stale(&ctx));
+        found.extend(feeds::feed_stale(&ctx, &pairs));
         found.extend(exit::stranded_messages(&ctx));
         found.extend(unrecovered::unrecovered_loss(&ctx));
         found.extend(unrecovered::naks_rejected(&ctx));

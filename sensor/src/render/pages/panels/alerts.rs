@@ -65,7 +65,6 @@ fn draw_row(links: &PageLinks, alert: &Alert, similar: usize, marks_firing: bool
                 @for label in inventory_labels(alert) { " " span.label { (label) } }
                 @if similar > 0 { " " small { (link(links.live("alerts"), format!("+{} like it", count(similar as u64)))) } }
                 @if let Some(key) = alert.incident() { " " small.address { "incident " (incident_link(links, key)) } }
-                @if let Some(pair) = annotation("pair") { br; small { (pair) } }
                 @if let Some(sentence) = continuation(links, alert) { br; small { (sentence) } }
                 @if let Some(why) = annotation("withdrawn") { br; small { b { "Withdrawn. " } (why) } }
             }

@@ -22,9 +22,8 @@ pub(super) fn stale<'a>(ctx: RuleContext<'a, '_>, session: &'a Session) -> Optio
         stale::describe(&session.named(), worst, periods(), ctx.report.clock);
     let cause =
         Cause::new(AlertName::FeedStale, Severity::Critical, at).saying(summary, description);
-    let span = ctx.wall(worst.stale_at)..=ctx.wall(at.max(worst.stale_at));
     let began = periods().map(|it| it.stale_at).min()?;
-    let cause = cause.on_pairs(ctx.pairs.during(session, &[], &span));
+    let cause = cause.on_pairs(ctx.pairs.at_pause(session, worst));
     Some(cause.of(session).since(ctx.wall(began)).weighing(worst.length(ctx.now).as_secs()))
 }
 

@@ -83,3 +83,24 @@ fn a_source_that_batches_is_judged_as_a_whole_where_batches_are_cut() {
         "{report}"
     );
 }
+
+#[system_test]
+fn a_feed_that_freezes_again_pages_while_another_is_still_frozen() {
+    let scenario = r#"
+        duration = "420s"
+        sources = [
+            { rate = 10, idle = [{ from = "20s" }] },
+            { name = "b", first_host = "10.1.1.11", rate = 10, idle = [{ from = "20s", lasts = "20s" }, { from = "400s" }] },
+        ]
+    "#;
+    let shift = Shift::new(scenario, "entries = [{ address = '10.1.1.0/24', max_idle = '5s' }]");
+    assert_eq!((shift.pages().len(), shift.named("LbtFeedStale").len()), (2, 3));
+}
+
+#[system_test]
+fn a_feed_with_a_limit_that_never_starts_is_missing() {
+    let shift = Shift::new("duration = '30s'\nsources = [{ rate = 10 }]", FROZEN_INVENTORY);
+    assert_eq!(only(shift.pages())["labels"]["entry"], "pricer");
+    let shown = stdout(shift.simulated.analyze().args(["--config", "config.toml"]));
+    assert!(shown.contains("CRITICAL  Missing: the inventory expects pricer"), "{shown}");
+}

@@ -164,3 +164,68 @@ fn a_crash_pages_though_a_loss_on_its_session_just_did() {
     let names = Vec::from_iter(pages.iter().map(|it| text(&it["labels"]["alertname"])));
     assert_eq!(names, ["LbtUnrecoveredLoss", "LbtSourceSilent"]);
 }
+
+#[system_test]
+fn a_later_outage_pages_while_a_source_of_the_first_is_still_away() {
+    let scenario = r#"
+        duration = "130s"
+        sources = [
+            { count = 3, rate = 20, cut_off = { from = "10s", lasts = "10s", every = "100s" } },
+            { name = "dead", first_host = "10.1.1.50", rate = 20, cut_off = { from = "10s" } },
+            { name = "other", first_host = "10.1.3.10", rate = 2 },
+        ]
+        receivers = []
+    "#;
+    let pages = Shift::new(scenario, "").pages();
+    assert_eq!(
+        Vec::from_iter(pages.iter().map(|it| &note(it, "summary")[..9])),
+        ["4 sources", "3 sources"]
+    );
+}
+
+#[system_test]
+fn what_receivers_lack_after_an_outage_is_part_of_it() {
+    let scenario = r#"
+        duration = "130s"
+        sources = [
+            { count = 3, rate = 20, cut_off = { from = "10s", lasts = "90s" } },
+            { name = "other", first_host = "10.1.3.10", rate = 2 },
+        ]
+        receivers = [{ count = 2, sources = ["prices"], activity_timeout = "120s", nak_loss_after_mirror = 1.0 }]
+    "#;
+    let shift = Shift::new(scenario, "");
+    assert_eq!(only(shift.pages())["labels"]["alertname"], "LbtSourcesUnreachable");
+    assert_eq!(shift.named("LbtUnrecoveredLoss").len(), 6);
+}
+
+#[system_test]
+fn hosts_that_lose_data_minutes_apart_each_page() {
+    let receiver = |nth: u32| {
+        format!(
+            "{{ first_host = '10.{nth}.1.10', retransmission_loss = [{{ rate = 1.0 }}], \
+             loss = [{{ rate = 1.0, during = {{ from = '{}s', lasts = '1s' }} }}] }},",
+            nth * 100
+        )
+    };
+    let receivers: String = (2..5).map(receiver).collect();
+    let shift = Shift::new(
+        &format!("duration = '420s'\nsources = [{{ rate = 20 }}]\nreceivers = [{receivers}]"),
+        "",
+    );
+    assert!(!shift.named("LbtHighNcfRatio").is_empty());
+    assert_eq!(shift.pages().len(), 3);
+}
+
+#[system_test]
+fn a_source_that_stops_a_little_later_is_part_of_the_close() {
+    let scenario = r#"
+        duration = "100s"
+        sources = [
+            { count = 4, rate = 1, send_for = "20s", linger = "15s" },
+            { name = "late", first_host = "10.1.2.10", rate = 20, send_for = "40s", linger = "0s" },
+            { name = "other", first_host = "10.1.3.10", rate = 2 },
+        ]
+    "#;
+    let outage = only(Shift::new(scenario, "").named("LbtSourcesUnreachable"));
+    assert!(note(&outage, "summary").starts_with("5 sources on 5 hosts"), "{outage}");
+}

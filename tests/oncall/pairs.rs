@@ -79,9 +79,14 @@ fn a_leg_that_should_be_up_pages_unless_the_inventory_trusts_the_other() {
 #[system_test]
 fn no_leg_left_pages_once() {
     for b in [EXIT, &EXIT.replace("30s", "45s")] {
-        let page = only(pair([EXIT, b], "", COVERS).pages());
-        assert!(note(&page, "summary").ends_with("and no other leg was well"), "{page}");
+        let shift = pair([EXIT, b], "", COVERS);
+        assert_eq!(note(&only(shift.pages()), "summary"), "No leg of stocks is left");
+        assert_none(shift.daemon.firing("LbtFeedNotRedundant"));
     }
+    let frozen = ["idle = [{ from = '30s' }]", "idle = [{ from = '60s' }]"];
+    let shift = pair(frozen, "", &format!("max_idle = '5s', {COVERS}"));
+    assert!(note(&only(shift.pages()), "summary").ends_with("and no other leg was well"));
+    assert_none(shift.daemon.firing("LbtFeedNotRedundant"));
 }
 
 #[system_test]

@@ -79,3 +79,46 @@ fn publishers_that_restart_together_page_only_after_their_grace() {
     assert_none(shift("20s").above_info());
     assert_eq!(only(shift("40s").above_info())["labels"]["alertname"], "LbtSourcesUnreachable");
 }
+
+#[system_test]
+fn a_source_that_is_back_outside_its_entry_is_a_warning() {
+    let scenario = r#"
+        duration = "420s"
+        sources = [{ rate = 2, send_for = "30s", linger = "0s", restart = { after = "20s", times = 1, then_stay = true, new_port = true } }]
+    "#;
+    let shift = Shift::new(
+        scenario,
+        "entries = [{ address = '10.1.1.10:14390', up = 'always', restart_grace = '60s' }]",
+    );
+    let warning = only(shift.above_info());
+    assert_eq!(warning["labels"]["severity"], "warning");
+    assert!(
+        note(&warning, "description").contains("is back as LBTRM:10.1.1.10:14391"),
+        "{warning}"
+    );
+}
+
+#[system_test]
+fn a_grace_still_ends_in_a_page_after_the_sensor_restarts() {
+    for (restart, pages) in
+        [("", 1), ("restart = { after = '30s', new_port = true, times = 1, then_stay = true }", 0)]
+    {
+        let simulated = Simulated::new(&format!(
+            "duration = '120s'\nsources = [{{ name = 'b', first_host = '10.1.1.11', rate = 5 }}, \
+             {{ rate = 5, send_for = '30s', linger = '0s', {restart} }}]"
+        ));
+        simulated.file(
+            "inventory.toml",
+            "entries = [{ address = '10.1.1.0/24', up = 'always', restart_grace = '60s' }]",
+        );
+        let frames = simulated.frames();
+        let cut = frames.partition_point(|it| (it.time - frames[0].time).as_secs() < 45);
+        let run = |frames| {
+            let mut command = simulated.reading(frames, "inventory.file = 'inventory.toml'");
+            Daemon::start(command.args(["--state-dir", "state"])).ready()
+        };
+        run(&frames[..cut]).end_with(nix::sys::signal::Signal::SIGTERM);
+        let daemon = run(&frames[cut..]);
+        assert_eq!(Shift { daemon, simulated }.pages().len(), pages);
+    }
+}

@@ -125,3 +125,16 @@ impl<T: Copy + Ord> Span<T> {
         *span = Self::covering(span.iter().copied().chain([self]));
     }
 }
+
+impl Span<WallTime> {
+    /// Zero if the two overlap.
+    pub fn gap_to(self, other: Self) -> Duration {
+        self.first.since(other.last).max(other.first.since(self.last))
+    }
+}
+
+impl Span {
+    pub fn overlaps(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+}

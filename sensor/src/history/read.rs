@@ -92,7 +92,7 @@ impl HistoryReader {
                 AND (:since IS NULL OR ended IS NULL OR ended >= :since)
                 AND (:until IS NULL OR began < :until)
                 AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
-                AND (:source IS NULL OR instr(source, :source))
+                AND (:source IS NULL OR instr(lower(source), lower(:source)))
                 AND (:receiver IS NULL OR instr(receivers, json_quote(:receiver)))
                 AND (:topic IS NULL OR instr(topics, :quoted_topic)
                     AND :topic IN (SELECT value FROM json_each(iif(json_valid(topics), topics, '[]'))))

@@ -34,6 +34,9 @@ pub fn of(report: &Report) -> Headline {
     let lost = counted(losses.lost, "lost packet");
     let outcome = match (losses.lost, losses.pending(), losses.unrecovered()) {
         (0, ..) => "no NAK was seen (loss shows only if unicast is captured too)".to_owned(),
+        (_, 0, 0) if losses.unproven() > 0 => {
+            format!("all {lost} seem recovered, {} of them without proof", count(losses.unproven()))
+        }
         (1, 0, 0) => "the one lost packet was recovered".to_owned(),
         (_, 0, 0) => format!("all {lost} were recovered"),
         (_, 0, _) => "every lost packet that held a message was recovered".to_owned(),
@@ -41,9 +44,12 @@ pub fn of(report: &Report) -> Headline {
     };
     let warnings = problems.iter().filter(|it| it.severity > Severity::Info).count() as u64;
     let (level, sentence) = if warnings > 0 {
-        let warnings = counted(warnings, "warning");
-        let ended = all_ended(report, &problems).unwrap_or_default();
-        (needs_a_look, format!("Needs a look: {outcome}, but the report has {warnings}.{ended}"))
+        let is_critical = needs_a_look == Some(Severity::Critical);
+        let warnings = counted(warnings, if is_critical { "problem" } else { "warning" });
+        let ended = all_ended(report, &problems);
+        let level = if ended.is_some() { Some(Severity::Info) } else { needs_a_look };
+        let ended = ended.unwrap_or_default();
+        (level, format!("Needs a look: {outcome}, but the report has {warnings}.{ended}"))
     } else if report.sessions.iter().any(|session| session.state == SourceState::Silent) {
         // Unlike an exit, silence is unexplained: the source may be cut off from its receivers.
         (needs_a_look, format!("Needs a look: {outcome}, but a source is silent."))

@@ -103,10 +103,10 @@ impl<'a> Pairs<'a> {
         self.judge(leg, None, &Need::up(now, now))
     }
 
+    /// At the moment when the pause passed its limit.
     pub fn at_pause(&self, session: &Session, pause: &IdlePeriod) -> Option<OtherLegs> {
-        let [from, to] = [pause.stale_at, pause.until.unwrap_or(self.report.now)]
-            .map(|it| self.report.clock.wall(it));
-        self.of_session(session, &Need { pause: Some(pause), ..Need::up(from, to) })
+        let stale_at = self.report.clock.wall(pause.stale_at);
+        self.of_session(session, &Need { pause: Some(pause), ..Need::up(stale_at, stale_at) })
     }
 
     fn of_session(&self, session: &Session, need: &Need<'_>) -> Option<OtherLegs> {
@@ -153,9 +153,7 @@ impl<'a> Pairs<'a> {
 
     fn trouble(&self, sessions: &[&Session], need: &Need<'_>) -> Option<String> {
         let Need { span, hosts, pause } = *need;
-        let is_near = |from: WallTime, to: WallTime| {
-            from.since(span.last).max(span.first.since(to)) <= LEG_SKEW
-        };
+        let is_near = |from, to| span.gap_to(Span::between(from, to)) <= LEG_SKEW;
         let was_up = |it: &&&Session| {
             let has_lasted =
                 !it.has_stopped() || it.last_packet.is_some_and(|last| last >= span.last);

@@ -1,16 +1,19 @@
 //! Problems that the figures show but no finding explains. Each is reported once, with its total
 //! over all sessions and its worst case.
 
+use std::collections::BTreeSet;
+
 use crate::config::{AlertConfig, CoreConfig};
+use crate::inventory::Subject;
 use crate::report::{Certainty, FindingCode, LossReason, NcfReason, Problem, Recent};
 use crate::report::{Report, Session, Severity, SourceState};
 use crate::time::{Span, WallTime};
-use crate::words::{count, counted, duration, frame, percent, time_of_day};
+use crate::words::{count, counted, duration, frame, list, percent, time_of_day};
 
 pub fn find(report: &Report, config: &CoreConfig) -> Vec<Problem> {
     use FindingCode::{NakBackoffBelowIgnoreInterval, NakStorm, RetransmitRateLimited};
     let thresholds = &config.alerts;
-    let mut symptoms = vec![unseen(report)];
+    let mut symptoms = vec![missing(report, config), unseen(report)];
     // These findings explain both NCFs and slow recovery, so those symptoms would add nothing.
     let causes = [NakBackoffBelowIgnoreInterval, RetransmitRateLimited, NakStorm];
     if !report.findings.iter().any(|it| it.severity > Severity::Info && causes.contains(&it.code)) {
@@ -57,6 +60,40 @@ impl<'a> Affected<'a> {
             _ => format!("Of these, {}", self.worst_name),
         }
     }
+}
+
+/// Entries and pairs of the inventory that should have a source at the end of the report.
+fn missing(report: &Report, config: &CoreConfig) -> Option<Problem> {
+    let (inventory, now) = (&config.inventory, report.clock.wall(report.now));
+    // An idle source shows only with its next SM.
+    if report.now.since(report.capture.watching_since)
+        < config.timers.sm_maximum_interval.saturating_mul(2)
+    {
+        return None;
+    }
+    let is_present = |it: &&Session| {
+        let deadline = it
+            .heard
+            .zip(it.evidence.expectations.restart_grace)
+            .map(|((_, due), grace)| due + grace);
+        it.heard.is_some() && (!it.has_stopped() || deadline > Some(report.now))
+    };
+    let present = || report.sessions.iter().map(AsRef::as_ref).filter(is_present);
+    let entries = inventory.missing(now, present().map(Subject::source));
+    let with_a_leg = BTreeSet::from_iter(
+        present().filter_map(|it| Some(&*it.evidence.expectations.leg.as_ref()?.pair)),
+    );
+    let pairs = inventory.pair_names().filter(|pair| {
+        !with_a_leg.contains(pair)
+            && inventory.legs(pair).any(|(_, entry)| inventory.is_due(entry, now))
+    });
+    let names = Vec::from_iter(entries.iter().map(|it| it.entry.name.as_str()).chain(pairs));
+    let summary = format!(
+        "Missing: the inventory expects {}, and no live session matches.",
+        list(&names, names.len(), 5)
+    );
+    let seen = Some(Span::at(now));
+    (!names.is_empty()).then(|| Problem { seen, ..Problem::new(Severity::Critical, summary, None) })
 }
 
 fn no_message(report: &Report) -> Option<Problem> {

@@ -104,6 +104,12 @@ impl Inventory {
         }
     }
 
+    /// Whether the entry's hours are under way, and it has had its time to start.
+    pub fn is_due(&self, entry: &Entry, now: WallTime) -> bool {
+        let open = self.open_hours(self.hours_of(&entry.selector.example()), now);
+        open.is_some_and(|open| now.since(open.since) >= open.start_grace)
+    }
+
     pub fn pair_names(&self) -> impl Iterator<Item = &str> {
         self.pairs.keys().map(String::as_str)
     }

@@ -44,6 +44,12 @@ pub struct Entry {
     pub expectations: Expectations,
 }
 
+impl Entry {
+    fn is_required(&self) -> bool {
+        self.up.is_some() || self.max_idle.is_some()
+    }
+}
+
 /// When an entry's sources should be up.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Up {
@@ -148,15 +154,14 @@ impl Inventory {
     /// The most specific entry with an `up` decides. Without one, a source with a `max_idle` should
     /// be up in the plant's hours.
     pub fn should_be_up(&self, subject: &Subject, now: WallTime) -> bool {
-        let is_required = |entry: &Entry| entry.up.is_some() || entry.max_idle.is_some();
-        self.matching(subject).any(|position| is_required(&self.entries[position]))
+        self.matching(subject).any(|position| self.entries[position].is_required())
             && self.open_hours(self.hours_of(subject), now).is_some()
     }
 
     /// The names of the matching entries that raise `LbtSourceMissing`.
     pub fn required_entries(&self, subject: &Subject) -> impl Iterator<Item = &str> {
         let entries = self.matching(subject).map(|position| &self.entries[position]);
-        entries.filter(|entry| entry.up.is_some()).map(|entry| entry.name.as_str())
+        entries.filter(|entry| entry.is_required()).map(|entry| entry.name.as_str())
     }
 
     pub fn plant_is_closed(&self, now: WallTime) -> bool {
@@ -173,7 +178,8 @@ impl Inventory {
     pub fn expected(&self, now: WallTime) -> Vec<Expected<'_>> {
         let due: Vec<_> = self.schedules.iter().map(|schedule| schedule.due_since(now)).collect();
         let expected = self.entries.iter().enumerate().filter_map(|(position, entry)| {
-            let since = match entry.up? {
+            let implied = || entry.max_idle.map(|_| self.hours_of(&entry.selector.example()));
+            let since = match entry.up.or_else(implied)? {
                 Up::Always => WallTime(0),
                 Up::During(schedule) => due[schedule]?,
                 Up::Optional => return None,

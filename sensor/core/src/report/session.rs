@@ -87,6 +87,12 @@ impl Session {
         self.heard.is_some() && matches!(self.state, SourceState::Silent | SourceState::Exited)
     }
 
+    /// Whether the source is running, and is not past its `max_idle`.
+    pub fn is_delivering(&self) -> bool {
+        let is_frozen = self.stale_periods().any(|it| it.until.is_none() && it.topic.is_none());
+        self.heard.is_some() && !self.has_stopped() && !is_frozen
+    }
+
     /// Whether the two sessions have a topic of the same name.
     pub fn shares_a_topic(&self, other: &Session) -> bool {
         self.topic_names().any(|name| other.topic_names().any(|it| it == name))

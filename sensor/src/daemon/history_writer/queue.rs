@@ -45,6 +45,9 @@ pub struct EvidenceJob {
     pub alerts: BTreeMap<FiringId, Alert>,
 }
 
+/// An alert's text, which changes only for the worse, and how many sessions it is about.
+type Size = (BTreeMap<String, String>, usize);
+
 type FiringId = (Labels, WallTime);
 
 #[derive(Default)]
@@ -58,12 +61,12 @@ struct LastEvidence {
     fired: Time,
     stored: Time,
     updates: usize,
-    size: (u64, usize, bool),
+    size: Size,
 }
 
 impl LastEvidence {
-    fn size_of(alert: &Alert) -> (u64, usize, bool) {
-        (alert.peak(), alert.sessions.len(), alert.continuation().is_some())
+    fn size_of(alert: &Alert) -> Size {
+        (alert.annotations.clone(), alert.sessions.len())
     }
 
     /// `is_final` says that there will be no later chance.

@@ -9,7 +9,7 @@ use crate::config::CoreConfig;
 use crate::diagnosis::pairs::OtherLegs;
 use crate::inventory::{Inventory, Subject};
 use crate::report::{Session, Severity};
-use crate::time::{Time, WallTime};
+use crate::time::{Span, Time, WallTime};
 
 const TOPICS_NAMED: usize = 5;
 const MAX_NAMES: usize = 10;
@@ -69,6 +69,8 @@ pub struct Cause<'a> {
     pub sessions: Vec<&'a Session>,
     /// The receiver host that the trouble is at, whether or not the labels name it.
     pub host: Option<Ipv4Addr>,
+    /// When a source that is restarting must be back.
+    pub back_by: Option<WallTime>,
     summary: String,
     description: String,
 }
@@ -76,7 +78,8 @@ pub struct Cause<'a> {
 impl<'a> Cause<'a> {
     pub fn new(name: AlertName, severity: Severity, at: Time) -> Self {
         let (labels, standing) = (Labels::new(name, severity), Standing::Open);
-        let (occurrence, began, weight, sessions, host, summary, description) = Default::default();
+        let (occurrence, began, weight, sessions, host, back_by, summary, description) =
+            Default::default();
         Self {
             labels,
             occurrence,
@@ -86,6 +89,7 @@ impl<'a> Cause<'a> {
             weight,
             sessions,
             host,
+            back_by,
             summary,
             description,
         }
@@ -176,6 +180,7 @@ impl<'a> Cause<'a> {
             ("session", self.session().map(|session| session.source.to_string())),
             ("topics", with_topics.map(|session| session.topic_list(TOPICS_NAMED))),
             ("names", self.names(&config.inventory)),
+            ("back_by", self.back_by.map(|at| at.to_string())),
             ("peak", (self.weight > 0).then(|| self.weight.to_string())),
         ];
         annotations.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?)))
@@ -192,7 +197,7 @@ impl<'a> Cause<'a> {
 }
 
 /// The source stopped between its last packet and the time when its next was due.
-pub fn stop_span(session: &Session) -> RangeInclusive<Time> {
+pub fn stop_span(session: &Session) -> Span {
     let (heard, due) = session.heard.unwrap_or((Time::NEVER, Time::NEVER));
-    heard..=due + super::rules::SAME_TIME_MARGIN
+    Span::between(heard, due + super::rules::SAME_TIME_MARGIN)
 }

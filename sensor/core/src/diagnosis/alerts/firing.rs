@@ -14,6 +14,8 @@ pub struct Firing {
     pub number: u64,
     /// The kind of its links when it fired. Empty for an alert restored after a restart.
     pub kind: String,
+    /// The time of the cause whose links it last offered.
+    pub linked: Time,
     /// None for an alert restored after a restart, until the first snapshot gives the time.
     pub last_cause: Option<Time>,
     /// Its cause is covered or has proved false, so it need not wait for the hold time.

@@ -7,6 +7,7 @@ mod alert;
 mod cause;
 mod firing;
 mod incidents;
+mod links;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -14,11 +15,13 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use alert::{Alert, AlertName, Continuation, Labels};
 use cause::{AlertKey, Cause, Standing};
 use firing::Firing;
-use incidents::{Incidents, Links};
+use incidents::Incidents;
+use links::Links;
 use rules::AlertRules;
 
 use crate::config::CoreConfig;
@@ -27,6 +30,9 @@ use crate::time::Time;
 
 /// A publisher that keeps crashing has at most this many alerts of one name and severity at a time.
 const MAX_OCCURRENCES: usize = 5;
+
+/// While a cause lasts, its alert renews its links this often.
+const LINK_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Alerts {
@@ -68,9 +74,15 @@ impl Alerts {
             while self.firing.contains_key(&key) {
                 key.occurrence = key.occurrence.wrapping_add(1 << u32::BITS);
             }
+            self.rules.sources.awaited.restore(&key, &alert);
             self.insert(key, alert.clone(), "", None);
             if let Some(incident) = alert.incident() {
-                self.incidents.offer_stored(incident, &alert);
+                self.incidents.offer(
+                    incident,
+                    alert.labels.severity,
+                    Links::of_stored(&alert),
+                    Time::NEVER,
+                );
             }
         }
     }
@@ -95,7 +107,7 @@ impl Alerts {
         if now != Time::default() {
             self.end_lapsed(report);
         }
-        self.incidents.prune();
+        self.incidents.prune(now);
         self.accounted_for.retain(|_, (at, _)| *at + config.alerts.hold >= now);
 
         let is_stale = |at: Time| at + config.alerts.keep_resolved < now;
@@ -127,17 +139,17 @@ impl Alerts {
 
     fn add_cause(&mut self, report: &Report, key: &AlertKey, cause: &Cause<'_>) {
         let Some(firing) = self.firing.get_mut(key) else { return };
-        // A stop has one time. Loss goes on, and so does the time in which others may join it.
-        let goes_on = Some(cause.at) > firing.last_cause
-            && cause.sessions.first().is_some_and(|it| !it.has_stopped());
         let has_changed = firing.update(cause, &self.config);
         self.is_list_stale |= has_changed;
-        if let Some(incident) = firing.alert.incident().filter(|_| has_changed || goes_on) {
-            let links = Links::of(cause, &self.config.inventory, report.clock);
-            // If a lossy session then stops, that is an incident of its own.
-            if links.kind() == firing.kind {
-                self.incidents.offer(incident, &links);
-            }
+        let is_due = has_changed || cause.at >= firing.linked + LINK_INTERVAL;
+        let Some(incident) = firing.alert.incident().filter(|_| is_due) else { return };
+        let links = Links::of(cause, &self.config.inventory, report.clock);
+        firing.linked = cause.at;
+        // If a lossy session then stops, that is an incident of its own.
+        if firing.kind.is_empty() || links.kind() == firing.kind {
+            firing.kind = links.kind().to_owned();
+            let until = cause.at + self.config.alerts.hold + LINK_INTERVAL;
+            self.incidents.offer(incident, cause.labels.severity, links, until);
         }
     }
 
@@ -184,10 +196,11 @@ impl Alerts {
         let milder = self.firing.get_mut(&key);
         let incident = milder.as_ref().and_then(|it| it.alert.incident().map(str::to_owned));
         let found = self.incidents.find(name, severity, &links);
-        // An incident that has paged for this cause comes before the milder alert's own.
-        let is_lead = self.incidents.severity(&found) < Some(severity);
-        let incident = incident.filter(|_| is_lead).unwrap_or(found);
-        let is_lead = self.incidents.severity(&incident) < Some(severity);
+        // An alert that gets worse keeps its incident, unless one of the two has already paged.
+        let would_lead = |incident: &String| self.incidents.severity(incident) < Some(severity);
+        let incident =
+            incident.filter(|own| would_lead(own) && would_lead(&found)).unwrap_or(found);
+        let is_lead = would_lead(&incident);
         alert.annotate("incident", &incident);
         alert.annotate("incident_role", if is_lead { "lead" } else { "follower" });
         if let Some(milder) = milder {
@@ -196,13 +209,24 @@ impl Alerts {
         }
         self.changes.push(alert.clone());
         self.insert(key, alert, links.kind(), Some(cause.at));
-        self.incidents.offer(&incident, &links);
+        self.incidents.offer(
+            &incident,
+            severity,
+            links,
+            cause.at + self.config.alerts.hold + LINK_INTERVAL,
+        );
     }
 
     fn insert(&mut self, key: AlertKey, alert: Alert, kind: &str, last_cause: Option<Time>) {
         self.fired += 1;
-        let firing =
-            Firing { alert, number: self.fired, kind: kind.to_owned(), last_cause, is_over: false };
+        let firing = Firing {
+            alert,
+            number: self.fired,
+            kind: kind.to_owned(),
+            linked: last_cause.unwrap_or_default(),
+            last_cause,
+            is_over: false,
+        };
         if let Some(incident) = firing.alert.incident() {
             self.incidents.add(incident, firing.place(), key.clone());
         }

@@ -33,7 +33,7 @@ pub fn continuation(links: &PageLinks, alert: &Alert) -> Option<Markup> {
             html! { "It got worse: " (link(href, "a more severe alert")) " took its place." }
         }
         Continuation::Covered => {
-            html! { "It is covered by " (link(href, "another alert")) ", which explains it." }
+            html! { "It is covered by " (link(href, "another alert")) ", which explains it or carries it on." }
         }
     })
 }

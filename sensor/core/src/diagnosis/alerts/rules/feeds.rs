@@ -1,11 +1,11 @@
-//! Feeds that have frozen, and pairs with one leg left.
+//! Feeds that have frozen, and pairs with one leg left or none.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::restarts::Stop;
 use super::{AlertName, Cause, RuleContext};
 use crate::diagnosis::stale;
-use crate::inventory::Entry;
 use crate::report::{Session, Severity};
 use crate::words::list;
 
@@ -28,7 +28,7 @@ pub(super) fn stale<'a>(ctx: RuleContext<'a, '_>, session: &'a Session) -> Optio
 }
 
 /// `excused` are the sources that may seem silent because of the mirror.
-pub(super) fn not_redundant<'a>(
+pub(super) fn missing_legs<'a>(
     ctx: RuleContext<'a, '_>,
     stops: &[Stop<'a>],
     excused: &[Stop<'a>],
@@ -36,41 +36,45 @@ pub(super) fn not_redundant<'a>(
     if ctx.inventory.pair_names().next().is_none() {
         return Vec::new();
     }
-    let restarting = stops.iter().filter(|stop| stop.is_planned && stop.back_at.is_none());
+    let restarting = stops.iter().filter(|stop| stop.is_awaited());
     let awaited = BTreeSet::from_iter(restarting.chain(excused).map(|stop| stop.session.source));
-    let one_leg_left = |pair: &'a str| {
+    let of_pair = |pair: &'a str| {
         let sessions = |leg: &'a str| ctx.pairs.sessions(pair, leg);
         let (up, down): (Vec<_>, Vec<_>) = ctx.inventory.legs(pair).partition(|(leg, _)| {
-            sessions(leg).iter().any(|it| is_delivering(it) || awaited.contains(&it.source))
+            sessions(leg).iter().any(|it| it.is_delivering() || awaited.contains(&it.source))
         });
-        let [(last, _)] = up[..] else { return None };
-        let (_, entry) = down.iter().find(|(_, entry)| is_due(ctx, entry))?;
+        let (_, entry) = down
+            .iter()
+            .find(|(_, entry)| up.len() < 2 && ctx.inventory.is_due(entry, ctx.wall(ctx.now)))?;
         let names = list(down.iter().map(|(leg, _)| leg), down.len(), 3);
         let latest =
             down.iter().filter_map(|(leg, _)| sessions(leg).iter().max_by_key(|it| it.last_packet));
-        let mut cause = Cause::new(AlertName::FeedNotRedundant, Severity::Warning, ctx.now).saying(
-            format!("Only leg {last} of {pair} is left"),
-            format!(
+        let mut latest = Vec::from_iter(latest.copied());
+        // The leg that went last decides which incident this is.
+        latest.sort_by_key(|it| Reverse(it.evidence.last_message));
+        let about_pair = |name, severity| {
+            let mut cause = Cause::new(name, severity, ctx.now);
+            (cause.labels.entry, cause.sessions) = (Some(pair.to_owned()), latest.clone());
+            cause.labels.inventory = entry.labels_when_missing.clone();
+            cause
+        };
+        let one_left = about_pair(AlertName::FeedNotRedundant, Severity::Warning);
+        if let [(last, _)] = up[..] {
+            let description = format!(
                 "Leg {names} has no source that sends. A fault on leg {last} would now cost data."
+            );
+            return Some(vec![
+                one_left.saying(format!("Only leg {last} of {pair} is left"), description),
+            ]);
+        }
+        let worse = match latest.first().filter(|it| !it.has_stopped()) {
+            Some(frozen) => stale(ctx, frozen)?,
+            None => about_pair(AlertName::SourceMissing, Severity::Critical).saying(
+                format!("No leg of {pair} is left"),
+                format!("Legs {names} have no source that sends."),
             ),
-        );
-        cause.labels.entry = Some(pair.to_owned());
-        cause.labels.inventory = entry.labels_when_missing.clone();
-        cause.sessions = latest.copied().collect();
-        Some(cause)
+        };
+        Some(vec![one_left.under(&(worse.key(), Severity::Critical)), worse])
     };
-    ctx.inventory.pair_names().filter_map(one_leg_left).collect()
-}
-
-fn is_delivering(session: &Session) -> bool {
-    let is_frozen = session.stale_periods().any(|it| it.until.is_none() && it.topic.is_none());
-    session.heard.is_some() && !session.has_stopped() && !is_frozen
-}
-
-/// Whether the leg's hours are under way, and it has had its time to start.
-fn is_due(ctx: RuleContext<'_, '_>, entry: &Entry) -> bool {
-    let (hours, now) = (ctx.inventory.hours_of(&entry.selector.example()), ctx.wall(ctx.now));
-    ctx.inventory
-        .open_hours(hours, now)
-        .is_some_and(|open| now.since(open.since) >= open.start_grace)
+    ctx.inventory.pair_names().filter_map(of_pair).flatten().collect()
 }

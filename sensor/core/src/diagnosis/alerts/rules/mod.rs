@@ -1,5 +1,6 @@
 //! Finds the causes for alerts in one snapshot. A cause that explains others covers them.
 
+mod awaited;
 mod feeds;
 mod losses;
 mod missing;
@@ -57,7 +58,7 @@ impl<'a> RuleContext<'a, '_> {
 pub struct AlertRules {
     evaluated: Time,
     pub sensor: sensor::SensorRules,
-    sources: sources::SourceRules,
+    pub sources: sources::SourceRules,
     losses: losses::LossRules,
 }
 

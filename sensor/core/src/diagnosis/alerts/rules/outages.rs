@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::restarts::Stop;
-use super::sources::{hosts, should_be_up, went_silent};
+use super::sources::{SILENCE_ALERT_DELAY, hosts, should_be_up, went_silent};
 use super::{AlertKey, AlertName, Cause, RuleContext};
 use crate::diagnosis::alerts::cause::stop_span;
 use crate::diagnosis::common_subnet;
 use crate::diagnosis::pairs::Pairs;
 use crate::inventory::Subject;
 use crate::report::{LossReason, Session, SessionId, Severity};
-use crate::time::Time;
+use crate::time::{Span, Time};
 use crate::words::{count, counted, list};
 
 /// Groups of sources that stop within this time of each other are one outage.
@@ -23,7 +22,7 @@ const MAX_GAP: Duration = Duration::from_secs(2);
 pub struct Outages {
     /// The span in which each outage's sources stopped, by the moment at which it was first placed.
     /// An idle source is noticed late, and joins by this span.
-    spans: BTreeMap<Time, RangeInclusive<Time>>,
+    spans: BTreeMap<Time, Span>,
     members: BTreeMap<SessionId, Time>,
 }
 
@@ -36,7 +35,7 @@ impl Outages {
         ctx: RuleContext<'a, '_>,
         stops: &[Stop<'a>],
     ) -> (Vec<Cause<'a>>, Covers) {
-        let outages = self.group(stops, ctx.config.alerts.unreachable_hosts);
+        let outages = self.group(ctx, stops);
         self.spans.retain(|moment, _| outages.contains_key(moment));
         self.members.clear();
         let (mut causes, mut covers) = (Vec::new(), Covers::new());
@@ -51,44 +50,61 @@ impl Outages {
         (causes, covers)
     }
 
-    fn group<'a>(&mut self, stops: &[Stop<'a>], min_hosts: usize) -> BTreeMap<Time, Vec<Stop<'a>>> {
+    fn group<'a>(
+        &mut self,
+        ctx: RuleContext<'_, '_>,
+        stops: &[Stop<'a>],
+    ) -> BTreeMap<Time, Vec<Stop<'a>>> {
+        let min_hosts = ctx.config.alerts.unreachable_hosts;
         let (mut outages, mut alone) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for &stop in stops {
             let own = self.members.get(&stop.session.source.session_id());
             // A publisher that is back with a new session was not cut off.
             let may_join = went_silent(stop.session) && stop.back_at.is_none();
             let mut known = self.spans.iter().filter(|(moment, _)| may_join || own == Some(moment));
-            match known.find(|(_, span)| overlap(&stop_span(stop.session), span)) {
+            match known.find(|(_, span)| span.overlaps(stop_span(stop.session))) {
                 Some((&moment, _)) => outages.entry(moment).or_default().push(stop),
                 None if may_join => alone.push(stop),
                 None => {}
             }
         }
         while let Some(moment) = busiest_moment(&alone, min_hosts) {
-            let stops =
-                Vec::from_iter(alone.extract_if(.., |it| stop_span(it.session).contains(&moment)));
-            let end = stops.iter().map(|it| *stop_span(it.session).end()).min().unwrap_or(moment);
-            let near =
-                self.spans.iter().find(|(_, it)| overlap(it, &(moment - MAX_GAP..=end + MAX_GAP)));
-            let (id, span) = near.map_or((moment, moment..=end), |(&id, it)| {
-                (id, moment.min(*it.start())..=end.max(*it.end()))
+            let stops = Vec::from_iter(
+                alone.extract_if(.., |it| stop_span(it.session).overlaps(Span::at(moment))),
+            );
+            let end = stops.iter().map(|it| stop_span(it.session).last).min().unwrap_or(moment);
+            let near = self
+                .spans
+                .iter()
+                .find(|(_, it)| it.overlaps(Span::between(moment - MAX_GAP, end + MAX_GAP)));
+            let (id, span) = near.map_or((moment, Span::between(moment, end)), |(&id, it)| {
+                (id, Span::between(moment.min(it.first), end.max(it.last)))
             });
             self.spans.insert(id, span);
             outages.entry(id).or_default().extend(stops);
         }
+        // A lone source joins an outage whose idle members may have stopped when it did. It first
+        // waits, since it may be the start of another outage.
+        alone.retain(|it| it.session.found_absent + SILENCE_ALERT_DELAY <= ctx.now);
+        for (&moment, members) in &mut outages {
+            let mut ends = Vec::from_iter(members.iter().map(|it| stop_span(it.session).last));
+            ends.sort_unstable();
+            let Some(&end) = ends.iter().nth_back(min_hosts - 2) else { continue };
+            members.extend(
+                alone.extract_if(.., |it| {
+                    stop_span(it.session).overlaps(Span::between(moment, end))
+                }),
+            );
+        }
         outages
     }
-}
-
-fn overlap(a: &RangeInclusive<Time>, b: &RangeInclusive<Time>) -> bool {
-    a.start() <= b.end() && b.start() <= a.end()
 }
 
 /// The moment at which the most hosts may have stopped, if these are at least `min_hosts`.
 fn busiest_moment(stops: &[Stop<'_>], min_hosts: usize) -> Option<Time> {
     let edges = stops.iter().flat_map(|stop| {
         let (span, host) = (stop_span(stop.session), *stop.session.source.endpoint.ip());
-        [(*span.start(), false, host), (*span.end(), true, host)]
+        [(span.first, false, host), (span.last, true, host)]
     });
     let mut edges = Vec::from_iter(edges);
     edges.sort_unstable();
@@ -139,8 +155,11 @@ fn unreachable<'a>(
         common.retain(|name, value| other.get(name) == Some(value));
         common
     })?;
+    // Alertmanager does not wait for other sensors if an alert began long ago.
+    let late = stops.iter().filter_map(|stop| stop.missed_deadline()).min();
+    let began = late.map_or(last_packet, |deadline| ctx.wall(deadline));
     let other_legs = Pairs::worst(sessions.iter().map(|it| ctx.pairs.at_stop(it)));
-    let mut cause = cause.on_pairs(other_legs).since(last_packet).weighing(sessions.len() as u64);
+    let mut cause = cause.on_pairs(other_legs).since(began).weighing(sessions.len() as u64);
     (cause.occurrence, cause.sessions) = (moment.0, sessions);
     Some(cause)
 }

@@ -18,6 +18,7 @@ pub struct Stop<'a> {
     pub session: &'a Session,
     /// When the publisher's next session began.
     pub back_at: Option<Time>,
+    pub successor: Option<SessionId>,
     /// When its `restart_grace` ends. None without one.
     pub deadline: Option<Time>,
     /// It was back within its grace, or still may be.
@@ -25,11 +26,18 @@ pub struct Stop<'a> {
 }
 
 impl Stop<'_> {
+    pub fn missed_deadline(&self) -> Option<Time> {
+        self.deadline.filter(|_| !self.is_planned)
+    }
+
+    /// It is away, and its grace has not ended.
+    pub fn is_awaited(&self) -> bool {
+        self.is_planned && self.back_at.is_none()
+    }
+
     /// When the stop became a reason to tell someone.
     pub fn noticed(&self) -> Time {
-        self.session
-            .found_absent
-            .max(self.deadline.filter(|_| !self.is_planned).unwrap_or_default())
+        self.session.found_absent.max(self.missed_deadline().unwrap_or_default())
     }
 }
 
@@ -67,7 +75,7 @@ impl Restarts {
             self.successors.extend(successor.map(|it| (id, it)));
             let (back_at, deadline) = (successor.map(|(_, at)| at), deadline(session));
             let is_planned = deadline.is_some_and(|it| back_at.unwrap_or(ctx.now) < it);
-            Stop { session, back_at, deadline, is_planned }
+            Stop { session, successor: successor.map(|(id, _)| id), back_at, deadline, is_planned }
         });
         stops.collect()
     }

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::time::Duration;
 
+use super::awaited::{self, Awaited};
 use super::missing::MissingRule;
 use super::outages::Outages;
 use super::restarts::{Restarts, Stop};
@@ -15,7 +16,7 @@ use crate::time::{Time, WallTime};
 use crate::words::duration;
 
 /// A silence alert waits this long, in case other hosts go silent too and one alert covers all.
-const SILENCE_ALERT_DELAY: Duration = Duration::from_secs(3);
+pub(super) const SILENCE_ALERT_DELAY: Duration = Duration::from_secs(3);
 /// A source's silence may be the mirror's if its next packet was due this close to the mirror's last.
 const MIRROR_MARGIN: Duration = Duration::from_secs(1);
 
@@ -29,6 +30,7 @@ pub struct SourceRules {
     restarts: Restarts,
     outages: Outages,
     missing: MissingRule,
+    pub awaited: Awaited,
 }
 
 impl SourceRules {
@@ -62,7 +64,8 @@ impl SourceRules {
         }
         causes.extend(self.missing.causes(ctx, is_blind, &stops));
         if self.missing.has_seen_all(ctx) {
-            causes.extend(feeds::not_redundant(ctx, &stops, &excused));
+            causes.extend(feeds::missing_legs(ctx, &stops, &excused));
+            causes.extend(self.awaited.causes(ctx));
         }
         causes
     }
@@ -159,12 +162,15 @@ fn exited<'a>(ctx: RuleContext<'a, '_>, stop: &Stop<'a>) -> Option<Cause<'a>> {
         format!("It ended between {after} and {before}: {proof}.{}", restart_note(ctx, stop));
     let note = session.evidence.profile.other_recovery_note().filter(|_| exit.losses_left > 0);
     description.extend(note.map(|note| format!(" {note}.")));
-    let cause = Cause::new(AlertName::SourceExited, severity, at).saying(summary, description);
+    let mut cause = Cause::new(AlertName::SourceExited, severity, at).saying(summary, description);
+    cause.back_by = awaited::back_by(ctx, stop);
+    let late =
+        stop.missed_deadline().filter(|_| exit.losses_left == 0 && severity > Severity::Info);
     Some(
         cause
             .on_pairs(other_legs(ctx, session, severity))
             .of(session)
-            .since(exit.before)
+            .since(late.map_or(exit.before, |deadline| exit.before.max(ctx.wall(deadline))))
             .weighing(exit.losses_left),
     )
 }
@@ -183,7 +189,9 @@ fn silent<'a>(ctx: RuleContext<'a, '_>, stop: &Stop<'a>) -> Option<Cause<'a>> {
         "Its last packet passed at {last_packet}, and its next session message is overdue.{}",
         restart_note(ctx, stop)
     );
-    let cause = Cause::new(AlertName::SourceSilent, severity, ctx.now).saying(summary, description);
+    let mut cause =
+        Cause::new(AlertName::SourceSilent, severity, ctx.now).saying(summary, description);
+    cause.back_by = awaited::back_by(ctx, stop);
     Some(cause.on_pairs(other_legs(ctx, session, severity)).of(session))
 }
 

@@ -229,3 +229,22 @@ fn a_source_that_stops_a_little_later_is_part_of_the_close() {
     let outage = only(Shift::new(scenario, "").named("LbtSourcesUnreachable"));
     assert!(note(&outage, "summary").starts_with("5 sources on 5 hosts"), "{outage}");
 }
+
+#[system_test]
+fn a_gap_that_nobody_could_nak_is_not_blamed_on_the_mirror_alone() {
+    let scenario = r#"
+        duration = "40s"
+        sources = [
+            { rate = 50, window_bytes = 2000, cut_off = { from = "10s", lasts = "15s" } },
+            { name = "other", first_host = "10.1.3.10", rate = 2 },
+        ]
+    "#;
+    let shift = Shift::new(scenario, "");
+    let doubt = "receivers may have lost them permanently";
+    assert!(note(&only(shift.named("LbtMirrorLoss")), "description").contains(doubt));
+    let report = shift.daemon.report();
+    assert!(
+        text(&report["capture"]["warnings"][0]["message"])
+            .contains("either the receivers lost them")
+    );
+}

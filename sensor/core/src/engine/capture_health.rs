@@ -30,6 +30,7 @@ pub struct CaptureHealth {
     last_frame: Time,
     dropped: Dropped,
     last_drop: Option<Time>,
+    last_gap_beyond_window: Option<Time>,
     links: BTreeMap<String, bool>,
     /// When a link last went down, and the latest moment at which one was down.
     link_went_down: Time,
@@ -161,12 +162,21 @@ impl CaptureHealth {
 
     /// Originals that nobody asked for were found missing at `opened`. Unless the sensor was
     /// dropping frames then, the mirror lost them.
-    pub fn unexplained_gap(&mut self, now: Time, opened: Time, originals: u64, may_not_nak: bool) {
+    pub fn unexplained_gap(
+        &mut self,
+        now: Time,
+        opened: Time,
+        originals: u64,
+        may_not_nak: bool,
+        outgrew_window: bool,
+    ) {
         if self.last_drop.is_none_or(|at| at + DROP_TO_GAP < opened) {
             self.mirror_lost += originals;
             self.lost_without_naks += if may_not_nak { originals } else { 0 };
             self.mirror_losses.add(opened, opened);
             self.last_mirror_loss = now;
+            self.last_gap_beyond_window =
+                outgrew_window.then_some(now).or(self.last_gap_beyond_window);
         }
     }
 
@@ -181,6 +191,7 @@ impl CaptureHealth {
             malformed: self.malformed,
             unconfirmed_frames,
             mirror_lost: self.mirror_lost,
+            last_gap_beyond_window: self.last_gap_beyond_window,
             watching_since: self.watching_since.unwrap_or_default(),
             first_frame: seen(self.first_frame),
             last_frame: seen(self.last_frame),
@@ -213,6 +224,9 @@ impl CaptureHealth {
         if self.mirror_lost > 0 && self.last_mirror_loss >= since {
             let lost = counted(self.mirror_lost, "original");
             let message = match self.lost_without_naks {
+                0 if self.last_gap_beyond_window >= Some(since) => format!(
+                    "{lost} did not reach the sensor, in a gap longer than the source's window, so no receiver could ask for them: either the receivers lost them permanently, or the mirror lost them"
+                ),
                 0 => format!(
                     "the mirror or the capture lost {lost} that no receiver asked for, so it may have lost NAKs and retransmissions too: check whether the mirror port is oversubscribed. If receivers have transport_lbtrm_send_naks 0, they may lack those too"
                 ),

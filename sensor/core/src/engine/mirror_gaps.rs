@@ -19,6 +19,8 @@ struct Gap {
     missing: u64,
     /// Of those, the ones that were NAKed, were resent or came late.
     explained: u64,
+    /// Some had left the source's window before the gap showed, so nobody could NAK them.
+    outgrew_window: bool,
 }
 
 /// The sums over the gaps that were judged since `began`.
@@ -76,19 +78,21 @@ impl MirrorGaps {
     }
 
     /// Judges each gap that is `nak_timeout` old. Calls `report` with the time and size of each
-    /// loss.
+    /// loss, and with whether its gap was longer than `window`.
     pub fn sweep(
         &mut self,
         now: Time,
         (lead, unseen): (u64, u64),
+        window: Option<u64>,
         nak_timeout: Duration,
-        mut report: impl FnMut(Time, u64),
+        mut report: impl FnMut(Time, u64, bool),
     ) {
         let missing = (unseen + std::mem::take(&mut self.came_late)).saturating_sub(self.unseen);
         let explained = std::mem::take(&mut self.explained);
         if missing > 0 {
             let leads = (self.lead, lead);
-            self.waiting.push_back(Gap { found: now, leads, missing, explained });
+            let outgrew_window = window.is_some_and(|window| missing > window);
+            self.waiting.push_back(Gap { found: now, leads, missing, explained, outgrew_window });
         }
         (self.lead, self.unseen) = (lead, unseen);
         while let Some(gap) = self.waiting.pop_front_if(|gap| gap.found + nak_timeout <= now) {
@@ -97,7 +101,7 @@ impl MirrorGaps {
             if lost > 0 {
                 self.totals.reported += lost;
                 self.mirror_losses.add(gap.found, gap.found);
-                report(gap.found, lost);
+                report(gap.found, lost, gap.outgrew_window);
             }
         }
     }

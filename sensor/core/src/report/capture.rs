@@ -30,6 +30,9 @@ pub struct Capture {
     pub quiet_since: Time,
     #[serde(skip)]
     pub watching_since: Time,
+    /// When `mirror_lost` last rose by originals that had left the source's window.
+    #[serde(skip)]
+    pub last_gap_beyond_window: Option<Time>,
 }
 
 /// The sensor's own losses.

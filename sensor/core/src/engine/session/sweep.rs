@@ -76,9 +76,21 @@ impl SessionState {
             true => profile.timers.nak_initial_backoff_interval.saturating_mul(BACKOFFS_AT_THE_END),
             false => recovery.settle_time(profile, &shared.config),
         };
-        gaps.sweep(now, extent, nak_timeout, |found, originals| {
-            shared.health.unexplained_gap(now, found, originals, profile.may_not_nak())
-        });
+        gaps.sweep(
+            now,
+            extent,
+            self.sequence.full_window(),
+            nak_timeout,
+            |found, originals, outgrew_window| {
+                shared.health.unexplained_gap(
+                    now,
+                    found,
+                    originals,
+                    profile.may_not_nak(),
+                    outgrew_window,
+                )
+            },
+        );
         self.changed |= icmp.review(self.liveness.last_heard(), &shared.config.engine);
         if self.liveness.sweep(now, at_end, &profile.timers, shared) {
             self.found_absent(now, shared);

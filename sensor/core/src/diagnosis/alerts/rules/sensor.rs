@@ -70,11 +70,22 @@ impl SensorRules {
         self.mirror_losses.push_back((now, rise));
         let lost: u64 = self.mirror_losses.iter().map(|(_, lost)| lost).sum();
         (lost >= config.alerts.mirror_loss_min).then(|| {
+            let is_beyond_window = ctx.report.capture.last_gap_beyond_window >= Some(now - config.engine.window);
+            let (summary, doubt) = match is_beyond_window {
+                true => (
+                    "Either receivers or the mirror lost packets that nobody could ask for",
+                    "The gap was longer than the source's window, so receivers may have lost them permanently.",
+                ),
+                false => (
+                    "The mirror is losing packets",
+                    "Receivers with transport_lbtrm_send_naks 0 may lack those originals too.",
+                ),
+            };
             let description = format!(
-                "{} recent originals did not reach the sensor, and no receiver NAKed them. Losses from this time may be missing or uncertain. Receivers with transport_lbtrm_send_naks 0 may lack those originals too.",
+                "{} recent originals did not reach the sensor, and no receiver NAKed them. Losses from this time may be missing or uncertain. {doubt}",
                 count(lost)
             );
-            Cause::new(AlertName::MirrorLoss, Severity::Warning, now).saying("The mirror is losing packets", description).weighing(lost)
+            Cause::new(AlertName::MirrorLoss, Severity::Warning, now).saying(summary, description).weighing(lost)
         })
     }
 }

@@ -204,16 +204,16 @@ fn hosts_that_lose_data_minutes_apart_each_page() {
         format!(
             "{{ first_host = '10.{nth}.1.10', retransmission_loss = [{{ rate = 1.0 }}], \
              loss = [{{ rate = 1.0, during = {{ from = '{}s', lasts = '1s' }} }}] }},",
-            nth * 100
+            nth * 240 - 450
         )
     };
     let receivers: String = (2..5).map(receiver).collect();
     let shift = Shift::new(
-        &format!("duration = '420s'\nsources = [{{ rate = 20 }}]\nreceivers = [{receivers}]"),
+        &format!("duration = '540s'\nsources = [{{ rate = 20 }}]\nreceivers = [{receivers}]"),
         "",
     );
     assert!(!shift.named("LbtHighNcfRatio").is_empty());
-    assert_eq!(shift.pages().len(), 3);
+    assert_eq!(BTreeSet::from_iter(shift.pages().iter().map(|it| note(it, "incident"))).len(), 3);
 }
 
 #[system_test]

@@ -113,3 +113,26 @@ fn a_frozen_leg_is_covered_only_by_one_that_has_messages() {
     );
     assert!(note(&only(both.pages()), "description").contains("Leg B of p was stale too"));
 }
+
+#[system_test]
+fn legs_that_stay_away_do_not_page_again() {
+    let scenario = r#"
+        duration = "470s"
+        sources = [
+            { rate = 5, send_for = "30s", linger = "0s" },
+            { name = "b", first_host = "10.1.2.10", rate = 5, send_for = "100s", linger = "0s" },
+            { name = "other", first_host = "10.1.3.10", rate = 1 },
+        ]
+    "#;
+    let leg = |name, host| {
+        format!("{{ address = '{host}', pair = 'p', leg = '{name}', up = 'always', {COVERS} }}")
+    };
+    let shift = Shift::new(
+        scenario,
+        &format!("entries = [{}, {}]", leg("A", "10.1.1.10"), leg("B", "10.1.2.10")),
+    );
+    assert_eq!(
+        (shift.named("LbtSourceMissing").len(), text(&only(shift.pages())["status"])),
+        (3, "firing")
+    );
+}

@@ -119,6 +119,19 @@ impl Links {
                 links.offers.extend((name == MirrorQuiet).then_some((Link::AnyEntry, span)));
             }
         }
+        // A pair with no leg left stands for the entries of its legs.
+        let pair = cause.labels.entry.as_deref().filter(|_| name == SourceMissing);
+        let legs = pair.into_iter().flat_map(|pair| inventory.legs(pair));
+        links.offers.extend(legs.map(|(_, entry)| (Link::Entry(entry.name.clone()), span)));
+        links
+    }
+
+    /// For an alert that already fires. The host that NAKs most on its session may be another by now.
+    pub fn renewed(cause: &Cause<'_>, inventory: &Inventory, clock: WallOffset) -> Self {
+        let mut links = Self::of(cause, inventory, clock);
+        links.offers.retain(|(link, _)| {
+            cause.labels.receiver.is_some() || !matches!(link, Link::Receiver(_))
+        });
         links
     }
 

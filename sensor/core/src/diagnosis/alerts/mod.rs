@@ -143,7 +143,7 @@ impl Alerts {
         self.is_list_stale |= has_changed;
         let is_due = has_changed || cause.at >= firing.linked + LINK_INTERVAL;
         let Some(incident) = firing.alert.incident().filter(|_| is_due) else { return };
-        let links = Links::of(cause, &self.config.inventory, report.clock);
+        let links = Links::renewed(cause, &self.config.inventory, report.clock);
         firing.linked = cause.at;
         // If a lossy session then stops, that is an incident of its own.
         if firing.kind.is_empty() || links.kind() == firing.kind {

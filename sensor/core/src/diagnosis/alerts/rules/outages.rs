@@ -85,7 +85,10 @@ impl Outages {
         }
         // A lone source joins an outage whose idle members may have stopped when it did. It first
         // waits, since it may be the start of another outage.
-        alone.retain(|it| it.session.found_absent + SILENCE_ALERT_DELAY <= ctx.now);
+        alone.retain(|it| {
+            self.members.contains_key(&it.session.source.session_id())
+                || it.session.found_absent + SILENCE_ALERT_DELAY <= ctx.now
+        });
         for (&moment, members) in &mut outages {
             let mut ends = Vec::from_iter(members.iter().map(|it| stop_span(it.session).last));
             ends.sort_unstable();

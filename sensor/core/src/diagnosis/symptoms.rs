@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 
 use crate::config::{AlertConfig, CoreConfig};
-use crate::inventory::Subject;
 use crate::report::{Certainty, FindingCode, LossReason, NcfReason, Problem, Recent};
 use crate::report::{Report, Session, Severity, SourceState};
 use crate::time::{Span, WallTime};
@@ -79,7 +78,7 @@ fn missing(report: &Report, config: &CoreConfig) -> Option<Problem> {
         it.heard.is_some() && (!it.has_stopped() || deadline > Some(report.now))
     };
     let present = || report.sessions.iter().map(AsRef::as_ref).filter(is_present);
-    let entries = inventory.missing(now, present().map(Subject::source));
+    let entries = inventory.missing(now, present().map(Session::subject));
     let with_a_leg = BTreeSet::from_iter(
         present().filter_map(|it| Some(&*it.evidence.expectations.leg.as_ref()?.pair)),
     );

@@ -14,7 +14,6 @@ use index::Index;
 pub use schedule::Schedule;
 pub use selector::{Addresses, Selector, TopicPattern};
 
-use crate::report::Session;
 use crate::time::WallTime;
 
 #[derive(Debug, Default)]
@@ -70,11 +69,6 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn source(session: &'a Session) -> Self {
-        let topics = session.topic_names().collect();
-        Subject::session(session.source.endpoint, session.source.group, topics)
-    }
-
     pub fn session(endpoint: SocketAddrV4, group: SocketAddrV4, topics: Vec<&'a str>) -> Self {
         let group = Some(group).filter(|group| !group.ip().is_unspecified());
         Subject { endpoint: Some(endpoint), host: Some(*endpoint.ip()), group, topics }

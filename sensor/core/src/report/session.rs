@@ -9,6 +9,7 @@ use super::{
     DataCounts, Evidence, Exit, IdlePeriod, LatencySummary, LossCounts, LossTrace, NakCounts,
     Names, NcfCounts, Receiver, Recent, SourceName, SourceState, Spacings, Tally, Timeline, Topic,
 };
+use crate::inventory::Subject;
 use crate::profile::OtherRecovery;
 use crate::time::{Time, WallTime};
 
@@ -96,6 +97,11 @@ impl Session {
     /// Whether the two sessions have a topic of the same name.
     pub fn shares_a_topic(&self, other: &Session) -> bool {
         self.topic_names().any(|name| other.topic_names().any(|it| it == name))
+    }
+
+    /// The source, for a look-up in the inventory.
+    pub fn subject(&self) -> Subject<'_> {
+        Subject::session(self.source.endpoint, self.source.group, self.topic_names().collect())
     }
 
     pub fn topic_names(&self) -> impl Iterator<Item = &str> {

@@ -19,7 +19,7 @@ pub type InfoSeries = BTreeMap<InfoKey, BTreeMap<String, String>>;
 
 pub fn look_up(inventory: &Inventory, sums: &Sums) -> InfoSeries {
     let sources = sums.sources.iter().map(|(&labels, source)| {
-        (InfoKey::Source(labels), inventory.labels_for(&Subject::source(&source.newest)))
+        (InfoKey::Source(labels), inventory.labels_for(&source.newest.subject()))
     });
     let hosts = sums.all.hosts.keys();
     let hosts =

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::{Alert, AlertName, Labels};
 use crate::config::CoreConfig;
@@ -13,6 +14,8 @@ use crate::time::{Span, Time, WallTime};
 
 const TOPICS_NAMED: usize = 5;
 const MAX_NAMES: usize = 10;
+/// Sources count as stopping together if their times differ by up to this, beyond SM timing.
+const SAME_TIME_MARGIN: Duration = Duration::from_millis(300);
 
 /// What an alert is about: its labels, less those that may change while it fires.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -158,7 +161,7 @@ impl<'a> Cause<'a> {
 
     /// The receiver's labels override the source's, so that the receiver's team gets the alert.
     pub fn inventory_labels(&self, inventory: &Inventory) -> BTreeMap<String, String> {
-        let source = self.session().map(Subject::source);
+        let source = self.session().map(Session::subject);
         let subjects = source.into_iter().chain(self.labels.receiver.map(Subject::host));
         let labels = subjects.flat_map(|subject| inventory.labels_for(&subject));
         labels.chain(self.labels.inventory.clone()).collect()
@@ -199,5 +202,5 @@ impl<'a> Cause<'a> {
 /// The source stopped between its last packet and the time when its next was due.
 pub fn stop_span(session: &Session) -> Span {
     let (heard, due) = session.heard.unwrap_or((Time::NEVER, Time::NEVER));
-    Span::between(heard, due + super::rules::SAME_TIME_MARGIN)
+    Span::between(heard, due + SAME_TIME_MARGIN)
 }

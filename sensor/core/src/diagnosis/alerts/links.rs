@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::cause::{Cause, stop_span};
 use super::{Alert, AlertName};
-use crate::inventory::{Inventory, Subject};
+use crate::inventory::Inventory;
 use crate::report::{Session, SessionId};
 use crate::time::{Span, Time, WallOffset, WallTime};
 
@@ -162,7 +162,7 @@ impl Links {
         self.joins.push((Link::Frozen(id, session.evidence.last_message), away));
         // These are only offered. What receivers lack when the source is back is part of this
         // incident. But an earlier loss, or an earlier stop of the entry's source, is another.
-        let subject = Subject::source(session);
+        let subject = session.subject();
         let entries = inventory.required_entries(&subject).map(|it| Link::Entry(it.to_owned()));
         self.offers.extend(entries.chain([Link::LossOn(id)]).map(|link| (link, away)));
     }

@@ -6,7 +6,6 @@ use sensor_core::diagnosis::alerts::{Alert, Labels};
 use sensor_core::time::WallTime;
 use serde::Deserialize;
 
-use super::from_history::read;
 use super::{ErrorPage, PageRequest, Views};
 use crate::daemon::published::Snapshot;
 use crate::history::{Order, RecordFilter, RecordPage, Table};
@@ -63,7 +62,7 @@ pub fn by_fingerprint(page: &mut PageRequest) -> Views {
         .filter(|it| it.fingerprint() == *fingerprint)
         .max_by_key(|it| (it.ends_at.is_none(), it.starts_at));
     let start = listed.map(|it| it.starts_at).or(start);
-    let id = read(page, |history| history.alert_id(fingerprint, start));
+    let id = page.read_history(|history| history.alert_id(fingerprint, start));
     let shown = match (listed, id.and_then(|id| stored(page, id))) {
         (Some(alert), Err(_)) => {
             let why =
@@ -98,7 +97,7 @@ fn views(page: &mut PageRequest, shown: &AlertPage) -> Views {
 fn stored(page: &PageRequest, id: Option<i64>) -> Result<AlertPage, ErrorPage> {
     let id = id.ok_or_else(|| no_such_alert(page))?;
     let (alert, evidence) =
-        read(page, |history| history.alert(id))?.ok_or_else(|| no_such_alert(page))?;
+        page.read_history(|history| history.alert(id))?.ok_or_else(|| no_such_alert(page))?;
     let alert = Listed::in_snapshot(page.snapshot).newest(alert);
     let evidence = evidence.ok_or_else(|| NO_EVIDENCE.to_owned());
     Ok(AlertPage { others: others(page, &alert), alert, id: Some(id), evidence })
@@ -111,7 +110,7 @@ fn others(page: &PageRequest, alert: &Alert) -> Vec<Alert> {
     let (source, order) = (Some(key.to_owned()), Order::Oldest);
     let filter =
         RecordFilter { source, order, limit: MAX_INCIDENT_ALERTS, ..RecordFilter::default() };
-    let stored = read(page, |history| history.page(Table::Alerts, &filter)).ok();
+    let stored = page.read_history(|history| history.page(Table::Alerts, &filter)).ok();
     let stored: Vec<Alert> =
         stored.into_iter().flat_map(RecordPage::decoded).map(|(_, alert)| alert).collect();
     // The snapshot comes last, so its form of an alert replaces the stored one.

@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
-use axum::http::StatusCode;
 use maud::html;
 use sensor_core::report::{Event, Session};
 
 use super::alerts::Listed;
 use super::from_snapshot::Paging;
 use super::{ErrorPage, MAX_ALERTS, PageRequest, Views};
-use crate::history::{self, HistoryReader, RecordFilter, Table};
+use crate::history::{self, RecordFilter, Table};
 use crate::render::pages::history::{HistoryPage, HistoryQuery};
 use crate::render::pages::session::SessionDetails;
 use crate::render::pages::{self, receiver};
@@ -19,17 +18,6 @@ const ALERT_ROWS: usize = 20;
 const EVENT_ROWS: usize = 50;
 const SESSION_EVENT_ROWS: usize = 30;
 const STORED_SESSION_ROWS: usize = 50;
-
-fn unreadable(cause: impl std::fmt::Display) -> ErrorPage {
-    ErrorPage::new(StatusCode::SERVICE_UNAVAILABLE, "The history cannot be read", cause)
-}
-
-pub fn read<T>(
-    page: &PageRequest,
-    query: impl FnOnce(&HistoryReader) -> anyhow::Result<T>,
-) -> Result<T, ErrorPage> {
-    query(&page.shared.history.reader().map_err(unreadable)?).map_err(unreadable)
-}
 
 fn events(found: history::RecordPage) -> Vec<Event> {
     found.decoded().map(|(_, event)| event).collect()
@@ -42,7 +30,7 @@ fn find_session<'a>(page: &PageRequest<'a>, source: &str) -> Result<Cow<'a, Sess
         return Ok(Cow::Borrowed(session));
     }
     let why = "The sensor has not seen it, or it ended longer ago than the history reaches.";
-    let stored = read(page, |history| history.session(source))?;
+    let stored = page.read_history(|history| history.session(source))?;
     stored.map(Cow::Owned).ok_or_else(|| ErrorPage::not_found("No such session", why))
 }
 
@@ -54,7 +42,7 @@ pub fn session(page: &mut PageRequest) -> Views {
         limit: SESSION_EVENT_ROWS,
         ..RecordFilter::default()
     };
-    let events = read(page, |history| history.page(Table::Events, &filter)).map(events);
+    let events = page.read_history(|history| history.page(Table::Events, &filter)).map(events);
     let has_aged_out = matches!(session, Cow::Owned(_));
     let caveat = match &events {
         Err(error) => Some(html! { "Its events cannot be shown: " (error.why) }),
@@ -109,7 +97,7 @@ fn stored_host(
     let records = |table, limit| {
         let receiver = Some(address.to_string());
         let filter = RecordFilter { receiver, limit, ..RecordFilter::default() };
-        read(page, |history| history.page(table, &filter))
+        page.read_history(|history| history.page(table, &filter))
     };
     let sessions = records(Table::Sessions, STORED_SESSION_ROWS)?.decoded();
     let host = receiver::StoredHost {
@@ -129,7 +117,7 @@ pub fn history(page: &mut PageRequest) -> Views {
             [&query.source, &query.receiver, &query.topic].map(|it| given(it));
         let filter =
             RecordFilter { source, receiver, topic, cursor, limit, ..RecordFilter::default() };
-        read(page, |history| history.page(table, &filter))
+        page.read_history(|history| history.page(table, &filter))
     };
     let alerts = records(Table::Alerts, query.alerts_before, ALERT_ROWS)?;
     let stored_events = records(Table::Events, query.events_before, EVENT_ROWS)?;

@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use super::App;
 use crate::daemon::DaemonState;
 use crate::daemon::published::Snapshot;
+use crate::history::HistoryReader;
 use crate::render::pages::{self, Layout, PageLinks, Tab, View, manual};
 
 /// The most alerts on the page of one session or one receiver.
@@ -86,6 +87,17 @@ struct PageRequest<'a> {
 }
 
 impl<'a> PageRequest<'a> {
+    fn read_history<T>(
+        &self,
+        query: impl FnOnce(&HistoryReader) -> anyhow::Result<T>,
+    ) -> Result<T, ErrorPage> {
+        let unreadable = |cause: String| {
+            ErrorPage::new(StatusCode::SERVICE_UNAVAILABLE, "The history cannot be read", cause)
+        };
+        let reader = self.shared.history.reader().map_err(|it| unreadable(it.to_string()))?;
+        query(&reader).map_err(|it| unreadable(it.to_string()))
+    }
+
     /// The most severe come first. Among those, causes come before their effects.
     fn firing(&self, is_wanted: impl Fn(&Alert) -> bool, max: usize) -> Vec<&'a Alert> {
         let mut firing: Vec<_> = self.snapshot.firing().filter(|it| is_wanted(it)).collect();

@@ -1,8 +1,7 @@
 //! Sources that were within their `restart_grace` when the sensor itself restarted. The engine no
 //! longer knows them, so their stored alerts say whom to wait for.
 
-use super::restarts::Stop;
-use super::sources::should_be_up;
+use super::stops::{Stop, should_be_up};
 use super::{AlertKey, AlertName, Cause, RuleContext};
 use crate::diagnosis::alerts::Alert;
 use crate::report::{Session, Severity, SourceName};

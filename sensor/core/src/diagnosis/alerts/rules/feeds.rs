@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::restarts::Stop;
+use super::stops::Stop;
 use super::{AlertName, Cause, RuleContext};
 use crate::diagnosis::stale;
 use crate::report::{Session, Severity};

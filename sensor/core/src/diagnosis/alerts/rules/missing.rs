@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::restarts::Stop;
-use super::sources::should_be_up;
+use super::stops::{Stop, should_be_up};
 use super::{AlertName, Cause, RuleContext};
-use crate::inventory::{Expected, Subject};
+use crate::inventory::Expected;
 use crate::report::{Session, SessionId, Severity};
 use crate::time::{Time, WallTime};
 
@@ -55,7 +54,7 @@ impl MissingRule {
 
     fn follow_successors(&mut self, ctx: RuleContext<'_, '_>, stops: &[Stop<'_>]) {
         for (stop, next) in stops.iter().filter_map(|stop| Some((stop, stop.successor?))) {
-            let (id, subject) = (stop.session.source.session_id(), Subject::source(stop.session));
+            let (id, subject) = (stop.session.source.session_id(), stop.session.subject());
             for entry in ctx.inventory.required_entries(&subject) {
                 self.successors.entry(entry.to_owned()).or_insert(id);
             }
@@ -75,7 +74,7 @@ impl MissingRule {
         let is_present = |it: &&Session| {
             it.heard.is_some() && (it.exit.is_none() || accounted_for.contains(&it.source))
         };
-        let present = ctx.sessions().filter(is_present).map(Subject::source);
+        let present = ctx.sessions().filter(is_present).map(Session::subject);
         let missing = ctx.inventory.missing(ctx.wall(ctx.now), present);
         missing.iter().filter_map(|expected| self.source_missing(ctx, expected)).collect()
     }

@@ -6,13 +6,12 @@ mod losses;
 mod missing;
 mod outages;
 mod recent_losses;
-mod restarts;
 mod sensor;
 mod sources;
+mod stops;
 mod symptoms;
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use super::AlertName;
 use super::cause::{AlertKey, Cause, Standing};
@@ -21,9 +20,6 @@ use crate::diagnosis::pairs::Pairs;
 use crate::inventory::{Inventory, Subject};
 use crate::report::{Names, Report, Session};
 use crate::time::{Time, WallTime};
-
-/// Sources count as stopping together if their times differ by up to this, beyond SM timing.
-pub const SAME_TIME_MARGIN: Duration = Duration::from_millis(300);
 
 /// What every rule may look at.
 #[derive(Clone, Copy)]

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::restarts::Stop;
-use super::sources::{SILENCE_ALERT_DELAY, hosts, should_be_up, went_silent};
+use super::stops::{SILENCE_ALERT_DELAY, Stop, hosts, should_be_up, went_silent};
 use super::{AlertKey, AlertName, Cause, RuleContext};
 use crate::diagnosis::alerts::cause::stop_span;
 use crate::diagnosis::common_subnet;
 use crate::diagnosis::pairs::Pairs;
-use crate::inventory::Subject;
 use crate::report::{LossReason, Session, SessionId, Severity};
 use crate::time::{Span, Time};
 use crate::words::{count, counted, list};
@@ -153,7 +151,7 @@ fn unreachable<'a>(
     let mut cause =
         Cause::new(AlertName::SourcesUnreachable, severity, at).saying(summary, description);
     // Where they all belong to one team, so does the alert.
-    let labels = sessions.iter().map(|session| ctx.inventory.labels_for(&Subject::source(session)));
+    let labels = sessions.iter().map(|session| ctx.inventory.labels_for(&session.subject()));
     cause.labels.inventory = labels.reduce(|mut common, other| {
         common.retain(|name, value| other.get(name) == Some(value));
         common

@@ -1,22 +1,18 @@
 //! Sources that go silent or exit.
 
-use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::time::Duration;
 
 use super::awaited::{self, Awaited};
 use super::missing::MissingRule;
 use super::outages::Outages;
-use super::restarts::{Restarts, Stop};
+use super::stops::{Restarts, SILENCE_ALERT_DELAY, Stop, hosts, should_be_up, went_silent};
 use super::{AlertName, Cause, RuleContext, Standing, feeds, sensor};
 use crate::diagnosis::pairs::OtherLegs;
-use crate::inventory::Subject;
-use crate::report::{ExitEvidence, Session, Severity, SourceState};
-use crate::time::{Time, WallTime};
+use crate::report::{Session, Severity, SourceState};
+use crate::time::Time;
 use crate::words::duration;
 
-/// A silence alert waits this long, in case other hosts go silent too and one alert covers all.
-pub(super) const SILENCE_ALERT_DELAY: Duration = Duration::from_secs(3);
 /// A source's silence may be the mirror's if its next packet was due this close to the mirror's last.
 const MIRROR_MARGIN: Duration = Duration::from_secs(1);
 
@@ -93,33 +89,6 @@ impl SourceRules {
         let is_awaited = heard < end && due + MIRROR_MARGIN >= start && now < end + wait;
         (report.capture.quiet_since <= due + MIRROR_MARGIN || is_awaited) && has_other_hosts()
     }
-}
-
-/// Whether the source should be up at `time`, and also when it was last heard. So a source that
-/// left at Friday's close raises no exit alert on Monday. `LbtSourceMissing` covers that.
-pub(super) fn should_be_up(ctx: RuleContext<'_, '_>, session: &Session, time: WallTime) -> bool {
-    let subject = Subject::source(session);
-    let is_last_leg = || ctx.pairs.at_stop(session).is_some_and(|it| it.are_in_trouble);
-    [time, session.last_packet.unwrap_or(time)].into_iter().all(|time| {
-        ctx.inventory.should_be_up(&subject, time)
-            || is_last_leg()
-                && ctx.inventory.open_hours(ctx.inventory.hours_of(&subject), time).is_some()
-    })
-}
-
-/// Each host once, of sessions that are in the report's order.
-pub(super) fn hosts<'a>(
-    sessions: impl Iterator<Item = &'a Session>,
-) -> impl Iterator<Item = Ipv4Addr> {
-    let mut last = None;
-    sessions
-        .map(|session| *session.source.endpoint.ip())
-        .filter(move |&host| last.replace(host) != Some(host))
-}
-
-/// Whether the source stopped sending with no ICMP error and no restart.
-pub(super) fn went_silent(session: &Session) -> bool {
-    session.exit.is_none_or(|exit| exit.evidence == ExitEvidence::Silence)
 }
 
 /// An exit takes over from the silence before it.

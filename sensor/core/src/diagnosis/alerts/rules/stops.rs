@@ -1,4 +1,4 @@
-//! Finds the session that took over from a stopped one, and whether it came within the grace.
+//! Sources that have stopped: whether they should be up, and whether they came back in time.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,9 +6,11 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::RuleContext;
-use crate::report::{Session, SessionId};
+use crate::report::{ExitEvidence, Session, SessionId};
 use crate::time::{Time, WallTime};
 
+/// A silence alert waits this long, in case other hosts go silent too and one alert covers all.
+pub(super) const SILENCE_ALERT_DELAY: Duration = Duration::from_secs(3);
 /// A new session may begin this long before the last packet of the session that it replaces.
 const OVERLAP: Duration = Duration::from_secs(1);
 
@@ -124,4 +126,31 @@ fn successor<'a>(
     let later = candidates
         .filter(|new| new.first_packet > old.first_packet && began_after(new, last_packet));
     later.filter(is_same_publisher).min_by_key(|new| new.first_packet)
+}
+
+/// Whether the source should be up at `time`, and also when it was last heard. So a source that
+/// left at Friday's close raises no exit alert on Monday. `LbtSourceMissing` covers that.
+pub(super) fn should_be_up(ctx: RuleContext<'_, '_>, session: &Session, time: WallTime) -> bool {
+    let subject = session.subject();
+    let is_last_leg = || ctx.pairs.at_stop(session).is_some_and(|it| it.are_in_trouble);
+    [time, session.last_packet.unwrap_or(time)].into_iter().all(|time| {
+        ctx.inventory.should_be_up(&subject, time)
+            || is_last_leg()
+                && ctx.inventory.open_hours(ctx.inventory.hours_of(&subject), time).is_some()
+    })
+}
+
+/// Each host once, of sessions that are in the report's order.
+pub(super) fn hosts<'a>(
+    sessions: impl Iterator<Item = &'a Session>,
+) -> impl Iterator<Item = Ipv4Addr> {
+    let mut last = None;
+    sessions
+        .map(|session| *session.source.endpoint.ip())
+        .filter(move |&host| last.replace(host) != Some(host))
+}
+
+/// Whether the source stopped sending with no ICMP error and no restart.
+pub(super) fn went_silent(session: &Session) -> bool {
+    session.exit.is_none_or(|exit| exit.evidence == ExitEvidence::Silence)
 }

@@ -11,9 +11,9 @@ use super::session_filter::SessionFilter;
 use crate::config::CaptureConfig;
 
 /// A sender emits fragments back to back, so a longer wait would only delay the NAK.
-const UNICAST_TIMEOUT: Duration = Duration::from_millis(50);
+const UNICAST_FRAGMENT_TIMEOUT: Duration = Duration::from_millis(50);
 /// Shorter than a receiver's NAK delay, so that DATA reaches the engine before a NAK for it.
-const MULTICAST_TIMEOUT: Duration = Duration::from_millis(10);
+const MULTICAST_FRAGMENT_TIMEOUT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct CapturedFrame<'a> {
@@ -66,8 +66,8 @@ impl Decoder {
     pub fn new(config: &CaptureConfig) -> Decoder {
         Decoder {
             sessions: SessionFilter::new(config),
-            unicast: Reassembler::new(UNICAST_TIMEOUT),
-            multicast: Reassembler::new(MULTICAST_TIMEOUT),
+            unicast: Reassembler::new(UNICAST_FRAGMENT_TIMEOUT),
+            multicast: Reassembler::new(MULTICAST_FRAGMENT_TIMEOUT),
             due: Time::NEVER,
             ignored: [0; 3],
             truncated: 0,

@@ -305,7 +305,7 @@ impl FileReader {
     }
 }
 
-/// The position of the fast path in the reader's buffer.
+/// A cursor over the frames that are already in the buffer, to read them without a copy.
 struct BufferedFrames<'a> {
     file: &'a str,
     rest: &'a [u8],

@@ -1,4 +1,4 @@
-//! One session at both sides: joins their originals by sequence number.
+//! Matches one session's originals in the two files, and estimates the offset between their clocks.
 
 use std::ops::Range;
 use std::time::Duration;

@@ -156,7 +156,8 @@ fn unreachable<'a>(
         common.retain(|name, value| other.get(name) == Some(value));
         common
     })?;
-    // Alertmanager does not wait for other sensors if an alert began long ago.
+    // After a restart grace, the alert begins when the grace ended. With an older start, Alertmanager
+    // would skip its `group_wait` and page before the other sensors have reported.
     let late = stops.iter().filter_map(|stop| stop.missed_deadline()).min();
     let began = late.map_or(last_packet, |deadline| ctx.wall(deadline));
     let other_legs = Pairs::worst(sessions.iter().map(|it| ctx.pairs.at_stop(it)));

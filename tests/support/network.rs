@@ -78,7 +78,10 @@ pub struct Port(OwnedFd);
 impl Port {
     /// Receives the frames that reach the host on `interface`.
     pub fn listen(interface: &str) -> Port {
-        Port::open(interface, Some(SockProtocol::EthAll))
+        let port = Port::open(interface, Some(SockProtocol::EthAll));
+        // Until it was bound, the socket also took frames from loopback and other interfaces.
+        port.received();
+        port
     }
 
     fn open(interface: &str, protocol: Option<SockProtocol>) -> Port {

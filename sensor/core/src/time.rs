@@ -67,6 +67,11 @@ impl WallTime {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
+    /// The precision of links and of the history.
+    pub fn micros(self) -> i64 {
+        (self.0 / 1_000) as i64
+    }
+
     pub fn timestamp(self) -> jiff::Timestamp {
         // Every u64 is in range: it ends in the year 2554.
         jiff::Timestamp::from_nanosecond(self.0.into()).unwrap_or(jiff::Timestamp::MAX)

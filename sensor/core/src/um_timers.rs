@@ -45,6 +45,11 @@ impl Default for Timers {
 }
 
 impl Timers {
+    /// How long the sensor must watch to know every source. An idle one shows only with its next SM.
+    pub fn time_to_see_all_sources(&self) -> Duration {
+        self.sm_maximum_interval.saturating_mul(2)
+    }
+
     pub fn check_um(&self) -> Result<()> {
         ensure!(
             self.sm_minimum_interval <= self.sm_maximum_interval,

@@ -24,7 +24,7 @@ impl RecordWriter<'_> {
                 VALUES (?1, ?2, ?2, ?3, ?4, ?5, ?6, ?7)",
             params![
                 self.written,
-                micros(event.time),
+                event.time.micros(),
                 json_name(event.kind),
                 event.source.map(|source| source.to_string()),
                 receiver_keys(event.receiver.clone())?,
@@ -49,8 +49,8 @@ impl RecordWriter<'_> {
                 SET written = ?1, ended = ?3, kind = ?4, receivers = ?6, topics = ?7, document = ?8",
             params![
                 self.written,
-                micros(session.first_packet),
-                micros(session.exit.map_or(last_heard, |exit| exit.before)),
+                session.first_packet.micros(),
+                session.exit.map_or(last_heard, |exit| exit.before).micros(),
                 session.state.name(),
                 session.source.to_string(),
                 receiver_keys(receivers_of(session))?,
@@ -70,8 +70,8 @@ impl RecordWriter<'_> {
                 ON CONFLICT (labels, began) DO UPDATE SET written = ?1, ended = ?3, document = ?8",
             params![
                 self.written,
-                micros(alert.starts_at),
-                alert.ends_at.map(micros),
+                alert.starts_at.micros(),
+                alert.ends_at.map(WallTime::micros),
                 json(&labels)?,
                 alert.labels.name.name(),
                 source_keys(alert, []),
@@ -100,7 +100,7 @@ impl RecordWriter<'_> {
                 names.chain(of_receivers.iter().map(|it| &it.inventory)).flat_map(|it| it.words());
             let host = alert.labels.receiver.map(|host| host.to_string());
             let receivers = of_receivers.iter().map(|it| it.address.to_string());
-            let (labels, began) = (json(&alert.labels.to_map())?, micros(alert.starts_at));
+            let (labels, began) = (json(&alert.labels.to_map())?, alert.starts_at.micros());
             // Update the alert's text too, but only while it fires, so that an ended alert stays
             // ended.
             self.execute(
@@ -133,7 +133,7 @@ impl RecordWriter<'_> {
         report: &Report,
         firing: impl Iterator<Item = &'a Alert>,
     ) -> Result<()> {
-        let key = |alert: &Alert| (alert.labels.to_map(), micros(alert.starts_at));
+        let key = |alert: &Alert| (alert.labels.to_map(), alert.starts_at.micros());
         let mut present = BTreeSet::new();
         for alert in firing {
             present.insert(key(alert));
@@ -167,10 +167,6 @@ impl RecordWriter<'_> {
         self.connection.prepare_cached(statement)?.execute(values)?;
         Ok(())
     }
-}
-
-fn micros(time: WallTime) -> i64 {
-    (time.0 / 1_000) as i64
 }
 
 fn receivers_of(session: &Session) -> impl Iterator<Item = String> {

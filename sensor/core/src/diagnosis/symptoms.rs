@@ -64,10 +64,7 @@ impl<'a> Affected<'a> {
 /// Entries and pairs of the inventory that should have a source at the end of the report.
 fn missing(report: &Report, config: &CoreConfig) -> Option<Problem> {
     let (inventory, now) = (&config.inventory, report.clock.wall(report.now));
-    // An idle source shows only with its next SM.
-    if report.now.since(report.capture.watching_since)
-        < config.timers.sm_maximum_interval.saturating_mul(2)
-    {
+    if report.now.since(report.capture.watching_since) < config.timers.time_to_see_all_sources() {
         return None;
     }
     let is_present = |it: &&Session| {

@@ -20,12 +20,8 @@ const NO_EVIDENCE: &str = "None is stored: it is still being written, or the his
 /// What tells one firing from all others. Links and the history have the start in microseconds.
 type Firing<'a> = (i64, &'a Labels);
 
-fn micros(time: WallTime) -> i64 {
-    time.timestamp().as_microsecond()
-}
-
 fn firing_of(alert: &Alert) -> Firing<'_> {
-    (micros(alert.starts_at), &alert.labels)
+    (alert.starts_at.micros(), &alert.labels)
 }
 
 /// The alerts of a snapshot. The history has their text only as it was when they were last stored.
@@ -58,7 +54,7 @@ struct AlertQuery {
 pub fn by_fingerprint(page: &mut PageRequest) -> Views {
     let (fingerprint, AlertQuery { start }) = (&page.path[0], page.query()?);
     let listed = (page.snapshot.alerts.iter())
-        .filter(|it| start.is_none_or(|start| micros(start) == micros(it.starts_at)))
+        .filter(|it| start.is_none_or(|start| start.micros() == it.starts_at.micros()))
         .filter(|it| it.fingerprint() == *fingerprint)
         .max_by_key(|it| (it.ends_at.is_none(), it.starts_at));
     let start = listed.map(|it| it.starts_at).or(start);

@@ -26,10 +26,8 @@ impl MissingRule {
         ctx.report.capture.watching_since.max(self.last_blind)
     }
 
-    /// An idle source shows only with its next SM.
     pub(super) fn has_seen_all(&self, ctx: RuleContext<'_, '_>) -> bool {
-        let start_delay = ctx.config.timers.sm_maximum_interval.saturating_mul(2);
-        ctx.now >= self.watching_since(ctx) + start_delay
+        ctx.now >= self.watching_since(ctx) + ctx.config.timers.time_to_see_all_sources()
     }
 
     pub(super) fn causes(

@@ -20,6 +20,14 @@ impl SessionKey {
     pub const fn new(address: u32, port: u16, id: u32) -> Self {
         Self { address, id, port, padding: 0 }
     }
+
+    /// Which of `shards` owns the session. The id is left out, so that a restart and an ICMP error
+    /// go to the same shard. The default key, which names no session, goes to shard 0.
+    #[inline(always)]
+    pub const fn shard(self, shards: u32) -> u32 {
+        let endpoint = (self.address as u64) << 16 | self.port as u64;
+        (((endpoint.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * shards as u64) >> 32) as u32
+    }
 }
 
 impl core::hash::Hash for SessionKey {

@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::time::{Time, WallOffset};
+use crate::wire::lbmr;
+
+/// A set of shards is one 64-bit word.
+pub const MAX_SHARDS: usize = 64;
 
 /// How many records ahead to prefetch. Handling this many takes about as long as a cache miss.
 pub const LOOKAHEAD: usize = 16;
@@ -29,6 +33,21 @@ impl Observation<'_> {
     /// The sequence numbers that a NAK or an NCF lists, as far as they were captured.
     pub fn listed(&self) -> impl Iterator<Item = u32> + '_ {
         self.body.as_chunks().0.iter().copied().map(u32::from_be_bytes)
+    }
+
+    /// The shards that need the packet, in rising order. Topic resolution goes to shard 0, which
+    /// counts it, and to the shard of each session that it names.
+    #[inline]
+    pub fn shards(&self, shards: u32) -> impl Iterator<Item = usize> + use<> {
+        let mut set = 1_u64 << self.record.session.shard(shards);
+        if self.record.kind() == Kind::Resolution {
+            lbmr::parse(self.body).for_each(|it| set |= 1 << it.session.shard(shards));
+        }
+        std::iter::from_fn(move || {
+            let lowest = (set != 0).then(|| set.trailing_zeros() as usize);
+            set &= set.wrapping_sub(1);
+            lowest
+        })
     }
 }
 

@@ -18,6 +18,9 @@ use clap::Parser;
 enum Task {
     /// Measure speed and memory against peers, and print a table
     Bench(bench::Args),
+    /// The part of `bench --rows af-xdp` that runs in the QEMU guest
+    #[command(hide = true)]
+    BenchInGuest(bench::Args),
     /// Rebuild the committed object of the XDP program
     Ebpf(ebpf::Args),
     /// Build a statically linked binary, and a .deb and an .rpm of it
@@ -39,6 +42,7 @@ fn run(task: Task) -> anyhow::Result<()> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?;
     match task {
         Task::Bench(args) => bench::run(&args, &workspace),
+        Task::BenchInGuest(args) => bench::in_guest(&args, &workspace),
         Task::Ebpf(args) => ebpf::run(&args, &workspace),
         Task::Package(args) => package::run(&args, &workspace),
         Task::Score(args) => score::run(&args, &workspace),

@@ -1,6 +1,5 @@
 //! A running daemon, and its metrics.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::net::{SocketAddr, TcpListener};
@@ -31,18 +30,14 @@ impl Daemon {
         Ok(Daemon { process: Process::start(run)?, address, agent: agent.build().into(), log })
     }
 
-    /// A daemon that is ready on the mirror, with these keys of `[capture]`.
-    pub fn watch(bench: &Bench, keys: &str) -> Result<Daemon> {
-        Daemon::on_mirror(bench, keys, &[])
-    }
-
     /// A daemon on the mirror with its history on disk, as the systemd unit runs it.
     pub fn serve(bench: &Bench) -> Result<Daemon> {
         let state = bench.scratch.path().join("state");
-        Daemon::on_mirror(bench, "", &["--state-dir".as_ref(), state.as_os_str()])
+        Daemon::watch(bench, "", &["--state-dir", state.to_str().context("a path is not UTF-8")?])
     }
 
-    fn on_mirror(bench: &Bench, keys: &str, arguments: &[&OsStr]) -> Result<Daemon> {
+    /// A daemon that is ready on the mirror. Its config ends with `keys`, after `[capture]`.
+    pub fn watch(bench: &Bench, keys: &str, arguments: &[&str]) -> Result<Daemon> {
         let config = bench.scratch.path().join("daemon.toml");
         fs::write(&config, format!("[capture]\nxdp_mode = \"driver\"\n{keys}"))?;
         let mut run = bench.sensor();
@@ -108,6 +103,12 @@ impl Metrics {
         let lines = self.0.lines().filter(|line| line.starts_with(series));
         let values = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok());
         values.reduce(|sum, value| sum + value).with_context(|| format!("no metric {series}"))
+    }
+
+    /// The value of a series that has no labels.
+    pub fn gauge(&self, name: &str) -> Result<f64> {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("no metric {name}"))?.parse()?)
     }
 
     /// All frames, duplicates included: the benchmarks send some frames many times.

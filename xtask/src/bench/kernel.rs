@@ -11,7 +11,7 @@ use super::pcap::Pcap;
 use super::table::Target::AtMost;
 use super::table::{Row, median};
 use super::workload::{Plant, Workload};
-use super::{Bench, bpf, mirror};
+use super::{Bench, ONE_THREAD, bpf, mirror};
 
 /// The workload of the live benchmarks. It is short enough to give to the kernel in one run.
 pub const LIVE: Plant = Plant { seconds: 3.0, ..Plant::DEFAULT };
@@ -60,10 +60,10 @@ fn time_programs<const N: usize>(
     Ok(times.map(|times| median(&times)))
 }
 
-/// A daemon with 65,536 ring slots for each CPU, which is the default on a machine with two CPUs.
+/// A daemon with one packet thread, and 65,536 ring slots for each CPU.
 fn with_large_rings(bench: &Bench) -> Result<Daemon> {
     let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?.len();
-    Daemon::watch(bench, &format!("ring_bytes = {}", cpus << 22))
+    Daemon::watch(bench, &format!("ring_bytes = {}", cpus << 22), &ONE_THREAD)
 }
 
 pub fn program(bench: &Bench) -> Result<Vec<Row>> {
@@ -78,32 +78,48 @@ pub fn program(bench: &Bench) -> Result<Vec<Row>> {
     let rounds = (0..bench.rounds).map(round).collect::<Result<Vec<_>>>()?;
     let (ours, floor): (Vec<_>, Vec<_>) = rounds.into_iter().map(<(f64, f64)>::from).unzip();
     let row = Row::ratio("XDP program, against the floor", " ns", &ours, &floor);
-    Ok(vec![row.must(AtMost(1.6)).aim(AtMost(1.2))])
+    Ok(vec![row.must(AtMost(1.4)).aim(AtMost(1.2))])
 }
 
 pub fn reader(bench: &Bench) -> Result<Vec<Row>> {
-    const WHAT: &str = "Reader and engine, against the XDP program";
     let without_loss = Plant { loss: 0.0, ..LIVE };
+    let lossy = reading(bench, LIVE)?;
+    let clean = reading(bench, without_loss)?;
+    let single = reading(bench, Plant { sessions: 1, ..without_loss })?;
+    let row = |what, it: &Reading| Row::ratio(what, " ns", &it.packet_thread, &it.xdp);
     Ok(vec![
-        reading(bench, WHAT, LIVE)?.must(AtMost(1.5)).aim(AtMost(0.7)),
-        reading(bench, "The same with no loss", without_loss)?,
-        reading(
-            bench,
-            "The same with no loss and 1 session",
-            Plant { sessions: 1, ..without_loss },
-        )?,
+        row("Reader and engine, against the XDP program", &lossy)
+            .must(AtMost(1.5))
+            .aim(AtMost(0.7)),
+        row("The same with no loss", &clean),
+        row("The same with no loss and 1 session", &single),
+        Row::ratio(
+            "All of the daemon's threads, against the XDP program",
+            " ns",
+            &lossy.all_threads,
+            &lossy.xdp,
+        ),
     ])
 }
 
-fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
+/// Nanoseconds of CPU time for each frame, in each round.
+#[derive(Default)]
+struct Reading {
+    packet_thread: Vec<f64>,
+    all_threads: Vec<f64>,
+    xdp: Vec<f64>,
+}
+
+fn reading(bench: &Bench, plant: Plant) -> Result<Reading> {
     let workload = plant.workload(bench)?;
     let capture = Pcap::read(&workload.path)?;
     let mut frames = capture.frames(bench.max_frames);
-    let (mut reader, mut xdp) = (Vec::new(), Vec::new());
+    let mut reading = Reading::default();
     for _ in 0..bench.rounds {
         let daemon = with_large_rings(bench)?;
         let program = mirror::program()?.fd()?;
-        let (before, start) = (daemon.process.cpu("sensing")?, Instant::now());
+        let cpu = || anyhow::Ok((daemon.process.cpu("packets")?, daemon.process.cpu("")?));
+        let ((packets_before, all_before), start) = (cpu()?, Instant::now());
         mirror::on_senders_cpu(|| {
             mirror::pace(&mut frames, plant.rate.into(), |batch| {
                 batch.iter().try_for_each(|it| bpf::test_run(program.as_fd(), it, 1).map(drop))
@@ -111,15 +127,17 @@ fn reading(bench: &Bench, what: &str, plant: Plant) -> Result<Row> {
         })?;
         eprintln!("  {} frames in {} ms", frames.len(), start.elapsed().as_millis());
         sleep(SETTLE_TIME);
-        reader.push((daemon.process.cpu("sensing")? - before) / frames.len() as f64);
+        let (packets, all) = cpu()?;
+        reading.packet_thread.push((packets - packets_before) / frames.len() as f64);
+        reading.all_threads.push((all - all_before) / frames.len() as f64);
         check(&daemon.metrics_after(frames.len())?, frames.len(), &workload)?;
-        xdp.extend(time_programs(bench, &daemon, [program.as_fd()], frames[0])?);
+        reading.xdp.extend(time_programs(bench, &daemon, [program.as_fd()], frames[0])?);
     }
-    Ok(Row::ratio(what, " ns", &reader, &xdp))
+    Ok(reading)
 }
 
 pub fn idle(bench: &Bench) -> Result<Vec<Row>> {
-    let daemon = Daemon::watch(bench, "")?;
+    let daemon = Daemon::watch(bench, "", &[])?;
     // The reader polls less often after a second without frames.
     sleep(Duration::from_secs(1));
     let percent = || {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::daemon::Daemon;
+use super::daemon::{Daemon, Metrics};
 use super::kernel::{self, LIVE, SETTLE_TIME};
 use super::mirror::{self, MIRROR};
 use super::pcap::Pcap;
@@ -25,18 +25,25 @@ use crate::tool;
 const FULL_SPEED: f64 = f64::INFINITY;
 
 /// The result of sending the workload once.
-struct Step {
+pub struct Step {
     sent: Sent,
     /// CPU time of the capturing process, in nanoseconds per frame.
-    watching: f64,
+    pub watching: f64,
     dropped: u64,
 }
 
-struct Load<'a> {
-    bench: &'a Bench,
-    workload: &'a Workload,
-    frames: Vec<&'a [u8]>,
-    control: Control,
+impl Step {
+    /// Nanoseconds per frame in the kernel's receive path and in the capturing process.
+    pub fn cost(&self) -> Result<f64> {
+        Ok(self.sent.extra.context("nothing was sent")? + self.watching)
+    }
+}
+
+pub struct Load<'a> {
+    pub bench: &'a Bench,
+    pub workload: &'a Workload,
+    pub frames: Vec<&'a [u8]>,
+    pub control: Control,
 }
 
 impl Load<'_> {
@@ -60,8 +67,8 @@ impl Load<'_> {
         Ok(Step { watching: (process.cpu("")? - before) / self.frames.len() as f64, ..step })
     }
 
-    fn sensor(&self, keys: &str, rate: f64) -> Result<Step> {
-        let daemon = Daemon::watch(self.bench, keys)?;
+    pub fn sensor(&self, keys: &str, arguments: &[&str], rate: f64) -> Result<Step> {
+        let daemon = Daemon::watch(self.bench, keys, arguments)?;
         let step = self.watched_by(&daemon.process, rate)?;
         let dropped = drops(&daemon, self.frames.len(), self.workload)?;
         Ok(Step { dropped, ..step })
@@ -98,7 +105,7 @@ fn drops(daemon: &Daemon, given: usize, workload: &Workload) -> Result<u64> {
 }
 
 /// Lowers `rate` until a step drops nothing. Returns that step, and whether it was the first try.
-fn without_drops(mut rate: f64, watch: impl Fn(f64) -> Result<Step>) -> Result<(Step, bool)> {
+pub fn without_drops(mut rate: f64, watch: impl Fn(f64) -> Result<Step>) -> Result<(Step, bool)> {
     for attempt in 0..8 {
         let step = watch(rate)?;
         eprintln!("  {:.0} frames a second: {} dropped", step.sent.rate, step.dropped);
@@ -120,7 +127,7 @@ pub fn rate(bench: &Bench) -> Result<Vec<Row>> {
     let frames = capture.frames(bench.max_frames);
     let load = Load { bench, workload: &workload, frames, control: Control::None };
     let sides = bench
-        .interleave([&|| without_drops(FULL_SPEED, |rate| load.sensor("", rate)), &|| {
+        .interleave([&|| without_drops(FULL_SPEED, |rate| load.sensor("", &[], rate)), &|| {
             without_drops(FULL_SPEED, |rate| load.tcpdump(rate))
         }])?;
     // If most rounds dropped nothing at full speed, the sender was the limit, not the sensor.
@@ -141,11 +148,11 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     let load = Load { bench, workload: &workload, frames, control: Control::Sent };
     let cost = |watch: &dyn Fn(f64) -> Result<Step>| {
         let (step, _) = without_drops(STEADY.rate.into(), watch)?;
-        Ok(step.sent.extra.context("nothing was sent")? + step.watching)
+        step.cost()
     };
     let [ours, dropping, floor, tcpdump] = bench.interleave([
-        &|| cost(&|rate| load.sensor("", rate)),
-        &|| cost(&|rate| load.sensor(r#"verdict = "drop""#, rate)),
+        &|| cost(&|rate| load.sensor("", &[], rate)),
+        &|| cost(&|rate| load.sensor(r#"verdict = "drop""#, &[], rate)),
         &|| cost(&|rate| load.floor(rate)),
         &|| cost(&|rate| load.tcpdump(rate)),
     ])?;
@@ -161,6 +168,29 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
     ])
 }
 
+/// Sends the frames, and scrapes each second. Returns what `read` takes from each scrape.
+pub fn send_and_scrape<T>(
+    daemon: &Daemon,
+    frames: &[&[u8]],
+    rate: f64,
+    read: impl Fn(&Metrics) -> Result<T>,
+) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(|| sender::send(frames, rate, Control::None));
+        let mut scrapes = Vec::new();
+        while !sending.is_finished() {
+            let start = Instant::now();
+            let metrics = daemon.metrics()?;
+            let (took, peak) = (start.elapsed(), daemon.process.peak_memory()?);
+            eprintln!("  a scrape: {} ms; {peak:.0} MiB without the maps", took.as_millis());
+            scrapes.push(read(&metrics)?);
+            sleep(Duration::from_secs(1).saturating_sub(start.elapsed()));
+        }
+        sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok(scrapes)
+    })
+}
+
 /// Runs only one round, which is long enough to fill the history and the sliding windows.
 pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
     let plant = Plant { sessions: 10_000, seconds: 70.0, ..STEADY };
@@ -168,22 +198,12 @@ pub fn scraped(bench: &Bench) -> Result<Vec<Row>> {
     let capture = Pcap::read(&workload.path)?;
     let frames = capture.frames(bench.max_frames);
     let daemon = Daemon::serve(bench)?;
-    std::thread::scope(|scope| {
-        let sending = scope.spawn(|| sender::send(&frames, plant.rate.into(), Control::None));
-        while !sending.is_finished() {
-            let start = Instant::now();
-            daemon.metrics()?;
-            let (took, peak) = (start.elapsed(), daemon.process.peak_memory()?);
-            eprintln!("  a scrape: {} ms; {peak:.0} MiB without the maps", took.as_millis());
-            sleep(Duration::from_secs(1).saturating_sub(took));
-        }
-        sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })?;
+    send_and_scrape(&daemon, &frames, plant.rate.into(), |_| Ok(()))?;
     let dropped = drops(&daemon, frames.len(), &workload)?;
     let memory = daemon.process.peak_memory()? + mirror::map_memory()?;
     Ok(vec![
         Row::alone("Memory with 10,000 sessions, maps included", " MiB", &[memory])
-            .must(AtMost(256.0))
+            .must(AtMost(192.0))
             .aim(AtMost(128.0)),
         Row::alone("Records dropped while scraped", "", &[dropped as f64]).must(AtMost(0.0)),
     ])

@@ -1,13 +1,16 @@
 //! Measures the sensor against its peers. docs/performance.md gives the method of each row.
 
+mod af_xdp;
 mod bpf;
 mod clients;
 mod daemon;
 mod files;
+mod floor;
 mod kernel;
 mod live;
 mod memory;
 mod mirror;
+mod pause;
 mod pcap;
 mod process;
 mod sender;
@@ -21,6 +24,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::tool;
+pub use af_xdp::in_guest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,16 +54,22 @@ enum Rows {
     Reader,
     /// analyze against tshark
     Tshark,
-    /// analyze against tcpdump and cat
+    /// analyze against tcpdump
     Analyze,
-    /// analyze on 1 and on 10,000 sessions, and on a NAK storm
+    /// analyze against its floor: with and without loss, on 10,000 sessions, and on a NAK storm
     Shapes,
+    /// analyze with 2 and with 8 threads, against 1
+    Shards,
     /// The highest rate on a veth, against tcpdump (needs root)
     Rate,
     /// CPU time per packet on a veth, against tcpdump (needs root)
     Cost,
     /// Memory and drops with 10,000 sessions, scraped every second (needs root)
     Scraped,
+    /// The longest pause of a packet thread, with 10,000 sessions and 4,000 alerts (needs root)
+    Pause,
+    /// CPU time per packet with AF_XDP against plain XDP, in the QEMU guest
+    AfXdp,
     /// CPU time on a silent veth (needs root)
     Idle,
     /// Memory over a simulated day
@@ -80,11 +90,14 @@ impl Rows {
             Rows::Xdp => mirror::inside(|| kernel::program(bench)),
             Rows::Reader => mirror::inside(|| kernel::reader(bench)),
             Rows::Tshark => files::against_tshark(bench),
-            Rows::Analyze => files::against_copying(bench),
+            Rows::Analyze => files::against_tcpdump(bench),
             Rows::Shapes => files::shapes(bench),
+            Rows::Shards => files::shards(bench),
             Rows::Rate => mirror::inside(|| live::rate(bench)),
             Rows::Cost => mirror::inside(|| live::cost(bench)),
             Rows::Scraped => mirror::inside(|| live::scraped(bench)),
+            Rows::Pause => mirror::inside(|| pause::longest(bench)),
+            Rows::AfXdp => af_xdp::against_xdp(bench),
             Rows::Idle => mirror::inside(|| kernel::idle(bench)),
             Rows::Day => memory::day(bench),
             Rows::Clients => clients::unread(bench),
@@ -96,6 +109,7 @@ impl Rows {
 }
 
 struct Bench {
+    workspace: PathBuf,
     binary: PathBuf,
     /// The folder in which workloads are kept between runs.
     cache: PathBuf,
@@ -106,10 +120,25 @@ struct Bench {
     max_frames: usize,
 }
 
+const ONE_THREAD: [&str; 2] = ["--threads", "1"];
+
 /// One side of a comparison, which gives a figure each time it is called.
 type Side<'a, T> = &'a dyn Fn() -> Result<T>;
 
 impl Bench {
+    fn new(args: &Args, workspace: &Path, cache: PathBuf) -> Result<Bench> {
+        std::fs::create_dir_all(&cache)?;
+        Ok(Bench {
+            workspace: workspace.to_owned(),
+            binary: tool::sensor_binary(args.binary.as_deref(), workspace)?,
+            scratch: tempfile::tempdir_in(&cache)?,
+            cache,
+            rounds: args.rounds.unwrap_or(if args.quick { 2 } else { 5 }).into(),
+            quick: args.quick,
+            max_frames: args.max_frames as usize,
+        })
+    }
+
     fn sensor(&self) -> Command {
         Command::new(&self.binary)
     }
@@ -127,17 +156,7 @@ impl Bench {
 }
 
 pub fn run(args: &Args, workspace: &Path) -> Result<()> {
-    let binary = tool::sensor_binary(args.binary.as_deref(), workspace)?;
-    let cache = workspace.join("target/bench");
-    std::fs::create_dir_all(&cache)?;
-    let bench = Bench {
-        binary,
-        scratch: tempfile::tempdir_in(&cache)?,
-        cache,
-        rounds: args.rounds.unwrap_or(if args.quick { 2 } else { 5 }).into(),
-        quick: args.quick,
-        max_frames: args.max_frames as usize,
-    };
+    let bench = Bench::new(args, workspace, workspace.join("target/bench"))?;
     let chosen = if args.rows.is_empty() { Rows::value_variants() } else { &args.rows };
     let (mut table, mut failed) = (Vec::new(), Vec::new());
     for rows in chosen {

@@ -9,13 +9,27 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-/// Nanoseconds from the start of a command that must succeed to its end.
-pub fn time(command: &mut Command) -> Result<f64> {
+/// How long a process took, in nanoseconds.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub wall: f64,
+    /// User and system time of all threads.
+    pub cpu: f64,
+}
+
+impl Times {
+    pub fn per(self, frames: u64) -> Times {
+        Times { wall: self.wall / frames as f64, cpu: self.cpu / frames as f64 }
+    }
+}
+
+/// Runs a command that must succeed.
+pub fn time(command: &mut Command) -> Result<Times> {
     let name =
         Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
     let cpu_so_far = || {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-        anyhow::Ok((usage.user_time() + usage.system_time()).num_milliseconds())
+        anyhow::Ok((usage.user_time() + usage.system_time()).num_microseconds())
     };
     let (cpu_before, start) = (cpu_so_far()?, Instant::now());
     let ended = command.output().with_context(|| format!("cannot run {name}"))?;
@@ -23,8 +37,8 @@ pub fn time(command: &mut Command) -> Result<f64> {
     let complaint = String::from_utf8_lossy(&ended.stderr);
     ensure!(ended.status.success(), "{name} failed ({}): {}", ended.status, complaint.trim());
     // If the CPU time is far below the elapsed time, the machine was busy with something else.
-    eprintln!("  {name}: {} ms, {cpu} ms of CPU", took.as_millis());
-    Ok(took.as_nanos() as f64)
+    eprintln!("  {name}: {} ms, {} ms of CPU", took.as_millis(), cpu / 1000);
+    Ok(Times { wall: took.as_nanos() as f64, cpu: cpu as f64 * 1e3 })
 }
 
 /// A child that ends when this is dropped.

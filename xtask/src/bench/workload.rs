@@ -19,15 +19,17 @@ pub struct Plant {
     pub seconds: f64,
     pub receivers: u32,
     pub loss: f64,
+    /// Topics in each session.
+    pub topics: u16,
 }
 
 impl Plant {
     /// Five million frames: 500,000 a second for ten seconds.
     pub const DEFAULT: Plant =
-        Plant { sessions: 1000, rate: 500_000, seconds: 10.0, receivers: 1, loss: 0.01 };
+        Plant { sessions: 1000, rate: 500_000, seconds: 10.0, receivers: 1, loss: 0.01, topics: 1 };
 
     pub fn workload(self, bench: &Bench) -> Result<Workload> {
-        let Plant { sessions, rate, seconds, receivers, loss } = self;
+        let Plant { sessions, rate, seconds, receivers, loss, topics } = self;
         let milliseconds = (seconds * if bench.quick { 200.0 } else { 1000.0 }).round();
         let (each, stagger) = (f64::from(rate) / f64::from(sessions), 1_000_000 / rate);
         let scenario = format!(
@@ -39,6 +41,7 @@ impl Plant {
             groups = 200
             rate = {each:?}
             stagger = "{stagger}us"
+            topics = {topics}
             advertise = false
             [[receivers]]
             count = {receivers}

@@ -20,6 +20,14 @@ const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigation
 /// The status with which `timeout` says that it ended its command.
 const TIMED_OUT: i32 = 124;
 
+/// Where the guest mounts its job's folder.
+pub const JOB_FOLDER: &str = "/job";
+
+/// Whether this process runs in the guest. `xtask/vm/job.sh` sets the variable.
+pub fn is_guest() -> bool {
+    env::var_os("LBT_DISPOSABLE_KERNEL").is_some()
+}
+
 pub struct Guest<'a> {
     workspace: &'a Path,
     image: PathBuf,
@@ -36,6 +44,13 @@ impl<'a> Guest<'a> {
     /// The folder that the guest mounts as `/job`.
     pub fn job_folder(&self) -> &Path {
         self.job.path()
+    }
+
+    /// Copies a file into the job's folder, and returns its path in the guest.
+    pub fn copy_in(&self, file: &Path, name: &str) -> Result<PathBuf> {
+        fs::copy(file, self.job_folder().join(name))
+            .with_context(|| format!("cannot copy {}", file.display()))?;
+        Ok(Path::new(JOB_FOLDER).join(name))
     }
 
     /// Fails unless the guest reports that `command` succeeded.

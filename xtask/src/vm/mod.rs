@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::tool;
-use guest::Guest;
+pub use guest::{Guest, JOB_FOLDER, is_guest};
 
 #[derive(clap::Args)]
 pub struct Args {

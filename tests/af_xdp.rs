@@ -99,8 +99,9 @@ fn jumbo_frames_and_fragments_give_the_same_counts() {
             let daemon = watch("");
             send(switch, frames.clone());
             assert_sample_session(&report_after_exit(&daemon, frames.len())["sessions"][0], form);
+            let must_bypass = form == "jumbo" && daemon.log().contains("need Linux 6.6");
+            wait_until("the warning", || !must_bypass || daemon.log().contains("too long for"));
             let log = daemon.log();
-            let must_bypass = form == "jumbo" && log.contains("need Linux 6.6");
             assert_eq!(log.contains("too long for AF_XDP"), must_bypass, "{log}");
         });
     }

@@ -50,11 +50,7 @@ impl<'a> FastPathData<'a> {
     pub fn fill(&self, record: &mut Record) {
         let head = self.0;
         *record = Record::default();
-        record.session = SessionKey::new(
-            be32::<{ IP + 12 }, _>(head),
-            be16::<{ LBTRM + 2 }, _>(head),
-            be32::<{ LBTRM + 4 }, _>(head),
-        );
+        record.session = self.session();
         record.peer_address = be32::<{ IP + 16 }, _>(head);
         record.sqn = be32::<{ LBTRM + 8 }, _>(head);
         record.trail = be32::<{ LBTRM + 12 }, _>(head);
@@ -62,6 +58,15 @@ impl<'a> FastPathData<'a> {
         record.payload_len = be16::<{ UDP + 4 }, _>(head) - UDP_HEADER_LEN as u16;
         record.ip_id = be16::<{ IP + 4 }, _>(head);
         record.set_kind(self.kind());
+    }
+
+    #[inline(always)]
+    pub fn session(&self) -> SessionKey {
+        SessionKey::new(
+            be32::<{ IP + 12 }, _>(self.0),
+            be16::<{ LBTRM + 2 }, _>(self.0),
+            be32::<{ LBTRM + 4 }, _>(self.0),
+        )
     }
 
     #[inline(always)]

@@ -11,6 +11,8 @@ pub mod name {
     pub const AF_XDP_PROGRAM: &str = "lbt_af_xdp";
     /// The global [`Settings`](super::Settings).
     pub const SETTINGS: &str = "SETTINGS";
+    /// The global [`PoolLimits`](super::PoolLimits).
+    pub const POOL_LIMITS: &str = "POOL_LIMITS";
     /// The global [`Filter`](crate::Filter).
     pub const FILTER: &str = "FILTER";
     /// A global `u32`: 0 if redirected frames go without a [`Timestamp`](super::Timestamp).
@@ -19,8 +21,14 @@ pub mod name {
     pub const CPUS: &str = "CPUS";
     /// A mappable array with the [`Cursors`](super::Cursors) of each ring.
     pub const CURSORS: &str = "CURSORS";
-    /// A mappable array with the [`Slot`](super::Slot)s of all rings, one ring after another.
+    /// A mappable array with the [`Slot`](super::Slot)s of all chunks, one chunk after another.
     pub const SLOTS: &str = "SLOTS";
+    /// A stack with the first slot of each chunk that no ring uses.
+    pub const FREE_CHUNKS: &str = "FREE_CHUNKS";
+    /// A mappable array of one [`PoolCounters`](super::PoolCounters).
+    pub const POOL: &str = "POOL";
+    /// A BPF ring buffer. The program writes to it to wake the readers.
+    pub const WAKE: &str = "WAKE";
     /// A per-CPU hash from each confirmed session to its [`Missed`](super::Missed).
     pub const SESSIONS: &str = "SESSIONS";
     /// A hash from an interface's index to its [`SocketRange`](super::Port).
@@ -33,23 +41,68 @@ pub mod name {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
-    /// The slots in one ring: a power of two.
-    pub ring_slots: u32,
+    /// Each CPU has this many rings, one for each shard.
+    pub shards: u32,
     /// The XDP action for every frame.
     pub verdict: u32,
+}
+
+/// How the shards share the pool. All are numbers of full chunks that wait to be read.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct PoolLimits {
+    /// The most for all shards together.
+    pub total: u32,
+    /// Once all shards together have this many, only a shard below `reserved` gets more.
+    pub shared: u32,
+    pub reserved: u32,
+    /// A shard's reader is woken at each multiple of this. It is a power of two.
+    pub wake_at: u32,
+}
+
+impl PoolLimits {
+    /// Whether a shard with `own` full chunks may fill another, when all shards have `all`.
+    #[inline(always)]
+    pub fn allows(&self, own: u64, all: u64) -> bool {
+        all < self.shared.into() || (own < self.reserved.into() && all < self.total.into())
+    }
+}
+
+/// A word in a cache line of its own.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Counter {
+    pub value: u64,
+    padding: [u64; 7],
+}
+
+/// The counters that all CPUs and all readers change, with atomic additions.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PoolCounters {
+    /// The full chunks that wait to be read.
+    pub full: Counter,
+    pub full_by_shard: [Counter; PoolCounters::SHARDS],
+    /// The IP fragments that were ever written to a ring.
+    pub fragments: Counter,
+}
+
+impl PoolCounters {
+    pub const SHARDS: usize = 64;
 }
 
 /// The XDP program's counters and working memory, one for each CPU.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct CpuState {
-    /// The ring that this CPU writes, or [`CpuState::NO_RING`].
-    pub ring: u64,
+    /// This CPU's place among those that have rings, or [`CpuState::NO_RING`]. Its ring for a
+    /// shard has the number `place * shards + shard`.
+    pub place: u64,
     /// Frames by [`Kind`], without `fragments`. A filtered frame counts as [`Kind::Other`].
     pub frames: [u64; Kind::ALL.len()],
     /// Frames of [`Kind::Suspect`] from no confirmed session. They are not sent to the daemon.
     pub unknown_suspects: u64,
-    /// Records that the ring had no room for.
+    /// Records that this CPU's rings had no room for.
     pub dropped: u64,
     /// IP fragments that were chosen for reassembly in the daemon.
     pub fragments: u64,
@@ -102,15 +155,37 @@ impl Timestamp {
     }
 }
 
-/// How many slots of a ring have ever been written and read. The padding keeps the two counters in
-/// separate cache lines, because different CPUs write them.
+/// The state of one ring. Only the ring's CPU writes it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Cursors {
-    pub written: u64,
-    gap: [u64; 15],
-    pub read: u64,
-    padding: [u64; 15],
+    /// The slot that is written next. At the start, ring `n` writes to chunk `n`.
+    pub written: Counter,
+    /// The records that there was no room for.
+    pub dropped: Counter,
+}
+
+/// A ring is a chain of chunks. A packet never spans two chunks. The last slot of a full chunk
+/// holds this, and never a packet.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ChunkEnd {
+    /// The slot after the chunk's last packet.
+    pub end: u64,
+    /// The first slot of the ring's next chunk.
+    pub next: u64,
+    padding: [u64; 6],
+}
+
+impl ChunkEnd {
+    /// The slots in a chunk, its last included.
+    pub const SLOTS: usize = 512;
+
+    /// The last slot of the chunk that has `slot`.
+    #[inline(always)]
+    pub const fn position(slot: u64) -> u64 {
+        slot | (ChunkEnd::SLOTS as u64 - 1)
+    }
 }
 
 /// One packet, in one cache line. A body longer than [`Slot::BODY`] goes on in the next slots,
@@ -143,7 +218,8 @@ impl Slot {
     }
 }
 
-const _: () = assert!(size_of::<Slot>() == Slot::SIZE);
+const _: () = assert!(size_of::<Slot>() == Slot::SIZE && size_of::<ChunkEnd>() == Slot::SIZE);
+const _: () = assert!(Slot::span(Slot::MAX_CAPTURED) < ChunkEnd::SLOTS);
 
 /// Counts a session's packets that were dropped because the ring was full. There is one for each
 /// session and CPU, so the slow counters have 32 bits to save memory. All counters wrap.

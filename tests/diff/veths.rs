@@ -109,7 +109,7 @@ fn a_sensors_own_drops_are_unknown_and_a_cut_is_not() {
         send(0..10, &[to_a, &to_b]);
         wait_for(&b, 9);
         // More frames than B's rings can hold.
-        let mut end = 1000 + 512 * aya::util::online_cpus().unwrap().len() as u32;
+        let mut end = 1000 + small_rings_capacity();
         stopped(&b, || send(10..end, &[to_a, &to_b]));
         let dropped = || b.report()["capture"]["dropped"]["ring"].as_u64().unwrap();
         wait_until("the drops", || dropped() > 0);

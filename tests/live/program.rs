@@ -1,11 +1,11 @@
 //! Runs the committed XDP object with `BPF_PROG_TEST_RUN`. These tests read the rings through
 //! system calls, and use none of the daemon's code.
 
-use aya::maps::{Array, PerCpuArray, PerCpuHashMap};
+use aya::maps::{Array, PerCpuArray, PerCpuHashMap, Stack};
 use aya::programs::{TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use bytemuck::{Zeroable, cast, pod_read_unaligned};
-use sensor_ebpf::maps::{CpuState, Cursors, Missed, Slot, name};
+use sensor_ebpf::maps::{ChunkEnd, CpuState, Cursors, Missed, PoolLimits, Slot, name};
 use sensor_ebpf::{Classified, DenyList, Filter, Kind, Link, SessionKey, classify_into, flag};
 
 use crate::support::frames::{SESSION_ID, SOURCE, SOURCE_PORT};
@@ -13,15 +13,18 @@ use crate::support::*;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../sensor/src/capture/xdp/program.o");
 const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_PORT, SESSION_ID);
-const RING_SLOTS: u32 = 512;
+const CHUNK: u32 = ChunkEnd::SLOTS as u32;
+/// The packets of one slot each that fit in the two chunks.
+const RING_SLOTS: u32 = 2 * (CHUNK - 1);
 const XDP_PASS: u32 = 2;
 
 type CpuBytes = [u8; size_of::<CpuState>()];
 type CursorBytes = [u8; size_of::<Cursors>()];
 type MissedBytes = [u8; size_of::<Missed>()];
 
-/// The program with one ring, which every CPU writes, and with `SESSION` confirmed.
-struct Loaded(Ebpf);
+/// The program with one ring of two chunks, which every CPU writes, and with `SESSION` confirmed.
+/// The number is the slot that is read next.
+struct Loaded(Ebpf, u64);
 
 impl Loaded {
     fn new() -> Loaded {
@@ -29,11 +32,14 @@ impl Loaded {
     }
 
     fn with_filter(filter: Filter) -> Loaded {
+        // These tests do not count chunks as freed, so only the stack limits the ring.
+        let limits = PoolLimits { total: u32::MAX, shared: u32::MAX, reserved: 0, wake_at: 1 };
         let mut object = EbpfLoader::new()
             .btf(None)
-            .override_global(name::SETTINGS, &[RING_SLOTS, XDP_PASS], true)
+            .override_global(name::SETTINGS, &[1, XDP_PASS], true)
+            .override_global(name::POOL_LIMITS, bytemuck::bytes_of(&limits), true)
             .override_global(name::FILTER, bytemuck::bytes_of(&filter), true)
-            .map_max_entries(name::SLOTS, RING_SLOTS)
+            .map_max_entries(name::SLOTS, 2 * CHUNK)
             .load(OBJECT)
             .unwrap();
         let program: &mut Xdp = object.program_mut(name::PROGRAM).unwrap().try_into().unwrap();
@@ -45,7 +51,14 @@ impl Loaded {
         .unwrap()
         .insert(cast::<_, [u32; 3]>(SESSION), zeros.try_into().unwrap(), 0)
         .unwrap();
-        Loaded(object)
+        let mut loaded = Loaded(object, 0);
+        loaded.free(CHUNK);
+        loaded
+    }
+
+    fn free(&mut self, chunk: u32) {
+        let map = self.0.map_mut(name::FREE_CHUNKS).unwrap();
+        Stack::<_, u32>::try_from(map).unwrap().push(chunk, 0).unwrap();
     }
 
     fn run(&self, frame: &[u8]) {
@@ -56,10 +69,16 @@ impl Loaded {
 
     /// Empties the ring, and returns each packet with its body.
     fn take(&mut self) -> Vec<(Slot, Vec<u8>)> {
-        let mut cursors: Cursors = pod_read_unaligned(&self.cursors().get(&0, 0).unwrap());
-        let slots = Array::<_, [u8; 64]>::try_from(self.0.map(name::SLOTS).unwrap()).unwrap();
-        let mut unread = (cursors.read..cursors.written)
-            .map(|position| slots.get(&(position as u32 % RING_SLOTS), 0).unwrap());
+        let (written, mut unread) = (self.cursors().written.value, Vec::new());
+        if ChunkEnd::position(self.1) != ChunkEnd::position(written) {
+            let chunk: ChunkEnd = pod_read_unaligned(&self.slot(ChunkEnd::position(self.1)));
+            unread.extend((self.1..chunk.end).map(|position| self.slot(position)));
+            self.free(self.1 as u32 / CHUNK * CHUNK);
+            self.1 = chunk.next;
+        }
+        unread.extend((self.1..written).map(|position| self.slot(position)));
+        self.1 = written;
+        let mut unread = unread.into_iter();
         let mut packets = Vec::new();
         while let Some(first) = unread.next() {
             let slot: Slot = pod_read_unaligned(&first);
@@ -70,13 +89,17 @@ impl Loaded {
             body.truncate(slot.captured.into());
             packets.push((slot, body));
         }
-        cursors.read = cursors.written;
-        self.cursors().set(0, cast::<_, CursorBytes>(cursors), 0).unwrap();
         packets
     }
 
-    fn cursors(&mut self) -> Array<&mut aya::maps::MapData, CursorBytes> {
-        self.0.map_mut(name::CURSORS).unwrap().try_into().unwrap()
+    fn slot(&self, position: u64) -> [u8; 64] {
+        let slots = Array::<_, [u8; 64]>::try_from(self.0.map(name::SLOTS).unwrap()).unwrap();
+        slots.get(&(position as u32), 0).unwrap()
+    }
+
+    fn cursors(&self) -> Cursors {
+        let cursors = Array::<_, CursorBytes>::try_from(self.0.map(name::CURSORS).unwrap());
+        pod_read_unaligned(&cursors.unwrap().get(&0, 0).unwrap())
     }
 
     fn total(&self, counter: impl Fn(CpuState) -> u64) -> u64 {
@@ -173,14 +196,15 @@ fn a_full_ring_accounts_for_every_packet() {
     assert!(kept.iter().map(|(slot, _)| slot.record.sqn).eq(0..RING_SLOTS));
     assert!(kept.is_sorted_by_key(|(slot, _)| slot.at) && kept[0].0.at > 0);
     assert_eq!(program.total(|cpu| cpu.dropped), 104);
+    assert_eq!(program.cursors().dropped.value, 104);
     let by_kind = [0, 1, 2, 3, 4];
     assert_eq!(by_kind.map(|i| program.missed(|m| m.packets[i].into())), [100, 0, 0, 1, 2]);
     assert_eq!(by_kind.map(|i| program.missed(|m| m.bytes[i])), [5000, 0, 0, 28, 76]);
     assert_eq!(program.missed(|m| m.nak_entries.into()), 4);
     assert_eq!([0, 1, 2, 3].map(|i| program.missed(|m| m.ncf_entries[i].into())), [6, 0, 5, 0]);
 
-    program.run(&frames::session_message(700, 0));
-    assert_eq!(program.take()[0].0.record.sqn, 700);
+    program.run(&frames::session_message(7000, 0));
+    assert_eq!(program.take()[0].0.record.sqn, 7000);
 }
 
 #[system_test(Root)]

@@ -93,11 +93,28 @@ fn the_server_and_the_history_give_way_to_the_sensing() {
 }
 
 #[system_test(Root, IP)]
+fn a_burst_on_one_cpu_has_the_memory_of_all() {
+    with_daemon(&format!("capture.ring_bytes = {}", 1 << 20), |switch, daemon| {
+        start_session(switch, &daemon);
+        // 32 chunks of 511 packets. The second burst shows that the chunks move to another CPU.
+        let (burst, mut sent) = (32 * 511, 10);
+        for cpu in 0..2 {
+            let send_one = |sqn| switch.send(&frames::original(sqn, &message(0, 0, 30)));
+            stopped(&daemon, || on_cpu(cpu, || (sent..sent + burst).for_each(send_one)));
+            sent += burst;
+            let report = report_of(&daemon, sent.into());
+            assert_eq!(report["capture"]["dropped"]["ring"], 0);
+            assert_eq!(report["sessions"][0]["data"]["originals"], sent);
+        }
+    });
+}
+
+#[system_test(Root, IP)]
 fn counts_stay_exact_through_a_stall() {
     with_daemon("capture.ring_bytes = 65536", |switch, daemon| {
         start_session(switch, &daemon);
         // More frames than the rings of all CPUs can hold.
-        let burst = 1000 + 512 * aya::util::online_cpus().unwrap().len() as u64;
+        let burst = 1000 + u64::from(small_rings_capacity());
         let mut originals = 10;
         // The second stall shows that the drops of the first are not counted again.
         for stalls in 1..=2 {
@@ -123,7 +140,7 @@ fn counts_stay_exact_through_a_stall() {
             );
             assert_eq!(session["ncfs"]["by_reason"]["ignored"], stalls);
             let dropped = report["capture"]["dropped"]["ring"].as_u64().unwrap();
-            assert!((1000 * stalls..=(burst - 510) * stalls).contains(&dropped), "{dropped}");
+            assert!((1000 * stalls..=(burst - 1020) * stalls).contains(&dropped), "{dropped}");
         }
         let bytes = metric(&daemon.metrics(), "lbt_bytes_total", &["type=\"data\""]);
         assert_eq!(bytes, 50.0 * originals as f64);
@@ -150,7 +167,7 @@ fn a_long_stall_invents_no_exit_and_no_certain_loss() {
         });
         stopped(&daemon, || {
             switch.send(&frames::nak(&[3]));
-            send(1000 + 512 * aya::util::online_cpus().unwrap().len() as u32);
+            send(1000 + small_rings_capacity());
             on_cpu(0, || switch.send(&frames::retransmission(3, &message(0, 0, 30))));
             // For three activity timeouts the source's ring stays full. Frames on another CPU's
             // ring advance the sensor's clock, so the source appears to be silent.

@@ -8,6 +8,11 @@ use serde_json::Value;
 
 use super::*;
 
+/// With `capture.ring_bytes = 65536` and one shard: the most packets that all rings can hold.
+pub fn small_rings_capacity() -> u32 {
+    511 * (2 + aya::util::online_cpus().unwrap().len() as u32)
+}
+
 /// The daemon on `interface`, once it is attached.
 pub fn watch(interface: &str, config: &str) -> Daemon {
     watch_with(interface, "xdp", config)

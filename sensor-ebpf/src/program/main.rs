@@ -7,6 +7,7 @@
 mod barrier;
 mod fragments;
 mod mem;
+mod pool;
 mod ring;
 mod sockets;
 mod xdp_frame;
@@ -25,7 +26,7 @@ use xdp_frame::XdpFrame;
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<Settings> =
-    Global::new(Settings { ring_slots: 1, verdict: xdp_action::XDP_PASS });
+    Global::new(Settings { shards: 1, verdict: xdp_action::XDP_PASS });
 
 #[unsafe(no_mangle)]
 static FILTER: Filter =
@@ -51,7 +52,7 @@ fn lbt_sensor(context: XdpContext) -> u32 {
 #[inline(always)]
 fn handle_frame(context: &XdpContext, cpu: &mut CpuState) {
     if let Some(data) = FastPathData::find(&XdpFrame::new(context))
-        && let Some(kind) = ring::push_fast_path(cpu.ring, &data, opaque_global(&FILTER))
+        && let Some(kind) = ring::push_fast_path(cpu.place, &data, opaque_global(&FILTER))
     {
         if let Some(frames) = cpu.frames.get_mut(kind as usize) {
             *frames += 1;
@@ -131,7 +132,7 @@ fn classify(packet: &XdpFrame, cpu: &mut CpuState) {
 /// copy leaves a symbol in the object whose name differs from one build machine to the next.
 #[inline(always)]
 fn push<const AF_XDP: bool>(context: &XdpContext, packet: &XdpFrame, cpu: &mut CpuState) {
-    if ring::push(cpu.ring, packet, &reload(cpu).scratch).is_none() {
+    if ring::push(packet, reload(cpu)).is_none() {
         count_missed::<AF_XDP>(context, reload(cpu));
     }
 }
@@ -171,18 +172,19 @@ fn count_missed<const AF_XDP: bool>(context: &XdpContext, cpu: &mut CpuState) {
         // SAFETY: as for `CPUS`. A removed entry stays valid until the program returns.
         unsafe { &mut *missed }.count(record);
     }
+    ring::count_drop(cpu);
     cpu.dropped += 1;
     if cpu.dropped == 1 {
-        log_first_drop::<AF_XDP>(context, cpu.ring);
+        log_first_drop::<AF_XDP>(context, cpu.place);
     }
 }
 
 #[inline(always)]
-fn log_first_drop<const AF_XDP: bool>(context: &XdpContext, ring: u64) {
-    if ring == CpuState::NO_RING {
+fn log_first_drop<const AF_XDP: bool>(context: &XdpContext, place: u64) {
+    if place == CpuState::NO_RING {
         warn!(context, "frames arrive on a CPU that came online after the start: restart");
     } else {
-        warn!(context, "ring {} overflowed; if this recurs, raise capture.ring_bytes", ring);
+        warn!(context, "ring {} overflowed; if this recurs, raise capture.ring_bytes", place);
     }
 }
 

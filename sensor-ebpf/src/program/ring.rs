@@ -6,12 +6,12 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use sensor_ebpf::maps::{Cursors, Slot};
-use sensor_ebpf::{Classified, FastPathData, Filter, Frame, Kind, flag};
+use sensor_ebpf::maps::{ChunkEnd, CpuState, Cursors, Slot};
+use sensor_ebpf::{Classified, FastPathData, Filter, Frame, Kind, SessionKey, flag};
 
 use crate::barrier::{opaque, reload};
 use crate::xdp_frame::XdpFrame;
-use crate::{SETTINGS, mem};
+use crate::{SETTINGS, mem, pool};
 
 // The loader sets both sizes.
 #[map]
@@ -19,12 +19,16 @@ static CURSORS: Array<Cursors> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// As [`push`], but fills the slot straight from the frame. Returns the kind to count.
+/// As [`push`], but fills the slot straight from the frame. Returns the kind to count, or `None` if
+/// the chunk is full.
 #[inline(always)]
-pub fn push_fast_path(number: u64, data: &FastPathData<'_>, filter: &Filter) -> Option<Kind> {
-    let ring = RingWriter::open(number as u32)?;
-    // SAFETY: this is the only call for this packet.
-    let slot = unsafe { ring.reserve(Slot::BODY) }?;
+pub fn push_fast_path(place: u64, data: &FastPathData<'_>, filter: &Filter) -> Option<Kind> {
+    let ring = RingWriter::open(place, shard_of(|| data.session()))?;
+    if !ring.has_room(1) {
+        return None;
+    }
+    // SAFETY: there is room, and this is the only call for this packet.
+    let slot = unsafe { ring.first_slot() }?;
     data.fill(&mut slot.record);
     (slot.body_len, slot.captured) = (data.body_len() as u16, Slot::BODY as u16);
     mem::copy(data.body_start()?, &mut slot.body);
@@ -42,84 +46,123 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
-/// Writes a packet to ring `number`. `None` if there is no room for all of it.
+/// Writes the packet in `cpu.scratch` to its ring. `None` if there is no room for all of it.
 #[inline(always)]
-pub fn push(number: u64, packet: &XdpFrame, found: &Classified) -> Option<()> {
-    let ring = RingWriter::open(number as u32)?;
-    let is_whole =
-        found.record.kind().needs_whole_body() || found.record.flags & flag::RAW_FRAGMENT != 0;
-    // A first IP fragment ends before its body does.
-    let held = found.body_len.min(found.end.saturating_sub(found.body_at));
+pub fn push(packet: &XdpFrame, cpu: &mut CpuState) -> Option<()> {
+    let shard = shard_of_found(&cpu.scratch);
+    let ring = RingWriter::open(cpu.place, shard)?;
+    if !ring.has_room(Slot::span(captured_len(&cpu.scratch))) {
+        ring.change_chunk(shard)?;
+    }
+    let cpu = reload(cpu);
+    let found = &cpu.scratch;
+    let ring = RingWriter::open(cpu.place, shard_of_found(found))?;
+    let captured = captured_len(found);
+    // SAFETY: an empty chunk has room for any packet. This is the only call for this packet.
+    let slot = unsafe { ring.first_slot() }?;
+    slot.at = now();
+    slot.record = found.record;
+    (slot.body_len, slot.captured) = (found.body_len as u16, captured as u16);
     // Most packets are copied without a helper call. The `u8` gives the verifier a bound.
-    if !is_whole
-        && held >= Slot::BODY
+    if captured == Slot::BODY
         && let Ok(body_at) = u8::try_from(found.body_at)
         && let Some(body) = packet.read(opaque(body_at.into()) & 0xff)
     {
-        // SAFETY: this branch returns, so this is the only call for this packet.
-        let slot = unsafe { ring.begin(found, Slot::BODY) }?;
         mem::copy(body, &mut slot.body);
         ring.publish(1);
-        return Some(());
+    } else {
+        ring.copy_body(slot, packet, found.body_at)?;
     }
-    let captured = held.min(if is_whole { Slot::MAX_CAPTURED } else { Slot::BODY });
-    // SAFETY: this is the only call for this packet.
-    let slot = unsafe { ring.begin(found, captured) }?;
-    ring.copy_body(slot, packet, found.body_at)
+    if is_raw_fragment(&reload(cpu).scratch) {
+        pool::count_fragment();
+    }
+    Some(())
+}
+
+/// Counts the packet in `cpu.scratch` as dropped by its ring.
+#[inline(always)]
+pub fn count_drop(cpu: &CpuState) {
+    if let Some(ring) = RingWriter::open(cpu.place, shard_of_found(&cpu.scratch)) {
+        // SAFETY: an aligned word of a map value, which only this CPU writes.
+        unsafe {
+            let dropped = &raw mut (*ring.cursors).dropped.value;
+            dropped.write_volatile(dropped.read() + 1);
+        }
+    }
+}
+
+/// With one shard, the verifier removes the hash.
+#[inline(always)]
+fn shard_of(session: impl FnOnce() -> SessionKey) -> u32 {
+    let shards = SETTINGS.load().shards;
+    if shards > 1 { opaque(session().shard(shards) as usize) as u32 } else { 0 }
+}
+
+/// Only a first fragment names its session, so shard 0 reassembles all of them.
+#[inline(always)]
+fn shard_of_found(found: &Classified) -> u32 {
+    if is_raw_fragment(found) { 0 } else { shard_of(|| found.record.session) }
+}
+
+#[inline(always)]
+fn is_raw_fragment(found: &Classified) -> bool {
+    found.record.flags & flag::RAW_FRAGMENT != 0
+}
+
+/// How much of the body goes to the ring.
+#[inline(always)]
+fn captured_len(found: &Classified) -> usize {
+    let is_whole = found.record.kind().needs_whole_body() || is_raw_fragment(found);
+    // A first IP fragment ends before its body does.
+    let held = found.body_len.min(found.end.saturating_sub(found.body_at));
+    held.min(if is_whole { Slot::MAX_CAPTURED } else { Slot::BODY })
 }
 
 struct RingWriter {
     cursors: *mut Cursors,
-    first_slot: u32,
-    slots: u32,
     written: u64,
 }
 
 #[expect(clippy::mut_from_ref, reason = "the slots are in a map, not in `self`")]
 impl RingWriter {
+    /// `None` for [`CpuState::NO_RING`], which gives a number past the last ring.
     #[inline(always)]
-    fn open(number: u32) -> Option<RingWriter> {
-        let cursors = CURSORS.get_ptr_mut(number)?;
-        let slots = SETTINGS.load().ring_slots;
+    fn open(place: u64, shard: u32) -> Option<RingWriter> {
+        let first = (place as u32).wrapping_mul(SETTINGS.load().shards);
+        let cursors = CURSORS.get_ptr_mut(first.wrapping_add(shard))?;
         // SAFETY: the pointer is to a map value, and only this CPU writes the field.
-        let written = unsafe { (*cursors).written };
-        Some(RingWriter { cursors, first_slot: number * slots, slots, written })
+        Some(RingWriter { cursors, written: unsafe { (*cursors).written.value } })
+    }
+
+    #[inline(always)]
+    fn has_room(&self, slots: usize) -> bool {
+        self.written + slots as u64 <= ChunkEnd::position(self.written)
     }
 
     /// The slot that is `ahead` slots after the write position.
     #[inline(always)]
     fn slot(&self, ahead: usize) -> Option<*mut Slot> {
-        let position = (self.written + ahead as u64) as u32;
-        SLOTS.get_ptr_mut(self.first_slot + (position & (self.slots - 1)))
+        SLOTS.get_ptr_mut((self.written + ahead as u64) as u32)
     }
 
-    /// A packet's first slot, if there is room for all of it.
     /// # Safety
-    /// Call this once for each packet: a second call before `publish` returns the same slot.
+    /// The chunk must have room for the packet. Call this once for each packet: a second call
+    /// before `publish` returns the same slot.
     #[inline(always)]
-    unsafe fn reserve(&self, captured: usize) -> Option<&mut Slot> {
-        // SAFETY: `read` is an aligned word in a map value. The caller writes to the slot only if
-        // the check of `read` below passes, so even arm64 cannot write before this load.
-        let read = unsafe { (&raw const (*self.cursors).read).read_volatile() };
-        if self.written - read + Slot::span(captured) as u64 > u64::from(self.slots) {
-            return None;
-        }
-        // SAFETY: the reader is done with this slot, and will not look again until `publish`.
+    unsafe fn first_slot(&self) -> Option<&mut Slot> {
+        // SAFETY: the reader does not look at this slot until `publish`.
         Some(unsafe { &mut *self.slot(0)? })
     }
 
-    /// Checks for room, and fills in the packet's first slot, except for the body.
-    /// # Safety
-    /// The same as for [`Self::reserve`].
+    /// Ends the chunk, and moves the ring to an empty one. `None` if the shard can have no more.
     #[inline(always)]
-    unsafe fn begin(&self, found: &Classified, captured: usize) -> Option<&mut Slot> {
-        // SAFETY: the caller makes the same promise.
-        let slot = unsafe { self.reserve(captured) }?;
-        slot.at = now();
-        slot.record = found.record;
-        slot.body_len = found.body_len as u16;
-        slot.captured = captured as u16;
-        Some(slot)
+    fn change_chunk(self, shard: u32) -> Option<()> {
+        let last = SLOTS.get_ptr_mut(ChunkEnd::position(self.written) as u32)?.cast::<ChunkEnd>();
+        let next = pool::take_chunk(shard)?.into();
+        // SAFETY: the reader does not look at this slot while the ring writes to its chunk.
+        unsafe { ((*last).end, (*last).next) = (self.written, next) };
+        self.move_to(next);
+        Some(())
     }
 
     /// Copies a body of any length with `bpf_xdp_load_bytes`, and publishes the packet.
@@ -135,7 +178,7 @@ impl RingWriter {
             if done >= opaque(captured) {
                 break;
             }
-            // SAFETY: as in `reserve`, which found room for every slot of the packet.
+            // SAFETY: as in `first_slot`. The chunk has room for every slot of the packet.
             let bytes = unsafe { &mut *self.slot(1 + following)?.cast::<[u8; Slot::SIZE]>() };
             packet.copy(body_at + done, captured - done, bytes)?;
         }
@@ -143,16 +186,21 @@ impl RingWriter {
         Some(())
     }
 
+    #[inline(always)]
+    fn publish(&self, slots: usize) {
+        self.move_to(self.written + slots as u64);
+    }
+
     /// BPF has no fence, nor a store-release before Linux 6.15. An exchange is fully ordered on
     /// every architecture, and as assembly it cannot be weakened for its unused result.
     #[inline(always)]
-    fn publish(&self, slots: usize) {
+    fn move_to(&self, written: u64) {
         // SAFETY: an aligned word of a map value.
         unsafe {
             asm!(
                 "{value} = xchg_64({cursor} + 0, {value})",
-                cursor = in(reg) &raw mut (*self.cursors).written,
-                value = inout(reg) self.written + slots as u64 => _,
+                cursor = in(reg) &raw mut (*self.cursors).written.value,
+                value = inout(reg) written => _,
                 options(nostack),
             );
         }

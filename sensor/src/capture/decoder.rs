@@ -45,6 +45,8 @@ pub struct Decoder {
     pub truncated: u64,
     /// NAKs whose lists were cut off, so that some losses are not counted.
     pub truncated_lists: u64,
+    /// IP fragments that came through the XDP program's rings.
+    pub raw_fragments: u64,
 }
 
 /// Which fragments wait for the rest of their datagram.
@@ -72,6 +74,7 @@ impl Decoder {
             ignored: [0; 3],
             truncated: 0,
             truncated_lists: 0,
+            raw_fragments: 0,
         }
     }
 
@@ -88,6 +91,11 @@ impl Decoder {
         let (rest, body_len) = (&bytes[FastPathData::BODY_AT..], data.body_len());
         let body = &rest[..body_len.min(rest.len())];
         self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
+    }
+
+    /// Passes on the sessions of all shards but the first. Their own decoders filter them.
+    pub fn filter_only_first_shard(&mut self, shards: u32) {
+        self.sessions.shards = shards;
     }
 
     /// Wraps `sink` for live capture, where the XDP program has classified most frames already.
@@ -257,6 +265,7 @@ impl<S: Sink> Sink for AfterKernel<'_, S> {
         if record.flags & flag::RAW_FRAGMENT == 0 {
             return self.decoder.filter_by_session(self.sink, observation);
         }
+        self.decoder.raw_fragments += 1;
         add_fragment(
             &mut self.decoder.unicast,
             self.sink,

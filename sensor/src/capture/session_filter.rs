@@ -13,6 +13,8 @@ const GENERATION_SIZE: usize = 1 << 16;
 
 pub struct SessionFilter {
     pub filter: Box<Filter>,
+    /// Only the sessions of the first of these shards are filtered.
+    pub shards: u32,
     mim_destinations: Vec<SocketAddrV4>,
     /// Whether to accept a NAK for a session whose multicast has not been seen. False if groups or
     /// ports are filtered, because a NAK names no group and so may be for an excluded session.
@@ -28,6 +30,7 @@ impl SessionFilter {
         SessionFilter {
             accepts_unknown: filter.groups.is_empty() && filter.ports.is_empty(),
             filter,
+            shards: 1,
             mim_destinations: config.mim_destinations.clone(),
             current: HashSet::default(),
             previous: HashSet::default(),
@@ -37,6 +40,9 @@ impl SessionFilter {
     /// Call this only for a record that `filter` admits.
     #[inline(always)]
     pub fn accepts(&mut self, record: &Record) -> bool {
+        if self.shards > 1 && record.session.shard(self.shards) > 0 {
+            return true;
+        }
         let accepts = match record.kind() {
             Kind::Original | Kind::Retransmission | Kind::SessionMessage | Kind::Ncf => {
                 !self.mim_destinations.contains(&peer(record))

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::capture::file::Files;
 use crate::capture::xdp::LiveCapture;
-use crate::daemon::input::{PacketInput, Replay, Speed};
+use crate::daemon::input::{Live, PacketInput, Replay, Speed};
 use crate::daemon::settings::ConfigArgs;
 use crate::daemon::{Daemon, logging};
 
@@ -93,10 +93,14 @@ pub fn run(args: Args) -> Result<()> {
             let speed = if args.pace { Speed::RealTime } else { Speed::Full };
             Box::new(Replay::new(Files::open(&[file])?.filtered(&daemon.config().capture), speed))
         }
-        (None, CaptureMode::Xdp) => Box::new(LiveCapture::open(&args.interfaces, daemon.config())?),
-        (None, CaptureMode::AfXdp) => {
-            Box::new(LiveCapture::open_af_xdp(&args.interfaces, daemon.config())?)
+        (None, CaptureMode::Xdp) => {
+            Box::new(Live::from(LiveCapture::open(&args.interfaces, daemon.config(), Some(1))?))
         }
+        (None, CaptureMode::AfXdp) => Box::new(Live::from(LiveCapture::open_af_xdp(
+            &args.interfaces,
+            daemon.config(),
+            Some(1),
+        )?)),
     };
     daemon.serve(source)
 }

@@ -20,7 +20,7 @@ pub struct CaptureConfig {
     pub verdict: Verdict,
     /// A network card drops mirrored frames unless it is in promiscuous mode.
     pub promiscuous: bool,
-    /// Memory for the rings of all CPUs together.
+    /// Memory that the rings of all CPUs and shards share.
     pub ring_bytes: usize,
     /// Memory for the frames of all AF_XDP sockets together.
     pub umem_bytes: usize,

@@ -35,7 +35,7 @@ pub struct SensingThread {
 
 impl SensingThread {
     pub fn start(
-        input: Box<dyn PacketInput>,
+        mut input: Box<dyn PacketInput>,
         restored: RestoredState,
         shared: Arc<DaemonState>,
     ) -> Result<SensingThread> {
@@ -43,6 +43,7 @@ impl SensingThread {
         let sensing = SensingThread { stopping: Arc::default(), errors };
         let stopping = sensing.stopping.clone();
         let frame_writer = shared.recorder.start(input.has_whole_frames())?;
+        input.start()?;
         let work = move || {
             let sense = || SensingLoop::new(restored, frame_writer, &shared).run(input, &stopping);
             let outcome = catch_unwind(AssertUnwindSafe(sense))

@@ -25,7 +25,7 @@ pub fn kernel(is_privileged: bool) -> Result<Check> {
         let found = format!("{linux}, not tried without the capabilities");
         return Ok(Check::warning("kernel", found));
     }
-    Ok(match LiveCapture::open(&[], &Config::default()) {
+    Ok(match LiveCapture::open(&[], &Config::default(), None) {
         Ok(_) => Check::ok("kernel", format!("{linux} accepts the XDP program")),
         Err(refusal) => Check::failure("kernel", format!("{linux}: {refusal:#}")),
     })

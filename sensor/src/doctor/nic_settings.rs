@@ -161,7 +161,7 @@ fn try_driver_mode(nic: &Nic) -> Result<()> {
     let mut config = Config::default();
     config.capture.xdp_mode = XdpMode::Driver;
     config.capture.promiscuous = false;
-    LiveCapture::open(std::slice::from_ref(&nic.name), &config).map(drop)
+    LiveCapture::open(std::slice::from_ref(&nic.name), &config, None).map(drop)
 }
 
 /// These cover the settings that a veth does not have.

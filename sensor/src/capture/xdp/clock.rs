@@ -10,6 +10,7 @@ const MIN_STEP: Duration = Duration::from_millis(1);
 /// A sample that took longer was interrupted.
 const MAX_SAMPLE_TIME: Duration = Duration::from_micros(50);
 
+#[derive(Clone)]
 pub struct Clock {
     /// The wall time at which `CLOCK_MONOTONIC` was zero. The XDP program reads that clock.
     pub origin: Time,

@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use nix::errno::Errno;
-use nix::net::if_::if_nameindex;
+use nix::net::if_::{if_indextoname, if_nameindex};
 use sensor_core::time::Time;
 use tracing::{info, warn};
 
 use super::attach;
+use crate::capture::ethtool::Ethtool;
 use crate::capture::netlink::{LinkStatus, Netlink, XdpHook};
 use crate::capture::packet_socket;
 use crate::config::{CaptureConfig, XdpMode};
 
 /// A status query takes the kernel's RTNL lock, and on some cards it waits for the firmware.
-const STATUS_INTERVAL: Duration = Duration::from_millis(50);
+pub const STATUS_INTERVAL: Duration = Duration::from_millis(50);
 /// A refused attempt may make the driver rebuild its queues.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_NAMES_LISTED: usize = 12;
@@ -72,6 +73,14 @@ impl Interface {
             query_error: None,
         };
         interface.check_ethernet().map(|()| interface)
+    }
+
+    /// It is 1 if the driver does not say. sysfs is not used: it may show another namespace.
+    pub fn receive_queues(&self) -> u32 {
+        // The user may have given an alternative name.
+        let name = if_indextoname(self.status.index).unwrap_or_default();
+        let queues = Ethtool::open(&name.to_string_lossy()).map(|it| it.all_receive_queues());
+        queues.ok().flatten().unwrap_or(1).max(1)
     }
 
     fn check_ethernet(&self) -> Result<()> {

@@ -4,17 +4,17 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Error, Result, anyhow};
-use aya::maps::{HashMap, Map, MapData, PerCpuArray, PerCpuValues, XskMap};
+use aya::maps::{HashMap, Map, MapData, PerCpuArray, PerCpuValues, RingBuf, Stack, XskMap};
 use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use sensor_ebpf::Kind;
-use sensor_ebpf::maps::{CpuState, Settings, Slot, SocketRange, name};
+use sensor_ebpf::maps::{CpuState, Settings, SocketRange, name};
 
 use super::AyaPod;
-use super::ring::RingReader;
-use super::session_map::SessionMap;
+use super::links::SessionMap;
+use super::pool::{Pool, PoolSize};
 use crate::config::{Config, Verdict};
 
 /// Built from `sensor-ebpf` by `cargo xtask ebpf`.
@@ -23,10 +23,17 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
 const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;
 
-/// A ring must hold the longest NAK list.
-const MIN_SLOTS: usize = Slot::span(Slot::MAX_CAPTURED).next_power_of_two();
-
+pub type FreeChunks = Stack<MapData, u32>;
 pub type SocketRangeMap = HashMap<MapData, u32, AyaPod<SocketRange>>;
+
+pub struct Loaded {
+    pub program: Program,
+    pub pool: Pool,
+    /// For [`open_free_chunks`].
+    pub free_chunks: MapData,
+    pub wake_buffer: RingBuf<MapData>,
+    pub sessions: SessionMap,
+}
 
 pub struct Program {
     object: Ebpf,
@@ -40,6 +47,8 @@ pub struct Program {
 pub struct Totals {
     pub other: u64,
     pub dropped: u64,
+    /// Those of `dropped` that came on a CPU without rings.
+    pub without_ring: u64,
     /// Those of `other` whose headers were cut off.
     pub truncated: u64,
     /// Frames that no AF_XDP socket could take. They went to a ring, or are in `dropped`.
@@ -47,41 +56,41 @@ pub struct Totals {
 }
 
 /// Loads the AF_XDP variant of the program if `sockets` is above 0.
-pub fn load(config: &Config, sockets: u32) -> Result<(Program, Vec<RingReader>, SessionMap)> {
-    let loaded = match try_load(config, sockets, true) {
+pub fn load(config: &Config, sockets: u32, shards: usize) -> Result<Loaded> {
+    let try_load = |stamps| try_load(config, sockets, shards, stamps);
+    let loaded = match try_load(true) {
         // Some kernels do not allow `bpf_xdp_adjust_meta`, so try again without timestamps.
-        Err(error) if sockets > 0 && error.is::<ProgramError>() => try_load(config, sockets, false)
+        Err(error) if sockets > 0 && error.is::<ProgramError>() => try_load(false)
             .inspect(|_| tracing::info!("this kernel refuses a program that writes XDP metadata")),
         loaded => loaded,
     };
     loaded.map_err(explain)
 }
 
-fn try_load(
-    config: &Config,
-    sockets: u32,
-    stamps: bool,
-) -> Result<(Program, Vec<RingReader>, SessionMap)> {
+fn try_load(config: &Config, sockets: u32, shards: usize, stamps: bool) -> Result<Loaded> {
     let chosen = if sockets == 0 { name::PROGRAM } else { name::AF_XDP_PROGRAM };
     let unreadable = |(path, error)| anyhow!("cannot read {path}: {error}");
     let online = aya::util::online_cpus().map_err(unreadable)?;
     let possible = aya::util::nr_cpus().map_err(unreadable)?;
-    let slots = ring_slots(config.capture.ring_bytes, online.len());
+    let size = PoolSize::new(config.capture.ring_bytes, online.len(), shards);
     let verdict = match config.capture.verdict {
         Verdict::Pass => XDP_PASS,
         Verdict::Drop => XDP_DROP,
     };
-    let settings = AyaPod(Settings { ring_slots: slots as u32, verdict });
+    let settings = AyaPod(Settings { shards: shards as u32, verdict });
+    let limits = AyaPod(size.limits);
     let filter = AyaPod(config.capture.filter());
     let stamps = u32::from(stamps);
     let mut object = EbpfLoader::new()
         // The program reads no kernel structure, so the kernel's types need not be parsed.
         .btf(None)
         .override_global(name::SETTINGS, &settings, true)
+        .override_global(name::POOL_LIMITS, &limits, true)
         .override_global(name::FILTER, &filter, true)
         .override_global(name::STAMPS, &stamps, true)
-        .map_max_entries(name::CURSORS, online.len() as u32)
-        .map_max_entries(name::SLOTS, (online.len() * slots) as u32)
+        .map_max_entries(name::CURSORS, size.rings() as u32)
+        .map_max_entries(name::SLOTS, size.slots() as u32)
+        .map_max_entries(name::FREE_CHUNKS, size.limits.total)
         .map_max_entries(name::SESSIONS, config.limits.sessions as u32)
         .map_max_entries(name::PORTS, sockets.max(1))
         .map_max_entries(name::SOCKETS, sockets.max(1))
@@ -93,26 +102,31 @@ fn try_load(
     let mut take = |name| object.take_map(name).with_context(|| format!("no map {name}"));
     let mut cpus = PerCpuArray::try_from(take(name::CPUS)?)?;
     cpus.set(0, assign_rings(&online, possible)?, 0)?;
-    let (Map::Array(cursors), Map::Array(all_slots)) = (take(name::CURSORS)?, take(name::SLOTS)?)
+    let (Map::Array(cursors), Map::Array(counters), Map::Array(slots), Map::Stack(free_chunks)) =
+        (take(name::CURSORS)?, take(name::POOL)?, take(name::SLOTS)?, take(name::FREE_CHUNKS)?)
     else {
-        return Err(anyhow!("the rings are not arrays"));
+        return Err(anyhow!("the maps of the rings have the wrong types"));
     };
-    let rings = RingReader::map(cursors.fd().as_fd(), all_slots.fd().as_fd(), online.len(), slots)?;
+    let pool = Pool::map(size, [&cursors, &counters, &slots].map(|map| map.fd().as_fd()))?;
+    let mut stack = open_free_chunks(&free_chunks)?;
+    size.free_chunks().try_for_each(|chunk| stack.push(chunk, 0))?;
+    let wake_buffer = take(name::WAKE)?.try_into()?;
     let sessions = SessionMap::new(take(name::SESSIONS)?.try_into()?, possible);
-    tracing::debug!("{} rings of {slots} records", rings.len());
-    Ok((Program { object, name: chosen, cpus, logger }, rings, sessions))
+    tracing::debug!("{} rings share {} chunks", size.rings(), size.limits.total);
+    let program = Program { object, name: chosen, cpus, logger };
+    Ok(Loaded { program, pool, free_chunks, wake_buffer, sessions })
 }
 
-/// The largest power of two that keeps `rings` rings within the budget.
-fn ring_slots(budget: usize, rings: usize) -> usize {
-    1 << (budget / rings / Slot::SIZE).max(MIN_SLOTS).ilog2()
+/// Each reader has its own handle to the kernel's stack, so that readers share no lock.
+pub fn open_free_chunks(map: &MapData) -> Result<FreeChunks> {
+    Ok(Map::Stack(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?).try_into()?)
 }
 
 fn assign_rings(online: &[u32], possible: usize) -> io::Result<PerCpuValues<AyaPod<CpuState>>> {
     let cpus = (0..possible as u32).map(|cpu| {
-        let ring =
-            online.iter().position(|&id| id == cpu).map_or(CpuState::NO_RING, |ring| ring as u64);
-        AyaPod(CpuState { ring, ..CpuState::zeroed() })
+        let place =
+            online.iter().position(|&id| id == cpu).map_or(CpuState::NO_RING, |it| it as u64);
+        AyaPod(CpuState { place, ..CpuState::zeroed() })
     });
     cpus.collect::<Vec<_>>().try_into()
 }
@@ -151,6 +165,7 @@ impl Program {
         for AyaPod(cpu) in self.cpus.get(&0, 0)?.iter() {
             totals.other += cpu.frames[Kind::Other as usize] + cpu.unknown_suspects;
             totals.dropped += cpu.dropped;
+            totals.without_ring += if cpu.place == CpuState::NO_RING { cpu.dropped } else { 0 };
             totals.truncated += cpu.truncated;
             totals.bypassed += cpu.bypassed;
         }
@@ -182,16 +197,4 @@ impl log::Log for ToTracing {
     }
 
     fn flush(&self) {}
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rings_share_the_budget_but_always_hold_the_longest_list() {
-        assert_eq!(ring_slots(8 << 20, 2), 65_536);
-        assert_eq!(ring_slots(8 << 20, 6), 16_384);
-        assert_eq!(ring_slots(64 << 10, 128), 512);
-    }
 }

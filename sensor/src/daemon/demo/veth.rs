@@ -16,7 +16,7 @@ use nix::sys::socket::{self, MsgFlags};
 use crate::capture::packet_socket;
 use crate::capture::xdp::LiveCapture;
 use crate::config::Config;
-use crate::daemon::input::{EngineSink, PacketInput, Progress};
+use crate::daemon::input::{EngineSink, Live, PacketInput, Progress};
 
 const SENDING_END: &str = "demo-switch";
 const SENSING_END: &str = "demo-mirror";
@@ -30,7 +30,7 @@ pub fn through_xdp(config: &Config) -> Result<Box<dyn PacketInput>> {
 }
 
 struct Veth {
-    live: LiveCapture,
+    live: Live,
     socket: OwnedFd,
     sender: Option<JoinHandle<Errno>>,
 }
@@ -49,23 +49,27 @@ impl Veth {
         packet_socket::bind(&socket, if_nametoindex(SENDING_END)?, 0)
             .context("cannot bind a packet socket")?;
         Ok(Veth {
-            live: LiveCapture::open(&[SENSING_END.to_owned()], config)?,
+            live: LiveCapture::open(&[SENSING_END.to_owned()], config, Some(1))?.into(),
             socket,
             sender: None,
         })
     }
 
     /// Called in the first interval, because nothing reads the rings before that.
-    fn start(&self) -> Result<JoinHandle<Errno>> {
+    fn start_sender(&self) -> Result<JoinHandle<Errno>> {
         let socket = self.socket.try_clone()?;
         Ok(thread::Builder::new().name("demo-sender".to_owned()).spawn(move || send(&socket))?)
     }
 }
 
 impl PacketInput for Veth {
+    fn start(&mut self) -> Result<()> {
+        self.live.start()
+    }
+
     fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
         if self.sender.is_none() {
-            self.sender = Some(self.start().context("cannot start the demo's traffic")?);
+            self.sender = Some(self.start_sender().context("cannot start the demo's traffic")?);
         }
         if let Some(sender) = self.sender.take_if(|sender| sender.is_finished()) {
             let cause = sender.join().map_or("the sender panicked", Errno::desc);

@@ -2,26 +2,45 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use caps::Capability;
 use nix::sys::utsname::uname;
 use sensor_core::engine::Membership;
 
 use super::{EngineSink, INTERVAL, PacketInput, Progress};
-use crate::capture::xdp::LiveCapture;
+use crate::capture::xdp::{LiveCapture, PacketReader};
 
-impl PacketInput for LiveCapture {
+/// A capture with one shard.
+pub struct Live {
+    capture: Option<LiveCapture>,
+    reader: Option<PacketReader>,
+}
+
+impl From<LiveCapture> for Live {
+    fn from(capture: LiveCapture) -> Live {
+        Live { capture: Some(capture), reader: None }
+    }
+}
+
+impl PacketInput for Live {
+    fn start(&mut self) -> Result<()> {
+        self.reader = self.capture.take().context("the capture has started")?.start()?.pop();
+        Ok(())
+    }
+
     fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
+        let reader = self.reader.as_mut().context("the capture has not started")?;
         let start = Instant::now();
         while start.elapsed() < INTERVAL.max(sink.engine.sweep_interval()) {
-            self.poll(sink)?;
+            reader.wait(INTERVAL);
+            reader.poll(sink)?;
             for change in sink.engine.take_membership() {
                 match change {
-                    Membership::Confirmed(session) => self.track(session),
-                    Membership::Retired(session) => self.forget(session),
+                    Membership::Confirmed(session) => reader.track(session),
+                    Membership::Retired(session) => reader.forget(session),
                 }
             }
-            if !self.is_behind() {
+            if !reader.is_behind() {
                 sink.engine_queries.run(&sink.engine, Duration::ZERO);
             }
         }
@@ -29,11 +48,12 @@ impl PacketInput for LiveCapture {
     }
 
     fn drain(&mut self, sink: &mut EngineSink) -> Result<()> {
-        LiveCapture::drain(self, sink)
+        self.reader.as_mut().map_or(Ok(()), |reader| reader.drain(sink))
     }
 
     fn has_whole_frames(&self) -> bool {
-        LiveCapture::has_whole_frames(self)
+        self.capture.as_ref().is_some_and(LiveCapture::has_whole_frames)
+            || self.reader.as_ref().is_some_and(PacketReader::has_whole_frames)
     }
 
     fn capabilities(&self) -> Vec<Capability> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use caps::Capability;
+pub use live::Live;
 pub use replay::{Replay, Speed, TimedFrames};
 pub use sink::EngineSink;
 
@@ -24,6 +25,11 @@ pub enum Progress {
 }
 
 pub trait PacketInput: Send {
+    /// Starts the input's own threads. The daemon has dropped its capabilities by then.
+    fn start(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Feeds the engine until the next snapshot is due.
     fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress>;
 

@@ -5,13 +5,14 @@ mod queue;
 mod socket;
 
 use std::net::IpAddr;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use aya::maps::{MapData, XskMap};
 use nix::errno::Errno;
 use nix::net::if_::if_indextoname;
-pub use queue::{RxQueue, wait_for_frames};
+pub use queue::RxQueue;
 use sensor_ebpf::maps::SocketRange;
 use socket::{BindOptions, CHUNK_BYTES, CHUNK_PAYLOAD, XdpSocket};
 use tracing::{info, warn};
@@ -19,7 +20,6 @@ use tracing::{info, warn};
 use super::AyaPod;
 use super::interface::Interface;
 use super::program::{Program, SocketRangeMap};
-use crate::capture::ethtool::Ethtool;
 use crate::capture::netlink;
 use crate::config::CaptureConfig;
 
@@ -42,12 +42,11 @@ pub struct SocketMaps {
 /// Counts the receive queues of each interface. Fails if the host seems to use the interface.
 pub fn count_queues(interfaces: &[Interface], config: &CaptureConfig) -> Result<Vec<u32>> {
     let count_queues = |interface: &Interface| {
-        // The user may have given an alternative name.
-        let name = if_indextoname(interface.status.index)?;
         if !config.allow_interface_address {
-            refuse_address(&name.to_string_lossy())?;
+            // The user may have given an alternative name.
+            refuse_address(&if_indextoname(interface.status.index)?.to_string_lossy())?;
         }
-        Ok(Ethtool::open(&name.to_string_lossy())?.all_receive_queues().unwrap_or(1).max(1))
+        Ok(interface.receive_queues())
     };
     interfaces.iter().map(count_queues).collect()
 }
@@ -117,16 +116,13 @@ impl SocketMaps {
         Ok((SocketMaps { map, _sockets: sockets, open }, queues))
     }
 
-    /// Stops using a removed interface's sockets. New ones would need capabilities that were
-    /// dropped.
-    pub fn close(&mut self, nth: usize, name: &str, queues: &mut [RxQueue]) -> Result<()> {
-        if let Some((index, range)) = self.open[nth].take() {
-            self.map.remove(&index).context("cannot update the XDP program's interfaces")?;
-            let own = &mut queues[range.first_socket as usize..][..range.queues as usize];
-            own.iter_mut().for_each(|queue| queue.is_closed = true);
-            warn!("{name} goes on with plain XDP once it is back: restart for AF_XDP");
-        }
-        Ok(())
+    /// Stops using a removed interface's sockets, and returns the numbers of their queues. New
+    /// sockets would need capabilities that were dropped.
+    pub fn close(&mut self, nth: usize, name: &str) -> Result<Option<Range<usize>>> {
+        let Some((index, range)) = self.open[nth].take() else { return Ok(None) };
+        self.map.remove(&index).context("cannot update the XDP program's interfaces")?;
+        warn!("{name} goes on with plain XDP once it is back: restart for AF_XDP");
+        Ok(Some(range.first_socket as usize..(range.first_socket + range.queues) as usize))
     }
 }
 

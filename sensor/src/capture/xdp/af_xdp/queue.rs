@@ -2,9 +2,8 @@
 #![allow(unsafe_code, reason = "the frames are in memory that is shared with the kernel")]
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::os::fd::BorrowedFd;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use xdpilone::xdp::XdpDesc;
 
 use super::socket::{CHUNK_BYTES, XdpSocket};
@@ -23,7 +22,7 @@ pub struct RxQueue {
     /// Whether the last refresh found frames.
     was_busy: bool,
     /// Whether the interface is gone. Frames that were received can still be read.
-    pub is_closed: bool,
+    is_closed: bool,
     /// Whether any frame has come without a timestamp from the XDP program.
     pub lacks_timestamps: bool,
     dropped: u64,
@@ -112,13 +111,19 @@ impl RxQueue {
     pub fn is_busy(&self) -> bool {
         self.was_busy || self.socket.rx.available() > 0
     }
-}
 
-/// Sleeps until a frame arrives, or for `timeout`.
-pub fn wait_for_frames(queues: &[RxQueue], timeout: Duration) {
-    let open = queues.iter().filter(|queue| !queue.is_closed);
-    let mut sockets: Vec<_> =
-        open.map(|queue| PollFd::new(queue.socket.fd(), PollFlags::POLLIN)).collect();
-    // A signal only ends the wait early.
-    let _ = poll(&mut sockets, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::ZERO));
+    /// The share of the chunks that is in use.
+    pub fn fill(&self) -> f64 {
+        let used = self.received.len() as f64 + f64::from(self.socket.rx.available());
+        used / f64::from(self.socket.chunks)
+    }
+
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// The socket to sleep on, unless its interface is gone.
+    pub fn open_fd(&self) -> Option<BorrowedFd<'_>> {
+        (!self.is_closed).then(|| self.socket.fd())
+    }
 }

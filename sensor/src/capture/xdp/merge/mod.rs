@@ -1,132 +1,194 @@
-//! Merges all rings and AF_XDP queues in time order, and marks the periods with drops.
+//! Merges a reader's rings, AF_XDP queues and forwarded packets in time order, and marks the
+//! periods with drops.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+use std::mem::offset_of;
 use std::time::Duration;
 
-use sensor_core::observation::{DropStage, Note, Observation, Sink};
+use sensor_core::observation::{DropStage, LOOKAHEAD, Note, Observation, Sink};
+use sensor_core::prefetch;
 use sensor_core::time::Time;
 use sensor_ebpf::Link;
+use sensor_ebpf::maps::Slot;
 
 use super::af_xdp::RxQueue;
+use super::forward::Inbox;
 use super::ring::RingReader;
 
 /// Limits one drain, so that the caller can do its other work under any load.
-const MAX_BATCH: usize = 8192;
+const MAX_BATCH: usize = 4096;
 /// How often the sink gets a note during a period with drops.
 const NOTE_INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct Merge {
+    /// The sources are numbered in this order: the rings, the queues and the inbox.
     rings: Vec<RingReader>,
-    /// In `heads`, the queues are numbered after the rings.
     pub queues: Vec<RxQueue>,
+    pub inbox: Option<Inbox>,
     /// The time at which the kernel's timestamps were 0.
     origin: Time,
-    /// The next timestamp and the number of each ring or queue that has a packet, oldest first.
+    /// The next timestamp and the number of each source that has a packet, oldest first.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
     drops: DropPeriods,
     /// Every packet older than this has gone to the sink.
     pub reached: Time,
-    /// Holds a body that spans several slots.
-    joined: Vec<u8>,
 }
 
 pub struct Drained {
     /// Every packet older than this has gone to the sink.
     pub reached: Time,
-    /// Whether the drain stopped at `MAX_BATCH`, so that packets may still be waiting.
+    /// Whether the drain stopped at `MAX_BATCH`, so that packets are still waiting.
     pub backlog: bool,
-    /// The share of the fullest ring that was in use.
-    fill: f64,
+    pub had_packets: bool,
+    /// The share of the fullest AF_XDP queue that was in use.
+    pub queue_fill: f64,
 }
 
-impl Drained {
-    pub fn is_empty(&self) -> bool {
-        self.fill == 0.0
-    }
-
-    /// The time in which a quarter of a ring would fill, if this batch gathered in `elapsed`.
-    pub fn max_sleep(&self, elapsed: Duration) -> Duration {
-        if self.backlog {
-            return Duration::ZERO;
-        }
-        Duration::try_from_secs_f64(elapsed.as_secs_f64() * 0.25 / self.fill)
-            .unwrap_or(Duration::MAX)
-    }
+/// Packets that follow one another in one source, with no older packet in any other source.
+struct Run {
+    origin: Time,
+    /// The latest timestamp that belongs to the run.
+    until: u64,
+    /// How many more packets the batch may have.
+    room: usize,
+    /// The timestamp of the last packet that was sent.
+    last: u64,
 }
 
 impl Merge {
     /// No packet is older than `start`.
     pub fn new(rings: Vec<RingReader>, origin: Time, start: Time) -> Merge {
-        let (queues, heads, drops, joined) = Default::default();
-        Merge { rings, queues, origin, heads, drops, reached: start, joined }
+        let (queues, inbox, heads, drops) = Default::default();
+        Merge { rings, queues, inbox, origin, heads, drops, reached: start }
     }
 
-    /// `frames` were lost somewhere between the stream's present position and `until`.
+    /// Packets were lost somewhere between the stream's present position and `until`. `frames` is 0
+    /// if another reader counts them.
     pub fn add_drops(&mut self, stage: DropStage, frames: u64, until: Time) {
-        if frames > 0 {
-            self.drops.open(stage, frames, until);
-        }
+        self.drops.open(stage, frames, until);
     }
 
-    /// Sends the packets up to `horizon` to `sink`, but no more than `MAX_BATCH`.
-    pub fn drain(&mut self, horizon: Time, sink: &mut impl Sink) -> Drained {
-        let mut fill = 0.0_f64;
+    /// The chunks that have been read since the last call.
+    pub fn finished_chunks(&mut self) -> impl Iterator<Item = u32> {
+        self.rings.iter_mut().flat_map(|ring| ring.finished.drain(..))
+    }
+
+    /// Sends the packets up to `horizon` to `sink`, but no more than `MAX_BATCH`. A frame that has
+    /// no timestamp gets the time `present`.
+    pub fn drain(&mut self, horizon: Time, present: Time, sink: &mut impl Sink) -> Drained {
+        let [latest, present] = [horizon, present].map(|it| it.0.saturating_sub(self.origin.0));
+        self.rings.iter_mut().for_each(RingReader::refresh);
+        self.inbox.iter_mut().for_each(Inbox::refresh);
+        let queue_fill = self.queues.iter_mut().map(|it| it.refresh(present)).fold(0.0, f64::max);
         self.heads.clear();
-        for (number, ring) in self.rings.iter_mut().enumerate() {
-            fill = fill.max(ring.refresh());
-            self.heads.extend(ring.next_timestamp().map(|timestamp| Reverse((timestamp, number))));
+        for number in 0..=self.rings.len() + self.queues.len() {
+            let head = self.next_timestamp(number).map(|timestamp| Reverse((timestamp, number)));
+            self.heads.extend(head);
         }
-        let latest = horizon.0.saturating_sub(self.origin.0);
-        for (queue, number) in self.queues.iter_mut().zip(self.rings.len()..) {
-            fill = fill.max(queue.refresh(latest));
-            self.heads.extend(queue.next_timestamp().map(|timestamp| Reverse((timestamp, number))));
-        }
+        let had_packets = !self.heads.is_empty();
         let backlog = self.deliver(latest, sink);
-        self.rings.iter_mut().for_each(RingReader::release);
         self.queues.iter_mut().for_each(RxQueue::release);
         if !backlog {
             self.reached = self.reached.max(horizon);
         }
         self.drops.note(self.reached, sink);
-        Drained { reached: self.reached, backlog, fill }
+        Drained { reached: self.reached, backlog, had_packets, queue_fill }
     }
 
     /// Returns true if it stopped at `MAX_BATCH`.
     fn deliver(&mut self, latest: u64, sink: &mut impl Sink) -> bool {
-        for _ in 0..MAX_BATCH {
-            let Some(mut head) = self.heads.peek_mut() else { return false };
-            let Reverse((timestamp, number)) = *head;
-            if timestamp > latest {
-                return false;
+        let mut run = Run { origin: self.origin, until: 0, room: MAX_BATCH, last: 0 };
+        // The oldest source stays out of the heap, so the heap's top is where its run ends.
+        let mut oldest = self.heads.pop();
+        while let Some(Reverse((timestamp, number))) = oldest.filter(|it| it.0.0 <= latest) {
+            if run.room == 0 {
+                return true;
             }
             let at = Time(self.origin.0 + timestamp);
-            self.reached = self.reached.max(at);
             if at >= self.drops.due {
-                self.drops.note(self.reached, sink);
+                self.drops.note(self.reached.max(at), sink);
             }
-            let next = if let Some(ring) = self.rings.get_mut(number) {
-                if let Some(upcoming) = ring.look_ahead() {
-                    sink.expect(upcoming);
-                }
-                let (slot, body) = ring.peek(&mut self.joined);
-                let body_len = slot.body_len.into();
-                sink.observe(&Observation { at, frame: 0, record: &slot.record, body, body_len });
-                ring.advance();
-                ring.next_timestamp()
-            } else {
-                let queue = &mut self.queues[number - self.rings.len()];
-                let bytes = queue.take();
-                sink.frame(at, Link::Ethernet, bytes, bytes.len());
-                queue.next_timestamp()
+            let next_source = self.heads.peek().map_or(latest, |it| it.0.0.min(latest));
+            let next_note = self.drops.due.0.saturating_sub(self.origin.0 + 1);
+            run.until = next_source.min(next_note).max(timestamp);
+            self.send_run(number, &mut run, sink);
+            self.reached = self.reached.max(Time(self.origin.0 + run.last));
+            oldest = match self.next_timestamp(number).map(|next| Reverse((next, number))) {
+                Some(next) => match self.heads.peek_mut() {
+                    Some(mut top) if *top > next => Some(std::mem::replace(&mut *top, next)),
+                    _ => Some(next),
+                },
+                None => self.heads.pop(),
             };
-            match next {
-                Some(timestamp) => *head = Reverse((timestamp, number)),
-                None => drop(PeekMut::pop(head)),
-            }
         }
-        true
+        false
+    }
+
+    #[inline]
+    fn next_timestamp(&self, number: usize) -> Option<u64> {
+        if let Some(ring) = self.rings.get(number) {
+            ring.unread().first().map(|slot| slot.at)
+        } else if let Some(queue) = self.queues.get(number - self.rings.len()) {
+            queue.next_timestamp()
+        } else {
+            self.inbox.as_ref()?.unread().first().map(|slot| slot.at)
+        }
+    }
+
+    #[inline]
+    fn send_run(&mut self, number: usize, run: &mut Run, sink: &mut impl Sink) {
+        let queue = number.checked_sub(self.rings.len()).and_then(|it| self.queues.get_mut(it));
+        if let Some(queue) = queue {
+            return run.send_frames(queue, sink);
+        }
+        // One call for both, so that the sink's code is inlined only once.
+        let (ring, inbox) = (self.rings.get_mut(number), self.inbox.as_mut());
+        let slots = ring.as_deref().map(RingReader::unread);
+        let slots = slots.or_else(|| inbox.as_deref().map(Inbox::unread));
+        let sent = run.send_slots(slots.unwrap_or_default(), sink);
+        match (ring, inbox) {
+            (Some(ring), _) => ring.consume(sent),
+            (None, inbox) => inbox.into_iter().for_each(|inbox| inbox.consume(sent)),
+        }
+    }
+}
+
+impl Run {
+    /// Returns the number of slots that were sent.
+    #[inline(always)]
+    fn send_slots(&mut self, slots: &[Slot], sink: &mut impl Sink) -> usize {
+        let Run { origin, until, mut room, mut last } = *self;
+        let mut rest = slots;
+        while let Some(slot) = rest.first()
+            && slot.at <= until
+            && room > 0
+        {
+            prefetch::line_for_once(rest.as_ptr().wrapping_add(3 * LOOKAHEAD));
+            // This slot may hold body bytes. That is harmless, because it is only a hint.
+            if let Some(upcoming) = rest.get(LOOKAHEAD) {
+                sink.expect(&upcoming.record);
+            }
+            let captured = usize::from(slot.captured);
+            let (packet, following) = rest.split_at(Slot::span(captured));
+            let body = &bytemuck::cast_slice(packet)[offset_of!(Slot, body)..][..captured];
+            let (at, body_len) = (Time(origin.0 + slot.at), slot.body_len.into());
+            sink.observe(&Observation { at, frame: 0, record: &slot.record, body, body_len });
+            (rest, room, last) = (following, room - 1, slot.at);
+        }
+        (self.room, self.last) = (room, last);
+        slots.len() - rest.len()
+    }
+
+    fn send_frames(&mut self, queue: &mut RxQueue, sink: &mut impl Sink) {
+        while let Some(timestamp) = queue.next_timestamp()
+            && timestamp <= self.until
+            && self.room > 0
+        {
+            let bytes = queue.take();
+            sink.frame(Time(self.origin.0 + timestamp), Link::Ethernet, bytes, bytes.len());
+            (self.room, self.last) = (self.room - 1, timestamp);
+        }
     }
 }
 
@@ -155,7 +217,8 @@ impl DropPeriods {
     fn open(&mut self, stage: DropStage, frames: u64, until: Time) {
         match self.open.iter_mut().find(|period| period.stage == stage) {
             Some(period) => {
-                *period = DropPeriod { stage, unreported: period.unreported + frames, until }
+                period.unreported += frames;
+                period.until = period.until.max(until);
             }
             None => self.open.push(DropPeriod { stage, unreported: frames, until }),
         }

@@ -1,42 +1,56 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use sensor_ebpf::maps::{Cursors, Slot};
+use sensor_ebpf::maps::{ChunkEnd, Cursors, PoolCounters};
 
 use super::*;
+use crate::capture::xdp::pool::{Pool, PoolSize};
 
-const SLOTS: usize = 16_384;
 const MS: u64 = 1_000_000;
 
-/// Two rings in files, written as the XDP program would.
+/// A pool of 8 MiB in files, written as the XDP program would.
 struct Kernel {
-    cursors: File,
+    pool: Arc<Pool>,
     slots: File,
-    written: [usize; 2],
+    free: Vec<u32>,
 }
 
 impl Kernel {
-    fn new() -> (Kernel, Merge) {
-        let [cursors, slots] = [size_of::<Cursors>(), SLOTS * Slot::SIZE].map(|len| {
+    fn new(cpus: usize) -> (Kernel, Merge) {
+        let size = PoolSize::new(8 << 20, cpus, 1);
+        let lens = [cpus * size_of::<Cursors>(), size_of::<PoolCounters>(), size.slots() * 64];
+        let files = lens.map(|len| {
             let file = tempfile::tempfile().unwrap();
-            file.set_len(2 * len as u64).unwrap();
+            file.set_len(len as u64).unwrap();
             file
         });
-        let rings = RingReader::map(cursors.as_fd(), slots.as_fd(), 2, SLOTS).unwrap();
-        (Kernel { cursors, slots, written: [0; 2] }, Merge::new(rings, Time(0), Time(0)))
+        let pool = Arc::new(Pool::map(size, files.each_ref().map(File::as_fd)).unwrap());
+        let rings = size.rings_of(0).map(|it| RingReader::new(pool.clone(), it)).collect();
+        let ([_, _, slots], free) = (files, size.free_chunks().collect());
+        (Kernel { pool, slots, free }, Merge::new(rings, Time(0), Time(0)))
     }
 
-    fn push(&mut self, ring: usize, at: u64, body: &[u8]) {
-        let slot = Slot { at, captured: body.len() as u16, ..Slot::default() };
-        let bytes = [&bytemuck::bytes_of(&slot)[..Slot::SIZE - Slot::BODY], body].concat();
-        for chunk in bytes.chunks(Slot::SIZE) {
-            let index = ring * SLOTS + self.written[ring] % SLOTS;
-            self.slots.write_all_at(chunk, (index * Slot::SIZE) as u64).unwrap();
-            self.written[ring] += 1;
+    /// Returns false if there is no room.
+    fn push(&mut self, ring: usize, at: u64, body: &[u8]) -> bool {
+        let write = |slot: u64, bytes: &[u8]| self.slots.write_all_at(bytes, slot * 64).unwrap();
+        let mut written = self.pool.written(ring).load(Ordering::Relaxed);
+        let (span, last) = (Slot::span(body.len()) as u64, ChunkEnd::position(written));
+        if written + span > last {
+            let full = u64::from(self.pool.size.limits.total) - self.free.len() as u64;
+            if !self.pool.size.limits.allows(full, full) {
+                return false;
+            }
+            let next = self.free.pop().unwrap().into();
+            write(last, bytemuck::bytes_of(&[written, next]));
+            written = next;
         }
-        let written = (self.written[ring] as u64).to_ne_bytes();
-        self.cursors.write_all_at(&written, (ring * size_of::<Cursors>()) as u64).unwrap();
+        let slot = Slot { at, captured: body.len() as u16, ..Slot::default() };
+        write(written, &[&bytemuck::bytes_of(&slot)[..offset_of!(Slot, body)], body].concat());
+        self.pool.written(ring).store(written + span, Ordering::Release);
+        true
     }
 }
 
@@ -69,7 +83,7 @@ impl Sink for Events {
 
 fn drain(merge: &mut Merge, horizon: u64) -> (Vec<Event>, Drained) {
     let mut events = Events(Vec::new());
-    let batch = merge.drain(Time(horizon), &mut events);
+    let batch = merge.drain(Time(horizon), Time(horizon), &mut events);
     (events.0, batch)
 }
 
@@ -79,7 +93,7 @@ fn packet(at: u64) -> Event {
 
 #[test]
 fn a_packet_past_the_horizon_waits_for_older_ones_from_other_rings() {
-    let (mut kernel, mut merge) = Kernel::new();
+    let (mut kernel, mut merge) = Kernel::new(2);
     for (ring, at) in [(0, 2), (0, 3), (0, 9), (1, 1), (1, 4)] {
         kernel.push(ring, at, &[]);
     }
@@ -90,24 +104,54 @@ fn a_packet_past_the_horizon_waits_for_older_ones_from_other_rings() {
 }
 
 #[test]
-fn a_full_batch_holds_the_clock_back_and_a_body_may_wrap() {
-    let (mut kernel, mut merge) = Kernel::new();
-    let last = SLOTS as u64 - 2;
-    (1..=last).for_each(|at| kernel.push(1, at, &[]));
-    let (events, batch) = drain(&mut merge, MS);
-    assert_eq!((events.len(), batch.reached), (MAX_BATCH, Time(MAX_BATCH as u64)));
-    assert_eq!(batch.max_sleep(Duration::from_secs(1)), Duration::ZERO);
+fn one_busy_cpu_of_64_gets_the_whole_budget_again_and_again() {
+    let (mut kernel, mut merge) = Kernel::new(64);
+    let mut next = 1;
+    // The ring's own chunk is empty only the first time.
+    for (ring, chunks) in [(17, 257), (17, 256), (40, 257)] {
+        let (first, mut events) = (next, Vec::new());
+        while kernel.push(ring, next, &[]) {
+            next += 1;
+        }
+        assert_eq!(next - first, chunks * 511);
+        while let (batch, drained) = drain(&mut merge, next - 1)
+            && !batch.is_empty()
+        {
+            events.extend(batch);
+            // A full batch holds the clock back.
+            assert_eq!(drained.reached, Time(first + events.len() as u64 - 1));
+            assert_eq!(drained.backlog, drained.reached < Time(next - 1));
+            assert!(!drained.backlog || events.len() % MAX_BATCH == 0);
+        }
+        assert!(events.into_iter().eq((first..next).map(packet)));
+        kernel.free.extend(merge.finished_chunks());
+    }
+}
 
-    let body: Vec<u8> = (0..=255).collect();
-    kernel.push(1, last + 1, &body);
-    let (events, batch) = drain(&mut merge, MS);
-    assert_eq!(events[events.len() - 2..], [packet(last), Event::Packet(last + 1, body)]);
-    assert_eq!(batch.reached, Time(MS));
+#[test]
+fn packets_of_any_length_come_out_whole_and_in_order() {
+    let (mut kernel, mut merge) = Kernel::new(5);
+    let (mut random, mut ring) = (fastrand::Rng::with_seed(7), 0);
+    let (mut sent, mut received) = (Vec::new(), Vec::new());
+    for at in 1..=6_000 {
+        ring = if random.u8(..4) == 0 { random.usize(..5) } else { ring };
+        let longest = [Slot::BODY, 200, Slot::MAX_CAPTURED][random.usize(..3)];
+        let mut body = vec![0; random.usize(..=longest)];
+        random.fill(&mut body);
+        assert!(kernel.push(ring, at, &body));
+        sent.push(Event::Packet(at, body));
+        if random.u8(..40) == 0 {
+            received.extend(drain(&mut merge, at.saturating_sub(random.u64(..30))).0);
+            kernel.free.extend(merge.finished_chunks());
+        }
+    }
+    received.extend(drain(&mut merge, MS).0);
+    assert!(received == sent);
 }
 
 #[test]
 fn a_hole_is_noted_before_each_step_across_it_and_counted_once() {
-    let (mut kernel, mut merge) = Kernel::new();
+    let (mut kernel, mut merge) = Kernel::new(2);
     for (ring, at) in [(0, MS), (1, MS + 1), (1, 500 * MS)] {
         kernel.push(ring, at, &[]);
     }

@@ -1,20 +1,19 @@
 //! The kernel's map of confirmed sessions, which counts their packets when a ring is full.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuHashMap};
-use sensor_core::observation::{Note, Sink, Traffic};
+use sensor_core::observation::Traffic;
 use sensor_core::time::Time;
 use sensor_ebpf::SessionKey;
 use sensor_ebpf::maps::Missed;
 
-use super::AyaPod;
+use crate::capture::xdp::AyaPod;
 
-// Each read or addition is a system call, and they are needed when the reader is busiest.
-const READS_PER_POLL: usize = 128;
-const ADDITIONS_PER_POLL: usize = 128;
+/// Each read is a system call, and a long sweep would delay the next query of the links.
+const READS_PER_POLL: usize = 2048;
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 type KernelMap = PerCpuHashMap<MapData, AyaPod<SessionKey>, AyaPod<Missed>>;
@@ -24,15 +23,13 @@ pub struct SessionMap {
     possible_cpus: usize,
     /// Each session's counts, as last reported.
     reported: HashMap<SessionKey, Missed>,
-    /// Sessions that are confirmed, but not yet in the map.
-    waiting: BTreeSet<SessionKey>,
     /// The sessions that the current sweep has yet to read.
     unread: Vec<SessionKey>,
     /// Whether a ring has dropped since the last sweep began.
     stale: bool,
     next_sweep: Time,
-    /// Notes that wait for the next poll.
-    notes: Vec<Note>,
+    /// What has been read since the last poll.
+    found: Vec<(SessionKey, Traffic)>,
     has_warned: bool,
 }
 
@@ -42,32 +39,22 @@ impl SessionMap {
             table,
             possible_cpus,
             reported: HashMap::new(),
-            waiting: BTreeSet::new(),
             unread: Vec::new(),
             stale: false,
             next_sweep: Time::default(),
-            notes: Vec::new(),
+            found: Vec::new(),
             has_warned: false,
         }
     }
 
     pub fn track(&mut self, key: SessionKey) {
         if !self.reported.contains_key(&key) {
-            self.waiting.insert(key);
-        }
-    }
-
-    /// Adds only some sessions in each call, because thousands are confirmed at once at startup.
-    pub fn add_waiting(&mut self) {
-        for _ in 0..ADDITIONS_PER_POLL {
-            let Some(key) = self.waiting.pop_first() else { return };
             let outcome = self.insert(key);
             self.warn_once(outcome);
         }
     }
 
     pub fn forget(&mut self, key: SessionKey) {
-        self.waiting.remove(&key);
         if self.reported.contains_key(&key) {
             let read = self.read(key);
             self.reported.remove(&key);
@@ -76,29 +63,25 @@ impl SessionMap {
         }
     }
 
-    /// After a ring has `dropped` packets, reports whose they were. Each call reads part of the
-    /// map.
-    pub fn report_missed(&mut self, dropped: bool, at: Time, sink: &mut impl Sink) -> Result<()> {
+    /// After a ring has `dropped` packets, finds whose they were. Each call reads part of the map,
+    /// or all of it after a stall.
+    pub fn missed(
+        &mut self,
+        dropped: bool,
+        has_stalled: bool,
+        now: Time,
+    ) -> Result<Vec<(SessionKey, Traffic)>> {
         self.stale |= dropped;
-        if self.stale && self.unread.is_empty() && at >= self.next_sweep {
-            self.unread.extend(self.reported.keys());
+        if self.stale && (has_stalled || (self.unread.is_empty() && now >= self.next_sweep)) {
+            self.unread = self.reported.keys().copied().collect();
             self.stale = false;
-            self.next_sweep = at + SWEEP_INTERVAL;
+            self.next_sweep = now + SWEEP_INTERVAL;
         }
-        for key in self.unread.split_off(self.unread.len().saturating_sub(READS_PER_POLL)) {
+        let left = if has_stalled { 0 } else { self.unread.len().saturating_sub(READS_PER_POLL) };
+        for key in self.unread.split_off(left) {
             self.read(key).context("cannot read the kernel's session table")?;
         }
-        self.notes.drain(..).for_each(|note| sink.note(at, note));
-        Ok(())
-    }
-
-    /// Sweeps all of the table at once.
-    pub fn report_all_missed(&mut self, at: Time, sink: &mut impl Sink) -> Result<()> {
-        self.unread = self.reported.keys().copied().collect();
-        while !self.unread.is_empty() {
-            self.report_missed(false, at, sink)?;
-        }
-        Ok(())
+        Ok(std::mem::take(&mut self.found))
     }
 
     fn insert(&mut self, key: SessionKey) -> Result<()> {
@@ -117,13 +100,13 @@ impl SessionMap {
         }
         if total != *reported {
             let increase = combine(&total, reported, u64::wrapping_sub);
-            self.notes.push(Note::Missed { session, traffic: traffic(&increase) });
+            self.found.push((session, traffic(&increase)));
             *reported = total;
         }
         Ok(())
     }
 
-    fn warn_once(&mut self, outcome: Result<()>) {
+    pub fn warn_once(&mut self, outcome: Result<()>) {
         if let Err(error) = outcome
             && !std::mem::replace(&mut self.has_warned, true)
         {

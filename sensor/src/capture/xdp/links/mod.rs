@@ -1,0 +1,151 @@
+//! The links thread: all work of live capture that is not reading packets. It follows the
+//! interfaces, reads the kernel's counters and its log, and keeps the kernel's map of sessions.
+
+mod mailbox;
+mod session_map;
+mod thread;
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+pub use mailbox::{Mailbox, PendingNotes};
+use mailbox::{Update, add_traffic};
+use sensor_core::observation::DropStage;
+use sensor_core::time::Time;
+pub use session_map::SessionMap;
+use thread::Flags;
+pub use thread::{LinksThread, Request};
+use tracing::warn;
+
+use super::af_xdp::SocketMaps;
+use super::clock::Clock;
+use super::interface::{Interface, STATUS_INTERVAL};
+use super::program::{Program, Totals};
+
+/// A longer time between two polls means that the process or this thread was stopped.
+const STALL: Duration = Duration::from_millis(200);
+
+pub struct Links {
+    interfaces: Vec<Interface>,
+    program: Program,
+    /// `None` with plain XDP.
+    socket_maps: Option<SocketMaps>,
+    sessions: SessionMap,
+    clock: Clock,
+    /// By shard.
+    pub mailboxes: Vec<Mailbox>,
+    /// The kernel's counters at the last poll.
+    reported: Totals,
+    polled_at: Time,
+    has_warned_of_bypass: bool,
+    has_warned_of_timestamps: bool,
+}
+
+impl Links {
+    pub fn new(
+        interfaces: Vec<Interface>,
+        program: Program,
+        socket_maps: Option<SocketMaps>,
+        sessions: SessionMap,
+        clock: Clock,
+        shards: usize,
+    ) -> Result<Links> {
+        // Frames bypass the sockets until those are open, which needs no warning.
+        let reported = Totals { bypassed: program.totals()?.bypassed, ..Totals::default() };
+        Ok(Links {
+            interfaces,
+            program,
+            socket_maps,
+            sessions,
+            polled_at: clock.now(),
+            clock,
+            mailboxes: (0..shards).map(|_| Mailbox::default()).collect(),
+            reported,
+            has_warned_of_bypass: false,
+            has_warned_of_timestamps: false,
+        })
+    }
+
+    /// Posts an update to every reader. Returns the time up to which the updates are complete.
+    fn poll(&mut self, flags: &Flags) -> Result<Time> {
+        // The order matters. Reading `until`, the counters and then the clock again ensures that
+        // the counters include every drop before `until`, and none after `dropped_before`.
+        let until = self.clock.now();
+        let totals = self.program.totals().context("cannot read the XDP program's counters")?;
+        let before = std::mem::replace(&mut self.reported, totals);
+        let (mut changes, mut closed_queues) = (Vec::new(), Vec::new());
+        for (nth, interface) in self.interfaces.iter_mut().enumerate() {
+            let changed = interface.changes(until, self.program.fd()?);
+            if changed.was_lost
+                && let Some(socket_maps) = &mut self.socket_maps
+            {
+                closed_queues.extend(socket_maps.close(nth, &interface.name)?);
+            }
+            changes.push(changed);
+        }
+        let dropped_before = self.clock.now();
+        let has_stalled = until.since(std::mem::replace(&mut self.polled_at, until)) > STALL;
+        let missed = self.sessions.missed(totals.dropped > before.dropped, has_stalled, until)?;
+        let missed_before = self.clock.now();
+        let wall_clock = self.clock.step();
+        self.log(totals.bypassed > before.bypassed, flags);
+
+        let without_ring = totals.without_ring - before.without_ring;
+        let nic_dropped = changes.iter().map(|it| it.dropped).sum();
+        let shards = self.mailboxes.len() as u32;
+        let write = |shard: u32, update: &mut Update| {
+            update.until = until;
+            update.wall_clock = wall_clock.or(update.wall_clock);
+            for (stage, frames) in [(DropStage::Nic, nic_dropped), (DropStage::Ring, without_ring)]
+            {
+                if frames > 0 {
+                    *update.dropped.entry(stage).or_default() +=
+                        if shard == 0 { frames } else { 0 };
+                    update.dropped_before = dropped_before;
+                }
+            }
+            for (interface, changed) in self.interfaces.iter().zip(&changes) {
+                if changed.went_down || changed.came_up {
+                    let link = update.links.entry(interface.name.clone()).or_default();
+                    link.went_down |= changed.went_down;
+                    link.came_up = changed.came_up;
+                }
+            }
+            for (session, traffic) in missed.iter().filter(|it| it.0.shard(shards) == shard) {
+                add_traffic(update.missed.entry(*session).or_default(), traffic);
+                update.missed_before = missed_before;
+            }
+            if shard == 0 {
+                update.other_frames += totals.other - before.other + without_ring;
+                update.is_truncated = totals.truncated > 0;
+                update.closed_queues.extend_from_slice(&closed_queues);
+            }
+        };
+        for (mailbox, shard) in self.mailboxes.iter().zip(0..) {
+            mailbox.post(|update| write(shard, update));
+        }
+        Ok(until)
+    }
+
+    fn log(&mut self, has_bypassed: bool, flags: &Flags) {
+        self.program.forward_logs();
+        if has_bypassed && !std::mem::replace(&mut self.has_warned_of_bypass, true) {
+            warn!(
+                "some frames are too long for AF_XDP, or come on a queue that has no socket: they \
+                 count as with plain XDP, and are not recorded"
+            );
+        }
+        if flags.lacks_timestamps.load(Ordering::Relaxed)
+            && !std::mem::replace(&mut self.has_warned_of_timestamps, true)
+        {
+            warn!(
+                "frames come without XDP metadata, so they are stamped as they are read: times \
+                 are good to about 2 ms; --capture xdp has exact ones"
+            );
+        }
+        if flags.lost_request.swap(false, Ordering::Relaxed) {
+            self.sessions.warn_once(Err(anyhow!("too many changes are waiting")));
+        }
+    }
+}

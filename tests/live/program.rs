@@ -28,17 +28,19 @@ struct Loaded(Ebpf, u64);
 
 impl Loaded {
     fn new() -> Loaded {
-        Loaded::with_filter(Filter::zeroed())
+        Loaded::with(Filter::zeroed(), 1)
     }
 
-    fn with_filter(filter: Filter) -> Loaded {
+    /// With several shards, only the cursors mean anything: all rings write to the same chunk.
+    fn with(filter: Filter, shards: u32) -> Loaded {
         // These tests do not count chunks as freed, so only the stack limits the ring.
         let limits = PoolLimits { total: u32::MAX, shared: u32::MAX, reserved: 0, wake_at: 1 };
         let mut object = EbpfLoader::new()
             .btf(None)
-            .override_global(name::SETTINGS, &[1, XDP_PASS], true)
+            .override_global(name::SETTINGS, &[shards, XDP_PASS], true)
             .override_global(name::POOL_LIMITS, bytemuck::bytes_of(&limits), true)
             .override_global(name::FILTER, bytemuck::bytes_of(&filter), true)
+            .map_max_entries(name::CURSORS, shards)
             .map_max_entries(name::SLOTS, 2 * CHUNK)
             .load(OBJECT)
             .unwrap();
@@ -69,7 +71,7 @@ impl Loaded {
 
     /// Empties the ring, and returns each packet with its body.
     fn take(&mut self) -> Vec<(Slot, Vec<u8>)> {
-        let (written, mut unread) = (self.cursors().written.value, Vec::new());
+        let (written, mut unread) = (self.cursors(0).written.value, Vec::new());
         if ChunkEnd::position(self.1) != ChunkEnd::position(written) {
             let chunk: ChunkEnd = pod_read_unaligned(&self.slot(ChunkEnd::position(self.1)));
             unread.extend((self.1..chunk.end).map(|position| self.slot(position)));
@@ -97,9 +99,9 @@ impl Loaded {
         slots.get(&(position as u32), 0).unwrap()
     }
 
-    fn cursors(&self) -> Cursors {
+    fn cursors(&self, ring: u32) -> Cursors {
         let cursors = Array::<_, CursorBytes>::try_from(self.0.map(name::CURSORS).unwrap());
-        pod_read_unaligned(&cursors.unwrap().get(&0, 0).unwrap())
+        pod_read_unaligned(&cursors.unwrap().get(&ring, 0).unwrap())
     }
 
     fn total(&self, counter: impl Fn(CpuState) -> u64) -> u64 {
@@ -165,6 +167,23 @@ fn the_kernel_and_the_host_classify_alike() {
 }
 
 #[system_test(Root)]
+fn the_kernel_and_the_host_choose_the_same_shard() {
+    let (program, mut expected) = (Loaded::with(Filter::zeroed(), 5), [0; 5]);
+    for host in 0..60 {
+        let address = [10, 7, 0, host];
+        let data = frames::changed(&frames::original(0, &[0; 30]), 26, &address);
+        // The first takes the fast path, and the others do not.
+        program.run(&data);
+        program.run(&frames::vxlan(&data));
+        program.run(&frames::changed(&frames::nak(&[1]), 30, &address));
+        let session = SessionKey::new(u32::from_be_bytes(address), SOURCE_PORT, SESSION_ID);
+        expected[session.shard(5) as usize] += 3;
+        assert_eq!([0, 1, 2, 3, 4].map(|ring| program.cursors(ring).written.value), expected);
+    }
+    assert!(!expected.contains(&0));
+}
+
+#[system_test(Root)]
 fn lists_of_every_length_reach_the_ring_whole() {
     let mut program = Loaded::new();
     // A frame longer than a page spans several buffers. 4,021 entries fill an MTU of 16,124.
@@ -196,7 +215,7 @@ fn a_full_ring_accounts_for_every_packet() {
     assert!(kept.iter().map(|(slot, _)| slot.record.sqn).eq(0..RING_SLOTS));
     assert!(kept.is_sorted_by_key(|(slot, _)| slot.at) && kept[0].0.at > 0);
     assert_eq!(program.total(|cpu| cpu.dropped), 104);
-    assert_eq!(program.cursors().dropped.value, 104);
+    assert_eq!(program.cursors(0).dropped.value, 104);
     let by_kind = [0, 1, 2, 3, 4];
     assert_eq!(by_kind.map(|i| program.missed(|m| m.packets[i].into())), [100, 0, 0, 1, 2]);
     assert_eq!(by_kind.map(|i| program.missed(|m| m.bytes[i])), [5000, 0, 0, 28, 76]);
@@ -226,7 +245,7 @@ fn the_fragments_of_other_traffic_stay_out_of_the_ring() {
 #[system_test(Root)]
 fn a_filter_keeps_frames_out_of_the_ring() {
     let sources = DenyList::new(&[[SESSION.address; 2]]).unwrap();
-    let mut program = Loaded::with_filter(Filter { sources, ..Filter::zeroed() });
+    let mut program = Loaded::with(Filter { sources, ..Filter::zeroed() }, 1);
     let data = frames::original(0, &[0; 30]);
     for frame in
         [&data, &frames::vxlan(&data), &frames::nak(&[1]), &frames::changed(&data, 29, &[9])]

@@ -9,8 +9,8 @@ use super::interface::STATUS_INTERVAL;
 
 /// How late the next update of the links thread may be.
 const LINKS_SLACK: Duration = Duration::from_millis(5);
-/// A longer time between two polls means that the process may have been stopped.
-const STALL: Duration = Duration::from_millis(100);
+/// A longer time between two polls means that the process or the thread may have been stopped.
+pub const STALL: Duration = Duration::from_millis(200);
 /// After a stall, the links thread gets this long to say what happened in the meantime.
 const STALL_GRACE: Duration = Duration::from_millis(500);
 

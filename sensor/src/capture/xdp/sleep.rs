@@ -5,7 +5,7 @@ use std::time::Duration;
 use sensor_core::time::Time;
 
 const USUAL: Duration = Duration::from_millis(20);
-const WHEN_QUIET: Duration = Duration::from_millis(50);
+const WHEN_QUIET: Duration = Duration::from_millis(100);
 /// The rings must have been empty this long for more than the usual sleep.
 const QUIET: Duration = Duration::from_secs(1);
 /// A wake-up from the kernel disturbs every sleeping reader. So under steady traffic, a reader
@@ -53,7 +53,7 @@ mod tests {
         let steps = [(20, 1), (40, 97), (41, 193), (42, 193), (999, 193), (1_000, 193)];
         let sleeps = steps
             .map(|(millis, filled)| pace.next_sleep(Time(millis * 1_000_000), filled).as_micros());
-        assert_eq!(sleeps, [20_000, 5_000, 250, 20_000, 20_000, 50_000]);
+        assert_eq!(sleeps, [20_000, 5_000, 250, 20_000, 20_000, 100_000]);
         pace.saw_packets(Time(1_000_000_000));
         assert_eq!(pace.next_sleep(Time(1_050_000_000), 193), USUAL);
     }

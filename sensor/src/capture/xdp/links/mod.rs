@@ -6,7 +6,6 @@ mod session_map;
 mod thread;
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 pub use mailbox::{Mailbox, PendingNotes};
@@ -20,11 +19,9 @@ use tracing::warn;
 
 use super::af_xdp::SocketMaps;
 use super::clock::Clock;
+use super::hold::STALL;
 use super::interface::{Interface, STATUS_INTERVAL};
 use super::program::{Program, Totals};
-
-/// A longer time between two polls means that the process or this thread was stopped.
-const STALL: Duration = Duration::from_millis(200);
 
 pub struct Links {
     interfaces: Vec<Interface>,

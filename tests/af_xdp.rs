@@ -49,6 +49,11 @@ fn topics(report: &Value) -> Value {
     topics.map(|it| json!([it["index"], it["messages"], it["lower_bound"]])).collect()
 }
 
+#[system_test(Guest, Root, IP, Reference, Tool("ethtool"))]
+fn two_shards_on_two_queues_match_the_file() {
+    crate::shards::assert_two_shards_and_two_queues_match_the_file("af-xdp");
+}
+
 #[system_test(Guest, Root, IP)]
 fn ten_frames_are_taken_from_the_host_and_no_others() {
     with_mirror(|switch| {

@@ -27,7 +27,11 @@ fn all_lost(receivers: u16, each: u32) -> Vec<Frame> {
 /// that a warning names the limit.
 #[track_caller]
 fn limited(frames: &[Frame], key: &str, limit: u32) -> (Value, u64) {
-    let daemon = sample::daemon(frames, &format!("[limits]\n{key} = {limit}"));
+    limited_with(frames, key, limit, "")
+}
+
+fn limited_with(frames: &[Frame], key: &str, limit: u32, config: &str) -> (Value, u64) {
+    let daemon = sample::daemon(frames, &format!("{config}\n[limits]\n{key} = {limit}"));
     let mut report = daemon.report();
     let message = take_warning(&mut report, "limit_reached");
     assert!(message.contains(&format!("limits.{key} ({limit})")), "{message}");
@@ -66,11 +70,20 @@ fn a_hundred_thousand_topics_fit() {
 
 #[system_test]
 fn past_the_limit_of_sessions_the_first_are_kept() {
-    let (report, dropped) = limited(&back_to_back(originals(30, 10)), "sessions", 20);
+    let frames = back_to_back(originals(30, 10));
+    let (report, dropped) = limited_with(&frames, "sessions", 20, "engine.threads = 1");
     assert_eq!(list(&report["sessions"]).len(), 20);
     for source in 0..20 {
         assert_eq!(session(&report, &Source(source).name())["data"]["originals"], 10);
     }
+    assert_eq!(dropped, 10 * 10);
+}
+
+#[system_test]
+fn shards_share_the_limit_of_sessions() {
+    let (report, dropped) =
+        limited_with(&back_to_back(originals(30, 10)), "sessions", 20, "engine.threads = 5");
+    assert_eq!((list(&report["sessions"]).len(), total(&report, "/data/originals")), (20, 20 * 10));
     assert_eq!(dropped, 10 * 10);
 }
 

@@ -23,6 +23,7 @@ mod package;
 mod pages;
 mod recorder;
 mod score;
+mod shards;
 mod support;
 mod text_limits;
 mod trace;

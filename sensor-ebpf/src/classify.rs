@@ -1,5 +1,6 @@
 //! Classifies a frame: walks through its headers and fills in a record.
 
+use crate::fast_path;
 use crate::frame::{Bounded, Frame};
 use crate::lbtrm::{self, Mismatch};
 use crate::network::{self, Ipv4, PROTOCOL_GRE, PROTOCOL_ICMP, PROTOCOL_UDP, UDP_HEADER_LEN, Udp};
@@ -55,6 +56,23 @@ pub fn classify_into(frame: &impl Frame, link: Link, out: &mut Classified) -> Op
     let out = frame.reload(out);
     out.end = before_trailer(frame, out.end);
     Some(())
+}
+
+/// As [`classify`], for an untagged UDP datagram in one piece that is in no tunnel. Its offsets are
+/// constant, so the compiler leaves out most checks. `None` says nothing about any other frame.
+#[inline(always)]
+pub fn classify_untagged(frame: &impl Frame) -> Option<Classified> {
+    let mut out =
+        Classified { ip_at: fast_path::IP, end: u32::MAX as usize, ..Classified::default() };
+    if !fast_path::is_untagged_udp(frame.read::<{ fast_path::UDP }>(0)?)
+        || enter_tunnel(frame, &mut out)?
+    {
+        return None;
+    }
+    let kind = classify_innermost(&Bounded { frame, end: out.end }, &mut out)?;
+    out.record.set_kind(kind);
+    out.end = before_trailer(frame, out.end);
+    Some(out)
 }
 
 /// Reads the IP header at `out.ip_at`. For a tunnel, moves `ip_at` inside it and returns true.

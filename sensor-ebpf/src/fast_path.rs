@@ -9,11 +9,20 @@ use crate::network::{
 };
 use crate::record::{Record, SessionKey};
 
-const IP: usize = 14;
-const UDP: usize = IP + 20;
+pub(crate) const IP: usize = 14;
+pub(crate) const UDP: usize = IP + 20;
 const LBTRM: usize = UDP + UDP_HEADER_LEN;
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
 const LEN: usize = FastPathData::BODY_AT + Slot::BODY;
+
+/// Whether the frame is a whole UDP datagram, with no tag and no IP option.
+#[inline(always)]
+pub(crate) fn is_untagged_udp<const N: usize>(head: &[u8; N]) -> bool {
+    be16::<12, _>(head) == ETHERTYPE_IPV4
+        && head[IP] == IPV4_WITHOUT_OPTIONS
+        && head[IP + 9] == PROTOCOL_UDP
+        && be16::<{ IP + 6 }, _>(head) & (MORE_FRAGMENTS | FRAGMENT_OFFSET) == 0
+}
 
 /// The headers of a fast-path frame, and the start of its body.
 pub struct FastPathData<'a>(&'a [u8; LEN]);
@@ -26,10 +35,7 @@ impl<'a> FastPathData<'a> {
     pub fn find(frame: &'a impl Frame) -> Option<Self> {
         let head = frame.read::<LEN>(0)?;
         let ip_end = IP + usize::from(be16::<{ IP + 2 }, _>(head));
-        let is_usual = be16::<12, _>(head) == ETHERTYPE_IPV4
-            && head[IP] == IPV4_WITHOUT_OPTIONS
-            && head[IP + 9] == PROTOCOL_UDP
-            && be16::<{ IP + 6 }, _>(head) & (MORE_FRAGMENTS | FRAGMENT_OFFSET) == 0
+        let is_usual = is_untagged_udp(head)
             && is_multicast(be32::<{ IP + 16 }, _>(head))
             // Version, type and next header.
             && be16::<LBTRM, _>(head) == 0

@@ -15,7 +15,7 @@ pub mod maps;
 mod network;
 mod record;
 
-pub use classify::{Link, classify, classify_into};
+pub use classify::{Link, classify, classify_into, classify_untagged};
 pub use fast_path::FastPathData;
 pub use filter::{DenyList, Filter};
 pub use frame::Frame;

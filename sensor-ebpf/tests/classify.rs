@@ -217,6 +217,22 @@ fn the_fast_path_agrees_with_the_full_parser() {
 }
 
 #[test]
+fn the_parser_for_untagged_frames_agrees_with_the_full_one() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let frames = [nak(&[4]), nak(&[4, 5, 9]), original(7, &[1; 12])];
+    let mut taken = 0;
+    for _ in 0..100_000 {
+        let frame = mutation(&frames, &mut random);
+        let Some(plain) = sensor_ebpf::classify_untagged(&(&frame[..], frame.len())) else {
+            continue;
+        };
+        assert_eq!(bytemuck::bytes_of(&plain), bytemuck::bytes_of(&found(&frame)), "{frame:02x?}");
+        taken += 1;
+    }
+    assert!(taken > 10_000, "{taken}");
+}
+
+#[test]
 fn an_icmp_refusal_gives_its_sender_and_code() {
     const CODE_AT: usize = 35;
     let error = unreachable(&nak(&[4]), 44);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use sensor_core::diagnosis::alerts::Alerts;
 use sensor_core::diagnosis::diagnose;
-use sensor_core::engine::Engine;
+use sensor_core::engine::{Engine, Setup};
 use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::report::{DropStage, LossCounts, Report, Traffic};
 use sensor_core::time::{Time, WallTime};
@@ -42,7 +42,7 @@ fn tight_config() -> Config {
 
 /// Takes a snapshot, and asserts that its counts add up and its tables are within their limits.
 fn checked_snapshot(engine: &mut Engine, config: &Config) -> Report {
-    engine.assert_quotas();
+    engine.shard().assert_quotas();
     let report = engine.snapshot();
     for session in &report.sessions {
         assert!(session.receivers.len() <= config.limits.receivers_per_session);
@@ -159,8 +159,8 @@ fn run_engine(input: &[u8]) -> Report {
         [0, 1, 900, 20_000, 300_000, 1_100_000, 4_000_000, 70_000_000];
     const JUMPS: [u32; 8] = [0, 0, 0, 0, 0, 1_500, 2_000_000_000, u32::MAX - 70_000];
     let config = tight_config();
-    let (mut engine, mut alerts) =
-        (Engine::new(&config.core()).with_loss_records(), Alerts::new(&config.core()));
+    let setup = Setup::for_daemon(&config.core()).with_loss_records();
+    let (mut engine, mut alerts) = (Engine::with_one_shard(&setup), Alerts::new(&config.core()));
     let (mut at, mut leads, mut counters) = (START, [u32::MAX - 20; 4], Counters::default());
     for (&[action, who, pause, near, far], frame) in input.as_chunks().0.iter().zip(1..) {
         let micros = PAUSES_IN_MICROS[usize::from((pause % 8).min(pause / 32))];
@@ -195,12 +195,11 @@ fn run_engine(input: &[u8]) -> Report {
                 let report = checked_snapshot(&mut engine, &config);
                 counters.assert_none_fell(&report);
                 alerts.evaluate(&report);
-                for watched in engine.watched() {
-                    let first = *watched.sqns.start();
-                    engine.look_up(watched.source, first..=first + 70, |_, _| {});
+                for watched in engine.shard().watched() {
+                    engine.shard().recall(watched.source, *watched.sqns.start() as u32, 70);
                 }
-                let _ = (engine.take_events(), engine.take_ended());
-                let _ = (engine.take_loss_records(), engine.take_membership());
+                let plant = &mut engine.plant;
+                let _ = (plant.take_events(), plant.take_ended(), plant.take_loss_records());
                 continue;
             }
         };

@@ -19,6 +19,7 @@ mod recorder;
 mod render;
 mod secret_url;
 mod sensor_client;
+mod shards;
 mod sync;
 mod text_file;
 mod toml_file;

@@ -53,12 +53,12 @@ fn a_batch_makes_topic_counts_lower_bounds() {
 }
 
 #[system_test(Root, IP)]
-fn only_the_sensing_thread_is_pinned() {
+fn only_the_packet_thread_is_pinned() {
     with_mirror(|_| {
         let cpus_of = |task: &std::path::Path| {
             let status = std::fs::read_to_string(task.join("status")).unwrap();
             let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-            (status.starts_with("Name:\tsensing"), list.unwrap().trim().to_owned())
+            (status.starts_with("Name:\tpackets-0"), list.unwrap().trim().to_owned())
         };
         let (cpu, (_, all)) = (nth_cpu(1), cpus_of("/proc/thread-self".as_ref()));
         let daemon = watch(MIRROR, &format!("capture.cpu = {cpu}"));

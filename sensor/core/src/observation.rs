@@ -2,13 +2,13 @@
 
 use std::net::SocketAddrV4;
 
-use sensor_ebpf::maps::Missed;
+use sensor_ebpf::maps::{Missed, Slot};
 use sensor_ebpf::{Kind, Link, Record, SessionKey};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::time::{Time, WallOffset};
-use crate::wire::lbmr;
+use crate::wire::{lbmc, lbmr};
 
 /// A set of shards is one 64-bit word.
 pub const MAX_SHARDS: usize = 64;
@@ -29,7 +29,22 @@ pub struct Observation<'a> {
     pub body_len: usize,
 }
 
-impl Observation<'_> {
+impl<'a> Observation<'a> {
+    /// The slot's time must be on the capture's timeline, and its body must fit in it.
+    #[inline(always)]
+    pub fn of_slot(slot: &'a Slot, frame: u64) -> Self {
+        let (at, body) = (Time(slot.at), &slot.body[..Slot::BODY.min(slot.captured.into())]);
+        Self { at, frame, record: &slot.record, body, body_len: slot.body_len.into() }
+    }
+
+    /// Whether this is DATA with one message and no optional header. The engine then reads only the
+    /// message's header, unless it keeps digests.
+    #[inline(always)]
+    pub fn has_lone_message(&self) -> bool {
+        matches!(self.record.kind(), Kind::Original | Kind::Retransmission)
+            && lbmc::single(self.body, self.body_len).is_some()
+    }
+
     /// The sequence numbers that a NAK or an NCF lists, as far as they were captured.
     pub fn listed(&self) -> impl Iterator<Item = u32> + '_ {
         self.body.as_chunks().0.iter().copied().map(u32::from_be_bytes)
@@ -141,6 +156,20 @@ pub trait Sink {
 
     /// One frame that the classifier made a record of.
     fn observe(&mut self, observation: &Observation<'_>);
+
+    /// Whether [`Self::observe_slots`] may be called. The sink then gets no [`Self::frame`] for
+    /// those packets, and only the header of a lone message.
+    #[inline]
+    fn takes_slots(&self) -> bool {
+        false
+    }
+
+    /// The packets of consecutive frames, each in one slot. A loop for each step of the work is
+    /// much faster than all steps for each packet.
+    fn observe_slots(&mut self, slots: &[Slot], first_frame: u64) {
+        let observations = slots.iter().zip(first_frame..);
+        observations.for_each(|(slot, frame)| self.observe(&Observation::of_slot(slot, frame)));
+    }
 
     /// Frames that gave no observation, dropped ones included.
     fn other_frames(&mut self, at: Time, count: u64);

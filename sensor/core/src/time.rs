@@ -1,7 +1,7 @@
 //! Two kinds of time, so that a step of the wall clock cannot disturb a duration.
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, Div, Mul, Sub};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -17,32 +17,111 @@ impl Time {
     /// The time that has passed since `earlier`; zero if that is later.
     #[inline]
     pub fn since(self, earlier: Time) -> Duration {
-        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+        self.after(earlier).into()
+    }
+
+    pub fn rounded_down(self, step: Duration) -> Time {
+        Time(self.0 - self.0 % Nanos::from(step).0)
+    }
+
+    /// As [`Self::since`], in one word.
+    #[inline]
+    pub fn after(self, earlier: Time) -> Nanos {
+        Nanos(self.0.saturating_sub(earlier.0))
     }
 }
 
-#[inline]
-fn nanos(duration: Duration) -> u64 {
-    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
-}
-
-impl Add<Duration> for Time {
+impl<D: Into<Nanos>> Add<D> for Time {
     type Output = Time;
 
     #[inline]
-    fn add(self, duration: Duration) -> Time {
-        Time(self.0.saturating_add(nanos(duration)))
+    fn add(self, duration: D) -> Time {
+        Time(self.0.saturating_add(duration.into().0))
     }
 }
 
-impl Sub<Duration> for Time {
+impl<D: Into<Nanos>> Sub<D> for Time {
     type Output = Time;
 
     #[inline]
-    fn sub(self, duration: Duration) -> Time {
-        Time(self.0.saturating_sub(nanos(duration)))
+    fn sub(self, duration: D) -> Time {
+        Time(self.0.saturating_sub(duration.into().0))
     }
 }
+
+/// An optional [`Time`] in half the memory. No packet has the time 0.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MaybeTime(Time);
+
+impl MaybeTime {
+    #[inline]
+    pub fn get(self) -> Option<Time> {
+        (self.0 != Time::default()).then_some(self.0)
+    }
+}
+
+impl From<Option<Time>> for MaybeTime {
+    #[inline]
+    fn from(time: Option<Time>) -> Self {
+        Self(time.unwrap_or_default())
+    }
+}
+
+/// A duration in one word. [`Duration`] has two, and its arithmetic is too slow for each loss.
+/// Every operation saturates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Nanos(pub u64);
+
+impl Nanos {
+    pub const ZERO: Nanos = Nanos(0);
+
+    pub const fn from_secs(seconds: u64) -> Nanos {
+        Nanos(seconds.saturating_mul(1_000_000_000))
+    }
+
+    #[inline]
+    pub const fn from_micros(micros: u32) -> Nanos {
+        Nanos(micros as u64 * 1_000)
+    }
+
+    #[inline]
+    pub fn micros(self) -> u32 {
+        u32::try_from(self.0 / 1_000).unwrap_or(u32::MAX)
+    }
+}
+
+impl From<Duration> for Nanos {
+    #[inline]
+    fn from(duration: Duration) -> Nanos {
+        Nanos::from_secs(duration.as_secs()) + Nanos(duration.subsec_nanos().into())
+    }
+}
+
+impl From<Nanos> for Duration {
+    #[inline]
+    fn from(nanos: Nanos) -> Duration {
+        Duration::from_nanos(nanos.0)
+    }
+}
+
+macro_rules! operator {
+    ($trait:ident<$other:ty>::$method:ident, |$left:ident, $right:ident| $result:expr) => {
+        impl $trait<$other> for Nanos {
+            type Output = Nanos;
+
+            #[inline]
+            fn $method(self, $right: $other) -> Nanos {
+                let $left = self.0;
+                Nanos($result)
+            }
+        }
+    };
+}
+
+operator!(Add<Nanos>::add, |nanos, other| nanos.saturating_add(other.0));
+operator!(Sub<Nanos>::sub, |nanos, other| nanos.saturating_sub(other.0));
+operator!(Mul<u64>::mul, |nanos, factor| nanos.saturating_mul(factor));
+operator!(Div<u64>::div, |nanos, divisor| nanos / divisor);
 
 /// How far the wall clock has stepped away from the timeline, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

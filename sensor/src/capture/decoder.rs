@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::time::Time;
-use sensor_ebpf::{Classified, FastPathData, Ipv4, Kind, Link, Record, classify_into, flag};
+use sensor_ebpf::maps::Slot;
+use sensor_ebpf::{
+    Classified, FastPathData, Ipv4, Kind, Link, Record, classify_into, classify_untagged, flag,
+};
 
 use super::reassembly::{Arrival, Datagram, Reassembler};
 use super::session_filter::SessionFilter;
@@ -91,6 +94,41 @@ impl Decoder {
         let (rest, body_len) = (&bytes[FastPathData::BODY_AT..], data.body_len());
         let body = &rest[..body_len.min(rest.len())];
         self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
+    }
+
+    /// Frames before this time may go to [`Self::pack`] in place of [`Self::observe`].
+    #[inline]
+    pub fn packs_until(&self) -> Time {
+        if self.sessions.has_no_filter() { self.due } else { Time::default() }
+    }
+
+    /// Fills in all of `slot` but its time, if this whole Ethernet frame is a usual packet that
+    /// fits in one. Otherwise returns false, and the frame must go to [`Self::observe`].
+    #[inline(always)]
+    pub fn pack(&self, bytes: &[u8], slot: &mut Slot) -> bool {
+        let view = (bytes, bytes.len());
+        let Some(data) = FastPathData::find(&view) else { return self.pack_list(bytes, slot) };
+        let Some(&start) = data.body_start() else { return false };
+        data.fill(&mut slot.record);
+        (slot.body, slot.captured, slot.body_len) =
+            (start, Slot::BODY as u16, data.body_len() as u16);
+        Observation::of_slot(slot, 0).has_lone_message() && self.sessions.is_usual(&slot.record)
+    }
+
+    #[inline(never)]
+    fn pack_list(&self, bytes: &[u8], slot: &mut Slot) -> bool {
+        let Some(found) = classify_untagged(&(bytes, bytes.len())) else { return false };
+        let (list, len) = (found.body(bytes), found.body_len);
+        if !matches!(found.record.kind(), Kind::Nak | Kind::Ncf)
+            || len > Slot::BODY
+            || list.len() < len
+        {
+            return false;
+        }
+        let entries = slot.body.as_chunks_mut::<4>().0.iter_mut().zip(list.as_chunks().0);
+        entries.for_each(|(copy, entry)| *copy = *entry);
+        (slot.record, slot.captured, slot.body_len) = (found.record, len as u16, len as u16);
+        self.sessions.is_usual(&found.record)
     }
 
     /// Passes on the sessions of all shards but the first. Their own decoders filter them.

@@ -56,6 +56,21 @@ impl SessionFilter {
         accepts
     }
 
+    /// Whether `filter` admits every packet.
+    pub fn has_no_filter(&self) -> bool {
+        self.accepts_unknown && self.filter.sources.is_empty()
+    }
+
+    /// Without a filter: whether the record is accepted, and [`Self::accepts`] would change nothing.
+    #[inline(always)]
+    pub fn is_usual(&self, record: &Record) -> bool {
+        match record.kind() {
+            Kind::Nak => self.accepts_nak(record.session),
+            _ => !self.mim_destinations.contains(&peer(record)),
+        }
+    }
+
+    #[inline]
     fn accepts_nak(&self, key: SessionKey) -> bool {
         self.accepts_unknown != (self.current.contains(&key) || self.previous.contains(&key))
     }

@@ -10,13 +10,14 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use output::{OutputFile, cannot_write, is_stdio};
 use sensor_core::diagnosis::diagnose;
-use sensor_core::engine::Engine;
+use sensor_core::engine::{Engine, Plant, Setup, Shards};
 use sensor_core::report::{Report, Severity};
 
 use super::console::print;
 use super::read_captures::{ConfigFlags, read_in_steps};
 use crate::config::Config;
 use crate::render::{csv, pages, text};
+use crate::shards::{self, ShardThreads};
 use crate::um::stats;
 
 #[derive(clap::Args)]
@@ -48,6 +49,11 @@ pub struct Args {
     /// Exit with status 1 if any finding has this severity or a higher one
     #[arg(long, value_name = "SEVERITY", value_parser = severity())]
     fail_on: Option<Severity>,
+
+    /// How many threads share the sessions. The report is the same with any number [default: one
+    /// for each CPU and at most 8, or engine.threads]
+    #[arg(long, value_name = "N", value_parser = shards::parser())]
+    threads: Option<usize>,
 }
 
 fn severity() -> impl TypedValueParser<Value = Severity> {
@@ -66,11 +72,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(args.html.is_none() || args.html != args.csv, "give --html and --csv different names");
 
     let mut exports = Exports::create(&args, &config)?;
-    let mut engine = exports.configure(Engine::keeping_ended(&config.core()));
-    read_in_steps(&args.files, &config, &mut engine, |engine| exports.drain(engine))?;
-    engine.finish();
-    exports.drain(&mut engine)?;
-    let mut report = engine.snapshot();
+    let setup = exports.configure(Setup::for_files(&config.core()));
+    let mut report =
+        match args.threads.or(config.engine.threads()).unwrap_or_else(shards::default_count) {
+            1 => read(Engine::with_one_shard(&setup), &args.files, &config, &mut exports)?,
+            count => {
+                read(ShardThreads::engine(&setup, count)?, &args.files, &config, &mut exports)?
+            }
+        };
     if let Some(log) = log
         && let Some(warning) = log.attach(&mut report)?
     {
@@ -83,9 +92,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let worst = report.findings.iter().map(|finding| finding.severity).max();
     let failed = args.fail_on.is_some_and(|threshold| worst >= Some(threshold));
-    // The process is about to exit. Freeing each loss would add about a tenth to the run time.
-    std::mem::forget((engine, report));
+    std::mem::forget(report);
     Ok(ExitCode::from(u8::from(failed)))
+}
+
+fn read<S: Shards>(
+    mut engine: Engine<S>,
+    files: &[PathBuf],
+    config: &Config,
+    exports: &mut Exports<'_>,
+) -> Result<Report> {
+    read_in_steps(files, config, &mut engine, |engine| exports.drain(&mut engine.plant))?;
+    engine.finish();
+    exports.drain(&mut engine.plant)?;
+    let report = engine.snapshot();
+    // The process will soon exit. Freeing each session would add about a tenth to the run time.
+    std::mem::forget(engine);
+    Ok(report)
 }
 
 /// What `--html` and `--csv` write.
@@ -108,15 +131,15 @@ impl<'a> Exports<'a> {
         })
     }
 
-    fn configure(&self, engine: Engine) -> Engine {
-        let engine = if self.html.is_some() { engine.with_events() } else { engine };
-        if self.csv.is_some() { engine.with_loss_records() } else { engine }
+    fn configure(&self, mut setup: Setup) -> Setup {
+        (setup.keeps_events, setup.keeps_loss_records) = (self.html.is_some(), self.csv.is_some());
+        setup
     }
 
-    fn drain(&mut self, engine: &mut Engine) -> Result<()> {
-        engine.take_events().into_iter().for_each(|event| self.events.add(event));
+    fn drain(&mut self, plant: &mut Plant) -> Result<()> {
+        plant.take_events().into_iter().for_each(|event| self.events.add(event));
         let Some((path, rows)) = &mut self.csv else { return Ok(()) };
-        let losses = engine.take_loss_records();
+        let losses = plant.take_loss_records();
         losses.iter().try_for_each(|loss| rows.add(loss)).with_context(|| cannot_write(path))
     }
 

@@ -6,8 +6,10 @@ use anyhow::Result;
 use sensor_core::observation::Sink;
 
 use super::console::ProgressLine;
-use crate::capture::file::{Files, ReadAhead};
+use crate::capture::file::Files;
 use crate::config::Config;
+
+const FRAMES_PER_STEP: usize = 1 << 13;
 
 #[derive(clap::Args)]
 pub struct ConfigFlags {
@@ -37,12 +39,12 @@ pub fn read_in_steps<S: Sink>(
     sink: &mut S,
     mut after_step: impl FnMut(&mut S) -> Result<()>,
 ) -> Result<()> {
-    let mut files = ReadAhead::start(Files::open(paths)?.filtered(&config.capture))?;
+    let mut files = Files::open(paths)?.filtered(&config.capture);
     let progress = ProgressLine::new(match files.progress().total {
         Some(_) => "{wide_bar} {bytes} of {total_bytes}, {eta} left",
         None => "{spinner} {bytes} read",
     })?;
-    while files.feed(sink)? {
+    while files.feed(sink, FRAMES_PER_STEP)? {
         after_step(sink)?;
         progress.show(files.progress().read, files.progress().total);
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::capture::file::Files;
 use crate::capture::xdp::LiveCapture;
-use crate::daemon::input::{Live, PacketInput, Replay, Speed};
+use crate::daemon::input::{PacketInput, Replay, Speed};
 use crate::daemon::settings::ConfigArgs;
 use crate::daemon::{Daemon, logging};
 
@@ -36,6 +36,10 @@ pub struct Args {
     /// Send alerts to this webhook, in Alertmanager's format. You can repeat this option
     #[arg(long = "webhook", value_name = "URL")]
     webhooks: Vec<String>,
+    /// How many threads share the sessions [default: by the CPUs and the card's receive queues, or
+    /// engine.threads]
+    #[arg(long, value_name = "N", value_parser = crate::shards::parser())]
+    threads: Option<usize>,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -84,23 +88,21 @@ pub fn run(args: Args) -> Result<()> {
     );
     let daemon = args.daemon.prepare(ConfigArgs {
         um_config: args.um_config,
+        threads: args.threads,
         alertmanagers: args.alertmanagers,
         webhooks: args.webhooks,
         ..ConfigArgs::default()
     })?;
+    let (config, shards) = (daemon.config(), daemon.config().threads());
     let source: Box<dyn PacketInput> = match (args.read, args.capture) {
         (Some(file), _) => {
             let speed = if args.pace { Speed::RealTime } else { Speed::Full };
-            Box::new(Replay::new(Files::open(&[file])?.filtered(&daemon.config().capture), speed))
+            Box::new(Replay::new(Files::open(&[file])?.filtered(&config.capture), speed))
         }
-        (None, CaptureMode::Xdp) => {
-            Box::new(Live::from(LiveCapture::open(&args.interfaces, daemon.config(), Some(1))?))
+        (None, CaptureMode::Xdp) => Box::new(LiveCapture::open(&args.interfaces, config, shards)?),
+        (None, CaptureMode::AfXdp) => {
+            Box::new(LiveCapture::open_af_xdp(&args.interfaces, config, shards)?)
         }
-        (None, CaptureMode::AfXdp) => Box::new(Live::from(LiveCapture::open_af_xdp(
-            &args.interfaces,
-            daemon.config(),
-            Some(1),
-        )?)),
     };
     daemon.serve(source)
 }

@@ -76,6 +76,12 @@ impl Config {
         CoreConfig { profiles: self.profile_lookup(), timers, engine, alerts, limits, inventory }
     }
 
+    /// How many packet threads the daemon has. None if the machine decides. A config that names a
+    /// CPU and no number of threads gets only that CPU.
+    pub fn threads(&self) -> Option<usize> {
+        self.engine.threads().or(self.capture.cpu.map(|_| 1))
+    }
+
     pub fn parse(text: &str) -> Result<Config> {
         let config: Config = toml_file::parse_with_secrets(text)?;
         config.capture.check()?;

@@ -68,11 +68,12 @@ mod tests {
     use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
     use anyhow::Result;
+    use sensor_core::observation::Sink;
     use sensor_core::time::Time;
 
     use super::*;
     use crate::daemon::http::health_of;
-    use crate::daemon::input::{EngineSink, Progress, Replay, Speed, TimedFrames};
+    use crate::daemon::input::{Progress, Replay, Speed, TimedFrames};
     use crate::daemon::published::Snapshot;
     use crate::daemon::sensing::SensingThread;
 
@@ -97,7 +98,7 @@ mod tests {
             self.frame.map_or(Ok(None), |frame| self.stop_in("read").map(|()| Some(frame)))
         }
 
-        fn feed_one(&mut self, _: &mut EngineSink) -> Result<()> {
+        fn feed_one(&mut self, _: &mut impl Sink) -> Result<()> {
             self.frame.take().map_or(Ok(()), |_| self.stop_in("engine"))
         }
 

@@ -1,9 +1,9 @@
-//! The daemon. The sensing thread reads packets and publishes snapshots. The server, the history,
-//! the log and the notifications have their own threads, so none of them can delay it.
+//! The daemon. Packet threads run the shards. The sensing thread merges their reports, evaluates
+//! the alerts and publishes snapshots. The server, the history, the log and the notifications have
+//! their own threads, so none of them can delay it.
 
 mod affinity;
 pub mod demo;
-mod engine_queries;
 mod health;
 mod history_writer;
 mod http;
@@ -11,6 +11,7 @@ pub mod input;
 pub mod logging;
 mod privileges;
 mod published;
+mod questions;
 mod reload;
 mod sensing;
 pub mod settings;
@@ -59,7 +60,7 @@ struct DaemonState {
     notifier: Notifier,
     recorder: Arc<Recorder>,
     counts: DaemonCounters,
-    engine_queries: Arc<engine_queries::EngineQueries>,
+    questions: questions::Questions,
 }
 
 #[derive(Default)]
@@ -68,6 +69,8 @@ struct DaemonCounters {
     restart_needed: AtomicBool,
     refused_connections: AtomicU64,
     refused_tokens: AtomicU64,
+    /// The most CPU time that a packet thread has spent between two batches of packets.
+    longest_pause_nanos: AtomicU64,
 }
 
 /// A daemon that has its settings, its port and its history, and no threads yet.
@@ -87,10 +90,16 @@ impl Daemon {
     pub fn prepare(config_args: ConfigArgs, state_dir: Option<&Path>) -> Result<Daemon> {
         // SIGXFSZ would kill the process at a file size limit. Blocked, it only fails the write.
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
+        // A huge page can stall a packet thread while the kernel finds one, and it makes each thread
+        // hold memory that it does not use.
+        let _ = nix::sys::prctl::set_thp_disable(true);
         let published = Published::default();
         published.replace_settings(DaemonSettings::open(config_args.config()?)?);
         let settings = published.settings();
-        settings.config.capture.cpu.map_or(Ok(()), affinity::check)?;
+        let threads = settings.config.threads().unwrap_or(1);
+        if let Some(first) = settings.config.capture.cpu {
+            (first..).take(threads).try_for_each(affinity::check)?;
+        }
         let notifier = Notifier::new(&settings.config)?;
 
         let address = settings.config.server.listen;

@@ -1,4 +1,4 @@
-//! The thread that runs the capture, the engine and the alerts.
+//! The thread that takes the engine's reports, evaluates the alerts and publishes snapshots.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -7,25 +7,25 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use sensor_core::diagnosis::alerts::{Alert, Alerts};
-use sensor_core::engine::Engine;
 use sensor_core::report::{Report, Session};
 use tokio::sync::mpsc;
 use tracing::info;
 
+use super::DaemonState;
 use super::history_writer::NewRecords;
-use super::input::{EngineSink, PacketInput, Progress};
+use super::input::{EngineParts, PacketInput, Progress, RunningInput};
 use super::logging::{self, EventLog};
 use super::published::{Readiness, Snapshot};
 use super::settings::DaemonSettings;
-use super::{DaemonState, affinity};
 use crate::history::RestoredState;
-use crate::recorder::{AlertLinks, FrameWriter};
+use crate::recorder::AlertLinks;
 
 /// While it reads a file, the thread waits up to this long for the history and the recorder to
 /// catch up. A file, unlike a live capture, loses no packets by waiting.
 const FILE_TIMEOUT: Duration = Duration::from_secs(5);
 
-const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// After the end of a file, how often the thread looks for questions and for a stop.
+const IDLE_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct SensingThread {
     stopping: Arc<AtomicBool>,
@@ -35,7 +35,7 @@ pub struct SensingThread {
 
 impl SensingThread {
     pub fn start(
-        mut input: Box<dyn PacketInput>,
+        input: Box<dyn PacketInput>,
         restored: RestoredState,
         shared: Arc<DaemonState>,
     ) -> Result<SensingThread> {
@@ -43,9 +43,15 @@ impl SensingThread {
         let sensing = SensingThread { stopping: Arc::default(), errors };
         let stopping = sensing.stopping.clone();
         let frame_writer = shared.recorder.start(input.has_whole_frames())?;
-        input.start()?;
         let work = move || {
-            let sense = || SensingLoop::new(restored, frame_writer, &shared).run(input, &stopping);
+            let sense = || {
+                let (topics, firing, is_recording) =
+                    (restored.topics, restored.firing, frame_writer.is_some());
+                let settings = shared.published.settings();
+                let input =
+                    input.start(EngineParts { shared: shared.clone(), frame_writer, topics })?;
+                SensingLoop::new(input, firing, is_recording, (&shared, settings)).run(&stopping)
+            };
             let outcome = catch_unwind(AssertUnwindSafe(sense))
                 .unwrap_or_else(|_| {
                     Err(anyhow!("the sensing thread panicked; this is a bug, please report it with the lines above"))
@@ -79,109 +85,92 @@ impl SensingThread {
 struct SensingLoop<'a> {
     shared: &'a DaemonState,
     settings: Arc<DaemonSettings>,
-    sink: EngineSink,
-    links: AlertLinks,
+    input: Box<dyn RunningInput>,
+    /// None unless frames are recorded.
+    links: Option<AlertLinks>,
     alerts: Alerts,
     listed: Arc<[Alert]>,
     log: EventLog,
 }
 
 impl<'a> SensingLoop<'a> {
+    /// `settings` must not be newer than those that `input` started with.
     fn new(
-        restored: RestoredState,
-        frame_writer: Option<FrameWriter>,
-        shared: &'a DaemonState,
+        input: Box<dyn RunningInput>,
+        firing: Vec<Alert>,
+        is_recording: bool,
+        (shared, settings): (&'a DaemonState, Arc<DaemonSettings>),
     ) -> Self {
-        let settings = shared.published.settings();
-        let mut engine = Engine::new(&settings.config.core());
-        for (source, index, name) in restored.topics {
-            engine.learn_topic(source, index, &name);
-        }
         let mut alerts = Alerts::new(&settings.config.core());
-        let links = AlertLinks::new(&restored.firing);
-        alerts.restore(restored.firing);
-        SensingLoop {
-            shared,
-            settings,
-            sink: EngineSink {
-                engine,
-                frame_writer,
-                engine_queries: shared.engine_queries.clone(),
-                health: shared.published.health.clone(),
-            },
-            links,
-            alerts,
-            listed: Arc::default(),
-            log: EventLog::default(),
-        }
+        let links = is_recording.then(|| AlertLinks::new(&firing));
+        alerts.restore(firing);
+        let (listed, log) = Default::default();
+        SensingLoop { shared, settings, input, links, alerts, listed, log }
     }
 
-    fn run(mut self, mut input: Box<dyn PacketInput>, stopping: &AtomicBool) -> Result<()> {
-        self.settings.config.capture.cpu.map_or(Ok(()), affinity::pin)?;
+    fn run(mut self, stopping: &AtomicBool) -> Result<()> {
         while !stopping.load(Ordering::Relaxed) {
-            let progress = input.feed_interval(&mut self.sink)?;
             self.apply_new_settings();
-            self.shared.engine_queries.run(&self.sink.engine, Duration::ZERO);
+            let (report, progress) = self.input.next_report()?;
             match progress {
-                Progress::Live => self.publish_snapshot(Readiness::Ready),
+                Progress::Live => self.publish_snapshot(report, Readiness::Ready),
                 Progress::Reading => {
-                    self.publish_snapshot(Readiness::Starting);
+                    self.publish_snapshot(report, Readiness::Starting);
                     self.shared.history.wait_for_room(FILE_TIMEOUT);
                     self.shared.recorder.flush(FILE_TIMEOUT);
                 }
                 Progress::Ended => {
-                    self.finish();
+                    self.finish(report);
                     while !stopping.load(Ordering::Relaxed) {
-                        self.shared.engine_queries.run(&self.sink.engine, STOP_CHECK_INTERVAL);
+                        self.input.answer_questions();
+                        std::thread::sleep(IDLE_INTERVAL);
                     }
                     return Ok(());
                 }
             }
         }
-        input.drain(&mut self.sink)?;
-        self.take_snapshot(true);
+        let report = self.input.last_report()?;
+        self.take_snapshot(report, true);
         Ok(())
     }
 
     fn apply_new_settings(&mut self) {
         let settings = self.shared.published.settings();
         if !Arc::ptr_eq(&settings, &self.settings) {
-            self.sink.engine.reconfigure(&settings.config.core());
+            self.input.plant().reconfigure(&settings.config.core());
             self.alerts.reconfigure(&settings.config.core());
             self.settings = settings;
         }
     }
 
-    fn publish_snapshot(&mut self, status: Readiness) {
-        self.shared.published.publish(self.take_snapshot(false), status);
+    fn publish_snapshot(&mut self, report: Report, status: Readiness) {
+        self.shared.published.publish(self.take_snapshot(report, false), status);
     }
 
-    /// Takes a snapshot and evaluates the alerts. Passes the results to the log, the history and
+    /// Makes a snapshot and evaluates the alerts. Passes the results to the log, the history and
     /// the notifier. The caller publishes the snapshot for the server.
-    fn take_snapshot(&mut self, is_last: bool) -> Arc<Snapshot> {
-        let report = self.sink.engine.snapshot();
+    fn take_snapshot(&mut self, report: Report, is_last: bool) -> Arc<Snapshot> {
         let number = self.shared.published.snapshot().number + 1;
         let failure = self.shared.history.failure().or_else(|| self.shared.notifier.failure());
         self.alerts.history_failing(failure);
         let mut alert_changes = self.alerts.evaluate(&report);
         let mut listed = self.alerts.list_if_changed();
-        if let Some(frame_writer) = &mut self.sink.frame_writer {
-            frame_writer.advance(report.now, report.clock);
+        if let Some(links) = &mut self.links {
             if let Some(all) = &mut listed {
                 // Start a recording for each new alert, and link the alerts to their recordings.
                 let base = self.settings.config.notify.external_url.as_ref().map(|it| it.reveal());
                 let base = base.as_deref().unwrap_or_default().trim_end_matches('/');
-                self.links.follow(&self.shared.recorder, base, &mut alert_changes, all);
+                links.follow(&self.shared.recorder, base, &mut alert_changes, all);
             }
             if is_last {
-                frame_writer.end();
+                self.shared.recorder.end();
             }
         }
         if let Some(listed) = listed {
             self.shared.notifier.update(number, &alert_changes, &listed);
             self.listed = listed.into();
         }
-        let mut events = self.sink.engine.take_events();
+        let mut events = self.input.plant().take_events();
         self.log.events_and_alerts(report.now, &events, &alert_changes);
         self.log.warnings(&report.capture.warnings, is_last);
         events.extend(alert_changes.iter().map(Alert::event));
@@ -195,7 +184,7 @@ impl<'a> SensingLoop<'a> {
             settings: self.settings.clone(),
             diagnosed: Default::default(),
         });
-        let mut sessions = self.sink.engine.take_ended();
+        let mut sessions = self.input.plant().take_ended();
         if is_last {
             sessions.extend(recently_exited(&snapshot.report).cloned());
         }
@@ -205,9 +194,8 @@ impl<'a> SensingLoop<'a> {
 
     /// Handles the end of a file. The daemon reports ready only after the history and the log have
     /// everything, so a client that waits for `/readyz` finds it all.
-    fn finish(&mut self) {
-        self.sink.engine.finish();
-        let snapshot = self.take_snapshot(true);
+    fn finish(&mut self, report: Report) {
+        let snapshot = self.take_snapshot(report, true);
         self.log.end_period();
         let frames = snapshot.report.capture.frames;
         info!("read {frames} frames; the clock has stopped, and the daemon goes on serving");
@@ -229,49 +217,57 @@ fn recently_exited(report: &Report) -> impl Iterator<Item = &Arc<Session>> {
 
 #[cfg(test)]
 mod tests {
+    use sensor_core::engine::{Plant, Setup};
+
     use super::*;
 
-    struct Broken(fn() -> Result<Progress>);
+    /// Runs a function for each report, and notes whether it was drained.
+    struct Scripted(fn() -> Result<Progress>, Arc<AtomicBool>, Plant);
 
-    impl PacketInput for Broken {
-        fn feed_interval(&mut self, _: &mut EngineSink) -> Result<Progress> {
-            self.0()
+    fn scripted(step: fn() -> Result<Progress>, is_drained: Arc<AtomicBool>) -> Box<Scripted> {
+        Box::new(Scripted(step, is_drained, Setup::for_daemon(&Default::default()).build(1).0))
+    }
+
+    impl PacketInput for Scripted {
+        fn start(self: Box<Self>, _: EngineParts) -> Result<Box<dyn RunningInput>> {
+            Ok(self)
         }
     }
 
-    async fn failure_of(input: Broken) -> String {
-        let shared = Arc::<DaemonState>::default();
-        let mut sensing =
-            SensingThread::start(Box::new(input), Default::default(), shared.clone()).unwrap();
+    impl RunningInput for Scripted {
+        fn next_report(&mut self) -> Result<(Report, Progress)> {
+            Ok((Report::default(), self.0()?))
+        }
+
+        fn last_report(&mut self) -> Result<Report> {
+            self.1.store(true, Ordering::Relaxed);
+            Ok(Report::default())
+        }
+
+        fn plant(&mut self) -> &mut Plant {
+            &mut self.2
+        }
+    }
+
+    async fn failure_of(step: fn() -> Result<Progress>) -> String {
+        let (shared, input) = (Arc::<DaemonState>::default(), scripted(step, Arc::default()));
+        let mut sensing = SensingThread::start(input, Default::default(), shared.clone()).unwrap();
         let error = sensing.failure().await;
         assert_eq!(shared.published.status(), Readiness::Failed);
         error.to_string()
     }
 
-    #[test]
-    fn a_stop_drains_the_input() {
-        struct Drained(Arc<AtomicBool>);
-
-        impl PacketInput for Drained {
-            fn feed_interval(&mut self, _: &mut EngineSink) -> Result<Progress> {
-                Ok(Progress::Live)
-            }
-
-            fn drain(&mut self, _: &mut EngineSink) -> Result<()> {
-                self.0.store(true, Ordering::Relaxed);
-                Ok(())
-            }
-        }
-
-        let (shared, is_drained) = (DaemonState::default(), Arc::<AtomicBool>::default());
-        let sensing = SensingLoop::new(Default::default(), None, &shared);
-        sensing.run(Box::new(Drained(is_drained.clone())), &AtomicBool::new(true)).unwrap();
+    #[tokio::test]
+    async fn a_stop_drains_the_input() {
+        let is_drained = Arc::<AtomicBool>::default();
+        let input = scripted(|| Ok(Progress::Live), is_drained.clone());
+        SensingThread::start(input, Default::default(), Arc::default()).unwrap().stop().await;
         assert!(is_drained.load(Ordering::Relaxed));
     }
 
     #[tokio::test]
     async fn an_error_or_a_panic_is_a_failure() {
-        assert_eq!(failure_of(Broken(|| Err(anyhow!("unplugged")))).await, "unplugged");
-        assert!(failure_of(Broken(|| panic!("on purpose"))).await.contains("panicked"));
+        assert_eq!(failure_of(|| Err(anyhow!("unplugged"))).await, "unplugged");
+        assert!(failure_of(|| panic!("on purpose")).await.contains("panicked"));
     }
 }

@@ -18,6 +18,7 @@ pub struct ConfigArgs {
     pub file: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub um_config: Option<PathBuf>,
+    pub threads: Option<usize>,
     pub alertmanagers: Vec<String>,
     pub webhooks: Vec<String>,
 }
@@ -26,6 +27,7 @@ impl ConfigArgs {
     pub fn config(&self) -> Result<Config> {
         let mut config = Config::load(self.file.as_deref())?;
         config.server.listen = self.listen.unwrap_or(config.server.listen);
+        config.engine.threads = self.threads.unwrap_or(config.engine.threads);
         if let Some(path) = &self.um_config {
             config.apply_um_config(path)?;
         }
@@ -76,7 +78,7 @@ pub fn reset_restart_only_keys(new: &mut Config, running: &Config) -> Vec<&'stat
             }
         )*};
     }
-    hold!(server.listen, server.max_connections, capture, limits, recorder);
+    hold!(server.listen, server.max_connections, engine.threads, capture, limits, recorder);
 
     // A reload may replace the certificate. It may not turn TLS on or off, because the URL would
     // change.

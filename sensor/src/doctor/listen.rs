@@ -79,7 +79,9 @@ fn receive(socket: &OwnedFd, buffer: &mut [u8], control: &mut [u8]) -> nix::Resu
     let mut slices = [IoSliceMut::new(buffer)];
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(control), MsgFlags::empty())?;
     match message.cmsgs()?.next() {
-        Some(ControlMessageOwned::ScmTimestampns(at)) => Ok((Time(0) + at.into(), message.bytes)),
+        Some(ControlMessageOwned::ScmTimestampns(at)) => {
+            Ok((Time(0) + Duration::from(at), message.bytes))
+        }
         _ => Err(Errno::ENOMSG),
     }
 }

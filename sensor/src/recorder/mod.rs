@@ -105,6 +105,12 @@ impl Recorder {
         triggered
     }
 
+    /// Ends the active recording. Call this when the capture ends or the daemon stops.
+    pub fn end(&self) {
+        self.state().ring.end();
+        self.changed.notify_all();
+    }
+
     pub fn list(&self) -> RecordingList {
         let state = self.state();
         let recordings = state.stored.iter().chain(state.ring.unsaved()).rev().cloned().collect();

@@ -68,13 +68,6 @@ impl FrameWriter {
         }
     }
 
-    /// Ends the active recording. Call this when the capture ends or the daemon stops.
-    pub fn end(&mut self) {
-        self.flush_block();
-        self.recorder.state().ring.end();
-        self.recorder.changed.notify_all();
-    }
-
     fn flush_block(&mut self) {
         if self.frames > 0 {
             let (frames, bytes) = (std::mem::take(&mut self.frames), Arc::from(&self.bytes[..]));

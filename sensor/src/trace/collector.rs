@@ -5,7 +5,7 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use sensor_core::engine::Engine;
+use sensor_core::engine::{Engine, Setup};
 use sensor_core::observation::{Note, Observation, Sink, peer};
 use sensor_core::report::{LossRecord, Report, SourceName};
 use sensor_core::time::Time;
@@ -57,7 +57,7 @@ impl Collector {
         Collector {
             sqn,
             only: crate::um::parse_source(source).map(SessionKey::from),
-            engine: Engine::keeping_ended(&config.core()).with_loss_records(),
+            engine: Engine::with_one_shard(&Setup::for_files(&config.core()).with_loss_records()),
             duplicate_window: config.engine.duplicate_window,
             collected: Collected::default(),
             latest_naks: HashMap::default(),
@@ -66,7 +66,7 @@ impl Collector {
 
     /// The caller must call this regularly, or the records of all losses pile up.
     pub fn take_losses(&mut self) {
-        for loss in self.engine.take_loss_records() {
+        for loss in self.engine.plant.take_loss_records() {
             let session = SessionKey::from(loss.source);
             if loss.sqn == self.sqn && self.collected.kept.get(&session).is_some_and(|it| it.1 == 0)
             {
@@ -141,11 +141,6 @@ impl Collected {
 }
 
 impl Sink for Collector {
-    #[inline]
-    fn expect(&mut self, record: &sensor_ebpf::Record) {
-        self.engine.expect(record);
-    }
-
     fn observe(&mut self, observation: &Observation<'_>) {
         self.engine.observe(observation);
         let Observation { at, frame, record, .. } = *observation;

@@ -5,9 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use crate::observation::MAX_SHARDS;
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EngineConfig {
+    /// How many shards there are, each with a thread. With 0, that follows the machine.
+    pub threads: usize,
     /// A retransmission up to this long before a NAK counts as its answer: the two crossed.
     #[serde(with = "humantime_serde")]
     pub crossing_window: Duration,
@@ -42,6 +46,7 @@ pub struct EngineConfig {
 impl Default for EngineConfig {
     fn default() -> Self {
         Self {
+            threads: 0,
             crossing_window: Duration::from_millis(1),
             settle_margin: Duration::from_secs(2),
             silence_factor: 1.5,
@@ -57,7 +62,13 @@ impl Default for EngineConfig {
 }
 
 impl EngineConfig {
+    /// None if the machine decides.
+    pub fn threads(&self) -> Option<usize> {
+        Some(self.threads).filter(|&threads| threads > 0)
+    }
+
     pub fn check(&self) -> Result<()> {
+        ensure!(self.threads <= MAX_SHARDS, "engine.threads must be from 0 to {MAX_SHARDS}");
         ensure!(
             (1.0..=100.0).contains(&self.silence_factor),
             "engine.silence_factor must be from 1 to 100"

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::report::{
     NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WaitSamples, WindowExtent,
 };
+use crate::time::Nanos;
 use crate::words::{count, counted, duration};
 
 /// The error allowed in a measured wait. UM's timers are no finer, and it batches NAKs this close.
@@ -40,16 +41,27 @@ fn range(low: Duration, high: Option<Duration>, evidence: String) -> Range {
     }
 }
 
+fn micros(count: u32) -> Duration {
+    Duration::from_micros(count.into())
+}
+
 impl WaitSamples {
     /// UM waits 0.5 to 1.5 times an interval, so a wait is at most three times the shortest. A
     /// longer one was delayed by an NCF, or follows a NAK that was lost.
-    pub(crate) fn is_plausible(&self, wait: Duration) -> bool {
-        self.count == 0 || wait <= (self.shortest + SLACK) * 3
+    #[inline]
+    pub(crate) fn is_plausible(&self, wait: Nanos) -> bool {
+        self.count == 0 || wait <= (self.shortest + SLACK.into()) * 3
     }
 
-    fn sorted(&self, keep: impl Fn(Duration) -> bool) -> Vec<Duration> {
-        let waits = self.micros.iter().map(|&micros| Duration::from_micros(micros.into()));
-        let mut sorted: Vec<_> = waits.filter(|&wait| keep(wait)).collect();
+    fn shortest(&self) -> Duration {
+        self.shortest.into()
+    }
+
+    /// The waits that `keep` accepts, in microseconds and in rising order.
+    fn sorted(&self, keep: impl Fn(Nanos) -> bool) -> Vec<u32> {
+        let kept = self.micros.iter().copied().filter(|&wait| keep(Nanos::from_micros(wait)));
+        let mut sorted = Vec::with_capacity(self.micros.len());
+        sorted.extend(kept);
         sorted.sort_unstable();
         sorted
     }
@@ -57,21 +69,24 @@ impl WaitSamples {
     /// From the shortest wait to the median.
     fn spread(&self) -> Duration {
         let draws = self.sorted(|wait| self.is_plausible(wait));
-        draws
-            .get(draws.len() / 2)
-            .map_or(Duration::ZERO, |median| median.saturating_sub(self.shortest + SLACK))
+        let median = draws.get(draws.len() / 2).map_or(Duration::ZERO, |&wait| micros(wait));
+        median.saturating_sub(self.shortest() + SLACK)
     }
 
     /// The range of an interval that is randomised from 0.5 to 1.5 times.
     fn randomised(&self) -> Option<(Duration, Duration)> {
         let draws = self.sorted(|wait| self.is_plausible(wait));
-        let typical = *draws.get(draws.len() / 4)?;
-        Some((typical.saturating_sub(SLACK / 5) * 2 / 3, (self.shortest + SLACK) * 2))
+        let typical = micros(*draws.get(draws.len() / 4)?);
+        Some((typical.saturating_sub(SLACK / 5) * 2 / 3, self.longest_interval()))
+    }
+
+    fn longest_interval(&self) -> Duration {
+        (self.shortest() + SLACK) * 2
     }
 
     fn range(&self, what: &str) -> Option<Range> {
         let (low, high) = self.randomised()?;
-        let (quickest, all) = (duration(self.shortest), count(self.count));
+        let (quickest, all) = (duration(self.shortest()), count(self.count));
         let evidence = format!(
             "The quickest of {all} {what} took {quickest}; UM waits 0.5 to 1.5 times the interval."
         );
@@ -81,15 +96,18 @@ impl WaitSamples {
 
 impl NakSpacings {
     fn longest_backoff(&self) -> Option<Duration> {
-        self.repeats.randomised().map(|(_, high)| high * 3 / 2)
+        let repeats = &self.repeats;
+        let has_draws =
+            repeats.micros.iter().any(|&it| repeats.is_plausible(Nanos::from_micros(it)));
+        has_draws.then(|| repeats.longest_interval() * 3 / 2)
     }
 
     /// The lower quartile and the median of the waits after an NCF. Those within a backoff are
     /// left out: that receiver missed the NCF.
     pub(crate) fn typical_suppression(&self) -> Option<(Duration, Duration)> {
-        let backoff = self.longest_backoff().unwrap_or_default();
+        let backoff = self.longest_backoff().unwrap_or_default().into();
         let waits = self.after_ncfs.sorted(|wait| wait > backoff);
-        (waits.len() >= 3).then(|| (waits[waits.len() / 4], waits[waits.len() / 2]))
+        (waits.len() >= 3).then(|| (micros(waits[waits.len() / 4]), micros(waits[waits.len() / 2])))
     }
 
     fn suppress(&self) -> Option<Range> {
@@ -100,7 +118,7 @@ impl NakSpacings {
             count(self.after_ncfs.count)
         );
         // The waits include a round trip, which is shorter than the quickest first NAK.
-        let low = quartile.saturating_sub(SLACK + self.first_naks.shortest);
+        let low = quartile.saturating_sub(SLACK + self.first_naks.shortest());
         Some(range(low, Some(median + SLACK), evidence))
     }
 

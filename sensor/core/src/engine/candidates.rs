@@ -180,11 +180,11 @@ mod tests {
             wire.session = SessionKey::new(1, 1, id);
             // An SM proves its session, for which there is no room.
             _ = if id <= 20 { wire.originals([0]) } else { wire.sm(0) };
-            assert!(wire.engine.candidates.arrivals.len() <= 8);
+            assert!(wire.engine.shard().candidates.arrivals.len() <= 8);
         }
         wire.session = SessionKey::new(1, 1, 101);
         let capture = wire.originals([0]).until(400_000.0).report().capture;
-        let table = &wire.engine.candidates;
+        let table = &wire.engine.shard().candidates;
         assert_eq!((table.held.len(), table.arrivals.len(), table.bytes), (0, 0, 0));
         assert_eq!((capture.unconfirmed_frames, capture.warnings.len()), (21, 0));
     }

@@ -4,9 +4,11 @@ use std::ops::RangeInclusive;
 
 use sensor_ebpf::SessionKey;
 
-use super::Engine;
 use super::originals::Lookup;
+use super::{Shard, Shared};
+use crate::observation::Observation;
 use crate::report::SourceName;
+use crate::sqn::widen;
 use crate::time::Time;
 
 /// The sequence numbers still remembered of a session, widened to 64 bits. Only the low 32 bits can
@@ -16,6 +18,9 @@ pub struct Watched {
     pub source: SourceName,
     pub sqns: RangeInclusive<u64>,
 }
+
+/// A widened sequence number, and the status of each number from there on.
+pub type Recalled = (u64, Vec<SqnStatus>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SqnStatus {
@@ -41,9 +46,18 @@ pub fn digest(messages: &[u8]) -> u32 {
     (xxhash_rust::xxh3::xxh3_64(messages) as u32).max(1)
 }
 
-impl Engine {
+/// None unless digests are kept, and all of the original's messages were captured.
+#[inline(always)]
+pub(super) fn digest_of(original: &Observation<'_>, shared: &Shared) -> Option<u32> {
+    (shared.keeps_digests && original.body.len() == original.body_len)
+        .then(|| digest(original.body))
+}
+
+/// Both questions see each session as of its last sweep or report, or later.
+impl Shard {
+    /// In no order.
     pub fn watched(&self) -> Vec<Watched> {
-        let watched = self.table.in_order().filter_map(|session| {
+        let watched = self.table.all().filter_map(|session| {
             Some(Watched {
                 source: session.name,
                 sqns: session.sequence.remembered(&self.shared.originals)?,
@@ -52,18 +66,15 @@ impl Engine {
         watched.collect()
     }
 
-    /// Visits each number in order. The work grows with the range, so the caller bounds it.
-    pub fn look_up(
-        &self,
-        source: SourceName,
-        sqns: RangeInclusive<u64>,
-        mut visit: impl FnMut(u64, SqnStatus),
-    ) {
-        let Some(session) = self.table.get(SessionKey::from(source)) else { return };
+    /// The status of `count` numbers. None if the shard remembers
+    /// nothing of that source. The work grows with `count`, so the caller bounds it.
+    pub fn recall(&self, source: SourceName, first: u32, count: u32) -> Option<Recalled> {
+        let session = self.table.get(SessionKey::from(source)).filter(|it| it.name == source)?;
         let (sequence, store) = (&session.sequence, &self.shared.originals);
+        let first = widen(first, *sequence.remembered(store)?.end());
         // Whether the sensor was dropping frames during the current run of unseen numbers.
         let mut run_is_unknown = None;
-        for sqn in sqns {
+        let status = |sqn| {
             let original = match sequence.look_up(store, sqn) {
                 Lookup::Seen(original) => {
                     run_is_unknown = None;
@@ -81,8 +92,9 @@ impl Engine {
                 Lookup::Forgotten => OriginalStatus::Unknown,
             };
             let [naked, resent] = sequence.index.repairs(store, sqn);
-            visit(sqn, SqnStatus { original, naked, resent });
-        }
+            SqnStatus { original, naked, resent }
+        };
+        Some((first, (first..first + u64::from(count)).map(status).collect()))
     }
 }
 
@@ -99,11 +111,10 @@ mod tests {
         let mut wire = Wire::new(&CoreConfig::default());
         wire.originals([0, 1, 200]).nak([100]).resend(100).until(2_000.0).originals([201]);
         wire.engine.note(at(2_001.0), Note::Dropped { stage: DropStage::Ring, frames: 1 });
-        wire.originals([203]);
-        let Watched { source, sqns } = wire.engine.watched().remove(0);
+        wire.originals([203]).report();
+        let Watched { source, sqns } = wire.engine.shard().watched().remove(0);
         assert_eq!((*sqns.start() as u32, *sqns.end() as u32), (0, 203));
-        let mut statuses = Vec::new();
-        wire.engine.look_up(source, sqns, |_, it| statuses.push(it));
+        let (_, statuses) = wire.engine.shard().recall(source, 0, 204).unwrap();
         assert!(matches!(
             statuses[1],
             SqnStatus { original: OriginalStatus::Seen { .. }, naked: false, .. }

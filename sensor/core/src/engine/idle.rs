@@ -78,7 +78,7 @@ impl IdleWatch {
         }
         self.unseen.0 = unseen;
         let is_alive = !liveness.is_overdue(now, timers);
-        let wall = shared.health.clock.wall(now);
+        let wall = shared.clock().wall(now);
         // Most topics share their hours, and working out hours takes microseconds.
         let mut last_hours: Option<(Up, Option<OpenHours>)> = None;
         let mut changed = false;

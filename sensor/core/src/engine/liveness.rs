@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::Shared;
-use crate::config::Timers;
-use crate::prefetch;
+use crate::config::{EngineConfig, Timers};
 use crate::report::{EventKind, Exit, ExitEvidence, SmSpacings, SourceState};
 use crate::time::{Time, WallOffset};
 
@@ -33,12 +32,6 @@ pub struct Liveness {
     /// Only originals and SMs restart the source's SM timer.
     last_original: Time,
     absence: Option<Box<Absence>>,
-    cold: Box<ColdLiveness>,
-}
-
-/// The fields that an original does not touch, boxed to keep the others in few cache lines.
-#[derive(Default)]
-struct ColdLiveness {
     last_sm: Time,
     /// The interval that the next SM will have, if no original comes first.
     next_sm_interval: Option<Duration>,
@@ -57,22 +50,19 @@ struct ColdLiveness {
 
 impl Liveness {
     pub fn new(began: Time) -> Self {
-        Self {
-            cold: Box::new(ColdLiveness { began, ..ColdLiveness::default() }),
-            ..Self::default()
-        }
+        Self { began, ..Self::default() }
     }
 
     fn absence(&self) -> Option<Absence> {
         self.absence.as_deref().copied()
     }
 
-    pub fn prefetch(&self) {
-        prefetch::whole(&*self.cold);
+    pub fn is_absent(&self) -> bool {
+        self.absence.is_some()
     }
 
     pub fn began(&self) -> Time {
-        self.cold.began
+        self.began
     }
 
     #[inline]
@@ -95,11 +85,11 @@ impl Liveness {
 
     /// Notes that the last packet was an original with no message. Call before [`Self::original`].
     pub fn control_message(&mut self) {
-        self.cold.last_control = (self.last_heard, self.last_message());
+        self.last_control = (self.last_heard, self.last_message());
     }
 
     pub fn last_message(&self) -> Time {
-        let (control, before) = self.cold.last_control;
+        let (control, before) = self.last_control;
         if self.last_original == control { before } else { self.last_original }
     }
 
@@ -111,12 +101,12 @@ impl Liveness {
 
     /// Call after [`Self::heard`], if the packet was an SM.
     pub fn session_message(&mut self, timers: &Timers) {
-        let timer_start = self.last_original.max(self.cold.last_sm);
+        let timer_start = self.last_original.max(self.last_sm);
         if timer_start != Time::default() {
             let interval = self.last_heard.since(timer_start);
             self.note_sm_interval(interval);
-            if self.last_original > self.cold.last_sm {
-                self.cold.first_sm_interval = interval.min(timers.sm_maximum_interval);
+            if self.last_original > self.last_sm {
+                self.first_sm_interval = interval.min(timers.sm_maximum_interval);
             }
             // The interval doubles up to the maximum. If it has passed that, our config is wrong.
             let maximum = timers.sm_maximum_interval;
@@ -125,34 +115,34 @@ impl Liveness {
             } else {
                 maximum
             };
-            self.cold.next_sm_interval = Some(interval.saturating_mul(2).min(cap));
+            self.next_sm_interval = Some(interval.saturating_mul(2).min(cap));
         }
-        self.cold.last_sm = self.last_heard;
+        self.last_sm = self.last_heard;
     }
 
     fn note_sm_interval(&mut self, interval: Duration) {
         let shortest =
             |known: Option<Duration>| Some(known.map_or(interval, |known| known.min(interval)));
-        let spacings = &mut self.cold.sm_spacings;
-        if self.last_original > self.cold.last_sm {
+        let spacings = &mut self.sm_spacings;
+        if self.last_original > self.last_sm {
             spacings.first = shortest(spacings.first);
-            self.cold.sm_run = Some((interval, 1));
+            self.sm_run = Some((interval, 1));
             return;
         }
         spacings.longest = spacings.longest.max(interval);
-        let (before, count) = self.cold.sm_run.unwrap_or((Duration::ZERO, 1));
-        match self.cold.sm_run {
+        let (before, count) = self.sm_run.unwrap_or((Duration::ZERO, 1));
+        match self.sm_run {
             Some((_, 1)) => spacings.second = shortest(spacings.second),
             Some(_) if interval.abs_diff(before) < before / 10 => {
                 spacings.plateau = shortest(spacings.plateau)
             }
             _ => {}
         }
-        self.cold.sm_run = Some((interval, count.saturating_add(1)));
+        self.sm_run = Some((interval, count.saturating_add(1)));
     }
 
     pub fn sm_spacings(&self) -> SmSpacings {
-        self.cold.sm_spacings
+        self.sm_spacings
     }
 
     pub fn next_packet_due(&self, timers: &Timers) -> Option<Time> {
@@ -185,7 +175,7 @@ impl Liveness {
 
     /// Keeps the earliest sign of exit that no later packet has disproved.
     pub fn suspect_exit(&mut self, sign: ExitSign, grace: Duration) {
-        self.cold.sign_of_exit = self.valid_sign(grace).or(Some(sign));
+        self.sign_of_exit = self.valid_sign(grace).or(Some(sign));
     }
 
     fn valid_sign(&self, grace: Duration) -> Option<ExitSign> {
@@ -193,7 +183,7 @@ impl Liveness {
         let late = |sign: &ExitSign| {
             if sign.evidence == ExitEvidence::Restart { grace } else { Duration::ZERO }
         };
-        self.cold.sign_of_exit.filter(|sign| sign.at + late(sign) >= self.last_heard)
+        self.sign_of_exit.filter(|sign| sign.at + late(sign) >= self.last_heard)
     }
 
     /// Whether a new session has taken its port.
@@ -209,7 +199,7 @@ impl Liveness {
     }
 
     fn exit_by(&mut self, proof: ExitSign) -> bool {
-        let after = self.last_heard().unwrap_or(self.cold.began).min(proof.at);
+        let after = self.last_heard().unwrap_or(self.began).min(proof.at);
         self.absence = Some(Box::new(Absence::Exited { after, proof }));
         true
     }
@@ -251,11 +241,25 @@ impl Liveness {
         falls_silent
     }
 
+    /// No sweep before this time changes the state, unless a packet comes.
+    pub fn next_change(&self, timers: &Timers, config: &EngineConfig) -> Time {
+        let (timeout, silent_after) = (timers.activity_timeout, self.sm_due_within(timers));
+        match (self.last_heard(), self.absence()) {
+            (_, Some(Absence::Exited { .. })) => Time::NEVER,
+            _ if self.valid_sign(config.answer_grace).is_some() => Time::default(),
+            (None, _) => Time::NEVER,
+            (Some(heard), Some(Absence::Silent(_))) => heard + timeout,
+            (Some(heard), None) => {
+                heard + silent_after.saturating_add(config.silence_margin).min(timeout)
+            }
+        }
+    }
+
     fn sm_due_within(&self, timers: &Timers) -> Duration {
-        if self.last_original > self.cold.last_sm {
-            self.cold.first_sm_interval.max(timers.sm_minimum_interval)
+        if self.last_original > self.last_sm {
+            self.first_sm_interval.max(timers.sm_minimum_interval)
         } else {
-            self.cold.next_sm_interval.unwrap_or(timers.sm_maximum_interval)
+            self.next_sm_interval.unwrap_or(timers.sm_maximum_interval)
         }
     }
 
@@ -273,7 +277,7 @@ impl Liveness {
             Some(Absence::Exited { .. }) => SourceState::Exited,
             Some(Absence::Silent(_)) => SourceState::Silent,
             None if self.last_heard().is_none() => SourceState::Silent,
-            None if self.cold.last_sm > self.last_original => SourceState::Idle,
+            None if self.last_sm > self.last_original => SourceState::Idle,
             None => SourceState::Active,
         }
     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::intervals::Intervals;
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 /// Gaps are added up over this period before the mirror is held responsible.
 const TOTALS_PERIOD: Duration = Duration::from_secs(60);
@@ -84,7 +84,7 @@ impl MirrorGaps {
         now: Time,
         (lead, unseen): (u64, u64),
         window: Option<u64>,
-        nak_timeout: Duration,
+        nak_timeout: Nanos,
         mut report: impl FnMut(Time, u64, bool),
     ) {
         let missing = (unseen + std::mem::take(&mut self.came_late)).saturating_sub(self.unseen);

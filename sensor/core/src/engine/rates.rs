@@ -7,7 +7,7 @@ use std::time::Duration;
 use sensor_ebpf::Kind;
 
 use super::recovery::Recovery;
-use super::timeline::TimelineState;
+use super::timeline::{SampleBudget, TimelineState};
 use super::{SWEEP_INTERVAL, Shared};
 use crate::diagnosis::storm::{Load, StormDetector};
 use crate::report::{Sample, Storm, Traffic};
@@ -60,13 +60,7 @@ impl Rates {
         Self { last_sweep: start, last_second: start, timeline, ..Self::default() }
     }
 
-    pub fn sweep(
-        &mut self,
-        now: Time,
-        traffic: &Traffic,
-        recovery: &Recovery,
-        shared: &mut Shared,
-    ) {
+    pub fn sweep(&mut self, now: Time, traffic: &Traffic, recovery: &Recovery, shared: &Shared) {
         let reading = Reading {
             at: now,
             load: Load {
@@ -86,15 +80,26 @@ impl Rates {
             retransmissions: narrow(load.retransmissions),
             naks: narrow(load.naks),
             ncfs: narrow(ncfs),
-            peak_rate: narrow(per_second(load.originals, shared.sweep_interval)),
+            peak_rate: narrow(per_second(
+                load.originals,
+                shared.sweep_interval + shared.sweep_delay,
+            )),
         };
         self.timeline.no_finer_than(shared.sweep_interval);
-        self.timeline.add(at, sample, !recovery.window.is_empty(), &mut shared.timelines);
+        let sessions = shared.plant.active[usize::from(recovery.has_recent_naks())];
+        let budget = SampleBudget { span: shared.timeline_span, sessions };
+        // Sweeps skip a session that has no packet, so its own last sweep may be older.
+        self.timeline.add(at.max(shared.previous_sweep), sample, budget);
         self.peak_naks = self.peak_naks.max(load.naks);
-        if now + SWEEP_INTERVAL / 2 >= self.last_second.at + SECOND {
+        if now >= self.next_second() {
             let second = reading.less(&std::mem::replace(&mut self.last_second, reading));
             self.second(now, &second, recovery, shared);
         }
+    }
+
+    /// The sweep at this time or after it ends the current second.
+    pub fn next_second(&self) -> Time {
+        self.last_second.at + (SECOND - SWEEP_INTERVAL / 2)
     }
 
     fn second(&mut self, now: Time, second: &Reading, recovery: &Recovery, shared: &Shared) {
@@ -104,7 +109,7 @@ impl Rates {
         let receivers = recovery.receivers.len();
         let storm = self.storm_detector.second(second.load, receivers, &shared.config.alerts);
         let Some((seconds, load)) = storm else { return };
-        let began = shared.health.clock.wall(now - Duration::from_secs(seconds));
+        let began = shared.clock().wall(now - Duration::from_secs(seconds));
         let same = self.storm.take().filter(|storm| now.since(storm.last_seen) < SECOND * 2);
         let (began, frame) =
             same.map_or((began, recovery.last_nak_frame), |storm| (storm.began, storm.frame));

@@ -27,7 +27,6 @@ struct UnconfirmedJump {
 }
 
 #[derive(Default)]
-#[repr(C)]
 pub struct Sequence {
     /// Until `started`, the first sequence number heard of.
     lead: u64,
@@ -93,6 +92,13 @@ impl Sequence {
     pub fn next_original(&mut self, store: &mut OriginalStore, original: Original) {
         self.lead += 1;
         self.index.record(store, self.lead, original);
+    }
+
+    /// Takes the next `count` originals, which the caller has written to the current block.
+    #[inline]
+    pub fn next_originals(&mut self, count: u32) {
+        self.index.mark_seen(self.lead + 1, count);
+        self.lead += u64::from(count);
     }
 
     /// Whether an original with this number has passed before.
@@ -212,6 +218,7 @@ impl Sequence {
     }
 
     /// Numbers from before the sensor started, and numbers above the lead, count as forgotten.
+    #[inline(always)]
     pub fn look_up(&self, store: &OriginalStore, sqn: u64) -> Lookup {
         if (self.first..=self.lead).contains(&sqn) {
             self.index.look_up(store, sqn)
@@ -221,14 +228,15 @@ impl Sequence {
     }
 
     /// When a receiver could first notice that `sqn` was missing, if the sensor saw that moment.
+    #[inline]
     pub fn noticeable(&self, store: &OriginalStore, sqn: u64) -> Option<Time> {
         if self.look_up(store, sqn) == Lookup::Forgotten {
             return None;
         }
         let compared = sqn..sqn + if self.is_reordered { ORIGINALS_COMPARED } else { 1 };
-        let by_original =
-            compared.filter_map(|sqn| Some(self.index.next_after(store, sqn)?.at)).min();
-        let by_sm = self.sm_leads.iter().find(|&&(lead, _)| lead >= sqn).map(|&(_, at)| at);
+        let by_original = compared.filter_map(|sqn| self.index.next_after(store, sqn)).min();
+        let later_sms = self.sm_leads.iter().rev().take_while(|&&(lead, _)| lead >= sqn);
+        let by_sm = later_sms.last().map(|&(_, at)| at);
         by_original.into_iter().chain(by_sm).min()
     }
 }

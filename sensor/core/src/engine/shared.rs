@@ -1,40 +1,49 @@
-//! The state that all sessions share.
+//! The state that all of a shard's sessions share.
 
 use std::time::Duration;
 
-use super::SWEEP_INTERVAL;
 use super::capture_health::CaptureHealth;
 use super::duplicates::DuplicateFilter;
-use super::group_peaks::GroupPeaks;
+use super::group_counts::GroupCounts;
 use super::names::NameCache;
+use super::orders::Totals;
 use super::originals::OriginalStore;
 use super::quotas::Quotas;
-use super::timeline::SampleBudget;
+use super::recovery::LossStore;
 use super::topic_refs::TopicRefRing;
+use super::{SWEEP_INTERVAL, Setup};
 use crate::config::CoreConfig;
 use crate::report::{Event, EventKind, LossRecord, SourceName};
-use crate::time::Time;
+use crate::time::{Time, WallOffset};
 
 /// How far back a daemon's timelines reach, at least.
 const TIMELINE_SPAN: Duration = Duration::from_secs(600);
 
 pub struct Shared {
     pub config: CoreConfig,
+    /// Rises with each reload.
+    pub config_number: u32,
     pub originals: OriginalStore,
     pub topic_refs: TopicRefRing,
     /// Whether to store digests and repair flags with the originals, for comparing sensors.
     pub keeps_digests: bool,
+    pub losses: LossStore,
     pub duplicates: DuplicateFilter,
     pub quotas: Quotas,
     pub health: CaptureHealth,
-    pub groups: GroupPeaks,
+    pub groups: GroupCounts,
     pub names: NameCache,
-    pub timelines: SampleBudget,
-    /// From the last sweep to the next.
+    /// The counts of all shards, as of the sweep before the latest.
+    pub plant: Totals,
+    /// How far back a timeline must reach. None keeps a session's whole life.
+    pub timeline_span: Option<Duration>,
+    /// The time of the sweep before the latest.
+    pub previous_sweep: Time,
+    /// From that sweep to the latest, if packets kept coming.
     pub sweep_interval: Duration,
-    /// How long a warning outlasts its cause.
-    pub warning_hold: Duration,
-    /// Whether a receiver has aged out since the last check for hosts without receivers.
+    /// How much later than ordered the latest sweep began. Only a live shard is late.
+    pub sweep_delay: Duration,
+    /// Whether a receiver has aged out since the last sweep.
     pub receivers_have_gone: bool,
     /// Each is None if the caller has not asked for it.
     pub events: Option<Vec<Event>>,
@@ -42,24 +51,33 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: &CoreConfig) -> Self {
+    pub fn new(setup: &Setup, shards: u32, quotas: Quotas) -> Self {
+        let (config, datagrams) = (&setup.config, setup.config.limits.history_datagrams);
         Self {
             config: config.clone(),
-            originals: OriginalStore::new(config.limits.history_datagrams),
+            config_number: 0,
+            originals: OriginalStore::new(datagrams, shards),
+            topic_refs: TopicRefRing::new(datagrams.div_ceil(shards as usize)),
+            keeps_digests: setup.keeps_digests(),
+            losses: LossStore::default(),
             duplicates: DuplicateFilter::new(config.engine.duplicate_window),
-            quotas: Quotas::new(&config.limits),
-            health: CaptureHealth::new(config.alerts.mirror_quiet),
-            groups: GroupPeaks::new(),
+            quotas,
+            health: CaptureHealth::default(),
+            groups: GroupCounts::new(),
             names: NameCache::default(),
+            plant: Totals::default(),
+            timeline_span: setup.is_daemon.then_some(TIMELINE_SPAN),
+            previous_sweep: Time::default(),
             sweep_interval: SWEEP_INTERVAL,
-            warning_hold: config.alerts.hold,
-            timelines: SampleBudget::new(Some(TIMELINE_SPAN)),
+            sweep_delay: Duration::ZERO,
             receivers_have_gone: false,
-            events: Some(Vec::new()),
-            loss_records: None,
-            topic_refs: TopicRefRing::new(config.limits.history_datagrams),
-            keeps_digests: true,
+            events: setup.keeps_events.then(Vec::new),
+            loss_records: setup.keeps_loss_records.then(Vec::new),
         }
+    }
+
+    pub fn clock(&self) -> WallOffset {
+        self.health.counts.clock
     }
 
     /// Records an event. Returns it for the caller to complete, unless events are off or over their limit.
@@ -70,12 +88,12 @@ impl Shared {
         source: &SourceName,
         message: impl FnOnce() -> String,
     ) -> Option<&mut Event> {
-        let events = self.events.as_mut()?;
-        if events.len() >= self.quotas.events.limit {
+        let (time, events) = (self.clock().wall(at), self.events.as_mut()?);
+        if !self.quotas.events.take() {
             self.quotas.events.turn_away(1);
             return None;
         }
-        let (time, source, message) = (self.health.clock.wall(at), Some(*source), message());
+        let (source, message) = (Some(*source), message());
         Some(events.push_mut(Event { time, kind, source, receiver: None, topic: None, message }))
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::SWEEP_INTERVAL;
+use crate::prefetch;
 use crate::report::{self, Sample};
 use crate::time::{Time, WallOffset};
 
@@ -16,28 +17,13 @@ const MAX_SAMPLES: usize = 1_200;
 /// A copy for the snapshots is made no more often.
 const COPY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// How many samples each timeline may have.
+/// How long a timeline may be.
+#[derive(Clone, Copy)]
 pub struct SampleBudget {
-    /// How far back a timeline must reach. None keeps a session's whole life.
-    span: Option<Duration>,
-    /// Sessions without and with recent NAKs: in the last sweep, and in this one so far.
-    sessions: [usize; 2],
-    counting: [usize; 2],
-}
-
-impl SampleBudget {
-    pub fn new(span: Option<Duration>) -> Self {
-        Self { span, sessions: [0; 2], counting: [0; 2] }
-    }
-
-    pub fn begin_sweep(&mut self) {
-        self.sessions = std::mem::take(&mut self.counting);
-    }
-
-    fn max_samples(&mut self, has_naks: bool) -> usize {
-        self.counting[usize::from(has_naks)] += 1;
-        (BUDGET / self.sessions[usize::from(has_naks)].max(1)).clamp(MIN_SAMPLES, MAX_SAMPLES)
-    }
+    /// How far back it must reach. None keeps a session's whole life.
+    pub span: Option<Duration>,
+    /// How many sessions share the budget.
+    pub sessions: usize,
 }
 
 #[derive(Default)]
@@ -57,11 +43,11 @@ impl TimelineState {
         Self { step, first: began.0 / step, ..Self::default() }
     }
 
-    pub fn add(&mut self, at: Time, sample: Sample, has_naks: bool, budget: &mut SampleBudget) {
-        let max = budget.max_samples(has_naks) as u64;
+    pub fn add(&mut self, at: Time, sample: Sample, budget: SampleBudget) {
         if sample == Sample::default() {
             return;
         }
+        let max = (BUDGET / budget.sessions.max(1)).clamp(MIN_SAMPLES, MAX_SAMPLES) as u64;
         while (at.0 / self.step).saturating_sub(self.first) >= max {
             let covered = Duration::from_nanos(self.step.saturating_mul(max));
             if budget.span.is_some_and(|span| covered >= span) {
@@ -80,6 +66,11 @@ impl TimelineState {
         if self.samples.capacity() > 2 * max as usize {
             self.samples.shrink_to(max as usize);
         }
+    }
+
+    #[inline]
+    pub fn prefetch(&self) {
+        self.samples.back().into_iter().for_each(|latest| prefetch::line(latest));
     }
 
     pub fn no_finer_than(&mut self, step: Duration) {
@@ -122,11 +113,11 @@ mod tests {
 
     fn after_an_hour(span: Option<Duration>) -> Arc<report::Timeline> {
         let start = Time(1_700_000_000_100_000_000);
-        let (mut timeline, mut budget) = (TimelineState::new(start), SampleBudget::new(span));
+        let (mut timeline, budget) =
+            (TimelineState::new(start), SampleBudget { span, sessions: 1 });
         for tick in 0..36_000 {
-            budget.begin_sweep();
             let sample = Sample { originals: 1, peak_rate: tick, ..Sample::default() };
-            timeline.add(start + SWEEP_INTERVAL * tick, sample, false, &mut budget);
+            timeline.add(start + SWEEP_INTERVAL * tick, sample, budget);
         }
         timeline.report(start, WallOffset::default())
     }

@@ -1,7 +1,5 @@
 //! Records which topics a datagram carried, so that a loss can name them.
 
-use bytemuck::{Pod, Zeroable};
-
 /// A topic's first message in a datagram.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TopicRef {
@@ -20,8 +18,7 @@ impl TopicRef {
 }
 
 /// A datagram's topics in eight bytes. One topic is stored here, several in the [`TopicRefRing`].
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TopicRefs {
     /// For one topic, the message's number with [`TopicRefs::ONE`] set. For several, their count.
     tag: u32,
@@ -39,7 +36,15 @@ impl TopicRefs {
         Self { tag: Self::ONE | topic_ref.number, value: topic_ref.index }
     }
 
-    fn single(self) -> Option<TopicRef> {
+    /// The same topic, that many messages later. Any other value stays as it is.
+    #[inline(always)]
+    pub fn later(self, messages: u32) -> Self {
+        let later = |it: TopicRef| TopicRef { number: it.number.wrapping_add(messages), ..it };
+        self.single().map_or(self, |it| Self::one(later(it)))
+    }
+
+    #[inline(always)]
+    pub fn single(self) -> Option<TopicRef> {
         (self.tag & Self::ONE != 0)
             .then_some(TopicRef { index: self.value, number: self.tag & !Self::ONE })
     }
@@ -80,6 +85,7 @@ impl TopicRefRing {
     }
 
     /// Empty if the ring has overwritten them.
+    #[inline]
     pub fn refs(&self, topic_refs: TopicRefs) -> impl Iterator<Item = TopicRef> {
         let age = self.written.wrapping_sub(topic_refs.value) as usize;
         let held = if topic_refs.single().is_none() && age <= self.refs.len() {

@@ -1,8 +1,8 @@
 //! Each row of the rules for verdicts, and exits that prove false.
 
-use super::Engine;
 use super::testing::Wire;
 use super::tests::{outcomes, slowest, state, unrecovered, wire, wire_with};
+use super::{Engine, Setup};
 use crate::config::CoreConfig;
 use crate::diagnosis::alerts::{AlertName, Alerts};
 use crate::report::{LossOutcome, LossReason, SourceState, WarningCode};
@@ -84,10 +84,11 @@ fn a_nak_within_the_round_trip_is_no_sign_of_a_miss() {
 #[test]
 fn an_ncf_is_evidence_only_about_the_receiver_that_drew_it() {
     let mut wire = Wire::new(&CoreConfig::default());
-    wire.engine = Engine::new(&CoreConfig::default()).with_loss_records();
+    wire.engine =
+        Engine::with_one_shard(&Setup::for_daemon(&CoreConfig::default()).with_loss_records());
     wire.originals(0..10).until(50.0).nak([4]).receiver.set_port(1);
     wire.nak([4]).resend(4).ncf([4]).engine.finish();
-    let records = wire.engine.take_loss_records();
+    let records = wire.engine.plant.take_loss_records();
     let met = Vec::from_iter(records.iter().map(|it| (it.receiver.port(), it.met_ncf)));
     assert_eq!(met, [(1, true), (40_000, false)]);
 }
@@ -96,7 +97,7 @@ fn an_ncf_is_evidence_only_about_the_receiver_that_drew_it() {
 fn a_false_exit_takes_its_verdicts_and_alerts_back() {
     let config = CoreConfig::default();
     let (mut wire, mut alerts) = (Wire::new(&config), Alerts::new(&config));
-    wire.engine = Engine::new(&config).with_loss_records();
+    wire.engine = Engine::with_one_shard(&Setup::for_daemon(&config).with_loss_records());
     wire.originals(0..10).until(50.0).nak([4]).icmp().until(1_000.0);
     assert_eq!((state(&mut wire), outcomes(&mut wire)), (SourceState::Exited, [1, 0, 1, 0]));
     assert_eq!(alerts.evaluate(&wire.report()).len(), 2);
@@ -111,7 +112,7 @@ fn a_false_exit_takes_its_verdicts_and_alerts_back() {
     assert_eq!((outcomes(wire.until(5_000.0)), unrecovered(&mut wire)), ([1, 1, 0, 0], vec![]));
     assert_eq!(slowest(&mut wire).unwrap().as_millis(), 995);
     wire.engine.finish();
-    let records = wire.engine.take_loss_records();
+    let records = wire.engine.plant.take_loss_records();
     assert_eq!(Vec::from_iter(records.iter().map(|it| it.outcome)), [LossOutcome::Recovered]);
 }
 

@@ -15,6 +15,7 @@ const MAX_NAKS: usize = 16;
 pub struct WaitingNaks(SmallVec<[(Time, SocketAddrV4); 1]>);
 
 impl WaitingNaks {
+    #[inline]
     pub fn add(&mut self, at: Time, receiver: SocketAddrV4) {
         if self.0.len() == MAX_NAKS {
             self.0.remove(0);
@@ -22,12 +23,16 @@ impl WaitingNaks {
         self.0.push((at, receiver));
     }
 
+    #[inline]
     pub fn drop_older(&mut self, than: Time) {
-        self.0.retain(|(at, _)| *at >= than);
+        if self.0.iter().any(|&(at, _)| at < than) {
+            self.0.retain(|(at, _)| *at >= than);
+        }
     }
 
     /// The receiver that an answer at `now` is for. If the answer only promises a retransmission,
     /// its NAK goes on waiting.
+    #[inline]
     pub fn answer(
         &mut self,
         now: Time,
@@ -36,7 +41,13 @@ impl WaitingNaks {
     ) -> Option<SocketAddrV4> {
         let &(latest, _) = self.0.last()?;
         // The answer to an earlier NAK would have passed ahead of the latest NAK.
-        self.drop_older(latest - now.since(latest).max(crossing_window));
-        Some(if is_promise { self.0[0] } else { self.0.remove(0) }.1)
+        self.drop_older(latest - now.after(latest).max(crossing_window.into()));
+        let (_, receiver) = self.0[0];
+        match (is_promise, self.0.len()) {
+            (true, _) => {}
+            (false, 1) => self.0.clear(),
+            (false, _) => drop(self.0.remove(0)),
+        }
+        Some(receiver)
     }
 }

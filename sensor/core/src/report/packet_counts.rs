@@ -71,6 +71,7 @@ pub struct Recent {
 
 impl Recent {
     /// Replaces each figure by `operation` of it and the same figure of `other`.
+    #[inline(always)]
     pub fn combine(&mut self, other: Recent, operation: fn(u64, u64) -> u64) {
         self.naks = operation(self.naks, other.naks);
         self.ncfs = operation(self.ncfs, other.ncfs);

@@ -11,6 +11,7 @@ use foldhash::HashSet;
 use super::LossCounts;
 use super::losses::add_each;
 use crate::observation::Traffic;
+use crate::time::Nanos;
 
 /// Upper bounds in seconds. Fixed, so that the histograms of all sensors can be added.
 pub const RECOVERY_BUCKETS: [f64; 16] = [
@@ -25,10 +26,11 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    pub fn record(&mut self, latency: Duration) {
-        let seconds = latency.as_secs_f64();
+    #[inline]
+    pub fn record(&mut self, latency: Nanos) {
+        let seconds = latency.0 as f64 / 1e9;
         self.counts[RECOVERY_BUCKETS.partition_point(|&bound| bound < seconds)] += 1;
-        self.sum = self.sum.saturating_add(latency);
+        self.sum = self.sum.saturating_add(latency.into());
     }
 }
 
@@ -89,4 +91,12 @@ pub struct Retired {
     pub all: Tally,
     /// By source and group, for as long as another session has the same.
     pub by_labels: BTreeMap<(SocketAddrV4, SocketAddrV4), Tally>,
+}
+
+/// No source is in two shards, so no labels are in both.
+impl AddAssign<&Retired> for Retired {
+    fn add_assign(&mut self, other: &Retired) {
+        self.all += &other.all;
+        self.by_labels.extend(other.by_labels.iter().map(|(&key, tally)| (key, tally.clone())));
+    }
 }

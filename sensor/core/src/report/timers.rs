@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
+use crate::time::Nanos;
 use crate::words::duration;
 
 const MAX_SAMPLES: usize = 64;
@@ -15,12 +16,13 @@ const MAX_SAMPLES: usize = 64;
 pub struct WaitSamples {
     pub(crate) micros: Vec<u32>,
     pub count: u64,
-    pub(crate) shortest: Duration,
+    pub(crate) shortest: Nanos,
 }
 
 impl WaitSamples {
-    pub fn add(&mut self, wait: Duration) {
-        let micros = u32::try_from(wait.as_micros()).unwrap_or(u32::MAX);
+    #[inline]
+    pub fn add(&mut self, wait: Nanos) {
+        let micros = wait.micros();
         match self.micros.get_mut(self.count as usize % MAX_SAMPLES) {
             Some(oldest) => *oldest = micros,
             None => self.micros.push(micros),

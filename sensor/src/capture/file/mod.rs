@@ -1,7 +1,7 @@
 //! Capture files, read as streams and merged by time.
 
 mod bad_timestamps;
-mod batch;
+mod buffered;
 mod compression;
 mod format;
 mod input;
@@ -10,7 +10,6 @@ mod link_type;
 mod output;
 mod pcap;
 mod pcapng;
-mod read_ahead;
 mod reader;
 mod record;
 #[cfg(test)]
@@ -25,7 +24,6 @@ use sensor_core::observation::{Sink, Warning};
 use sensor_core::time::Time;
 
 use self::output::MergedOutput;
-pub use self::read_ahead::ReadAhead;
 use self::reader::{FileReader, Next};
 use super::Decoder;
 use crate::config::CaptureConfig;
@@ -179,12 +177,7 @@ impl Files {
                 Next::Frame(at) if (at, index) < next_file => {
                     reader.deliver(|packet| self.output.deliver(packet, sink));
                     *left -= 1;
-                    *left -= reader.deliver_buffered(
-                        next_file.0,
-                        *left,
-                        #[inline(always)]
-                        |packet| self.output.deliver(packet, sink),
-                    );
+                    *left -= reader.deliver_buffered(next_file.0, *left, &mut self.output, sink);
                 }
                 Next::Frame(_) | Next::End => return Ok(true),
                 Next::NeedsInput => break,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sensor_core::observation::{DropStage, Note, Observation, Sink, Warning, WarningCode};
 use sensor_core::time::{Time, WallOffset, WallTime};
+use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{Kind, Link};
 
 use super::record::FrameHeader;
@@ -22,9 +23,29 @@ pub struct FileFrame<'a> {
     pub tolerance: Duration,
 }
 
+/// Few enough to stay in the nearest cache.
+const SLOTS: usize = 64;
+
+/// What packing frames into slots needs. Their timestamps must be before `until`.
+pub struct RoomForSlots<'a> {
+    pub until: Time,
+    pub decoder: &'a Decoder,
+    pub slots: &'a mut [Slot],
+}
+
+#[repr(align(64))]
+struct Slots([Slot; SLOTS]);
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self([Slot::default(); _])
+    }
+}
+
 #[derive(Default)]
 pub struct MergedOutput {
     pub decoder: Decoder,
+    slots: Box<Slots>,
     /// The latest timestamp since the clock last stepped back.
     reached: Time,
     /// The sum of all backward steps of the clock.
@@ -42,6 +63,36 @@ impl MergedOutput {
     #[inline(always)]
     fn on_timeline(&self, timestamp: Time) -> Time {
         Time(timestamp.0.saturating_add(self.stepped_nanos))
+    }
+
+    /// None unless the file whose latest timestamp is `reached` gave the last frame.
+    #[inline]
+    pub fn room_for_slots(&mut self, reached: Time) -> Option<RoomForSlots<'_>> {
+        let until = Time(self.decoder.packs_until().0.saturating_sub(self.stepped_nanos));
+        let (decoder, slots) = (&self.decoder, &mut self.slots.0[..]);
+        (reached == self.reached && reached < until).then_some(RoomForSlots {
+            until,
+            decoder,
+            slots,
+        })
+    }
+
+    /// Delivers the first `filled` slots. Returns whether those were all.
+    #[inline]
+    pub fn deliver_slots(
+        &mut self,
+        filled: usize,
+        first_frame: u64,
+        reached: Time,
+        sink: &mut impl Sink,
+    ) -> bool {
+        let slots = &mut self.slots.0[..filled];
+        if self.stepped_nanos > 0 {
+            slots.iter_mut().for_each(|slot| slot.at = slot.at.saturating_add(self.stepped_nanos));
+        }
+        self.reached = reached;
+        sink.observe_slots(slots, first_frame);
+        filled == SLOTS
     }
 
     #[inline(always)]

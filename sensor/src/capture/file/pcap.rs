@@ -12,6 +12,7 @@ const HEADER_BYTES: usize = 16;
 const MODIFIED_HEADER_BYTES: usize = 24;
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
+#[derive(Clone, Copy)]
 pub struct Pcap {
     pub link: LinkType,
     big_endian: bool,
@@ -30,6 +31,17 @@ impl Pcap {
             modified: header.is_modified_format(),
             nanos_per_tick: if header.is_nanosecond_precision() { 1 } else { 1000 },
         })
+    }
+
+    /// Whether the file is as `tcpdump` writes it on x86 and arm64.
+    pub fn is_usual(&self) -> bool {
+        self.link == LinkType::Ethernet && !self.big_endian && !self.modified
+    }
+
+    /// The same for a usual file, with constants that the compiler can use.
+    #[inline(always)]
+    pub fn as_usual(self) -> Pcap {
+        Pcap { link: LinkType::Ethernet, big_endian: false, modified: false, ..self }
     }
 
     #[inline(always)]

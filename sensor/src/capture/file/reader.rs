@@ -5,19 +5,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use sensor_core::observation::{Warning, WarningCode};
+use sensor_core::observation::{Sink, Warning, WarningCode};
 use sensor_core::time::Time;
 
 use super::bad_timestamps::{self, FRAMES_COMPARED};
+use super::buffered::{BufferedFrames, REORDER_TOLERANCE, is_near};
 use super::format::Format;
 use super::input::InputBuffer;
 use super::interface_sorter::{self, InterfaceSorter};
 use super::link_type::LinkType;
-use super::output::FileFrame;
+use super::output::{FileFrame, MergedOutput};
 use super::record::{FileRecord, FrameHeader};
 
-/// One interface's timestamps may go back by this much, because a card has several queues.
-const REORDER_TOLERANCE: Duration = Duration::from_millis(100);
 /// On a pipe, only a forward jump larger than this waits for later frames to confirm it.
 const LARGE_JUMP: Duration = Duration::from_secs(15);
 const MAX_BYTES_AHEAD: usize = 4 << 20;
@@ -124,19 +123,26 @@ impl FileReader {
         &mut self,
         before: Time,
         max: usize,
-        take: impl FnMut(FileFrame<'_>),
+        output: &mut MergedOutput,
+        sink: &mut impl Sink,
     ) -> usize {
         let is_simple =
             self.sorter.is_none() && self.head.is_none() && self.dropped == 0 && !self.ended;
         let Some(reached) = self.reached.filter(|_| is_simple) else { return 0 };
         let (file, rest) = (&self.input.name, self.input.buffered());
-        let run = BufferedFrames { file, rest, reached, frames: self.frames };
-        let last = self.frames.saturating_add(max as u64);
+        let last_frame = self.frames.saturating_add(max as u64);
+        let mut run =
+            BufferedFrames { file, rest, reached, frames: self.frames, before, last_frame };
         // A loop for each format keeps a frame's fields in registers.
-        let BufferedFrames { rest: left, reached, frames, .. } = match &self.format {
-            Format::Pcap(pcap) => run.until(before, last, |bytes| pcap.record(bytes), take),
-            Format::Pcapng(pcapng) => run.until(before, last, |bytes| pcapng.record(bytes), take),
-        };
+        match &self.format {
+            Format::Pcap(pcap) if pcap.is_usual() => {
+                let pcap = *pcap;
+                run.deliver(move |bytes| pcap.as_usual().record(bytes), output, sink)
+            }
+            Format::Pcap(pcap) => run.deliver(|bytes| pcap.record(bytes), output, sink),
+            Format::Pcapng(pcapng) => run.deliver(|bytes| pcapng.record(bytes), output, sink),
+        }
+        let BufferedFrames { rest: left, reached, frames, .. } = run;
         self.input.consume(rest.len() - left.len());
         self.reached = Some(reached);
         (frames - std::mem::replace(&mut self.frames, frames)) as usize
@@ -303,42 +309,4 @@ impl FileReader {
         let name = &self.input.name;
         anyhow!("{name} {why}: capture on an Ethernet interface, with `tcpdump -i eth0 -w FILE`")
     }
-}
-
-/// A cursor over the frames that are already in the buffer, to read them without a copy.
-struct BufferedFrames<'a> {
-    file: &'a str,
-    rest: &'a [u8],
-    reached: Time,
-    frames: u64,
-}
-
-impl BufferedFrames<'_> {
-    #[inline(always)]
-    fn until(
-        mut self,
-        before: Time,
-        last_frame: u64,
-        parse: impl Fn(&[u8]) -> FileRecord,
-        mut take: impl FnMut(FileFrame<'_>),
-    ) -> Self {
-        while self.frames < last_frame
-            && let FileRecord::Frame(frame) = parse(self.rest)
-            && frame.at < before
-            && frame.dropped == 0
-            && is_near(frame.at, self.reached, REORDER_TOLERANCE)
-        {
-            self.reached = self.reached.max(frame.at);
-            self.frames += 1;
-            let (file, number, bytes) = (self.file, self.frames, frame.bytes(self.rest));
-            take(FileFrame { file, number, frame, bytes, tolerance: REORDER_TOLERANCE });
-            self.rest = &self.rest[frame.record_len..];
-        }
-        self
-    }
-}
-
-#[inline]
-fn is_near(a: Time, b: Time, tolerance: Duration) -> bool {
-    a.min(b) + tolerance >= a.max(b)
 }

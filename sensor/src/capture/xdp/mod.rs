@@ -30,7 +30,6 @@ pub use reader::PacketReader;
 use reader::{Parts, Shared};
 use ring::RingReader;
 use sensor_core::observation::MAX_SHARDS;
-#[expect(unused_imports, reason = "the daemon has one packet thread")]
 pub use wake::Waker;
 use wake::Wakeups;
 

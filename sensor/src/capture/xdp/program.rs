@@ -91,7 +91,8 @@ fn try_load(config: &Config, sockets: u32, shards: usize, stamps: bool) -> Resul
         .map_max_entries(name::CURSORS, size.rings() as u32)
         .map_max_entries(name::SLOTS, size.slots() as u32)
         .map_max_entries(name::FREE_CHUNKS, size.limits.total)
-        .map_max_entries(name::SESSIONS, config.limits.sessions as u32)
+        // A session that has ended may stay until the next sweep, beside the one in its place.
+        .map_max_entries(name::SESSIONS, config.limits.sessions as u32 * shards.min(2) as u32)
         .map_max_entries(name::PORTS, sockets.max(1))
         .map_max_entries(name::SOCKETS, sockets.max(1))
         .load(OBJECT)?;

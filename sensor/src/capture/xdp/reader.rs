@@ -108,12 +108,6 @@ impl PacketReader {
         }
     }
 
-    /// Whether the capture has whole frames. Only the sink of reader 0 gets them.
-    pub fn has_whole_frames(&self) -> bool {
-        self.shared.has_whole_frames
-    }
-
-    #[cfg_attr(not(test), expect(dead_code, reason = "the daemon has one packet thread"))]
     pub fn waker(&self) -> Waker {
         self.shared.wakeups.wakers[self.shard].clone()
     }
@@ -121,11 +115,6 @@ impl PacketReader {
     /// The time up to which the sink has had every packet and every note.
     pub fn known_until(&self) -> Time {
         self.merge.reached.min(self.hold.links_until)
-    }
-
-    /// Whether packets wait, so that [`Self::wait`] would not sleep.
-    pub fn is_behind(&self) -> bool {
-        self.max_sleep.is_zero()
     }
 
     /// Has the links thread add a session to the kernel's map. The kernel then counts the session's
@@ -156,8 +145,9 @@ impl PacketReader {
     }
 
     /// Sends a bounded batch to `sink`, and advances its clock. It never sleeps.
-    pub fn poll(&mut self, sink: &mut impl Sink) -> Result<()> {
-        self.poll_holding(true, sink)
+    /// The stream stops at `until`.
+    pub fn poll(&mut self, until: Time, sink: &mut impl Sink) -> Result<()> {
+        self.poll_holding(true, until, sink)
     }
 
     /// Sends `sink` every packet that has arrived by now. Drain all readers at the same time, or
@@ -167,13 +157,13 @@ impl PacketReader {
         let may_hold = |reader: &Self| reader.shared.clock.now() < stop + DRAIN_TIMEOUT;
         while self.merge.reached < stop || (self.known_until() < stop && may_hold(self)) {
             self.wait(HELD_SLEEP);
-            self.poll_holding(may_hold(self), sink)?;
+            self.poll_holding(may_hold(self), Time::NEVER, sink)?;
         }
         self.outbox.iter().for_each(Outbox::close);
         Ok(())
     }
 
-    fn poll_holding(&mut self, may_hold: bool, sink: &mut impl Sink) -> Result<()> {
+    fn poll_holding(&mut self, may_hold: bool, until: Time, sink: &mut impl Sink) -> Result<()> {
         self.shared.links.check()?;
         let mut unrecorded = self.read_mailbox(sink);
         // The order matters. Reading the horizon, the counters and then the clock again ensures
@@ -181,7 +171,7 @@ impl PacketReader {
         let present = self.shared.clock.now() - self.merge_delay;
         let (limit, is_urgent) = self.hold.limit(present, self.is_filling(), self.upstream());
         let limit = if may_hold { limit } else { present };
-        let horizon = limit.min(self.notes.limit());
+        let horizon = limit.min(self.notes.limit()).min(until);
         let drops = self.read_drops()?;
         let now = self.shared.clock.now();
         unrecorded += self.note_drops(drops, now);

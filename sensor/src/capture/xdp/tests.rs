@@ -109,7 +109,7 @@ fn read(readers: &mut [PacketReader], work: impl FnOnce()) -> Vec<Stream> {
         let mut stream = Stream::default();
         while !is_done.load(Ordering::Relaxed) && start.elapsed() < TIMEOUT {
             reader.wait(TIMEOUT);
-            reader.poll(&mut stream).unwrap();
+            reader.poll(Time::NEVER, &mut stream).unwrap();
         }
         reader.drain(&mut stream).unwrap();
         assert!(stream.times.iter().all(|&at| at <= reader.known_until()));
@@ -212,7 +212,7 @@ fn a_shard_that_overflows_takes_no_packet_from_another() {
                 assert!(start.elapsed() < TIMEOUT);
                 switch.send(&nak(full, 0));
                 std::thread::sleep(Duration::from_millis(100));
-                readers.iter_mut().for_each(|reader| reader.poll(&mut probe).unwrap());
+                readers.iter_mut().for_each(|reader| reader.poll(Time::NEVER, &mut probe).unwrap());
             }
             let mut probes = probe.packets.len() as u32;
             (0..sent - probes).for_each(|sqn| switch.send(&original(full, sqn)));

@@ -5,12 +5,12 @@ mod veth;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use sensor_core::observation::observe_frame;
+use sensor_core::observation::{Sink, observe_frame};
 use sensor_core::time::Time;
 use sensor_sim::demo_frames;
 pub use veth::through_xdp;
 
-use super::input::{EngineSink, PacketInput, Progress, Replay, Speed, TimedFrames};
+use super::input::{PacketInput, Progress, Replay, Speed, TimedFrames};
 
 /// An Ethernet frame, and its offset from the start.
 type TimedFrame = (Duration, Vec<u8>);
@@ -44,14 +44,14 @@ struct InProcess<I: Iterator> {
     frames: std::iter::Peekable<I>,
 }
 
-impl<I: Iterator<Item = TimedFrame> + Send> TimedFrames for InProcess<I> {
+impl<I: Iterator<Item = TimedFrame> + Send + 'static> TimedFrames for InProcess<I> {
     const PROGRESS: Progress = Progress::Live;
 
     fn next_time(&mut self) -> Result<Option<Time>> {
         Ok(self.frames.peek().map(|(offset, _)| self.start + *offset))
     }
 
-    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()> {
+    fn feed_one(&mut self, sink: &mut impl Sink) -> Result<()> {
         if let Some((offset, bytes)) = self.frames.next() {
             observe_frame(sink, self.start + offset, 0, &bytes, bytes.len());
         }

@@ -12,11 +12,13 @@ use nix::errno::Errno;
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{self, MsgFlags};
+use sensor_core::engine::Plant;
+use sensor_core::report::Report;
 
 use crate::capture::packet_socket;
 use crate::capture::xdp::LiveCapture;
 use crate::config::Config;
-use crate::daemon::input::{EngineSink, Live, PacketInput, Progress};
+use crate::daemon::input::{EngineParts, PacketInput, Progress, RunningInput};
 
 const SENDING_END: &str = "demo-switch";
 const SENSING_END: &str = "demo-mirror";
@@ -30,8 +32,12 @@ pub fn through_xdp(config: &Config) -> Result<Box<dyn PacketInput>> {
 }
 
 struct Veth {
-    live: Live,
+    live: LiveCapture,
     socket: OwnedFd,
+}
+
+struct RunningVeth {
+    live: Box<dyn RunningInput>,
     sender: Option<JoinHandle<Errno>>,
 }
 
@@ -49,37 +55,44 @@ impl Veth {
         packet_socket::bind(&socket, if_nametoindex(SENDING_END)?, 0)
             .context("cannot bind a packet socket")?;
         Ok(Veth {
-            live: LiveCapture::open(&[SENSING_END.to_owned()], config, Some(1))?.into(),
+            live: LiveCapture::open(&[SENSING_END.to_owned()], config, config.threads())?,
             socket,
-            sender: None,
         })
-    }
-
-    /// Called in the first interval, because nothing reads the rings before that.
-    fn start_sender(&self) -> Result<JoinHandle<Errno>> {
-        let socket = self.socket.try_clone()?;
-        Ok(thread::Builder::new().name("demo-sender".to_owned()).spawn(move || send(&socket))?)
     }
 }
 
 impl PacketInput for Veth {
-    fn start(&mut self) -> Result<()> {
-        self.live.start()
-    }
-
-    fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
-        if self.sender.is_none() {
-            self.sender = Some(self.start_sender().context("cannot start the demo's traffic")?);
-        }
-        if let Some(sender) = self.sender.take_if(|sender| sender.is_finished()) {
-            let cause = sender.join().map_or("the sender panicked", Errno::desc);
-            bail!("cannot send the demo's traffic: {cause}; try --in-process");
-        }
-        self.live.feed_interval(sink)
+    fn start(self: Box<Self>, parts: EngineParts) -> Result<Box<dyn RunningInput>> {
+        let Veth { live, socket } = *self;
+        let live = PacketInput::start(Box::new(live), parts)?;
+        let sender =
+            thread::Builder::new().name("demo-sender".to_owned()).spawn(move || send(&socket));
+        Ok(Box::new(RunningVeth {
+            live,
+            sender: Some(sender.context("cannot start the demo's traffic")?),
+        }))
     }
 
     fn capabilities(&self) -> Vec<Capability> {
         self.live.capabilities()
+    }
+}
+
+impl RunningInput for RunningVeth {
+    fn next_report(&mut self) -> Result<(Report, Progress)> {
+        if let Some(sender) = self.sender.take_if(|sender| sender.is_finished()) {
+            let cause = sender.join().map_or("the sender panicked", Errno::desc);
+            bail!("cannot send the demo's traffic: {cause}; try --in-process");
+        }
+        self.live.next_report()
+    }
+
+    fn last_report(&mut self) -> Result<Report> {
+        self.live.last_report()
+    }
+
+    fn plant(&mut self) -> &mut Plant {
+        self.live.plant()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use sensor_core::engine::Engine;
 use serde::Deserialize;
 use tokio::time::timeout;
 use utoipa::IntoParams;
@@ -22,7 +21,7 @@ pub struct WatchQuery {
 /// The sequence numbers that are remembered of each session.
 #[utoipa::path(get, path = "/api/v1/digests", params(WatchQuery), responses((status = OK, body = Watch)))]
 pub async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQuery>) -> Reply {
-    let watched = ask(&app, Engine::watched).await?;
+    let watched = ask(&app, app.shared.questions.watched()).await?;
     app.snapshot_json(&app.list_queue, move |snapshot, out| {
         serde_json::to_writer(out, &Watch::of(&snapshot.report, &watched, query.topics))
     })
@@ -33,17 +32,17 @@ pub async fn watch(State(app): State<App>, Parameters(query): Parameters<WatchQu
 #[utoipa::path(get, path = "/api/v1/digests/blocks", params(BlockQuery), responses((status = OK, body = Blocks)))]
 pub async fn blocks(State(app): State<App>, Parameters(query): Parameters<BlockQuery>) -> Reply {
     query.check().map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
-    let blocks = ask(&app, move |engine| Blocks::of(engine, query)).await?;
-    app.snapshot_json(&app.snapshot_queue, move |_, out| serde_json::to_writer(out, &blocks)).await
+    let recalled = ask(&app, app.shared.questions.recall(query)).await?;
+    app.snapshot_json(&app.snapshot_queue, move |_, out| {
+        serde_json::to_writer(out, &Blocks::of(recalled.as_ref(), query))
+    })
+    .await
 }
 
-async fn ask<T: Send + 'static>(
-    app: &App,
-    query: impl FnOnce(&Engine) -> T + Send + 'static,
-) -> Result<T, ApiError> {
+async fn ask<T>(app: &App, question: impl Future<Output = Option<T>>) -> Result<T, ApiError> {
     let busy =
         || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "busy with other comparisons: try again");
     let late = "the sensing thread does not answer: its input is quiet, or it hangs";
-    let answer = timeout(app.client_timeout(), app.shared.engine_queries.ask(query)).await;
+    let answer = timeout(app.client_timeout(), question).await;
     answer.map_err(|_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, late))?.ok_or_else(busy)
 }

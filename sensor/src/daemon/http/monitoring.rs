@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -65,6 +66,7 @@ fn service(DaemonState { history, notifier, counts, .. }: &DaemonState) -> Servi
         history_bytes: history.bytes_on_disk(),
         refused_connections: counts.refused_connections.load(Relaxed),
         refused_tokens: counts.refused_tokens.load(Relaxed),
+        longest_pause: Duration::from_nanos(counts.longest_pause_nanos.load(Relaxed)),
         targets: notifier.stats(),
     }
 }

@@ -1,59 +1,38 @@
-//! Live input from an interface, through XDP.
+//! Live input from an interface, through XDP. Each shard reads its own rings on a packet thread.
+//! The sensing thread orders their sweeps and merges their replies.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use caps::Capability;
 use nix::sys::utsname::uname;
-use sensor_core::engine::Membership;
+use sensor_core::engine::{Order, Plant, Setup};
+use sensor_core::report::Report;
+use sensor_core::time::Time;
 
-use super::{EngineSink, INTERVAL, PacketInput, Progress};
-use crate::capture::xdp::{LiveCapture, PacketReader};
+use super::packet_thread::{Command, PacketThread};
+use super::{EngineParts, INTERVAL, PacketInput, Progress, RecordingSink, RunningInput};
+use crate::capture::xdp::LiveCapture;
 
-/// A capture with one shard.
-pub struct Live {
-    capture: Option<LiveCapture>,
-    reader: Option<PacketReader>,
-}
-
-impl From<LiveCapture> for Live {
-    fn from(capture: LiveCapture) -> Live {
-        Live { capture: Some(capture), reader: None }
-    }
-}
-
-impl PacketInput for Live {
-    fn start(&mut self) -> Result<()> {
-        self.reader = self.capture.take().context("the capture has started")?.start()?.pop();
-        Ok(())
-    }
-
-    fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
-        let reader = self.reader.as_mut().context("the capture has not started")?;
-        let start = Instant::now();
-        while start.elapsed() < INTERVAL.max(sink.engine.sweep_interval()) {
-            reader.wait(INTERVAL);
-            reader.poll(sink)?;
-            for change in sink.engine.take_membership() {
-                match change {
-                    Membership::Confirmed(session) => reader.track(session),
-                    Membership::Retired(session) => reader.forget(session),
-                }
-            }
-            if !reader.is_behind() {
-                sink.engine_queries.run(&sink.engine, Duration::ZERO);
-            }
+impl PacketInput for LiveCapture {
+    fn start(self: Box<Self>, mut parts: EngineParts) -> Result<Box<dyn RunningInput>> {
+        let (readers, shared) = (LiveCapture::start(*self)?, parts.shared.clone());
+        let config = &shared.published.settings().config;
+        let setup = Setup::for_daemon(&config.core()).with_membership();
+        let (plant, shards) = setup.build(readers.len());
+        let (questions, mut threads) = (shared.questions.open(readers.len()), Vec::new());
+        for ((reader, mut shard), questions) in readers.into_iter().zip(shards).zip(questions) {
+            parts.restore_topics(&mut shard);
+            // Only the first reader gets whole frames.
+            let sink = RecordingSink::new(shard, parts.frame_writer.take());
+            threads.push(PacketThread::start(threads.len(), reader, sink, questions, &shared)?);
         }
-        Ok(Progress::Live)
-    }
-
-    fn drain(&mut self, sink: &mut EngineSink) -> Result<()> {
-        self.reader.as_mut().map_or(Ok(()), |reader| reader.drain(sink))
+        let mut running =
+            RunningCapture { plant, threads, next_report: Time::default(), wants_reports: false };
+        running.order_sweep(Time::default());
+        Ok(Box::new(running))
     }
 
     fn has_whole_frames(&self) -> bool {
-        self.capture.as_ref().is_some_and(LiveCapture::has_whole_frames)
-            || self.reader.as_ref().is_some_and(PacketReader::has_whole_frames)
+        LiveCapture::has_whole_frames(self)
     }
 
     fn capabilities(&self) -> Vec<Capability> {
@@ -61,6 +40,64 @@ impl PacketInput for Live {
         // The open descriptors carry every other right: to attach again, and to stay promiscuous.
         let needs_cap_bpf = maps_need_cap_bpf(&release.unwrap_or_default());
         Vec::from_iter(needs_cap_bpf.then_some(Capability::CAP_BPF))
+    }
+}
+
+/// The packet threads always have the order for the next sweep, so that they can begin it on time
+/// while the sensing thread evaluates alerts.
+struct RunningCapture {
+    plant: Plant,
+    threads: Vec<PacketThread>,
+    next_report: Time,
+    /// Whether the present order asks for reports.
+    wants_reports: bool,
+}
+
+impl RunningCapture {
+    fn order_sweep(&mut self, at: Time) {
+        let mut order = self.plant.order_sweep(at);
+        self.wants_reports = at >= self.next_report;
+        if self.wants_reports {
+            (order, self.next_report) =
+                (order.with_reports(), at.rounded_down(INTERVAL) + INTERVAL);
+        }
+        self.send(Command::CarryOut, &order);
+    }
+
+    fn send(&self, command: fn(Order) -> Command, order: &Order) {
+        self.threads.iter().for_each(|thread| thread.send(command(order.clone())));
+    }
+
+    fn merge_replies(&mut self) -> Result<()> {
+        let replies = self.threads.iter().map(PacketThread::reply).collect::<Result<Vec<_>>>()?;
+        self.plant.merge(replies);
+        Ok(())
+    }
+}
+
+impl RunningInput for RunningCapture {
+    fn next_report(&mut self) -> Result<(Report, Progress)> {
+        loop {
+            self.merge_replies()?;
+            let (has_reports, next) =
+                (self.wants_reports, self.plant.sweep_after(self.plant.now()));
+            self.order_sweep(next);
+            if has_reports {
+                return Ok((self.plant.report(), Progress::Live));
+            }
+        }
+    }
+
+    fn last_report(&mut self) -> Result<Report> {
+        self.merge_replies()?;
+        let order = self.plant.order_reports(Time::default());
+        self.send(Command::Stop, &order);
+        self.merge_replies()?;
+        Ok(self.plant.report())
+    }
+
+    fn plant(&mut self) -> &mut Plant {
+        &mut self.plant
     }
 }
 

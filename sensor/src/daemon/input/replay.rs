@@ -1,14 +1,21 @@
 //! Replays frames that have their own timestamps. Snapshots are taken by capture time, so the
 //! alerts are the same at any speed.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use sensor_core::engine::{Engine, Plant, Setup};
 use sensor_core::observation::Sink;
+use sensor_core::report::Report;
 use sensor_core::time::Time;
 
-use super::{EngineSink, INTERVAL, PacketInput, Progress};
+use super::{EngineParts, INTERVAL, PacketInput, Progress, RecordingSink, RunningInput};
 use crate::capture::file::Files;
+use crate::daemon::affinity;
+use crate::daemon::health::Health;
+use crate::daemon::questions::QuestionQueue;
+use crate::shards::{self, ShardThreads};
 
 /// Ends an interval even if the capture's timestamps do not advance.
 const MAX_FRAMES_PER_INTERVAL: usize = 1 << 20;
@@ -17,14 +24,14 @@ const MAX_FRAMES_PER_INTERVAL: usize = 1 << 20;
 /// so far divided by this. Otherwise one wrong timestamp could cause years of empty snapshots.
 const GAP_DIVISOR: u32 = 1024;
 
-pub trait TimedFrames: Send {
+pub trait TimedFrames: Send + 'static {
     /// What to report while frames remain.
     const PROGRESS: Progress;
 
     /// The time of the next frame. None after the last frame.
     fn next_time(&mut self) -> Result<Option<Time>>;
 
-    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()>;
+    fn feed_one(&mut self, sink: &mut impl Sink) -> Result<()>;
 
     /// Whether `next_time` waits for another program, which may be quiet for any time.
     fn is_pipe(&self) -> bool {
@@ -39,7 +46,7 @@ impl TimedFrames for Files {
         Files::next_time(self)
     }
 
-    fn feed_one(&mut self, sink: &mut EngineSink) -> Result<()> {
+    fn feed_one(&mut self, sink: &mut impl Sink) -> Result<()> {
         self.feed(sink, 1).map(drop)
     }
 
@@ -81,18 +88,13 @@ impl<F: TimedFrames> Replay<F> {
             std::thread::sleep(time.since(first).saturating_sub(started.elapsed()));
         }
     }
-}
 
-impl<F: TimedFrames> PacketInput for Replay<F> {
-    fn has_whole_frames(&self) -> bool {
-        true
-    }
-
-    fn feed_interval(&mut self, sink: &mut EngineSink) -> Result<Progress> {
+    /// Feeds frames until the next snapshot is due.
+    fn feed_interval(&mut self, sink: &mut impl Sink, health: &Health) -> Result<Progress> {
         let is_pipe = self.frames.is_pipe();
         for _ in 0..MAX_FRAMES_PER_INTERVAL {
             let next = match is_pipe {
-                true => sink.health.while_waiting(|| self.frames.next_time()),
+                true => health.while_waiting(|| self.frames.next_time()),
                 false => self.frames.next_time(),
             };
             let Some(next) = next? else {
@@ -119,9 +121,61 @@ impl<F: TimedFrames> PacketInput for Replay<F> {
             // are not covered again in short intervals.
             self.last_snapshot = self.last_snapshot.max(next - INTERVAL);
         }
-        // Discard the list of new and retired sessions. Only a live input needs it, for its kernel
-        // map.
-        sink.engine.take_membership();
         Ok(F::PROGRESS)
+    }
+}
+
+impl<F: TimedFrames> PacketInput for Replay<F> {
+    fn has_whole_frames(&self) -> bool {
+        true
+    }
+
+    fn start(self: Box<Self>, parts: EngineParts) -> Result<Box<dyn RunningInput>> {
+        let config = &parts.shared.published.settings().config;
+        let count = config.threads().unwrap_or_else(shards::default_count);
+        let mut engine = ShardThreads::engine(&Setup::for_daemon(&config.core()), count)?;
+        engine.shards.for_each(|_, shard| parts.restore_topics(shard));
+        // The shards' threads have started, so they do not inherit this.
+        config.capture.cpu.map_or(Ok(()), affinity::pin)?;
+        Ok(Box::new(RunningReplay {
+            replay: *self,
+            sink: RecordingSink::new(engine, parts.frame_writer),
+            questions: parts.shared.questions.open(count),
+            health: Arc::clone(&parts.shared.published.health),
+        }))
+    }
+}
+
+/// The sensing thread reads the frames itself, since a replay loses none while it does other work.
+struct RunningReplay<F> {
+    replay: Replay<F>,
+    sink: RecordingSink<Engine<ShardThreads>>,
+    questions: Vec<QuestionQueue>,
+    health: Arc<Health>,
+}
+
+impl<F: TimedFrames> RunningInput for RunningReplay<F> {
+    fn next_report(&mut self) -> Result<(Report, Progress)> {
+        let progress = self.replay.feed_interval(&mut self.sink, &self.health)?;
+        if progress == Progress::Ended {
+            self.sink.next.finish();
+        }
+        let report = self.last_report()?;
+        self.answer_questions();
+        Ok((report, progress))
+    }
+
+    fn last_report(&mut self) -> Result<Report> {
+        let report = self.sink.next.snapshot();
+        self.sink.flush_frames(report.now);
+        Ok(report)
+    }
+
+    fn plant(&mut self) -> &mut Plant {
+        &mut self.sink.next.plant
+    }
+
+    fn answer_questions(&mut self) {
+        self.sink.next.shards.for_each(|number, shard| self.questions[number].answer_all(shard));
     }
 }

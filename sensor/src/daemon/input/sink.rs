@@ -1,24 +1,29 @@
-//! Passes an input's packets to the engine, and its whole frames to the recorder.
+//! Passes an input's packets on, and its whole frames to the recorder.
 
-use std::sync::Arc;
-
-use sensor_core::engine::Engine;
 use sensor_core::observation::{Note, Observation, Sink};
-use sensor_core::time::Time;
+use sensor_core::time::{Time, WallOffset};
 use sensor_ebpf::{Link, Record};
 
-use crate::daemon::engine_queries::EngineQueries;
-use crate::daemon::health::Health;
 use crate::recorder::FrameWriter;
 
-pub struct EngineSink {
-    pub engine: Engine,
-    pub frame_writer: Option<FrameWriter>,
-    pub(in crate::daemon) engine_queries: Arc<EngineQueries>,
-    pub(in crate::daemon) health: Arc<Health>,
+pub struct RecordingSink<S> {
+    pub next: S,
+    frame_writer: Option<FrameWriter>,
+    clock: WallOffset,
 }
 
-impl Sink for EngineSink {
+impl<S> RecordingSink<S> {
+    pub fn new(next: S, frame_writer: Option<FrameWriter>) -> Self {
+        Self { next, frame_writer, clock: WallOffset::default() }
+    }
+
+    /// Call this before each snapshot, so that a recording for its alerts has the latest frames.
+    pub fn flush_frames(&mut self, now: Time) {
+        self.frame_writer.iter_mut().for_each(|writer| writer.advance(now, self.clock));
+    }
+}
+
+impl<S: Sink> Sink for RecordingSink<S> {
     #[inline]
     fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
         if let Some(frame_writer) = &mut self.frame_writer {
@@ -28,29 +33,30 @@ impl Sink for EngineSink {
 
     #[inline(always)]
     fn expect(&mut self, record: &Record) {
-        self.engine.expect(record);
+        self.next.expect(record);
     }
 
     #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
-        self.engine.observe(observation);
+        self.next.observe(observation);
     }
 
     #[inline]
     fn other_frames(&mut self, at: Time, count: u64) {
-        self.engine.other_frames(at, count);
+        self.next.other_frames(at, count);
     }
 
     fn note(&mut self, at: Time, note: Note) {
-        if let (Note::Dropped { frames, .. }, Some(frame_writer)) = (&note, &mut self.frame_writer)
-        {
-            frame_writer.dropped(*frames);
+        match (&note, &mut self.frame_writer) {
+            (Note::Dropped { frames, .. }, Some(frame_writer)) => frame_writer.dropped(*frames),
+            (Note::WallClock(clock), _) => self.clock = *clock,
+            _ => {}
         }
-        self.engine.note(at, note);
+        self.next.note(at, note);
     }
 
     #[inline]
     fn advance(&mut self, now: Time) {
-        self.engine.advance(now);
+        self.next.advance(now);
     }
 }

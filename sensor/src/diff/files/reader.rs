@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use sensor_core::engine::{Engine, Membership, digest};
+use sensor_core::engine::{Engine, Membership, Setup, digest};
 use sensor_core::observation::{Note, Observation, Sink, peer};
 use sensor_core::report::{Report, SourceName};
 use sensor_core::time::Time;
@@ -108,7 +108,7 @@ impl EventCollector {
         config.limits.history_datagrams = MAX_HELD;
         config.limits.pending_losses = MAX_HELD;
         EventCollector {
-            engine: Engine::new(&config.core()),
+            engine: Engine::with_one_shard(&Setup::for_daemon(&config.core()).with_membership()),
             needs_topics: options.filter.needs_topics(),
             known: HashMap::default(),
             max_sessions: config.limits.sessions,
@@ -133,8 +133,8 @@ impl EventCollector {
         while has_more && self.events.len() < BATCH_EVENTS {
             has_more = files.feed(self, FRAMES_PER_STEP)?;
         }
-        self.engine.take_events();
-        self.engine.take_ended();
+        self.engine.plant.take_events();
+        self.engine.plant.take_ended();
         Ok(EventBatch {
             sessions: std::mem::take(&mut self.sessions),
             events: std::mem::take(&mut self.events),
@@ -187,7 +187,7 @@ impl EventCollector {
             self.held_events += 1;
         });
         self.engine.observe(observation);
-        for change in self.engine.take_membership() {
+        for change in self.engine.shard().take_membership() {
             if let Membership::Confirmed(key) = change {
                 self.confirm(key);
             }

@@ -97,15 +97,17 @@ mod tests {
     /// Gives the ranges that are missing from B, and how many digests each side sent to find them.
     fn cost_of_losing(lost: &[u32]) -> (Vec<[u32; 2]>, usize) {
         let [mut a, mut b] = [(); 2].map(|()| Wire::new(&Default::default()));
-        a.originals(0..30_000);
-        b.originals((0..30_000).filter(|sqn| !lost.contains(sqn)));
+        a.originals(0..30_000).report();
+        b.originals((0..30_000).filter(|sqn| !lost.contains(sqn))).report();
+        let [a, b] = [a, b].map(|wire| wire.engine.into_shard());
         let sent = Cell::new(0);
         let ask = |queries: &[BlockQuery]| {
             sent.set(sent.get() + queries.iter().map(BlockQuery::blocks).sum::<usize>());
-            Ok([&a, &b]
-                .map(|wire| queries.iter().map(|&it| Blocks::of(&wire.engine, it)).collect()))
+            Ok([&a, &b].map(|shard| {
+                queries.iter().map(|&it| Blocks::of(it.ask(shard).as_ref(), it)).collect()
+            }))
         };
-        let mut sessions = [SessionDiff::shared(a.engine.watched()[0].source, Totals::default())];
+        let mut sessions = [SessionDiff::shared(a.watched()[0].source, Totals::default())];
         compare(&[Chunk { session: 0, first: 0, count: 30_000 }], &mut sessions, &ask).unwrap();
         let [SessionDiff { totals, .. }] = sessions;
         assert_eq!(totals.counts.mismatched, 0);

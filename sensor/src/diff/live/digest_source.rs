@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sensor_core::engine::Engine;
+use sensor_core::engine::{Engine, Shard};
 use sensor_core::report::{Report, WarningCode};
 
 use super::digests::{BlockQuery, Blocks, Watch};
@@ -20,7 +20,7 @@ const FRAMES_PER_STEP: usize = 1 << 16;
 
 pub enum DigestSource {
     RemoteSensor(RemoteSensor),
-    File(Box<(Engine, Report)>),
+    File(Box<(Shard, Report)>),
 }
 
 impl DigestSource {
@@ -31,24 +31,23 @@ impl DigestSource {
         let (mut engine, mut files) =
             (Engine::new(&config.core()), Files::open(&[path.to_owned()])?);
         while files.feed(&mut engine, FRAMES_PER_STEP)? {
-            engine.take_membership();
-            engine.take_events();
-            engine.take_ended();
+            engine.plant.take_events();
+            engine.plant.take_ended();
             (options.progress)(files.progress().read, files.progress().total);
         }
         let report = engine.snapshot();
-        Ok(DigestSource::File(Box::new((engine, report))))
+        Ok(DigestSource::File(Box::new((engine.into_shard(), report))))
     }
 
     /// The reasons, if any, why a file cannot be compared in full.
     pub fn warnings(&self) -> Vec<String> {
         let DigestSource::File(file) = self else { return Vec::new() };
-        let (engine, report) = file.as_ref();
+        let (shard, report) = file.as_ref();
         let faults = report.capture.warnings.iter().filter(|warning| {
             use WarningCode::{LimitReached, ShortSnaplen, TruncatedFile};
             matches!(warning.code, TruncatedFile | ShortSnaplen | LimitReached)
         });
-        let kept: u64 = engine.watched().iter().map(|it| it.sqns.end() - it.sqns.start() + 1).sum();
+        let kept: u64 = shard.watched().iter().map(|it| it.sqns.end() - it.sqns.start() + 1).sum();
         let originals: u64 = report.sessions.iter().map(|it| it.data.originals).sum();
         let too_long = "Only the end of the file was kept; limits.history_datagrams says how much.";
         // Allow 1%: an original with an unconfirmed jump in its number is counted, but not kept.
@@ -67,7 +66,8 @@ impl DigestSource {
         match self {
             DigestSource::RemoteSensor(sensor) => sensor.all_blocks(queries),
             DigestSource::File(file) => {
-                Ok(queries.iter().map(|&it| Blocks::of(&file.0, it)).collect())
+                let blocks = |&it: &BlockQuery| Blocks::of(it.ask(&file.0).as_ref(), it);
+                Ok(queries.iter().map(blocks).collect())
             }
         }
     }

@@ -1,15 +1,14 @@
 //! The documents of `/api/v1/digests`, which describe a sensor's recent originals.
 
 use anyhow::{Result, ensure};
-use sensor_core::engine::{Engine, OriginalStatus, Watched};
+use sensor_core::engine::{OriginalStatus, Recalled, Shard, Watched};
 use sensor_core::report::{Report, SourceName};
-use sensor_core::sqn::widen;
 use sensor_core::time::{Time, WallTime};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// The most sequence numbers in one request. This keeps the engine's pause to a few milliseconds.
+/// The most sequence numbers in one request. This keeps a packet thread's pause short.
 pub const MAX_NUMBERS: u32 = 1 << 15;
 /// Digests are cut to this length, because some JSON parsers round integers above 53 bits.
 const DIGEST_BITS: u32 = 48;
@@ -96,6 +95,10 @@ impl BlockQuery {
         Ok(())
     }
 
+    pub fn ask(&self, shard: &Shard) -> Option<Recalled> {
+        shard.recall(self.source, self.first, self.count)
+    }
+
     pub fn blocks(&self) -> usize {
         self.count.div_ceil(self.block) as usize
     }
@@ -124,36 +127,30 @@ pub struct Blocks {
 
 impl Blocks {
     /// The query must have passed [`BlockQuery::check`].
-    pub fn of(engine: &Engine, query: BlockQuery) -> Blocks {
+    pub fn of(recalled: Option<&Recalled>, query: BlockQuery) -> Blocks {
         let zeros = vec![0; query.blocks()];
         let mut blocks = Blocks { lengths: zeros.clone(), payloads: zeros, ..Blocks::default() };
-        let Some(watched) = engine.watched().into_iter().find(|it| it.source == query.source)
-        else {
+        let Some((first, statuses)) = recalled else {
             return Blocks { unknown: vec![[0, query.count - 1]], ..blocks };
         };
-        let first = widen(query.first, *watched.sqns.end());
-        engine.look_up(
-            query.source,
-            first..=first + u64::from(query.count - 1),
-            |sqn, recalled| {
-                let offset = (sqn - first) as u32;
-                let block = (offset / query.block) as usize;
-                match recalled.original {
-                    OriginalStatus::Seen { len, digest } => {
-                        mix(&mut blocks.lengths[block], sqn, len.into());
-                        digest.into_iter().for_each(|it| mix(&mut blocks.payloads[block], sqn, it));
-                    }
-                    OriginalStatus::Unseen => add(&mut blocks.unseen, offset),
-                    OriginalStatus::Unknown => add(&mut blocks.unknown, offset),
+        for (recalled, offset) in statuses.iter().zip(0..) {
+            let sqn = first + u64::from(offset);
+            let block = (offset / query.block) as usize;
+            match recalled.original {
+                OriginalStatus::Seen { len, digest } => {
+                    mix(&mut blocks.lengths[block], sqn, len.into());
+                    digest.into_iter().for_each(|it| mix(&mut blocks.payloads[block], sqn, it));
                 }
-                if recalled.naked {
-                    add(&mut blocks.naked, offset);
-                }
-                if recalled.resent {
-                    add(&mut blocks.resent, offset);
-                }
-            },
-        );
+                OriginalStatus::Unseen => add(&mut blocks.unseen, offset),
+                OriginalStatus::Unknown => add(&mut blocks.unknown, offset),
+            }
+            if recalled.naked {
+                add(&mut blocks.naked, offset);
+            }
+            if recalled.resent {
+                add(&mut blocks.resent, offset);
+            }
+        }
         blocks
     }
 }

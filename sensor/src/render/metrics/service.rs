@@ -1,6 +1,8 @@
 //! The metrics of what surrounds the sensing: reloads, the log, the history, the server and the
 //! notifications.
 
+use std::time::Duration;
+
 use super::exposition::{Exposition, Labels, unlabelled};
 use crate::notify::TargetStats;
 
@@ -16,6 +18,7 @@ pub struct Service {
     pub history_bytes: Option<u64>,
     pub refused_connections: u64,
     pub refused_tokens: u64,
+    pub longest_pause: Duration,
     pub targets: Vec<TargetStats>,
 }
 
@@ -58,6 +61,11 @@ pub fn write(out: &mut Exposition, service: &Service) {
             ("connections", service.refused_connections),
             ("token", service.refused_tokens),
         ]),
+    );
+    out.gauge(
+        "lbt_sensor_longest_pause_seconds",
+        "The most CPU time that a packet thread has spent between two batches of packets.",
+        unlabelled(service.longest_pause.as_secs_f64()),
     );
     notifications(out, &service.targets)
 }

@@ -33,30 +33,38 @@ pub struct LossRun {
     first: u64,
     last: u64,
     first_nak: Stamp,
-    topics: HashMap<u32, TopicSpan>,
+    /// Most runs are one datagram with one topic, which then needs no table.
+    first_topic: Option<(u32, TopicSpan)>,
+    other_topics: Option<Box<HashMap<u32, TopicSpan>>>,
 }
 
 impl LossRun {
     /// Adds a loss, or starts a new run. A hole does not end the run if its datagrams were resent:
     /// another receiver may have NAKed them first.
+    #[inline]
     pub fn extend(&mut self, sqn: u64, nak: Stamp, was_resent: impl Fn(u64) -> bool) {
         const MAX_HOLE: u64 = 256;
         let is_next = sqn > self.last && sqn - self.last <= MAX_HOLE;
         if !is_next || !(self.last + 1..sqn).all(was_resent) {
             (self.first, self.first_nak) = (sqn, nak);
-            self.topics.clear();
-            self.topics.shrink_to(4);
+            (self.first_topic, self.other_topics) = (None, None);
         }
         self.last = sqn;
     }
 
     /// Adds a lost datagram's messages. Returns the run if one topic now has more than `limit`.
+    #[inline]
     pub fn add(&mut self, sqn: u64, refs: &[TopicRef], limit: u64) -> Option<Burst> {
         let sqns = self.first..=self.last;
         let counts = refs.iter().filter(|_| sqns.contains(&sqn)).map(|topic_ref| {
             let new =
                 TopicSpan { first_message: topic_ref.number, behind: 0, ahead: 0, datagrams: 0 };
-            let span = self.topics.entry(topic_ref.index).or_insert(new);
+            let span = match self.first_topic.get_or_insert((topic_ref.index, new)) {
+                (index, span) if *index == topic_ref.index => span,
+                _ => {
+                    self.other_topics.get_or_insert_default().entry(topic_ref.index).or_insert(new)
+                }
+            };
             // Message numbers have 31 bits.
             let offset = (topic_ref.number.wrapping_sub(span.first_message) << 1) as i32 >> 1;
             (span.behind, span.ahead) = (span.behind.min(offset), span.ahead.max(offset));

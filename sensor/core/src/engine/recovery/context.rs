@@ -3,7 +3,6 @@
 use std::net::SocketAddrV4;
 
 use crate::engine::Shared;
-use crate::engine::group_peaks::GroupSlot;
 use crate::engine::liveness::Liveness;
 use crate::engine::mirror_gaps::MirrorGaps;
 use crate::engine::sequence::Sequence;
@@ -26,8 +25,9 @@ pub struct SessionContext<'a> {
     pub now: Time,
     /// The frame number of the packet being handled, or 0.
     pub frame: u64,
+    /// The session's slot in its table.
+    pub slot: u32,
     pub name: &'a SourceName,
-    pub group: GroupSlot,
     pub sequence: &'a Sequence,
     pub topics: &'a Topics,
     pub liveness: &'a Liveness,

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
-use std::time::Duration;
 
 use super::{LossKey, SessionContext};
 use crate::report::{EventKind, LossReason};
-use crate::time::Time;
-use crate::words::{count, counted};
+use crate::time::{Nanos, Time};
+use crate::words::counted;
 
-const SECOND: Duration = Duration::from_secs(1);
+const SECOND: Nanos = Nanos::from_secs(1);
 /// A burst has this many times the losses of the second before it.
 const BURST_RISE: u64 = 4;
 
@@ -32,8 +31,9 @@ pub struct LossEvents {
 }
 
 impl LossEvents {
+    #[inline]
     pub fn new_loss(&mut self, ctx: &mut SessionContext<'_>, receiver: SocketAddrV4) {
-        let elapsed = ctx.now.since(self.second_began);
+        let elapsed = ctx.now.after(self.second_began);
         if elapsed >= SECOND {
             self.losses_before = if elapsed < SECOND * 2 { self.losses } else { 0 };
             (self.second_began, self.losses) = (ctx.now, 0);
@@ -43,13 +43,9 @@ impl LossEvents {
         if losses != ctx.shared.config.alerts.loss_burst.max(self.losses_before * BURST_RISE) {
             return;
         }
-        let (source, peak) = (ctx.name, count(ctx.shared.groups.latest_peak(ctx.group)));
-        let message = || {
-            let (endpoint, group) = (source.endpoint, source.group);
-            format!(
-                "A burst of at least {losses} losses from {endpoint}; {group} had just peaked at {peak} packets a second"
-            )
-        };
+        // The plant adds the group's peak, which spans shards.
+        let endpoint = ctx.name.endpoint;
+        let message = || format!("A burst of at least {losses} losses from {endpoint}");
         ctx.record(ctx.now, EventKind::LossBurst, receiver, message);
     }
 

@@ -1,91 +1,115 @@
 //! A distribution of recovery latencies.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use hdrhistogram::serialization::{Deserializer, Serializer, V2Serializer};
+use smallvec::SmallVec;
 
 use crate::report::LatencySummary;
+use crate::time::Nanos;
 
 /// Up to here the samples themselves are kept, and quantiles are exact.
-const MAX_EXACT_SAMPLES: usize = 256;
-/// After that, samples are added to the histogram in batches of this size.
-const MAX_LOOSE_SAMPLES: usize = 64;
+const MAX_EXACT_SAMPLES: u64 = 256;
 /// With the middle of a bucket reported, a quantile is within 0.4%.
 const SIGNIFICANT_FIGURES: u8 = 2;
+/// At that precision, each doubling of the value has this many buckets.
+const BUCKETS_PER_DOUBLING: u32 = 128;
+/// An entry has a bucket's number above a count of this many bits.
+const COUNT_BITS: u32 = 20;
+const MAX_COUNT: u32 = (1 << COUNT_BITS) - 1;
+const GROWTH_STEP: usize = 32;
+
+/// Gives the bounds of the buckets. It holds no sample: a histogram takes 10 KiB, and most of its
+/// buckets would be empty.
+static BUCKETS: LazyLock<Histogram<u32>> =
+    LazyLock::new(|| Histogram::new(SIGNIFICANT_FIGURES).expect("the precision is valid"));
 
 #[derive(Clone, Default)]
 pub struct Latency {
-    /// In microseconds: the samples that are not in `packed`.
-    loose: Vec<u32>,
-    /// An HDR histogram as it is serialized: some hundred bytes, where an open one takes 10 KiB.
-    packed: Option<Box<[u8]>>,
+    /// At first the samples, in microseconds. Later an entry for each bucket with samples, in
+    /// rising order. A bucket whose count is full has further entries.
+    entries: SmallVec<[u32; 4]>,
     pub count: u64,
-    sum: Duration,
-    min: Duration,
-    max: Duration,
-    summary: Option<LatencySummary>,
+    /// In nanoseconds.
+    sum: u128,
+    min: Nanos,
+    max: Nanos,
+}
+
+#[inline]
+fn bucket_of(micros: u32) -> u32 {
+    let doublings = BUCKETS.equivalent_range(micros.into()).trailing_zeros();
+    doublings * BUCKETS_PER_DOUBLING + (micros >> doublings)
+}
+
+fn middle_of(bucket: u32) -> u64 {
+    let doublings = (bucket / BUCKETS_PER_DOUBLING).saturating_sub(1);
+    BUCKETS.median_equivalent(u64::from(bucket - doublings * BUCKETS_PER_DOUBLING) << doublings)
 }
 
 impl Latency {
-    pub fn record(&mut self, latency: Duration) {
-        let max = if self.packed.is_some() { MAX_LOOSE_SAMPLES } else { MAX_EXACT_SAMPLES };
-        if self.loose.len() == max {
-            self.pack();
+    #[inline]
+    pub fn record(&mut self, latency: Nanos) {
+        match self.count {
+            ..MAX_EXACT_SAMPLES => self.entries.push(latency.micros()),
+            MAX_EXACT_SAMPLES => self.change_to_buckets(latency.micros()),
+            _ => self.add_to_bucket(bucket_of(latency.micros())),
         }
-        self.loose.push(latency.as_micros().min(u32::MAX.into()) as u32);
         self.count += 1;
-        self.sum = self.sum.saturating_add(latency);
+        self.sum += u128::from(latency.0);
         self.min = if self.count == 1 { latency } else { self.min.min(latency) };
         self.max = self.max.max(latency);
-        self.summary = None;
     }
 
-    fn pack(&mut self) {
-        let mut packed = Vec::new();
-        V2Serializer::new()
-            .serialize(&self.histogram(), &mut packed)
-            .expect("32-bit counts fit the format");
-        (self.packed, self.loose) = (Some(packed.into()), Vec::new());
+    #[cold]
+    fn change_to_buckets(&mut self, latest: u32) {
+        let mut samples = std::mem::take(&mut self.entries);
+        samples.sort_unstable();
+        samples.into_iter().chain([latest]).for_each(|it| self.add_to_bucket(bucket_of(it)));
     }
 
-    fn histogram(&self) -> Histogram<u32> {
-        let mut histogram = match self.packed.as_deref() {
-            None => Histogram::new(SIGNIFICANT_FIGURES).expect("the precision is valid"),
-            Some(mut packed) => {
-                Deserializer::new().deserialize(&mut packed).expect("it is our own")
+    fn add_to_bucket(&mut self, bucket: u32) {
+        let empty = bucket << COUNT_BITS;
+        let place = self.entries.partition_point(|&entry| entry < empty);
+        match self.entries.get_mut(place) {
+            Some(entry) if *entry < empty | MAX_COUNT => *entry += 1,
+            _ => {
+                if self.entries.len() == self.entries.capacity() {
+                    self.entries.reserve_exact(GROWTH_STEP);
+                }
+                self.entries.insert(place, empty + 1);
             }
-        };
-        histogram.auto(true);
-        self.loose.iter().for_each(|&micros| histogram += u64::from(micros));
-        histogram
+        }
     }
 
     pub fn summary(&mut self) -> LatencySummary {
         if self.count == 0 {
             return LatencySummary::default();
         }
-        let summary = self.summary.unwrap_or_else(|| {
-            let [p50, p90, p99] = self.percentiles([50, 90, 99]).map(Some);
-            let (count, mean) = (self.count, Some(self.sum.div_f64(self.count as f64)));
-            LatencySummary { count, min: Some(self.min), mean, p50, p90, p99, max: Some(self.max) }
-        });
-        *self.summary.insert(summary)
+        let [p50, p90, p99] = self.percentiles([50, 90, 99]).map(Some);
+        let mean = Nanos((self.sum / u128::from(self.count)) as u64);
+        let [min, mean, max] = [self.min, mean, self.max].map(|time| Some(time.into()));
+        LatencySummary { count: self.count, min, mean, p50, p90, p99, max }
     }
 
-    /// Uses the nearest-rank method.
+    /// Uses the nearest-rank method. `percents` must rise.
     fn percentiles(&mut self, percents: [u64; 3]) -> [Duration; 3] {
         let ranks = percents.map(|percent| (self.count * percent).div_ceil(100));
-        let micros = if self.packed.is_none() {
-            self.loose.sort();
-            ranks.map(|rank| self.loose[rank as usize - 1].into())
+        let micros = if self.count <= MAX_EXACT_SAMPLES {
+            self.entries.sort();
+            ranks.map(|rank| self.entries[rank as usize - 1].into())
         } else {
-            let histogram = self.histogram();
-            // Half a rank down, so that rounding cannot tip the quantile into the next one.
-            let quantiles = ranks.map(|rank| (rank as f64 - 0.5) / self.count as f64);
-            quantiles.map(|at| histogram.median_equivalent(histogram.value_at_quantile(at)))
+            let (mut entries, mut counted, mut bucket) = (self.entries.iter(), 0, 0);
+            ranks.map(|rank| {
+                while let Some(entry) = (counted < rank).then(|| entries.next()).flatten() {
+                    (bucket, counted) =
+                        (entry >> COUNT_BITS, counted + u64::from(entry & MAX_COUNT));
+                }
+                middle_of(bucket)
+            })
         };
-        micros.map(|micros| Duration::from_micros(micros).clamp(self.min, self.max))
+        micros.map(|micros| Duration::from_micros(micros).clamp(self.min.into(), self.max.into()))
     }
 }
 
@@ -95,7 +119,7 @@ mod tests {
 
     fn of(samples: &[u64]) -> Latency {
         let mut latency = Latency::default();
-        samples.iter().for_each(|&micros| latency.record(Duration::from_micros(micros)));
+        samples.iter().for_each(|&micros| latency.record(Duration::from_micros(micros).into()));
         latency
     }
 
@@ -106,7 +130,6 @@ mod tests {
             let mut samples: Vec<u64> = (0..count).map(|_| random.u64(10..4_000).pow(2)).collect();
             let shuffled = of(&samples);
             samples.sort_unstable();
-            // In rising order, each batch lies beyond the range of what was packed before it.
             for mut latency in [shuffled, of(&samples)] {
                 let percents = [50, 90, 99];
                 for (percent, found) in percents.into_iter().zip(latency.percentiles(percents)) {
@@ -122,7 +145,19 @@ mod tests {
     }
 
     #[test]
-    fn the_shortest_and_the_longest_latencies_survive_packing() {
+    fn quantiles_are_those_of_a_whole_hdr_histogram_even_when_a_count_is_full() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let spread = (0..700_000).map(|_| random.u64(..60_000).pow(2));
+        let samples = Vec::from_iter(spread.chain(std::iter::repeat_n(250, 1_100_000)));
+        let mut whole = BUCKETS.clone();
+        samples.iter().for_each(|&micros| whole += micros);
+        let expected =
+            [0.5, 0.9, 0.99].map(|at| whole.median_equivalent(whole.value_at_quantile(at)));
+        assert_eq!(of(&samples).percentiles([50, 90, 99]), expected.map(Duration::from_micros));
+    }
+
+    #[test]
+    fn the_shortest_and_the_longest_latencies_have_buckets() {
         let longest = u64::from(u32::MAX);
         let mut latency = of(&[[0; 400], [longest; 400]].concat());
         let [p50, p90, _] = latency.percentiles([50, 90, 99]);
@@ -134,7 +169,7 @@ mod tests {
     fn many_samples_take_no_more_room_than_the_exact_ones() {
         let mut random = fastrand::Rng::with_seed(3);
         let latency = of(&Vec::from_iter((0..20_000).map(|_| random.u64(25_000..75_000))));
-        let bytes = size_of::<u32>() * latency.loose.capacity() + latency.packed.unwrap().len();
-        assert!(bytes <= size_of::<u32>() * MAX_EXACT_SAMPLES, "{bytes} bytes");
+        let bytes = size_of::<u32>() * latency.entries.capacity();
+        assert!(bytes <= size_of::<u32>() * MAX_EXACT_SAMPLES as usize, "{bytes} bytes");
     }
 }

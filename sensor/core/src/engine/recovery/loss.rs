@@ -1,16 +1,23 @@
 //! One sequence number that one receiver has NAKed.
 
+use smallvec::SmallVec;
+
 use super::context::Stamp;
 use super::receiver_model::ReceiverModel;
+use super::receivers::ReceiverId;
 use super::repairs::Repair;
+use super::store::RepairId;
+use super::unanswered::Neighbours;
 use crate::report::Certainty;
-use crate::time::Time;
+use crate::time::{MaybeTime, Time};
 
 const MAX_REPEATS: usize = 24;
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Stage {
+    /// Its first NAK is being handled.
     #[default]
+    New,
     Unanswered,
     /// A retransmission passed at that time. The receiver may have missed that too.
     Answered(Time),
@@ -18,20 +25,26 @@ pub enum Stage {
     LeftByExit(Certainty),
     /// Kept for a while, so that a late NAK is not counted as a new loss. `proven`: surely
     /// recovered.
-    Settled { proven: bool },
+    Settled {
+        proven: bool,
+    },
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Loss {
     pub stage: Stage,
+    pub receiver: ReceiverId,
+    /// None once the loss has settled for good.
+    pub repair: Option<RepairId>,
+    pub neighbours: Neighbours,
     /// When the receiver could first notice the gap, if the sensor saw that.
-    pub noticeable: Option<Time>,
+    pub noticeable: MaybeTime,
     /// An NCF may have delayed the first NAK.
     pub maybe_suppressed: bool,
     pub first_nak: Stamp,
     pub last_nak: Stamp,
     /// The earliest NAKs between the first and the last.
-    pub middle_naks: Vec<Stamp>,
+    pub middle_naks: Option<Box<SmallVec<[Stamp; 3]>>>,
     pub naks: u32,
     /// NAKs in a row that got no answer at all.
     pub unanswered_naks: u8,
@@ -50,18 +63,14 @@ pub struct Loss {
 }
 
 impl Loss {
-    pub fn new(nak: Stamp, noticeable: Option<Time>, maybe_suppressed: bool) -> Self {
-        let (first_nak, last_nak) = (nak, nak);
-        Self { noticeable, maybe_suppressed, first_nak, last_nak, naks: 1, ..Self::default() }
-    }
-
     pub fn is_pending(&self) -> bool {
         matches!(self.stage, Stage::Unanswered | Stage::Answered(_))
     }
 
+    #[inline]
     pub fn nak_again(&mut self, nak: Stamp, repair: Option<&Repair>, model: &ReceiverModel) {
         let (previous, known_by) = (self.last_nak.at, nak.at - model.longest_round_trip);
-        let resent = repair.and_then(|repair| repair.resent);
+        let resent = repair.and_then(|repair| repair.resent.get());
         let missed = repair.and_then(|repair| repair.resends().rfind(|&at| at <= known_by));
         if let Some(missed) = missed.filter(|&at| at >= self.first_nak.at && at > self.last_missed)
         {
@@ -69,18 +78,20 @@ impl Loss {
         }
         self.missed_own_answer = matches!(self.stage, Stage::Answered(at)
             if at <= known_by && at <= previous + model.answer_grace && resent == Some(at));
-        let refused = repair.and_then(|repair| repair.refused);
-        self.heard_ncf = refused.is_some() && nak.at.since(previous) > model.longest_backoff;
+        let refused = repair.and_then(|repair| repair.refused.get());
+        self.heard_ncf = refused.is_some() && nak.at.after(previous) > model.longest_backoff;
         let last_answer = resent.max(refused);
         let was_answered = last_answer >= Some(previous - model.shortest_round_trip);
         self.unanswered_naks =
             if was_answered { 0 } else { self.unanswered_naks.saturating_add(1) };
         self.proves_loss =
-            u32::from(self.unanswered_naks) * nak.at.since(previous) > model.longest_round_trip;
+            nak.at.after(previous) * self.unanswered_naks.into() > model.longest_round_trip;
 
-        let is_traced = !matches!(self.stage, Stage::Settled { .. });
-        if self.naks > 1 && is_traced && self.middle_naks.len() < MAX_REPEATS {
-            self.middle_naks.push(self.last_nak);
+        if self.naks > 1 && !matches!(self.stage, Stage::Settled { .. }) {
+            let middle = self.middle_naks.get_or_insert_default();
+            if middle.len() < MAX_REPEATS {
+                middle.push(self.last_nak);
+            }
         }
         self.naks = self.naks.saturating_add(1);
         self.last_nak = nak;
@@ -88,11 +99,12 @@ impl Loss {
 
     /// The retransmission that may have repaired this loss: the first one that the last NAK does
     /// not show as missed. If there is none, the latest one that may have crossed that NAK.
+    #[inline]
     pub fn answer(&self, repair: &Repair, model: &ReceiverModel) -> Option<Time> {
         let nak = self.last_nak.at;
         let noted = if let Stage::Answered(at) = self.stage { Some(at) } else { None };
         let in_time = |at: &Time| *at + model.shortest_round_trip >= nak;
         let first = noted.into_iter().chain(repair.resends()).filter(in_time).min();
-        first.or(repair.resent.filter(|&at| at + model.longest_round_trip >= nak))
+        first.or(repair.resent.get().filter(|&at| at + model.longest_round_trip >= nak))
     }
 }

@@ -1,7 +1,8 @@
 //! Follows every loss on one session from its first NAK to its outcome.
 //!
 //! `packets` handles NAKs and their answers. `schedule` picks when to judge a loss, `verdicts`
-//! judges it with a `receiver_model`, and `outcomes` counts the result.
+//! judges it with a `receiver_model`, and `outcomes` counts the result. The losses themselves are
+//! in the shard's `store`.
 
 mod burst_loss;
 mod context;
@@ -14,43 +15,46 @@ mod periods;
 mod receiver;
 mod receiver_model;
 mod receivers;
+mod recent_waits;
 mod repairs;
 mod schedule;
 mod sliding_window;
+mod store;
 mod timer_estimates;
 mod traces;
 mod trail_samples;
+mod unanswered;
 mod verdicts;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use context::LossKey;
 pub use context::{ReportContext, SessionContext};
 use events::LossEvents;
-use periods::Periods;
+pub use periods::Periods;
 use receivers::Receivers;
 use repairs::Repairs;
 use sliding_window::SlidingWindow;
+pub use store::{LossId, LossStore, RepairId};
 use timer_estimates::TimerEstimates;
 use traces::Traces;
 use trail_samples::TrailSamples;
 
 use super::Shared;
+use super::containers::SqnSet;
 use crate::config::CoreConfig;
 use crate::prefetch;
 use crate::profile::Profile;
-use crate::report::{Histogram, LossRecord};
-use crate::time::Time;
+use crate::report::{Histogram, LossRecord, Recent};
+use crate::time::{Nanos, Time};
 
 #[derive(Default)]
 pub struct Recovery {
     pub receivers: Receivers,
-    unanswered: BTreeSet<LossKey>,
-    /// One entry for each loss, pending or remembered: when to look at it again.
-    checks: BinaryHeap<Reverse<(Time, LossKey)>>,
+    /// How many losses are pending or remembered.
+    losses: usize,
+    /// The sequence numbers that some receiver waits for.
+    unanswered: SqnSet,
     repairs: Repairs,
     events: LossEvents,
     trails: TrailSamples,
@@ -60,7 +64,8 @@ pub struct Recovery {
     last_ncf: Option<Time>,
     /// The capture has ended.
     at_end: bool,
-    pub periods: Periods,
+    /// The recoveries since the last sweep, which adds them to the window and to the period.
+    new_recoveries: Recent,
     pub window: SlidingWindow,
     pub fresh_losses: u64,
     pub last_nak_frame: u64,
@@ -75,49 +80,41 @@ impl Recovery {
     /// Prefetches what a NAK, an answer or a verdict will read, so that the cache misses overlap.
     pub fn prefetch(&self) {
         self.window.prefetch();
-        self.repairs.prefetch();
         prefetch::whole(&*self.timers.spacings);
-        let checks = self.checks.as_slice().as_ptr_range();
-        [checks.start, checks.end].into_iter().for_each(prefetch::line);
         self.receivers.prefetch();
     }
 
-    pub fn oldest_unanswered(&self) -> u64 {
-        self.unanswered.first().map_or(u64::MAX, |&(sqn, _)| sqn)
-    }
-
     pub fn is_idle(&self) -> bool {
-        self.checks.is_empty() && self.repairs.len() == 0 && self.window.is_empty()
+        self.losses == 0 && self.repairs.len() == 0 && self.window.is_empty()
     }
 
-    fn suppress(&self, profile: &Profile) -> Duration {
-        profile.timers.nak_suppress_interval.max(self.timers.observed_suppress)
+    pub fn has_recent_naks(&self) -> bool {
+        !self.window.is_empty()
     }
 
     /// How long a receiver that lacks a packet may stay quiet about it.
-    pub fn settle_time(&self, profile: &Profile, config: &CoreConfig) -> Duration {
-        self.suppress(profile).saturating_add(config.engine.settle_margin)
+    pub fn settle_time(&self, profile: &Profile, config: &CoreConfig) -> Nanos {
+        let suppress =
+            self.timers.observed_suppress.max(profile.timers.nak_suppress_interval.into());
+        suppress + config.engine.settle_margin.into()
     }
 
-    /// Releases the quotas of a session that is retired.
+    /// Releases the quotas of a session that is retired. It has ended, so it has no loss.
     pub fn release(&mut self, shared: &mut Shared) {
         self.write_exit_records(shared);
         shared.receivers_have_gone |= self.receivers.len() > 0;
-        let (quotas, [receivers, pending, remembered]) = (&mut shared.quotas, self.quota_use());
-        quotas.receivers.release(receivers);
-        quotas.pending_losses.release(pending);
-        quotas.remembered.release(remembered);
+        shared.quotas.receivers.release(self.receivers.len());
     }
 
     /// How many receivers, pending losses and remembered entries it holds.
-    pub fn quota_use(&mut self) -> [usize; 3] {
-        let (mut pending, mut remembered) = (0, self.repairs.len());
-        for receiver in self.receivers.all_mut() {
-            let open = receiver.losses.values().filter(|loss| loss.is_pending()).count();
+    pub fn quota_use(&self, store: &LossStore) -> [usize; 3] {
+        let mut pending = 0;
+        for receiver in self.receivers.all() {
+            let losses = receiver.losses.handles(&store.losses);
+            let open = losses.into_iter().filter(|&id| store.losses[id].is_pending()).count();
             debug_assert_eq!(receiver.counts.pending(), open as u64 + receiver.undecided);
             pending += open;
-            remembered += receiver.losses.len() - open;
         }
-        [self.receivers.len(), pending, remembered]
+        [self.receivers.len(), pending, self.repairs.len() + self.losses - pending]
     }
 }

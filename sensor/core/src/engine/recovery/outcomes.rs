@@ -2,38 +2,40 @@
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::loss::{Loss, Stage};
+use foldhash::HashSet;
+
+use super::loss::Stage;
 use super::receiver::{ListedLoss, ReceiverState};
 use super::receiver_model::ReceiverModel;
+use super::store::LossId;
 use super::traces::TracedLoss;
 use super::verdicts::Verdict;
-use super::{LossKey, Recovery, SessionContext};
+use super::{Periods, Recovery, SessionContext};
 use crate::engine::Shared;
-use crate::report::{Certainty, LossCause, LossOutcome, LossReason, LossRecord, Recent};
-use crate::time::Time;
+use crate::report::{Certainty, LossCause, LossOutcome, LossReason, LossRecord};
+use crate::time::{Nanos, Time};
 
 impl Recovery {
     /// Gives a pending loss its outcome. `answer` is the time of its retransmission.
+    #[inline]
     pub(super) fn settle(
         &mut self,
         ctx: &mut SessionContext<'_>,
-        key @ (sqn, address): LossKey,
+        id: LossId,
         verdict: Verdict,
         (answer, model): (Option<Time>, &ReceiverModel),
     ) -> Option<()> {
-        self.unanswered.remove(&key);
-        let (receiver, repair) = (self.receivers.get_mut(address)?, self.repairs.get(sqn)?);
-        receiver.stop_waiting(sqn, ctx.sequence);
-        let open = receiver.losses.get_mut(&sqn)?;
-        let loss = Loss { middle_naks: std::mem::take(&mut open.middle_naks), ..**open };
+        let loss = &ctx.shared.losses.losses[id];
+        let (receiver_id, repair) = (loss.receiver, ctx.shared.losses.repair_of(loss)?);
+        let receiver = &mut self.receivers[receiver_id];
+        let key = (loss.sqn, receiver.address);
         let mut traced =
-            TracedLoss { answer, ..TracedLoss::new(key, &loss, repair, model.shortest_round_trip) };
+            TracedLoss { answer, ..TracedLoss::new(key, loss, repair, model.shortest_round_trip) };
         let (stage, outcome) = match verdict {
             Verdict::Recovered { at, unproven } => {
                 receiver.recovered(ctx.now, at, unproven);
-                traced.latency = loss.noticeable.map(|noticeable| at.since(noticeable));
+                traced.latency = loss.noticeable.get().map(|noticeable| at.after(noticeable));
                 self.traces.recovered(ctx, &traced);
                 (Stage::Settled { proven: !unproven }, LossOutcome::Recovered)
             }
@@ -53,53 +55,57 @@ impl Recovery {
                 (Stage::Settled { proven: false }, LossOutcome::Pending)
             }
         };
+        if let Some(latency) = traced.latency {
+            self.receivers.record_latency(receiver_id, latency);
+            self.count_latency(ctx, latency, loss.was_refused);
+        }
         let is_final = !matches!(stage, Stage::LeftByExit(_));
         if let Some(record) = loss_record(ctx, &traced, outcome) {
             let records = ctx.shared.loss_records.as_mut().filter(|_| is_final);
             records.unwrap_or(&mut self.exit_records).push(record);
         }
-        if let Some(latency) = traced.latency {
-            self.count_latency(ctx, address, latency, loss.was_refused);
-        }
         ctx.shared.quotas.pending_losses.release(1);
         ctx.shared.quotas.remembered.force_take();
-        let settled = self.receivers.get_mut(address)?.losses.get_mut(&sqn)?;
-        settled.stage = stage;
-        match is_final {
-            true => self.repairs.close_loss(sqn),
-            false => settled.middle_naks = loss.middle_naks,
+        self.stop_waiting(ctx, id, stage);
+        if is_final {
+            let store = &mut ctx.shared.losses;
+            let loss = &mut store.losses[id];
+            loss.middle_naks = None;
+            store.repairs[loss.repair.take()?].open_losses -= 1;
         }
         Some(())
     }
 
-    fn count_latency(
-        &mut self,
-        ctx: &SessionContext<'_>,
-        receiver: SocketAddrV4,
-        latency: Duration,
-        after_ncf: bool,
-    ) {
-        self.receivers.record_latency(receiver, latency);
+    #[inline]
+    fn count_latency(&mut self, ctx: &SessionContext<'_>, latency: Nanos, after_ncf: bool) {
         self.histogram.record(latency);
         if after_ncf {
             Arc::make_mut(&mut self.histogram_after_ncf).record(latency);
         }
-        let slow_recoveries = u64::from(latency > ctx.shared.config.alerts.slow_recovery);
-        let counts = Recent { recoveries: 1, slow_recoveries, ..Recent::default() };
-        self.window.add(ctx.now, counts);
-        if let Some(period) = self.periods.latest() {
-            period.counts.combine(counts, u64::saturating_add);
+        self.new_recoveries.recoveries += 1;
+        self.new_recoveries.slow_recoveries +=
+            u64::from(latency > ctx.shared.config.alerts.slow_recovery.into());
+    }
+
+    pub(super) fn count_recoveries(&mut self, now: Time, periods: &mut Periods) {
+        if self.new_recoveries.recoveries > 0 {
+            let counts = std::mem::take(&mut self.new_recoveries);
+            self.window.add(now, counts);
+            if let Some(period) = periods.latest() {
+                period.counts.combine(counts, u64::saturating_add);
+            }
         }
     }
 
     /// The source has sent again, so its exit was false. The losses that the exit left are judged
     /// again. Those that are already forgotten count as expired.
     pub fn take_back_exit(&mut self, ctx: &mut SessionContext<'_>) {
-        let mut reopened = self.receivers.take_back_exit();
-        reopened.sort_unstable();
-        let is_reopened = |receiver: SocketAddrV4, sqn: u32| {
-            reopened.binary_search(&(ctx.sequence.widen(sqn), receiver)).is_ok()
-        };
+        let store = &ctx.shared.losses;
+        let reopened = self.receivers.take_back_exit(store);
+        let key = |&id| (store.losses[id].sqn, self.receivers[store.losses[id].receiver].address);
+        let keys = HashSet::from_iter(reopened.iter().map(key));
+        let is_reopened =
+            |receiver: SocketAddrV4, sqn: u32| keys.contains(&(ctx.sequence.widen(sqn), receiver));
         self.traces.take_back_exit(is_reopened);
         self.exit_records.retain(|record| !is_reopened(record.receiver, record.sqn));
         for record in &mut self.exit_records {
@@ -109,12 +115,12 @@ impl Recovery {
         }
         self.write_exit_records(ctx.shared);
         self.events.take_back_exit();
-        for key in reopened {
+        for &id in &reopened {
             ctx.shared.quotas.remembered.release(1);
             ctx.shared.quotas.pending_losses.force_take();
-            self.unanswered.insert(key);
-            self.decide(ctx, key);
+            self.await_answer(&mut ctx.shared.losses, id);
         }
+        self.decide_in_order(ctx, reopened);
     }
 
     pub(super) fn write_exit_records(&mut self, shared: &mut Shared) {
@@ -140,7 +146,7 @@ fn count_unrecovered(
     };
     // UM reports a loss only when a later packet of the source arrives, or by its loss check timer.
     // With neither, the messages behind the loss are never delivered.
-    let gives_up = loss.noticeable.unwrap_or(loss.first_nak.at) + model.longest_generation;
+    let gives_up = loss.noticeable.get().unwrap_or(loss.first_nak.at) + model.longest_generation;
     let waits = ctx.liveness.last_heard() < Some(gives_up) && !receiver.profile.checks_for_loss();
     let is_exit = reason == LossReason::SourceExit;
     if is_exit && certainty == Certainty::Certain && waits {
@@ -155,6 +161,7 @@ fn count_unrecovered(
 }
 
 /// None unless records are wanted.
+#[inline]
 pub fn loss_record(
     ctx: &SessionContext<'_>,
     traced: &TracedLoss<'_>,
@@ -167,11 +174,11 @@ pub fn loss_record(
         sqn: sqn as u32,
         topics: ctx.topics.names_in(&repair.topic_refs),
         outcome,
-        first_nak: ctx.shared.health.clock.wall(loss.first_nak.at),
+        first_nak: ctx.shared.clock().wall(loss.first_nak.at),
         frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
         naks: loss.naks,
         met_ncf: loss.was_refused,
-        latency,
-        round_trip,
+        latency: latency.map(Into::into),
+        round_trip: round_trip.into(),
     })
 }

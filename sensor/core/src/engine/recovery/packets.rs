@@ -1,50 +1,52 @@
 //! What NAKs, retransmissions and NCFs show of each loss.
 
-use std::cmp::Reverse;
-use std::net::{Ipv4Addr, SocketAddrV4};
-use std::time::Duration;
+use std::net::SocketAddrV4;
 
-use super::loss::{Loss, Stage};
+use super::context::Stamp;
 use super::receiver_model::{ESTIMATE_LIFETIME, ReceiverEstimates, ReceiverModel};
+use super::receivers::ReceiverId;
 use super::repairs::Answer;
+use super::store::{LossId, RepairId};
 use super::timer_estimates::TimerEstimates;
-use super::{LossKey, Recovery, SessionContext};
+use super::{Recovery, SessionContext};
 use crate::observation::Observation;
-use crate::report::{NcfReason, ReceiverPeriod, Recent, RefusedRepeat};
-use crate::time::{Span, Time};
+use crate::report::{LossPeriod, NcfReason, ReceiverPeriod, Recent, RefusedRepeat};
+use crate::time::{Nanos, Span};
 
 /// A loss that is NAKed within this time is of current traffic, and not part of a backlog.
-const MAX_FRESH_AGE: Duration = Duration::from_secs(2);
+const MAX_FRESH_AGE: Nanos = Nanos::from_secs(2);
 
-/// What one NAK packet shows of its receiver's timers. Its entries share one timer, so each packet
-/// gives one sample.
-#[derive(Default)]
-struct NakWaits {
-    first_nak: Option<Duration>,
-    repeat: Option<Duration>,
+/// One NAK packet, while its list is read.
+struct Nak {
+    from: SocketAddrV4,
+    receiver: ReceiverId,
+    model: ReceiverModel,
+    /// What it shows of its receiver's timers. Its entries share one timer, so each packet gives
+    /// one sample.
+    first_wait: Option<Nanos>,
+    repeat_wait: Option<Nanos>,
+    /// Its new losses of datagrams that passed the mirror.
+    lost_after_mirror: u64,
 }
 
 impl Recovery {
-    /// Adds to the sliding window and to the period.
-    fn count(&mut self, now: Time, counts: Recent) {
-        self.window.add(now, counts);
-        self.periods.at(now).counts.combine(counts, u64::saturating_add);
-    }
-
     pub fn nak(
         &mut self,
         ctx: &mut SessionContext<'_>,
+        period: &mut LossPeriod,
         from: SocketAddrV4,
         entries: u64,
         listed: impl Iterator<Item = u32>,
     ) {
         let now = ctx.now;
-        self.count(now, Recent { naks: entries, ..Recent::default() });
+        self.window.add(now, Recent { naks: entries, ..Recent::default() });
+        period.counts.naks += entries;
         self.last_nak_frame = ctx.frame;
         if std::mem::replace(&mut self.last_nak, now) + ESTIMATE_LIFETIME < now {
             self.timers = TimerEstimates::default();
         }
-        let Some(receiver) = self.receivers.admit(ctx, from) else { return };
+        let Some(id) = self.receivers.admit(ctx, from) else { return };
+        let receiver = &mut self.receivers[id];
         receiver.naks.packets += 1;
         receiver.naks.sequence_numbers += entries;
         receiver.recent_naks.add(now, entries);
@@ -52,154 +54,183 @@ impl Recovery {
         if std::mem::replace(&mut receiver.last_nak, now) + ESTIMATE_LIFETIME < now {
             receiver.estimates = ReceiverEstimates::default();
         }
-        let Some(model) = self.model(from, ctx) else { return };
-        let (mut listed, mut waits) = (listed.peekable(), NakWaits::default());
+        let model = self.model(id);
+        let (first_wait, repeat_wait) = (None, None);
+        let mut nak =
+            Nak { from, receiver: id, model, first_wait, repeat_wait, lost_after_mirror: 0 };
+        let mut listed = listed.peekable();
         while let Some(sqn) = listed.next() {
             let ends_run = listed.peek() != Some(&sqn.wrapping_add(1));
-            self.nak_entry(ctx, (ctx.sequence.widen(sqn), from), ends_run, &model, &mut waits);
+            self.nak_entry(ctx, period, &mut nak, ctx.sequence.widen(sqn), ends_run);
         }
-        let Some(receiver) = self.receivers.get_mut(from) else { return };
-        if let Some(wait) = waits.first_nak {
-            receiver.estimates.first_nak(wait);
-            if !model.is_far {
+        self.end_nak(ctx.stamp(), period, &nak);
+    }
+
+    #[inline]
+    fn end_nak(&mut self, Stamp { at, frame }: Stamp, period: &mut LossPeriod, nak: &Nak) {
+        if nak.lost_after_mirror > 0 {
+            let new =
+                ReceiverPeriod { lost: 0, first_nak_frame: frame, first_loss: at, last_loss: at };
+            let part = period.receivers.entry(nak.from).or_insert_with(|| new.into());
+            (part.lost, part.last_loss) = (part.lost + nak.lost_after_mirror, at);
+        }
+        let estimates = &mut self.receivers[nak.receiver].estimates;
+        if let Some(wait) = nak.first_wait {
+            estimates.first_nak(wait);
+            if !nak.model.is_far {
                 self.timers.first_nak(wait);
             }
         }
-        if let Some(wait) = waits.repeat {
-            receiver.estimates.repeat(wait);
+        if let Some(wait) = nak.repeat_wait {
+            estimates.repeat(wait);
             self.timers.backoff(wait);
         }
     }
 
+    #[inline(always)]
     fn nak_entry(
         &mut self,
         ctx: &mut SessionContext<'_>,
-        key @ (sqn, from): LossKey,
+        period: &mut LossPeriod,
+        nak: &mut Nak,
+        sqn: u64,
         ends_run: bool,
-        model: &ReceiverModel,
-        waits: &mut NakWaits,
     ) {
-        let (now, crossing) = (ctx.now, ctx.shared.config.engine.crossing_window);
-        let Some(receiver) = self.receivers.get_mut(from) else { return };
-        if let Some(loss) = receiver.losses.get_mut(&sqn) {
-            let repair = self.repairs.get(sqn);
-            let backoff = self.timers.repeated_nak(now, loss, repair, (crossing, model.is_far));
-            waits.repeat = waits.repeat.or(backoff);
-            let misses = loss.misses;
-            loss.nak_again(ctx.stamp(), repair, model);
-            let missed = loss.misses - misses;
-            receiver.estimates.miss_rate.add(now, missed, missed);
-            receiver.estimates.asked_for(now.since(loss.first_nak.at));
-            self.periods.at(now).refused_repeats.repeats += u64::from(loss.missed_own_answer);
-            if !loss.is_pending() {
-                return receiver.late_nak(sqn, now);
+        let (now, repair) = (ctx.now, self.repairs.find(ctx, sqn));
+        let receiver = &mut self.receivers[nak.receiver];
+        let (id, repair) = match receiver.losses.find(&ctx.shared.losses.losses, sqn) {
+            Some(id) => match self.repeat(ctx, period, nak, id, repair) {
+                Some(repair) => (id, repair),
+                None => return,
+            },
+            None if sqn <= receiver.forgotten_through => return receiver.late_nak(None, now),
+            None if ctx.shared.quotas.take_loss() => {
+                let repair = self.repairs.find_or_add(ctx, (sqn, repair), period);
+                (self.new_loss(ctx, period, nak, repair, ends_run), repair)
             }
-        } else if sqn <= receiver.forgotten_through {
-            return receiver.late_nak(sqn, now);
-        } else if ctx.shared.quotas.take_loss() {
-            let wait = self.new_loss(ctx, key, model).map(|noticeable| now.since(noticeable));
-            self.fresh_losses += u64::from(wait.is_some_and(|wait| wait <= MAX_FRESH_AGE));
-            // A receiver notices a run of losses only at its end.
-            if let Some(wait) = wait.filter(|_| ends_run) {
-                waits.first_nak = Some(waits.first_nak.map_or(wait, |other| other.min(wait)));
-            }
-        } else {
-            return;
-        }
+            None => return,
+        };
 
-        let Some(repair) = self.repairs.get_mut(sqn) else { return };
-        let crossed = repair.resent.filter(|&at| at + model.shortest_round_trip >= now);
-        if let Some(answer) = repair.nak(now, from, &ctx.shared.config.engine) {
-            self.note_refusal(ctx, sqn, answer);
+        let repair = &mut ctx.shared.losses.repairs[repair];
+        let resent = repair.resent.get();
+        if let Some(answer) = repair.nak(now, nak.from, &ctx.shared.config.engine) {
+            self.note_refusal(ctx, period, sqn, answer);
         }
-        if let Some(resent) = crossed {
-            return self.answer(ctx, key, resent);
+        if let Some(crossed) = resent.filter(|&at| at + nak.model.shortest_round_trip >= now) {
+            return self.answer(ctx, id, crossed);
         }
-        let Some(receiver) = self.receivers.get_mut(from) else { return };
-        receiver.await_answer(sqn);
-        self.unanswered.insert(key);
+        self.await_answer(&mut ctx.shared.losses, id);
         if ctx.liveness.has_exited() || sqn < ctx.sequence.trail() {
-            self.decide(ctx, key);
+            self.decide(ctx, id, &self.model(nak.receiver));
         }
     }
 
-    /// Opens a loss. Returns the time when the receiver could first notice it.
+    /// Takes a NAK for a known loss. Returns the loss's repair if it is still pending.
+    #[inline(always)]
+    fn repeat(
+        &mut self,
+        ctx: &mut SessionContext<'_>,
+        period: &mut LossPeriod,
+        nak: &mut Nak,
+        id: LossId,
+        repair: Option<RepairId>,
+    ) -> Option<RepairId> {
+        let (stamp, store) = (ctx.stamp(), &mut ctx.shared.losses);
+        let (loss, repair) = (&mut store.losses[id], repair.map(|id| &*store.repairs[id]));
+        let backoff = self.timers.repeated_nak(stamp.at, loss, repair, &nak.model);
+        nak.repeat_wait = nak.repeat_wait.or(backoff);
+        let misses = loss.misses;
+        loss.nak_again(stamp, repair, &nak.model);
+        let (receiver, missed) = (&mut self.receivers[nak.receiver], loss.misses - misses);
+        receiver.estimates.miss_rate.add(stamp.at, missed, missed);
+        receiver.estimates.asked_for(stamp.at.after(loss.first_nak.at));
+        period.refused_repeats.repeats += u64::from(loss.missed_own_answer);
+        if !loss.is_pending() {
+            receiver.late_nak(Some(&mut loss.stage), stamp.at);
+            return None;
+        }
+        loss.repair
+    }
+
+    #[inline(always)]
     fn new_loss(
         &mut self,
         ctx: &mut SessionContext<'_>,
-        key @ (sqn, from): LossKey,
-        model: &ReceiverModel,
-    ) -> Option<Time> {
-        let (now, nak) = (ctx.now, ctx.stamp());
-        self.checks.push(Reverse((now + model.settle_time.min(model.longest_generation), key)));
-        self.events.new_loss(ctx, from);
-        let repair = self.repairs.open_loss(ctx, sqn, *from.ip(), &mut self.periods);
-        if repair.original.is_some() {
-            let new = || ReceiverPeriod {
-                lost: 0,
-                first_nak_frame: nak.frame,
-                first_loss: now,
-                last_loss: now,
-            };
-            let part = self.periods.at(now).receivers.entry(from).or_insert_with(|| new().into());
-            (part.lost, part.last_loss) = (part.lost + 1, now);
-        }
-        let maybe_suppressed = self.last_ncf.is_some_and(|at| at + model.settle_time >= now);
-        let noticeable = ctx.sequence.noticeable(&ctx.shared.originals, sqn);
-        let receiver = self.receivers.get_mut(from)?;
-        receiver.counts.lost += 1;
-        receiver.estimates.miss_rate.add(now, 1, 0);
-        receiver.losses.insert(sqn, Box::new(Loss::new(nak, noticeable, maybe_suppressed)));
-        receiver
-            .run
-            .extend(sqn, nak, |sqn| self.repairs.get(sqn).is_some_and(|it| it.resent.is_some()));
-        receiver.add_to_run(now, sqn, &self.repairs.get(sqn)?.topic_refs);
-        noticeable
-    }
+        period: &mut LossPeriod,
+        nak: &mut Nak,
+        repair_id: RepairId,
+        ends_run: bool,
+    ) -> LossId {
+        let (now, stamp, model) = (ctx.now, ctx.stamp(), &nak.model);
+        self.events.new_loss(ctx, nak.from);
+        let store = &mut ctx.shared.losses;
+        let repair = &mut store.repairs[repair_id];
+        let (sqn, passed_mirror) = (repair.sqn, repair.original.get().is_some());
+        period.origins.shared += u64::from(repair.open_loss(*nak.from.ip()) && passed_mirror);
+        nak.lost_after_mirror += u64::from(passed_mirror);
 
-    pub fn retransmission(&mut self, ctx: &mut SessionContext<'_>, packet: &Observation<'_>) {
-        let sqn = ctx.sequence.widen(packet.record.sqn);
-        let is_first = self.repairs.get(sqn).is_none_or(|repair| repair.resent.is_none());
-        self.note_answer(ctx, sqn, None);
-        // Without the original, only this packet says which topics the datagram holds.
-        let repair = self.repairs.get_mut(sqn).filter(|it| is_first && it.original.is_none());
-        let learned = repair.map(|repair| {
-            repair.topic_refs = ctx.topics.refs_in(packet);
-            repair.topic_refs.clone()
-        });
-        let lowest = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-        while let Some(&key) = self.unanswered.range((sqn, lowest)..(sqn + 1, lowest)).next() {
-            self.answer(ctx, key, ctx.now);
-            if let Some((refs, receiver)) = learned.as_ref().zip(self.receivers.get_mut(key.1)) {
-                receiver.add_to_run(ctx.now, sqn, refs);
+        let noticeable = ctx.sequence.noticeable(&ctx.shared.originals, sqn);
+        if let Some(wait) = noticeable.map(|noticeable| now.after(noticeable)) {
+            self.fresh_losses += u64::from(wait <= MAX_FRESH_AGE);
+            // A receiver notices a run of losses only at its end.
+            if ends_run {
+                nak.first_wait = Some(nak.first_wait.map_or(wait, |other| other.min(wait)));
             }
         }
+        let receiver = &mut self.receivers[nak.receiver];
+        let id = receiver.losses.add(&mut store.losses, sqn);
+        let loss = &mut store.losses[id];
+        (loss.receiver, loss.repair, loss.noticeable) =
+            (nak.receiver, Some(repair_id), noticeable.into());
+        (loss.first_nak, loss.last_nak, loss.naks) = (stamp, stamp, 1);
+        loss.maybe_suppressed = self.last_ncf.is_some_and(|at| at + model.settle_time >= now);
+        store.checks.add(now + model.settle_time.min(model.longest_generation), (ctx.slot, id));
+        self.losses += 1;
+        receiver.counts.lost += 1;
+        receiver.estimates.miss_rate.add(now, 1, 0);
+        let repairs = &ctx.shared.losses.repairs;
+        receiver.run.extend(sqn, stamp, |sqn| {
+            self.repairs.find(ctx, sqn).is_some_and(|id| repairs[id].resent.get().is_some())
+        });
+        receiver.add_to_run(now, sqn, &repairs[repair_id].topic_refs);
+        id
     }
 
-    pub(super) fn answer(
+    pub fn retransmission(
         &mut self,
-        ctx: &SessionContext<'_>,
-        key @ (sqn, address): LossKey,
-        at: Time,
+        ctx: &mut SessionContext<'_>,
+        period: &mut LossPeriod,
+        packet: &Observation<'_>,
     ) {
-        self.unanswered.remove(&key);
-        let Some(receiver) = self.receivers.get_mut(address) else { return };
-        receiver.stop_waiting(sqn, ctx.sequence);
-        if let Some(loss) = receiver.losses.get_mut(&sqn) {
-            loss.stage = Stage::Answered(at);
+        let sqn = ctx.sequence.widen(packet.record.sqn);
+        let Some((id, is_first)) = self.note_answer(ctx, period, sqn, None) else { return };
+        let repair = &mut ctx.shared.losses.repairs[id];
+        // Without the original, only this packet says which topics the datagram holds.
+        let shows_topics = is_first && repair.original.get().is_none();
+        if shows_topics {
+            repair.topic_refs = ctx.topics.refs_in(packet);
+        }
+        while let Some(loss) = ctx.shared.losses.repairs[id].first_unanswered {
+            self.answer(ctx, loss, ctx.now);
+            if shows_topics {
+                let store = &ctx.shared.losses;
+                let receiver = &mut self.receivers[store.losses[loss].receiver];
+                receiver.add_to_run(ctx.now, sqn, &store.repairs[id].topic_refs);
+            }
         }
     }
 
     pub fn ncf(
         &mut self,
         ctx: &mut SessionContext<'_>,
+        period: &mut LossPeriod,
         reason: NcfReason,
         entries: u64,
         listed: impl Iterator<Item = u32>,
     ) {
-        self.count(ctx.now, Recent { ncfs: entries, ..Recent::default() });
+        self.window.add(ctx.now, Recent { ncfs: entries, ..Recent::default() });
+        period.counts.ncfs += entries;
         self.last_ncf = Some(ctx.now);
-        let period = self.periods.at(ctx.now);
         if matches!(reason, NcfReason::RxDelay | NcfReason::Shed) {
             Span::at(ctx.now).add_to(&mut period.rate_limit_times);
             if period.delayed + period.shed == 0 {
@@ -209,31 +240,56 @@ impl Recovery {
                 entries;
         }
         for sqn in listed {
-            self.note_answer(ctx, ctx.sequence.widen(sqn), Some(reason));
+            self.note_answer(ctx, period, ctx.sequence.widen(sqn), Some(reason));
         }
     }
 
-    fn note_answer(&mut self, ctx: &mut SessionContext<'_>, sqn: u64, refusal: Option<NcfReason>) {
-        self.periods.at(ctx.now).answers += 1;
-        let Some(repair) = self.repairs.get_if_room(ctx, sqn, &mut self.periods) else { return };
-        let asker = repair.take_asker(ctx.now, refusal, &ctx.shared.config.engine);
-        let answer = Answer { stamp: ctx.stamp(), refusal, asker };
+    /// Returns the repair, and whether it had no retransmission before. None if there is no room.
+    #[inline(always)]
+    fn note_answer(
+        &mut self,
+        ctx: &mut SessionContext<'_>,
+        period: &mut LossPeriod,
+        sqn: u64,
+        refusal: Option<NcfReason>,
+    ) -> Option<(RepairId, bool)> {
+        period.answers += 1;
+        let (stamp, known) = (ctx.stamp(), self.repairs.find(ctx, sqn));
+        if known.is_none() && ctx.shared.quotas.remembered.is_full() {
+            return None;
+        }
+        let id = self.repairs.find_or_add(ctx, (sqn, known), period);
+        let repair = &mut ctx.shared.losses.repairs[id];
+        let asker = repair.take_asker(stamp.at, refusal, &ctx.shared.config.engine);
+        let (answer, is_first) = (Answer { stamp, refusal, asker }, repair.resent.get().is_none());
         self.timers.answer(answer, repair);
         repair.answer(answer);
-        self.note_refusal(ctx, sqn, answer);
+        if refusal.is_some() {
+            self.note_refusal(ctx, period, sqn, answer);
+        }
+        Some((id, is_first))
     }
 
     /// An NCF is evidence only about the receiver whose NAK drew it.
-    fn note_refusal(&mut self, ctx: &SessionContext<'_>, sqn: u64, answer: Answer) -> Option<()> {
-        let refusal = answer.refusal?;
-        let loss = self.receivers.get_mut(answer.asker?)?.losses.get_mut(&sqn)?;
+    fn note_refusal(
+        &mut self,
+        ctx: &mut SessionContext<'_>,
+        period: &mut LossPeriod,
+        sqn: u64,
+        answer: Answer,
+    ) -> Option<()> {
+        let (refusal, receiver) = (answer.refusal?, self.receivers.find(answer.asker?)?);
+        let (repair, store) = (self.repairs.find(ctx, sqn), &mut ctx.shared.losses);
+        let id = self.receivers[receiver].losses.find(&store.losses, sqn)?;
+        let loss = &mut store.losses[id];
         loss.was_refused = true;
-        let resent = self.repairs.get(sqn)?.resent.filter(|_| refusal == NcfReason::Ignored)?;
+        let resent =
+            store.repairs[repair?].resent.get().filter(|_| refusal == NcfReason::Ignored)?;
         // If the retransmission we saw is too old to explain the NCF, the mirror dropped a newer
         // one.
         loss.proves_loss |= resent + ctx.profile.timers.ignore_interval >= loss.last_nak.at;
         if std::mem::take(&mut loss.missed_own_answer) && resent < loss.last_nak.at {
-            let repeats = &mut self.periods.at(ctx.now).refused_repeats;
+            let repeats = &mut period.refused_repeats;
             repeats.refused += 1;
             Span::at(ctx.now).add_to(&mut repeats.refused_times);
             repeats.example.get_or_insert(RefusedRepeat {

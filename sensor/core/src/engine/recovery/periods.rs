@@ -4,7 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use crate::config::AlertConfig;
+use crate::prefetch;
 use crate::report::LossPeriod;
 use crate::time::Time;
 
@@ -15,7 +18,7 @@ const LATEST: usize = 2;
 #[derive(Default)]
 pub struct Periods {
     /// Oldest first. Snapshots share them.
-    pub all: Vec<Arc<LossPeriod>>,
+    pub all: SmallVec<[Arc<LossPeriod>; 2]>,
     /// The session's count of unseen originals before the current period.
     unseen_before: Option<u64>,
     /// From the config, as of the last sweep.
@@ -23,18 +26,29 @@ pub struct Periods {
 }
 
 impl Periods {
+    #[inline]
+    pub fn prefetch(&self) {
+        self.all.last().into_iter().for_each(|latest| prefetch::whole(&**latest));
+    }
+
     /// The current period. Starts a new one if the latest is a minute old.
+    #[inline]
     pub fn at(&mut self, now: Time) -> &mut LossPeriod {
         if self.all.last().is_none_or(|latest| latest.began + LENGTH <= now) {
-            self.keep_latest_and_worst();
-            self.all.reserve_exact(1);
-            self.all.push(Arc::new(LossPeriod { began: now, ..LossPeriod::default() }));
-            self.unseen_before = None;
+            self.begin(now);
         }
         let latest = self.all.len() - 1;
         let period = Arc::make_mut(&mut self.all[latest]);
         period.last_packet = now;
         period
+    }
+
+    #[cold]
+    fn begin(&mut self, now: Time) {
+        self.keep_latest_and_worst();
+        self.all.reserve_exact(1);
+        self.all.push(Arc::new(LossPeriod { began: now, ..LossPeriod::default() }));
+        self.unseen_before = None;
     }
 
     /// Never starts a period: an outcome belongs to the packets of some seconds before.
@@ -49,7 +63,8 @@ impl Periods {
         });
         let latest = self.all.iter().rev().take(LATEST - 1).map(|period| period.began).min();
         let is_kept = |it: &LossPeriod| Some(it.began) >= latest || worst.contains(&Some(it.began));
-        let dropped: Vec<_> = self.all.extract_if(.., |period| !is_kept(period)).collect();
+        let dropped: Vec<_> = self.all.iter().filter(|period| !is_kept(period)).cloned().collect();
+        self.all.retain(|period| is_kept(period));
         dropped.iter().for_each(|period| self.keep_times(period));
     }
 
@@ -92,6 +107,10 @@ impl Periods {
 
     /// Returns whether any period was dropped.
     pub fn drop_older(&mut self, than: Time) -> bool {
-        self.all.extract_if(.., |period| period.last_packet < than).count() > 0
+        let has_older = self.all.first().is_some_and(|oldest| oldest.last_packet < than);
+        if has_older {
+            self.all.retain(|period| period.last_packet >= than);
+        }
+        has_older
     }
 }

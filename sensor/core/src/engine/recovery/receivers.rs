@@ -1,28 +1,37 @@
 //! The receivers of one session: adding them, summing their figures, and ageing them out.
 
 use std::cmp::Reverse;
-use std::collections::hash_map::Entry;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 
 use super::latency::Latency;
 use super::receiver::ReceiverState;
-use super::{LossKey, ReportContext, SessionContext};
+use super::store::{LossId, LossStore};
+use super::{ReportContext, SessionContext};
 use crate::diagnosis::slow_receiver::{LagRule, others_lag};
 use crate::engine::{Shared, names, profiles};
 use crate::prefetch;
 use crate::report::{self, ByHost, EventKind, LatencySummary, LossCounts, SourceState};
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
+/// A receiver's place among its session's. It stays valid while the receiver has a loss.
+#[derive(Clone, Copy, Default)]
+pub struct ReceiverId(u32);
+
 #[derive(Default)]
 pub struct Receivers {
-    /// Boxed, since a table has room for several and most sessions have one.
-    receivers: HashMap<SocketAddrV4, Box<ReceiverState>>,
+    /// None where a receiver has aged out.
+    places: SmallVec<[Option<Box<ReceiverState>>; 1]>,
+    /// Leaves out the first place, so that a session with one receiver needs no table.
+    by_address: HashMap<SocketAddrV4, ReceiverId>,
+    len: usize,
     /// The losses of receivers that have aged out, by host.
     departed: ByHost<LossCounts>,
     /// The losses of hosts that have no receiver left on any session.
@@ -34,24 +43,50 @@ pub struct Receivers {
     anyone_behind: bool,
 }
 
+impl Index<ReceiverId> for Receivers {
+    type Output = ReceiverState;
+
+    #[inline(always)]
+    fn index(&self, id: ReceiverId) -> &ReceiverState {
+        self.places[id.0 as usize].as_ref().expect("a receiver with a loss does not age out")
+    }
+}
+
+impl IndexMut<ReceiverId> for Receivers {
+    #[inline(always)]
+    fn index_mut(&mut self, id: ReceiverId) -> &mut ReceiverState {
+        self.places[id.0 as usize].as_mut().expect("a receiver with a loss does not age out")
+    }
+}
+
 impl Receivers {
     pub fn len(&self) -> usize {
-        self.receivers.len()
+        self.len
     }
 
     /// Only prefetches a sole receiver: with several, it is not known which one a packet will need.
     pub fn prefetch(&self) {
-        if self.receivers.len() == 1 {
-            self.receivers.values().for_each(|receiver| prefetch::whole(&**receiver));
+        if let [Some(receiver)] = &self.places[..] {
+            prefetch::whole(&**receiver);
         }
     }
 
-    pub fn get(&self, address: SocketAddrV4) -> Option<&ReceiverState> {
-        self.receivers.get(&address).map(AsRef::as_ref)
+    #[inline(always)]
+    pub fn find(&self, address: SocketAddrV4) -> Option<ReceiverId> {
+        let is_first = || self.places.first()?.as_ref().filter(|it| it.address == address);
+        self.by_address.get(&address).copied().or_else(|| is_first().map(|_| ReceiverId(0)))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &ReceiverState> {
+        self.places.iter().flatten().map(AsRef::as_ref)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut ReceiverState> {
+        self.places.iter_mut().flatten().map(AsMut::as_mut)
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Ipv4Addr> {
-        self.receivers.keys().map(|address| *address.ip())
+        self.all().map(|receiver| *receiver.address.ip())
     }
 
     /// Merges the counts of hosts that are not `present`. Returns whether there were any.
@@ -60,60 +95,66 @@ impl Receivers {
     }
 
     pub fn set_profiles(&mut self, ctx: &mut SessionContext<'_>) {
-        for (&address, receiver) in &mut self.receivers {
+        for receiver in self.all_mut() {
+            let address = receiver.address;
             receiver.profile = profiles::look_up(ctx.name, ctx.topics, Some(address), ctx.shared);
             receiver.names = names::of_host(*address.ip(), ctx.shared);
-            receiver.report = None;
+            receiver.configure(&ctx.shared.config.engine);
         }
     }
 
     /// Undoes the verdicts of a false exit. Returns the losses that are pending again.
-    pub fn take_back_exit(&mut self) -> Vec<LossKey> {
+    pub fn take_back_exit(&mut self, store: &LossStore) -> Vec<LossId> {
         let past = self.departed.values_mut().map(AsMut::as_mut).chain([&mut self.of_past_hosts]);
         past.for_each(|counts| _ = counts.take_back_exit([0; _]));
-        let reopen = |(&address, receiver): (&SocketAddrV4, &mut Box<ReceiverState>)| {
-            receiver.take_back_exit().into_iter().map(move |sqn| (sqn, address))
-        };
-        self.receivers.iter_mut().flat_map(reopen).collect()
+        self.all_mut().flat_map(|receiver| receiver.take_back_exit(store)).collect()
     }
 
-    pub fn get_mut(&mut self, address: SocketAddrV4) -> Option<&mut ReceiverState> {
-        self.receivers.get_mut(&address).map(AsMut::as_mut)
-    }
-
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut ReceiverState> {
-        self.receivers.values_mut().map(AsMut::as_mut)
-    }
-
+    /// Finds or adds the receiver. None if there is no room.
+    #[inline(always)]
     pub fn admit(
         &mut self,
         ctx: &mut SessionContext<'_>,
         address: SocketAddrV4,
-    ) -> Option<&mut ReceiverState> {
-        let quotas = &mut ctx.shared.quotas;
-        let session_is_full = self.receivers.len() >= quotas.receivers_per_session.limit;
-        match self.receivers.entry(address) {
-            Entry::Occupied(entry) => return Some(entry.into_mut()),
-            Entry::Vacant(_) if session_is_full => quotas.receivers_per_session.turn_away(1),
-            Entry::Vacant(entry) if quotas.receivers.take() => {
-                let source = ctx.name;
-                let message = || format!("{address} sent its first NAK to {}", source.endpoint);
-                ctx.record(ctx.now, EventKind::NewReceiver, address, message);
-                let profile = profiles::look_up(source, ctx.topics, Some(address), ctx.shared);
-                let names = names::of_host(*address.ip(), ctx.shared);
-                return Some(entry.insert(Box::new(ReceiverState::new(profile, names, ctx.frame))));
-            }
-            Entry::Vacant(_) => quotas.receivers.turn_away(1),
-        }
-        None
+    ) -> Option<ReceiverId> {
+        self.find(address).or_else(|| self.add(ctx, address))
     }
 
-    pub fn record_latency(&mut self, address: SocketAddrV4, latency: Duration) {
-        if self.latency.is_none() && self.receivers.len() > 1 {
+    #[cold]
+    fn add(&mut self, ctx: &mut SessionContext<'_>, address: SocketAddrV4) -> Option<ReceiverId> {
+        let quotas = &mut ctx.shared.quotas;
+        if self.len >= quotas.receivers_per_session.limit {
+            quotas.receivers_per_session.turn_away(1);
+            return None;
+        } else if !quotas.receivers.take() {
+            quotas.receivers.turn_away(1);
+            return None;
+        }
+        let source = ctx.name;
+        let message = || format!("{address} sent its first NAK to {}", source.endpoint);
+        ctx.record(ctx.now, EventKind::NewReceiver, address, message);
+        let profile = profiles::look_up(source, ctx.topics, Some(address), ctx.shared);
+        let names = names::of_host(*address.ip(), ctx.shared);
+        let mut receiver = Box::new(ReceiverState::new(address, profile, names, ctx.frame));
+        receiver.configure(&ctx.shared.config.engine);
+        if self.len == self.places.len() {
+            self.places.push(None);
+        }
+        let place = self.places.iter().rposition(Option::is_none)?;
+        (self.places[place], self.len) = (Some(receiver), self.len + 1);
+        if place > 0 {
+            self.by_address.insert(address, ReceiverId(place as u32));
+        }
+        Some(ReceiverId(place as u32))
+    }
+
+    #[inline]
+    pub fn record_latency(&mut self, id: ReceiverId, latency: Nanos) {
+        if self.latency.is_none() && self.len > 1 {
             self.latency = Some(Box::new(self.sole_latency().cloned().unwrap_or_default()));
         }
         self.latency.iter_mut().for_each(|all| all.record(latency));
-        self.get_mut(address).into_iter().for_each(|receiver| receiver.latency.record(latency));
+        self[id].latency.record(latency);
     }
 
     /// Of all receivers, those that have aged out included.
@@ -139,22 +180,19 @@ impl Receivers {
             return false;
         }
         let lag = |receiver: &ReceiverState| lead.map_or(0, |_| receiver.lag(sequence));
-        let others = others_lag(self.receivers.values().map(|receiver| lag(receiver)).collect());
-        let now = (ctx.now, ctx.shared.health.clock);
+        let others = others_lag(self.all().map(lag).collect());
+        let now = (ctx.now, ctx.shared.clock());
         for receiver in self.all_mut() {
             let (lags, headroom) =
                 ((lag(receiver), others), window.and(receiver.headroom(sequence)));
-            if let Some(slow) = receiver.lag_detector.update(&rule, now, lags, headroom) {
-                (receiver.slow, receiver.report) = (Some(slow), None);
-            }
+            receiver.watch_lag(&rule, now, lags, headroom);
         }
         true
     }
 
     /// The receivers with the most recent NAKs, and the share of each.
     pub fn busiest(&self, now: Time, max: usize) -> Vec<(SocketAddrV4, f64)> {
-        let mut naks: Vec<_> =
-            self.receivers.iter().map(|(&address, it)| (address, it.recent_naks.at(now))).collect();
+        let mut naks: Vec<_> = self.all().map(|it| (it.address, it.recent_naks.at(now))).collect();
         naks.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
         let all: f64 = naks.iter().map(|(_, naks)| naks).sum();
         naks.into_iter().take(max).map(|(address, naks)| (address, naks / all.max(1.0))).collect()
@@ -162,19 +200,22 @@ impl Receivers {
 
     /// Drops receivers that have not NAKed for long. Returns whether there were any.
     pub fn drop_idle(&mut self, now: Time, shared: &mut Shared) -> bool {
-        if self.receivers.is_empty() || now < self.next_idle_check {
+        if self.len == 0 || now < self.next_idle_check {
             return false;
         }
         self.next_idle_check = now + IDLE_CHECK_INTERVAL;
         let Shared { config, quotas, .. } = shared;
         let max = quotas.receivers_per_session.limit;
-        let crowded = quotas.receivers.is_full() || self.receivers.len() >= max;
+        let crowded = quotas.receivers.is_full() || self.len >= max;
         let keep = config.engine.receiver_retention;
         let keep = if crowded { keep.min(config.alerts.hold) } else { keep };
-        let before = self.receivers.len();
-        for (address, receiver) in
-            self.receivers.extract_if(|_, it| it.losses.is_empty() && it.last_nak + keep < now)
-        {
+        let is_idle =
+            |it: &mut Box<ReceiverState>| it.losses.is_empty() && it.last_nak + keep < now;
+        let before = self.len;
+        for receiver in self.places.iter_mut().filter_map(|place| place.take_if(is_idle)) {
+            let address = receiver.address;
+            self.by_address.remove(&address);
+            self.len -= 1;
             match self.departed.len() < max || self.departed.contains_key(address.ip()) {
                 true => **self.departed.entry(*address.ip()).or_default() += receiver.counts,
                 false => self.of_past_hosts += receiver.counts,
@@ -183,7 +224,7 @@ impl Receivers {
                 self.latency = Some(Box::new(receiver.latency));
             }
         }
-        let gone = before - self.receivers.len();
+        let gone = before - self.len;
         quotas.receivers.release(gone);
         shared.receivers_have_gone |= gone > 0;
         self.omitted += gone as u64;
@@ -192,8 +233,7 @@ impl Receivers {
 
     /// The worst first.
     pub fn reports(&mut self, view: &ReportContext<'_>) -> Vec<Arc<report::Receiver>> {
-        let mut reports: Vec<_> =
-            self.receivers.iter_mut().map(|(&address, it)| it.report(address, view)).collect();
+        let mut reports: Vec<_> = self.all_mut().map(|it| it.report(view)).collect();
         reports.sort_unstable_by_key(|it| {
             (Reverse((it.losses.unrecovered(), it.losses.lost)), it.address)
         });
@@ -202,7 +242,7 @@ impl Receivers {
 
     /// Of all receivers, those that have aged out included.
     pub fn losses(&self) -> LossCounts {
-        let present = self.receivers.values().map(|receiver| &receiver.counts);
+        let present = self.all().map(|receiver| &receiver.counts);
         let mut sum = self.of_past_hosts;
         self.departed.values().map(AsRef::as_ref).chain(present).for_each(|&counts| sum += counts);
         sum
@@ -210,8 +250,8 @@ impl Receivers {
 
     pub fn by_host(&self) -> ByHost<LossCounts> {
         let mut hosts = self.departed.clone();
-        for (address, receiver) in &self.receivers {
-            **hosts.entry(*address.ip()).or_default() += receiver.counts;
+        for receiver in self.all() {
+            **hosts.entry(*receiver.address.ip()).or_default() += receiver.counts;
         }
         hosts
     }

@@ -1,24 +1,19 @@
 //! Each sequence number that was NAKed or resent: what it held, and what the source did about it.
 
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::time::Duration;
 
-use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::SessionContext;
 use super::context::Stamp;
-use super::periods::Periods;
+use super::store::{LossId, RepairId};
+use super::{Recovery, SessionContext};
 use crate::config::EngineConfig;
 use crate::engine::WaitingNaks;
+use crate::engine::containers::SqnIndex;
 use crate::engine::originals::Lookup;
-use crate::engine::quotas::Quota;
 use crate::engine::topic_refs::{TopicRef, TopicRefs};
-use crate::prefetch;
-use crate::report::NcfReason;
-use crate::time::{Span, Time};
+use crate::report::{LossPeriod, NcfReason};
+use crate::time::{MaybeTime, Span, Time};
 
 const MAX_ANSWERS: usize = 12;
 
@@ -34,14 +29,15 @@ pub struct Answer {
 #[derive(Default)]
 pub struct Repair {
     /// When the original passed the mirror, if the sensor saw it.
-    pub original: Option<Time>,
+    pub original: MaybeTime,
     pub topic_refs: SmallVec<[TopicRef; 2]>,
     /// The original held only control messages, such as a TSNI.
     pub has_no_message: bool,
     /// The latest retransmissions and NCFs, oldest first.
-    pub answers: SmallVec<[Answer; 1]>,
-    pub resent: Option<Time>,
-    pub refused: Option<Time>,
+    pub answers: SmallVec<[Answer; 2]>,
+    pub resent: MaybeTime,
+    pub refused: MaybeTime,
+    pub first_unanswered: Option<LossId>,
     /// How many losses refer to this entry. It is not dropped while there are any.
     pub open_losses: u32,
     waiting_naks: WaitingNaks,
@@ -61,6 +57,7 @@ impl Repair {
     }
 
     /// Notes a NAK. Returns its answer if that came first, as it can on a mirror that reorders.
+    #[inline]
     pub fn nak(&mut self, now: Time, from: SocketAddrV4, config: &EngineConfig) -> Option<Answer> {
         let is_unclaimed =
             |it: &&mut Answer| it.asker.is_none() && it.stamp.at + config.crossing_window >= now;
@@ -74,6 +71,7 @@ impl Repair {
     }
 
     /// Whose NAK an answer at that time is for.
+    #[inline]
     pub fn take_asker(
         &mut self,
         now: Time,
@@ -84,138 +82,94 @@ impl Repair {
         self.waiting_naks.answer(now, refusal == Some(NcfReason::RxDelay), config.crossing_window)
     }
 
+    #[inline]
     pub fn answer(&mut self, answer: Answer) {
         *if answer.refusal.is_some() { &mut self.refused } else { &mut self.resent } =
-            Some(answer.stamp.at);
+            Some(answer.stamp.at).into();
         if self.answers.len() == MAX_ANSWERS {
             self.answers.remove(0);
         }
         self.answers.push(answer);
     }
 
-    pub fn set_topic_refs(&mut self, topic_refs: TopicRefs, refs: impl Iterator<Item = TopicRef>) {
-        (self.has_no_message, self.topic_refs) =
-            (topic_refs == TopicRefs::NO_MESSAGE, refs.collect());
+    /// Notes a new loss. Returns true when it is the first on a second host.
+    #[inline]
+    pub fn open_loss(&mut self, host: Ipv4Addr) -> bool {
+        self.open_losses += 1;
+        *self.first_host.get_or_insert(host) != host && !std::mem::replace(&mut self.shared, true)
     }
 }
 
 #[derive(Default)]
-pub struct Repairs {
-    /// Boxed, since a small table is mostly empty.
-    by_sqn: HashMap<u64, Box<Repair>>,
-    /// Each sequence number once, roughly by age.
-    ages: VecDeque<(Time, u64)>,
-}
+pub struct Repairs(SqnIndex<Repair>);
 
 impl Repairs {
-    pub fn prefetch(&self) {
-        prefetch::ends(&self.ages);
+    #[inline(always)]
+    pub fn find(&self, ctx: &SessionContext<'_>, sqn: u64) -> Option<RepairId> {
+        self.0.find(&ctx.shared.losses.repairs, sqn)
     }
 
-    pub fn get(&self, sqn: u64) -> Option<&Repair> {
-        self.by_sqn.get(&sqn).map(AsRef::as_ref)
-    }
-
-    pub fn get_mut(&mut self, sqn: u64) -> Option<&mut Repair> {
-        self.by_sqn.get_mut(&sqn).map(AsMut::as_mut)
-    }
-
-    /// Finds or creates the entry. None if it is new and the quota is full.
-    pub fn get_if_room(
+    /// Finds or creates the entry, whatever the quota says.
+    #[inline(always)]
+    pub fn find_or_add(
         &mut self,
         ctx: &mut SessionContext<'_>,
-        sqn: u64,
-        periods: &mut Periods,
-    ) -> Option<&mut Repair> {
-        let has_room = self.by_sqn.contains_key(&sqn) || !ctx.shared.quotas.remembered.is_full();
-        has_room.then(|| self.get_or_insert(ctx, sqn, periods))
+        (sqn, known): (u64, Option<RepairId>),
+        period: &mut LossPeriod,
+    ) -> RepairId {
+        let id = known.unwrap_or_else(|| self.add(ctx, sqn, period));
+        ctx.shared.losses.repairs[id].last_used = ctx.now;
+        id
     }
 
-    /// Ignores the quota, because the new loss has already been admitted.
-    pub fn open_loss(
-        &mut self,
-        ctx: &mut SessionContext<'_>,
-        sqn: u64,
-        host: Ipv4Addr,
-        periods: &mut Periods,
-    ) -> &mut Repair {
-        let repair = self.get_or_insert(ctx, sqn, periods);
-        repair.open_losses += 1;
-        if *repair.first_host.get_or_insert(host) != host
-            && !std::mem::replace(&mut repair.shared, true)
-        {
-            periods.at(ctx.now).origins.shared += u64::from(repair.original.is_some());
+    fn add(&mut self, ctx: &mut SessionContext<'_>, sqn: u64, period: &mut LossPeriod) -> RepairId {
+        let shared = &mut *ctx.shared;
+        shared.quotas.remembered.force_take();
+        let id = self.0.add(&mut shared.losses.repairs, sqn);
+        let expiry = ctx.now + ctx.profile.timers.nak_generation_interval;
+        shared.losses.expiries.add(expiry, (ctx.slot, id));
+        let look_up = ctx.sequence.look_up(&shared.originals, sqn);
+        if look_up != Lookup::Forgotten {
+            let (lowest, highest) = period.sqns.unwrap_or((sqn, sqn));
+            period.sqns = Some((lowest.min(sqn), highest.max(sqn)));
         }
-        repair
-    }
-
-    pub fn close_loss(&mut self, sqn: u64) {
-        if let Some(repair) = self.by_sqn.get_mut(&sqn) {
-            repair.open_losses -= 1;
-        }
-    }
-
-    fn get_or_insert(
-        &mut self,
-        ctx: &mut SessionContext<'_>,
-        sqn: u64,
-        periods: &mut Periods,
-    ) -> &mut Repair {
-        let repair = match self.by_sqn.entry(sqn) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                ctx.shared.quotas.remembered.force_take();
-                self.ages.push_back((ctx.now, sqn));
-                let mut repair = Box::<Repair>::default();
-                let look_up = ctx.sequence.look_up(&ctx.shared.originals, sqn);
-                let period = periods.at(ctx.now);
-                if look_up != Lookup::Forgotten {
-                    let (lowest, highest) = period.sqns.unwrap_or((sqn, sqn));
-                    period.sqns = Some((lowest.min(sqn), highest.max(sqn)));
-                }
-                match look_up {
-                    Lookup::Seen(original) => {
-                        period.origins.seen += 1;
-                        repair.original = Some(original.at);
-                        repair.set_topic_refs(
-                            original.topic_refs,
-                            ctx.shared.topic_refs.refs(original.topic_refs),
-                        );
-                    }
-                    Lookup::Unseen => {
-                        period.origins.unseen += 1;
-                        Span::at(ctx.now).add_to(&mut period.origins.unseen_times);
-                        period.origins.first_unseen.get_or_insert((sqn as u32, ctx.frame));
-                        ctx.gaps.explain(sqn);
-                    }
-                    Lookup::Forgotten => {}
-                }
-                entry.insert(repair)
+        match look_up {
+            Lookup::Seen(original) => {
+                period.origins.seen += 1;
+                let repair = &mut shared.losses.repairs[id];
+                repair.original = Some(original.at).into();
+                repair.has_no_message = original.topic_refs == TopicRefs::NO_MESSAGE;
+                shared
+                    .topic_refs
+                    .refs(original.topic_refs)
+                    .for_each(|it| repair.topic_refs.push(it));
             }
-        };
-        repair.last_used = ctx.now;
-        repair
-    }
-
-    pub fn expire(&mut self, now: Time, keep: Duration, quotas: &mut Quota) {
-        while let Some((_, sqn)) = self.ages.pop_front_if(|(at, _)| *at + keep < now) {
-            match self.by_sqn.get(&sqn) {
-                Some(repair) if repair.open_losses > 0 => self.ages.push_back((now, sqn)),
-                Some(repair) if repair.last_used + keep >= now => {
-                    self.ages.push_back((repair.last_used, sqn))
-                }
-                _ => {
-                    self.by_sqn.remove(&sqn);
-                    quotas.release(1);
-                    if self.by_sqn.is_empty() {
-                        *self = Self::default();
-                    }
-                }
+            Lookup::Unseen => {
+                period.origins.unseen += 1;
+                Span::at(ctx.now).add_to(&mut period.origins.unseen_times);
+                period.origins.first_unseen.get_or_insert((sqn as u32, ctx.frame));
+                ctx.gaps.explain(sqn);
             }
+            Lookup::Forgotten => {}
         }
+        id
     }
 
     pub fn len(&self) -> usize {
-        self.by_sqn.len()
+        self.0.len()
+    }
+}
+
+impl Recovery {
+    /// Forgets a repair whose timer is due, unless it is still in use.
+    pub fn expire(&mut self, ctx: &mut SessionContext<'_>, id: RepairId) {
+        let (store, keep) = (&mut ctx.shared.losses, ctx.profile.timers.nak_generation_interval);
+        let repair = &store.repairs[id];
+        let until = if repair.open_losses > 0 { ctx.now } else { repair.last_used } + keep;
+        if until >= ctx.now {
+            return store.expiries.add(until, (ctx.slot, id));
+        }
+        self.repairs.0.remove(&mut store.repairs, id);
+        ctx.shared.quotas.remembered.release(1);
     }
 }

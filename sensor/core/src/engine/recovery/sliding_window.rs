@@ -44,6 +44,7 @@ impl SlidingWindow {
         prefetch::ends(&self.seconds);
     }
 
+    #[inline(always)]
     pub fn add(&mut self, at: Time, counts: Recent) {
         if counts.ncfs > 0 {
             self.last_ncf = at;

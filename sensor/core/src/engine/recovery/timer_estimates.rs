@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::loss::Loss;
+use super::receiver_model::ReceiverModel;
 use super::repairs::{Answer, Repair};
 use crate::report::{NakSpacings, NcfReason};
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 #[derive(Default)]
 pub struct TimerEstimates {
     /// Shared with the snapshots.
     pub spacings: Arc<NakSpacings>,
-    pub observed_suppress: Duration,
+    /// As of the last sweep. Working it out sorts the samples, which is too slow for each NAK.
+    pub observed_suppress: Nanos,
+    has_new_suppression: bool,
 }
 
 impl TimerEstimates {
@@ -20,13 +23,15 @@ impl TimerEstimates {
         Arc::make_mut(&mut self.spacings)
     }
 
-    pub fn first_nak(&mut self, wait: Duration) {
+    #[inline]
+    pub fn first_nak(&mut self, wait: Nanos) {
         if self.spacings.first_naks.is_plausible(wait) {
             self.spacings().first_naks.add(wait);
         }
     }
 
-    pub fn backoff(&mut self, wait: Duration) {
+    #[inline]
+    pub fn backoff(&mut self, wait: Nanos) {
         if self.spacings.repeats.is_plausible(wait) {
             self.spacings().repeats.add(wait);
         }
@@ -35,35 +40,43 @@ impl TimerEstimates {
     /// Call for a repeated NAK, before `Loss::nak_again`. Returns the wait if it was a plain
     /// backoff. A far receiver's wait after an NCF is not used, because it includes a long round
     /// trip.
+    #[inline]
     pub fn repeated_nak(
         &mut self,
         now: Time,
         loss: &Loss,
         repair: Option<&Repair>,
-        (crossing, is_far): (Duration, bool),
-    ) -> Option<Duration> {
-        if now.since(loss.first_nak.at) > self.spacings.longest_asking {
+        &ReceiverModel { crossing_window, is_far, .. }: &ReceiverModel,
+    ) -> Option<Nanos> {
+        if now.after(loss.first_nak.at) > self.spacings.longest_asking.into() {
             self.spacings().longest_asking = now.since(loss.first_nak.at);
         }
         let previous = loss.last_nak.at;
-        let since_previous = |at: &Time| *at + crossing >= previous && *at < now - crossing;
-        let refused = repair.and_then(|repair| repair.refused);
+        let since_previous =
+            |at: &Time| *at + crossing_window >= previous && *at < now - crossing_window;
+        let refused = repair.and_then(|repair| repair.refused.get());
         match refused.filter(|at| is_far || since_previous(at)) {
             Some(_) if is_far => None,
             Some(refused) => {
-                let spacings = self.spacings();
-                spacings.after_ncfs.add(now.since(refused));
-                self.observed_suppress =
-                    spacings.typical_suppression().map_or(Duration::ZERO, |(low, _)| low);
+                self.spacings().after_ncfs.add(now.after(refused));
+                self.has_new_suppression = true;
                 None
             }
-            None => Some(now.since(previous)),
+            None => Some(now.after(previous)),
+        }
+    }
+
+    pub fn sweep(&mut self) {
+        if std::mem::take(&mut self.has_new_suppression) {
+            let typical = self.spacings.typical_suppression();
+            self.observed_suppress = typical.map_or(Duration::ZERO, |(low, _)| low).into();
         }
     }
 
     /// Call for a retransmission or an NCF, before `Repair::answer`.
+    #[inline]
     pub fn answer(&mut self, answer: Answer, repair: &Repair) {
-        let Some(wait) = repair.resent.map(|at| answer.stamp.at.since(at)) else { return };
+        let Some(wait) = repair.resent.get().map(|at| answer.stamp.at.since(at)) else { return };
         let known = &self.spacings;
         match answer.refusal {
             None if known.shortest_between_resends.is_none_or(|shortest| wait < shortest) => {
@@ -78,7 +91,7 @@ impl TimerEstimates {
 
     /// The receiver got no answer for this loss, and has stopped NAKing it.
     pub fn stopped_asking(&mut self, loss: &Loss) {
-        let age = loss.noticeable.map(|noticeable| loss.last_nak.at.since(noticeable));
+        let age = loss.noticeable.get().map(|noticeable| loss.last_nak.at.since(noticeable));
         if age > self.spacings.longest_before_giving_up {
             self.spacings().longest_before_giving_up = age;
         }

@@ -6,12 +6,14 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::context::Stamp;
 use super::loss::Loss;
 use super::repairs::Repair;
 use super::{LossKey, SessionContext};
 use crate::report::{LossReason, LossTrace, Step, StepKind};
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 const MAX_UNRECOVERED: usize = 20;
 const MAX_SLOWEST: usize = 5;
@@ -25,12 +27,12 @@ pub struct TracedLoss<'a> {
     pub loss: &'a Loss,
     pub repair: &'a Repair,
     pub answer: Option<Time>,
-    pub latency: Option<Duration>,
-    pub round_trip: Duration,
+    pub latency: Option<Nanos>,
+    pub round_trip: Nanos,
 }
 
 impl<'a> TracedLoss<'a> {
-    pub fn new(key: LossKey, loss: &'a Loss, repair: &'a Repair, round_trip: Duration) -> Self {
+    pub fn new(key: LossKey, loss: &'a Loss, repair: &'a Repair, round_trip: Nanos) -> Self {
         Self { key, loss, repair, answer: None, latency: None, round_trip }
     }
 }
@@ -39,24 +41,28 @@ impl<'a> TracedLoss<'a> {
 pub struct Traces {
     unrecovered: VecDeque<Arc<LossTrace>>,
     /// The slowest first.
-    slowest: Vec<Arc<LossTrace>>,
+    slowest: SmallVec<[Arc<LossTrace>; 1]>,
     /// The latency of the last of `slowest`. This copy saves most recoveries a cache miss.
-    least_slow: Duration,
+    least_slow: Nanos,
 }
 
 impl Traces {
+    #[inline]
     pub fn recovered(&mut self, ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) {
-        let Some(latency) = traced.latency else { return };
-        let max = if ctx.shared.quotas.sessions.used > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
-        if self.slowest.len() >= max && latency <= self.least_slow {
-            return;
+        let max = if ctx.shared.plant.sessions > MANY_SESSIONS { 1 } else { MAX_SLOWEST };
+        if traced.latency.is_some_and(|it| self.slowest.len() < max || it > self.least_slow) {
+            self.add_slow(ctx, traced, max);
         }
-        let rank = self.slowest.partition_point(|trace| trace.recovery_seconds >= Some(latency));
+    }
+
+    fn add_slow(&mut self, ctx: &SessionContext<'_>, traced: &TracedLoss<'_>, max: usize) {
+        let latency = traced.latency.map(Duration::from);
+        let rank = self.slowest.partition_point(|trace| trace.recovery_seconds >= latency);
         if rank < max {
+            self.slowest.truncate(max - 1);
             self.slowest.insert(rank, Arc::new(trace(ctx, traced)));
-            self.slowest.truncate(max);
             let last = self.slowest.last().and_then(|trace| trace.recovery_seconds);
-            self.least_slow = last.unwrap_or_default();
+            self.least_slow = last.unwrap_or_default().into();
         }
     }
 
@@ -91,7 +97,7 @@ impl Traces {
 fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
     let TracedLoss { key: (sqn, receiver), loss, repair, answer, latency, round_trip } = *traced;
     let step = |kind, stamp: Stamp, reason| Step {
-        time: ctx.shared.health.clock.wall(stamp.at),
+        time: ctx.shared.clock().wall(stamp.at),
         kind,
         reason,
         frame: Some(stamp.frame).filter(|&frame| frame != 0),
@@ -100,10 +106,10 @@ fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
     let before = [(StepKind::Original, repair.original), (StepKind::GapShown, loss.noticeable)];
     let before = before
         .into_iter()
-        .filter_map(|(kind, at)| Some(step(kind, Stamp { at: at?, frame: 0 }, None)));
+        .filter_map(|(kind, at)| Some(step(kind, Stamp { at: at.get()?, frame: 0 }, None)));
     let naks = [&loss.first_nak]
         .into_iter()
-        .chain(&loss.middle_naks)
+        .chain(loss.middle_naks.iter().flat_map(|naks| naks.iter()))
         .chain((loss.naks > 1).then_some(&loss.last_nak));
     // Answers after the one that repaired this loss were for other receivers.
     let end = answer.map_or(Time::NEVER, |at| at.max(loss.last_nak.at));
@@ -123,8 +129,8 @@ fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
         topics: ctx.topics.names_in(&repair.topic_refs),
         reason: None,
         uncertain: false,
-        recovery_seconds: latency,
-        round_trip_seconds: round_trip.as_secs_f64(),
+        recovery_seconds: latency.map(Into::into),
+        round_trip_seconds: Duration::from(round_trip).as_secs_f64(),
         nak_count: loss.naks,
         steps,
     }

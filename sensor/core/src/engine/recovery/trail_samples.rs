@@ -23,6 +23,7 @@ impl TrailSamples {
     }
 
     /// When `sqn` left the window, interpolated between two samples. None if it has not left.
+    #[inline]
     pub fn passed(&self, sqn: u64, now: Time, trail: u64) -> Option<Time> {
         if sqn >= trail {
             return None;

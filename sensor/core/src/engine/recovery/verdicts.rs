@@ -3,12 +3,10 @@
 //! A receiver never says that a retransmission arrived. Its silence proves a repair only if another
 //! NAK was due. All times are those at the mirror.
 
-use std::time::Duration;
-
 use super::loss::Loss;
 use super::receiver_model::ReceiverModel;
 use crate::report::{LossCause, LossReason};
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 /// A receiver that stops after this many unanswered NAKs has reached its generation interval.
 pub const MANY_UNANSWERED_NAKS: u8 = 4;
@@ -17,7 +15,7 @@ const MANY_MISSES: u8 = 4;
 /// A receiver that missed this many, and more than its miss rate explains, hears nothing at all.
 const MISSES_OF_A_DEAF_RECEIVER: u8 = 8;
 /// A receiver that goes on asking keeps a loss pending for this long at most.
-const MAX_PENDING_TIME: Duration = Duration::from_secs(120);
+const MAX_PENDING_TIME: Nanos = Nanos::from_secs(120);
 
 /// What the wire has shown of one loss.
 #[derive(Clone, Copy)]
@@ -61,6 +59,7 @@ pub enum Verdict {
     Unknown,
 }
 
+#[inline]
 pub fn judge(facts: &LossFacts<'_>, model: &ReceiverModel) -> Decision {
     let loss = Deadlines::new(facts, model);
     match facts.answer {
@@ -88,12 +87,13 @@ struct Deadlines<'a> {
 }
 
 impl<'a> Deadlines<'a> {
+    #[inline]
     fn new(facts: &'a LossFacts<'a>, model: &'a ReceiverModel) -> Self {
         // After an outage a receiver notices a gap long after it could have. Its first NAK says when.
-        let held = if facts.loss.maybe_suppressed { model.suppress } else { Duration::ZERO };
+        let held = if facts.loss.maybe_suppressed { model.suppress } else { Nanos::ZERO };
         let slowest_nak = model.longest_round_trip + model.longest_initial_backoff + held;
         let noticed_from =
-            (facts.first_nak - slowest_nak).max(facts.loss.noticeable.unwrap_or_default());
+            (facts.first_nak - slowest_nak).max(facts.loss.noticeable.get().unwrap_or_default());
         let noticed_by = (facts.first_nak - model.shortest_round_trip).max(noticed_from);
         // Any NCF for the datagram puts off the NAKs of every receiver that lacks it.
         let suppressed = facts.refused.map(|at| at + model.longest_round_trip + model.suppress);
@@ -142,7 +142,8 @@ impl<'a> Deadlines<'a> {
             let may_have_given_up =
                 (probably_missed || facts.loss.misses >= MANY_MISSES) && !model.knows_generation;
             // A receiver that died is silent too.
-            let unproven = may_have_given_up || was_missed && model.likely_round_trip.is_zero();
+            let unproven =
+                may_have_given_up || was_missed && model.likely_round_trip == Nanos::ZERO;
             return Decision::Settle(Verdict::Recovered { at: answer, unproven });
         };
         if was_missed {

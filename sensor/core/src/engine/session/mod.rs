@@ -1,5 +1,6 @@
 //! One transport session: hands each packet to the parts that follow it.
 
+mod plain_run;
 mod snapshot;
 mod sweep;
 
@@ -9,101 +10,111 @@ use std::time::Duration;
 
 use sensor_ebpf::{Kind, Record, SessionKey, flag};
 
-use super::Shared;
-use super::comparison::digest;
-use super::group_peaks::GroupSlot;
+pub use plain_run::PlainRun;
+
+use super::comparison::digest_of;
+use super::group_counts::GroupSlot;
 use super::icmp::IcmpErrors;
 use super::idle::IdleWatch;
 use super::liveness::{ExitSign, Liveness};
 use super::mirror_gaps::MirrorGaps;
 use super::originals::{Lookup, Original, RepairFlag};
 use super::rates::Rates;
-use super::recovery::{Recovery, SessionContext};
+use super::recovery::{Periods, Recovery, SessionContext};
 use super::sequence::Sequence;
 use super::topic_refs::TopicRefs;
 use super::topics::{Topics, has_no_message};
+use super::{Shared, names, profiles};
 use crate::inventory::Expectations;
 use crate::observation::{Observation, peer};
-use crate::prefetch;
 use crate::profile::Profile;
 use crate::report::{self, EventKind, ExitEvidence, NcfReason, SourceName, Traffic};
-use crate::time::{Span, Time};
+use crate::time::{Span, Time, WallOffset};
 
 /// After one duplicate on a session, the mirror is assumed to duplicate all its packets this long.
 const DUPLICATES_EXPECTED_FOR: Duration = Duration::from_secs(10);
 const UNKNOWN_GROUP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 
-/// In the order of how often a field is needed. An original needs the first three cache lines.
+/// The fields that every sweep reads come first.
 #[repr(C)]
 pub struct SessionState {
     pub key: SessionKey,
+    /// Its place in its table.
+    slot: u32,
     group: GroupSlot,
     /// The shortest and the longest original.
     lengths: (u16, u16),
     has_multicast: bool,
     changed: bool,
-    /// Originals and their bytes, which `traffic()` adds to the other counts.
-    originals: (u64, u64),
-    /// A copy of `Recovery::oldest_unanswered`, which every original is compared with.
-    oldest_unanswered: u64,
-    liveness: Liveness,
-    topics: Topics,
-    pub sequence: Sequence,
-    pub name: SourceName,
-    cold: Box<ColdSession>,
-}
-
-/// The fields that an ordinary original does not touch.
-#[derive(Default)]
-struct ColdSession {
-    /// 0 without a tag.
-    vlan: u16,
-    traffic: Traffic,
-    recovery: Recovery,
-    rates: Rates,
-    gaps: MirrorGaps,
+    /// The config that its profiles were looked up in. None if its topics have got names since.
+    config_number: Option<u32>,
+    profile: Arc<Profile>,
+    idle: Option<Box<IdleWatch>>,
+    icmp: IcmpErrors,
     /// Originals that the kernel counted but could not hand up.
     missed_originals: u64,
+    periods: Periods,
+    traffic: Traffic,
+    pub sequence: Sequence,
+    liveness: Liveness,
+    topics: Topics,
+    gaps: MirrorGaps,
+    rates: Rates,
+    recovery: Recovery,
+    last_nak: Time,
+    last_duplicate: Time,
+    pub name: SourceName,
+    /// 0 without a tag.
+    vlan: u16,
     fragmented: u64,
     first_fragment_frame: u64,
     fragment_times: Option<Span>,
-    last_nak: Time,
     /// When the source was last found silent or exited.
     found_absent: Time,
     exit_taken_back: Option<Time>,
-    icmp: IcmpErrors,
-    last_duplicate: Time,
-    profile: Arc<Profile>,
     names: Arc<report::Names>,
     expectations: Expectations,
-    idle: Option<Box<IdleWatch>>,
-    /// The config or the names of its topics have changed since the profiles were looked up.
-    profiles_are_old: bool,
-    report: Option<Arc<report::Session>>,
+    /// The latest report, and the clock that its times are by.
+    report: Option<(Arc<report::Session>, WallOffset)>,
 }
 
 impl SessionState {
-    pub fn new(key: SessionKey, began: Time) -> Self {
+    pub fn new(key: SessionKey, slot: u32, began: Time, shared: &mut Shared) -> Self {
         let endpoint = SocketAddrV4::new(key.address.into(), key.port);
+        let (name, topics) =
+            (SourceName { endpoint, id: key.id, group: UNKNOWN_GROUP }, Topics::default());
         Self {
             key,
-            name: SourceName { endpoint, id: key.id, group: UNKNOWN_GROUP },
+            slot,
             group: GroupSlot::default(),
-            has_multicast: false,
-            originals: (0, 0),
             lengths: (u16::MAX, 0),
-            sequence: Sequence::new(),
-            topics: Topics::default(),
-            liveness: Liveness::new(began),
-            oldest_unanswered: u64::MAX,
+            has_multicast: false,
             changed: true,
-            cold: Box::new(ColdSession {
-                rates: Rates::new(began),
-                last_nak: began,
-                found_absent: began,
-                profiles_are_old: true,
-                ..ColdSession::default()
-            }),
+            config_number: None,
+            profile: profiles::look_up(&name, &topics, None, shared),
+            idle: None,
+            icmp: IcmpErrors::default(),
+            missed_originals: 0,
+            periods: Periods::default(),
+            traffic: Traffic::default(),
+            sequence: Sequence::new(),
+            liveness: Liveness::new(began),
+            names: names::of_source(&name, &topics, shared),
+            topics,
+            gaps: MirrorGaps::default(),
+            rates: Rates::new(began),
+            recovery: Recovery::default(),
+            last_nak: began,
+            last_duplicate: Time::default(),
+            name,
+            vlan: 0,
+            fragmented: 0,
+            first_fragment_frame: 0,
+            fragment_times: None,
+            found_absent: began,
+            exit_taken_back: None,
+            expectations: Expectations::default(),
+            report: None,
         }
     }
 
@@ -112,35 +123,26 @@ impl SessionState {
     pub fn join(&mut self, group: SocketAddrV4, shared: &mut Shared) {
         if self.name.group == UNKNOWN_GROUP && group != UNKNOWN_GROUP {
             (self.name.group, self.group, self.changed) = (group, shared.groups.join(group), true);
-            self.outdate_profiles();
+            self.config_number = None;
         }
     }
 
     pub fn name_topic(&mut self, at: Time, index: u32, name: &str, shared: &mut Shared) {
         if self.topics.name(at, index, name, &self.name, shared) {
             self.changed = true;
-            self.outdate_profiles();
+            self.config_number = None;
         }
-    }
-
-    pub fn outdate_profiles(&mut self) {
-        self.cold.profiles_are_old = true;
     }
 
     pub fn has_exited(&self) -> bool {
         self.liveness.has_exited()
     }
 
-    /// Prefetches the fields that packets other than originals need.
-    #[inline(never)]
-    pub fn prefetch_cold(&self) {
-        prefetch::whole(self);
-        self.liveness.prefetch();
-        prefetch::whole(&*self.cold);
-    }
-
+    /// Prefetches what a NAK, an answer or a verdict reads through a pointer.
+    #[inline]
     pub fn prefetch_recovery(&self) {
-        self.cold.recovery.prefetch();
+        self.recovery.prefetch();
+        self.periods.prefetch();
     }
 
     #[inline(always)]
@@ -169,7 +171,7 @@ impl SessionState {
             return self.count_duplicate(observation.at, shared);
         }
         if self.sequence.look_up(&shared.originals, sqn) == Lookup::Unseen {
-            self.cold.gaps.came_late(sqn);
+            self.gaps.came_late(sqn);
         }
         let original = self.count_original(observation, shared);
         if self.sequence.original(&mut shared.originals, sqn, original) {
@@ -178,8 +180,8 @@ impl SessionState {
     }
 
     fn count_duplicate(&mut self, at: Time, shared: &mut Shared) {
-        shared.health.duplicates += 1;
-        self.cold.last_duplicate = at;
+        shared.health.counts.duplicates += 1;
+        self.last_duplicate = at;
     }
 
     /// Returns the entry for the store of originals.
@@ -198,30 +200,27 @@ impl SessionState {
             self.liveness.control_message();
         }
         self.liveness.original();
-        let is_whole = observation.body.len() == observation.body_len;
-        let digest = (shared.keeps_digests && is_whole).then(|| digest(observation.body));
-        Original { at, len: record.payload_len, digest, topic_refs }
+        Original { at, len: record.payload_len, digest: digest_of(observation, shared), topic_refs }
     }
 
     #[cold]
     fn fragmented(&mut self, at: Time, frame: u64) {
-        Span::at(at).add_to(&mut self.cold.fragment_times);
-        if self.cold.fragmented == 0 {
-            self.cold.first_fragment_frame = frame;
+        Span::at(at).add_to(&mut self.fragment_times);
+        if self.fragmented == 0 {
+            self.first_fragment_frame = frame;
         }
-        self.cold.fragmented += 1;
+        self.fragmented += 1;
     }
 
     #[inline(never)]
     fn observe_other(&mut self, kind: Kind, observation: &Observation<'_>, shared: &mut Shared) {
         let Observation { at, frame, record, .. } = *observation;
-        self.prefetch_recovery();
-        let timers = &self.cold.profile.timers;
-        let any_id_within = match kind {
+        let timers = &self.profile.timers;
+        let any_id_within = || match kind {
             Kind::Nak => timers.nak_backoff_interval / 4,
             Kind::SessionMessage => timers.sm_minimum_interval / 4,
             // Two receivers can get equal answers at the same moment, so the IP id must match too.
-            _ if self.cold.last_duplicate + DUPLICATES_EXPECTED_FOR < at => Duration::ZERO,
+            _ if self.last_duplicate + DUPLICATES_EXPECTED_FOR < at => Duration::ZERO,
             _ => Duration::MAX,
         };
         if shared.duplicates.is_duplicate(observation, any_id_within) {
@@ -232,14 +231,14 @@ impl SessionState {
             Kind::Retransmission => {
                 self.note_repairs([record.sqn], RepairFlag::Resent, shared);
                 self.count_from_source(kind, observation, shared);
-                self.with_recovery(at, frame, shared, |recovery, ctx| {
-                    recovery.retransmission(ctx, observation)
+                self.with_recovery(at, frame, shared, |recovery, ctx, periods| {
+                    recovery.retransmission(ctx, periods.at(at), observation)
                 });
                 self.move_trail(observation, shared);
             }
             Kind::SessionMessage => {
                 self.count_from_source(kind, observation, shared);
-                self.liveness.session_message(&self.cold.profile.timers);
+                self.liveness.session_message(&self.profile.timers);
                 if self.sequence.session_message(&mut shared.originals, record.sqn, at) {
                     self.move_trail(observation, shared);
                 }
@@ -247,31 +246,31 @@ impl SessionState {
             Kind::Ncf => {
                 let reason = NcfReason::from_code(record.reason);
                 self.count_from_source(kind, observation, shared);
-                self.cold.traffic.ncf_entries[reason as usize] += entries;
-                self.with_recovery(at, frame, shared, |recovery, ctx| {
-                    recovery.ncf(ctx, reason, entries, listed)
+                self.traffic.ncf_entries[reason as usize] += entries;
+                self.with_recovery(at, frame, shared, |recovery, ctx, periods| {
+                    recovery.ncf(ctx, periods.at(at), reason, entries, listed)
                 });
                 self.move_trail(observation, shared);
             }
             Kind::Nak => {
                 self.count(kind, record, shared);
-                self.cold.traffic.nak_entries += entries;
-                self.cold.last_nak = at;
+                self.traffic.nak_entries += entries;
+                self.last_nak = at;
                 self.note_repairs(observation.listed(), RepairFlag::Naked, shared);
                 observation.listed().take(1).for_each(|sqn| self.sequence.follow_nak(sqn));
-                self.with_recovery(at, frame, shared, |recovery, ctx| {
-                    recovery.nak(ctx, peer(record), entries, listed)
+                self.with_recovery(at, frame, shared, |recovery, ctx, periods| {
+                    recovery.nak(ctx, periods.at(at), peer(record), entries, listed)
                 });
             }
             Kind::Unreachable => {
                 let config = &shared.config.engine;
-                self.cold.icmp.review(self.liveness.last_heard(), config);
-                if self.cold.icmp.add(observation, config) {
+                self.icmp.review(self.liveness.last_heard(), config);
+                if self.icmp.add(observation, config) {
                     let sign = ExitSign { evidence: ExitEvidence::Icmp, at, frame };
                     self.liveness.suspect_exit(sign, config.answer_grace);
                 }
             }
-            Kind::Suspect => shared.health.malformed += 1,
+            Kind::Suspect => shared.health.counts.malformed += 1,
             _ => {}
         }
     }
@@ -290,21 +289,9 @@ impl SessionState {
 
     #[inline(always)]
     fn count(&mut self, kind: Kind, record: &Record, shared: &mut Shared) {
-        shared.health.lbtrm_frames += 1;
-        let traffic = &mut self.cold.traffic;
-        let (packets, bytes) = match kind {
-            Kind::Original => (&mut self.originals.0, &mut self.originals.1),
-            _ => (&mut traffic.packets[kind as usize], &mut traffic.bytes[kind as usize]),
-        };
-        *packets += 1;
-        *bytes += u64::from(record.payload_len);
-    }
-
-    fn traffic(&self) -> Traffic {
-        let mut traffic = self.cold.traffic;
-        traffic.packets[Kind::Original as usize] += self.originals.0;
-        traffic.bytes[Kind::Original as usize] += self.originals.1;
-        traffic
+        shared.health.counts.lbtrm_frames += 1;
+        self.traffic.packets[kind as usize] += 1;
+        self.traffic.bytes[kind as usize] += u64::from(record.payload_len);
     }
 
     #[inline(always)]
@@ -316,7 +303,7 @@ impl SessionState {
     ) {
         let Observation { at, record, .. } = *observation;
         if !self.has_multicast {
-            (self.has_multicast, self.cold.vlan) = (true, record.vlan);
+            (self.has_multicast, self.vlan) = (true, record.vlan);
             self.join(peer(record), shared);
         }
         self.count(kind, record, shared);
@@ -339,8 +326,8 @@ impl SessionState {
             format!("Source {} is heard again{correction}", self.name.endpoint)
         });
         if had_exited {
-            self.cold.exit_taken_back = Some(at);
-            self.with_recovery(at, 0, shared, Recovery::take_back_exit);
+            self.exit_taken_back = Some(at);
+            self.with_recovery(at, 0, shared, |recovery, ctx, _| recovery.take_back_exit(ctx));
         }
     }
 
@@ -348,34 +335,36 @@ impl SessionState {
     fn move_trail(&mut self, observation: &Observation<'_>, shared: &mut Shared) {
         self.sequence.move_trail(observation.record.trail);
         let trail = self.sequence.trail();
-        if trail > self.oldest_unanswered {
+        if trail > self.recovery.oldest_unanswered() {
             self.decide_below(observation.at, trail, shared);
         }
     }
 
     #[cold]
     fn decide_below(&mut self, now: Time, sqn: u64, shared: &mut Shared) {
-        self.with_recovery(now, 0, shared, |recovery, ctx| recovery.decide_below(ctx, sqn));
+        self.with_recovery(now, 0, shared, |recovery, ctx, _| recovery.decide_below(ctx, sqn));
     }
 
     fn unseen(&self) -> u64 {
-        self.sequence.unseen.saturating_sub(self.cold.missed_originals)
+        self.sequence.unseen.saturating_sub(self.missed_originals)
     }
 
+    #[inline(always)]
     fn with_recovery<T>(
         &mut self,
         now: Time,
         frame: u64,
         shared: &mut Shared,
-        step: impl FnOnce(&mut Recovery, &mut SessionContext<'_>) -> T,
+        step: impl FnOnce(&mut Recovery, &mut SessionContext<'_>, &mut Periods) -> T,
     ) -> T {
-        let ColdSession { recovery, gaps, profile, .. } = &mut *self.cold;
-        let Self { ref name, ref sequence, ref topics, ref liveness, group, .. } = *self;
+        let Self { slot, ref name, ref sequence, ref topics, ref liveness, ref profile, .. } =
+            *self;
+        let gaps = &mut self.gaps;
         let mut ctx = SessionContext {
             now,
             frame,
+            slot,
             name,
-            group,
             sequence,
             topics,
             liveness,
@@ -383,18 +372,16 @@ impl SessionState {
             profile,
             shared,
         };
-        let result = step(recovery, &mut ctx);
-        self.oldest_unanswered = self.cold.recovery.oldest_unanswered();
-        result
+        step(&mut self.recovery, &mut ctx, &mut self.periods)
     }
 
     /// Adds packets that the kernel counted but could not pass to the sensor.
     pub fn missed(&mut self, at: Time, traffic: &Traffic, shared: &mut Shared) {
         self.changed = true;
-        self.cold.traffic += traffic;
+        self.traffic += traffic;
         let all: u64 = traffic.packets.iter().sum();
-        shared.health.lbtrm_frames += all;
-        self.cold.missed_originals += traffic.packets[Kind::Original as usize];
+        shared.health.counts.lbtrm_frames += all;
+        self.missed_originals += traffic.packets[Kind::Original as usize];
         // The counters are read with a delay, so they cannot disprove an exit by restart.
         let is_replaced = self.liveness.is_replaced(shared.config.engine.answer_grace);
         if all > traffic.packets[Kind::Nak as usize] && !is_replaced {
@@ -403,8 +390,8 @@ impl SessionState {
     }
 
     /// How many topics, receivers, pending losses and remembered entries it holds.
-    pub fn quota_use(&mut self) -> [usize; 4] {
-        let [receivers, pending, remembered] = self.cold.recovery.quota_use();
+    pub fn quota_use(&self, shared: &Shared) -> [usize; 4] {
+        let [receivers, pending, remembered] = self.recovery.quota_use(&shared.losses);
         [self.topics.len(), receivers, pending, remembered]
     }
 
@@ -412,6 +399,6 @@ impl SessionState {
         shared.quotas.sessions.release(1);
         shared.quotas.topics.release(self.topics.len());
         shared.groups.leave(self.name.group);
-        self.cold.recovery.release(shared);
+        self.recovery.release(shared);
     }
 }

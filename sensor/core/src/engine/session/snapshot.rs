@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sensor_ebpf::Kind;
 
-use super::{ColdSession, SessionState};
+use super::SessionState;
 use crate::diagnosis::timer_ranges;
 use crate::engine::Shared;
 use crate::engine::recovery::ReportContext;
@@ -15,27 +15,31 @@ use crate::time::Time;
 impl SessionState {
     pub fn forget_report(&mut self) {
         self.changed = true;
-        self.cold.rates.timeline.outdate();
-        self.cold.recovery.receivers.all_mut().for_each(|receiver| receiver.report = None);
+        self.rates.timeline.outdate();
+        self.recovery.receivers.all_mut().for_each(|receiver| receiver.report = None);
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.changed
     }
 
     pub fn losses(&self) -> LossCounts {
-        self.cold.recovery.receivers.losses()
+        self.recovery.receivers.losses()
     }
 
     pub fn tally(&self, losses: LossCounts) -> Tally {
-        let recovery = &self.cold.recovery;
+        let recovery = &self.recovery;
         // Counts only grow. So if the sums and the receivers are the same, the counts by host are
         // too.
         let receivers = &recovery.receivers;
-        let unchanged = self.cold.report.as_ref().filter(|it| {
+        let unchanged = self.report.as_ref().map(|(it, _)| it).filter(|it| {
             (it.losses, it.receivers.len(), it.receivers_omitted)
                 == (losses, receivers.len(), receivers.omitted)
         });
         let hosts =
             unchanged.map_or_else(|| receivers.by_host().into(), |it| Arc::clone(&it.tally.hosts));
         Tally {
-            traffic: self.traffic(),
+            traffic: self.traffic,
             recovery: recovery.histogram,
             hosts,
             of_past_hosts: receivers.of_past_hosts,
@@ -43,25 +47,26 @@ impl SessionState {
     }
 
     pub fn report(&mut self, now: Time, shared: &Shared) -> Arc<report::Session> {
-        if let Some(report) = self.cold.report.as_ref().filter(|_| !self.changed) {
-            return Arc::clone(report);
+        match &self.report {
+            Some((_, clock)) if *clock != shared.clock() => self.forget_report(),
+            Some((report, _)) if !self.changed => return Arc::clone(report),
+            _ => {}
         }
         self.changed = false;
         let report = Arc::new(self.new_report(now, shared));
-        Arc::clone(self.cold.report.insert(report))
+        Arc::clone(&self.report.insert((report, shared.clock())).0)
     }
 
     fn new_report(&mut self, now: Time, shared: &Shared) -> report::Session {
-        let (config, clock) = (&shared.config, shared.health.clock);
+        let (config, clock) = (&shared.config, shared.clock());
         let losses = self.losses();
         let (tally, unseen) = (self.tally(losses), self.unseen());
         let (timers, evidence) = (self.spacings(), self.evidence());
         let Traffic { packets, nak_entries, ncf_entries, .. } = tally.traffic;
         let count = |kind: Kind| packets[kind as usize];
-        let inventory = Arc::clone(&self.cold.names);
+        let inventory = Arc::clone(&self.names);
         let refused = ncf_entries.iter().sum();
-        let ColdSession { vlan, recovery, rates, fragmented, profile, found_absent, .. } =
-            &mut *self.cold;
+        let Self { vlan, recovery, rates, fragmented, profile, found_absent, .. } = self;
         let receivers = recovery.receivers.reports(&ReportContext {
             sequence: &self.sequence,
             topics: &self.topics,
@@ -116,7 +121,7 @@ impl SessionState {
 
     fn spacings(&self) -> Spacings {
         Spacings {
-            naks: Arc::clone(&self.cold.recovery.timers.spacings),
+            naks: Arc::clone(&self.recovery.timers.spacings),
             sms: self.liveness.sm_spacings(),
             window: WindowExtent {
                 datagrams: self.sequence.window(),
@@ -124,37 +129,30 @@ impl SessionState {
                 shortest_datagram: self.lengths.0,
                 longest_datagram: self.lengths.1,
             },
-            linger: self.liveness.linger(&self.cold.profile.timers),
+            linger: self.liveness.linger(&self.profile.timers),
             ranges: crate::report::Ranges::Inferred(timer_ranges::infer),
         }
     }
 
     fn evidence(&self) -> Evidence {
-        let ColdSession {
-            recovery,
-            rates,
-            first_fragment_frame,
-            profile,
-            icmp,
-            exit_taken_back,
-            ..
-        } = &*self.cold;
+        let Self { recovery, rates, first_fragment_frame, profile, icmp, exit_taken_back, .. } =
+            self;
         Evidence {
-            periods: recovery.periods.all.clone(),
+            periods: self.periods.all.to_vec(),
             profile: Arc::clone(profile),
             rejections: icmp.rejections(),
             exit_taken_back: *exit_taken_back,
             recovery_after_ncf: Arc::clone(&recovery.histogram_after_ncf),
             first_fragment_frame: *first_fragment_frame,
-            fragment_times: self.cold.fragment_times,
+            fragment_times: self.fragment_times,
             peak_bytes_per_second: rates.peak_bytes_per_second,
             peak_naks: rates.peak_naks,
             storm: rates.storm.clone(),
             last_message: self.liveness.last_message(),
             last_ncf: recovery.window.last_ncf,
             last_slow_recovery: recovery.window.last_slow_recovery,
-            expectations: self.cold.expectations.clone(),
-            idleness: self.cold.idle.as_ref().map(|idle| idle.report(&self.topics)),
+            expectations: self.expectations.clone(),
+            idleness: self.idle.as_ref().map(|idle| idle.report(&self.topics)),
         }
     }
 }

@@ -4,19 +4,19 @@ use std::net::Ipv4Addr;
 
 use foldhash::HashSet;
 
-use super::{ColdSession, SessionState};
+use super::SessionState;
 use crate::engine::idle::{IdleWatch, SessionView};
 use crate::engine::liveness::ExitSign;
 use crate::engine::quotas::Quotas;
-use crate::engine::recovery::Recovery;
+use crate::engine::recovery::{LossId, RepairId};
 use crate::engine::topics::IdleCheck;
 use crate::engine::{Shared, names, profiles};
 use crate::inventory::Subject;
 use crate::report::ExitEvidence;
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 
 /// At the end of a capture, a gap is judged if receivers had this many initial backoffs to NAK it.
-const BACKOFFS_AT_THE_END: u32 = 4;
+const BACKOFFS_AT_THE_END: u64 = 4;
 
 impl SessionState {
     /// A new session has begun on this one's address and port.
@@ -27,8 +27,8 @@ impl SessionState {
 
     fn found_absent(&mut self, now: Time, shared: &mut Shared) {
         self.changed = true;
-        self.cold.found_absent = now;
-        self.cold.rates.timeline.outdate();
+        self.found_absent = now;
+        self.rates.timeline.outdate();
         if let Some((at, kind, what)) = self.liveness.absence_event() {
             shared.record(at, kind, &self.name, || format!("Source {} {what}", self.name.endpoint));
         }
@@ -39,10 +39,10 @@ impl SessionState {
     }
 
     pub fn look_up_profiles(&mut self, now: Time, shared: &mut Shared) {
-        if std::mem::take(&mut self.cold.profiles_are_old) {
-            self.cold.profile = profiles::look_up(&self.name, &self.topics, None, shared);
-            self.cold.names = names::of_source(&self.name, &self.topics, shared);
-            self.with_recovery(now, 0, shared, |recovery, ctx| {
+        if self.config_number.replace(shared.config_number) != Some(shared.config_number) {
+            self.profile = profiles::look_up(&self.name, &self.topics, None, shared);
+            self.names = names::of_source(&self.name, &self.topics, shared);
+            self.with_recovery(now, 0, shared, |recovery, ctx, _| {
                 recovery.receivers.set_profiles(ctx)
             });
             self.look_up_expectations(now, shared);
@@ -51,29 +51,56 @@ impl SessionState {
     }
 
     fn look_up_expectations(&mut self, now: Time, shared: &Shared) {
-        let (inventory, old) = (&shared.config.inventory, self.cold.idle.take());
-        self.cold.expectations = Default::default();
+        let (inventory, old) = (&shared.config.inventory, self.idle.take());
+        self.expectations = Default::default();
         if inventory.has_expectations() {
             let names = self.topics.names().collect();
             let source = Subject::session(self.name.endpoint, self.name.group, names);
-            self.cold.expectations = inventory.expectations(&source);
-            self.cold.idle = IdleWatch::look_up(old, now, (&source, &self.topics), inventory);
+            self.expectations = inventory.expectations(&source);
+            self.idle = IdleWatch::look_up(old, now, (&source, &self.topics), inventory);
         }
     }
 
+    /// The loss's timer is due.
+    #[inline]
+    pub fn check_loss(&mut self, now: Time, loss: LossId, shared: &mut Shared) {
+        self.changed = true;
+        self.with_recovery(now, 0, shared, |recovery, ctx, _| recovery.check(ctx, loss));
+    }
+
+    /// The repair's timer is due.
+    #[inline]
+    pub fn expire_repair(&mut self, now: Time, repair: RepairId, shared: &mut Shared) {
+        self.with_recovery(now, 0, shared, |recovery, ctx, _| recovery.expire(ctx, repair));
+    }
+
+    /// The capture has ended with this loss pending.
+    #[inline]
+    pub fn check_loss_at_end(&mut self, now: Time, loss: LossId, shared: &mut Shared) {
+        self.with_recovery(now, 0, shared, |recovery, ctx, _| recovery.check_at_end(ctx, loss));
+    }
+
+    /// Call after [`Self::check_loss_at_end`] for each pending loss.
     pub fn finish(&mut self, now: Time, shared: &mut Shared) {
-        self.sweep(now, true, shared);
-        self.with_recovery(now, 0, shared, Recovery::finish);
+        self.with_recovery(now, 0, shared, |recovery, ctx, periods| recovery.finish(ctx, periods));
         self.forget_report();
     }
 
+    /// Prefetches what a sweep reads through a pointer.
+    #[inline]
+    pub fn prefetch_sweep(&self) {
+        self.periods.prefetch();
+        self.recovery.window.prefetch();
+        self.rates.timeline.prefetch();
+    }
+
+    /// Call after the timers of its losses.
     pub fn sweep(&mut self, now: Time, at_end: bool, shared: &mut Shared) {
         self.look_up_profiles(now, shared);
-        let (extent, traffic) =
-            ((self.sequence.lead().unwrap_or(0), self.unseen()), self.traffic());
-        let ColdSession { gaps, recovery, profile, icmp, .. } = &mut *self.cold;
+        let extent = (self.sequence.lead().unwrap_or(0), self.unseen());
+        let Self { gaps, recovery, profile, icmp, .. } = self;
         let nak_timeout = match at_end {
-            true => profile.timers.nak_initial_backoff_interval.saturating_mul(BACKOFFS_AT_THE_END),
+            true => Nanos::from(profile.timers.nak_initial_backoff_interval) * BACKOFFS_AT_THE_END,
             false => recovery.settle_time(profile, &shared.config),
         };
         gaps.sweep(
@@ -95,49 +122,67 @@ impl SessionState {
         if self.liveness.sweep(now, at_end, &profile.timers, shared) {
             self.found_absent(now, shared);
         }
-        if let ColdSession { idle: Some(idle), profile, .. } = &mut *self.cold {
+        if let Self { idle: Some(idle), profile, .. } = self {
             let (liveness, topics, sequence) = (&self.liveness, &self.topics, &self.sequence);
             let session =
                 SessionView { liveness, topics, timers: &profile.timers, unseen: sequence.unseen };
             self.changed |= idle.sweep(now, &session, shared);
         }
         self.sequence.index.trim(&shared.originals);
-        self.changed |= self.with_recovery(now, 0, shared, Recovery::sweep);
-        let ColdSession { rates, recovery, gaps, .. } = &mut *self.cold;
-        rates.sweep(now, &traffic, recovery, shared);
-        recovery.periods.sweep(
-            now,
-            gaps.unseen(),
-            rates.storm_detector.usual_rate,
-            &shared.config.alerts,
-        );
+        self.changed |= self
+            .with_recovery(now, 0, shared, |recovery, ctx, periods| recovery.sweep(ctx, periods));
+        self.rates.sweep(now, &self.traffic, &self.recovery, shared);
+        let (config, usual_rate) = (&shared.config, self.rates.storm_detector.usual_rate);
+        self.changed |= self.periods.drop_older(now - config.engine.receiver_retention);
+        self.periods.sweep(now, self.gaps.unseen(), usual_rate, &config.alerts);
+    }
+
+    /// Call after a sweep. Until that time a sweep has nothing to do, unless a packet comes. None if
+    /// the session is busy.
+    pub fn next_sweep(&self, shared: &Shared) -> Option<Time> {
+        let is_quiet = self.liveness.last_heard() < Some(shared.previous_sweep)
+            && self.idle.is_none()
+            && self.recovery.is_idle()
+            && self.gaps.is_idle();
+        let change = || self.liveness.next_change(&self.profile.timers, &shared.config.engine);
+        is_quiet.then(|| change().min(self.rates.next_second()))
+    }
+
+    pub fn has_recent_naks(&self) -> bool {
+        self.recovery.has_recent_naks()
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Ipv4Addr> {
-        self.cold.recovery.receivers.hosts()
+        self.recovery.receivers.hosts()
     }
 
     pub fn keep_hosts(&mut self, present: &HashSet<Ipv4Addr>) {
-        if self.cold.recovery.receivers.keep_hosts(present) {
-            self.cold.report = None;
+        if self.recovery.receivers.keep_hosts(present) {
+            self.forget_report();
+            self.report = None;
         }
     }
 
-    pub fn age_topics(&mut self, check: IdleCheck, quotas: &mut Quotas) {
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
+    /// Returns whether any topic was dropped.
+    pub fn age_topics(&mut self, check: IdleCheck, idle: &mut usize, quotas: &mut Quotas) -> bool {
         // Keep the topics while the report needs them to count stranded messages.
         let may_strand = self.liveness.has_exited() && self.losses().unrecovered() > 0;
-        if !may_strand {
-            self.changed |= self.topics.age(check, quotas);
-        }
+        let has_dropped = !may_strand && self.topics.age(check, idle, quotas);
+        self.changed |= has_dropped;
+        has_dropped
     }
 
     /// Whether the source is gone and no timer is left to run. A source that was never heard counts
     /// as gone when its receivers stop NAKing.
     pub fn has_ended(&self, now: Time) -> bool {
         let naks_stopped = self.liveness.last_heard().is_none()
-            && self.cold.last_nak + self.cold.profile.timers.activity_timeout < now;
+            && self.last_nak + self.profile.timers.activity_timeout < now;
         (self.liveness.has_exited() || naks_stopped)
-            && self.cold.recovery.is_idle()
-            && self.cold.gaps.is_idle()
+            && self.recovery.is_idle()
+            && self.gaps.is_idle()
     }
 }

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 pub use advertised::AdvertisedTopics;
-pub use ageing::IdleCheck;
+pub use ageing::{IdleCheck, TopicAgeing};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -61,16 +61,9 @@ impl TopicState {
 
 #[derive(Default)]
 pub struct Topics {
-    /// A single topic is stored inline, in the session's hot cache lines.
     topics: SmallVec<[TopicState; 1]>,
-    cold: Box<ColdTopics>,
-}
-
-/// The fields that a datagram with one message does not touch, in a session with few topics.
-#[derive(Default)]
-struct ColdTopics {
     /// In the order of the topics.
-    details: Vec<TopicDetails>,
+    details: SmallVec<[TopicDetails; 1]>,
     batches: u32,
     /// Whether some datagram was not read to its end.
     partial: bool,
@@ -95,7 +88,7 @@ impl Topics {
 
     /// Includes the messages of topics that are no longer tracked.
     pub fn messages(&self) -> u64 {
-        self.cold.other_messages + self.topics.iter().map(|topic| topic.messages).sum::<u64>()
+        self.other_messages + self.topics.iter().map(|topic| topic.messages).sum::<u64>()
     }
 
     /// Counts an original's messages, and returns its topics.
@@ -115,6 +108,25 @@ impl Topics {
         self.count_batch(datagram, source, shared)
     }
 
+    /// The topic sequence number of the message `next`, if that follows the topic's newest.
+    #[inline]
+    pub fn topic_sqn_of(&self, next: TopicRef) -> Option<u32> {
+        let topic = &self.topics[self.position(next.index)?];
+        let number = topic.newest.wrapping_add(1);
+        let follows = TopicRefs::one(TopicRef { number, ..next }) == TopicRefs::one(next);
+        (follows && topic.bytes > 0).then(|| number.wrapping_add(topic.later_fragments))
+    }
+
+    /// Counts whole messages that follow the topic's newest.
+    #[inline]
+    pub fn count_following(&mut self, index: u32, messages: u32, bytes: u64) {
+        let Some(position) = self.position(index) else { return };
+        let topic = &mut self.topics[position];
+        topic.newest = topic.newest.wrapping_add(messages);
+        topic.messages += u64::from(messages);
+        topic.bytes += bytes;
+    }
+
     #[inline(never)]
     fn count_batch(
         &mut self,
@@ -122,32 +134,32 @@ impl Topics {
         source: &SourceName,
         shared: &mut Shared,
     ) -> TopicRefs {
-        self.cold.batches = self.cold.batches.wrapping_add(1).max(1);
+        self.batches = self.batches.wrapping_add(1).max(1);
         let mut topic_refs = TopicRefs::default();
         let extent = lbmc::walk(datagram.body, datagram.body_len, |message| {
             let index = message.topic_index;
             let Some(position) =
                 self.position(index).or_else(|| self.add(datagram.at, index, None, source, shared))
             else {
-                return self.cold.other_messages += u64::from(message.begins);
+                return self.other_messages += u64::from(message.begins);
             };
             let topic = &mut self.topics[position];
             let number = topic.count(message);
             // Only a topic's first message in the datagram is recorded: a loss blocks the topic
             // from there.
-            if std::mem::replace(&mut topic.batch, self.cold.batches) != self.cold.batches {
+            if std::mem::replace(&mut topic.batch, self.batches) != self.batches {
                 topic_refs = shared.topic_refs.append(topic_refs, TopicRef { index, number });
             }
         });
-        self.cold.partial |= extent == Extent::Partial;
-        shared.health.malformed += u64::from(extent == Extent::Malformed);
+        self.partial |= extent == Extent::Partial;
+        shared.health.counts.malformed += u64::from(extent == Extent::Malformed);
         topic_refs
     }
 
     #[inline(always)]
     fn position(&self, index: u32) -> Option<usize> {
         if self.topics.len() > FEW_TOPICS {
-            return self.cold.positions.get(&index).map(|&position| position as usize);
+            return self.positions.get(&index).map(|&position| position as usize);
         }
         self.topics.iter().position(|topic| topic.index == index)
     }
@@ -164,7 +176,7 @@ impl Topics {
             return None;
         }
         self.topics.push(TopicState { index, ..TopicState::default() });
-        self.cold.details.push(TopicDetails { name, active: at, bytes_when_checked: 0 });
+        self.details.push(TopicDetails { name, active: at, bytes_when_checked: 0 });
         self.index_new_topics();
         self.announce(at, index, source, shared);
         Some(self.topics.len() - 1)
@@ -172,7 +184,7 @@ impl Topics {
 
     fn index_new_topics(&mut self) {
         if self.topics.len() > FEW_TOPICS {
-            let positions = &mut self.cold.positions;
+            let positions = &mut self.positions;
             let unhashed = self.topics.iter().zip(0..).skip(positions.len());
             positions.extend(unhashed.map(|(topic, position)| (topic.index, position)));
         }
@@ -190,7 +202,7 @@ impl Topics {
         let Some(position) = self.position(index) else {
             return self.add(at, index, Some(name.into()), source, shared).is_some();
         };
-        let details = &mut self.cold.details[position];
+        let details = &mut self.details[position];
         details.active = details.active.max(at);
         let is_new = details.name.is_none();
         if is_new {
@@ -210,8 +222,7 @@ impl Topics {
 
     /// A topic that has aged out has only its index.
     pub fn id(&self, index: u32) -> TopicName {
-        let name =
-            self.position(index).and_then(|position| self.cold.details[position].name.clone());
+        let name = self.position(index).and_then(|position| self.details[position].name.clone());
         TopicName { name, index }
     }
 
@@ -221,7 +232,7 @@ impl Topics {
 
     /// The index and the name of each topic that has a name.
     pub fn named(&self) -> impl Iterator<Item = (u32, &Arc<str>)> {
-        let topics = self.topics.iter().zip(&self.cold.details);
+        let topics = self.topics.iter().zip(&self.details);
         topics.filter_map(|(topic, details)| Some((topic.index, details.name.as_ref()?)))
     }
 
@@ -231,7 +242,7 @@ impl Topics {
 
     /// Whether the sensor has missed some messages of a batch.
     pub fn is_partial(&self) -> bool {
-        self.cold.partial
+        self.partial
     }
 
     /// Each topic's first message in a retransmission, which is not counted.
@@ -257,12 +268,12 @@ impl Topics {
         let (span, counted) =
             topic.map_or((1, 0), |topic| (first.messages_through(topic.newest), topic.messages));
         // If the topic aged out after `first`, only the messages counted since are certain.
-        let may_be_older = self.cold.any_aged_out && span > counted;
+        let may_be_older = self.any_aged_out && span > counted;
         Stranded {
             topic: self.id(first.index).to_string(),
             messages: if may_be_older { counted.max(1) } else { span },
             sqn: sqn as u32,
-            lower_bound: self.cold.partial || may_be_older,
+            lower_bound: self.partial || may_be_older,
         }
     }
 
@@ -277,11 +288,11 @@ impl Topics {
         }
         listed.sort_unstable_by_key(rank);
         let report = |(position, topic): (usize, &TopicState)| report::Topic {
-            id: TopicName { name: self.cold.details[position].name.clone(), index: topic.index },
+            id: TopicName { name: self.details[position].name.clone(), index: topic.index },
             messages: topic.messages,
             bytes: topic.bytes,
             share: topic.messages as f64 / all_messages.max(1) as f64,
-            lower_bound: self.cold.partial,
+            lower_bound: self.partial,
         };
         // Collecting from a slice allocates no more than is needed.
         listed.iter().copied().map(report).collect()

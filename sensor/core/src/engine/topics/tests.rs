@@ -37,7 +37,7 @@ fn advertise(wire: &mut Wire, index: u32, name: &str) {
     let SessionKey { address, port, id, .. } = wire.session;
     let endpoint = std::net::SocketAddrV4::new(address.into(), port);
     let source = SourceName { endpoint, id, group: "239.1.1.1:14400".parse().unwrap() };
-    wire.engine.learn_topic(source, index, name);
+    wire.engine.shard().learn_topic(source, index, name);
 }
 
 /// The source stays alive, and sends no message.
@@ -65,7 +65,7 @@ fn a_message_or_an_advertisement_keeps_a_topic() {
     assert_eq!(topics(&report, 0), ["21", "quiet"]);
     let session = &report.sessions[0];
     assert_eq!((session.messages, session.topics[0].share), (32, 3.0 / 32.0));
-    assert_eq!(wire.engine.shared.quotas.topics.used, 2);
+    assert_eq!(wire.engine.shard().shared.quotas.topics.used(), 2);
 }
 
 #[test]
@@ -132,10 +132,10 @@ fn names_for_a_session_that_is_never_seen_age_out() {
         wire.session = session;
         advertise(&mut wire, 1, "prices");
     }
-    assert!(wire.until(2.0 * MINUTE).engine.advertised.has(SOURCE));
+    assert!(wire.until(2.0 * MINUTE).engine.shard().advertised.has(SOURCE));
     advertise(&mut wire, 1, "prices");
     wire.until(4.0 * MINUTE);
-    assert_eq!([SOURCE, OTHER].map(|key| wire.engine.advertised.has(key)), [false, true]);
+    assert_eq!([SOURCE, OTHER].map(|key| wire.engine.shard().advertised.has(key)), [false, true]);
 }
 
 #[test]

@@ -3,29 +3,38 @@
 use std::net::SocketAddrV4;
 use std::time::Duration;
 
-use sensor_ebpf::{Kind, SessionKey};
+use sensor_ebpf::{Kind, Record, SessionKey};
 
-use super::candidates::HeldPacket;
-use super::{Engine, Membership};
+use super::{Membership, Shard};
+use crate::engine::candidates::HeldPacket;
 use crate::observation::{Observation, peer};
 use crate::report::{EventKind, SourceName};
 use crate::time::Time;
 use crate::wire::lbmr;
 
-impl Engine {
+impl Shard {
+    /// Topic resolution may go to several shards, and only the first counts it.
+    #[inline(always)]
+    pub(super) fn counts(&self, record: &Record) -> bool {
+        self.number == 0 || record.kind() != Kind::Resolution
+    }
+
     #[cold]
     pub(super) fn observe_unknown(&mut self, observation: &Observation<'_>) {
         let key = observation.record.session;
         match observation.record.kind() {
             Kind::Unreachable => {
-                if let Some(session) = self.table.newest_at_endpoint(observation.record) {
+                let owner = self.table.owners.in_any_vlan(observation.record);
+                if let Some(session) =
+                    owner.and_then(|owner| self.table.activate(owner.key, &mut self.shared))
+                {
                     session.observe(observation, &mut self.shared);
                 }
             }
             Kind::Resolution
-                if self.shared.duplicates.is_duplicate(observation, Duration::ZERO) =>
+                if self.shared.duplicates.is_duplicate(observation, Duration::default) =>
             {
-                self.shared.health.duplicates += 1
+                self.shared.health.counts.duplicates += u64::from(self.counts(observation.record))
             }
             Kind::Resolution => {
                 for it in lbmr::parse(observation.body) {
@@ -39,7 +48,9 @@ impl Engine {
             | Kind::Nak
             | Kind::Ncf => {
                 // One stray SM must not end the session that runs on that address and port.
-                let one_sm_proves = !self.table.has_live_at_endpoint(observation.record);
+                let owner = self.table.owners.of(observation.record);
+                let one_sm_proves =
+                    owner.and_then(|it| self.table.get(it.key)).is_none_or(|it| it.has_exited());
                 let is_proven = self.candidates.offer(observation, one_sm_proves);
                 if is_proven || self.advertised.has(key) {
                     self.admit(key);
@@ -62,6 +73,9 @@ impl Engine {
         index: u32,
         name: &str,
     ) {
+        if key.shard(self.shards) != self.number {
+            return;
+        }
         if let Some(session) = self.table.get_mut(key) {
             session.join(group, &mut self.shared);
             session.name_topic(at, index, name, &mut self.shared);
@@ -71,23 +85,34 @@ impl Engine {
         }
     }
 
+    /// Takes a place for a new session, if there is one or a session has ended.
+    fn make_room(&mut self) -> bool {
+        while !self.shared.quotas.sessions.take() {
+            let Some(ended) = self.table.retire_for_room(&mut self.shared) else {
+                return self.shared.quotas.take_ended_session();
+            };
+            self.announce(Membership::Retired(ended));
+        }
+        true
+    }
+
     /// Makes a session of the packets that are held for it, if there are any.
     fn admit(&mut self, key: SessionKey) {
         let held = self.candidates.claim(key);
         let packets = || held.iter().map(HeldPacket::observation);
         let Some(began) = packets().next().map(|first| first.at) else { return };
-        if self.shared.quotas.sessions.is_full() {
-            let Some(ended) = self.table.retire_for_room(&mut self.shared) else {
-                return self.shared.quotas.sessions.turn_away(held.len() as u64);
-            };
-            self.announce(Membership::Retired(ended));
+        if !self.make_room() {
+            return self.shared.quotas.sessions.turn_away(held.len() as u64);
         }
         self.announce(Membership::Confirmed(key));
 
         let advertised = self.advertised.take(key);
         let multicast = packets().find(|packet| packet.record.kind() != Kind::Nak);
-        let is_restart = multicast.is_some_and(|packet| self.table.has_older_at_endpoint(&packet));
+        let is_restart = multicast.is_some_and(|packet| {
+            self.table.owners.of(packet.record).is_some_and(|owner| owner.at <= packet.at)
+        });
         let session = self.table.insert(key, began, &mut self.shared);
+        session.look_up_profiles(began, &mut self.shared);
         if let Some(group) =
             multicast.map(|packet| peer(packet.record)).or(advertised.as_ref().map(|it| it.group))
         {

@@ -1,0 +1,14 @@
+//! The containers of the loss path. None allocates for each entry, and `tests` compares each with
+//! a plain one from the standard library.
+
+mod slab;
+mod sqn_index;
+mod sqn_set;
+#[cfg(test)]
+mod tests;
+mod wheel;
+
+pub use slab::{Handle, Slab};
+pub use sqn_index::{Keyed, SqnIndex};
+pub use sqn_set::SqnSet;
+pub use wheel::Wheel;

@@ -75,7 +75,11 @@ impl Counters {
             self.values.retain(|name, _| !name.contains("source=") && !name.contains("receiver="));
         }
         let (inventory, service) = (Default::default(), Service::default());
-        let text = Exporter::new(10_000).gather(report, &[], 0, &inventory, &service).render();
+        let mut text = Vec::new();
+        Exporter::new(10_000)
+            .gather(&mut text, report, &[], 0, &inventory, &service)
+            .finish()
+            .unwrap();
         let (before, mut is_gauge) = (std::mem::take(&mut self.values), false);
         for line in str::from_utf8(&text).expect("metrics are text").lines() {
             let (name, value) = line.rsplit_once(' ').expect("each line has a value");

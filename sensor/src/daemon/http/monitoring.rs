@@ -9,7 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use tokio::sync::OnceCell;
 
-use super::answer::Answer;
+use super::answer::{Answer, AnswerWriter};
 use super::{App, Reply};
 use crate::daemon::published::Readiness;
 use crate::daemon::{DaemonState, logging};
@@ -28,10 +28,11 @@ impl Scrapes {
         Scrapes { exporter: Mutex::new(Exporter::new(max_series)), next: Mutex::default() }
     }
 
-    fn render(&self, shared: &DaemonState) -> Vec<u8> {
+    fn render(&self, shared: &DaemonState, out: &mut AnswerWriter) -> std::io::Result<()> {
         *lock(&self.next) = Arc::default();
         let (now, settings) = (shared.published.snapshot(), shared.published.settings());
         let scrape = lock(&self.exporter).gather(
+            out,
             &now.report,
             &now.alerts,
             now.alerts_omitted,
@@ -39,7 +40,7 @@ impl Scrapes {
             &service(shared),
         );
         drop(now);
-        scrape.render()
+        scrape.finish()
     }
 }
 
@@ -49,7 +50,8 @@ pub async fn metrics(State(app): State<App>) -> Reply {
     let (next, scrapes) = (lock(&app.scrapes.next).clone(), app.scrapes.clone());
     let render = async || {
         let queue = &app.scrape_queue;
-        app.run(queue, move |shared, queue| queue.hold_bytes(&scrapes.render(shared))).await?
+        app.run(queue, move |shared, queue| queue.hold(|out| Ok(scrapes.render(shared, out)?)))
+            .await?
     };
     let answer = next.get_or_try_init(render).await?.clone();
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], answer.body()).into_response())

@@ -1,13 +1,14 @@
-//! Writes Prometheus's text format. Families are encoded one by one, because the encoder's structs
-//! take many times the memory of the text.
+//! Writes Prometheus's text format. Samples are encoded a few at a time, because the encoder's
+//! structs take many times the memory of the text.
 
 use std::fmt::Display;
+use std::io::{self, Write};
 
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{Encoder, TextEncoder};
 use sensor_core::report::{Histogram, RECOVERY_BUCKETS};
 
-const BYTES_PER_SERIES: usize = 128;
+const SAMPLES_AT_ONCE: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Labels(Vec<LabelPair>);
@@ -34,12 +35,15 @@ pub fn unlabelled<V>(value: V) -> [(Labels, V); 1] {
     [(Labels::default(), value)]
 }
 
-pub struct Exposition(Vec<u8>);
+pub struct Exposition<'a> {
+    out: &'a mut dyn Write,
+    /// Nothing is written after an error.
+    result: io::Result<()>,
+}
 
-impl Exposition {
-    /// Allocates once: a buffer that grows by doubling leaves its old copies in the allocator.
-    pub fn with_room_for(series: usize) -> Self {
-        Self(Vec::with_capacity(series * BYTES_PER_SERIES))
+impl<'out> Exposition<'out> {
+    pub fn new(out: &'out mut dyn Write) -> Self {
+        Self { out, result: Ok(()) }
     }
 
     pub fn counter(&mut self, name: &str, help: &str, samples: impl Samples<u64>) {
@@ -64,8 +68,8 @@ impl Exposition {
         })
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.0
+    pub fn finish(self) -> io::Result<()> {
+        self.result
     }
 
     fn family<V>(
@@ -81,17 +85,22 @@ impl Exposition {
             set_value(&mut metric, value);
             metric
         };
-        let metrics: Vec<Metric> = samples.into_iter().map(to_metric).collect();
-        // The encoder refuses a family without samples.
-        if metrics.is_empty() {
-            return;
-        }
-        let mut family = MetricFamily::default();
+        let mut metrics = samples.into_iter().map(to_metric).peekable();
+        let (mut family, mut text) = (MetricFamily::default(), Vec::new());
         family.set_name(name.to_owned());
         family.set_help(help.to_owned());
         family.set_field_type(kind);
-        family.set_metric(metrics);
-        TextEncoder::new().encode(&[family], &mut self.0).expect("it has a name and samples");
+        // The encoder starts each call with a HELP and a TYPE line. A family may have only one pair.
+        let mut repeated_lines = 0;
+        while self.result.is_ok() && metrics.peek().is_some() {
+            family.set_metric(metrics.by_ref().take(SAMPLES_AT_ONCE).collect());
+            text.clear();
+            let encoded = TextEncoder::new().encode(std::slice::from_ref(&family), &mut text);
+            encoded.expect("it has a name and samples");
+            let new_lines = text.splitn(repeated_lines + 1, |&byte| byte == b'\n').last();
+            self.result = self.out.write_all(new_lines.unwrap_or_default());
+            repeated_lines = 2;
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use sensor_core::inventory::{Inventory, Subject};
 
 use super::exposition::{Exposition, Labels};
-use super::sums::{SourceLabels, Sums};
+use super::sums::{SourceLabels, Sources, Sum};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InfoKey {
@@ -17,11 +17,11 @@ pub enum InfoKey {
 /// The sources and receiver hosts that the inventory says something of.
 pub type InfoSeries = BTreeMap<InfoKey, BTreeMap<String, String>>;
 
-pub fn look_up(inventory: &Inventory, sums: &Sums) -> InfoSeries {
-    let sources = sums.sources.iter().map(|(&labels, source)| {
+pub fn look_up(inventory: &Inventory, sources: &Sources, all: &Sum) -> InfoSeries {
+    let sources = sources.iter().map(|(&labels, source)| {
         (InfoKey::Source(labels), inventory.labels_for(&source.newest.subject()))
     });
-    let hosts = sums.all.hosts.keys();
+    let hosts = all.hosts.keys();
     let hosts =
         hosts.map(|&host| (InfoKey::Host(host), inventory.labels_for(&Subject::host(host))));
     sources.chain(hosts).filter(|(_, labels)| !labels.is_empty()).collect()

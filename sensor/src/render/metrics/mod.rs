@@ -10,6 +10,8 @@ mod sums;
 mod tests;
 mod traffic;
 
+use std::io::{self, Write};
+
 use exposition::Exposition;
 use inventory_labels::InfoSeries;
 use sensor_core::diagnosis::alerts::Alert;
@@ -17,7 +19,7 @@ use sensor_core::inventory::Inventory;
 use sensor_core::report::Report;
 use series_limit::SeriesLimit;
 pub use service::Service;
-use sums::Sums;
+use sums::{Sum, Sums};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -32,18 +34,21 @@ impl Exporter {
         Self { limit: SeriesLimit::new(max_series) }
     }
 
-    pub fn gather(
+    /// Writes the metrics that need the report.
+    pub fn gather<'out>(
         &mut self,
+        out: &'out mut dyn Write,
         report: &Report,
         alerts: &[Alert],
         alerts_omitted: usize,
         inventory: &Inventory,
         service: &Service,
-    ) -> Scrape {
-        let mut sums = Sums::of(report);
-        let mut info = inventory_labels::look_up(inventory, &sums);
-        let series = self.limit.restrict(&mut sums.sources, &mut info);
-        let mut out = Exposition::with_room_for(series.exported);
+    ) -> Scrape<'out> {
+        let (all, mut sources) = (Sum::of_all(report), sums::sources(report));
+        let mut info = inventory_labels::look_up(inventory, &sources, &all);
+        let series = self.limit.restrict(&mut sources, &mut info);
+        let sums = Sums::of(all, report, &sources);
+        let mut out = Exposition::new(out);
         sensor::write(&mut out, report, series);
         sensor::write_alerts(&mut out, alerts, alerts_omitted);
         service::write(&mut out, service);
@@ -53,17 +58,17 @@ impl Exporter {
 }
 
 /// The slow part of a scrape, which no longer needs the report and so does not keep it in memory.
-pub struct Scrape {
-    out: Exposition,
+pub struct Scrape<'out> {
+    out: Exposition<'out>,
     sums: Sums,
     info: InfoSeries,
 }
 
-impl Scrape {
-    pub fn render(self) -> Vec<u8> {
+impl Scrape<'_> {
+    pub fn finish(self) -> io::Result<()> {
         let Scrape { mut out, sums, info } = self;
         traffic::write(&mut out, &sums);
         inventory_labels::write(&mut out, &info);
-        out.into_bytes()
+        out.finish()
     }
 }

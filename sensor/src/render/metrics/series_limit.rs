@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use super::inventory_labels::{InfoKey, InfoSeries};
-use super::sums::{SourceLabels, SourceSum};
+use super::sums::{SourceLabels, Sources};
 use super::traffic::{SERIES_PER_RECEIVER, SERIES_PER_SOURCE};
 
 /// Counts the series that the limit applies to: those with a `source` label, and the inventory's.
@@ -22,8 +22,6 @@ pub struct SeriesLimit {
     admitted_info: BTreeSet<InfoKey>,
 }
 
-type Sources = BTreeMap<SourceLabels, SourceSum>;
-
 impl SeriesLimit {
     pub fn new(max_series: usize) -> Self {
         Self { max_series, admitted: BTreeMap::new(), admitted_info: BTreeSet::new() }
@@ -35,11 +33,11 @@ impl SeriesLimit {
         self.admitted_info.retain(|key| info.contains_key(key));
         self.admit(sources, info);
 
-        let wanted = series(sources.values().map(|source| source.sum.hosts.len())) + info.len();
+        let wanted = series(sources.values().map(|source| source.hosts.len())) + info.len();
         info.retain(|key, _| self.admitted_info.contains(key));
         sources.retain(|labels, source| {
             let Some(hosts) = self.admitted.get(labels) else { return false };
-            source.sum.hosts.retain(|host, _| hosts.contains(host));
+            source.hosts.retain(|host| hosts.contains(host));
             true
         });
         let exported = self.exported();
@@ -53,7 +51,7 @@ impl SeriesLimit {
     fn release_departed(&mut self, sources: &Sources) {
         self.admitted.retain(|labels, hosts| {
             let Some(source) = sources.get(labels) else { return false };
-            hosts.retain(|host| source.sum.hosts.contains_key(host));
+            hosts.retain(|host| source.hosts.binary_search(host).is_ok());
             true
         });
     }
@@ -74,7 +72,7 @@ impl SeriesLimit {
                 self.admitted_info.insert(key);
             }
             let hosts = self.admitted.entry(*labels).or_default();
-            for host in source.sum.hosts.keys() {
+            for host in &source.hosts {
                 if !hosts.contains(host) && take(SERIES_PER_RECEIVER) {
                     hosts.insert(*host);
                 }

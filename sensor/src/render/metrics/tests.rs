@@ -4,8 +4,9 @@ use super::*;
 
 fn counter(wire: &mut Wire, name: &str) -> Option<u64> {
     let (report, inventory) = (wire.report(), Inventory::default());
-    let scrape = Exporter::new(1_000).gather(&report, &[], 0, &inventory, &Service::default());
-    let text = String::from_utf8(scrape.render()).unwrap();
+    let (mut exporter, mut text) = (Exporter::new(1_000), Vec::new());
+    exporter.gather(&mut text, &report, &[], 0, &inventory, &Service::default()).finish().unwrap();
+    let text = String::from_utf8(text).unwrap();
     let samples = text.lines().filter(|line| line.starts_with(name));
     samples
         .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
@@ -33,4 +34,15 @@ fn a_hosts_series_end_with_its_last_receiver() {
         assert_eq!(counter(&mut wire, "lbt_lost_total"), of_host);
         assert_eq!(counter(&mut wire, "lbt_all_lost_total"), Some(1));
     }
+}
+
+#[test]
+fn a_long_family_has_one_header_and_every_sample() {
+    let mut text = Vec::new();
+    let mut out = Exposition::new(&mut text);
+    out.counter("a", "Two\nlines.", (0..200).map(|nth| (exposition::Labels::of("n", nth), nth)));
+    out.finish().unwrap();
+    let samples: String = (0..200).map(|nth| format!("a{{n=\"{nth}\"}} {nth}\n")).collect();
+    let expected = format!("# HELP a Two\\nlines.\n# TYPE a counter\n{samples}");
+    assert_eq!(String::from_utf8(text).unwrap(), expected);
 }

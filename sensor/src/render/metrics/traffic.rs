@@ -57,14 +57,13 @@ pub fn write(out: &mut Exposition, sums: &Sums) {
     losses(out, &HOST, &by_host(&Labels::default(), &sums.all).collect::<Vec<_>>());
 
     let labels = |(source, group)| Labels::of("source", source).and("group", group);
-    let sources = Vec::from_iter(sums.sources.iter().map(|(&key, it)| (labels(key), &it.sum)));
+    let sources = Vec::from_iter(sums.sources.iter().map(|(&key, (_, sum))| (labels(key), sum)));
     out.gauge(
         "lbt_source_state",
         "1 for the state of the source's newest session, 0 for the other states.",
-        sources.iter().zip(sums.sources.values()).flat_map(|((labels, _), source)| {
-            SourceState::ALL.map(|state| {
-                (labels.and("state", state.name()), f64::from(state == source.newest.state))
-            })
+        sources.iter().zip(sums.sources.values()).flat_map(|((labels, _), &(newest, _))| {
+            SourceState::ALL
+                .map(|state| (labels.and("state", state.name()), f64::from(state == newest)))
         }),
     );
     traffic(out, &SOURCE, &sources);

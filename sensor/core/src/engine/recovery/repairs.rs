@@ -1,6 +1,7 @@
 //! Each sequence number that was NAKed or resent: what it held, and what the source did about it.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -16,6 +17,8 @@ use crate::report::{LossPeriod, NcfReason};
 use crate::time::{MaybeTime, Span, Time};
 
 const MAX_ANSWERS: usize = 12;
+/// How often to look at an old repair that a loss still uses. Its session cannot end before it goes.
+const RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Answer {
@@ -165,7 +168,8 @@ impl Recovery {
     pub fn expire(&mut self, ctx: &mut SessionContext<'_>, id: RepairId) {
         let (store, keep) = (&mut ctx.shared.losses, ctx.profile.timers.nak_generation_interval);
         let repair = &store.repairs[id];
-        let until = if repair.open_losses > 0 { ctx.now } else { repair.last_used } + keep;
+        let in_use_until = if repair.open_losses > 0 { ctx.now + RECHECK } else { Time::default() };
+        let until = in_use_until.max(repair.last_used + keep);
         if until >= ctx.now {
             return store.expiries.add(until, (ctx.slot, id));
         }

@@ -90,9 +90,6 @@ impl Daemon {
     pub fn prepare(config_args: ConfigArgs, state_dir: Option<&Path>) -> Result<Daemon> {
         // SIGXFSZ would kill the process at a file size limit. Blocked, it only fails the write.
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
-        // A huge page can stall a packet thread while the kernel finds one, and it makes each thread
-        // hold memory that it does not use.
-        let _ = nix::sys::prctl::set_thp_disable(true);
         let published = Published::default();
         published.replace_settings(DaemonSettings::open(config_args.config()?)?);
         let settings = published.settings();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::time::ClockId;
@@ -17,8 +17,10 @@ use crate::capture::xdp::{PacketReader, Waker};
 use crate::daemon::questions::QuestionQueue;
 use crate::daemon::{DaemonState, affinity};
 
-/// The budget for one slice of an order: about a fifth of a millisecond.
-const SLICE: usize = 2_000;
+/// How long a thread works on an order before it reads packets again.
+const SLICE: Duration = Duration::from_micros(200);
+/// The budget between two looks at the clock. Page faults can make any piece many times slower.
+const STEP: usize = 100;
 
 pub enum Command {
     /// When the packets reach the order's time.
@@ -143,7 +145,10 @@ impl PacketLoop {
         if !shard.has_work() {
             return self.questions.answer(shard);
         }
-        shard.work(SLICE).into_iter().for_each(|reply| self.reply(reply));
+        let began = Instant::now();
+        while self.sink.next.has_work() && began.elapsed() < SLICE {
+            self.sink.next.work(STEP).into_iter().for_each(|reply| self.reply(reply));
+        }
         true
     }
 

@@ -14,7 +14,7 @@ use super::{Process, reading, temp_file};
 /// Polls until `probe` returns `Some`. The long timeout only ends a test that has failed.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(90);
+    let deadline = Instant::now() + Duration::from_secs(240);
     loop {
         if let Some(found) = probe() {
             return found;

@@ -13,8 +13,18 @@ use crate::wire::{lbmc, lbmr};
 /// A set of shards is one 64-bit word.
 pub const MAX_SHARDS: usize = 64;
 
-/// How many records ahead to prefetch. Handling this many takes about as long as a cache miss.
-pub const LOOKAHEAD: usize = 16;
+/// These packets, and the sessions that are prefetched for them, must stay in the nearest cache.
+pub const SLOTS_AT_ONCE: usize = 64;
+
+/// Room for the packets of one call of [`Sink::observe_slots`].
+#[repr(align(64))]
+pub struct SlotBatch(pub [Slot; SLOTS_AT_ONCE]);
+
+impl Default for SlotBatch {
+    fn default() -> Self {
+        Self([Slot::default(); _])
+    }
+}
 
 /// One classified packet.
 #[derive(Clone, Copy, Debug)]
@@ -150,25 +160,20 @@ pub trait Sink {
     #[inline]
     fn frame(&mut self, _at: Time, _link: Link, _bytes: &[u8], _wire_len: usize) {}
 
-    /// A hint that this record will be observed about [`LOOKAHEAD`] records from now.
-    #[inline]
-    fn expect(&mut self, _record: &Record) {}
-
     /// One frame that the classifier made a record of.
     fn observe(&mut self, observation: &Observation<'_>);
 
-    /// Whether [`Self::observe_slots`] may be called. The sink then gets no [`Self::frame`] for
-    /// those packets, and only the header of a lone message.
+    /// Whether a file's frames may be cut down to slots. The sink then gets no [`Self::frame`] for
+    /// them, and only the header of a lone message.
     #[inline]
     fn takes_slots(&self) -> bool {
         false
     }
 
     /// The packets of consecutive frames, each in one slot. A loop for each step of the work is
-    /// much faster than all steps for each packet.
+    /// much faster than all steps for each packet. `first_frame` is 0 when live.
     fn observe_slots(&mut self, slots: &[Slot], first_frame: u64) {
-        let observations = slots.iter().zip(first_frame..);
-        observations.for_each(|(slot, frame)| self.observe(&Observation::of_slot(slot, frame)));
+        observe_each(self, slots, first_frame);
     }
 
     /// Frames that gave no observation, dropped ones included.
@@ -178,6 +183,19 @@ pub trait Sink {
 
     /// Nothing older than `now` is still to come. A live capture calls this even when idle.
     fn advance(&mut self, now: Time);
+}
+
+#[inline(never)]
+pub fn observe_each(sink: &mut (impl Sink + ?Sized), slots: &[Slot], first_frame: u64) {
+    for (nth, slot) in slots.iter().enumerate() {
+        sink.observe(&Observation::of_slot(slot, frame_number(first_frame, nth)));
+    }
+}
+
+/// Live frames have no numbers.
+#[inline(always)]
+pub fn frame_number(first_frame: u64, nth: usize) -> u64 {
+    if first_frame == 0 { 0 } else { first_frame + nth as u64 }
 }
 
 /// Classifies one Ethernet frame into `sink`, with no filter and no memory of fragments.

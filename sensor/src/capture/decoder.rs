@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::observation::{Note, Observation, Sink, observe_each};
 use sensor_core::time::Time;
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{
@@ -129,6 +129,15 @@ impl Decoder {
         entries.for_each(|(copy, entry)| *copy = *entry);
         (slot.record, slot.captured, slot.body_len) = (found.record, len as u16, len as u16);
         self.sessions.is_usual(&found.record)
+    }
+
+    /// Whether a packet from the kernel would go to the sink and change nothing here.
+    #[inline(always)]
+    fn would_pass_on(&self, Slot { at, record, captured, body_len, .. }: &Slot) -> bool {
+        Time(*at) < self.due
+            && record.flags & flag::RAW_FRAGMENT == 0
+            && (record.kind() != Kind::Nak || captured == body_len)
+            && self.sessions.is_usual(record)
     }
 
     /// Passes on the sessions of all shards but the first. Their own decoders filter them.
@@ -292,11 +301,6 @@ impl<S: Sink> Sink for AfterKernel<'_, S> {
     }
 
     #[inline(always)]
-    fn expect(&mut self, record: &Record) {
-        self.sink.expect(record);
-    }
-
-    #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         let Observation { at, frame, record, body, .. } = *observation;
         self.decoder.expire(self.sink, at);
@@ -311,6 +315,14 @@ impl<S: Sink> Sink for AfterKernel<'_, S> {
             body,
         );
         self.decoder.observe_datagrams(self.sink, Reassemble::Unicast);
+    }
+
+    #[inline]
+    fn observe_slots(&mut self, slots: &[Slot], first_frame: u64) {
+        match slots.iter().all(|slot| self.decoder.would_pass_on(slot)) {
+            true => self.sink.observe_slots(slots, first_frame),
+            false => observe_each(self, slots, first_frame),
+        }
     }
 
     fn other_frames(&mut self, at: Time, count: u64) {

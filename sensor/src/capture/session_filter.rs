@@ -61,12 +61,13 @@ impl SessionFilter {
         self.accepts_unknown && self.filter.sources.is_empty()
     }
 
-    /// Without a filter: whether the record is accepted, and [`Self::accepts`] would change nothing.
+    /// Whether the record is accepted, and [`Self::accepts`] would change nothing.
     #[inline(always)]
     pub fn is_usual(&self, record: &Record) -> bool {
         match record.kind() {
-            Kind::Nak => self.accepts_nak(record.session),
-            _ => !self.mim_destinations.contains(&peer(record)),
+            Kind::Nak if self.accepts_unknown => self.accepts_nak(record.session),
+            _ if self.mim_destinations.contains(&peer(record)) => false,
+            _ => self.accepts_unknown || self.current.contains(&record.session),
         }
     }
 

@@ -281,19 +281,6 @@ fn a_step_of_the_wall_clock_moves_times_and_no_duration() {
 }
 
 #[test]
-fn a_hint_at_another_session_with_the_same_id_misleads_nothing() {
-    let mut wire = wire();
-    let mut hint = sensor_ebpf::Record::default();
-    hint.session = SOURCE;
-    wire.session = SessionKey::new(SOURCE.address + 1, SOURCE.port, SOURCE.id);
-    wire.originals(0..5);
-    wire.engine.expect(&hint);
-    wire.originals(5..7);
-    let originals: Vec<_> = wire.report().sessions.iter().map(|it| it.data.originals).collect();
-    assert_eq!(originals, [10, 7]);
-}
-
-#[test]
 fn each_snapshot_has_the_losses_by_host_of_its_own_moment() {
     let mut wire = wire();
     let by_host = |wire: &mut Wire| -> Vec<_> {

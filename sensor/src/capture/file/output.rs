@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use sensor_core::observation::{DropStage, Note, Observation, Sink, Warning, WarningCode};
+use sensor_core::observation::{
+    DropStage, Note, Observation, SLOTS_AT_ONCE, Sink, SlotBatch, Warning, WarningCode,
+};
 use sensor_core::time::{Time, WallOffset, WallTime};
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{Kind, Link};
@@ -23,9 +25,6 @@ pub struct FileFrame<'a> {
     pub tolerance: Duration,
 }
 
-/// Few enough to stay in the nearest cache.
-const SLOTS: usize = 64;
-
 /// What packing frames into slots needs. Their timestamps must be before `until`.
 pub struct RoomForSlots<'a> {
     pub until: Time,
@@ -33,19 +32,10 @@ pub struct RoomForSlots<'a> {
     pub slots: &'a mut [Slot],
 }
 
-#[repr(align(64))]
-struct Slots([Slot; SLOTS]);
-
-impl Default for Slots {
-    fn default() -> Self {
-        Self([Slot::default(); _])
-    }
-}
-
 #[derive(Default)]
 pub struct MergedOutput {
     pub decoder: Decoder,
-    slots: Box<Slots>,
+    slots: Box<SlotBatch>,
     /// The latest timestamp since the clock last stepped back.
     reached: Time,
     /// The sum of all backward steps of the clock.
@@ -92,7 +82,7 @@ impl MergedOutput {
         }
         self.reached = reached;
         sink.observe_slots(slots, first_frame);
-        filled == SLOTS
+        filled == SLOTS_AT_ONCE
     }
 
     #[inline(always)]

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use sensor_core::observation::{Note, Observation, Sink};
+use sensor_core::observation::{Note, Observation, Sink, observe_each};
 use sensor_core::time::Time;
 use sensor_ebpf::maps::Slot;
-use sensor_ebpf::{Kind, Link, Record};
+use sensor_ebpf::{Kind, Link};
 
 use super::wake::Waker;
 
@@ -256,14 +256,17 @@ impl<S: Sink> Sink for Router<'_, S> {
     }
 
     #[inline(always)]
-    fn expect(&mut self, record: &Record) {
-        self.sink.expect(record);
-    }
-
-    #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         if self.outbox.as_mut().is_none_or(|outbox| outbox.route(observation)) {
             self.sink.observe(observation);
+        }
+    }
+
+    #[inline]
+    fn observe_slots(&mut self, slots: &[Slot], first_frame: u64) {
+        match self.outbox {
+            Some(_) => observe_each(self, slots, first_frame),
+            None => self.sink.observe_slots(slots, first_frame),
         }
     }
 
@@ -282,7 +285,7 @@ impl<S: Sink> Sink for Router<'_, S> {
 
 #[cfg(test)]
 mod tests {
-    use sensor_ebpf::SessionKey;
+    use sensor_ebpf::{Record, SessionKey};
 
     use super::*;
 

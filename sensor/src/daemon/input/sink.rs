@@ -2,7 +2,8 @@
 
 use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::time::{Time, WallOffset};
-use sensor_ebpf::{Link, Record};
+use sensor_ebpf::Link;
+use sensor_ebpf::maps::Slot;
 
 use crate::recorder::FrameWriter;
 
@@ -32,13 +33,13 @@ impl<S: Sink> Sink for RecordingSink<S> {
     }
 
     #[inline(always)]
-    fn expect(&mut self, record: &Record) {
-        self.next.expect(record);
-    }
-
-    #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.next.observe(observation);
+    }
+
+    #[inline]
+    fn observe_slots(&mut self, slots: &[Slot], first_frame: u64) {
+        self.next.observe_slots(slots, first_frame);
     }
 
     #[inline]

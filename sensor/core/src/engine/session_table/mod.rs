@@ -92,7 +92,7 @@ impl SessionTable {
     /// Prefetches the record's session, and returns its likely slot. Comparing keys would wait for
     /// the session to load.
     #[inline(always)]
-    pub fn guess(&self, record: &Record) -> u32 {
+    fn guess(&self, record: &Record) -> u32 {
         let slot =
             self.by_key.find(self.hasher.hash_one(record.session), |_| true).map_or(0, |it| *it);
         prefetch::line(self.runs.as_ptr().wrapping_add(slot as usize));
@@ -108,13 +108,15 @@ impl SessionTable {
     }
 
     /// Takes packets as long as each continues the run that was guessed for it. Returns how many.
-    /// They get no digest.
+    /// It leaves a packet whose whole body is in its slot, since that one may need a digest.
     #[inline(never)]
     pub fn take_plain(&mut self, packets: &[Slot], guesses: &[u32], shared: &mut Shared) -> usize {
         let (runs, entries) = (&mut self.runs[..], &mut self.entries[..]);
         let is_taken = |&(packet, &slot): &(&Slot, &u32)| {
             let Some(run) = runs.get_mut(slot as usize) else { return false };
-            if !run.has_key(&packet.record.session) || usize::from(packet.captured) != Slot::BODY {
+            let is_cut =
+                usize::from(packet.captured) == Slot::BODY && packet.body_len > packet.captured;
+            if !run.has_key(&packet.record.session) || !is_cut {
                 return false;
             }
             let observation = Observation { body: &packet.body, ..Observation::of_slot(packet, 0) };

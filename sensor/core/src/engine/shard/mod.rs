@@ -4,7 +4,7 @@ mod admission;
 mod work;
 
 use sensor_ebpf::maps::Slot;
-use sensor_ebpf::{Kind, Record, SessionKey};
+use sensor_ebpf::{Kind, SessionKey};
 use work::Work;
 
 use super::candidates::Candidates;
@@ -12,11 +12,8 @@ use super::quotas::Quotas;
 use super::session_table::SessionTable;
 use super::topics::{AdvertisedTopics, TopicAgeing};
 use super::{Setup, Shared};
-use crate::observation::{Note, Observation, Sink, Warning};
+use crate::observation::{Note, Observation, SLOTS_AT_ONCE, Sink, Warning, frame_number};
 use crate::time::Time;
-
-/// Their sessions are found and prefetched together, and must all stay in the nearest cache.
-const SLOTS_AT_ONCE: usize = 64;
 
 /// A change in the set of confirmed sessions, which the kernel's session map follows.
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +86,7 @@ impl Shard {
             self.table.guess_all(slots, &mut guesses);
             let mut done = 0;
             while done < slots.len() {
-                if slots[done].record.kind() == Kind::Original && !self.shared.keeps_digests {
+                if slots[done].record.kind() == Kind::Original {
                     done +=
                         self.table.take_plain(&slots[done..], &guesses[done..], &mut self.shared);
                 }
@@ -136,16 +133,17 @@ impl Shard {
 /// For a stream of this shard's own packets. The shard then counts their frames too.
 impl Sink for Shard {
     #[inline(always)]
-    fn expect(&mut self, record: &Record) {
-        if self.table.is_large() {
-            self.table.guess(record);
-        }
-    }
-
-    #[inline(always)]
     fn observe(&mut self, observation: &Observation<'_>) {
         self.other_frames(observation.at, self.counts(observation.record).into());
         self.deliver(observation);
+    }
+
+    #[inline]
+    fn observe_slots(&mut self, slots: &[Slot], first_frame: u64) {
+        for slot in slots {
+            self.other_frames(Time(slot.at), self.counts(&slot.record).into());
+        }
+        self.deliver_slots(slots, |nth| frame_number(first_frame, nth));
     }
 
     #[inline(always)]

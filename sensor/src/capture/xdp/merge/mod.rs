@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use std::mem::offset_of;
 use std::time::Duration;
 
-use sensor_core::observation::{DropStage, LOOKAHEAD, Note, Observation, Sink};
+use sensor_core::observation::{DropStage, Note, Observation, SLOTS_AT_ONCE, Sink, SlotBatch};
 use sensor_core::prefetch;
 use sensor_core::time::Time;
 use sensor_ebpf::Link;
@@ -18,6 +18,8 @@ use super::ring::RingReader;
 
 /// Limits one drain, so that the caller can do its other work under any load.
 const MAX_BATCH: usize = 4096;
+/// How many slots ahead to prefetch. Another CPU has written them, so they take long to load.
+const LOOKAHEAD: usize = 48;
 /// How often the sink gets a note during a period with drops.
 const NOTE_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -46,7 +48,7 @@ pub struct Drained {
 }
 
 /// Packets that follow one another in one source, with no older packet in any other source.
-struct Run {
+struct Run<'a> {
     origin: Time,
     /// The latest timestamp that belongs to the run.
     until: u64,
@@ -54,6 +56,9 @@ struct Run {
     room: usize,
     /// The timestamp of the last packet that was sent.
     last: u64,
+    /// Packets of one slot each wait here, also from earlier runs, and go to the sink together.
+    batch: &'a mut SlotBatch,
+    filled: usize,
 }
 
 impl Merge {
@@ -98,15 +103,18 @@ impl Merge {
 
     /// Returns true if it stopped at `MAX_BATCH`.
     fn deliver(&mut self, latest: u64, sink: &mut impl Sink) -> bool {
-        let mut run = Run { origin: self.origin, until: 0, room: MAX_BATCH, last: 0 };
+        let (origin, batch) = (self.origin, &mut SlotBatch::default());
+        let mut run = Run { origin, until: 0, room: MAX_BATCH, last: 0, batch, filled: 0 };
         // The oldest source stays out of the heap, so the heap's top is where its run ends.
         let mut oldest = self.heads.pop();
         while let Some(Reverse((timestamp, number))) = oldest.filter(|it| it.0.0 <= latest) {
             if run.room == 0 {
+                run.flush(sink);
                 return true;
             }
             let at = Time(self.origin.0 + timestamp);
             if at >= self.drops.due {
+                run.flush(sink);
                 self.drops.note(self.reached.max(at), sink);
             }
             let next_source = self.heads.peek().map_or(latest, |it| it.0.0.min(latest));
@@ -122,6 +130,7 @@ impl Merge {
                 None => self.heads.pop(),
             };
         }
+        run.flush(sink);
         false
     }
 
@@ -142,7 +151,6 @@ impl Merge {
         if let Some(queue) = queue {
             return run.send_frames(queue, sink);
         }
-        // One call for both, so that the sink's code is inlined only once.
         let (ring, inbox) = (self.rings.get_mut(number), self.inbox.as_mut());
         let slots = ring.as_deref().map(RingReader::unread);
         let slots = slots.or_else(|| inbox.as_deref().map(Inbox::unread));
@@ -154,26 +162,37 @@ impl Merge {
     }
 }
 
-impl Run {
+impl Run<'_> {
+    #[inline]
+    fn flush(&mut self, sink: &mut impl Sink) {
+        if self.filled > 0 {
+            sink.observe_slots(&self.batch.0[..std::mem::take(&mut self.filled)], 0);
+        }
+    }
+
     /// Returns the number of slots that were sent.
     #[inline(always)]
     fn send_slots(&mut self, slots: &[Slot], sink: &mut impl Sink) -> usize {
-        let Run { origin, until, mut room, mut last } = *self;
+        let Run { origin, until, mut room, mut last, .. } = *self;
         let mut rest = slots;
         while let Some(slot) = rest.first()
             && slot.at <= until
             && room > 0
         {
-            prefetch::line_for_once(rest.as_ptr().wrapping_add(3 * LOOKAHEAD));
-            // This slot may hold body bytes. That is harmless, because it is only a hint.
-            if let Some(upcoming) = rest.get(LOOKAHEAD) {
-                sink.expect(&upcoming.record);
-            }
-            let captured = usize::from(slot.captured);
+            prefetch::line_for_once(rest.as_ptr().wrapping_add(LOOKAHEAD));
+            let (captured, at) = (usize::from(slot.captured), Time(origin.0 + slot.at));
             let (packet, following) = rest.split_at(Slot::span(captured));
-            let body = &bytemuck::cast_slice(packet)[offset_of!(Slot, body)..][..captured];
-            let (at, body_len) = (Time(origin.0 + slot.at), slot.body_len.into());
-            sink.observe(&Observation { at, frame: 0, record: &slot.record, body, body_len });
+            if packet.len() > 1 || self.filled == SLOTS_AT_ONCE {
+                self.flush(sink);
+            }
+            if packet.len() > 1 {
+                let body = &bytemuck::cast_slice(packet)[offset_of!(Slot, body)..][..captured];
+                let body_len = slot.body_len.into();
+                sink.observe(&Observation { at, frame: 0, record: &slot.record, body, body_len });
+            } else {
+                self.batch.0[self.filled] = Slot { at: at.0, ..*slot };
+                self.filled += 1;
+            }
             (rest, room, last) = (following, room - 1, slot.at);
         }
         (self.room, self.last) = (room, last);
@@ -181,6 +200,7 @@ impl Run {
     }
 
     fn send_frames(&mut self, queue: &mut RxQueue, sink: &mut impl Sink) {
+        self.flush(sink);
         while let Some(timestamp) = queue.next_timestamp()
             && timestamp <= self.until
             && self.room > 0

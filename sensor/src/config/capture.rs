@@ -26,7 +26,7 @@ pub struct CaptureConfig {
     pub umem_bytes: usize,
     /// Lets AF_XDP take frames from an interface that the host seems to use.
     pub allow_interface_address: bool,
-    /// The one CPU that the sensing thread runs on.
+    /// The CPU of the first packet thread. Each further thread takes the next CPU.
     pub cpu: Option<usize>,
     /// How long a record waits for older ones from other CPUs.
     #[serde(with = "humantime_serde")]

@@ -14,7 +14,7 @@ use crate::http_client::Access;
 use crate::secret_url::Url;
 use crate::sensor_client::SensorClient;
 
-/// Half the length of a sensor's request queue, which leaves room for another comparison.
+/// Half the length of a shard's queue of questions, which leaves room for another comparison.
 const REQUESTS_AT_ONCE: usize = 16;
 const FRAMES_PER_STEP: usize = 1 << 16;
 

@@ -96,9 +96,12 @@ fn confirms(packets: &[HeldPacket], one_sm_proves: bool) -> bool {
 #[derive(Default)]
 pub struct Candidates {
     limit: usize,
-    held: HashMap<SessionKey, Vec<HeldPacket>>,
-    /// In order of arrival. A key may have been confirmed since.
+    /// Each session's packets, after the number of its entry in `arrivals`.
+    held: HashMap<SessionKey, (u64, Vec<HeldPacket>)>,
+    /// In order of arrival. A key may have been confirmed since, and may have arrived again.
     arrivals: VecDeque<(Time, SessionKey)>,
+    /// The number of the first entry in `arrivals`.
+    oldest: u64,
     bytes: usize,
     pub unconfirmed_frames: u64,
 }
@@ -112,9 +115,10 @@ impl Candidates {
     pub fn offer(&mut self, observation: &Observation<'_>, one_sm_proves: bool) -> bool {
         let Observation { at, frame, record, body, body_len } = *observation;
         let key = record.session;
-        let packets = self.held.entry(key).or_insert_with(|| {
+        let (_, packets) = self.held.entry(key).or_insert_with(|| {
+            let number = self.oldest + self.arrivals.len() as u64;
             self.arrivals.push_back((at, key));
-            Vec::with_capacity(1)
+            (number, Vec::with_capacity(1))
         });
         if packets.len() == MAX_PACKETS {
             self.bytes -= packets.remove(0).size();
@@ -153,13 +157,15 @@ impl Candidates {
     }
 
     fn evict_oldest(&mut self) {
-        if let Some((_, key)) = self.arrivals.pop_front() {
+        let Some((_, key)) = self.arrivals.pop_front() else { return };
+        if self.held.get(&key).is_some_and(|&(number, _)| number == self.oldest) {
             self.remove(key);
         }
+        self.oldest += 1;
     }
 
     fn remove(&mut self, key: SessionKey) -> Vec<HeldPacket> {
-        let packets = self.held.remove(&key).unwrap_or_default();
+        let (_, packets) = self.held.remove(&key).unwrap_or_default();
         self.bytes -= packets.iter().map(HeldPacket::size).sum::<usize>();
         packets
     }
@@ -170,6 +176,15 @@ mod tests {
     use sensor_ebpf::SessionKey;
 
     use crate::engine::testing::Wire;
+
+    #[test]
+    fn every_packet_of_a_refused_session_counts_as_dropped() {
+        let mut wire =
+            Wire::new(&crate::engine::testing::config("limits = { candidates = 8, sessions = 1 }"));
+        wire.originals(0..3).session = SessionKey::new(1, 1, 1);
+        let capture = wire.originals(0..100).report().capture;
+        assert_eq!((capture.dropped.limits, capture.unconfirmed_frames), (100, 0));
+    }
 
     #[test]
     fn candidates_age_out_and_leave_only_their_count() {

@@ -12,6 +12,7 @@ mod pool;
 mod program;
 mod reader;
 mod ring;
+mod session_map;
 mod sleep;
 #[cfg(test)]
 mod tests;

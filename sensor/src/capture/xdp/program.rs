@@ -13,8 +13,8 @@ use sensor_ebpf::Kind;
 use sensor_ebpf::maps::{CpuState, Settings, SocketRange, name};
 
 use super::AyaPod;
-use super::links::SessionMap;
 use super::pool::{Pool, PoolSize};
+use super::session_map::SessionMap;
 use crate::config::{Config, Verdict};
 
 /// Built from `sensor-ebpf` by `cargo xtask ebpf`.

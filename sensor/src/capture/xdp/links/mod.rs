@@ -2,7 +2,6 @@
 //! interfaces, reads the kernel's counters and its log, and keeps the kernel's map of sessions.
 
 mod mailbox;
-mod session_map;
 mod thread;
 
 use std::sync::atomic::Ordering;
@@ -12,7 +11,6 @@ pub use mailbox::{Mailbox, PendingNotes};
 use mailbox::{Update, add_traffic};
 use sensor_core::observation::DropStage;
 use sensor_core::time::Time;
-pub use session_map::SessionMap;
 use thread::Flags;
 pub use thread::{LinksThread, Request};
 use tracing::warn;
@@ -22,6 +20,7 @@ use super::clock::Clock;
 use super::hold::STALL;
 use super::interface::{Interface, STATUS_INTERVAL};
 use super::program::{Program, Totals};
+use super::session_map::SessionMap;
 
 pub struct Links {
     interfaces: Vec<Interface>,

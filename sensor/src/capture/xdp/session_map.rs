@@ -10,7 +10,7 @@ use sensor_core::time::Time;
 use sensor_ebpf::SessionKey;
 use sensor_ebpf::maps::Missed;
 
-use crate::capture::xdp::AyaPod;
+use super::AyaPod;
 
 /// Each read is a system call, and a long sweep would delay the next query of the links.
 const READS_PER_POLL: usize = 2048;

@@ -64,13 +64,29 @@ fn the_other_named_scenarios_read_the_same() {
 #[system_test]
 fn a_bad_number_of_threads_is_refused() {
     let folder = Folder::new();
-    for threads in ["0", "65", "many"] {
+    for threads in ["1.5", "65", "many"] {
         let output = folder.sensor("analyze absent.pcap --threads").arg(threads).output().unwrap();
         assert!(String::from_utf8_lossy(&output.stderr).contains("--threads"), "{threads}");
     }
     folder.file("many.toml", "engine.threads = 65");
     let message = refusal(&mut folder.sensor("analyze absent.pcap --config many.toml"));
     assert!(message.contains("engine.threads must be from 0 to 64"), "{message}");
+    folder.file("pinned.toml", "capture.cpu = 1000");
+    let message = refusal(&mut folder.sensor("run --read - --threads 3 --config pinned.toml"));
+    assert!(message.contains("3 threads need CPUs 1000 to 1002"), "{message}");
+}
+
+#[system_test]
+fn the_flag_overrides_the_config_and_the_log_says_how_many_threads_run() {
+    let (folder, simulated) = (Folder::new(), Simulated::from_flags("--duration 1s"));
+    folder.file("many.toml", "engine.threads = 20");
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    for (flag, count) in [("3", 3), ("0", cpus.min(8))] {
+        let mut command = reading(&simulated.capture);
+        command.args(["--threads", flag, "--config"]).arg(folder.path("many.toml"));
+        let daemon = Daemon::start(&mut command).ready();
+        wait_until("the log", || daemon.log().contains(&format!("packet threads: {count}")));
+    }
 }
 
 /// What does not depend on when exactly the frames came.

@@ -50,8 +50,8 @@ pub struct Args {
     #[arg(long, value_name = "SEVERITY", value_parser = severity())]
     fail_on: Option<Severity>,
 
-    /// How many threads share the sessions. The report is the same with any number [default: one
-    /// for each CPU and at most 8, or engine.threads]
+    /// How many threads share the sessions. The report is the same with any number, unless a table
+    /// is full. 0 means one for each CPU, and at most 8 [default: engine.threads, or 0]
     #[arg(long, value_name = "N", value_parser = shards::parser())]
     threads: Option<usize>,
 }
@@ -73,13 +73,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut exports = Exports::create(&args, &config)?;
     let setup = exports.configure(Setup::for_files(&config.core()));
-    let mut report =
-        match args.threads.or(config.engine.threads()).unwrap_or_else(shards::default_count) {
-            1 => read(Engine::with_one_shard(&setup), &args.files, &config, &mut exports)?,
-            count => {
-                read(ShardThreads::engine(&setup, count)?, &args.files, &config, &mut exports)?
-            }
-        };
+    let threads = Some(args.threads.unwrap_or(config.engine.threads)).filter(|&count| count > 0);
+    let mut report = match threads.unwrap_or_else(shards::default_count) {
+        1 => read(Engine::with_one_shard(&setup), &args.files, &config, &mut exports)?,
+        count => read(ShardThreads::engine(&setup, count)?, &args.files, &config, &mut exports)?,
+    };
     if let Some(log) = log
         && let Some(warning) = log.attach(&mut report)?
     {

@@ -36,8 +36,8 @@ pub struct Args {
     /// Send alerts to this webhook, in Alertmanager's format. You can repeat this option
     #[arg(long = "webhook", value_name = "URL")]
     webhooks: Vec<String>,
-    /// How many threads share the sessions [default: by the CPUs and the card's receive queues, or
-    /// engine.threads]
+    /// How many threads share the sessions. With 0, that follows the CPUs and the card's receive
+    /// queues [default: engine.threads, or 0]
     #[arg(long, value_name = "N", value_parser = crate::shards::parser())]
     threads: Option<usize>,
     #[command(flatten)]

@@ -6,9 +6,20 @@ use nix::unistd::Pid;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
+/// Checks that each of the threads can have a CPU, from `first` on.
+pub fn check_all(first: usize, threads: usize) -> Result<()> {
+    let last = first.saturating_add(threads - 1);
+    match (first..=last).try_for_each(check) {
+        Err(error) if threads > 1 => Err(error.context(format!(
+            "{threads} threads need CPUs {first} to {last}, so lower capture.cpu or the threads"
+        ))),
+        result => result,
+    }
+}
+
 /// Checks that a thread can run on `cpu`, by pinning this one and undoing that. Reading the current
 /// affinity would not do, because it leaves out isolated CPUs.
-pub fn check(cpu: usize) -> Result<()> {
+fn check(cpu: usize) -> Result<()> {
     let before = sched_getaffinity(THIS_THREAD).context("cannot ask for this thread's CPUs")?;
     pin(cpu)?;
     Ok(sched_setaffinity(THIS_THREAD, &before)?)

@@ -95,7 +95,7 @@ impl Daemon {
         let settings = published.settings();
         let threads = settings.config.threads().unwrap_or(1);
         if let Some(first) = settings.config.capture.cpu {
-            (first..).take(threads).try_for_each(affinity::check)?;
+            affinity::check_all(first, threads)?;
         }
         let notifier = Notifier::new(&settings.config)?;
 

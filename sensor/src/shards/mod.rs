@@ -16,7 +16,7 @@ const MAX_DEFAULT_SHARDS: usize = 8;
 
 /// Parses `--threads`.
 pub fn parser() -> RangedU64ValueParser<usize> {
-    (1..=MAX_SHARDS as u64).into()
+    (0..=MAX_SHARDS as u64).into()
 }
 
 /// How many shards read a file, unless the user says.

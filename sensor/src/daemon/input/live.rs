@@ -18,6 +18,7 @@ impl PacketInput for LiveCapture {
         let config = &shared.published.settings().config;
         let setup = Setup::for_daemon(&config.core()).with_membership();
         let (plant, shards) = setup.build(readers.len());
+        tracing::info!("packet threads: {}", readers.len());
         let (questions, mut threads) = (shared.questions.open(readers.len()), Vec::new());
         for ((reader, mut shard), questions) in readers.into_iter().zip(shards).zip(questions) {
             parts.restore_topics(&mut shard);

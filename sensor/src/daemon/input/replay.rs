@@ -133,6 +133,7 @@ impl<F: TimedFrames> PacketInput for Replay<F> {
     fn start(self: Box<Self>, parts: EngineParts) -> Result<Box<dyn RunningInput>> {
         let config = &parts.shared.published.settings().config;
         let count = config.threads().unwrap_or_else(shards::default_count);
+        tracing::info!("packet threads: {count}");
         let mut engine = ShardThreads::engine(&Setup::for_daemon(&config.core()), count)?;
         engine.shards.for_each(|_, shard| parts.restore_topics(shard));
         // The shards' threads have started, so they do not inherit this.

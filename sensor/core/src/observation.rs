@@ -47,6 +47,14 @@ impl<'a> Observation<'a> {
         Self { at, frame, record: &slot.record, body, body_len: slot.body_len.into() }
     }
 
+    /// A slot with all but the body's bytes, which the caller stores.
+    #[inline(always)]
+    pub fn slot_without_body(&self) -> Slot {
+        // No body is longer than an IP packet.
+        let (captured, body_len) = (self.body.len() as u16, self.body_len as u16);
+        Slot { at: self.at.0, record: *self.record, body_len, captured, body: [0; _] }
+    }
+
     /// Whether this is DATA with one message and no optional header. The engine then reads only the
     /// message's header, unless it keeps digests.
     #[inline(always)]
@@ -74,6 +82,11 @@ impl<'a> Observation<'a> {
             lowest
         })
     }
+}
+
+/// The source's address, and the port that takes its NAKs.
+pub fn endpoint(key: SessionKey) -> SocketAddrV4 {
+    SocketAddrV4::new(key.address.into(), key.port)
 }
 
 /// The group; for a NAK or the error that quotes one, the receiver.

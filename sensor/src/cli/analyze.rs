@@ -62,7 +62,8 @@ fn severity() -> impl TypedValueParser<Value = Severity> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let config = args.config_args.load()?;
+    let mut config = args.config_args.load()?;
+    config.engine.threads = args.threads.unwrap_or(config.engine.threads);
     let log = args.um_stats.as_deref().map(stats::MonitorLog::open).transpose()?;
     let to_stdout = [&args.html, &args.csv].into_iter().flatten().filter(|it| is_stdio(it)).count();
     ensure!(
@@ -73,8 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut exports = Exports::create(&args, &config)?;
     let setup = exports.configure(Setup::for_files(&config.core()));
-    let threads = Some(args.threads.unwrap_or(config.engine.threads)).filter(|&count| count > 0);
-    let mut report = match threads.unwrap_or_else(shards::default_count) {
+    let mut report = match config.engine.threads().unwrap_or_else(shards::default_count) {
         1 => read(Engine::with_one_shard(&setup), &args.files, &config, &mut exports)?,
         count => read(ShardThreads::engine(&setup, count)?, &args.files, &config, &mut exports)?,
     };

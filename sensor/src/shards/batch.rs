@@ -60,13 +60,11 @@ impl Batch {
     /// Without `keeps_payloads`, a lone message is cut to its header, which is all that is read.
     #[inline]
     pub fn add(&mut self, observation: &Observation<'_>, keeps_payloads: bool) {
-        let Observation { at, frame, record, mut body, body_len } = *observation;
+        let Observation { frame, mut body, .. } = *observation;
         if !keeps_payloads && observation.has_lone_message() {
             body = &body[..Slot::BODY];
         }
-        // No body is longer than an IP packet.
-        let (captured, body_len) = (body.len() as u16, body_len as u16);
-        let mut slot = Slot { at: at.0, record: *record, body_len, captured, body: [0; _] };
+        let mut slot = Observation { body, ..*observation }.slot_without_body();
         if let Some(start) = slot.body.get_mut(..body.len()) {
             start.copy_from_slice(body);
         } else {

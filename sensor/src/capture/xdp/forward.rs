@@ -113,18 +113,12 @@ impl Outbox {
 
     #[inline(never)]
     fn push(&mut self, shard: usize, observation: &Observation<'_>) {
-        let Observation { at, record, body, body_len, .. } = *observation;
+        let Observation { at, record, body, .. } = *observation;
         let route = &mut self.routes[shard - 1];
         let first = route.batch.len();
         route.batch.resize(first + Slot::span(body.len()), Slot::default());
-        // No body is longer than an IP packet.
-        route.batch[first] = Slot {
-            at: at.0.saturating_sub(self.origin.0),
-            record: *record,
-            body_len: body_len as u16,
-            captured: body.len() as u16,
-            body: [0; _],
-        };
+        route.batch[first] =
+            Slot { at: at.after(self.origin).0, ..observation.slot_without_body() };
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut route.batch[first..]);
         bytes[offset_of!(Slot, body)..][..body.len()].copy_from_slice(body);
         route.packets += 1;

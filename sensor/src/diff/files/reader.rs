@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use sensor_core::engine::{Engine, Membership, Setup, digest};
-use sensor_core::observation::{Note, Observation, Sink, peer};
+use sensor_core::observation::{Note, Observation, Sink, endpoint, peer};
 use sensor_core::report::{Report, SourceName};
 use sensor_core::time::Time;
 use sensor_core::words::counted;
@@ -158,7 +158,7 @@ impl EventCollector {
             ));
         }
         let last_seen = self.known.iter().filter_map(|(&key, known)| {
-            let endpoint = SocketAddrV4::new(key.address.into(), key.port);
+            let endpoint = endpoint(key);
             Some((key, SourceName { endpoint, id: key.id, group: known.group? }))
         });
         let mut names: HashMap<_, _> = last_seen.collect();

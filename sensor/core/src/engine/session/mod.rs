@@ -26,7 +26,7 @@ use super::topic_refs::TopicRefs;
 use super::topics::{Topics, has_no_message};
 use super::{Shared, names, profiles};
 use crate::inventory::Expectations;
-use crate::observation::{Observation, peer};
+use crate::observation::{Observation, endpoint, peer};
 use crate::profile::Profile;
 use crate::report::{self, EventKind, ExitEvidence, NcfReason, SourceName, Traffic};
 use crate::time::{Span, Time, WallOffset};
@@ -80,7 +80,7 @@ pub struct SessionState {
 
 impl SessionState {
     pub fn new(key: SessionKey, slot: u32, began: Time, shared: &mut Shared) -> Self {
-        let endpoint = SocketAddrV4::new(key.address.into(), key.port);
+        let endpoint = endpoint(key);
         let (name, topics) =
             (SourceName { endpoint, id: key.id, group: UNKNOWN_GROUP }, Topics::default());
         Self {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use sensor_ebpf::{Record, SessionKey};
 use smallvec::SmallVec;
 
-use crate::observation::Observation;
+use crate::observation::{Observation, endpoint};
 use crate::time::Time;
 
 /// A session, with its first DATA or SM.
@@ -21,10 +21,6 @@ pub struct PortOwner {
 /// The session that last began on each address and port, in each VLAN.
 #[derive(Default)]
 pub struct PortOwners(HashMap<SocketAddrV4, SmallVec<[PortOwner; 1]>>);
-
-fn endpoint(key: SessionKey) -> SocketAddrV4 {
-    SocketAddrV4::new(key.address.into(), key.port)
-}
 
 impl PortOwners {
     /// Takes a session's first DATA or SM. If the port had an owner, returns the older and the

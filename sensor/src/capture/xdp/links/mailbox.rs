@@ -95,7 +95,7 @@ impl PendingNotes {
             self.missed_later = Some((update.missed_before, due));
         }
         for (session, traffic) in update.missed {
-            add_traffic(self.missed.entry(session).or_default(), &traffic);
+            *self.missed.entry(session).or_default() += &traffic;
         }
     }
 
@@ -115,14 +115,4 @@ impl PendingNotes {
             }
         }
     }
-}
-
-pub fn add_traffic(sum: &mut Traffic, more: &Traffic) {
-    let add = |sums: &mut [u64], more: &[u64]| {
-        sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.wrapping_add(*more));
-    };
-    add(&mut sum.packets, &more.packets);
-    add(&mut sum.bytes, &more.bytes);
-    add(&mut sum.ncf_entries, &more.ncf_entries);
-    sum.nak_entries = sum.nak_entries.wrapping_add(more.nak_entries);
 }

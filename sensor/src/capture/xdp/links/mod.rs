@@ -7,8 +7,8 @@ mod thread;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, anyhow};
+use mailbox::Update;
 pub use mailbox::{Mailbox, PendingNotes};
-use mailbox::{Update, add_traffic};
 use sensor_core::observation::DropStage;
 use sensor_core::time::Time;
 use thread::Flags;
@@ -109,7 +109,7 @@ impl Links {
                 }
             }
             for (session, traffic) in missed.iter().filter(|it| it.0.shard(shards) == shard) {
-                add_traffic(update.missed.entry(*session).or_default(), traffic);
+                *update.missed.entry(*session).or_default() += traffic;
                 update.missed_before = missed_before;
             }
             if shard == 0 {

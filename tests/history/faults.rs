@@ -18,7 +18,7 @@ fn on_a_filled_disk(simulated: &Simulated, disk: &Disk) -> Daemon {
 #[system_test(Root)]
 fn a_full_disk_costs_history_and_not_the_sensing() {
     let simulated = Simulated::new(EARLY_EXIT);
-    with_disk(4, |disk| {
+    with_disk(4 << 10, |disk| {
         let daemon = on_a_filled_disk(&simulated, disk);
         assert!(daemon.firing("LbtHistoryFailing")[0].to_string().contains("full"));
         assert_eq!(daemon.firing("LbtSourceExited").len(), 1);
@@ -36,7 +36,7 @@ fn a_full_disk_costs_history_and_not_the_sensing() {
 #[system_test(Root)]
 fn a_stop_writes_what_waited_behind_a_failed_write() {
     let simulated = Simulated::new(EARLY_EXIT);
-    with_disk(4, |disk| {
+    with_disk(4 << 10, |disk| {
         let mut daemon = on_a_filled_disk(&simulated, disk);
         disk.free();
         assert_eq!(daemon.end_with(Signal::SIGTERM), Some(0));
@@ -53,7 +53,7 @@ fn a_full_disk_at_the_start_keeps_the_firing_alerts() {
     let calm =
         Simulated::new("duration = '1s'\nsources = [{ rate = 10, first_host = '10.1.9.10' }]");
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        with_disk(4, |disk| {
+        with_disk(4 << 10, |disk| {
             let mut first =
                 Daemon::start(&mut with_state_dir(&simulated.capture, &disk.state)).ready();
             let exit = first.firing("LbtSourceExited");
@@ -71,7 +71,7 @@ fn a_full_disk_at_the_start_keeps_the_firing_alerts() {
 #[system_test(Root)]
 fn a_full_disk_at_the_start_heals_by_pruning() {
     let (busy, simulated) = (Simulated::new(CHURN), Simulated::new(EARLY_EXIT));
-    with_disk(32, |disk| {
+    with_disk(32 << 10, |disk| {
         let mut first = Daemon::start(&mut with_state_dir(&busy.capture, &disk.state)).ready();
         let alerts = all(&first, "history/alerts").len();
         first.end_with(Signal::SIGTERM);
@@ -91,7 +91,7 @@ fn a_full_disk_at_the_start_heals_by_pruning() {
 #[system_test(Root)]
 fn a_history_that_fills_its_own_disk_goes_on() {
     let simulated = Simulated::new(&CHURN.replace("30s", "60s"));
-    with_disk(3, |disk| {
+    with_disk(3 << 10, |disk| {
         let mut piped = reopen(&simulated, &disk.state, "");
         (2..60).for_each(|seconds| piped.send_until(seconds));
         let daemon = piped.finish();
@@ -100,6 +100,19 @@ fn a_history_that_fills_its_own_disk_goes_on() {
             let newest = daemon.list("/api/v1/events?limit=1", "events");
             is_up(&daemon) && newest.iter().any(|it| text(&it["time"]) >= "2026-01-05T14:30:59")
         });
+    });
+}
+
+#[system_test(Root)]
+fn a_disk_too_small_for_the_whole_reserve_keeps_every_alert() {
+    let simulated = Simulated::new(CHURN);
+    let alerts = all(&Daemon::reading(&simulated.capture), "history/alerts").len();
+    with_disk(1500, |disk| {
+        let daemon = Daemon::start(&mut with_state_dir(&simulated.capture, &disk.state)).ready();
+        wait_until("the alerts", || {
+            is_up(&daemon) && all(&daemon, "history/alerts").len() == alerts
+        });
+        assert!(alerts > 0 && daemon.log().contains("KiB of the history were deleted"));
     });
 }
 

@@ -42,7 +42,7 @@ fn logged(log: &str) -> Vec<(String, String)> {
 fn every_alert_arrives_is_stored_and_resolves() {
     let (simulated, calm, hook) = (Simulated::new(EXITS), Simulated::new(CALM), Hook::start());
     let frames = simulated.frames();
-    with_disk(12, |disk| {
+    with_disk(12 << 10, |disk| {
         let mut random = fastrand::Rng::with_seed(14);
         let (mut is_down, mut is_full) = (false, false);
         let (mut fired, mut rounds_without_history) = (BTreeSet::new(), 0);

@@ -15,13 +15,13 @@ pub struct Disk {
 }
 
 /// Runs `test` with a tmpfs that only its thread, and the programs that it starts, can see.
-pub fn with_disk(mebibytes: u32, test: impl FnOnce(&Disk) + Send) {
+pub fn with_disk(kibibytes: u32, test: impl FnOnce(&Disk) + Send) {
     const NONE: Option<&str> = None;
     let folder = Folder::new();
     let mount_and_test = || {
         unshare(CloneFlags::CLONE_NEWNS).unwrap();
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE).unwrap();
-        let (kind, size) = (Some("tmpfs"), format!("size={mebibytes}m"));
+        let (kind, size) = (Some("tmpfs"), format!("size={kibibytes}k"));
         mount(kind, &folder.path(""), kind, MsFlags::empty(), Some(size.as_str())).unwrap();
         test(&Disk { state: folder.path("state"), filler: folder.path("filler") });
     };

@@ -17,6 +17,8 @@ const RESERVE_BYTES: u64 = 1 << 20;
 /// A history of this size has nothing worth deleting, and gets no reserve.
 const MIN_BYTES: u64 = 256 << 10;
 const MIN_STEP_BYTES: u64 = 16 << 10;
+/// Room for the pages that SQLite adds to the log only when it commits.
+const COMMIT_BYTES: u64 = 16 << 10;
 
 /// Whether a write in `folder` failed for lack of space. SQLite reports that as one of several
 /// errors, so this also looks at the disk.
@@ -35,14 +37,24 @@ fn free_bytes(folder: &Path) -> Result<u64> {
     Ok(if is_root { disk.blocks_free() } else { disk.blocks_available() } * disk.fragment_size())
 }
 
-/// Creates the reserve, if the history needs one and the disk has room for it.
+/// How much the database file grows when the write-ahead log is merged into it.
+fn unmerged_bytes(folder: &Path, history_bytes: u64) -> Result<u64> {
+    Ok(history_bytes.saturating_sub(folder.join(file::NAME).metadata()?.len()))
+}
+
+/// Creates the reserve, if the history needs one. It has its full size if the disk has room for that.
+///
+/// It always holds the room to merge the log. A transaction that fails keeps the space that it
+/// added to the log, and only a merge gives that back.
 pub fn keep_reserve(folder: &Path, history_bytes: u64) -> Result<()> {
     let path = folder.join(RESERVE);
-    if history_bytes > MIN_BYTES
-        && path.metadata().map_or(0, |file| file.len()) < RESERVE_BYTES
-        && free_bytes(folder)? >= RESERVE_BYTES + MIN_BYTES
-    {
-        nix::fcntl::posix_fallocate(File::create(path)?, 0, RESERVE_BYTES as i64)?;
+    let held = path.metadata().map_or(0, |file| file.len());
+    let is_full_size = free_bytes(folder)? + held >= RESERVE_BYTES + MIN_BYTES;
+    let unmerged = unmerged_bytes(folder, history_bytes)?;
+    let wanted = if is_full_size { unmerged.max(RESERVE_BYTES) } else { unmerged };
+    if held < wanted && history_bytes > MIN_BYTES {
+        let file = File::options().create(true).append(true).open(path)?;
+        nix::fcntl::posix_fallocate(file, 0, wanted as i64)?;
     }
     Ok(())
 }
@@ -54,10 +66,10 @@ pub fn release_reserve(folder: &Path) {
 /// Fails if the open transaction fits in the write-ahead log, but not in the database as well.
 /// Such a log could never be merged, and so no record could be deleted any more.
 pub fn check_room(connection: &Connection, folder: &Path, history_bytes: u64) -> Result<()> {
-    let growth = history_bytes.saturating_sub(folder.join(file::NAME).metadata()?.len());
+    let growth = unmerged_bytes(folder, history_bytes)?;
     if growth > 0 {
         connection.cache_flush()?;
-        if growth > free_bytes(folder)? {
+        if growth + COMMIT_BYTES > free_bytes(folder)? {
             return Err(Error::new(ErrorKind::StorageFull, "no room to merge its log").into());
         }
     }

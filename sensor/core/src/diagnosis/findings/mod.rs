@@ -160,6 +160,7 @@ fn worst_receivers(found: impl Iterator<Item = RankedFinding>) -> Vec<RankedFind
 
 pub fn fill_in(report: &mut Report, config: &CoreConfig) {
     let (mut found, pairs) = (Vec::<RankedFinding>::new(), Pairs::new(report, &config.inventory));
+    let (mut dropped, mut room) = (0, config.limits.findings);
     for session in &report.sessions {
         let ranges = LazyCell::new(Box::new(|| session.timers.ranges()) as Box<dyn FnOnce() -> _>);
         let source = session.named();
@@ -185,10 +186,32 @@ pub fn fill_in(report: &mut Report, config: &CoreConfig) {
         found.extend(session_layout::topics_share_session(&ctx));
         found.extend(session_layout::ip_fragmentation(&ctx));
         found[first..].iter_mut().for_each(|it| feeds::add_other_legs(&mut it.0, session, &pairs));
+        // The texts of all findings would take a kilobyte for each session.
+        if found.len() > room {
+            dropped += drop_surplus(&mut found, config.limits.findings);
+            room = room.max(2 * found.len());
+        }
     }
-    found.sort_by_key(|it| (Reverse(it.0.severity), it.0.code, it.rank()));
-    let all = found.len();
-    report.findings =
-        limit::apply(found.into_iter().map(|it| it.0).collect(), config.limits.findings);
+    let all = dropped + found.len();
+    sort(&mut found);
+    let (found, limit) = (Vec::from_iter(found.into_iter().map(|it| it.0)), config.limits.findings);
+    report.findings = if all <= limit { found } else { limit::apply(found, limit) };
     report.findings_omitted = (all - report.findings.len()) as u64;
+}
+
+/// Sorts into the order of the report. Equal findings keep the order of their sessions.
+fn sort(found: &mut [RankedFinding]) {
+    found.sort_by_key(|it| (Reverse(it.0.severity), it.0.code, it.rank()));
+}
+
+/// Drops the findings that the limit will surely leave out. Returns how many.
+fn drop_surplus(found: &mut Vec<RankedFinding>, limit: usize) -> usize {
+    sort(found);
+    let (before, mut kind, mut of_kind) = (found.len(), None, 0);
+    found.retain(|RankedFinding(it, _)| {
+        let is_same = kind.replace((it.severity, it.code)) == Some((it.severity, it.code));
+        of_kind = if is_same { of_kind + 1 } else { 1 };
+        of_kind <= limit::max_of_a_kind(limit)
+    });
+    before - found.len()
 }

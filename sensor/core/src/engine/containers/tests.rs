@@ -16,26 +16,19 @@ fn steps(seed: u64, (numbers, stride): (u64, u64)) -> impl Iterator<Item = (u64,
 }
 
 #[test]
-fn the_index_agrees_with_a_plain_map() {
+fn the_array_agrees_with_a_plain_map() {
     for shape in SHAPES {
-        let (mut slab, mut index) = (Slab::default(), SqnIndex::<usize>::default());
-        let mut plain = BTreeMap::new();
+        let (mut array, mut plain) = (SqnArray::default(), BTreeMap::new());
         for (step, (sqn, adds)) in steps(1, shape).enumerate() {
-            let found = index.find(&slab, sqn);
-            assert_eq!(found.map(|handle| *slab[handle]), plain.get(&sqn).copied());
-            match found {
-                None if adds => {
-                    let handle = index.add(&mut slab, sqn);
-                    assert_eq!(std::mem::replace(&mut *slab[handle], step), 0);
-                    plain.insert(sqn, step);
-                }
-                Some(handle) if !adds => _ = (index.remove(&mut slab, handle), plain.remove(&sqn)),
-                _ => {}
+            let (page, place) = page_and_place(sqn);
+            assert_eq!([array.get(sqn), array.page(page)[place]], [plain.get(&sqn).copied(); 2]);
+            match adds {
+                true => _ = (array.insert(sqn, step), plain.insert(sqn, step)),
+                false => _ = (array.remove(sqn), plain.remove(&sqn)),
             }
-            assert_eq!(index.len(), plain.len());
+            assert_eq!(array.len(), plain.len());
         }
-        let all = index.handles(&slab).into_iter().map(|it| (slab[it].sqn, *slab[it]));
-        assert_eq!(BTreeMap::from_iter(all), plain);
+        assert_eq!(BTreeSet::from_iter(array.values()), plain.into_values().collect());
     }
 }
 

@@ -32,9 +32,10 @@ pub enum Stage {
 
 #[derive(Default)]
 pub struct Loss {
+    pub sqn: u64,
     pub stage: Stage,
     pub receiver: ReceiverId,
-    /// None once the loss has settled for good.
+    /// None only in a free place of the store.
     pub repair: Option<RepairId>,
     pub neighbours: Neighbours,
     /// When the receiver could first notice the gap, if the sensor saw that.

@@ -84,6 +84,11 @@ impl Recovery {
         self.receivers.prefetch();
     }
 
+    #[inline(always)]
+    pub fn repair(&self, sqn: u64) -> Option<RepairId> {
+        self.repairs.find(sqn)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.losses == 0 && self.repairs.len() == 0 && self.window.is_empty()
     }
@@ -108,13 +113,10 @@ impl Recovery {
 
     /// How many receivers, pending losses and remembered entries it holds.
     pub fn quota_use(&self, store: &LossStore) -> [usize; 3] {
-        let mut pending = 0;
-        for receiver in self.receivers.all() {
-            let losses = receiver.losses.handles(&store.losses);
-            let open = losses.into_iter().filter(|&id| store.losses[id].is_pending()).count();
-            debug_assert_eq!(receiver.counts.pending(), open as u64 + receiver.undecided);
-            pending += open;
-        }
+        let pending =
+            self.repairs.losses(store).filter(|&id| store.losses[id].is_pending()).count();
+        let counted = self.receivers.all().map(|it| it.counts.pending() - it.undecided);
+        debug_assert_eq!(counted.sum::<u64>(), pending as u64);
         [self.receivers.len(), pending, self.repairs.len() + self.losses - pending]
     }
 }

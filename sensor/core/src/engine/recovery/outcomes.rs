@@ -68,10 +68,7 @@ impl Recovery {
         ctx.shared.quotas.remembered.force_take();
         self.stop_waiting(ctx, id, stage);
         if is_final {
-            let store = &mut ctx.shared.losses;
-            let loss = &mut store.losses[id];
-            loss.middle_naks = None;
-            store.repairs[loss.repair.take()?].open_losses -= 1;
+            ctx.shared.losses.losses[id].middle_naks = None;
         }
         Some(())
     }
@@ -101,7 +98,10 @@ impl Recovery {
     /// again. Those that are already forgotten count as expired.
     pub fn take_back_exit(&mut self, ctx: &mut SessionContext<'_>) {
         let store = &ctx.shared.losses;
-        let reopened = self.receivers.take_back_exit(store);
+        let is_left = |id: &LossId| matches!(store.losses[*id].stage, Stage::LeftByExit(_));
+        let reopened = Vec::from_iter(self.repairs.losses(store).filter(is_left));
+        self.receivers
+            .take_back_exit(&Vec::from_iter(reopened.iter().map(|&id| &store.losses[id])));
         let key = |&id| (store.losses[id].sqn, self.receivers[store.losses[id].receiver].address);
         let keys = HashSet::from_iter(reopened.iter().map(key));
         let is_reopened =

@@ -9,6 +9,8 @@ use super::repairs::Answer;
 use super::store::{LossId, RepairId};
 use super::timer_estimates::TimerEstimates;
 use super::{Recovery, SessionContext};
+use crate::engine::Shared;
+use crate::engine::containers::{PAGE_LEN, page_and_place};
 use crate::observation::Observation;
 use crate::report::{LossPeriod, NcfReason, ReceiverPeriod, Recent, RefusedRepeat};
 use crate::time::{Nanos, Span};
@@ -58,10 +60,21 @@ impl Recovery {
         let (first_wait, repeat_wait) = (None, None);
         let mut nak =
             Nak { from, receiver: id, model, first_wait, repeat_wait, lost_after_mirror: 0 };
-        let mut listed = listed.peekable();
-        while let Some(sqn) = listed.next() {
-            let ends_run = listed.peek() != Some(&sqn.wrapping_add(1));
-            self.nak_entry(ctx, period, &mut nak, ctx.sequence.widen(sqn), ends_run);
+        let sequence = ctx.sequence;
+        let mut listed = listed.map(|sqn| sequence.widen(sqn)).peekable();
+        while let Some(first) = listed.next() {
+            // A run is read page by page, so that the cache misses on its repairs overlap.
+            let ((page, start), mut len) = (page_and_place(first), 1);
+            while start + len < PAGE_LEN && listed.next_if_eq(&(first + len as u64)).is_some() {
+                len += 1;
+            }
+            let (page, end) = (self.repairs.page(page), first + len as u64);
+            let repairs = &page[start..start + len];
+            repairs.iter().flatten().for_each(|&id| ctx.shared.losses.repairs.prefetch(id));
+            for (sqn, &repair) in (first..).zip(repairs) {
+                let ends_run = sqn + 1 == end && listed.peek() != Some(&end);
+                self.nak_entry(ctx, period, &mut nak, (sqn, repair), ends_run);
+            }
         }
         self.end_nak(ctx.stamp(), period, &nak);
     }
@@ -93,28 +106,30 @@ impl Recovery {
         ctx: &mut SessionContext<'_>,
         period: &mut LossPeriod,
         nak: &mut Nak,
-        sqn: u64,
+        (sqn, repair): (u64, Option<RepairId>),
         ends_run: bool,
     ) {
-        let (now, repair) = (ctx.now, self.repairs.find(ctx, sqn));
-        let receiver = &mut self.receivers[nak.receiver];
-        let (id, repair) = match receiver.losses.find(&ctx.shared.losses.losses, sqn) {
-            Some(id) => match self.repeat(ctx, period, nak, id, repair) {
-                Some(repair) => (id, repair),
-                None => return,
-            },
-            None if sqn <= receiver.forgotten_through => return receiver.late_nak(None, now),
-            None if ctx.shared.quotas.take_loss() => {
+        let now = ctx.now;
+        let loss_in = |repair| ctx.shared.losses.repairs[repair].loss_of(nak.receiver);
+        let (id, repair) = match repair.and_then(loss_in).zip(repair) {
+            Some(known) if self.repeat(ctx, period, nak, known) => known,
+            Some(_) => return,
+            None => {
+                let receiver = &mut self.receivers[nak.receiver];
+                if sqn <= receiver.forgotten_through {
+                    return receiver.late_nak(None, now);
+                } else if !ctx.shared.quotas.take_loss() {
+                    return;
+                }
                 let repair = self.repairs.find_or_add(ctx, (sqn, repair), period);
                 (self.new_loss(ctx, period, nak, repair, ends_run), repair)
             }
-            None => return,
         };
 
-        let repair = &mut ctx.shared.losses.repairs[repair];
-        let resent = repair.resent.get();
-        if let Some(answer) = repair.nak(now, nak.from, &ctx.shared.config.engine) {
-            self.note_refusal(ctx, period, sqn, answer);
+        let Shared { losses, config, .. } = &mut *ctx.shared;
+        let resent = losses.repairs[repair].resent.get();
+        if let Some(answer) = losses.repairs[repair].nak(now, nak.from, &config.engine) {
+            self.note_refusal(ctx, period, repair, answer);
         }
         if let Some(crossed) = resent.filter(|&at| at + nak.model.shortest_round_trip >= now) {
             return self.answer(ctx, id, crossed);
@@ -125,18 +140,17 @@ impl Recovery {
         }
     }
 
-    /// Takes a NAK for a known loss. Returns the loss's repair if it is still pending.
+    /// Takes a NAK for a known loss. Returns whether it is still pending.
     #[inline(always)]
     fn repeat(
         &mut self,
         ctx: &mut SessionContext<'_>,
         period: &mut LossPeriod,
         nak: &mut Nak,
-        id: LossId,
-        repair: Option<RepairId>,
-    ) -> Option<RepairId> {
+        (id, repair): (LossId, RepairId),
+    ) -> bool {
         let (stamp, store) = (ctx.stamp(), &mut ctx.shared.losses);
-        let (loss, repair) = (&mut store.losses[id], repair.map(|id| &*store.repairs[id]));
+        let (loss, repair) = (&mut store.losses[id], Some(&store.repairs[repair]));
         let backoff = self.timers.repeated_nak(stamp.at, loss, repair, &nak.model);
         nak.repeat_wait = nak.repeat_wait.or(backoff);
         let misses = loss.misses;
@@ -147,9 +161,8 @@ impl Recovery {
         period.refused_repeats.repeats += u64::from(loss.missed_own_answer);
         if !loss.is_pending() {
             receiver.late_nak(Some(&mut loss.stage), stamp.at);
-            return None;
         }
-        loss.repair
+        loss.is_pending()
     }
 
     #[inline(always)]
@@ -164,9 +177,10 @@ impl Recovery {
         let (now, stamp, model) = (ctx.now, ctx.stamp(), &nak.model);
         self.events.new_loss(ctx, nak.from);
         let store = &mut ctx.shared.losses;
-        let repair = &mut store.repairs[repair_id];
+        let (id, repair) = (store.losses.add(), &mut store.repairs[repair_id]);
         let (sqn, passed_mirror) = (repair.sqn, repair.original.get().is_some());
-        period.origins.shared += u64::from(repair.open_loss(*nak.from.ip()) && passed_mirror);
+        let is_shared = repair.add_loss((nak.receiver, id), *nak.from.ip());
+        period.origins.shared += u64::from(is_shared && passed_mirror);
         nak.lost_after_mirror += u64::from(passed_mirror);
 
         let noticeable = ctx.sequence.noticeable(&ctx.shared.originals, sqn);
@@ -178,10 +192,10 @@ impl Recovery {
             }
         }
         let receiver = &mut self.receivers[nak.receiver];
-        let id = receiver.losses.add(&mut store.losses, sqn);
+        receiver.losses += 1;
         let loss = &mut store.losses[id];
-        (loss.receiver, loss.repair, loss.noticeable) =
-            (nak.receiver, Some(repair_id), noticeable.into());
+        (loss.sqn, loss.receiver, loss.repair, loss.noticeable) =
+            (sqn, nak.receiver, Some(repair_id), noticeable.into());
         (loss.first_nak, loss.last_nak, loss.naks) = (stamp, stamp, 1);
         loss.maybe_suppressed = self.last_ncf.is_some_and(|at| at + model.settle_time >= now);
         store.checks.add(now + model.settle_time.min(model.longest_generation), (ctx.slot, id));
@@ -190,7 +204,7 @@ impl Recovery {
         receiver.estimates.miss_rate.add(now, 1, 0);
         let repairs = &ctx.shared.losses.repairs;
         receiver.run.extend(sqn, stamp, |sqn| {
-            self.repairs.find(ctx, sqn).is_some_and(|id| repairs[id].resent.get().is_some())
+            self.repairs.find(sqn).is_some_and(|id| repairs[id].resent.get().is_some())
         });
         receiver.add_to_run(now, sqn, &repairs[repair_id].topic_refs);
         id
@@ -254,7 +268,7 @@ impl Recovery {
         refusal: Option<NcfReason>,
     ) -> Option<(RepairId, bool)> {
         period.answers += 1;
-        let (stamp, known) = (ctx.stamp(), self.repairs.find(ctx, sqn));
+        let (stamp, known) = (ctx.stamp(), self.repairs.find(sqn));
         if known.is_none() && ctx.shared.quotas.remembered.is_full() {
             return None;
         }
@@ -265,7 +279,7 @@ impl Recovery {
         self.timers.answer(answer, repair);
         repair.answer(answer);
         if refusal.is_some() {
-            self.note_refusal(ctx, period, sqn, answer);
+            self.note_refusal(ctx, period, id, answer);
         }
         Some((id, is_first))
     }
@@ -275,16 +289,15 @@ impl Recovery {
         &mut self,
         ctx: &mut SessionContext<'_>,
         period: &mut LossPeriod,
-        sqn: u64,
+        repair: RepairId,
         answer: Answer,
     ) -> Option<()> {
         let (refusal, receiver) = (answer.refusal?, self.receivers.find(answer.asker?)?);
-        let (repair, store) = (self.repairs.find(ctx, sqn), &mut ctx.shared.losses);
-        let id = self.receivers[receiver].losses.find(&store.losses, sqn)?;
-        let loss = &mut store.losses[id];
+        let store = &mut ctx.shared.losses;
+        let repair = &store.repairs[repair];
+        let loss = &mut store.losses[repair.loss_of(receiver)?];
         loss.was_refused = true;
-        let resent =
-            store.repairs[repair?].resent.get().filter(|_| refusal == NcfReason::Ignored)?;
+        let resent = repair.resent.get().filter(|_| refusal == NcfReason::Ignored)?;
         // If the retransmission we saw is too old to explain the NCF, the mirror dropped a newer
         // one.
         loss.proves_loss |= resent + ctx.profile.timers.ignore_interval >= loss.last_nak.at;
@@ -293,7 +306,7 @@ impl Recovery {
             repeats.refused += 1;
             Span::at(ctx.now).add_to(&mut repeats.refused_times);
             repeats.example.get_or_insert(RefusedRepeat {
-                sqn: sqn as u32,
+                sqn: repair.sqn as u32,
                 after: loss.last_nak.at.since(resent),
                 nak_frame: loss.last_nak.frame,
                 ncf_frame: answer.stamp.frame,

@@ -11,10 +11,9 @@ use super::context::{ReportContext, Stamp};
 use super::latency::Latency;
 use super::loss::{Loss, Stage};
 use super::receiver_model::{Configured, ReceiverEstimates};
-use super::store::{LossId, LossStore};
 use crate::config::EngineConfig;
 use crate::diagnosis::slow_receiver::{LagDetector, LagRule};
-use crate::engine::containers::{SqnIndex, SqnSet};
+use crate::engine::containers::SqnSet;
 use crate::engine::sequence::Sequence;
 use crate::engine::topic_refs::TopicRef;
 use crate::profile::Profile;
@@ -38,8 +37,8 @@ pub struct ListedLoss {
 #[repr(C)]
 pub struct ReceiverState {
     pub address: SocketAddrV4,
-    /// Pending losses, and those that settled lately.
-    pub losses: SqnIndex<Loss>,
+    /// How many of its losses are pending, or have settled lately.
+    pub losses: u32,
     pub unanswered: SqnSet,
     /// A NAK at or below this is for a loss that has been forgotten.
     pub forgotten_through: u64,
@@ -219,14 +218,13 @@ impl ReceiverState {
         }
     }
 
-    /// Undoes the verdicts of a false exit. Returns the losses that are pending again.
-    pub fn take_back_exit(&mut self, store: &LossStore) -> Vec<LossId> {
-        let Some(trouble) = &mut self.trouble else { return Vec::new() };
-        let (mut reopened, mut counts) = (Vec::new(), [0; Certainty::COUNT]);
-        for id in self.losses.handles(&store.losses) {
-            if let Stage::LeftByExit(certainty) = store.losses[id].stage {
+    /// Undoes the verdicts of a false exit. `reopened` are the losses that are pending again.
+    pub fn take_back_exit(&mut self, reopened: &[&Loss]) {
+        let Some(trouble) = &mut self.trouble else { return };
+        let mut counts = [0; Certainty::COUNT];
+        for loss in reopened {
+            if let Stage::LeftByExit(certainty) = loss.stage {
                 counts[certainty as usize] += 1;
-                reopened.push(id);
             }
         }
         let expired = self.counts.take_back_exit(counts);
@@ -244,7 +242,7 @@ impl ReceiverState {
                 left.add_to(&mut times[LossReason::NakExpired as usize]);
             }
         }
-        let sqns = HashSet::from_iter(reopened.iter().map(|&id| store.losses[id].sqn));
+        let sqns = HashSet::from_iter(reopened.iter().map(|loss| loss.sqn));
         trouble.unrecovered.retain(|loss| !sqns.contains(&loss.sqn));
         let left = trouble.unrecovered.iter_mut().filter(|it| it.reason == LossReason::SourceExit);
         left.for_each(|loss| loss.reason = LossReason::NakExpired);
@@ -252,7 +250,6 @@ impl ReceiverState {
         // it.
         trouble.stranded.clear();
         self.report = None;
-        reopened
     }
 
     pub fn report(&mut self, view: &ReportContext<'_>) -> Arc<report::Receiver> {

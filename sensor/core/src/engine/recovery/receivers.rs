@@ -10,8 +10,8 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::latency::Latency;
+use super::loss::Loss;
 use super::receiver::ReceiverState;
-use super::store::{LossId, LossStore};
 use super::{ReportContext, SessionContext};
 use crate::diagnosis::slow_receiver::{LagRule, others_lag};
 use crate::engine::{Shared, names, profiles};
@@ -22,7 +22,7 @@ use crate::time::{Nanos, Time};
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A receiver's place among its session's. It stays valid while the receiver has a loss.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReceiverId(u32);
 
 #[derive(Default)]
@@ -72,6 +72,14 @@ impl Receivers {
     }
 
     #[inline(always)]
+    pub fn prefetch_at(&self, address: SocketAddrV4) {
+        let id = self.by_address.get(&address).copied().unwrap_or_default();
+        if let Some(Some(receiver)) = self.places.get(id.0 as usize) {
+            prefetch::whole(&**receiver);
+        }
+    }
+
+    #[inline(always)]
     pub fn find(&self, address: SocketAddrV4) -> Option<ReceiverId> {
         let is_first = || self.places.first()?.as_ref().filter(|it| it.address == address);
         self.by_address.get(&address).copied().or_else(|| is_first().map(|_| ReceiverId(0)))
@@ -103,11 +111,15 @@ impl Receivers {
         }
     }
 
-    /// Undoes the verdicts of a false exit. Returns the losses that are pending again.
-    pub fn take_back_exit(&mut self, store: &LossStore) -> Vec<LossId> {
+    /// Undoes the verdicts of a false exit. `reopened` are the losses that are pending again.
+    pub fn take_back_exit(&mut self, reopened: &[&Loss]) {
         let past = self.departed.values_mut().map(AsMut::as_mut).chain([&mut self.of_past_hosts]);
         past.for_each(|counts| _ = counts.take_back_exit([0; _]));
-        self.all_mut().flat_map(|receiver| receiver.take_back_exit(store)).collect()
+        let mut by_receiver = vec![Vec::new(); self.places.len()];
+        reopened.iter().for_each(|&loss| by_receiver[loss.receiver.0 as usize].push(loss));
+        for (receiver, reopened) in self.places.iter_mut().zip(by_receiver) {
+            receiver.iter_mut().for_each(|receiver| receiver.take_back_exit(&reopened));
+        }
     }
 
     /// Finds or adds the receiver. None if there is no room.
@@ -209,8 +221,7 @@ impl Receivers {
         let crowded = quotas.receivers.is_full() || self.len >= max;
         let keep = config.engine.receiver_retention;
         let keep = if crowded { keep.min(config.alerts.hold) } else { keep };
-        let is_idle =
-            |it: &mut Box<ReceiverState>| it.losses.is_empty() && it.last_nak + keep < now;
+        let is_idle = |it: &mut Box<ReceiverState>| it.losses == 0 && it.last_nak + keep < now;
         let before = self.len;
         for receiver in self.places.iter_mut().filter_map(|place| place.take_if(is_idle)) {
             let address = receiver.address;

@@ -6,11 +6,12 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::context::Stamp;
-use super::store::{LossId, RepairId};
+use super::receivers::ReceiverId;
+use super::store::{LossId, LossStore, RepairId};
 use super::{Recovery, SessionContext};
 use crate::config::EngineConfig;
 use crate::engine::WaitingNaks;
-use crate::engine::containers::SqnIndex;
+use crate::engine::containers::{Page, SqnArray};
 use crate::engine::originals::Lookup;
 use crate::engine::topic_refs::{TopicRef, TopicRefs};
 use crate::report::{LossPeriod, NcfReason};
@@ -29,8 +30,13 @@ pub struct Answer {
     pub asker: Option<SocketAddrV4>,
 }
 
+/// The fields that each NAK reads come first.
 #[derive(Default)]
+#[repr(C)]
 pub struct Repair {
+    pub sqn: u64,
+    /// Its pending and remembered losses, sorted by receiver. It is not dropped while there are any.
+    losses: SmallVec<[(ReceiverId, LossId); 2]>,
     /// When the original passed the mirror, if the sensor saw it.
     pub original: MaybeTime,
     pub topic_refs: SmallVec<[TopicRef; 2]>,
@@ -41,8 +47,6 @@ pub struct Repair {
     pub resent: MaybeTime,
     pub refused: MaybeTime,
     pub first_unanswered: Option<LossId>,
-    /// How many losses refer to this entry. It is not dropped while there are any.
-    pub open_losses: u32,
     waiting_naks: WaitingNaks,
     first_host: Option<Ipv4Addr>,
     shared: bool,
@@ -95,21 +99,51 @@ impl Repair {
         self.answers.push(answer);
     }
 
+    #[inline(always)]
+    pub fn losses(&self) -> impl Iterator<Item = LossId> {
+        self.losses.iter().map(|&(_, loss)| loss)
+    }
+
+    #[inline(always)]
+    fn place_of(&self, receiver: ReceiverId) -> Result<usize, usize> {
+        self.losses.binary_search_by_key(&receiver, |&(receiver, _)| receiver)
+    }
+
+    #[inline(always)]
+    pub fn loss_of(&self, receiver: ReceiverId) -> Option<LossId> {
+        self.place_of(receiver).ok().map(|place| self.losses[place].1)
+    }
+
     /// Notes a new loss. Returns true when it is the first on a second host.
     #[inline]
-    pub fn open_loss(&mut self, host: Ipv4Addr) -> bool {
-        self.open_losses += 1;
+    pub fn add_loss(&mut self, (receiver, loss): (ReceiverId, LossId), host: Ipv4Addr) -> bool {
+        let (Ok(place) | Err(place)) = self.place_of(receiver);
+        self.losses.insert(place, (receiver, loss));
         *self.first_host.get_or_insert(host) != host && !std::mem::replace(&mut self.shared, true)
+    }
+
+    pub fn forget_loss(&mut self, receiver: ReceiverId) {
+        self.place_of(receiver).into_iter().for_each(|place| _ = self.losses.remove(place));
     }
 }
 
 #[derive(Default)]
-pub struct Repairs(SqnIndex<Repair>);
+pub struct Repairs(SqnArray<RepairId>);
 
 impl Repairs {
     #[inline(always)]
-    pub fn find(&self, ctx: &SessionContext<'_>, sqn: u64) -> Option<RepairId> {
-        self.0.find(&ctx.shared.losses.repairs, sqn)
+    pub fn find(&self, sqn: u64) -> Option<RepairId> {
+        self.0.get(sqn)
+    }
+
+    #[inline(always)]
+    pub fn page(&self, number: u64) -> Page<RepairId> {
+        self.0.page(number)
+    }
+
+    /// The session's pending and remembered losses, in no fixed order.
+    pub fn losses<'a>(&'a self, store: &'a LossStore) -> impl Iterator<Item = LossId> {
+        self.0.values().flat_map(|id| store.repairs[id].losses())
     }
 
     /// Finds or creates the entry, whatever the quota says.
@@ -128,7 +162,9 @@ impl Repairs {
     fn add(&mut self, ctx: &mut SessionContext<'_>, sqn: u64, period: &mut LossPeriod) -> RepairId {
         let shared = &mut *ctx.shared;
         shared.quotas.remembered.force_take();
-        let id = self.0.add(&mut shared.losses.repairs, sqn);
+        let id = shared.losses.repairs.add();
+        shared.losses.repairs[id].sqn = sqn;
+        self.0.insert(sqn, id);
         let expiry = ctx.now + ctx.profile.timers.nak_generation_interval;
         shared.losses.expiries.add(expiry, (ctx.slot, id));
         let look_up = ctx.sequence.look_up(&shared.originals, sqn);
@@ -168,12 +204,14 @@ impl Recovery {
     pub fn expire(&mut self, ctx: &mut SessionContext<'_>, id: RepairId) {
         let (store, keep) = (&mut ctx.shared.losses, ctx.profile.timers.nak_generation_interval);
         let repair = &store.repairs[id];
-        let in_use_until = if repair.open_losses > 0 { ctx.now + RECHECK } else { Time::default() };
+        let in_use_until =
+            if repair.losses.is_empty() { Time::default() } else { ctx.now + RECHECK };
         let until = in_use_until.max(repair.last_used + keep);
         if until >= ctx.now {
             return store.expiries.add(until, (ctx.slot, id));
         }
-        self.repairs.0.remove(&mut store.repairs, id);
+        self.repairs.0.remove(repair.sqn);
+        store.repairs.remove(id);
         ctx.shared.quotas.remembered.release(1);
     }
 }

@@ -56,7 +56,7 @@ impl Recovery {
     pub fn decide_below(&mut self, ctx: &mut SessionContext<'_>, sqn: u64) {
         while let Some(oldest) = self.unanswered.lowest().filter(|&oldest| oldest < sqn) {
             self.unanswered.remove(oldest);
-            let (repair, store) = (self.repairs.find(ctx, oldest), &ctx.shared.losses);
+            let (repair, store) = (self.repairs.find(oldest), &ctx.shared.losses);
             let waiting = repair.into_iter().flat_map(|repair| store.unanswered(repair));
             self.decide_in_order(ctx, waiting.collect());
         }
@@ -141,7 +141,7 @@ impl Recovery {
         if loss.unanswered_naks >= MANY_UNANSWERED_NAKS
             && last_nak + model.settle_time <= now
             && loss.sqn >= ctx.sequence.trail()
-            && !self.repairs.find(ctx, loss.sqn).is_some_and(is_answered)
+            && !loss.repair.is_some_and(is_answered)
             && !ctx.shared.health.could_not_see(last_heard(ctx), &(last_nak..=now))
         {
             self.timers.stopped_asking(loss);
@@ -156,8 +156,9 @@ impl Recovery {
         let store = &mut ctx.shared.losses;
         let loss = &store.losses[id];
         let (sqn, receiver) = (loss.sqn, &mut self.receivers[loss.receiver]);
-        loss.repair.into_iter().for_each(|repair| store.repairs[repair].open_losses -= 1);
-        receiver.losses.remove(&mut store.losses, id);
+        loss.repair.into_iter().for_each(|repair| store.repairs[repair].forget_loss(loss.receiver));
+        store.losses.remove(id);
+        receiver.losses -= 1;
         ctx.shared.quotas.remembered.release(1);
         // Ignore a number above the lead, or every later NAK would be taken for a late one.
         if ctx.sequence.lead().is_some_and(|lead| sqn <= lead) {

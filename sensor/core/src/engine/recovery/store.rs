@@ -2,16 +2,16 @@
 
 use super::loss::Loss;
 use super::repairs::Repair;
-use crate::engine::containers::{Handle, Keyed, Slab, Wheel};
+use crate::engine::containers::{Handle, Slab, Wheel};
 
-pub type LossId = Handle<Keyed<Loss>>;
-pub type RepairId = Handle<Keyed<Repair>>;
+pub type LossId = Handle<Loss>;
+pub type RepairId = Handle<Repair>;
 
 /// Each loss and each repair has exactly one timer. A timer has the slot of its session.
 #[derive(Default)]
 pub struct LossStore {
-    pub losses: Slab<Keyed<Loss>>,
-    pub repairs: Slab<Keyed<Repair>>,
+    pub losses: Slab<Loss>,
+    pub repairs: Slab<Repair>,
     /// When to look at each loss again.
     pub checks: Wheel<(u32, LossId)>,
     /// When each repair may be forgotten.
@@ -19,9 +19,14 @@ pub struct LossStore {
 }
 
 impl LossStore {
-    /// The repair of a loss that is pending, or that an exit left.
+    #[inline(always)]
+    pub fn prefetch_losses_of(&self, repair: RepairId) {
+        const MOST: usize = 4;
+        self.repairs[repair].losses().take(MOST).for_each(|loss| self.losses.prefetch(loss));
+    }
+
     #[inline(always)]
     pub fn repair_of(&self, loss: &Loss) -> Option<&Repair> {
-        loss.repair.map(|id| &*self.repairs[id])
+        loss.repair.map(|id| &self.repairs[id])
     }
 }

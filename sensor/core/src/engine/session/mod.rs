@@ -20,7 +20,7 @@ use super::liveness::{ExitSign, Liveness};
 use super::mirror_gaps::MirrorGaps;
 use super::originals::{Lookup, Original, RepairFlag};
 use super::rates::Rates;
-use super::recovery::{Periods, Recovery, SessionContext};
+use super::recovery::{Periods, Recovery, RepairId, SessionContext};
 use super::sequence::Sequence;
 use super::topic_refs::TopicRefs;
 use super::topics::{Topics, has_no_message};
@@ -143,6 +143,23 @@ impl SessionState {
     pub fn prefetch_recovery(&self) {
         self.recovery.prefetch();
         self.periods.prefetch();
+    }
+
+    /// Prefetches the repair that the packet is about, or the first that it lists, and returns it.
+    #[inline(always)]
+    pub fn prefetch_repair(&self, packet: &Observation<'_>, shared: &Shared) -> Option<RepairId> {
+        let Record { sqn, .. } = *packet.record;
+        let sqn = match packet.record.kind() {
+            Kind::Retransmission => sqn,
+            Kind::Nak => {
+                self.recovery.receivers.prefetch_at(peer(packet.record));
+                packet.listed().next()?
+            }
+            _ => packet.listed().next()?,
+        };
+        let repair = self.recovery.repair(self.sequence.widen(sqn))?;
+        shared.losses.repairs.prefetch(repair);
+        Some(repair)
     }
 
     #[inline(always)]

@@ -16,7 +16,7 @@ use sensor_ebpf::{Kind, Record, SessionKey};
 use super::Shared;
 use super::orders::Reports;
 use super::session::{PlainRun, SessionState};
-use crate::observation::Observation;
+use crate::observation::{Observation, SLOTS_AT_ONCE};
 use crate::prefetch;
 use crate::report::{self, Retired, SessionId};
 use crate::time::Time;
@@ -102,9 +102,29 @@ impl SessionTable {
         slot
     }
 
+    /// Returns how many of the packets are not originals.
     #[inline(never)]
-    pub fn guess_all(&self, packets: &[Slot], guesses: &mut [u32]) {
-        packets.iter().zip(guesses).for_each(|(packet, guess)| *guess = self.guess(&packet.record));
+    pub fn guess_all(&self, packets: &[Slot], guesses: &mut [u32]) -> usize {
+        let mut others = 0;
+        for (packet, guess) in packets.iter().zip(guesses) {
+            *guess = self.guess(&packet.record);
+            others += usize::from(packet.record.kind() != Kind::Original);
+        }
+        others
+    }
+
+    /// Prefetches the repairs and the losses that the packets are about. Each pass follows pointers
+    /// that the pass before has loaded.
+    #[inline(never)]
+    pub fn prefetch_losses(&self, packets: &[Slot], guesses: &[u32], shared: &Shared) {
+        let mut repairs = [None; SLOTS_AT_ONCE];
+        for ((packet, &slot), repair) in packets.iter().zip(guesses).zip(&mut repairs) {
+            if packet.record.kind() != Kind::Original {
+                let packet = Observation::of_slot(packet, 0);
+                *repair = self.at(slot).and_then(|it| it.prefetch_repair(&packet, shared));
+            }
+        }
+        repairs.into_iter().flatten().for_each(|repair| shared.losses.prefetch_losses_of(repair));
     }
 
     /// Takes packets as long as each continues the run that was guessed for it. Returns how many.

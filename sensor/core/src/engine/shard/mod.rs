@@ -15,6 +15,9 @@ use super::{Setup, Shared};
 use crate::observation::{Note, Observation, SLOTS_AT_ONCE, Sink, Warning, frame_number};
 use crate::time::Time;
 
+/// With fewer in a batch, their cache misses would hardly overlap.
+const MANY_REPAIR_PACKETS: usize = 8;
+
 /// A change in the set of confirmed sessions, which the kernel's session map follows.
 #[derive(Clone, Copy, Debug)]
 pub enum Membership {
@@ -83,7 +86,9 @@ impl Shard {
     pub fn deliver_slots(&mut self, slots: &[Slot], frame: impl Fn(usize) -> u64) {
         let mut guesses = [0; SLOTS_AT_ONCE];
         for (slots, first) in slots.chunks(SLOTS_AT_ONCE).zip((0..).step_by(SLOTS_AT_ONCE)) {
-            self.table.guess_all(slots, &mut guesses);
+            if self.table.guess_all(slots, &mut guesses) >= MANY_REPAIR_PACKETS {
+                self.table.prefetch_losses(slots, &guesses, &self.shared);
+            }
             let mut done = 0;
             while done < slots.len() {
                 if slots[done].record.kind() == Kind::Original {

@@ -1,16 +1,15 @@
 //! Classifies a frame: walks through its headers and fills in a record.
 
 use crate::fast_path;
-use crate::frame::{Bounded, Frame};
+use crate::frame::{Bounded, Frame, MAX_OFFSET};
 use crate::lbtrm::{self, Mismatch};
-use crate::network::{self, Ipv4, PROTOCOL_GRE, PROTOCOL_ICMP, PROTOCOL_UDP, UDP_HEADER_LEN, Udp};
+use crate::network::{Ipv4, PROTOCOL_GRE, PROTOCOL_ICMP, PROTOCOL_UDP, UDP_HEADER_LEN, Udp};
+use crate::not_understood::{Layer, NotUnderstood};
 use crate::record::{Classified, Kind, PORT_UNREACHABLE, Record, SessionKey, flag};
-use crate::{encapsulation, lbmr};
+use crate::{encapsulation, ethernet, lbmr};
 
 /// Two are needed when ERSPAN mirrors VXLAN traffic.
 const MAX_TUNNELS: usize = 2;
-/// Above any offset that tags, options and tunnels can add up to. The verifier needs a bound.
-const OFFSET_MASK: usize = 0x3ff;
 /// A mirror may append a frame check sequence and a timestamp.
 const MAX_TRAILER_LEN: usize = 16;
 /// The Ethernet, IPv4 and UDP headers together.
@@ -39,14 +38,16 @@ pub fn classify(frame: &impl Frame) -> Option<Classified> {
 /// return a record. A first IP fragment is classified by the headers that it holds.
 #[inline(always)]
 pub fn classify_into(frame: &impl Frame, link: Link, out: &mut Classified) -> Option<()> {
-    out.end = u32::MAX as usize;
-    if let Link::Ethernet = link {
-        out.ip_at = network::ethernet(frame, 0, &mut out.record.vlan)?;
-    }
-    let mut tunnels = 0;
-    while enter_tunnel(frame, out)? {
-        tunnels += 1;
+    out.end = Classified::NO_END;
+    let (mut link, mut tunnels) = (link, 0);
+    loop {
+        if let Link::Ethernet = link {
+            ethernet::find_ip(&Bounded { frame, end: frame.reload(out).end }, out)?;
+        }
+        let Some(inner) = enter_tunnel(frame, out)? else { break };
+        (link, tunnels) = (inner, frame.opaque(tunnels + 1));
         if tunnels > MAX_TUNNELS {
+            out.not_understood = NotUnderstood::new(Layer::TooManyTunnels, MAX_TUNNELS as u16);
             return None;
         }
     }
@@ -62,10 +63,10 @@ pub fn classify_into(frame: &impl Frame, link: Link, out: &mut Classified) -> Op
 /// constant, so the compiler leaves out most checks. `None` says nothing about any other frame.
 #[inline(always)]
 pub fn classify_untagged(frame: &impl Frame) -> Option<Classified> {
-    let mut out =
-        Classified { ip_at: fast_path::IP, end: u32::MAX as usize, ..Classified::default() };
+    let mut out = Classified::default();
+    (out.ip_at, out.end) = (fast_path::IP, Classified::NO_END);
     if !fast_path::is_untagged_udp(frame.read::<{ fast_path::UDP }>(0)?)
-        || enter_tunnel(frame, &mut out)?
+        || enter_tunnel(frame, &mut out)?.is_some()
     {
         return None;
     }
@@ -75,11 +76,11 @@ pub fn classify_untagged(frame: &impl Frame) -> Option<Classified> {
     Some(out)
 }
 
-/// Reads the IP header at `out.ip_at`. For a tunnel, moves `ip_at` inside it and returns true.
+/// Reads the IP header at `out.ip_at`. For a tunnel, moves `ip_at` inside it and says what is there.
 #[inline(always)]
-fn enter_tunnel(frame: &impl Frame, out: &mut Classified) -> Option<bool> {
+fn enter_tunnel(frame: &impl Frame, out: &mut Classified) -> Option<Option<Link>> {
     let out = frame.reload(out);
-    let at = out.ip_at & OFFSET_MASK;
+    let at = out.ip_at & MAX_OFFSET;
     let ip = Ipv4::parse(&Bounded { frame, end: out.end }, at)?;
     // The inner packet cannot go on past the end of the tunnel's packet.
     out.end = out.end.min(ip.end());
@@ -94,19 +95,19 @@ fn enter_tunnel(frame: &impl Frame, out: &mut Classified) -> Option<bool> {
             [ip.source, ip.destination, u32::from(ip.id) << 8 | u32::from(ip.protocol)];
         fragment.end = before_trailer(frame, out.end);
     }
-    let Some(inner) = encapsulation::inner_packet(&Bounded { frame, end: out.end }, &ip) else {
-        return Some(false);
+    let Some(inner) = encapsulation::inner_packet(&Bounded { frame, end: out.end }, &ip, out)
+    else {
+        return Some(None);
     };
+    (inner.at <= MAX_OFFSET).then_some(())?;
     (out.ip_at, out.record.vlan) = (inner.at, inner.vlan);
+    out.not_understood = NotUnderstood::NOTHING;
     let out = frame.reload(out);
-    let at = out.ip_at & OFFSET_MASK;
+    let at = out.ip_at & MAX_OFFSET;
     if at + MIN_HEADERS_LEN <= out.end && frame.read::<MIN_HEADERS_LEN>(at).is_none() {
         return truncated(out);
     }
-    if inner.is_ethernet {
-        out.ip_at = network::ethernet(&Bounded { frame, end: out.end }, at, &mut out.record.vlan)?;
-    }
-    Some(true)
+    Some(Some(if inner.is_ethernet { Link::Ethernet } else { Link::Ip }))
 }
 
 /// Where the packet's real bytes end. If the frame is shorter than its IP header says, the mirror
@@ -124,7 +125,7 @@ fn truncated<T>(out: &mut Classified) -> Option<T> {
 
 #[inline(always)]
 fn classify_innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> {
-    let ip = Ipv4::parse(frame, out.ip_at & OFFSET_MASK)?;
+    let ip = Ipv4::parse(frame, out.ip_at & MAX_OFFSET)?;
     out.record.ip_id = ip.id;
     if ip.protocol == PROTOCOL_ICMP {
         return unreachable(frame, &ip, &mut out.record);
@@ -145,8 +146,17 @@ fn classify_innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> 
         }
         Err(Mismatch::OtherProtocol) => None,
         Err(Mismatch::Malformed) => Some(Kind::Suspect),
+        // The rest of the headers is in the next fragment.
+        Err(Mismatch::Truncated) if ip.has_more_fragments() && is_captured(frame, &ip) => None,
         Err(Mismatch::Truncated) => truncated(out),
     }
+}
+
+/// Whether the packet is short, and its last byte can be read.
+#[inline(always)]
+fn is_captured(frame: &impl Frame, ip: &Ipv4) -> bool {
+    let last = ip.end().wrapping_sub(1);
+    last <= MAX_OFFSET && frame.read::<1>(frame.opaque(last) & MAX_OFFSET).is_some()
 }
 
 #[inline(always)]

@@ -1,12 +1,11 @@
 //! The fast path for nearly every frame: untagged DATA with no options, whose fields all lie at
 //! fixed offsets. Tests check that it agrees with [`classify`](crate::classify()).
 
+use crate::ethernet;
 use crate::frame::{Frame, be16, be32};
 use crate::lbtrm::{self, DATA_LEN};
 use crate::maps::Slot;
-use crate::network::{
-    ETHERTYPE_IPV4, FRAGMENT_OFFSET, MORE_FRAGMENTS, PROTOCOL_UDP, UDP_HEADER_LEN, is_multicast,
-};
+use crate::network::{FRAGMENT_OFFSET, MORE_FRAGMENTS, PROTOCOL_UDP, UDP_HEADER_LEN, is_multicast};
 use crate::record::{Record, SessionKey};
 
 pub(crate) const IP: usize = 14;
@@ -18,7 +17,7 @@ const LEN: usize = FastPathData::BODY_AT + Slot::BODY;
 /// Whether the frame is a whole UDP datagram, with no tag and no IP option.
 #[inline(always)]
 pub(crate) fn is_untagged_udp<const N: usize>(head: &[u8; N]) -> bool {
-    be16::<12, _>(head) == ETHERTYPE_IPV4
+    be16::<12, _>(head) == ethernet::IPV4
         && head[IP] == IPV4_WITHOUT_OPTIONS
         && head[IP + 9] == PROTOCOL_UDP
         && be16::<{ IP + 6 }, _>(head) & (MORE_FRAGMENTS | FRAGMENT_OFFSET) == 0

@@ -1,9 +1,18 @@
 //! Bounds-checked access to a frame, wherever its bytes are.
 
+/// No IP header may begin later. The verifier needs a bound, and this one also works as a mask.
+pub(crate) const MAX_OFFSET: usize = 0x3ff;
+
 /// The bytes of one frame. Fewer may be readable than were on the wire.
 pub trait Frame {
     /// The `N` bytes at `offset`, if all of them are readable.
     fn read<const N: usize>(&self, offset: usize) -> Option<&[u8; N]>;
+
+    /// As [`Self::read`], but for any offset. In the kernel, `read` sees only a frame's start.
+    #[inline(always)]
+    fn load<const N: usize>(&self, offset: usize, to: &mut [u8; N]) -> Option<()> {
+        self.read(offset).map(|bytes| *to = *bytes)
+    }
 
     /// The frame's length on the wire.
     fn wire_len(&self) -> usize;
@@ -18,6 +27,12 @@ pub trait Frame {
     /// memory again, so that the verifier checks the following code once, not once per branch.
     #[inline(always)]
     fn reload<'a, T>(&self, value: &'a mut T) -> &'a mut T {
+        value
+    }
+
+    /// Call this on a loop's counter. In the kernel it keeps the loop from being unrolled.
+    #[inline(always)]
+    fn opaque(&self, value: usize) -> usize {
         value
     }
 }
@@ -37,6 +52,16 @@ impl<F: Frame> Frame for Bounded<'_, F> {
     #[inline(always)]
     fn wire_len(&self) -> usize {
         self.frame.wire_len().min(self.end)
+    }
+
+    #[inline(always)]
+    fn reload<'a, T>(&self, value: &'a mut T) -> &'a mut T {
+        self.frame.reload(value)
+    }
+
+    #[inline(always)]
+    fn opaque(&self, value: usize) -> usize {
+        self.frame.opaque(value)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::not_understood::NotUnderstoodCounts;
 use crate::record::{Classified, Kind, Record};
 
 /// The names in the built object.
@@ -17,6 +18,10 @@ pub mod name {
     pub const FILTER: &str = "FILTER";
     /// A global `u32`: 0 if redirected frames go without a [`Timestamp`](super::Timestamp).
     pub const STAMPS: &str = "STAMPS";
+    /// A global `u32`: the [`StampPlace`](crate::StampPlace) of the switch's timestamps, or 0.
+    pub const STAMP_PLACE: &str = "STAMP_PLACE";
+    /// A global `u32`. Tests set it to 1, to treat each frame's first buffer as empty.
+    pub const EMPTY_FIRST_BUFFER: &str = "EMPTY_FIRST_BUFFER";
     /// A per-CPU array of one [`CpuState`](super::Cpu).
     pub const CPUS: &str = "CPUS";
     /// A mappable array with the [`Cursors`](super::Cursors) of each ring.
@@ -117,6 +122,7 @@ pub struct CpuState {
     pub socket: u64,
     /// Frames that were meant for a socket, and went to the ring instead.
     pub bypassed: u64,
+    pub not_understood: NotUnderstoodCounts,
 }
 
 impl CpuState {
@@ -211,6 +217,12 @@ impl Slot {
     pub const MAX_FOLLOWING: usize = 256;
     pub const MAX_CAPTURED: usize = Slot::BODY + Slot::MAX_FOLLOWING * Slot::SIZE;
 
+    /// The count of captured bytes that includes a stamp. The stamp has a slot of its own.
+    #[inline(always)]
+    pub const fn with_stamp(captured: usize) -> usize {
+        Slot::BODY + (Slot::span(captured) - 1) * Slot::SIZE + size_of::<crate::RawStamp>()
+    }
+
     /// The slots that a packet takes when `captured` bytes of its body go with it.
     #[inline(always)]
     pub const fn span(captured: usize) -> usize {
@@ -219,7 +231,7 @@ impl Slot {
 }
 
 const _: () = assert!(size_of::<Slot>() == Slot::SIZE && size_of::<ChunkEnd>() == Slot::SIZE);
-const _: () = assert!(Slot::span(Slot::MAX_CAPTURED) < ChunkEnd::SLOTS);
+const _: () = assert!(Slot::span(Slot::with_stamp(Slot::MAX_CAPTURED)) < ChunkEnd::SLOTS);
 
 /// Counts a session's packets that were dropped because the ring was full. There is one for each
 /// session and CPU, so the slow counters have 32 bits to save memory. All counters wrap.

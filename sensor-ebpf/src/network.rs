@@ -1,11 +1,7 @@
-//! The Ethernet, VLAN, IPv4 and UDP headers.
+//! The IPv4 and UDP headers.
 
 use crate::frame::{Frame, be16, be32};
 
-pub const ETHERTYPE_IPV4: u16 = 0x0800;
-const VLAN_ETHERTYPES: [u16; 3] = [0x8100, 0x88a8, 0x9100];
-const MAX_VLAN_TAGS: usize = 3;
-pub const VLAN_ID: u16 = 0x0fff;
 pub const MORE_FRAGMENTS: u16 = 0x2000;
 pub const FRAGMENT_OFFSET: u16 = 0x1fff;
 
@@ -13,25 +9,6 @@ pub const PROTOCOL_ICMP: u8 = 1;
 pub const PROTOCOL_UDP: u8 = 17;
 pub const PROTOCOL_GRE: u8 = 47;
 pub const UDP_HEADER_LEN: usize = 8;
-
-/// Where the IPv4 header of the Ethernet frame at `start` begins. Each tag replaces `vlan`.
-#[inline(always)]
-pub fn ethernet(frame: &impl Frame, start: usize, vlan: &mut u16) -> Option<usize> {
-    let mut at = start + 12;
-    for _ in 0..MAX_VLAN_TAGS + 1 {
-        let tag = frame.read::<4>(at)?;
-        let ethertype = be16::<0, _>(tag);
-        if ethertype == ETHERTYPE_IPV4 {
-            return Some(at + 2);
-        }
-        if !VLAN_ETHERTYPES.contains(&ethertype) {
-            break;
-        }
-        *vlan = be16::<2, _>(tag) & VLAN_ID;
-        at += 4;
-    }
-    None
-}
 
 #[inline(always)]
 pub fn is_multicast(address: u32) -> bool {

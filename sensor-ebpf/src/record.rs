@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::not_understood::NotUnderstood;
+use crate::stamp::StampHeaders;
+
 /// The identity of a transport session.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
@@ -87,6 +90,8 @@ pub mod flag {
     pub const TRUNCATED: u8 = 2;
     /// In a ring: the body is an IP fragment with its header, which the daemon must reassemble.
     pub const RAW_FRAGMENT: u8 = 4;
+    /// In a ring: the captured bytes end with a [`RawStamp`](crate::RawStamp).
+    pub const STAMPED: u8 = 8;
 }
 
 /// The ICMP code with which a host answers a packet to a closed port.
@@ -156,6 +161,10 @@ pub struct Classified {
     pub ip_at: usize,
     /// Filled in even if the frame gives no record.
     pub fragment: IpFragment,
+    pub stamps: StampHeaders,
+    /// For a frame that gives no record.
+    pub not_understood: NotUnderstood,
+    padding: u32,
 }
 
 /// The frame's outermost IP fragment, if it is one of UDP or GRE.
@@ -182,6 +191,9 @@ impl IpFragment {
 }
 
 impl Classified {
+    /// The `end` of a frame that has no IPv4 header.
+    pub const NO_END: usize = u32::MAX as usize;
+
     /// As much of the body as `frame` holds.
     #[inline]
     pub fn body<'a>(&self, frame: &'a [u8]) -> &'a [u8] {

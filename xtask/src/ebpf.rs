@@ -8,13 +8,17 @@ use anyhow::{Context, Result, ensure};
 
 use crate::tool::output;
 
-const OBJECT: &str = "sensor/src/capture/xdp/program.o";
+/// Each object, and the features that it is built with.
+const OBJECTS: [(&str, &str); 2] = [
+    ("sensor/src/capture/xdp/program.o", "program"),
+    ("sensor/src/capture/xdp/program-no-frags.o", "program,no-frags"),
+];
 const TARGET: &str = "bpfel-unknown-none";
 
 const RUST_FLAGS: &[&str] = &[
     // aya uses this only for the registers of kprobes, so one value serves every host.
     "--cfg=bpf_target_arch=\"x86_64\"",
-    // The newest instruction set that Linux 6.1 takes.
+    // The newest instruction set that Linux 5.10 takes.
     "-Ctarget-cpu=v3",
     // Header fields are loaded whole, not byte by byte. x86-64 and arm64 allow it.
     "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
@@ -31,28 +35,34 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, workspace: &Path) -> Result<()> {
-    let target_dir = workspace.join("target/xdp");
+    OBJECTS.into_iter().try_for_each(|(object, features)| build(args, workspace, object, features))
+}
+
+fn build(args: &Args, workspace: &Path, object: &str, features: &str) -> Result<()> {
+    let (target_dir, features) = (workspace.join("target/xdp"), ["--features", features]);
     if args.clippy {
-        return output(cargo("clippy", workspace, &target_dir)?.args(["--", "-Dwarnings"]))
-            .map(drop);
+        return output(
+            cargo("clippy", workspace, &target_dir)?.args(features).args(["--", "-Dwarnings"]),
+        )
+        .map(drop);
     }
     ensure!(
         Command::new("bpf-linker").arg("--version").output().is_ok(),
         "bpf-linker is not on the PATH: docs/capture.md says how to install it"
     );
-    output(&mut cargo("build", workspace, &target_dir)?)?;
+    output(cargo("build", workspace, &target_dir)?.args(features))?;
     let built = fs::read(target_dir.join(TARGET).join("ebpf/sensor-xdp"))?;
-    let committed = workspace.join(OBJECT);
+    let committed = workspace.join(object);
     if fs::read(&committed).is_ok_and(|bytes| bytes == built) {
-        println!("{OBJECT} is up to date");
+        println!("{object} is up to date");
         return Ok(());
     }
     ensure!(
         !args.check,
-        "{OBJECT} is stale, or from another toolchain: run `cargo xtask ebpf` and commit it"
+        "{object} is stale, or from another toolchain: run `cargo xtask ebpf` and commit it"
     );
-    fs::write(&committed, built).with_context(|| format!("cannot write {OBJECT}"))?;
-    println!("wrote {OBJECT}");
+    fs::write(&committed, built).with_context(|| format!("cannot write {object}"))?;
+    println!("wrote {object}");
     Ok(())
 }
 
@@ -70,7 +80,7 @@ fn cargo(subcommand: &str, workspace: &Path, target_dir: &Path) -> Result<Comman
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &library)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .args([subcommand, "--locked", "--package=sensor-ebpf", "--features=program"])
+        .args([subcommand, "--locked", "--package=sensor-ebpf"])
         .args(["--profile=ebpf", "-Zbuild-std=core", "--target", TARGET, "--target-dir"])
         .arg(target_dir);
     Ok(command)

@@ -5,7 +5,11 @@
 #![allow(unsafe_code, reason = "this is the kernel boundary")]
 
 mod barrier;
+mod copied_frame;
 mod fragments;
+#[cfg_attr(not(feature = "no-frags"), path = "kernel/frags.rs")]
+#[cfg_attr(feature = "no-frags", path = "kernel/no_frags.rs")]
+mod kernel;
 mod mem;
 mod pool;
 mod ring;
@@ -22,6 +26,7 @@ use sensor_ebpf::maps::{CpuState, Missed, Settings};
 use sensor_ebpf::{DenyList, FastPathData, Filter, Kind, Link, SessionKey, classify_into, flag};
 
 use barrier::{opaque_global, reload};
+use copied_frame::CopiedFrame;
 use xdp_frame::XdpFrame;
 
 #[unsafe(no_mangle)]
@@ -40,7 +45,9 @@ static CPUS: PerCpuArray<CpuState> = PerCpuArray::with_max_entries(1, 0);
 static SESSIONS: PerCpuHashMap<SessionKey, Missed> =
     PerCpuHashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
-#[xdp(frags)]
+#[cfg_attr(not(feature = "no-frags"), xdp(frags))]
+#[cfg_attr(feature = "no-frags", xdp)]
+#[inline(always)]
 fn lbt_sensor(context: XdpContext) -> u32 {
     if let Some(cpu) = CPUS.get_ptr_mut(0) {
         // SAFETY: the value is this CPU's own, and XDP programs do not nest.
@@ -66,7 +73,9 @@ fn handle_frame(context: &XdpContext, cpu: &mut CpuState) {
     }
 }
 
-#[xdp(frags)]
+#[cfg_attr(not(feature = "no-frags"), xdp(frags))]
+#[cfg_attr(feature = "no-frags", xdp)]
+#[inline(always)]
 fn lbt_af_xdp(context: XdpContext) -> u32 {
     if let Some(cpu) = CPUS.get_ptr_mut(0) {
         // SAFETY: the value is this CPU's own, and XDP programs do not nest.
@@ -123,7 +132,15 @@ fn is_for_socket(context: &XdpContext, cpu: &mut CpuState) -> bool {
 #[inline(always)]
 fn classify(packet: &XdpFrame, cpu: &mut CpuState) {
     mem::clear(&mut cpu.scratch);
-    if classify_into(packet, Link::Ethernet, &mut cpu.scratch).is_none() {
+    let (link, out) = (Link::Ethernet, &mut cpu.scratch);
+    let found = if !kernel::HAS_FRAGS || !packet.lacks_headers() {
+        classify_into(packet, link, out)
+    } else if let Some(copy) = CopiedFrame::of(packet) {
+        classify_into(&copy, link, out)
+    } else {
+        None
+    };
+    if found.is_none() {
         cpu.scratch.record.set_kind(Kind::Other);
     }
 }
@@ -154,6 +171,9 @@ fn count_and_filter(cpu: &mut CpuState) -> bool {
     if !has_record || !opaque_global(&FILTER).admits(&reload(cpu).scratch.record) {
         cpu.frames[Kind::Other as usize] += 1;
         cpu.truncated += u64::from(cpu.scratch.record.flags & flag::TRUNCATED != 0);
+        if !has_record {
+            cpu.not_understood.add(cpu.scratch.not_understood);
+        }
         return false;
     }
     let cpu = reload(cpu);

@@ -1,13 +1,12 @@
 //! The pool of chunks that all rings share. The readers put back the chunks that they have read.
 
-use core::arch::asm;
-
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_RB_FORCE_WAKEUP};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf, Stack};
 use sensor_ebpf::maps::{Counter, PoolCounters, PoolLimits};
 
 use crate::barrier::{opaque, opaque_global};
+use crate::kernel;
 
 #[unsafe(no_mangle)]
 static POOL_LIMITS: PoolLimits = PoolLimits { total: 1, shared: 1, reserved: 0, wake_at: 1 };
@@ -62,20 +61,11 @@ unsafe fn read(counter: *mut Counter) -> u64 {
     unsafe { (&raw const (*counter).value).read_volatile() }
 }
 
-/// Returns the new value. Rust has no atomic addition for BPF.
+/// Returns the new value.
 /// # Safety
 /// `counter` must be in a map value.
 #[inline(always)]
 unsafe fn increment(counter: *mut Counter) -> u64 {
-    let mut value = 1_u64;
     // SAFETY: the caller's promise.
-    unsafe {
-        asm!(
-            "{value} = atomic_fetch_add((u64 *)({counter} + 0), {value})",
-            counter = in(reg) &raw mut (*counter).value,
-            value = inout(reg) value,
-            options(nostack),
-        );
-    }
-    value + 1
+    unsafe { kernel::increment(&raw mut (*counter).value) }
 }

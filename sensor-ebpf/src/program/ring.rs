@@ -1,17 +1,21 @@
 //! The writing end of the rings. Each has one writer, its CPU, so there is no lock.
 
-use core::arch::asm;
-
+use aya_ebpf::Global;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use sensor_ebpf::maps::{ChunkEnd, CpuState, Cursors, Slot};
-use sensor_ebpf::{Classified, FastPathData, Filter, Frame, Kind, SessionKey, flag};
+use sensor_ebpf::{
+    Classified, FastPathData, Filter, Frame, Kind, RawStamp, SessionKey, StampPlace, flag,
+};
 
 use crate::barrier::{opaque, reload};
 use crate::xdp_frame::XdpFrame;
-use crate::{SETTINGS, mem, pool};
+use crate::{SETTINGS, kernel, mem, pool};
+
+#[unsafe(no_mangle)]
+static STAMP_PLACE: Global<u32> = Global::new(0);
 
 // The loader sets both sizes.
 #[map]
@@ -20,11 +24,11 @@ static CURSORS: Array<Cursors> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 static SLOTS: Array<Slot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 /// As [`push`], but fills the slot straight from the frame. Returns the kind to count, or `None` if
-/// the chunk is full.
+/// the chunk is full or the frame needs a stamp.
 #[inline(always)]
 pub fn push_fast_path(place: u64, data: &FastPathData<'_>, filter: &Filter) -> Option<Kind> {
     let ring = RingWriter::open(place, shard_of(|| data.session()))?;
-    if !ring.has_room(1) {
+    if stamp_place().is_some() || !ring.has_room(1) {
         return None;
     }
     // SAFETY: there is room, and this is the only call for this packet.
@@ -41,6 +45,18 @@ pub fn push_fast_path(place: u64, data: &FastPathData<'_>, filter: &Filter) -> O
 }
 
 #[inline(always)]
+fn stamp_place() -> Option<StampPlace> {
+    const ARISTA: u32 = StampPlace::AristaHeader as u32;
+    const ERSPAN: u32 = StampPlace::ErspanHeader as u32;
+    match STAMP_PLACE.load() {
+        0 => None,
+        ARISTA => Some(StampPlace::AristaHeader),
+        ERSPAN => Some(StampPlace::ErspanHeader),
+        _ => Some(StampPlace::Trailer),
+    }
+}
+
+#[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_ktime_get_ns() }
@@ -51,7 +67,8 @@ pub fn now() -> u64 {
 pub fn push(packet: &XdpFrame, cpu: &mut CpuState) -> Option<()> {
     let shard = shard_of_found(&cpu.scratch);
     let ring = RingWriter::open(cpu.place, shard)?;
-    if !ring.has_room(Slot::span(captured_len(&cpu.scratch))) {
+    if !ring.has_room(Slot::span(captured_len(&cpu.scratch)) + usize::from(stamp_place().is_some()))
+    {
         ring.change_chunk(shard)?;
     }
     let cpu = reload(cpu);
@@ -69,10 +86,14 @@ pub fn push(packet: &XdpFrame, cpu: &mut CpuState) -> Option<()> {
         && let Some(body) = packet.read(opaque(body_at.into()) & 0xff)
     {
         mem::copy(body, &mut slot.body);
-        ring.publish(1);
     } else {
         ring.copy_body(slot, packet, found.body_at)?;
     }
+    let slot = reload(slot);
+    if let Some(place) = stamp_place() {
+        ring.add_stamp(slot, place, packet, &reload(cpu).scratch)?;
+    }
+    ring.publish(Slot::span(slot.captured.into()));
     if is_raw_fragment(&reload(cpu).scratch) {
         pool::count_fragment();
     }
@@ -165,7 +186,7 @@ impl RingWriter {
         Some(())
     }
 
-    /// Copies a body of any length with `bpf_xdp_load_bytes`, and publishes the packet.
+    /// Copies a body of any length with a helper.
     #[inline(always)]
     fn copy_body(&self, first: &mut Slot, packet: &XdpFrame, body_at: usize) -> Option<()> {
         let first = reload(first);
@@ -182,7 +203,24 @@ impl RingWriter {
             let bytes = unsafe { &mut *self.slot(1 + following)?.cast::<[u8; Slot::SIZE]>() };
             packet.copy(body_at + done, captured - done, bytes)?;
         }
-        self.publish(Slot::span(captured));
+        Some(())
+    }
+
+    /// Puts the stamp in the slot after the body.
+    #[inline(always)]
+    fn add_stamp(
+        &self,
+        first: &mut Slot,
+        place: StampPlace,
+        packet: &XdpFrame,
+        found: &Classified,
+    ) -> Option<()> {
+        let captured = usize::from(first.captured);
+        // SAFETY: as in `first_slot`. The chunk has room for this slot too.
+        let stamp = unsafe { &mut *self.slot(Slot::span(captured))?.cast::<RawStamp>() };
+        stamp.fill(place, packet, found);
+        (stamp.captured, first.captured) = (first.captured, Slot::with_stamp(captured) as u16);
+        first.record.flags |= flag::STAMPED;
         Some(())
     }
 
@@ -191,18 +229,9 @@ impl RingWriter {
         self.move_to(self.written + slots as u64);
     }
 
-    /// BPF has no fence, nor a store-release before Linux 6.15. An exchange is fully ordered on
-    /// every architecture, and as assembly it cannot be weakened for its unused result.
     #[inline(always)]
     fn move_to(&self, written: u64) {
         // SAFETY: an aligned word of a map value.
-        unsafe {
-            asm!(
-                "{value} = xchg_64({cursor} + 0, {value})",
-                cursor = in(reg) &raw mut (*self.cursors).written.value,
-                value = inout(reg) written => _,
-                options(nostack),
-            );
-        }
+        unsafe { kernel::store_release(&raw mut (*self.cursors).written.value, written) }
     }
 }

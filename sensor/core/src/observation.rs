@@ -3,10 +3,11 @@
 use std::net::SocketAddrV4;
 
 use sensor_ebpf::maps::{Missed, Slot};
-use sensor_ebpf::{Kind, Link, Record, SessionKey};
+use sensor_ebpf::{Kind, Link, NotUnderstood, Record, SessionKey};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::report::Timestamps;
 use crate::time::{Time, WallOffset};
 use crate::wire::{lbmc, lbmr};
 
@@ -117,6 +118,12 @@ pub enum Note {
     /// The wall clock stepped.
     WallClock(WallOffset),
     Warning(Warning),
+    /// The card received this many more frames damaged. It goes to one shard only.
+    CrcErrors(u64),
+    /// The commonest header that the classifier cannot read, and its frames so far.
+    NotUnderstood(NotUnderstood, u64),
+    /// The totals so far.
+    Timestamps(Box<Timestamps>),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -151,6 +158,7 @@ pub enum WarningCode {
     ShortSnaplen,
     TimeWentBack,
     TopicIdleNotJudged,
+    TimestampsMissing,
 }
 
 /// Where the sensor itself lost something.

@@ -8,6 +8,7 @@ pub mod netlink;
 pub mod packet_socket;
 mod reassembly;
 mod session_filter;
+mod switch_clock;
 #[cfg(test)]
 mod tests;
 pub mod xdp;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::console::{ProgressLine, print};
+use super::timestamps::TimestampsFlag;
 use crate::config::Config;
 use crate::diff::{self, Options, SessionFilter, SideInput};
 use crate::http_client::Access;
@@ -30,6 +31,9 @@ pub struct Args {
     /// The sensor's config. Its limits apply to reading capture files
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+
+    #[command(flatten)]
+    timestamps: TimestampsFlag,
 
     /// How long a packet, and a receiver's request to resend it (NAK), may take to reach a sensor
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = humantime::parse_duration)]
@@ -72,7 +76,8 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let inputs = [args.input(&args.a, None)?, args.input(&args.b, args.token_file_b.as_ref())?];
-    let config = Config::load(args.config.as_deref())?;
+    let mut config = Config::load(args.config.as_deref())?;
+    config.capture.timestamps = args.timestamps.kind.or(config.capture.timestamps);
     let progress = ProgressLine::new("{spinner} {wide_bar} {percent}%, {eta} left")?;
     let options = Options {
         config: &config,

@@ -11,6 +11,7 @@ mod inventory;
 mod read_captures;
 mod run;
 mod simulate;
+mod timestamps;
 mod trace;
 
 use std::process::ExitCode;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use sensor_core::observation::Sink;
 
 use super::console::ProgressLine;
+use super::timestamps::TimestampsFlag;
 use crate::capture::file::Files;
 use crate::config::Config;
 
@@ -20,11 +21,15 @@ pub struct ConfigFlags {
     /// Read the timers from your applications' Ultra Messaging config, flat or XML
     #[arg(long, value_name = "FILE")]
     um_config: Option<PathBuf>,
+
+    #[command(flatten)]
+    timestamps: TimestampsFlag,
 }
 
 impl ConfigFlags {
     pub fn load(&self) -> Result<Config> {
         let mut config = Config::load(self.config.as_deref())?;
+        config.capture.timestamps = self.timestamps.kind.or(config.capture.timestamps);
         if let Some(path) = &self.um_config {
             config.apply_um_config(path)?;
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use super::timestamps::TimestampsFlag;
 use crate::capture::file::Files;
 use crate::capture::xdp::LiveCapture;
 use crate::daemon::input::{PacketInput, Replay, Speed};
@@ -40,6 +41,8 @@ pub struct Args {
     /// queues [default: engine.threads, or 0]
     #[arg(long, value_name = "N", value_parser = crate::shards::parser())]
     threads: Option<usize>,
+    #[command(flatten)]
+    timestamps: TimestampsFlag,
     #[command(flatten)]
     daemon: DaemonArgs,
 }
@@ -89,6 +92,7 @@ pub fn run(args: Args) -> Result<()> {
     let daemon = args.daemon.prepare(ConfigArgs {
         um_config: args.um_config,
         threads: args.threads,
+        timestamps: args.timestamps.kind,
         alertmanagers: args.alertmanagers,
         webhooks: args.webhooks,
         ..ConfigArgs::default()

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use filter::{Addresses, PortRange, excluded};
+use sensor_core::report::StampKind;
 use sensor_ebpf::{DenyList, Filter};
 use serde::Deserialize;
 
@@ -31,6 +32,8 @@ pub struct CaptureConfig {
     /// How long a record waits for older ones from other CPUs.
     #[serde(with = "humantime_serde")]
     pub merge_delay: Duration,
+    /// The switch's stamps that give each frame its time. Without them, the host's clock does.
+    pub timestamps: Option<StampKind>,
     /// Filters sessions by the source's address. An empty include list includes everything.
     pub include_sources: Vec<Addresses>,
     pub exclude_sources: Vec<Addresses>,
@@ -72,6 +75,7 @@ impl Default for CaptureConfig {
             allow_interface_address: false,
             cpu: None,
             merge_delay: Duration::from_micros(500),
+            timestamps: None,
             include_sources: Vec::new(),
             exclude_sources: Vec::new(),
             include_groups: Vec::new(),

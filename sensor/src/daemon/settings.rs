@@ -19,6 +19,7 @@ pub struct ConfigArgs {
     pub listen: Option<SocketAddr>,
     pub um_config: Option<PathBuf>,
     pub threads: Option<usize>,
+    pub timestamps: Option<sensor_core::report::StampKind>,
     pub alertmanagers: Vec<String>,
     pub webhooks: Vec<String>,
 }
@@ -28,6 +29,7 @@ impl ConfigArgs {
         let mut config = Config::load(self.file.as_deref())?;
         config.server.listen = self.listen.unwrap_or(config.server.listen);
         config.engine.threads = self.threads.unwrap_or(config.engine.threads);
+        config.capture.timestamps = self.timestamps.or(config.capture.timestamps);
         if let Some(path) = &self.um_config {
             config.apply_um_config(path)?;
         }

@@ -49,6 +49,7 @@ pub fn listen(nic: &Nic, duration: Duration) -> Result<TrafficSample> {
         }
     }
     decoder.finish(&mut engine);
+    decoder.send_totals(&mut engine, Time::default());
     engine.finish();
     Ok(TrafficSample {
         report: engine.snapshot(),

@@ -15,6 +15,16 @@ pub fn checks(nic: &Nic, sample: &TrafficSample) -> Vec<Check> {
     if !report.sessions.is_empty() {
         checks.extend([directions(report), duplicates(report)]);
     }
+    checks.extend(report.capture.timestamps.unused.map(|kind| {
+        let kind = kind.name();
+        Check::warning(
+            "timestamps",
+            format!(
+                "the frames have {kind} timestamps, which are more exact than the host's clock"
+            ),
+        )
+        .fix(format!("start the sensor with --timestamps {kind}, or set capture.timestamps"))
+    }));
     // Frames that the doctor skipped would look like loss in the mirror.
     if sample.skipped == 0 {
         let loss = report.capture.warnings.iter().find(|it| it.code == WarningCode::MirrorLoss);
@@ -45,8 +55,17 @@ fn sessions(report: &Report) -> Check {
     if sessions > 0 {
         return Check::ok("sessions", format!("{sessions}, in {frames} frames of LBT-RM"));
     }
-    Check::warning("sessions", "no LBT-RM session among the frames")
-        .fix("mirror the UM network's multicast; if its sources are idle, use --duration 30s")
+    let none = "no LBT-RM session among the frames";
+    let mirror = "mirror the UM network's multicast; if its sources are idle, use --duration 30s";
+    let Some((header, count)) = &report.capture.not_understood else {
+        return Check::warning("sessions", none).fix(mirror);
+    };
+    let is_cause = *count >= report.capture.frames / 2;
+    Check::warning(
+        "sessions",
+        format!("{none}; {count} have {header}, which the sensor cannot read"),
+    )
+    .fix(if is_cause { "have the mirror leave that header out" } else { mirror })
 }
 
 fn directions(report: &Report) -> Check {

@@ -74,7 +74,7 @@ impl Shards for ShardThreads {
             let own = match note {
                 // Every shard may have lost packets, but the frames count once.
                 Note::Dropped { stage, .. } if number > 0 => Note::Dropped { stage, frames: 0 },
-                Note::Warning(_) if number > 0 => continue,
+                Note::Warning(_) | Note::CrcErrors(_) if number > 0 => continue,
                 Note::Missed { session, .. } if session.shard(shards) != number => continue,
                 _ => note.clone(),
             };

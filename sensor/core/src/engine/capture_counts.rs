@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use crate::report::{DropStage, Dropped};
+use sensor_ebpf::NotUnderstood;
+
+use crate::report::{DropStage, Dropped, Timestamps};
 use crate::time::{Time, WallOffset};
 
 #[derive(Clone, Copy, Default)]
@@ -55,6 +57,11 @@ pub struct CaptureCounts {
     pub unconfirmed_frames: u64,
     pub dropped: Dropped,
     pub last_drop: Option<Time>,
+    pub crc_errors: u64,
+    /// The commonest header that could not be read, after its count of frames.
+    pub not_understood: (u64, NotUnderstood),
+    /// With the switch's timestamps, one thread reads all frames.
+    pub timestamps: Timestamps,
     pub mirror_lost: u64,
     /// Of those, the ones on sessions whose receivers are set not to NAK.
     pub lost_without_naks: u64,
@@ -74,6 +81,11 @@ impl AddAssign<&CaptureCounts> for CaptureCounts {
         self.unconfirmed_frames += other.unconfirmed_frames;
         DropStage::ALL.into_iter().for_each(|it| self.dropped.add(it, other.dropped.get(it)));
         self.last_drop = self.last_drop.max(other.last_drop);
+        self.crc_errors += other.crc_errors;
+        self.not_understood = self.not_understood.max(other.not_understood);
+        if other.timestamps != Timestamps::default() {
+            self.timestamps = other.timestamps;
+        }
         self.mirror_lost += other.mirror_lost;
         self.lost_without_naks += other.lost_without_naks;
         self.last_mirror_loss = self.last_mirror_loss.max(other.last_mirror_loss);

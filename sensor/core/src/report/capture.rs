@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Timestamps;
 use crate::observation::{DropStage, Warning};
 use crate::time::{Time, WallTime};
 
@@ -22,6 +23,16 @@ pub struct Capture {
     pub first_frame: Option<WallTime>,
     pub last_frame: Option<WallTime>,
     pub dropped: Dropped,
+    /// Frames that the card received damaged. Receivers may have lost them too.
+    #[serde(default)]
+    #[schema(required)]
+    pub crc_errors: u64,
+    #[serde(default)]
+    #[schema(required)]
+    pub timestamps: Timestamps,
+    /// The commonest header that the sensor cannot read, in words, and in how many frames.
+    #[serde(skip)]
+    pub not_understood: Option<(String, u64)>,
     /// Whether each live interface has a carrier.
     pub links: BTreeMap<String, bool>,
     pub warnings: Vec<Warning>,

@@ -15,6 +15,7 @@ mod source;
 mod tally;
 mod timeline;
 mod timers;
+mod timestamps;
 mod topic;
 mod trace;
 pub mod um;
@@ -43,6 +44,7 @@ pub(crate) use timers::Ranges;
 pub use timers::{
     NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WaitSamples, WindowExtent,
 };
+pub use timestamps::*;
 pub use topic::{Stranded, Topic, TopicName};
 pub use trace::{LossOutcome, LossRecord, LossTrace, Step, StepKind};
 use utoipa::ToSchema;

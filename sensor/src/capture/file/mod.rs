@@ -21,6 +21,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use sensor_core::observation::{Sink, Warning};
+use sensor_core::report::StampKind;
 use sensor_core::time::Time;
 
 use self::output::MergedOutput;
@@ -100,10 +101,15 @@ impl Files {
         Ok(files)
     }
 
-    /// Applies the filters of `[capture]`.
+    /// Applies the filters and the timestamps of `[capture]`.
     pub fn filtered(mut self, config: &CaptureConfig) -> Files {
         self.output.decoder = Decoder::new(config);
         self
+    }
+
+    /// Takes the times from the switch's stamps, and filters nothing.
+    pub fn timed_by(self, timestamps: Option<StampKind>) -> Files {
+        self.filtered(&CaptureConfig { timestamps, ..CaptureConfig::default() })
     }
 
     /// The time of the next frame, or none at the end. On a pipe, this waits for the frame.
@@ -158,6 +164,7 @@ impl Files {
 
     fn send_notes(&mut self, sink: &mut impl Sink) {
         self.output.warn_of_truncation(sink);
+        self.output.send_totals(sink);
         for warning in self.warnings.drain(..) {
             self.output.warn(warning, sink);
         }

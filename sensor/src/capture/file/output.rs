@@ -99,7 +99,7 @@ impl MergedOutput {
         let (at, kept) = (self.on_timeline(frame.at), bytes.len());
         let Some((link, skip)) = frame.link.first_header(bytes).filter(|&(_, skip)| skip <= kept)
         else {
-            return sink.other_frames(at, 1);
+            return sink.other_frames(self.decoder.unstamped_time(at), 1);
         };
         let (bytes, wire_len) = (&bytes[skip..], frame.wire_len.max(kept) - skip);
         let captured = CapturedFrame { at, number, link, bytes, wire_len };
@@ -133,7 +133,7 @@ impl MergedOutput {
         self.stepped_nanos = self.stepped_nanos.saturating_add(step.as_nanos() as u64);
         self.reached = to;
         let offset = i64::try_from(self.stepped_nanos).unwrap_or(i64::MAX);
-        sink.note(self.now(), Note::WallClock(WallOffset(-offset)));
+        self.note(Note::WallClock(WallOffset(-offset)), sink);
         self.warn_once(WarningCode::TimeWentBack, sink, || {
             format!(
                 "time steps back by {:.3} s from {from}, at frame {number} of {file}. Durations leave the step out, and times are shown by the clock as it ran last: let the capturing host slew its clock",
@@ -143,12 +143,20 @@ impl MergedOutput {
     }
 
     #[cold]
-    pub fn note_drops(&self, frames: u64, sink: &mut impl Sink) {
-        sink.note(self.now(), Note::Dropped { stage: DropStage::Nic, frames });
+    pub fn note_drops(&mut self, frames: u64, sink: &mut impl Sink) {
+        self.note(Note::Dropped { stage: DropStage::Nic, frames }, sink);
     }
 
-    pub fn warn(&self, warning: Warning, sink: &mut impl Sink) {
-        sink.note(self.now(), Note::Warning(warning));
+    pub fn warn(&mut self, warning: Warning, sink: &mut impl Sink) {
+        self.note(Note::Warning(warning), sink);
+    }
+
+    fn note(&mut self, note: Note, sink: &mut impl Sink) {
+        self.decoder.note(sink, self.now(), note);
+    }
+
+    pub fn send_totals(&mut self, sink: &mut impl Sink) {
+        self.decoder.send_totals(sink, self.now());
     }
 
     /// Warns of frames that the mirror truncated. The file's own lengths do not show that.

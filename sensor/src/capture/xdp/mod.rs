@@ -122,6 +122,15 @@ impl LiveCapture {
             let queues = interfaces.iter().map(|it| it.receive_queues() as usize).sum();
             default_shards(queues, std::thread::available_parallelism().map_or(1, usize::from))
         });
+        let shards = match config.capture.timestamps {
+            Some(_) if shards > 1 => {
+                tracing::warn!(
+                    "with the switch's timestamps there is one packet thread, not {shards}"
+                );
+                1
+            }
+            _ => shards,
+        };
         ensure!((1..=MAX_SHARDS).contains(&shards), "live capture takes 1 to {MAX_SHARDS} threads");
         let (clock, capture) = (Clock::start(), &config.capture);
         let has_whole_frames = !queue_counts.is_empty();

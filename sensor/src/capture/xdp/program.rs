@@ -9,16 +9,20 @@ use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
-use sensor_ebpf::Kind;
 use sensor_ebpf::maps::{CpuState, Settings, SocketRange, name};
+use sensor_ebpf::{Kind, NotUnderstood, NotUnderstoodCounts};
 
 use super::AyaPod;
 use super::pool::{Pool, PoolSize};
 use super::session_map::SessionMap;
+use crate::capture::switch_clock;
 use crate::config::{Config, Verdict};
 
 /// Built from `sensor-ebpf` by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("program.o");
+/// For a kernel without the helpers for frames in several buffers. It relies on x86's order of
+/// stores.
+static OBJECT_NO_FRAGS: &[u8] = aya::include_bytes_aligned!("program-no-frags.o");
 
 const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;
@@ -53,21 +57,46 @@ pub struct Totals {
     pub truncated: u64,
     /// Frames that no AF_XDP socket could take. They went to a ring, or are in `dropped`.
     pub bypassed: u64,
+    pub not_understood: Option<(NotUnderstood, u64)>,
 }
 
-/// Loads the AF_XDP variant of the program if `sockets` is above 0.
+/// What the program asks of the kernel.
+#[derive(Clone, Copy)]
+struct Features {
+    frags: bool,
+    /// Whether it writes the time into an AF_XDP frame's metadata.
+    metadata: bool,
+}
+
+/// Loads the AF_XDP variant of the program if `sockets` is above 0. A kernel's version does not say
+/// what it has, since distributions add features. So this asks for less each time it is refused.
 pub fn load(config: &Config, sockets: u32, shards: usize) -> Result<Loaded> {
-    let try_load = |stamps| try_load(config, sockets, shards, stamps);
-    let loaded = match try_load(true) {
-        // Some kernels do not allow `bpf_xdp_adjust_meta`, so try again without timestamps.
-        Err(error) if sockets > 0 && error.is::<ProgramError>() => try_load(false)
-            .inspect(|_| tracing::info!("this kernel refuses a program that writes XDP metadata")),
-        loaded => loaded,
-    };
-    loaded.map_err(explain)
+    let all = [(true, true), (true, false), (false, true), (false, false)];
+    let all = all.map(|(frags, metadata)| Features { frags, metadata }).into_iter();
+    let mut refusal = None;
+    for features in
+        all.filter(|it| (it.metadata || sockets > 0) && (it.frags || cfg!(target_arch = "x86_64")))
+    {
+        match try_load(config, sockets, shards, features) {
+            Ok(loaded) => {
+                if !features.frags {
+                    tracing::info!(
+                        "this kernel lacks XDP frags: driver mode takes no frame longer than a page"
+                    );
+                }
+                if !features.metadata {
+                    tracing::info!("this kernel refuses a program that writes XDP metadata");
+                }
+                return Ok(loaded);
+            }
+            Err(error) if error.is::<ProgramError>() => refusal = Some(explain(error)),
+            Err(error) => return Err(explain(error)),
+        }
+    }
+    Err(refusal.unwrap_or_else(|| anyhow!("no XDP program for this machine")))
 }
 
-fn try_load(config: &Config, sockets: u32, shards: usize, stamps: bool) -> Result<Loaded> {
+fn try_load(config: &Config, sockets: u32, shards: usize, features: Features) -> Result<Loaded> {
     let chosen = if sockets == 0 { name::PROGRAM } else { name::AF_XDP_PROGRAM };
     let unreadable = |(path, error)| anyhow!("cannot read {path}: {error}");
     let online = aya::util::online_cpus().map_err(unreadable)?;
@@ -80,7 +109,8 @@ fn try_load(config: &Config, sockets: u32, shards: usize, stamps: bool) -> Resul
     let settings = AyaPod(Settings { shards: shards as u32, verdict });
     let limits = AyaPod(size.limits);
     let filter = AyaPod(config.capture.filter());
-    let stamps = u32::from(stamps);
+    let stamps = u32::from(features.metadata);
+    let stamp_place = config.capture.timestamps.map_or(0, |kind| switch_clock::place(kind) as u32);
     let mut object = EbpfLoader::new()
         // The program reads no kernel structure, so the kernel's types need not be parsed.
         .btf(None)
@@ -88,6 +118,7 @@ fn try_load(config: &Config, sockets: u32, shards: usize, stamps: bool) -> Resul
         .override_global(name::POOL_LIMITS, &limits, true)
         .override_global(name::FILTER, &filter, true)
         .override_global(name::STAMPS, &stamps, true)
+        .override_global(name::STAMP_PLACE, &stamp_place, true)
         .map_max_entries(name::CURSORS, size.rings() as u32)
         .map_max_entries(name::SLOTS, size.slots() as u32)
         .map_max_entries(name::FREE_CHUNKS, size.limits.total)
@@ -95,7 +126,7 @@ fn try_load(config: &Config, sockets: u32, shards: usize, stamps: bool) -> Resul
         .map_max_entries(name::SESSIONS, config.limits.sessions as u32 * shards.min(2) as u32)
         .map_max_entries(name::PORTS, sockets.max(1))
         .map_max_entries(name::SOCKETS, sockets.max(1))
-        .load(OBJECT)?;
+        .load(if features.frags { OBJECT } else { OBJECT_NO_FRAGS })?;
     let program: &mut Xdp = object.program_mut(chosen).context("no program")?.try_into()?;
     program.load()?;
 
@@ -139,7 +170,7 @@ fn explain(error: Error) -> Error {
     {
         tracing::debug!("{verifier_log}");
         return anyhow!(
-            "the kernel refused the XDP program ({io_error}): it needs Linux 5.19 or later; \
+            "the kernel refused the XDP program ({io_error}): use --capture af-packet; \
              RUST_LOG=debug shows the verifier's log"
         );
     }
@@ -147,7 +178,7 @@ fn explain(error: Error) -> Error {
     match cause.and_then(io::Error::raw_os_error) {
         Some(libc::EPERM | libc::EACCES) => anyhow!(
             "not permitted to load the XDP program: run with the host's own privileges, outside \
-             any user namespace, and allow the bpf system call"
+             any user namespace, and allow the bpf system call; or use --capture af-packet"
         ),
         Some(libc::ENOMEM | libc::E2BIG) => anyhow!(
             "no memory for the XDP program's maps: lower capture.ring_bytes or limits.sessions"
@@ -162,8 +193,11 @@ impl Program {
     }
 
     pub fn totals(&self) -> Result<Totals> {
-        let mut totals = Totals::default();
-        for AyaPod(cpu) in self.cpus.get(&0, 0)?.iter() {
+        let cpus = self.cpus.get(&0, 0)?;
+        let not_understood =
+            NotUnderstoodCounts::commonest(cpus.iter().map(|it| &it.0.not_understood));
+        let mut totals = Totals { not_understood, ..Totals::default() };
+        for AyaPod(cpu) in cpus.iter() {
             totals.other += cpu.frames[Kind::Other as usize] + cpu.unknown_suspects;
             totals.dropped += cpu.dropped;
             totals.without_ring += if cpu.place == CpuState::NO_RING { cpu.dropped } else { 0 };

@@ -171,7 +171,7 @@ impl PacketReader {
         let present = self.shared.clock.now() - self.merge_delay;
         let (limit, is_urgent) = self.hold.limit(present, self.is_filling(), self.upstream());
         let limit = if may_hold { limit } else { present };
-        let horizon = limit.min(self.notes.limit()).min(until);
+        let horizon = limit.min(self.notes.limit()).min(self.decoder.host_time(until, present));
         let drops = self.read_drops()?;
         let now = self.shared.clock.now();
         unrecorded += self.note_drops(drops, now);
@@ -180,7 +180,7 @@ impl PacketReader {
         let batch = self.merge.drain(horizon, present, &mut self.decoder.after_kernel(&mut router));
         let at = batch.reached;
         self.free_chunks()?;
-        self.notes.send_due(at, sink);
+        self.notes.send_due(at, &mut self.decoder.after_kernel(sink));
         if self.decoder.truncated + self.decoder.truncated_lists > 0 {
             self.warn_of_truncation(sink);
         }
@@ -226,6 +226,7 @@ impl PacketReader {
             self.warn_of_truncation(sink);
         }
         let (other_frames, reached) = (update.other_frames, self.merge.reached);
+        let sink = &mut self.decoder.after_kernel(sink);
         self.notes.add(update, reached, reached + self.activity_timeout, sink);
         other_frames
     }
@@ -281,12 +282,12 @@ impl PacketReader {
         Ok(())
     }
 
-    fn warn_of_truncation(&self, sink: &mut impl Sink) {
+    fn warn_of_truncation(&mut self, sink: &mut impl Sink) {
         if !self.shared.has_warned_of_truncation.swap(true, Ordering::Relaxed) {
             let message = "frames arrive with their headers or NAK lists cut off, so packets or \
                            losses are missing: have the mirror send whole frames";
             let warning = Warning { code: WarningCode::ShortSnaplen, message: message.to_owned() };
-            sink.note(self.merge.reached, Note::Warning(warning));
+            self.decoder.note(sink, self.merge.reached, Note::Warning(warning));
         }
     }
 }

@@ -59,7 +59,7 @@ pub struct FileSummary {
 
 /// The thread ends at the end of the file, or when the receiver is dropped.
 pub fn spawn(path: &Path, options: &Options) -> Result<Receiver<Result<EventBatch>>> {
-    let mut files = Files::open(&[path.to_owned()])?;
+    let mut files = Files::open(&[path.to_owned()])?.timed_by(options.config.capture.timestamps);
     let mut collector = EventCollector::new(options);
     let (sender, receiver) = sync_channel(BATCHES_AHEAD);
     let read = move || {

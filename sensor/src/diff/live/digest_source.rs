@@ -28,8 +28,10 @@ impl DigestSource {
         let mut config = config_for_files(options.config);
         // A warning about any part of the file must still stand at its end.
         config.alerts.hold = Duration::MAX;
-        let (mut engine, mut files) =
-            (Engine::new(&config.core()), Files::open(&[path.to_owned()])?);
+        let (mut engine, mut files) = (
+            Engine::new(&config.core()),
+            Files::open(&[path.to_owned()])?.timed_by(options.config.capture.timestamps),
+        );
         while files.feed(&mut engine, FRAMES_PER_STEP)? {
             engine.plant.take_events();
             engine.plant.take_ended();

@@ -1,7 +1,7 @@
 //! The metrics of the sensor itself.
 
 use sensor_core::diagnosis::alerts::{Alert, AlertName};
-use sensor_core::report::{Capture, DropStage, Report, Severity, SourceState};
+use sensor_core::report::{Capture, DropStage, Report, Severity, SourceState, Timestamps};
 
 use super::exposition::{Exposition, Labels, unlabelled};
 use super::series_limit::SeriesCount;
@@ -38,6 +38,19 @@ fn capture(out: &mut Exposition, capture: &Capture) {
     total("lbt_sensor_frames_total", "Frames of any kind.", capture.frames);
     total("lbt_sensor_duplicates_total", "Packets that the mirror copied.", capture.duplicates);
     total("lbt_sensor_malformed_total", "Malformed packets of known sessions.", capture.malformed);
+    total(
+        "lbt_sensor_crc_errors_total",
+        "Frames that the card received damaged.",
+        capture.crc_errors,
+    );
+    let Timestamps { stamped, unstamped, bad_fcs, steps, .. } = capture.timestamps;
+    total("lbt_sensor_timestamp_steps_total", "Steps of the switch's clock.", steps);
+    out.counter(
+        "lbt_sensor_timestamps_total",
+        "Frames by what the switch's timestamp said; 0 without capture.timestamps.",
+        [("used", stamped), ("missing", unstamped), ("bad_fcs", bad_fcs)]
+            .map(|(stamp, frames)| (Labels::of("stamp", stamp), frames)),
+    );
     out.counter(
         "lbt_sensor_dropped_total",
         "What the sensor itself lost or turned away.",

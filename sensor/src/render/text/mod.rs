@@ -19,6 +19,7 @@ const MAX_RECEIVER_LINES: usize = 6;
 pub fn render(report: &Report) -> String {
     let mut head = wrap("", &headline::of(report).sentence);
     head.extend(wrap("", &capture_summary(&report.capture)));
+    head.extend(report.capture.timestamps.sentence().iter().flat_map(|it| wrap("", it)));
     let receivers = tables::receivers(report, MAX_RECEIVER_LINES);
     let blank_lines = 3;
     let room = SCREEN_LINES - blank_lines - head.len() - receivers.len();

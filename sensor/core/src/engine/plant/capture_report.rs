@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use sensor_ebpf::Layer;
+
 use crate::config::Limits;
 use crate::engine::capture_counts::{CaptureCounts, FrameCounts};
 use crate::engine::quotas::{self, Refusals};
-use crate::report::{Capture, Dropped, Warning, WarningCode};
+use crate::report::{Capture, Dropped, Timestamps, Warning, WarningCode};
 use crate::time::Time;
 use crate::words::counted;
 
 const MAX_WARNINGS: usize = 64;
+/// A warning is due when more than one frame in this many has no stamp.
+const UNSTAMPED_ONE_IN: u64 = 100;
 
 /// A table with a limit, and what it has turned away.
 struct LimitedTable {
@@ -107,10 +111,25 @@ impl CaptureReport {
             first_frame: seen(frames.first),
             last_frame: seen(frames.last),
             dropped: Dropped { limits: counts.dropped.limits + self.turned_away, ..counts.dropped },
+            crc_errors: counts.crc_errors,
+            timestamps: counts.timestamps,
+            not_understood: self.not_understood(),
             links: counts.links.clone(),
             warnings: warnings.chain(self.limit_warnings()).collect(),
             quiet_since: frames.quiet_since(),
         }
+    }
+
+    fn not_understood(&self) -> Option<(String, u64)> {
+        let (frames, header) = self.counts.not_understood;
+        let header = match header.parts()? {
+            (Layer::EtherType, number) => format!("EtherType {number:#06x}"),
+            (Layer::IpProtocol, number) => format!("a tunnel with IP protocol {number}"),
+            (Layer::GreProtocol, number) => format!("a GRE tunnel with protocol {number:#06x}"),
+            (Layer::UdpPort, number) => format!("a tunnel to UDP port {number}"),
+            (Layer::TooManyTunnels, most) => format!("a tunnel inside {most} others"),
+        };
+        Some((header, frames))
     }
 
     fn limit_warnings(&self) -> impl Iterator<Item = Warning> {
@@ -126,9 +145,17 @@ impl CaptureReport {
         let mut warn = |code, message| warnings.push(Warning { code, message });
         if counts.lbtrm_frames == 0 && (counts.frames.all > 0 || self.finished) {
             let frames = counts.frames.all;
-            let message = format!(
-                "no LBT-RM session was found in {frames} frames: check that the mirror carries the UM network's multicast"
-            );
+            let check = "check that the mirror carries the UM network's multicast";
+            let advice = match self.not_understood() {
+                None => check.to_owned(),
+                Some((header, count)) if count < frames / 2 => {
+                    format!("{check}. The sensor cannot read {header}, which {count} of them have")
+                }
+                Some((header, count)) => format!(
+                    "{count} of them have {header}, which the sensor cannot read: have the mirror leave it out"
+                ),
+            };
+            let message = format!("no LBT-RM session was found in {frames} frames: {advice}");
             warn(WarningCode::NoLbtrm, message);
         }
         if counts.duplicates > self.last_duplicate.0
@@ -154,6 +181,22 @@ impl CaptureReport {
                 ),
             };
             warn(WarningCode::MirrorLoss, message);
+        }
+        if let Timestamps { kind: Some(kind), stamped, unstamped, unused, .. } = counts.timestamps
+            && unstamped > stamped / UNSTAMPED_ONE_IN
+        {
+            let advice = match unused {
+                Some(unused) => format!("use --timestamps {}", unused.name()),
+                None => {
+                    "have the switch stamp both directions, and capture whole frames".to_owned()
+                }
+            };
+            let message = format!(
+                "{unstamped} of {} frames have no {} timestamp that can be used, so their times are from the host's clock: {advice}",
+                stamped + unstamped,
+                kind.name(),
+            );
+            warn(WarningCode::TimestampsMissing, message);
         }
         let Dropped { nic, ring, .. } = counts.dropped;
         if nic + ring > 0 && counts.last_drop >= Some(since) {

@@ -163,6 +163,11 @@ impl Sink for Shard {
             Note::Dropped { stage, frames } => health.dropped(at, stage, frames),
             Note::Link { interface, up } => health.link(at, interface, up),
             Note::Warning(warning) => self.warnings.push(warning),
+            Note::CrcErrors(frames) => health.counts.crc_errors += frames,
+            Note::NotUnderstood(header, frames) => {
+                health.counts.not_understood = health.counts.not_understood.max((frames, header));
+            }
+            Note::Timestamps(timestamps) => health.counts.timestamps = *timestamps,
             Note::WallClock(offset) => health.counts.clock = offset,
             Note::Missed { session, traffic } => {
                 if let Some(session) = self.table.activate(session, &mut self.shared) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use sensor_core::observation::{DropStage, Note, Sink, Traffic};
 use sensor_core::time::{Time, WallOffset};
-use sensor_ebpf::SessionKey;
+use sensor_ebpf::{NotUnderstood, SessionKey};
 
 use crate::sync::lock;
 
@@ -24,6 +24,8 @@ pub struct Update {
     pub dropped_before: Time,
     /// Whether frames have come with their headers cut off.
     pub is_truncated: bool,
+    /// The commonest header that the program cannot read, and its frames so far.
+    pub not_understood: Option<(NotUnderstood, u64)>,
     pub links: BTreeMap<String, LinkUpdate>,
     /// The AF_XDP queues whose interface is gone.
     pub closed_queues: Vec<Range<usize>>,
@@ -84,6 +86,9 @@ impl PendingNotes {
             if link.came_up {
                 self.came_up.insert(interface, update.until);
             }
+        }
+        if let Some((header, frames)) = update.not_understood {
+            sink.note(reached, Note::NotUnderstood(header, frames));
         }
         if let Some(offset) = update.wall_clock {
             sink.note(reached, Note::WallClock(offset));

@@ -114,6 +114,7 @@ impl Links {
             }
             if shard == 0 {
                 update.other_frames += totals.other - before.other + without_ring;
+                update.not_understood = totals.not_understood;
                 update.is_truncated = totals.truncated > 0;
                 update.closed_queues.extend_from_slice(&closed_queues);
             }

@@ -50,7 +50,11 @@ pub fn figures(capture: &Capture) -> Markup {
             (tile("Lost by the mirror", count(capture.mirror_lost), "gaps that nobody NAKed", capture.mirror_lost > 0))
             (tile("Duplicates", count(capture.duplicates), "copies made by the mirror", false))
             (tile("Malformed", count(capture.malformed), "left out of every figure", capture.malformed > 0))
+            @if capture.crc_errors > 0 {
+                (tile("CRC errors", count(capture.crc_errors), "frames that the card received damaged", true))
+            }
         }
+        @if let Some(clock) = capture.timestamps.sentence() { div.row { span.sentence { (clock) } } }
     };
     panel("Sensor", aside, tiles)
 }

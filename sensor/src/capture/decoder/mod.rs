@@ -1,16 +1,22 @@
 //! Turns captured frames into observations: classifies, reassembles IP fragments and filters.
 
+mod after_kernel;
+mod times;
+
 use std::time::Duration;
 
-use sensor_core::observation::{Note, Observation, Sink, observe_each};
+use sensor_core::observation::{Observation, Sink};
+use sensor_core::report::Timestamps;
 use sensor_core::time::Time;
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{
-    Classified, FastPathData, Ipv4, Kind, Link, Record, classify_into, classify_untagged, flag,
+    Classified, FastPathData, Ipv4, Kind, Link, NotUnderstood, NotUnderstoodCounts, Record,
+    classify_into, classify_untagged, flag,
 };
 
 use super::reassembly::{Arrival, Datagram, Reassembler};
 use super::session_filter::SessionFilter;
+use super::switch_clock::{SwitchClock, UnusedStamps};
 use crate::config::CaptureConfig;
 
 /// A sender emits fragments back to back, so a longer wait would only delay the NAK.
@@ -50,6 +56,13 @@ pub struct Decoder {
     pub truncated_lists: u64,
     /// IP fragments that came through the XDP program's rings.
     pub raw_fragments: u64,
+    /// None if the host's clock gives the times.
+    clock: Option<SwitchClock>,
+    unused_stamps: UnusedStamps,
+    sent_timestamps: Timestamps,
+    not_understood: NotUnderstoodCounts,
+    /// Whether `not_understood` has changed since it was last sent.
+    has_new_headers: bool,
 }
 
 /// Which fragments wait for the rest of their datagram.
@@ -78,11 +91,20 @@ impl Decoder {
             truncated: 0,
             truncated_lists: 0,
             raw_fragments: 0,
+            clock: config.timestamps.map(SwitchClock::new),
+            unused_stamps: UnusedStamps::default(),
+            sent_timestamps: Timestamps::default(),
+            not_understood: NotUnderstoodCounts::default(),
+            has_new_headers: false,
         }
     }
 
     #[inline(always)]
-    pub fn observe(&mut self, sink: &mut impl Sink, captured: CapturedFrame<'_>) {
+    pub fn observe(&mut self, sink: &mut impl Sink, mut captured: CapturedFrame<'_>) {
+        if self.reads_stamps() {
+            let Some(at) = self.read_stamps(sink, captured) else { return };
+            captured.at = at;
+        }
         let CapturedFrame { at, number: frame, link, bytes, wire_len } = captured;
         self.expire(sink, at);
         sink.frame(at, link, bytes, wire_len);
@@ -99,7 +121,16 @@ impl Decoder {
     /// Frames before this time may go to [`Self::pack`] in place of [`Self::observe`].
     #[inline]
     pub fn packs_until(&self) -> Time {
-        if self.sessions.has_no_filter() { self.due } else { Time::default() }
+        if self.sessions.has_no_filter() && !self.reads_stamps() {
+            self.due
+        } else {
+            Time::default()
+        }
+    }
+
+    #[inline(always)]
+    fn reads_stamps(&self) -> bool {
+        self.clock.is_some() || self.unused_stamps.is_looking()
     }
 
     /// Fills in all of `slot` but its time, if this whole Ethernet frame is a usual packet that
@@ -131,23 +162,9 @@ impl Decoder {
         self.sessions.is_usual(&found.record)
     }
 
-    /// Whether a packet from the kernel would go to the sink and change nothing here.
-    #[inline(always)]
-    fn would_pass_on(&self, Slot { at, record, captured, body_len, .. }: &Slot) -> bool {
-        Time(*at) < self.due
-            && record.flags & flag::RAW_FRAGMENT == 0
-            && (record.kind() != Kind::Nak || captured == body_len)
-            && self.sessions.is_usual(record)
-    }
-
     /// Passes on the sessions of all shards but the first. Their own decoders filter them.
     pub fn filter_only_first_shard(&mut self, shards: u32) {
         self.sessions.shards = shards;
-    }
-
-    /// Wraps `sink` for live capture, where the XDP program has classified most frames already.
-    pub fn after_kernel<'a>(&'a mut self, sink: &'a mut impl Sink) -> impl Sink {
-        AfterKernel { decoder: self, sink }
     }
 
     /// Reports each datagram whose reassembly has timed out, with the bytes that did arrive.
@@ -215,6 +232,8 @@ impl Decoder {
             self.filter(sink, &Observation { at, frame, record: &record, body, body_len });
         } else {
             self.truncated += u64::from(record.flags & flag::TRUNCATED != 0);
+            self.not_understood.add(found.not_understood);
+            self.has_new_headers |= found.not_understood != NotUnderstood::NOTHING;
             sink.other_frames(at, 1);
         }
         false
@@ -285,57 +304,5 @@ fn add_fragment(
 ) {
     if !reassembler.add_fragment(arrival, packet) {
         sink.other_frames(arrival.at, 1);
-    }
-}
-
-struct AfterKernel<'a, S> {
-    decoder: &'a mut Decoder,
-    sink: &'a mut S,
-}
-
-impl<S: Sink> Sink for AfterKernel<'_, S> {
-    /// A frame from an AF_XDP socket arrives unclassified.
-    #[inline]
-    fn frame(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
-        self.decoder.observe(self.sink, CapturedFrame { at, number: 0, link, bytes, wire_len });
-    }
-
-    #[inline(always)]
-    fn observe(&mut self, observation: &Observation<'_>) {
-        let Observation { at, frame, record, body, .. } = *observation;
-        self.decoder.expire(self.sink, at);
-        if record.flags & flag::RAW_FRAGMENT == 0 {
-            return self.decoder.filter_by_session(self.sink, observation);
-        }
-        self.decoder.raw_fragments += 1;
-        add_fragment(
-            &mut self.decoder.unicast,
-            self.sink,
-            Arrival { at, frame, vlan: record.vlan },
-            body,
-        );
-        self.decoder.observe_datagrams(self.sink, Reassemble::Unicast);
-    }
-
-    #[inline]
-    fn observe_slots(&mut self, slots: &[Slot], first_frame: u64) {
-        match slots.iter().all(|slot| self.decoder.would_pass_on(slot)) {
-            true => self.sink.observe_slots(slots, first_frame),
-            false => observe_each(self, slots, first_frame),
-        }
-    }
-
-    fn other_frames(&mut self, at: Time, count: u64) {
-        self.decoder.expire(self.sink, at);
-        self.sink.other_frames(at, count);
-    }
-
-    fn note(&mut self, at: Time, note: Note) {
-        self.sink.note(at, note);
-    }
-
-    fn advance(&mut self, now: Time) {
-        self.decoder.expire(self.sink, now);
-        self.sink.advance(now);
     }
 }

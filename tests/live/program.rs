@@ -6,12 +6,16 @@ use aya::programs::{TestRun, TestRunOptions, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use bytemuck::{Zeroable, cast, pod_read_unaligned};
 use sensor_ebpf::maps::{ChunkEnd, CpuState, Cursors, Missed, PoolLimits, Slot, name};
-use sensor_ebpf::{Classified, DenyList, Filter, Kind, Link, SessionKey, classify_into, flag};
+use sensor_ebpf::{
+    Classified, DenyList, Filter, Kind, Link, RawStamp, SessionKey, StampPlace, classify_into, flag,
+};
 
 use crate::support::frames::{SESSION_ID, SOURCE, SOURCE_PORT};
 use crate::support::*;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../sensor/src/capture/xdp/program.o");
+static NO_FRAGS: &[u8] =
+    aya::include_bytes_aligned!("../../sensor/src/capture/xdp/program-no-frags.o");
 const SESSION: SessionKey = SessionKey::new(u32::from_be_bytes(SOURCE), SOURCE_PORT, SESSION_ID);
 const CHUNK: u32 = ChunkEnd::SLOTS as u32;
 /// The packets of one slot each that fit in the two chunks.
@@ -21,6 +25,14 @@ const XDP_PASS: u32 = 2;
 type CpuBytes = [u8; size_of::<CpuState>()];
 type CursorBytes = [u8; size_of::<Cursors>()];
 type MissedBytes = [u8; size_of::<Missed>()];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Variant {
+    Usual,
+    /// As with mlx5 above an MTU of 3,498. It is forced, since no driver here does that.
+    EmptyFirstBuffer,
+    NoFrags,
+}
 
 /// The program with one ring of two chunks, which every CPU writes, and with `SESSION` confirmed.
 /// The number is the slot that is read next.
@@ -33,6 +45,11 @@ impl Loaded {
 
     /// With several shards, only the cursors mean anything: all rings write to the same chunk.
     fn with(filter: Filter, shards: u32) -> Loaded {
+        Loaded::of(Variant::Usual, None, filter, shards)
+    }
+
+    fn of(variant: Variant, stamps: Option<StampPlace>, filter: Filter, shards: u32) -> Loaded {
+        let is_empty = u32::from(variant == Variant::EmptyFirstBuffer);
         // These tests do not count chunks as freed, so only the stack limits the ring.
         let limits = PoolLimits { total: u32::MAX, shared: u32::MAX, reserved: 0, wake_at: 1 };
         let mut object = EbpfLoader::new()
@@ -40,9 +57,11 @@ impl Loaded {
             .override_global(name::SETTINGS, &[shards, XDP_PASS], true)
             .override_global(name::POOL_LIMITS, bytemuck::bytes_of(&limits), true)
             .override_global(name::FILTER, bytemuck::bytes_of(&filter), true)
+            .override_global(name::EMPTY_FIRST_BUFFER, &is_empty, true)
+            .override_global(name::STAMP_PLACE, &stamps.map_or(0, |it| it as u32), true)
             .map_max_entries(name::CURSORS, shards)
             .map_max_entries(name::SLOTS, 2 * CHUNK)
-            .load(OBJECT)
+            .load(if variant == Variant::NoFrags { NO_FRAGS } else { OBJECT })
             .unwrap();
         let program: &mut Xdp = object.program_mut(name::PROGRAM).unwrap().try_into().unwrap();
         program.load().unwrap();
@@ -119,7 +138,21 @@ impl Loaded {
 
 #[system_test(Root)]
 fn the_kernel_and_the_host_classify_alike() {
-    let mut program = Loaded::new();
+    assert_classifies_as_the_host(Variant::Usual);
+}
+
+#[system_test(Root)]
+fn an_empty_first_buffer_changes_nothing() {
+    assert_classifies_as_the_host(Variant::EmptyFirstBuffer);
+}
+
+#[system_test(Root)]
+fn the_program_without_frags_classifies_alike() {
+    assert_classifies_as_the_host(Variant::NoFrags);
+}
+
+fn assert_classifies_as_the_host(variant: Variant) {
+    let mut program = Loaded::of(variant, None, Filter::zeroed(), 1);
     let mut random = fastrand::Rng::with_seed(2);
     let all_forms = frames::all_forms();
     let mutations = (0..20_000).map(|_| frames::mutation(&all_forms, &mut random));
@@ -167,6 +200,32 @@ fn the_kernel_and_the_host_classify_alike() {
 }
 
 #[system_test(Root)]
+fn a_stamp_follows_its_packets_body() {
+    let list = Vec::from_iter(0..40);
+    let (data, nak) = (frames::original(0, &[5; 30]), frames::nak(&list));
+    for variant in [Variant::Usual, Variant::EmptyFirstBuffer, Variant::NoFrags] {
+        for place in [StampPlace::AristaHeader, StampPlace::Trailer] {
+            let mut program = Loaded::of(variant, Some(place), Filter::zeroed(), 1);
+            for (plain, body) in [(&data, &data[62..74]), (&nak, &nak[54..])] {
+                let trailed = [&frames::inserted(plain, &frames::ARISTA)[..], &[7; 20]].concat();
+                let stamp = if place == StampPlace::Trailer { &[7; 20] } else { &trailed[14..34] };
+                for (frame, expected) in [(&trailed, Some(stamp)), (plain, None)] {
+                    program.run(frame);
+                    let [(slot, captured)] = &program.take()[..] else { panic!("not one packet") };
+                    let (rest, raw) = captured.split_at(captured.len() - size_of::<RawStamp>());
+                    let raw: RawStamp = pod_read_unaligned(raw);
+                    assert_eq!(
+                        (slot.record.flags, &rest[..raw.captured.into()]),
+                        (flag::STAMPED, body)
+                    );
+                    assert_eq!((raw.is_present == 1).then_some(&raw.bytes[..]), expected);
+                }
+            }
+        }
+    }
+}
+
+#[system_test(Root)]
 fn the_kernel_and_the_host_choose_the_same_shard() {
     let (program, mut expected) = (Loaded::with(Filter::zeroed(), 5), [0; 5]);
     for host in 0..60 {
@@ -185,9 +244,15 @@ fn the_kernel_and_the_host_choose_the_same_shard() {
 
 #[system_test(Root)]
 fn lists_of_every_length_reach_the_ring_whole() {
-    let mut program = Loaded::new();
-    // A frame longer than a page spans several buffers. 4,021 entries fill an MTU of 16,124.
-    for entries in (1..60).chain([365, 900, 2240, 4021]) {
+    assert_lists_are_whole(Variant::Usual, &[365, 900, 2240, 4021]);
+    assert_lists_are_whole(Variant::EmptyFirstBuffer, &[365, 900, 2240, 4021]);
+    assert_lists_are_whole(Variant::NoFrags, &[365]);
+}
+
+/// A frame longer than a page spans several buffers. 4,021 entries fill an MTU of 16,124.
+fn assert_lists_are_whole(variant: Variant, long_lists: &[u32]) {
+    let mut program = Loaded::of(variant, None, Filter::zeroed(), 1);
+    for entries in (1..60).chain(long_lists.iter().copied()) {
         let list: Vec<u32> = (0..entries).map(|index| 0x0101_0101 + index).collect();
         program.run(&frames::nak(&list));
         let bodies: Vec<_> = program.take().into_iter().map(|(_, body)| body).collect();

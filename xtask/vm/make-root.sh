@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes the guest in the folder $1: Debian 12's kernel and modules, and a systemd root as root.cpio.
+# Makes the guest in the folder $1: a systemd root as root.cpio, and the kernels of Debian 12 and 11.
 set -euo pipefail
 scripts=$(realpath "$(dirname "$0")")
 ((EUID == 0)) || { echo "error: making the guest needs root" >&2; exit 2; }
@@ -17,17 +17,24 @@ mmdebstrap --quiet --variant=essential --include="$PACKAGES" \
     bookworm root
 dpkg-deb --extract linux-image-*.deb kernel
 mv kernel/boot/vmlinuz-* vmlinuz
-version=$(ls kernel/lib/modules)
-depmod --basedir kernel "$version"
+
+# Linux 5.10 has no XDP frags, and no atomic exchange in BPF.
+mmdebstrap --quiet --variant=extract --include=linux-image-amd64 bullseye old
+mv old/boot/vmlinuz-* vmlinuz-old
+mv old/lib/modules/* kernel/lib/modules/
 
 # The modules for 9p. With them, the guest mounts all other modules from the host.
-mkdir root/early
-modprobe --dirname kernel --set-version "$version" --show-depends --all virtio_pci 9pnet_virtio 9p |
-    awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
-    while read -r module; do
-        cp "$module" root/early/
-        echo "/early/${module##*/}" >>root/early/order
-    done
+for modules in kernel/lib/modules/*; do
+    version=${modules##*/}
+    depmod --basedir kernel "$version"
+    mkdir -p "root/early/$version"
+    modprobe --dirname kernel --set-version "$version" --show-depends --all virtio_pci 9pnet_virtio 9p |
+        awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
+        while read -r module; do
+            cp "$module" "root/early/$version/"
+            echo "/early/$version/${module##*/}" >>"root/early/$version/order"
+        done
+done
 
 cp "$scripts/init.sh" root/init
 cp "$scripts/job.sh" root/
@@ -36,4 +43,4 @@ echo '127.0.0.1 localhost' >root/etc/hosts
 
 rm -rf root/usr/share/{doc,man,info}/* root/etc/{hostname,resolv.conf}
 (cd root && find . | cpio --quiet --create --format=newc) >root.cpio
-rm -rf root linux-image-*.deb
+rm -rf root old linux-image-*.deb

@@ -64,7 +64,15 @@ fails systemctl reload lbt-sensor
 cp /tmp/good.toml $CONFIG
 eventually has_fed_the_watchdog_since "$started"
 [[ $(property MainPID) == "$pid" && $(property ActiveState) == active ]]
-fails grep -E '^Cap(Prm|Eff|Amb):.*[1-9a-f]' "/proc/$pid"/task/*/status
+kept='0{16}'
+if [[ $(uname -r) == 5.10.* ]]; then
+    # This kernel lets only CAP_BPF use a map.
+    kept='0{6}[08]0{9}'
+    has_logged 'lacks XDP frags'
+else
+    fails has_logged 'lacks XDP frags'
+fi
+fails grep -Ev "\s$kept$" <(grep -E '^Cap(Prm|Eff|Amb):' "/proc/$pid"/task/*/status)
 
 dpkg --install /job/*.deb >/dev/null
 [[ $(property MainPID) != "$pid" && $(property ActiveState) == active ]]

@@ -125,10 +125,37 @@ pub fn vxlan(frame: &[u8]) -> Vec<u8> {
     udp((MIRROR, 65000), (COLLECTOR, 4789), &[&[8, 0, 0, 0, 0, 0, 7, 0], frame].concat())
 }
 
+/// Puts `header`, which begins with its EtherType, before the frame's own EtherType.
+pub fn inserted(frame: &[u8], header: &[u8]) -> Vec<u8> {
+    [&frame[..12], header, &frame[12..]].concat()
+}
+
+/// `payload` under two MPLS labels.
+pub fn mpls(payload: &[u8]) -> Vec<u8> {
+    [&[2; 12][..], &[0x88, 0x47, 0, 1, 0, 64, 0, 2, 1, 64], payload].concat()
+}
+
+pub const ARISTA: [u8; 14] = [0xd2, 0x8b, 0, 1, 0, 0x10, 9, 9, 9, 9, 0, 0, 0, 7];
+
 pub type Wrap = fn(&[u8]) -> Vec<u8>;
 
+/// Each function adds a header that is no tunnel to an untagged frame.
+pub const HEADERS: [(&str, Wrap); 11] = [
+    ("Arista, 64 bits", |frame| inserted(frame, &ARISTA)),
+    ("Arista, 48 bits", |frame| inserted(frame, &[0xd2, 0x8b, 0, 1, 1, 0x21, 9, 9, 0, 0, 0, 7])),
+    ("ttag", |frame| inserted(frame, &[0x89, 0x88, 1, 2, 3, 4, 5, 6])),
+    ("Gigamon", |frame| inserted(frame, &[0x22, 0xe5, 5, 1, 2, 0, 64])),
+    ("VN-Tag", |frame| inserted(frame, &[0x89, 0x26, 1, 2, 3, 4])),
+    ("Cisco MetaData", |frame| inserted(frame, &[0x89, 0x09, 1, 1, 0, 1, 0, 9])),
+    ("E-tag", |frame| inserted(frame, &[0x89, 0x3f, 1, 2, 3, 4, 5, 6])),
+    ("FabricPath", |frame| [&[2; 12][..], &[0x89, 0x03, 0, 96], frame].concat()),
+    ("MPLS", |frame| mpls(&frame[14..])),
+    ("a pseudowire", mpls),
+    ("a pseudowire with a control word", |frame| mpls(&[&[0; 4], frame].concat())),
+];
+
 /// Each function wraps an untagged frame in a tunnel.
-pub const TUNNELS: [(&str, Wrap); 9] = [
+pub const TUNNELS: [(&str, Wrap); 10] = [
     ("ERSPAN I", |frame| gre(&[0, 0, 0x88, 0xbe], frame)),
     ("ERSPAN II", erspan_2),
     ("ERSPAN III", erspan_3),
@@ -140,6 +167,10 @@ pub const TUNNELS: [(&str, Wrap); 9] = [
         gre(&[&[0xb0, 0, 0x08, 0][..], &[9; 12]].concat(), &frame[14..])
     }),
     ("VXLAN", vxlan),
+    ("Geneve with an option", |frame| {
+        let header = [1, 0, 0x65, 0x58, 0, 0, 7, 0, 1, 1, 1, 0];
+        udp((MIRROR, 65000), (COLLECTOR, 6081), &[&header, frame].concat())
+    }),
 ];
 
 /// Every kind of frame.
@@ -165,13 +196,14 @@ pub fn unwrapped() -> Vec<Vec<u8>> {
     ]
 }
 
-/// Every kind of frame: plain, with VLAN tags, with IP options, and in each tunnel.
+/// Every kind of frame: plain, with VLAN tags, with IP options, behind each header and in each tunnel.
 pub fn all_forms() -> Vec<Vec<u8>> {
     let wrap = |frame: &Vec<u8>| {
         let twice_tagged = tagged(&tagged(frame, 0x8100, 5), 0x88a8, 6);
         let tunnelled = TUNNELS.map(|(_, wrap)| wrap(frame));
         [frame.clone(), tagged(frame, 0x8100, 5), twice_tagged, with_ip_options(frame)]
             .into_iter()
+            .chain(HEADERS.map(|(_, wrap)| wrap(frame)))
             .chain(tunnelled)
     };
     unwrapped().iter().flat_map(wrap).collect()

@@ -33,12 +33,20 @@ pub struct Guest<'a> {
     image: PathBuf,
     job: TempDir,
     timeout: Duration,
+    /// The file in `image`.
+    kernel: &'static str,
 }
 
 impl<'a> Guest<'a> {
     pub fn prepare(workspace: &'a Path, timeout: Duration) -> Result<Self> {
         tool::require(&[(QEMU, "qemu-system-x86")])?;
-        Ok(Guest { workspace, image: image(workspace)?, job: tempfile::tempdir()?, timeout })
+        let (image, job) = (image(workspace)?, tempfile::tempdir()?);
+        Ok(Guest { workspace, image, job, timeout, kernel: "vmlinuz" })
+    }
+
+    /// Boots Debian 11's Linux 5.10 in place of Debian 12's 6.1.
+    pub fn with_old_kernel(self) -> Self {
+        Guest { kernel: "vmlinuz-old", ..self }
     }
 
     /// The folder that the guest mounts as `/job`.
@@ -70,7 +78,7 @@ impl<'a> Guest<'a> {
         qemu.args(["--foreground", "--kill-after=10", &self.timeout.as_secs().to_string(), QEMU])
             .args(["-accel", "tcg", "-m", "2048", "-smp", "2", "-nodefaults", "-nic", "none"])
             .args(["-display", "none", "-serial", "stdio", "-no-reboot"])
-            .args(["-kernel", "vmlinuz", "-initrd", "root.cpio", "-append", KERNEL_OPTIONS])
+            .args(["-kernel", self.kernel, "-initrd", "root.cpio", "-append", KERNEL_OPTIONS])
             .args(share("job", self.job_folder(), "off"))
             .args(share("modules", &self.image.join("kernel/lib/modules"), "on"))
             .args(share("workspace", self.workspace, "on"))

@@ -1,4 +1,4 @@
-//! Runs the packaged service, the system tests or any command on Debian 12's kernel, in QEMU.
+//! Runs the packaged service, the system tests or any command on one of Debian's kernels, in QEMU.
 
 mod guest;
 mod service;
@@ -20,6 +20,9 @@ pub struct Args {
     /// Run the system tests, with what follows -- as their arguments
     #[arg(long)]
     tests: bool,
+    /// Boot Debian 11's Linux 5.10, which has no XDP frags, in place of Debian 12's 6.1
+    #[arg(long)]
+    old_kernel: bool,
     /// Fail if the guest has not reported by then
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u64,
@@ -30,6 +33,7 @@ pub struct Args {
 
 pub fn run(args: &Args, workspace: &Path) -> Result<()> {
     let guest = Guest::prepare(workspace, Duration::from_secs(args.timeout))?;
+    let guest = if args.old_kernel { guest.with_old_kernel() } else { guest };
     let mut command = args.command.clone();
     if args.tests {
         let build = ["test", "--locked", "--no-run", "--test=system"];

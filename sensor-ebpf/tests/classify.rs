@@ -1,6 +1,7 @@
 //! Tests the classifier on the host. The system tests check that the loaded program agrees with it.
 
 mod frames;
+mod switches;
 
 use frames::*;
 use sensor_ebpf::{

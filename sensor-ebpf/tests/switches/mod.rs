@@ -1,8 +1,6 @@
 //! Tests the headers that switches add, and what the classifier says of those that it cannot read.
 
-mod frames;
-
-use frames::*;
+use crate::frames::*;
 use sensor_ebpf::{
     Classified, Layer, Link, NotUnderstood, NotUnderstoodCounts, RawStamp, StampPlace, classify,
     classify_into,

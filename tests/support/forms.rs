@@ -1,14 +1,18 @@
 //! The ways in which a mirror port wraps or changes a frame. They are written from the
 //! specifications, and share no code with the sensor's parsers.
 
+use std::time::Duration;
+
 use super::frames::{self, changed, tagged};
+use super::headers::{self, OTHER_TTAG, TTAG, cisco_metadata, e_tag, vn_tag};
 use super::pcap::Frame;
+use super::stamps::{self, BITS_48, BITS_64, TAI, UTC};
 
 pub const ETHERNET_LEN: usize = 14;
 pub const UDP: u8 = 17;
 const IP_LEN: usize = 20;
 const IPV4: [u8; 2] = [0x08, 0x00];
-const MIN_FRAME_LEN: usize = 60;
+pub const MIN_FRAME_LEN: usize = 60;
 const MORE_FRAGMENTS: u16 = 0x2000;
 
 const GRE_CHECKSUM: u16 = 0x8000;
@@ -43,7 +47,70 @@ pub const ENCAPSULATIONS: &[Encapsulation] = &[
     ("timestamp_trailer", |frame, n| {
         [&with_fcs(frame)[..], &[0x69, 0x5b, 0xca, 0xe8], &n.to_be_bytes(), &[3, 0, 1, 7]].concat()
     }),
+    ("arista_64", arista),
+    ("arista_48", |frame, n| stamps::arista(frame, TAI, BITS_48, time_of(n))),
+    ("arista_of_other_hardware", |frame, n| stamps::arista(frame, TAI, BITS_64 | 1, time_of(n))),
+    ("arista_before_vlan", |frame, n| arista(&vlan(frame), n)),
+    ("arista_after_vlan", |frame, n| vlan(&arista(frame, n))),
+    ("arista_in_vxlan", |frame, n| vxlan(&arista(frame, n), n)),
+    ("arista_before_erspan", |frame, n| arista(&erspan_2(frame, n), n)),
+    ("arista_on_multicast_only", |frame, n| match is_multicast(frame) {
+        true => arista(frame, n),
+        false => frame.to_vec(),
+    }),
+    ("ttag_8905", |frame, n| headers::ttag(frame, TTAG, time_of(n))),
+    ("ttag_8988_after_vlan", |frame, n| vlan(&headers::ttag(frame, OTHER_TTAG, time_of(n)))),
+    ("ttag_on_unicast_only_in_erspan", |frame, n| match is_multicast(frame) {
+        true => erspan_2(frame, n),
+        false => erspan_2(&headers::ttag(frame, OTHER_TTAG, time_of(n)), n),
+    }),
+    ("gigamon", |frame, n| headers::gigamon(frame, time_of(n))),
+    ("gigamon_between_vlans", |frame, n| outer_vlan(&headers::gigamon(&vlan(frame), time_of(n)))),
+    ("vn_tag_before_vlan", |frame, _| vn_tag(&vlan(frame))),
+    ("vn_tag_between_vlans", |frame, _| outer_vlan(&vn_tag(&vlan(frame)))),
+    ("cisco_metadata_after_vlan", |frame, _| vlan(&cisco_metadata(frame))),
+    ("e_tag_before_vlan", |frame, _| e_tag(&vlan(frame))),
+    ("every_cisco_header", |frame, n| {
+        let tags = vlan(&cisco_metadata(&headers::ttag(frame, TTAG, time_of(n))));
+        headers::fabric_path(&vn_tag(&outer_vlan(&tags)))
+    }),
+    ("fabric_path", |frame, _| headers::fabric_path(&vlan(frame))),
+    ("fabric_path_in_erspan", |frame, n| erspan_2(&headers::fabric_path(&vlan(frame)), n)),
+    ("mpls", |frame, _| match is_multicast(frame) {
+        true => headers::mpls(frame, &[1000]),
+        false => headers::mpls(frame, &[1000, 1001, 1002]),
+    }),
+    ("mpls_after_vlan", |frame, _| vlan(&headers::mpls(frame, &[1000, 1001]))),
+    ("mpls_before_erspan", |frame, n| headers::mpls(&erspan_2(frame, n), &[1000])),
+    ("mpls_in_vxlan", |frame, n| vxlan(&headers::mpls(frame, &[1000]), n)),
+    ("pseudowire", |frame, n| headers::pseudowire(frame, Some(n))),
+    ("pseudowire_of_vlan", |frame, n| headers::pseudowire(&vlan(frame), Some(n))),
+    ("bare_pseudowire", |frame, _| headers::pseudowire(frame, None)),
+    ("bare_pseudowire_of_vn_tag", |frame, _| headers::pseudowire(&vn_tag(&vlan(frame)), None)),
+    ("geneve", |frame, n| headers::geneve(frame, 0, n)),
+    ("geneve_with_options", |frame, n| headers::geneve(&e_tag(&vlan(frame)), 1, n)),
+    ("geneve_with_long_options", |frame, n| headers::geneve(frame, 12, n)),
+    ("vxlan_8472", headers::linux_vxlan),
+    ("ixia_trailer", |frame, n| stamps::ixia(frame, time_of(n))),
+    ("vss_trailer", |frame, n| stamps::vss(frame, time_of(n), &[7])),
 ];
+
+/// A time for the frame with this index, for stamps that the sensor only has to step over.
+fn time_of(n: u32) -> Duration {
+    Duration::new(1_700_000_000, 123_456_789) + Duration::from_millis(n.into())
+}
+
+fn arista(frame: &[u8], n: u32) -> Vec<u8> {
+    stamps::arista(frame, UTC, BITS_64, time_of(n))
+}
+
+fn vlan(frame: &[u8]) -> Vec<u8> {
+    tagged(frame, 0x8100, 100)
+}
+
+fn outer_vlan(frame: &[u8]) -> Vec<u8> {
+    tagged(frame, 0x88a8, 200)
+}
 
 pub fn rewrite(frames: &[Frame], form: impl Fn(&[u8], u32) -> Vec<u8>) -> Vec<Frame> {
     let rewritten =
@@ -110,13 +177,13 @@ fn with_ip_options(frame: &[u8]) -> Vec<u8> {
 }
 
 /// The padding is not zero, because some NICs send whatever their buffer held.
-fn padded(frame: &[u8], len: usize) -> Vec<u8> {
+pub fn padded(frame: &[u8], len: usize) -> Vec<u8> {
     let mut frame = frame.to_vec();
     frame.resize(len.max(frame.len()), 0xa5);
     frame
 }
 
-fn with_fcs(frame: &[u8]) -> Vec<u8> {
+pub fn with_fcs(frame: &[u8]) -> Vec<u8> {
     let mut frame = padded(frame, MIN_FRAME_LEN);
     let mut crc = flate2::Crc::new();
     crc.update(&frame);
@@ -183,7 +250,7 @@ fn ip_header_len(frame: &[u8]) -> usize {
     usize::from(frame[ETHERNET_LEN] & 0x0f) * 4
 }
 
-fn checksum(bytes: &[u8]) -> u16 {
+pub fn checksum(bytes: &[u8]) -> u16 {
     let pair = |pair: &[u8]| u32::from(pair[0]) << 8 | u32::from(*pair.get(1).unwrap_or(&0));
     let sum: u32 = bytes.chunks(2).map(pair).sum();
     let sum = (sum & 0xffff) + (sum >> 16);

@@ -7,6 +7,7 @@ mod folder;
 pub mod forms;
 #[path = "../../sensor-ebpf/tests/frames/mod.rs"]
 pub mod frames;
+pub mod headers;
 mod lbtrm;
 mod live;
 pub mod needs;
@@ -18,6 +19,7 @@ pub mod reference;
 mod registry;
 pub mod sample;
 mod simulated;
+pub mod stamps;
 mod values;
 pub mod webhook;
 

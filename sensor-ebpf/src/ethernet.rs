@@ -96,7 +96,7 @@ fn after_labels(frame: &impl Frame, mut at: usize, out: &mut Classified) -> Opti
     let mut labels = 1;
     while frame.read::<4>(at)?[2] & 1 == 0 {
         (labels < MAX_LABELS).then_some(())?;
-        (at, labels) = (at + 4, frame.opaque(labels + 1));
+        (at, labels) = (frame.opaque(at + 4), frame.opaque(labels + 1));
     }
     (at + 4 <= MAX_OFFSET).then(|| out.ip_at = at + 4)?;
     let at = frame.reload(out).ip_at & MAX_OFFSET;

@@ -11,13 +11,13 @@ use sensor_core::diagnosis::alerts::Alerts;
 use sensor_core::diagnosis::diagnose;
 use sensor_core::engine::{Engine, Setup};
 use sensor_core::observation::{Note, Observation, Sink};
-use sensor_core::report::{DropStage, LossCounts, Report, Traffic};
+use sensor_core::report::{DropStage, LossCounts, Report, StampKind, Traffic};
 use sensor_core::time::{Time, WallTime};
 use sensor_ebpf::{Kind, PORT_UNREACHABLE, Record, SessionKey};
 
 use crate::capture::file::Files;
 use crate::capture::{CapturedFrame, Decoder};
-use crate::config::Config;
+use crate::config::{CaptureConfig, Config};
 use crate::render::metrics::{Exporter, Service};
 use crate::{render, um};
 
@@ -106,10 +106,12 @@ fn finish_and_render(mut engine: Engine, config: &Config) -> Report {
 }
 
 /// Ethernet frames, each after a byte that gives its length: tunnels, fragments, LBT-RM, messages
-/// and advertisements.
+/// and advertisements. The input's length chooses the kind of timestamp.
 pub fn frames(mut input: &[u8]) {
     let config = tight_config();
-    let (mut engine, mut decoder, mut count) = (Engine::new(&config.core()), Decoder::default(), 0);
+    let timestamps = StampKind::ALL.get(input.len() % (StampKind::ALL.len() + 1)).copied();
+    let mut decoder = Decoder::new(&CaptureConfig { timestamps, ..CaptureConfig::default() });
+    let (mut engine, mut count) = (Engine::new(&config.core()), 0);
     while let Some(&len) = input.split_off_first()
         && let Some(frame) = input.split_off(..usize::from(len))
     {

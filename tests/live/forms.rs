@@ -1,5 +1,7 @@
 //! The same session in every form that a mirror delivers, through the loaded XDP program.
 
+mod stamps;
+
 use serde_json::{Value, json};
 
 use crate::support::*;

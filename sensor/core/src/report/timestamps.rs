@@ -37,7 +37,9 @@ impl Timestamps {
     /// Which clock was used. None if it was the host's, and there was no other.
     pub fn sentence(&self) -> Option<String> {
         let unused = self.unused.map(StampKind::name);
-        let Some((kind, offset)) = self.kind.map(StampKind::name).zip(self.offset_seconds) else {
+        // Any bytes can pass for a first trailer.
+        let used = self.kind.filter(|_| self.stamped + self.bad_fcs > 1 && unused.is_none());
+        let Some((kind, offset)) = used.map(StampKind::name).zip(self.offset_seconds) else {
             return match (unused, self.kind) {
                 (Some(unused), _) => Some(format!(
                     "Times are from the host's clock, but the frames have the switch's timestamps: use them with --timestamps {unused}."

@@ -35,6 +35,8 @@ impl Recovery {
         let (stage, outcome) = match verdict {
             Verdict::Recovered { at, unproven } => {
                 receiver.recovered(ctx.now, at, unproven);
+                // An original's time is kept to the microsecond, so both ends are cut alike.
+                let at = Time(at.0 / 1_000 * 1_000);
                 traced.latency = loss.noticeable.get().map(|noticeable| at.after(noticeable));
                 self.traces.recovered(ctx, &traced);
                 (Stage::Settled { proven: !unproven }, LossOutcome::Recovered)

@@ -13,6 +13,16 @@ pub fn missing() -> Result<Vec<String>> {
     Ok(missing.map(|it| it.to_string()).collect())
 }
 
+/// Whether `operation` works without the capabilities for BPF. They are back afterwards.
+pub fn works_without_bpf(operation: impl FnOnce() -> bool) -> Result<bool> {
+    let held = caps::read(None, caps::CapSet::Effective)?;
+    let fewer = held.iter().copied().filter(|it| !matches!(it, CAP_BPF | CAP_SYS_ADMIN));
+    caps::set(None, caps::CapSet::Effective, &fewer.collect())?;
+    let works = operation();
+    caps::set(None, caps::CapSet::Effective, &held)?;
+    Ok(works)
+}
+
 pub fn check() -> Result<()> {
     // If the capabilities cannot be read, go on and let the kernel decide.
     let missing = missing().unwrap_or_default().join(", ");
@@ -22,4 +32,18 @@ pub fn check() -> Result<()> {
          `setcap cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw=ep` on the binary"
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_probe_runs_without_cap_bpf_and_gives_it_back() {
+        let has = |it| caps::has_cap(None, caps::CapSet::Effective, it).unwrap();
+        let before = [CAP_BPF, CAP_SYS_ADMIN].map(has);
+        assert!(!works_without_bpf(|| has(CAP_BPF) || has(CAP_SYS_ADMIN)).unwrap());
+        assert!(works_without_bpf(|| true).unwrap());
+        assert_eq!([CAP_BPF, CAP_SYS_ADMIN].map(has), before);
+    }
 }

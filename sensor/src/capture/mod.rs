@@ -1,6 +1,7 @@
 //! Turns capture files, XDP and AF_XDP into one stream of observations in time order.
 
 pub mod capabilities;
+pub mod card;
 mod decoder;
 pub mod ethtool;
 pub mod file;

@@ -20,6 +20,13 @@ const ALTIFNAMSIZ: usize = 128;
 /// An interface's alternative names alone can take 64 KiB of a reply.
 const MAX_REPLY_BYTES: usize = 128 << 10;
 
+/// From the kernel's `dcbnl.h`.
+const RTM_GETDCB: u16 = 78;
+const DCB_CMD_GSTATE: u8 = 1;
+const DCB_ATTR_IFNAME: u16 = 1;
+const DCB_ATTR_STATE: u16 = 2;
+const NETLINK_HEADER_LEN: usize = 16;
+
 /// Where an XDP program runs. The values are the kernel's `XDP_FLAGS_*`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XdpHook {
@@ -38,10 +45,19 @@ pub struct LinkStatus {
     /// Where an XDP program is attached.
     pub hook: Option<XdpHook>,
     pub mtu: u32,
-    /// Frames that the card lost before the XDP program could see them.
-    pub dropped: u64,
+    pub address: [u8; 6],
     pub received: u64,
-    pub wrong_length: u64,
+    pub errors: ReceiveErrors,
+}
+
+/// The standard counters `rx_*_errors`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReceiveErrors {
+    pub missed: u64,
+    pub fifo: u64,
+    pub over: u64,
+    pub length: u64,
+    pub crc: u64,
 }
 
 pub struct Netlink {
@@ -79,8 +95,35 @@ impl Netlink {
         self.get_link(0, Some(attribute))
     }
 
+    /// Whether Data Center Bridging is on. Fails if the kernel or the driver has none.
+    pub fn has_dcb(&mut self, name: &str) -> nix::Result<bool> {
+        let name = DefaultNla::new(DCB_ATTR_IFNAME, [name.as_bytes(), &[0]].concat());
+        let command = [libc::AF_UNSPEC as u8, DCB_CMD_GSTATE, 0, 0];
+        let mut payload = [&command[..], &vec![0; name.buffer_len()]].concat();
+        name.emit(&mut payload[command.len()..]);
+        self.sequence = self.sequence.wrapping_add(1);
+        let request = [
+            &((NETLINK_HEADER_LEN + payload.len()) as u32).to_ne_bytes()[..],
+            &RTM_GETDCB.to_ne_bytes(),
+            &NLM_F_REQUEST.to_ne_bytes(),
+            &self.sequence.to_ne_bytes(),
+            &[0; 4],
+            &payload,
+        ];
+        socket::send(self.socket.as_raw_fd(), &request.concat(), MsgFlags::empty())?;
+        self.receive(|reply| {
+            let mut attributes = NlasIterator::new(reply.get(command.len()..)?).flatten();
+            Some(attributes.find(|it| it.kind() == DCB_ATTR_STATE)?.value() != [0])
+        })
+    }
+
     fn get_link(&mut self, index: u32, name: Option<LinkAttribute>) -> nix::Result<LinkStatus> {
         self.send_request(index, name)?;
+        self.receive(parse_link)
+    }
+
+    /// Parses the reply to the last request.
+    fn receive<T>(&mut self, parse: impl Fn(&[u8]) -> Option<T>) -> nix::Result<T> {
         loop {
             // The kernel has answered by the time that `send` returns.
             let len =
@@ -94,7 +137,7 @@ impl Netlink {
                 let code = ErrorBuffer::new_checked(reply.payload()).ok().and_then(|it| it.code());
                 return Err(code.map_or(Errno::EBADMSG, |code| Errno::from_raw(-code.get())));
             }
-            return parse_link(reply.payload()).ok_or(Errno::EBADMSG);
+            return parse(reply.payload()).ok_or(Errno::EBADMSG);
         }
     }
 
@@ -129,13 +172,16 @@ fn parse_link(message: &[u8]) -> Option<LinkStatus> {
             Ok(LinkAttribute::Mtu(mtu)) => status.mtu = mtu,
             Ok(LinkAttribute::CarrierChanges(count)) => status.carrier_changes = count,
             Ok(LinkAttribute::Stats64(it)) => {
-                // Some drivers count one overrun in several of these.
-                let overruns = it.rx_missed_errors.max(it.rx_fifo_errors).max(it.rx_over_errors);
-                // `rx_dropped` is left out. It includes frames that the XDP program saw and the
-                // host then discarded, which is most frames on a mirror port.
-                status.dropped = overruns + it.rx_length_errors + it.rx_crc_errors;
-                (status.received, status.wrong_length) = (it.rx_packets, it.rx_length_errors);
+                status.received = it.rx_packets;
+                status.errors = ReceiveErrors {
+                    missed: it.rx_missed_errors,
+                    fifo: it.rx_fifo_errors,
+                    over: it.rx_over_errors,
+                    length: it.rx_length_errors,
+                    crc: it.rx_crc_errors,
+                };
             }
+            Ok(LinkAttribute::Address(it)) => status.address = it.try_into().unwrap_or_default(),
             Ok(LinkAttribute::Xdp(attributes)) => {
                 status.hook = attributes.iter().find_map(|attribute| match attribute {
                     LinkXdp::Attached(XdpAttached::None) => None,
@@ -174,6 +220,11 @@ mod tests {
     }
 
     #[test]
+    fn a_driver_without_dcb_gives_an_error() {
+        assert_eq!(Netlink::open().unwrap().has_dcb("lo"), Err(Errno::EOPNOTSUPP));
+    }
+
+    #[test]
     fn attributes_of_other_kernel_versions_do_not_hide_the_rest() {
         let raw = |kind, value| LinkAttribute::Other(DefaultNla::new(kind, value));
         let (unknown, too_short) = (raw(999, vec![1; 4]), raw(libc::IFLA_TXQLEN, vec![1]));
@@ -183,6 +234,6 @@ mod tests {
         let mut bytes = vec![0; link.buffer_len()];
         link.emit(&mut bytes);
         let status = parse_link(&bytes).unwrap();
-        assert_eq!((status.mtu, status.received, status.dropped), (9000, 7, 21));
+        assert_eq!((status.mtu, status.received, status.errors.crc), (9000, 7, 7));
     }
 }

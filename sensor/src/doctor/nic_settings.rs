@@ -4,8 +4,9 @@ use anyhow::{Context, Result};
 
 use super::Check;
 use super::nic::Nic;
+use crate::capture::card::{self, CardCounters, Counts, Driver, MERGING_OFFLOADS};
 use crate::capture::ethtool::{Ethtool, Feature, Setting};
-use crate::capture::netlink::{LinkStatus, XdpHook};
+use crate::capture::netlink::XdpHook;
 use crate::capture::xdp::LiveCapture;
 use crate::config::{Config, XdpMode};
 
@@ -28,20 +29,30 @@ const TAGS: Offloads = Offloads {
 
 const MERGING: Offloads = Offloads {
     subject: "merging",
-    names: ["rx-lro", "rx-gro-hw"],
+    names: MERGING_OFFLOADS,
     if_off: "the card does not merge packets",
     if_on: "the card may merge packets, and drivers refuse XDP while it does",
 };
 
 pub fn settings(nic: &Nic) -> Result<Vec<Check>> {
-    let ethtool = Ethtool::open(&nic.name).context("cannot open a socket")?;
-    let mut checks = vec![state(nic, ethtool.driver()), address(nic), mtu(nic)];
+    let ethtool = Ethtool::of_index(nic.status.index)
+        .with_context(|| format!("cannot ask about {}", nic.name))?;
+    let name = ethtool.driver();
+    let driver = Driver::named(name.as_deref().unwrap_or_default());
+    let mut checks = vec![state(nic, name), address(nic), mtu(nic, driver)];
     if let Some(active) = ethtool.active_features() {
         checks.extend([TAGS, MERGING].map(|it| offloads(&nic.name, &it, &active)));
     }
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
-    checks.extend(ethtool.queues().map(|(kind, it)| queues(&nic.name, kind, it, cpus)));
+    checks.push(match ethtool.queues() {
+        Some((kind, setting)) => queues(&nic.name, kind, setting, cpus, driver),
+        None => {
+            let count = card::receive_queues(&nic.status);
+            Check::ok("queues", format!("{count}, for {cpus} CPUs; ethtool cannot change that"))
+        }
+    });
     checks.extend(ethtool.receive_ring().map(|it| ring(&nic.name, it)));
+    checks.extend(card_counts(&nic.name, CardCounters::totals(&nic.status)));
     Ok(checks)
 }
 
@@ -78,15 +89,25 @@ fn address(nic: &Nic) -> Check {
     }
 }
 
-fn mtu(nic: &Nic) -> Check {
-    let Nic { name, status: LinkStatus { mtu, wrong_length, .. }, .. } = nic;
-    if *mtu < STANDARD_MTU {
+fn mtu(nic: &Nic, driver: &Driver) -> Check {
+    let (name, mtu, wrong_length) = (&nic.name, nic.status.mtu, nic.status.errors.length);
+    // Above this, the driver leaves only generic mode.
+    let limit = driver.max_mtu.filter(|_| !driver.may_have_frags);
+    if mtu < STANDARD_MTU {
         Check::warning("mtu", format!("{mtu}, which is too small for a full Ethernet frame"))
             .fix(format!("ip link set {name} mtu {STANDARD_MTU}"))
-    } else if *wrong_length > 0 && *mtu < 9000 {
+    } else if wrong_length > 0 && mtu < 9000 {
         let found =
             format!("{mtu}, and the card has refused {wrong_length} frames for their length");
-        Check::warning("mtu", found).fix(format!("ip link set {name} mtu 9000"))
+        let cost = driver.max_mtu.map(|max| match limit {
+            Some(_) => format!("    # above {max}, this driver has only generic mode"),
+            None => format!("    # above {max}, driver mode needs a driver with XDP frags"),
+        });
+        let fix = format!("ip link set {name} mtu 9000{}", cost.unwrap_or_default());
+        Check::warning("mtu", found).fix(fix)
+    } else if let Some(max) = limit.filter(|&max| mtu > max) {
+        Check::warning("mtu", format!("{mtu}, and above {max} this driver has only generic mode"))
+            .fix(format!("ip link set {name} mtu {max}    # unless mirrored frames are longer"))
     } else {
         Check::ok("mtu", format!("{mtu}; the mirrored network's must be no larger"))
     }
@@ -106,8 +127,15 @@ fn offloads(interface: &str, offloads: &Offloads, active: &[Feature]) -> Check {
     })
 }
 
-fn queues(interface: &str, kind: &str, Setting { current, max }: Setting, cpus: u32) -> Check {
-    if current > cpus {
+fn queues(interface: &str, kind: &str, setting: Setting, cpus: u32, driver: &Driver) -> Check {
+    let Setting { current, max } = setting;
+    if driver.needs_half_of_channels && max >= 2 && current > max / 2 {
+        Check::warning(
+            "queues",
+            format!("{current} of {max}, and this driver may need half for XDP"),
+        )
+        .fix(format!("ethtool -L {interface} {kind} {}", cpus.min(max / 2)))
+    } else if current > cpus {
         Check::warning("queues", format!("{current} for {cpus} CPUs, which may leave XDP none"))
             .fix(format!("ethtool -L {interface} {kind} {cpus}"))
     } else if current == 1 {
@@ -125,6 +153,21 @@ fn ring(interface: &str, Setting { current, max }: Setting) -> Check {
     }
     Check::warning("card ring", format!("{found}, so a burst overruns it sooner"))
         .fix(format!("ethtool -G {interface} rx {max}"))
+}
+
+fn card_counts(interface: &str, counts: Counts) -> [Check; 2] {
+    const SINCE: &str = "since the card's counters were last reset";
+    let overruns = match counts.overruns {
+        0 => Check::ok("overruns", "none"),
+        frames => Check::warning("overruns", format!("{frames} frames {SINCE}"))
+            .fix(format!("if the number rises, enlarge the ring: see `ethtool -g {interface}`")),
+    };
+    let damaged = match counts.crc_errors {
+        0 => Check::ok("crc errors", "none"),
+        frames => Check::warning("crc errors", format!("{frames} frames {SINCE}"))
+            .fix("if the number rises, check the mirror's cable and optics, then the sources'"),
+    };
+    [overruns, damaged]
 }
 
 /// Only attaching shows whether a driver takes the program at this MTU and with these queues.
@@ -168,6 +211,7 @@ fn try_driver_mode(nic: &Nic) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::capture::netlink::{LinkStatus, ReceiveErrors};
 
     #[test]
     fn only_offloads_that_can_be_changed_are_in_the_command() {
@@ -180,16 +224,37 @@ mod tests {
     }
 
     #[test]
-    fn small_rings_spare_queues_and_long_frames_get_their_commands() {
+    fn small_rings_and_spare_queues_get_their_commands() {
         let small = ring("eth1", Setting { current: 512, max: 4096 });
         assert!(small.to_string().ends_with("ethtool -G eth1 rx 4096"));
-        let many = queues("eth1", "combined", Setting { current: 63, max: 63 }, 8);
-        assert!(many.to_string().ends_with("ethtool -L eth1 combined 8"));
-        let nic = Nic {
-            name: "eth1".to_owned(),
-            status: LinkStatus { mtu: 1500, wrong_length: 3, ..LinkStatus::default() },
-            ..Nic::default()
+        let all = |driver| {
+            let setting = Setting { current: 8, max: 8 };
+            queues("eth1", "combined", setting, 6, Driver::named(driver)).to_string()
         };
-        assert!(mtu(&nic).to_string().ends_with("ip link set eth1 mtu 9000"));
+        assert!(all("ice").ends_with("ethtool -L eth1 combined 6"));
+        assert!(all("ena").ends_with("ethtool -L eth1 combined 4"));
+    }
+
+    #[test]
+    fn the_advice_on_the_mtu_follows_the_driver() {
+        let line = |driver, mtu, length| {
+            let errors = ReceiveErrors { length, ..ReceiveErrors::default() };
+            let status = LinkStatus { mtu, errors, ..LinkStatus::default() };
+            let nic = Nic { name: "eth1".to_owned(), status, ..Nic::default() };
+            super::mtu(&nic, Driver::named(driver)).to_string()
+        };
+        assert!(line("igb", 1500, 3).ends_with("ip link set eth1 mtu 9000"));
+        assert!(line("sfc", 1500, 3).contains("mtu 9000    # above 3530, this driver has only"));
+        assert!(line("mlx5_core", 1500, 3).contains("mtu 9000    # above 3498, driver mode needs"));
+        assert!(line("ixgbe", 9000, 0).contains("fix: ip link set eth1 mtu 3050 "));
+        assert!(line("mlx5_core", 9000, 0).starts_with("ok"));
+    }
+
+    #[test]
+    fn crc_errors_are_not_taken_for_overruns() {
+        let counts = Counts { crc_errors: 12, ..Counts::default() };
+        let [overruns, damaged] = card_counts("eth1", counts).map(|it| it.to_string());
+        assert!(overruns.starts_with("ok"));
+        assert!(damaged.starts_with("warning  crc errors    12 frames"));
     }
 }

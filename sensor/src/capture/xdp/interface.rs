@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use nix::errno::Errno;
-use nix::net::if_::{if_indextoname, if_nameindex};
+use nix::net::if_::if_nameindex;
 use sensor_core::time::Time;
 use tracing::{info, warn};
 
 use super::attach;
-use crate::capture::ethtool::Ethtool;
+use crate::capture::card::{self, CardCounters, CardSettings, Counts};
 use crate::capture::netlink::{LinkStatus, Netlink, XdpHook};
 use crate::capture::packet_socket;
 use crate::config::{CaptureConfig, XdpMode};
@@ -21,7 +21,12 @@ pub const STATUS_INTERVAL: Duration = Duration::from_millis(50);
 /// A refused attempt may make the driver rebuild its queues.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_NAMES_LISTED: usize = 12;
-const STANDARD_MTU: u32 = 1500;
+
+/// What takes the frames from an interface.
+#[derive(Clone, Copy)]
+pub enum Receiver<'a> {
+    Program { fd: BorrowedFd<'a>, has_frags: bool },
+}
 
 pub struct Interface {
     pub name: String,
@@ -30,6 +35,8 @@ pub struct Interface {
     pub status: LinkStatus,
     /// `None` while the interface is gone, or refuses the program.
     link: Option<OwnedFd>,
+    /// `None` until the first attach.
+    counters: Option<CardCounters>,
     pub is_generic: bool,
     /// `None` if promiscuous mode is not wanted.
     promiscuous_socket: Option<OwnedFd>,
@@ -49,7 +56,7 @@ pub struct LinkChanges {
     pub came_up: bool,
     /// Whether the interface was removed, or lost the program.
     pub was_lost: bool,
-    pub dropped: u64,
+    pub lost_by_card: Counts,
 }
 
 impl Interface {
@@ -65,6 +72,7 @@ impl Interface {
             netlink,
             status,
             link: None,
+            counters: None,
             is_generic: false,
             promiscuous_socket: None,
             next_query: Time::default(),
@@ -75,12 +83,12 @@ impl Interface {
         interface.check_ethernet().map(|()| interface)
     }
 
-    /// It is 1 if the driver does not say. sysfs is not used: it may show another namespace.
     pub fn receive_queues(&self) -> u32 {
-        // The user may have given an alternative name.
-        let name = if_indextoname(self.status.index).unwrap_or_default();
-        let queues = Ethtool::open(&name.to_string_lossy()).map(|it| it.all_receive_queues());
-        queues.ok().flatten().unwrap_or(1).max(1)
+        card::receive_queues(&self.status)
+    }
+
+    pub fn detach(&mut self) {
+        self.link = None;
     }
 
     fn check_ethernet(&self) -> Result<()> {
@@ -92,21 +100,24 @@ impl Interface {
         Ok(())
     }
 
-    pub fn start(&mut self, program: BorrowedFd<'_>, config: &CaptureConfig) -> Result<()> {
+    pub fn start(&mut self, receiver: Receiver<'_>, config: &CaptureConfig) -> Result<()> {
         if config.promiscuous {
             self.promiscuous_socket =
                 Some(packet_socket::open().context("cannot open a packet socket")?);
         }
-        self.attach(program)?;
-        if !self.status.has_carrier {
+        // Attaching can take the carrier away for a moment.
+        let had_carrier = self.status.has_carrier;
+        self.attach(receiver)?;
+        if !had_carrier {
             warn!("{0} is down or has no carrier: try `ip link set {0} up`", self.name);
         }
         Ok(())
     }
 
-    fn attach(&mut self, program: BorrowedFd<'_>) -> Result<()> {
+    fn attach(&mut self, receiver: Receiver<'_>) -> Result<()> {
         self.check_ethernet()?;
-        let (link, hook) = self.hook(program)?;
+        let Receiver::Program { fd, has_frags } = receiver;
+        let (link, hook) = self.hook(fd, has_frags)?;
         self.is_generic = matches!(hook, XdpHook::Generic);
         let mode = if self.is_generic { "generic" } else { "driver" };
         let name = &self.name;
@@ -115,11 +126,14 @@ impl Interface {
                 .with_context(|| format!("cannot make {name} promiscuous"))?;
         }
         self.link = Some(link);
+        // Attaching may have reset the card, and its counters with it.
+        self.status = self.netlink.link(self.status.index).unwrap_or(self.status);
+        self.counters = Some(CardCounters::start(&self.status));
         info!("attached to {name} in {mode} mode");
         Ok(())
     }
 
-    fn hook(&self, program: BorrowedFd<'_>) -> Result<(OwnedFd, XdpHook)> {
+    fn hook(&self, program: BorrowedFd<'_>, has_frags: bool) -> Result<(OwnedFd, XdpHook)> {
         let mode = self.mode;
         let try_hook = |hook| attach::link(program, self.status.index, hook).map(|it| (it, hook));
         let generic = || try_hook(XdpHook::Generic).map_err(|errno| self.attach_error(errno));
@@ -131,7 +145,9 @@ impl Interface {
             Err(errno @ (Errno::EBUSY | Errno::EEXIST | Errno::EPERM)) => {
                 return Err(self.attach_error(errno));
             }
-            Err(errno) => self.why_not_driver(errno),
+            Err(errno) => {
+                CardSettings::read(&self.name, &self.status, has_frags).why_refused(errno)
+            }
         };
         let name = &self.name;
         ensure!(
@@ -139,24 +155,6 @@ impl Interface {
             "no driver mode on {name}: {why}; or set capture.xdp_mode = \"auto\""
         );
         generic().inspect(|_| warn!("{name} is in generic mode, which is slower: {why}"))
-    }
-
-    /// Guesses the cause. The kernel gives only an errno, and drivers differ in which they use.
-    fn why_not_driver(&self, errno: Errno) -> String {
-        let (name, mtu) = (&self.name, self.status.mtu);
-        match errno {
-            Errno::EOPNOTSUPP | Errno::EINVAL | Errno::ERANGE if mtu > STANDARD_MTU => {
-                format!("its driver has no XDP, or none at an MTU of {mtu} ({errno})")
-            }
-            Errno::EOPNOTSUPP => "its driver has no XDP".to_owned(),
-            Errno::ENOSPC | Errno::ENOMEM => {
-                format!("its driver lacks queues or memory for XDP; see `ethtool -l {name}`")
-            }
-            _ => format!(
-                "its driver refused ({errno}); see dmesg, and try \
-                 `ethtool -K {name} lro off rx-gro-hw off`"
-            ),
-        }
     }
 
     fn attach_error(&self, errno: Errno) -> Error {
@@ -171,7 +169,7 @@ impl Interface {
     }
 
     /// What has changed since the last query. The kernel is queried once in `STATUS_INTERVAL`.
-    pub fn changes(&mut self, now: Time, program: BorrowedFd<'_>) -> LinkChanges {
+    pub fn changes(&mut self, now: Time, receiver: Receiver<'_>) -> LinkChanges {
         if now < self.next_query {
             return LinkChanges::default();
         }
@@ -179,19 +177,19 @@ impl Interface {
         let before = self.status;
         let stayed = self.link.is_some() && self.is_still_attached();
         if !stayed {
-            self.attach_again(now, program);
+            self.attach_again(now, receiver);
         }
         let is_up = self.link.is_some() && self.status.has_carrier;
         let was_up = self.was_up.replace(is_up);
         // The link may have gone down and come back since the last query.
         let flapped = was_up == Some(true)
             && (!stayed || self.status.carrier_changes != before.carrier_changes);
+        let counters = self.counters.as_mut().filter(|_| stayed);
         LinkChanges {
             went_down: flapped || (!is_up && was_up != Some(false)),
             came_up: is_up && (flapped || was_up != Some(true)),
             was_lost: !stayed,
-            // A reset of the card may zero its counters.
-            dropped: if stayed { self.status.dropped.saturating_sub(before.dropped) } else { 0 },
+            lost_by_card: counters.map(|it| it.news(&self.status, now)).unwrap_or_default(),
         }
     }
 
@@ -226,12 +224,12 @@ impl Interface {
         }
     }
 
-    fn attach_again(&mut self, now: Time, program: BorrowedFd<'_>) {
+    fn attach_again(&mut self, now: Time, receiver: Receiver<'_>) {
         let answer = self.netlink.link_named(&self.name);
         self.log_query_error(answer.err());
         let Ok(status) = answer else { return };
         self.status = status;
-        let attach_error = self.attach(program).err().map(|error| format!("{error:#}"));
+        let attach_error = self.attach(receiver).err().map(|error| format!("{error:#}"));
         if let Some(attach_error) = &attach_error {
             self.next_query = now + RETRY_INTERVAL;
             if *attach_error != self.last_error {
@@ -268,12 +266,14 @@ mod tests {
         (interface.link, interface.was_up) = (Some(null()), Some(true));
         interface.status.has_carrier = true;
 
-        let changes = interface.changes(Time(1), null().as_fd());
+        let program = null();
+        let receiver = Receiver::Program { fd: program.as_fd(), has_frags: true };
+        let changes = interface.changes(Time(1), receiver);
         assert_eq!(interface.query_error, Some(Errno::ENOTSOCK));
         assert!(interface.link.is_some() && !changes.went_down && !changes.was_lost);
 
         interface.link = None;
-        let changes = interface.changes(Time(1) + STATUS_INTERVAL, null().as_fd());
+        let changes = interface.changes(Time(1) + STATUS_INTERVAL, receiver);
         assert!(interface.link.is_none() && !changes.came_up);
     }
 }

@@ -64,7 +64,7 @@ pub struct LiveCapture {
 impl LiveCapture {
     /// Starts no thread. Without `shards`, their number follows the machine and the interfaces.
     pub fn open(names: &[String], config: &Config, shards: Option<usize>) -> Result<LiveCapture> {
-        LiveCapture::attach(LiveCapture::find(names, config)?, &[], config, shards)
+        LiveCapture::attach(LiveCapture::find(names, config)?, false, config, shards)
     }
 
     /// Captures whole UM frames through AF_XDP. The host's network stack does not get them.
@@ -74,12 +74,16 @@ impl LiveCapture {
         shards: Option<usize>,
     ) -> Result<LiveCapture> {
         let interfaces = LiveCapture::find(names, config)?;
-        let queue_counts = af_xdp::count_queues(&interfaces, &config.capture)?;
-        LiveCapture::attach(interfaces, &queue_counts, config, shards)
+        af_xdp::check_unused(&interfaces, &config.capture)?;
+        LiveCapture::attach(interfaces, true, config, shards)
     }
 
     pub fn has_whole_frames(&self) -> bool {
         self.has_whole_frames
+    }
+
+    pub fn needs_cap_bpf(&self) -> bool {
+        self.links.needs_cap_bpf()
     }
 
     /// Starts the links thread, and returns the reader of each shard. The thread inherits the
@@ -114,34 +118,33 @@ impl LiveCapture {
 
     fn attach(
         mut interfaces: Vec<Interface>,
-        queue_counts: &[u32],
+        has_whole_frames: bool,
         config: &Config,
         shards: Option<usize>,
     ) -> Result<LiveCapture> {
-        let shards = shards.unwrap_or_else(|| {
-            let queues = interfaces.iter().map(|it| it.receive_queues() as usize).sum();
-            default_shards(queues, std::thread::available_parallelism().map_or(1, usize::from))
-        });
-        let shards = match config.capture.timestamps {
-            Some(_) if shards > 1 => {
-                tracing::warn!(
-                    "with the switch's timestamps there is one packet thread, not {shards}"
-                );
-                1
-            }
-            _ => shards,
-        };
-        ensure!((1..=MAX_SHARDS).contains(&shards), "live capture takes 1 to {MAX_SHARDS} threads");
         let (clock, capture) = (Clock::start(), &config.capture);
-        let has_whole_frames = !queue_counts.is_empty();
-        // With AF_XDP, reader 0 reads the rings too, to merge them with the sockets.
-        let ring_shards = if has_whole_frames { 1 } else { shards };
-        let program::Loaded { mut program, pool, free_chunks, wake_buffer, sessions } =
-            program::load(config, queue_counts.iter().sum(), ring_shards)?;
         let start = clock.now() - capture.merge_delay;
-        for interface in &mut interfaces {
-            interface.start(program.fd()?, capture)?;
+        let load_and_attach = |interfaces: &mut [Interface], plan: &Plan| {
+            // With AF_XDP, reader 0 reads the rings too, to merge them with the sockets.
+            let ring_shards = if has_whole_frames { 1 } else { plan.shards };
+            let loaded = program::load(config, plan.sockets.iter().sum(), ring_shards)?;
+            for interface in interfaces {
+                interface.start(loaded.program.receiver()?, capture)?;
+            }
+            anyhow::Ok(loaded)
+        };
+        let first = Plan::new(&interfaces, has_whole_frames, config, shards)?;
+        let mut loaded = load_and_attach(&mut interfaces, &first)?;
+        // The maps' sizes follow the queues, and some drivers change those for XDP.
+        let plan = Plan::new(&interfaces, has_whole_frames, config, shards)?;
+        if plan != first {
+            interfaces.iter_mut().for_each(Interface::detach);
+            drop(loaded);
+            loaded = load_and_attach(&mut interfaces, &plan)?;
         }
+        plan.warn_of_fewer_threads(shards);
+        let program::Loaded { mut program, pool, free_chunks, wake_buffer, sessions } = loaded;
+        let (shards, queue_counts) = (plan.shards, &plan.sockets);
         let open_sockets = || SocketMaps::open(&mut program, &interfaces, queue_counts, capture);
         let (socket_maps, queues) = has_whole_frames.then(open_sockets).transpose()?.unzip();
         let links = Links::new(interfaces, program, socket_maps, sessions, clock.clone(), shards)?;
@@ -168,6 +171,38 @@ impl LiveCapture {
         }
         let config = config.clone();
         Ok(LiveCapture { links, readers, pool, wakeups, clock, has_whole_frames, config })
+    }
+}
+
+/// What depends on the number of receive queues.
+#[derive(PartialEq)]
+struct Plan {
+    shards: usize,
+    /// The AF_XDP sockets of each interface.
+    sockets: Vec<u32>,
+}
+
+impl Plan {
+    fn new(
+        interfaces: &[Interface],
+        has_sockets: bool,
+        config: &Config,
+        shards: Option<usize>,
+    ) -> Result<Plan> {
+        let queues: Vec<_> = interfaces.iter().map(Interface::receive_queues).collect();
+        let shards = shards.unwrap_or_else(|| {
+            let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+            default_shards(queues.iter().sum::<u32>() as usize, cpus)
+        });
+        let shards = if config.capture.timestamps.is_some() { shards.min(1) } else { shards };
+        ensure!((1..=MAX_SHARDS).contains(&shards), "live capture takes 1 to {MAX_SHARDS} threads");
+        Ok(Plan { shards, sockets: if has_sockets { queues } else { Vec::new() } })
+    }
+
+    fn warn_of_fewer_threads(&self, wanted: Option<usize>) {
+        if let Some(wanted) = wanted.filter(|&it| it > self.shards) {
+            tracing::warn!("with the switch's timestamps there is one packet thread, not {wanted}");
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Loads the XDP program, and reads its counters and its log.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Error, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData, PerCpuArray, PerCpuValues, RingBuf, Stack, XskMap};
@@ -13,6 +13,7 @@ use sensor_ebpf::maps::{CpuState, Settings, SocketRange, name};
 use sensor_ebpf::{Kind, NotUnderstood, NotUnderstoodCounts};
 
 use super::AyaPod;
+use super::interface::Receiver;
 use super::pool::{Pool, PoolSize};
 use super::session_map::SessionMap;
 use crate::capture::switch_clock;
@@ -42,6 +43,8 @@ pub struct Loaded {
 pub struct Program {
     object: Ebpf,
     name: &'static str,
+    /// Whether it reads frames that are in several buffers.
+    has_frags: bool,
     cpus: PerCpuArray<MapData, AyaPod<CpuState>>,
     logger: EbpfLogger<ToTracing>,
 }
@@ -145,7 +148,7 @@ fn try_load(config: &Config, sockets: u32, shards: usize, features: Features) ->
     let wake_buffer = take(name::WAKE)?.try_into()?;
     let sessions = SessionMap::new(take(name::SESSIONS)?.try_into()?, possible);
     tracing::debug!("{} rings share {} chunks", size.rings(), size.limits.total);
-    let program = Program { object, name: chosen, cpus, logger };
+    let program = Program { object, name: chosen, has_frags: features.frags, cpus, logger };
     Ok(Loaded { program, pool, free_chunks, wake_buffer, sessions })
 }
 
@@ -188,8 +191,9 @@ fn explain(error: Error) -> Error {
 }
 
 impl Program {
-    pub fn fd(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.object.program(self.name).context("no program")?.fd()?.as_fd())
+    pub fn receiver(&self) -> Result<Receiver<'_>> {
+        let fd = self.object.program(self.name).context("no program")?.fd()?.as_fd();
+        Ok(Receiver::Program { fd, has_frags: self.has_frags })
     }
 
     pub fn totals(&self) -> Result<Totals> {

@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use caps::Capability;
-use nix::sys::utsname::uname;
 use sensor_core::engine::{Order, Plant, Setup};
 use sensor_core::report::Report;
 use sensor_core::time::Time;
@@ -37,10 +36,8 @@ impl PacketInput for LiveCapture {
     }
 
     fn capabilities(&self) -> Vec<Capability> {
-        let release = uname().map(|system| system.release().to_string_lossy().into_owned());
         // The open descriptors carry every other right: to attach again, and to stay promiscuous.
-        let needs_cap_bpf = maps_need_cap_bpf(&release.unwrap_or_default());
-        Vec::from_iter(needs_cap_bpf.then_some(Capability::CAP_BPF))
+        Vec::from_iter(self.needs_cap_bpf().then_some(Capability::CAP_BPF))
     }
 }
 
@@ -99,20 +96,5 @@ impl RunningInput for RunningCapture {
 
     fn plant(&mut self) -> &mut Plant {
         &mut self.plant
-    }
-}
-
-/// Before Linux 5.19, `kernel.unprivileged_bpf_disabled` also forbids using maps that are open.
-fn maps_need_cap_bpf(kernel_release: &str) -> bool {
-    let mut numbers = kernel_release.split(['.', '-']).map(|part| part.parse::<u32>().ok());
-    (numbers.next().flatten(), numbers.next().flatten()) < (Some(5), Some(19))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_old_or_unknown_kernels_keep_cap_bpf() {
-        let releases = ["5.14.0-427.el9.x86_64", "5.19-rc1", "6.1.0-18-amd64", ""];
-        assert_eq!(releases.map(super::maps_need_cap_bpf), [true, false, false, true]);
     }
 }

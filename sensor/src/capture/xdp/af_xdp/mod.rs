@@ -39,16 +39,13 @@ pub struct SocketMaps {
     open: Vec<Option<(u32, SocketRange)>>,
 }
 
-/// Counts the receive queues of each interface. Fails if the host seems to use the interface.
-pub fn count_queues(interfaces: &[Interface], config: &CaptureConfig) -> Result<Vec<u32>> {
-    let count_queues = |interface: &Interface| {
-        if !config.allow_interface_address {
-            // The user may have given an alternative name.
-            refuse_address(&if_indextoname(interface.status.index)?.to_string_lossy())?;
-        }
-        Ok(interface.receive_queues())
-    };
-    interfaces.iter().map(count_queues).collect()
+/// Fails if the host seems to use one of the interfaces.
+pub fn check_unused(interfaces: &[Interface], config: &CaptureConfig) -> Result<()> {
+    for interface in interfaces.iter().filter(|_| !config.allow_interface_address) {
+        // The user may have given an alternative name.
+        refuse_address(&if_indextoname(interface.status.index)?.to_string_lossy())?;
+    }
+    Ok(())
 }
 
 fn refuse_address(name: &str) -> Result<()> {

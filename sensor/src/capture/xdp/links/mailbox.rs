@@ -22,6 +22,8 @@ pub struct Update {
     pub dropped: BTreeMap<DropStage, u64>,
     /// When the counters of the drops had been read.
     pub dropped_before: Time,
+    /// Frames that the card received damaged. It is 0 at every reader but one.
+    pub crc_errors: u64,
     /// Whether frames have come with their headers cut off.
     pub is_truncated: bool,
     /// The commonest header that the program cannot read, and its frames so far.
@@ -90,6 +92,9 @@ impl PendingNotes {
         if let Some((header, frames)) = update.not_understood {
             sink.note(reached, Note::NotUnderstood(header, frames));
         }
+        if update.crc_errors > 0 {
+            sink.note(reached, Note::CrcErrors(update.crc_errors));
+        }
         if let Some(offset) = update.wall_clock {
             sink.note(reached, Note::WallClock(offset));
         }
@@ -119,5 +124,24 @@ impl PendingNotes {
                 sink.note(at, Note::Missed { session, traffic });
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sensor_core::engine::Engine;
+
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn crc_errors_reach_the_report_and_are_no_drops() {
+        let (mailbox, mut engine) =
+            (Mailbox::default(), Engine::keeping_ended(&Config::default().core()));
+        mailbox.post(|update| update.crc_errors += 3);
+        PendingNotes::default().add(mailbox.take().unwrap(), Time(1), Time(2), &mut engine);
+        engine.finish();
+        let capture = serde_json::to_value(&engine.snapshot().capture).unwrap();
+        assert_eq!([&capture["crc_errors"], &capture["dropped"]["nic"]], [3, 0]);
     }
 }

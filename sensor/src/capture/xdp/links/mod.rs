@@ -21,6 +21,7 @@ use super::hold::STALL;
 use super::interface::{Interface, STATUS_INTERVAL};
 use super::program::{Program, Totals};
 use super::session_map::SessionMap;
+use crate::capture::capabilities;
 
 pub struct Links {
     interfaces: Vec<Interface>,
@@ -63,6 +64,11 @@ impl Links {
         })
     }
 
+    /// On some kernels, `kernel.unprivileged_bpf_disabled` also forbids using maps that are open.
+    pub fn needs_cap_bpf(&self) -> bool {
+        !capabilities::works_without_bpf(|| self.program.totals().is_ok()).unwrap_or(false)
+    }
+
     /// Posts an update to every reader. Returns the time up to which the updates are complete.
     fn poll(&mut self, flags: &Flags) -> Result<Time> {
         // The order matters. Reading `until`, the counters and then the clock again ensures that
@@ -72,7 +78,7 @@ impl Links {
         let before = std::mem::replace(&mut self.reported, totals);
         let (mut changes, mut closed_queues) = (Vec::new(), Vec::new());
         for (nth, interface) in self.interfaces.iter_mut().enumerate() {
-            let changed = interface.changes(until, self.program.fd()?);
+            let changed = interface.changes(until, self.program.receiver()?);
             if changed.was_lost
                 && let Some(socket_maps) = &mut self.socket_maps
             {
@@ -88,7 +94,8 @@ impl Links {
         self.log(totals.bypassed > before.bypassed, flags);
 
         let without_ring = totals.without_ring - before.without_ring;
-        let nic_dropped = changes.iter().map(|it| it.dropped).sum();
+        let lost = || changes.iter().map(|it| it.lost_by_card);
+        let nic_dropped = lost().map(|it| it.overruns + it.wrong_length).sum();
         let shards = self.mailboxes.len() as u32;
         let write = |shard: u32, update: &mut Update| {
             update.until = until;
@@ -114,6 +121,7 @@ impl Links {
             }
             if shard == 0 {
                 update.other_frames += totals.other - before.other + without_ring;
+                update.crc_errors += lost().map(|it| it.crc_errors).sum::<u64>();
                 update.not_understood = totals.not_understood;
                 update.is_truncated = totals.truncated > 0;
                 update.closed_queues.extend_from_slice(&closed_queues);

@@ -1,5 +1,6 @@
 //! The XDP program in the kernel, and the daemon on an interface.
 
+mod af_packet;
 mod attach;
 mod filters;
 pub mod forms;

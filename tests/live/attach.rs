@@ -70,7 +70,7 @@ fn a_missing_interface_is_refused() {
 }
 
 /// The sensor with these capabilities alone.
-fn with_capabilities(names: &str) -> Command {
+pub fn with_capabilities(names: &str) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--inh-caps=-all", &format!("--bounding-set=-all,{names}"), BINARY]);
     command
@@ -81,6 +81,7 @@ fn missing_privileges_are_named() {
     with_mirror(|_| {
         let message = refusal(with_capabilities("+bpf,+net_raw").args(RUN).arg(MIRROR));
         assert!(message.contains("(CAP_PERFMON, CAP_NET_ADMIN): run as root"), "{message}");
+        assert!(message.contains("--capture af-packet"), "{message}");
     });
 }
 
@@ -95,9 +96,20 @@ fn the_documented_capabilities_are_enough() {
 }
 
 #[system_test(Root, IP)]
+fn a_driver_that_lacks_queues_is_named_as_the_cause() {
+    with_mirror(|_| {
+        // A veth needs a receive queue for each transmit queue of its peer.
+        ip("link add narrow numrxqueues 1 up type veth peer name wide numtxqueues 2");
+        let log = watch("narrow", "").log();
+        assert!(log.contains("lacks queues") && log.contains("ethtool -l narrow"), "{log}");
+    });
+}
+
+#[system_test(Root, IP)]
 fn a_busy_hook_is_refused() {
     in_either_mode(|_, _first, _| {
         let message = refusal(sensor().args(RUN).arg(MIRROR));
         assert!(message.contains("mirror already has an XDP program"), "{message}");
+        assert!(message.contains("--capture af-packet"), "{message}");
     });
 }

@@ -66,6 +66,8 @@ fn a_quiet_mirror_is_a_warning_and_is_left_as_it_was() {
         answer.says("ok", "link", "driver veth");
         answer.says("ok", "mtu", "9000");
         answer.says("ok", "queues", "1 of");
+        answer.says("ok", "overruns", "none");
+        answer.says("ok", "crc errors", "none");
         answer.says("ok", "xdp mode", "driver");
         answer.says("warning", "frames", "none in 100ms");
         wait_until("the trial to leave no trace", || details(MIRROR) == before);
@@ -158,9 +160,24 @@ fn without_privileges_it_fails_and_checks_the_rest() {
         let answer = Answer::from(command.output().unwrap());
         assert_eq!(answer.status, Some(2));
         answer.says("FAILURE", "capabilities", "CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW");
+        assert!(answer.lines("capabilities")[1].contains("--capture af-packet"));
         answer.says("warning", "kernel", "not tried");
         answer.says("ok", "mtu", "9000");
         answer.says("warning", "mirror", "not listened to");
+    });
+}
+
+#[system_test(Root, IP, Tool("setpriv"))]
+fn for_af_packet_one_capability_is_enough() {
+    with_mirror(|_| {
+        let mut command = Command::new("setpriv");
+        command.args(["--inh-caps=-all", "--bounding-set=-all,+net_raw", BINARY, "doctor"]);
+        command.args(["--capture", "af-packet", "--duration=100ms", "-i", MIRROR]);
+        let answer = Answer::from(command.output().unwrap());
+        assert_eq!(answer.status, Some(0), "{}", answer.text);
+        answer.says("ok", "kernel", "packet socket");
+        answer.says("warning", "frames", "none in 100ms");
+        assert!(!answer.text.contains("xdp mode"), "{}", answer.text);
     });
 }
 

@@ -3,13 +3,14 @@
 use anyhow::{Result, ensure};
 use caps::Capability::{self, CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW, CAP_PERFMON, CAP_SYS_ADMIN};
 
-pub const NEEDED: [Capability; 4] = [CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW];
+pub const FOR_XDP: &[Capability] = &[CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW];
+pub const FOR_AF_PACKET: &[Capability] = &[CAP_NET_RAW];
 
-/// The names of the needed capabilities that this thread lacks.
-pub fn missing() -> Result<Vec<String>> {
+/// The names of those of `needed` that this thread lacks.
+pub fn missing(needed: &[Capability]) -> Result<Vec<String>> {
     let held = caps::read(None, caps::CapSet::Effective)?;
     let is_implied = |it| matches!(it, CAP_BPF | CAP_PERFMON) && held.contains(&CAP_SYS_ADMIN);
-    let missing = NEEDED.into_iter().filter(|&it| !held.contains(&it) && !is_implied(it));
+    let missing = needed.iter().copied().filter(|&it| !held.contains(&it) && !is_implied(it));
     Ok(missing.map(|it| it.to_string()).collect())
 }
 
@@ -23,13 +24,19 @@ pub fn works_without_bpf(operation: impl FnOnce() -> bool) -> Result<bool> {
     Ok(works)
 }
 
-pub fn check() -> Result<()> {
+pub fn check(needed: &[Capability]) -> Result<()> {
     // If the capabilities cannot be read, go on and let the kernel decide.
-    let missing = missing().unwrap_or_default().join(", ");
+    let missing = missing(needed).unwrap_or_default().join(", ");
+    let names: Vec<_> = needed.iter().map(|it| it.to_string().to_lowercase()).collect();
+    let fallback = match needed == FOR_AF_PACKET {
+        true => "",
+        false => "; or use --capture af-packet, which needs only CAP_NET_RAW",
+    };
     ensure!(
         missing.is_empty(),
         "live capture lacks privileges ({missing}): run as root, or grant them with \
-         `setcap cap_bpf,cap_perfmon,cap_net_admin,cap_net_raw=ep` on the binary"
+         `setcap {}=ep` on the binary{fallback}",
+        names.join(",")
     );
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Turns capture files, XDP and AF_XDP into one stream of observations in time order.
+//! Turns capture files, XDP, AF_XDP and AF_PACKET into one stream of observations in time order.
 
 pub mod capabilities;
 pub mod card;

@@ -48,13 +48,16 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum CaptureMode {
+pub enum CaptureMode {
     /// Read packet headers in the kernel. The host still gets every frame
     #[default]
     Xdp,
     /// Read whole Ultra Messaging frames, for exact topic counts and the flight recorder. The host
     /// does not get those frames
     AfXdp,
+    /// Read a copy of every frame, as tcpdump does. For a host that forbids BPF, or whose XDP hook
+    /// is taken
+    AfPacket,
 }
 
 /// What every command that starts the daemon takes.
@@ -106,6 +109,9 @@ pub fn run(args: Args) -> Result<()> {
         (None, CaptureMode::Xdp) => Box::new(LiveCapture::open(&args.interfaces, config, shards)?),
         (None, CaptureMode::AfXdp) => {
             Box::new(LiveCapture::open_af_xdp(&args.interfaces, config, shards)?)
+        }
+        (None, CaptureMode::AfPacket) => {
+            Box::new(LiveCapture::open_af_packet(&args.interfaces, config, shards)?)
         }
     };
     daemon.serve(source)

@@ -4,29 +4,37 @@ use anyhow::{Context, Result};
 
 use super::Check;
 use crate::capture::capabilities;
-use crate::capture::xdp::LiveCapture;
+use crate::capture::xdp::{self, LiveCapture};
 use crate::config::Config;
 
-pub fn capabilities() -> Result<Check> {
-    let missing = capabilities::missing().context("cannot read the capabilities")?;
-    Ok(if missing.is_empty() {
-        Check::ok("capabilities", capabilities::NEEDED.map(|it| it.to_string()).join(", "))
-    } else {
-        Check::failure("capabilities", format!("this process lacks {}", missing.join(", ")))
-            .fix("run it with sudo; the packaged service is given its own")
-    })
+pub fn capabilities(uses_xdp: bool) -> Result<Check> {
+    let needed = if uses_xdp { capabilities::FOR_XDP } else { capabilities::FOR_AF_PACKET };
+    let missing = capabilities::missing(needed).context("cannot read the capabilities")?;
+    if missing.is_empty() {
+        let names: Vec<_> = needed.iter().map(ToString::to_string).collect();
+        return Ok(Check::ok("capabilities", names.join(", ")));
+    }
+    let fallback = if uses_xdp { "; --capture af-packet needs only CAP_NET_RAW" } else { "" };
+    Ok(Check::failure("capabilities", format!("this process lacks {}", missing.join(", ")))
+        .fix(format!("run it with sudo; the packaged service is given its own{fallback}")))
 }
 
-/// Loads the program as a test. Vendors backport features, so the kernel's version proves nothing.
-pub fn kernel(is_privileged: bool) -> Result<Check> {
+/// Opens a capture as a test. Vendors backport features, so the kernel's version proves nothing.
+pub fn kernel(is_privileged: bool, uses_xdp: bool) -> Result<Check> {
     let system = nix::sys::utsname::uname()?;
     let linux = format!("Linux {}", system.release().to_string_lossy());
     if !is_privileged {
         let found = format!("{linux}, not tried without the capabilities");
         return Ok(Check::warning("kernel", found));
     }
-    Ok(match LiveCapture::open(&[], &Config::default(), None) {
-        Ok(_) => Check::ok("kernel", format!("{linux} accepts the XDP program")),
+    let config = Config::default();
+    let (trial, success) = if uses_xdp {
+        (LiveCapture::open(&[], &config, None).map(drop), "accepts the XDP program")
+    } else {
+        (xdp::try_packet_ring(), "gives a packet socket with a ring")
+    };
+    Ok(match trial {
+        Ok(()) => Check::ok("kernel", format!("{linux} {success}")),
         Err(refusal) => Check::failure("kernel", format!("{linux}: {refusal:#}")),
     })
 }

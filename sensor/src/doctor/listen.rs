@@ -64,7 +64,9 @@ pub fn listen(nic: &Nic, duration: Duration) -> Result<TrafficSample> {
 
 fn open(index: u32) -> nix::Result<OwnedFd> {
     let socket = packet_socket::open()?;
-    setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BYTES)?;
+    // Without CAP_NET_ADMIN, the host's limit applies.
+    setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BYTES)
+        .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &SOCKET_BYTES))?;
     setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
     setsockopt(&socket, sockopt::ReceiveTimeout, &RECEIVE_TIMEOUT)?;
     // XDP does not see outgoing frames either.

@@ -16,23 +16,25 @@ use nic::Nic;
 /// Passes each check to `report_check` as soon as it is made.
 pub fn examine(
     interface: Option<&str>,
+    uses_xdp: bool,
     listen_for: Duration,
     mut report_check: impl FnMut(Check),
 ) -> Result<()> {
     let nic = interface.map(Nic::find).transpose()?;
 
-    let capabilities = host::capabilities()?;
+    let capabilities = host::capabilities(uses_xdp)?;
     let is_privileged = capabilities.grade == Grade::Ok;
-    let kernel = host::kernel(is_privileged)?;
+    let kernel = host::kernel(is_privileged, uses_xdp)?;
     let can_load = kernel.grade == Grade::Ok;
-    [capabilities, kernel].into_iter().chain(host::jit()).for_each(&mut report_check);
+    let jit = host::jit().filter(|_| uses_xdp);
+    [capabilities, kernel].into_iter().chain(jit).for_each(&mut report_check);
 
     let Some(nic) = nic else {
         let unchecked = Check::warning("mirror", "no interface was named, so none was checked");
         report_check(unchecked.fix("lbt-sensor doctor -i IFACE"));
         return Ok(());
     };
-    nic_settings::settings(&nic)?.into_iter().for_each(&mut report_check);
+    nic_settings::settings(&nic, uses_xdp)?.into_iter().for_each(&mut report_check);
 
     // Listen before trying driver mode, which can take the link down for seconds.
     if is_privileged && nic.status.has_carrier {
@@ -42,6 +44,8 @@ pub fn examine(
     } else {
         report_check(Check::warning("mirror", "not listened to, because of the failure above"));
     }
-    report_check(nic_settings::xdp_mode(&nic, can_load)?);
+    if uses_xdp {
+        report_check(nic_settings::xdp_mode(&nic, can_load)?);
+    }
     Ok(())
 }

@@ -34,21 +34,24 @@ const MERGING: Offloads = Offloads {
     if_on: "the card may merge packets, and drivers refuse XDP while it does",
 };
 
-pub fn settings(nic: &Nic) -> Result<Vec<Check>> {
+pub fn settings(nic: &Nic, uses_xdp: bool) -> Result<Vec<Check>> {
     let ethtool = Ethtool::of_index(nic.status.index)
         .with_context(|| format!("cannot ask about {}", nic.name))?;
     let name = ethtool.driver();
-    let driver = Driver::named(name.as_deref().unwrap_or_default());
+    // A driver's limits are those of XDP.
+    let driver = Driver::named(name.as_deref().filter(|_| uses_xdp).unwrap_or_default());
     let mut checks = vec![state(nic, name), address(nic), mtu(nic, driver)];
     if let Some(active) = ethtool.active_features() {
-        checks.extend([TAGS, MERGING].map(|it| offloads(&nic.name, &it, &active)));
+        // A packet socket is told of the tag that the card took out.
+        checks.extend(uses_xdp.then(|| offloads(&nic.name, &TAGS, &active)));
+        checks.push(offloads(&nic.name, &MERGING, &active));
     }
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     checks.push(match ethtool.queues() {
-        Some((kind, setting)) => queues(&nic.name, kind, setting, cpus, driver),
-        None => {
+        Some((kind, setting)) if uses_xdp => queues(&nic.name, kind, setting, cpus, driver),
+        _ => {
             let count = card::receive_queues(&nic.status);
-            Check::ok("queues", format!("{count}, for {cpus} CPUs; ethtool cannot change that"))
+            Check::ok("queues", format!("{count}, for {cpus} CPUs"))
         }
     });
     checks.extend(ethtool.receive_ring().map(|it| ring(&nic.name, it)));
@@ -176,11 +179,14 @@ pub fn xdp_mode(nic: &Nic, can_load: bool) -> Result<Check> {
     // Read the card's status again: a daemon may have attached its XDP program meanwhile.
     let nic = Nic::find(&nic.name)?;
     let attached = "a program is attached already, and was left alone; it runs in";
+    let if_foreign = "if it is not the sensor's, use --capture af-packet";
     let untried = |why| Check::warning(SUBJECT, format!("not tried, because {why}"));
     Ok(match nic.status.hook {
-        Some(XdpHook::Driver) => Check::ok(SUBJECT, format!("{attached} driver mode")),
+        Some(XdpHook::Driver) => {
+            Check::ok(SUBJECT, format!("{attached} driver mode; {if_foreign}"))
+        }
         Some(XdpHook::Generic) => {
-            Check::warning(SUBJECT, format!("{attached} slower generic mode"))
+            Check::warning(SUBJECT, format!("{attached} slower generic mode; {if_foreign}"))
                 .fix("journalctl -u lbt-sensor -g generic    # says why")
         }
         None if !can_load || !nic.status.is_ethernet => untried("of the failure above"),

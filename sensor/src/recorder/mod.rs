@@ -29,7 +29,7 @@ const MAX_RECORDINGS: usize = 1000;
 
 const OFF: &str = "the recorder is off: set recorder.enabled = true";
 const NO_FRAMES: &str = "the recorder cannot record, as plain XDP leaves the frames in the \
-                         kernel: run with --capture af-xdp";
+                         kernel: run with --capture af-xdp or --capture af-packet";
 
 pub struct Recorder {
     config: RecorderConfig,

@@ -150,9 +150,10 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
         let (step, _) = without_drops(STEADY.rate.into(), watch)?;
         step.cost()
     };
-    let [ours, dropping, floor, tcpdump] = bench.interleave([
+    let [ours, dropping, af_packet, floor, tcpdump] = bench.interleave([
         &|| cost(&|rate| load.sensor("", &[], rate)),
         &|| cost(&|rate| load.sensor(r#"verdict = "drop""#, &[], rate)),
+        &|| cost(&|rate| load.sensor("", &["--capture", "af-packet"], rate)),
         &|| cost(&|rate| load.floor(rate)),
         &|| cost(&|rate| load.tcpdump(rate)),
     ])?;
@@ -165,6 +166,7 @@ pub fn cost(bench: &Bench) -> Result<Vec<Row>> {
             .not_comparable(is_out_of_reach.then_some("the floor is above it")),
         row("The same for an XDP program that only counts", &floor),
         row("The same for the sensor with `verdict = \"drop\"`", &dropping),
+        row("The same for the sensor with `--capture af-packet`", &af_packet),
     ])
 }
 

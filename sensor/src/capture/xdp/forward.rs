@@ -1,5 +1,5 @@
 //! Passes packets from reader 0 to the reader of their shard: advertisements, reassembled
-//! datagrams, and with AF_XDP all frames. They travel in batches, laid out as in a ring.
+//! datagrams, and with sockets all frames. They travel in batches, laid out as in a ring.
 
 use std::collections::VecDeque;
 use std::mem::offset_of;
@@ -23,7 +23,7 @@ struct Progress {
     until: AtomicU64,
     /// The IP fragments that it has read from its rings.
     fragments: AtomicU64,
-    /// The frames that its AF_XDP sockets have dropped.
+    /// The frames that its sockets have dropped.
     socket_dropped: AtomicU64,
     /// By shard.
     queues: Vec<QueueCounters>,

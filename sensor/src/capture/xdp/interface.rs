@@ -26,6 +26,7 @@ const MAX_NAMES_LISTED: usize = 12;
 #[derive(Clone, Copy)]
 pub enum Receiver<'a> {
     Program { fd: BorrowedFd<'a>, has_frags: bool },
+    PacketSocket(BorrowedFd<'a>),
 }
 
 pub struct Interface {
@@ -33,7 +34,8 @@ pub struct Interface {
     mode: XdpMode,
     netlink: Netlink,
     pub status: LinkStatus,
-    /// `None` while the interface is gone, or refuses the program.
+    /// The program's `bpf_link`, or the packet socket. `None` while the interface is gone, or
+    /// refuses the program.
     link: Option<OwnedFd>,
     /// `None` until the first attach.
     counters: Option<CardCounters>,
@@ -116,10 +118,18 @@ impl Interface {
 
     fn attach(&mut self, receiver: Receiver<'_>) -> Result<()> {
         self.check_ethernet()?;
-        let Receiver::Program { fd, has_frags } = receiver;
-        let (link, hook) = self.hook(fd, has_frags)?;
-        self.is_generic = matches!(hook, XdpHook::Generic);
-        let mode = if self.is_generic { "generic" } else { "driver" };
+        let (link, how) = match receiver {
+            Receiver::Program { fd, has_frags } => {
+                let (link, hook) = self.hook(fd, has_frags)?;
+                self.is_generic = matches!(hook, XdpHook::Generic);
+                (link, if self.is_generic { "in generic mode" } else { "in driver mode" })
+            }
+            Receiver::PacketSocket(socket) => {
+                packet_socket::bind(socket, self.status.index, libc::ETH_P_ALL as u16)
+                    .with_context(|| format!("cannot bind a packet socket to {}", self.name))?;
+                (socket.try_clone_to_owned()?, "with a packet socket")
+            }
+        };
         let name = &self.name;
         if let Some(socket) = &self.promiscuous_socket {
             packet_socket::set_promiscuous(socket, self.status.index)
@@ -129,7 +139,7 @@ impl Interface {
         // Attaching may have reset the card, and its counters with it.
         self.status = self.netlink.link(self.status.index).unwrap_or(self.status);
         self.counters = Some(CardCounters::start(&self.status));
-        info!("attached to {name} in {mode} mode");
+        info!("attached to {name} {how}");
         Ok(())
     }
 
@@ -162,9 +172,12 @@ impl Interface {
         match errno {
             Errno::EBUSY | Errno::EEXIST => anyhow!(
                 "{name} already has an XDP program, perhaps another sensor's: stop its owner \
-                 (`bpftool net show dev {name}` names the program)"
+                 (`bpftool net show dev {name}` names the program), or use --capture af-packet"
             ),
-            _ => anyhow!("cannot attach to {name} ({errno}): see dmesg for the kernel's reason"),
+            _ => anyhow!(
+                "cannot attach to {name} ({errno}): see dmesg for the kernel's reason, or use \
+                 --capture af-packet"
+            ),
         }
     }
 
@@ -175,7 +188,7 @@ impl Interface {
         }
         self.next_query = now + STATUS_INTERVAL;
         let before = self.status;
-        let stayed = self.link.is_some() && self.is_still_attached();
+        let stayed = self.link.is_some() && self.is_still_attached(receiver);
         if !stayed {
             self.attach_again(now, receiver);
         }
@@ -194,14 +207,24 @@ impl Interface {
     }
 
     /// The kernel can detach a `bpf_link` without telling its owner.
-    fn is_still_attached(&mut self) -> bool {
+    fn is_still_attached(&mut self, receiver: Receiver<'_>) -> bool {
+        let is_attached = |status: &LinkStatus| match receiver {
+            Receiver::Program { .. } => status.hook.is_some(),
+            Receiver::PacketSocket(socket) => {
+                packet_socket::bound_to(socket).map_or(true, |it| it == Some(status.index))
+            }
+        };
         let answer = self.netlink.link(self.status.index);
         self.log_query_error(answer.err());
         match answer {
-            Ok(status) if status.hook.is_some() => self.status = status,
+            Ok(status) if is_attached(&status) => self.status = status,
             Ok(_) | Err(Errno::ENODEV) => {
                 let name = &self.name;
-                warn!("{name} has been removed, or has lost its XDP program: waiting for it");
+                let or_else = match receiver {
+                    Receiver::Program { .. } => ", or has lost its XDP program",
+                    Receiver::PacketSocket(_) => "",
+                };
+                warn!("{name} has been removed{or_else}: waiting for it");
                 self.link = None;
             }
             // The last status stands. The kernel's counters are totals, so the next answer has

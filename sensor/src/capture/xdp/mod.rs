@@ -1,13 +1,16 @@
-//! Live capture through the XDP program.
+//! Live capture through the XDP program, or through packet sockets.
 
+mod af_packet;
 mod af_xdp;
 mod attach;
 mod clock;
 mod forward;
+mod frame_queue;
 mod hold;
 mod interface;
 mod links;
 mod merge;
+mod plan;
 mod pool;
 mod program;
 mod reader;
@@ -20,24 +23,26 @@ mod wake;
 
 use std::sync::Arc;
 
+pub use af_packet::try_packet_ring;
 use af_xdp::SocketMaps;
 use anyhow::{Result, ensure};
+use caps::Capability;
 use clock::Clock;
+use frame_queue::FrameQueue;
 use interface::Interface;
-use links::{Links, LinksThread};
+use links::{Kernel, Links, LinksThread, Xdp};
 use merge::Merge;
+use plan::Plan;
 use pool::Pool;
 pub use reader::PacketReader;
 use reader::{Parts, Shared};
 use ring::RingReader;
-use sensor_core::observation::MAX_SHARDS;
+use sensor_core::time::Time;
 pub use wake::Waker;
 use wake::Wakeups;
 
 use super::capabilities;
 use crate::config::Config;
-
-const MAX_DEFAULT_SHARDS: usize = 8;
 
 /// Lets aya copy a type in and out of maps.
 #[repr(transparent)]
@@ -48,13 +53,13 @@ pub struct AyaPod<T>(T);
 // SAFETY: bytemuck's `Pod` promises all that aya's does: no padding, and no invalid bits.
 unsafe impl<T: bytemuck::Pod> aya::Pod for AyaPod<T> {}
 
-/// The XDP program on some interfaces, until this or the last of its readers is dropped. The
-/// interfaces share the rings, so their frames are merged by time like those of one interface.
+/// A capture on some interfaces, until this or the last of its readers is dropped. Their frames are
+/// merged by time like those of one interface.
 pub struct LiveCapture {
     links: Links,
     /// By shard.
     readers: Vec<Parts>,
-    pool: Arc<Pool>,
+    pool: Option<Arc<Pool>>,
     wakeups: Wakeups,
     clock: Clock,
     has_whole_frames: bool,
@@ -64,7 +69,12 @@ pub struct LiveCapture {
 impl LiveCapture {
     /// Starts no thread. Without `shards`, their number follows the machine and the interfaces.
     pub fn open(names: &[String], config: &Config, shards: Option<usize>) -> Result<LiveCapture> {
-        LiveCapture::attach(LiveCapture::find(names, config)?, false, config, shards)
+        LiveCapture::attach(
+            LiveCapture::find(names, config, capabilities::FOR_XDP)?,
+            false,
+            config,
+            shards,
+        )
     }
 
     /// Captures whole UM frames through AF_XDP. The host's network stack does not get them.
@@ -73,9 +83,31 @@ impl LiveCapture {
         config: &Config,
         shards: Option<usize>,
     ) -> Result<LiveCapture> {
-        let interfaces = LiveCapture::find(names, config)?;
+        let interfaces = LiveCapture::find(names, config, capabilities::FOR_XDP)?;
         af_xdp::check_unused(&interfaces, &config.capture)?;
         LiveCapture::attach(interfaces, true, config, shards)
+    }
+
+    /// Captures a copy of every frame through packet sockets, with no BPF program.
+    pub fn open_af_packet(
+        names: &[String],
+        config: &Config,
+        shards: Option<usize>,
+    ) -> Result<LiveCapture> {
+        let mut interfaces = LiveCapture::find(names, config, capabilities::FOR_AF_PACKET)?;
+        let plan = Plan::new(&interfaces, false, config, shards)?;
+        plan.warn_of_fewer_threads(shards);
+        let (clock, capture) = (Clock::start(), &config.capture);
+        let start = clock.now() - capture.merge_delay;
+        let (sockets, queues) = af_packet::open(names.len(), capture, &clock)?.into_iter().unzip();
+        let kernel = Kernel::PacketSockets(sockets);
+        for (nth, interface) in interfaces.iter_mut().enumerate() {
+            interface.start(kernel.receiver(nth)?, capture)?;
+        }
+        let links = Links::new(interfaces, kernel, clock.clone(), plan.shards)?;
+        let merges =
+            (0..plan.shards).map(|_| Merge::new(Vec::new(), clock.origin, start)).collect();
+        LiveCapture::connect(links, merges, queues, capture.ring_bytes, (clock, start), config)
     }
 
     pub fn has_whole_frames(&self) -> bool {
@@ -102,7 +134,7 @@ impl LiveCapture {
         Ok(readers.into_iter().enumerate().map(reader).collect())
     }
 
-    fn find(names: &[String], config: &Config) -> Result<Vec<Interface>> {
+    fn find(names: &[String], config: &Config, needs: &[Capability]) -> Result<Vec<Interface>> {
         let mut interfaces: Vec<Interface> = Vec::new();
         for name in names {
             let found = Interface::find(name, &config.capture)?;
@@ -112,7 +144,7 @@ impl LiveCapture {
             );
             interfaces.push(found);
         }
-        capabilities::check()?;
+        capabilities::check(needs)?;
         Ok(interfaces)
     }
 
@@ -147,22 +179,40 @@ impl LiveCapture {
         let (shards, queue_counts) = (plan.shards, &plan.sockets);
         let open_sockets = || SocketMaps::open(&mut program, &interfaces, queue_counts, capture);
         let (socket_maps, queues) = has_whole_frames.then(open_sockets).transpose()?.unzip();
-        let links = Links::new(interfaces, program, socket_maps, sessions, clock.clone(), shards)?;
+        let kernel = Kernel::Xdp(Box::new(Xdp { program, socket_maps, sessions }));
+        let links = Links::new(interfaces, kernel, clock.clone(), shards)?;
 
-        let (pool, wakeups) = (Arc::new(pool), Wakeups::new(wake_buffer, shards)?);
-        let parts = |shard| {
+        let pool = Arc::new(pool);
+        let merge = |shard| {
             let rings = pool.size.rings_of(shard).map(|it| RingReader::new(pool.clone(), it));
-            Ok(Parts {
-                merge: Merge::new(rings.collect(), clock.origin, start),
-                outbox: None,
-                mailbox: links.mailboxes[shard].clone(),
-                free_chunks: program::open_free_chunks(&free_chunks)?,
-            })
+            Merge::new(rings.collect(), clock.origin, start)
         };
-        let mut readers = (0..shards).map(parts).collect::<Result<Vec<_>>>()?;
-        readers[0].merge.queues = queues.unwrap_or_default();
-        if shards > 1 {
-            let budget = if has_whole_frames { capture.umem_bytes } else { capture.ring_bytes };
+        let (merges, queues) = ((0..shards).map(merge).collect(), queues.unwrap_or_default());
+        let budget = if has_whole_frames { capture.umem_bytes } else { capture.ring_bytes };
+        let mut live = LiveCapture::connect(links, merges, queues, budget, (clock, start), config)?;
+        for reader in &mut live.readers {
+            reader.free_chunks = Some(program::open_free_chunks(&free_chunks)?);
+        }
+        live.wakeups.listen_to(wake_buffer, pool.clone())?;
+        Ok(LiveCapture { pool: Some(pool), ..live })
+    }
+
+    /// Makes a reader of each merge. Reader 0 gets the `queues`, and `budget` bytes for what it
+    /// forwards to the others. No packet is older than `start`.
+    fn connect(
+        links: Links,
+        merges: Vec<Merge>,
+        queues: Vec<Box<dyn FrameQueue>>,
+        budget: usize,
+        (clock, start): (Clock, Time),
+        config: &Config,
+    ) -> Result<LiveCapture> {
+        let (wakeups, has_whole_frames) = (Wakeups::new(merges.len())?, !queues.is_empty());
+        let parts = |(merge, mailbox)| Parts { merge, outbox: None, mailbox, free_chunks: None };
+        let mut readers: Vec<_> =
+            merges.into_iter().zip(links.mailboxes.clone()).map(parts).collect();
+        readers[0].merge.queues = queues;
+        if readers.len() > 1 {
             let (outbox, inboxes) = forward::queues(&wakeups.wakers, budget, clock.origin, start);
             readers[0].outbox = Some(outbox);
             for (reader, inbox) in readers[1..].iter_mut().zip(inboxes) {
@@ -170,43 +220,6 @@ impl LiveCapture {
             }
         }
         let config = config.clone();
-        Ok(LiveCapture { links, readers, pool, wakeups, clock, has_whole_frames, config })
+        Ok(LiveCapture { links, readers, pool: None, wakeups, clock, has_whole_frames, config })
     }
-}
-
-/// What depends on the number of receive queues.
-#[derive(PartialEq)]
-struct Plan {
-    shards: usize,
-    /// The AF_XDP sockets of each interface.
-    sockets: Vec<u32>,
-}
-
-impl Plan {
-    fn new(
-        interfaces: &[Interface],
-        has_sockets: bool,
-        config: &Config,
-        shards: Option<usize>,
-    ) -> Result<Plan> {
-        let queues: Vec<_> = interfaces.iter().map(Interface::receive_queues).collect();
-        let shards = shards.unwrap_or_else(|| {
-            let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-            default_shards(queues.iter().sum::<u32>() as usize, cpus)
-        });
-        let shards = if config.capture.timestamps.is_some() { shards.min(1) } else { shards };
-        ensure!((1..=MAX_SHARDS).contains(&shards), "live capture takes 1 to {MAX_SHARDS} threads");
-        Ok(Plan { shards, sockets: if has_sockets { queues } else { Vec::new() } })
-    }
-
-    fn warn_of_fewer_threads(&self, wanted: Option<usize>) {
-        if let Some(wanted) = wanted.filter(|&it| it > self.shards) {
-            tracing::warn!("with the switch's timestamps there is one packet thread, not {wanted}");
-        }
-    }
-}
-
-/// A receive queue keeps at most one reader busy. Half of the CPUs are left for the queues.
-fn default_shards(receive_queues: usize, cpus: usize) -> usize {
-    receive_queues.min(cpus / 2).clamp(1, MAX_DEFAULT_SHARDS)
 }

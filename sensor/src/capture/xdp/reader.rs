@@ -9,7 +9,6 @@ use sensor_core::observation::{DropStage, Note, Sink, Warning, WarningCode};
 use sensor_core::time::Time;
 use sensor_ebpf::SessionKey;
 
-use super::af_xdp::{self, RxQueue};
 use super::clock::Clock;
 use super::forward::{ForwardingDrops, Inbox, Outbox, Router};
 use super::hold::{Hold, Upstream};
@@ -26,12 +25,15 @@ use crate::config::Config;
 const HELD_SLEEP: Duration = Duration::from_millis(1);
 /// At a stop, a reader waits this long for the links thread and for reader 0.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
-/// An AF_XDP queue should be read when this share of it is in use.
+/// A socket holds whole frames, so its queue fills far sooner than a ring of records does.
+const MAX_BUSY_SLEEP: Duration = Duration::from_millis(2);
+/// A socket's queue should be read when this share of it is in use.
 const QUEUE_FILL: f64 = 0.25;
 
 /// What all readers of a capture use.
 pub(super) struct Shared {
-    pub pool: Arc<Pool>,
+    /// `None` without an XDP program.
+    pub pool: Option<Arc<Pool>>,
     pub wakeups: Wakeups,
     pub links: LinksThread,
     pub clock: Clock,
@@ -45,7 +47,7 @@ pub(super) struct Parts {
     /// Only reader 0 has one, and only if there are other readers.
     pub outbox: Option<Outbox>,
     pub mailbox: Mailbox,
-    pub free_chunks: FreeChunks,
+    pub free_chunks: Option<FreeChunks>,
 }
 
 /// The totals that a reader has passed on as notes.
@@ -67,7 +69,7 @@ pub struct PacketReader {
     decoder: Decoder,
     mailbox: Mailbox,
     notes: PendingNotes,
-    free_chunks: FreeChunks,
+    free_chunks: Option<FreeChunks>,
     /// The chunks that this reader has ever put back.
     freed: u64,
     drops: Drops,
@@ -99,7 +101,7 @@ impl PacketReader {
             free_chunks,
             freed: 0,
             drops: Drops::default(),
-            pace: Pace::new(shared.pool.size.limits.wake_at, now),
+            pace: Pace::new(shared.pool.as_ref().map_or(1, |it| it.size.limits.wake_at), now),
             max_sleep: Duration::ZERO,
             polled_at: now,
             merge_delay: config.capture.merge_delay,
@@ -134,14 +136,14 @@ impl PacketReader {
             return;
         }
         let Shared { pool, wakeups, clock, .. } = &*self.shared;
-        let filled = self.freed + pool.full_chunks(self.shard);
+        let filled = self.freed + pool.as_ref().map_or(0, |it| it.full_chunks(self.shard));
         timeout = timeout.min(self.pace.next_sleep(clock.now(), filled));
-        let is_busy = self.merge.queues.iter().any(RxQueue::is_busy);
+        let is_busy = self.merge.queues.iter().any(|queue| queue.is_busy());
         if is_busy {
-            timeout = timeout.min(af_xdp::MAX_BUSY_SLEEP);
+            timeout = timeout.min(MAX_BUSY_SLEEP);
         }
-        let sockets = self.merge.queues.iter().filter(|_| !is_busy).filter_map(RxQueue::open_fd);
-        wakeups.sleep(self.shard, pool, sockets, timeout);
+        let sockets = self.merge.queues.iter().filter(|_| !is_busy).filter_map(|it| it.open_fd());
+        wakeups.sleep(self.shard, sockets, timeout);
     }
 
     /// Sends a bounded batch to `sink`, and advances its clock. It never sleeps.
@@ -192,7 +194,7 @@ impl PacketReader {
         if let Some(outbox) = &mut self.outbox {
             outbox.publish(at, self.decoder.raw_fragments, drops.own_sockets);
         }
-        if self.merge.queues.iter().any(|queue| queue.lacks_timestamps) {
+        if self.merge.queues.iter().any(|queue| queue.lacks_timestamps()) {
             self.shared.links.flags.lacks_timestamps.store(true, Ordering::Relaxed);
         }
 
@@ -200,7 +202,7 @@ impl PacketReader {
             self.pace.saw_packets(now);
         }
         let elapsed = now.since(std::mem::replace(&mut self.polled_at, now));
-        self.max_sleep = if batch.backlog || horizon < limit {
+        self.max_sleep = if batch.backlog || (horizon < limit && !batch.is_waiting) {
             Duration::ZERO
         } else if is_urgent {
             // Reader 0 may be the one that holds this reader, and it may be asleep.
@@ -220,7 +222,7 @@ impl PacketReader {
             self.merge.add_drops(stage, frames, update.dropped_before);
         }
         for range in &update.closed_queues {
-            self.merge.queues[range.clone()].iter_mut().for_each(RxQueue::close);
+            self.merge.queues[range.clone()].iter_mut().for_each(|queue| queue.close());
         }
         if update.is_truncated {
             self.warn_of_truncation(sink);
@@ -233,27 +235,29 @@ impl PacketReader {
 
     /// Whether so many packets wait that a delay could soon cause drops.
     fn is_filling(&self) -> bool {
-        self.shared.pool.is_filling(self.shard)
+        self.shared.pool.as_ref().is_some_and(|pool| pool.is_filling(self.shard))
             || self.merge.inbox.as_ref().is_some_and(Inbox::is_filling)
             || self.merge.queues.iter().any(|queue| queue.fill() >= QUEUE_FILL)
     }
 
     fn upstream(&self) -> Option<Upstream> {
         let inbox = self.merge.inbox.as_ref()?;
-        let has_fragments = self.shared.pool.fragments() > inbox.fragments();
+        let has_fragments =
+            self.shared.pool.as_ref().is_some_and(|it| it.fragments() > inbox.fragments());
         let has_session_packets = self.shared.has_whole_frames || has_fragments;
         Some(Upstream { until: inbox.forwarded_until(), has_session_packets })
     }
 
     fn read_drops(&mut self) -> Result<Drops> {
-        let sockets = self.merge.queues.iter_mut().map(RxQueue::newly_dropped);
+        let sockets = self.merge.queues.iter_mut().map(|queue| queue.newly_dropped());
         let sockets = sockets.sum::<nix::Result<u64>>();
         let (pool, inbox) = (&self.shared.pool, self.merge.inbox.as_ref());
+        let in_rings = |shard| pool.as_ref().map_or(0, |pool| pool.dropped(shard));
         Ok(Drops {
-            own_rings: pool.dropped(self.shard),
+            own_rings: in_rings(self.shard),
             own_sockets: self.drops.own_sockets
-                + sockets.context("cannot read an AF_XDP socket's counters")?,
-            upstream_rings: inbox.map_or(0, |_| pool.dropped(0)),
+                + sockets.context("cannot read a socket's counters")?,
+            upstream_rings: inbox.map_or(0, |_| in_rings(0)),
             forwarding: inbox.map(Inbox::drops).unwrap_or_default(),
         })
     }
@@ -271,13 +275,16 @@ impl PacketReader {
     }
 
     fn free_chunks(&mut self) -> Result<()> {
+        let (Some(pool), Some(free_chunks)) = (&self.shared.pool, &mut self.free_chunks) else {
+            return Ok(());
+        };
         let before = self.freed;
         for chunk in self.merge.finished_chunks() {
-            self.free_chunks.push(chunk, 0).context("cannot give memory back to the rings")?;
+            free_chunks.push(chunk, 0).context("cannot give memory back to the rings")?;
             self.freed += 1;
         }
         if self.freed > before {
-            self.shared.pool.count_freed(self.shard, self.freed - before);
+            pool.count_freed(self.shard, self.freed - before);
         }
         Ok(())
     }

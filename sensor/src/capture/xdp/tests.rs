@@ -18,7 +18,8 @@ use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::time::Time;
 use sensor_ebpf::{Kind, SessionKey};
 
-use super::{LiveCapture, PacketReader, default_shards};
+use super::plan::default_shards;
+use super::{LiveCapture, PacketReader};
 use crate::capture::packet_socket;
 use crate::config::Config;
 
@@ -247,7 +248,8 @@ fn the_kernel_wakes_the_reader_whose_rings_fill() {
     config.capture.ring_bytes = 64 << 10;
     with_readers(&config, |switch, readers| {
         let super::Shared { wakeups, pool, .. } = &*readers[0].shared;
-        let sleep = |shard| wakeups.sleep(shard, pool, std::iter::empty(), 2 * TIMEOUT);
+        let pool = pool.as_ref().unwrap();
+        let sleep = |shard| wakeups.sleep(shard, std::iter::empty(), 2 * TIMEOUT);
         let (woken, has_woken) = std::sync::mpsc::channel();
         std::thread::scope(|scope| {
             for shard in 0..SHARDS {

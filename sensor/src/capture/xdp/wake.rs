@@ -31,48 +31,59 @@ impl Waker {
 pub struct Wakeups {
     /// By shard.
     pub wakers: Vec<Waker>,
+    /// `None` without an XDP program.
+    program: Option<FromProgram>,
+}
+
+struct FromProgram {
     buffer: Mutex<RingBuf<MapData>>,
-    buffer_fd: OwnedFd,
+    fd: OwnedFd,
+    pool: Arc<Pool>,
 }
 
 impl Wakeups {
-    pub fn new(buffer: RingBuf<MapData>, shards: usize) -> anyhow::Result<Wakeups> {
-        Ok(Wakeups {
-            wakers: (0..shards).map(|_| Waker::new()).collect::<nix::Result<_>>()?,
-            buffer_fd: buffer.as_fd().try_clone_to_owned()?,
-            buffer: Mutex::new(buffer),
-        })
+    pub fn new(shards: usize) -> nix::Result<Wakeups> {
+        let wakers = (0..shards).map(|_| Waker::new()).collect::<nix::Result<_>>()?;
+        Ok(Wakeups { wakers, program: None })
+    }
+
+    pub fn listen_to(&mut self, buffer: RingBuf<MapData>, pool: Arc<Pool>) -> std::io::Result<()> {
+        let fd = buffer.as_fd().try_clone_to_owned()?;
+        self.program = Some(FromProgram { buffer: Mutex::new(buffer), fd, pool });
+        Ok(())
     }
 
     /// Sleeps until the reader of `shard` is woken, until a socket has a frame, or for `timeout`.
     pub fn sleep<'a>(
         &'a self,
         shard: usize,
-        pool: &Pool,
         sockets: impl Iterator<Item = BorrowedFd<'a>>,
         timeout: Duration,
     ) {
         let (own, start) = (&self.wakers[shard].0, Instant::now());
-        let all = [self.buffer_fd.as_fd(), own.as_fd()].into_iter().chain(sockets);
+        let all = [own.as_fd()].into_iter().chain(sockets);
+        let all = all.chain(self.program.as_ref().map(|it| it.fd.as_fd()));
         let mut all: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let is_ready = |fd: &PollFd| fd.any() != Some(false);
+        let program_at = all.len() - usize::from(self.program.is_some());
         // A signal only ends the sleep early.
         while let Some(left) = timeout.checked_sub(start.elapsed())
             && ppoll(&mut all, Some(left.into()), None).is_ok_and(|ready| ready > 0)
         {
-            let must_end = is_ready(&all[0]) && self.pass_on(shard, pool);
-            if is_ready(&all[1]) {
+            let program = self.program.as_ref().filter(|_| is_ready(&all[program_at]));
+            let must_end = program.is_some_and(|program| self.pass_on(shard, program));
+            if is_ready(&all[0]) {
                 let _ = own.read();
             }
-            if must_end || all[1..].iter().any(is_ready) {
+            if must_end || all[..program_at].iter().any(is_ready) {
                 return;
             }
         }
     }
 
     /// Empties the buffer, and wakes the other readers. Returns whether `shard` must stop sleeping.
-    fn pass_on(&self, shard: usize, pool: &Pool) -> bool {
-        let Ok(mut buffer) = self.buffer.try_lock() else { return true };
+    fn pass_on(&self, shard: usize, FromProgram { buffer, pool, .. }: &FromProgram) -> bool {
+        let Ok(mut buffer) = buffer.try_lock() else { return true };
         while buffer.next().is_some() {}
         drop(buffer);
         for other in (0..pool.size.shards).filter(|&it| it != shard && pool.is_filling(it)) {

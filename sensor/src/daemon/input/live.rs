@@ -1,4 +1,4 @@
-//! Live input from an interface, through XDP. Each shard reads its own rings on a packet thread.
+//! Live input from an interface, through XDP or a packet socket. Each shard has a packet thread.
 //! The sensing thread orders their sweeps and merges their replies.
 
 use anyhow::Result;

@@ -6,18 +6,18 @@ mod socket;
 
 use std::net::IpAddr;
 use std::ops::Range;
-use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use aya::maps::{MapData, XskMap};
 use nix::errno::Errno;
 use nix::net::if_::if_indextoname;
-pub use queue::RxQueue;
+use queue::RxQueue;
 use sensor_ebpf::maps::SocketRange;
 use socket::{BindOptions, CHUNK_BYTES, CHUNK_PAYLOAD, XdpSocket};
 use tracing::{info, warn};
 
 use super::AyaPod;
+use super::frame_queue::FrameQueue;
 use super::interface::Interface;
 use super::program::{Program, SocketRangeMap};
 use crate::capture::netlink;
@@ -27,8 +27,6 @@ use crate::config::CaptureConfig;
 const MIN_CHUNKS: usize = 1024;
 /// An Ethernet header and three tags.
 const MAX_HEADER_LEN: u32 = 26;
-/// A chunk holds one frame, so a queue fills far sooner than a ring does.
-pub const MAX_BUSY_SLEEP: Duration = Duration::from_millis(2);
 
 /// The interfaces whose frames the program redirects.
 pub struct SocketMaps {
@@ -69,7 +67,7 @@ impl SocketMaps {
         interfaces: &[Interface],
         queue_counts: &[u32],
         config: &CaptureConfig,
-    ) -> Result<(SocketMaps, Vec<RxQueue>)> {
+    ) -> Result<(SocketMaps, Vec<Box<dyn FrameQueue>>)> {
         let (mut map, mut sockets) = program.take_socket_maps()?;
         let chunks = chunks_each(config.umem_bytes, queue_counts.iter().sum());
         let (mut queues, mut open) = (Vec::new(), Vec::new());
@@ -94,7 +92,7 @@ impl SocketMaps {
                 zero_copy += u32::from(socket.is_zero_copy());
                 range.max_frame_len = range.max_frame_len.min(socket.max_frame_len);
                 sockets.set(queues.len() as u32, socket.rx.as_raw_fd(), 0)?;
-                queues.push(RxQueue::new(socket));
+                queues.push(Box::new(RxQueue::new(socket)) as Box<dyn FrameQueue>);
             }
             map.insert(options.interface, AyaPod(range), 0)?;
             open.push(Some((options.interface, range)));

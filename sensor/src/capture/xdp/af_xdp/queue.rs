@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use xdpilone::xdp::XdpDesc;
 
 use super::socket::{CHUNK_BYTES, XdpSocket};
+use crate::capture::xdp::frame_queue::FrameQueue;
 
 pub struct RxQueue {
     socket: XdpSocket,
@@ -24,7 +25,7 @@ pub struct RxQueue {
     /// Whether the interface is gone. Frames that were received can still be read.
     is_closed: bool,
     /// Whether any frame has come without a timestamp from the XDP program.
-    pub lacks_timestamps: bool,
+    lacks_timestamps: bool,
     dropped: u64,
 }
 
@@ -47,10 +48,11 @@ impl RxQueue {
             dropped: 0,
         }
     }
+}
 
-    /// Collects the frames that have arrived, and returns the share of the chunks that is in use. A
-    /// frame without a timestamp gets `fallback`.
-    pub fn refresh(&mut self, fallback: u64) -> f64 {
+impl FrameQueue for RxQueue {
+    /// A frame without a timestamp gets `fallback`.
+    fn refresh(&mut self, fallback: u64) -> f64 {
         let known = self.received.len();
         let mut arrived = self.socket.rx.receive(self.socket.chunks);
         self.received.extend(arrived.by_ref().map(|descriptor| (0, descriptor)));
@@ -69,38 +71,36 @@ impl RxQueue {
         self.received.len() as f64 / f64::from(self.socket.chunks)
     }
 
-    /// Lets the kernel reuse the chunks that have been read.
-    pub fn release(&mut self) {
+    fn release(&mut self) {
         self.socket.refill(&mut self.consumed);
     }
 
     /// The timestamp of the next frame, once all of its chunks have arrived.
     #[inline]
-    pub fn next_timestamp(&self) -> Option<u64> {
+    fn next_timestamp(&self) -> Option<u64> {
         self.received.iter().find(|(_, chunk)| !continues(chunk)).map(|&(timestamp, _)| timestamp)
     }
 
-    /// The frame that [`Self::next_timestamp`] has found.
     #[inline]
-    pub fn take(&mut self) -> &[u8] {
+    fn take(&mut self) -> (&[u8], usize) {
         self.joined.clear();
         while let Some((_, chunk)) = self.received.pop_front() {
             self.consumed.push(chunk.addr & !u64::from(CHUNK_BYTES - 1));
             // SAFETY: the chunk came from this socket, and goes back only in `release`.
             let bytes = unsafe { self.socket.bytes(&chunk) };
             if self.joined.is_empty() && !continues(&chunk) {
-                return bytes;
+                return (bytes, bytes.len());
             }
             self.joined.extend_from_slice(bytes);
             if !continues(&chunk) {
                 break;
             }
         }
-        &self.joined
+        (&self.joined, self.joined.len())
     }
 
-    /// The frames dropped since the last call. An idle queue drops none, which saves a system call.
-    pub fn newly_dropped(&mut self) -> nix::Result<u64> {
+    /// An idle queue drops none, which saves a system call.
+    fn newly_dropped(&mut self) -> nix::Result<u64> {
         if !self.is_busy() {
             return Ok(0);
         }
@@ -108,22 +108,24 @@ impl RxQueue {
         Ok(total - std::mem::replace(&mut self.dropped, total))
     }
 
-    pub fn is_busy(&self) -> bool {
+    fn is_busy(&self) -> bool {
         self.was_busy || self.socket.rx.available() > 0
     }
 
-    /// The share of the chunks that is in use.
-    pub fn fill(&self) -> f64 {
+    fn fill(&self) -> f64 {
         let used = self.received.len() as f64 + f64::from(self.socket.rx.available());
         used / f64::from(self.socket.chunks)
     }
 
-    pub fn close(&mut self) {
+    fn close(&mut self) {
         self.is_closed = true;
     }
 
-    /// The socket to sleep on, unless its interface is gone.
-    pub fn open_fd(&self) -> Option<BorrowedFd<'_>> {
+    fn lacks_timestamps(&self) -> bool {
+        self.lacks_timestamps
+    }
+
+    fn open_fd(&self) -> Option<BorrowedFd<'_>> {
         (!self.is_closed).then(|| self.socket.fd())
     }
 }

@@ -1,34 +1,32 @@
 //! The links thread: all work of live capture that is not reading packets. It follows the
 //! interfaces, reads the kernel's counters and its log, and keeps the kernel's map of sessions.
 
+mod kernel;
 mod mailbox;
 mod thread;
 
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, anyhow};
+pub use kernel::{Kernel, Xdp};
 use mailbox::Update;
 pub use mailbox::{Mailbox, PendingNotes};
 use sensor_core::observation::DropStage;
 use sensor_core::time::Time;
+use sensor_ebpf::SessionKey;
 use thread::Flags;
 pub use thread::{LinksThread, Request};
 use tracing::warn;
 
-use super::af_xdp::SocketMaps;
 use super::clock::Clock;
 use super::hold::STALL;
 use super::interface::{Interface, STATUS_INTERVAL};
-use super::program::{Program, Totals};
-use super::session_map::SessionMap;
+use super::program::Totals;
 use crate::capture::capabilities;
 
 pub struct Links {
     interfaces: Vec<Interface>,
-    program: Program,
-    /// `None` with plain XDP.
-    socket_maps: Option<SocketMaps>,
-    sessions: SessionMap,
+    kernel: Kernel,
     clock: Clock,
     /// By shard.
     pub mailboxes: Vec<Mailbox>,
@@ -42,19 +40,16 @@ pub struct Links {
 impl Links {
     pub fn new(
         interfaces: Vec<Interface>,
-        program: Program,
-        socket_maps: Option<SocketMaps>,
-        sessions: SessionMap,
+        mut kernel: Kernel,
         clock: Clock,
         shards: usize,
     ) -> Result<Links> {
         // Frames bypass the sockets until those are open, which needs no warning.
-        let reported = Totals { bypassed: program.totals()?.bypassed, ..Totals::default() };
+        let bypassed = totals(&mut kernel)?.bypassed;
+        let reported = Totals { bypassed, ..Totals::default() };
         Ok(Links {
             interfaces,
-            program,
-            socket_maps,
-            sessions,
+            kernel,
             polled_at: clock.now(),
             clock,
             mailboxes: (0..shards).map(|_| Mailbox::default()).collect(),
@@ -66,7 +61,16 @@ impl Links {
 
     /// On some kernels, `kernel.unprivileged_bpf_disabled` also forbids using maps that are open.
     pub fn needs_cap_bpf(&self) -> bool {
-        !capabilities::works_without_bpf(|| self.program.totals().is_ok()).unwrap_or(false)
+        let Kernel::Xdp(xdp) = &self.kernel else { return false };
+        !capabilities::works_without_bpf(|| xdp.program.totals().is_ok()).unwrap_or(false)
+    }
+
+    fn track(&mut self, session: SessionKey) {
+        self.kernel.xdp().into_iter().for_each(|xdp| xdp.sessions.track(session));
+    }
+
+    fn forget(&mut self, session: SessionKey) {
+        self.kernel.xdp().into_iter().for_each(|xdp| xdp.sessions.forget(session));
     }
 
     /// Posts an update to every reader. Returns the time up to which the updates are complete.
@@ -74,13 +78,13 @@ impl Links {
         // The order matters. Reading `until`, the counters and then the clock again ensures that
         // the counters include every drop before `until`, and none after `dropped_before`.
         let until = self.clock.now();
-        let totals = self.program.totals().context("cannot read the XDP program's counters")?;
+        let totals = totals(&mut self.kernel)?;
         let before = std::mem::replace(&mut self.reported, totals);
         let (mut changes, mut closed_queues) = (Vec::new(), Vec::new());
         for (nth, interface) in self.interfaces.iter_mut().enumerate() {
-            let changed = interface.changes(until, self.program.receiver()?);
+            let changed = interface.changes(until, self.kernel.receiver(nth)?);
             if changed.was_lost
-                && let Some(socket_maps) = &mut self.socket_maps
+                && let Some(Xdp { socket_maps: Some(socket_maps), .. }) = self.kernel.xdp()
             {
                 closed_queues.extend(socket_maps.close(nth, &interface.name)?);
             }
@@ -88,7 +92,12 @@ impl Links {
         }
         let dropped_before = self.clock.now();
         let has_stalled = until.since(std::mem::replace(&mut self.polled_at, until)) > STALL;
-        let missed = self.sessions.missed(totals.dropped > before.dropped, has_stalled, until)?;
+        let missed = match self.kernel.xdp() {
+            Some(xdp) => {
+                xdp.sessions.missed(totals.dropped > before.dropped, has_stalled, until)?
+            }
+            None => Vec::new(),
+        };
         let missed_before = self.clock.now();
         let wall_clock = self.clock.step();
         self.log(totals.bypassed > before.bypassed, flags);
@@ -134,7 +143,8 @@ impl Links {
     }
 
     fn log(&mut self, has_bypassed: bool, flags: &Flags) {
-        self.program.forward_logs();
+        let Some(Xdp { program, sessions, .. }) = self.kernel.xdp() else { return };
+        program.forward_logs();
         if has_bypassed && !std::mem::replace(&mut self.has_warned_of_bypass, true) {
             warn!(
                 "some frames are too long for AF_XDP, or come on a queue that has no socket: they \
@@ -150,7 +160,13 @@ impl Links {
             );
         }
         if flags.lost_request.swap(false, Ordering::Relaxed) {
-            self.sessions.warn_once(Err(anyhow!("too many changes are waiting")));
+            sessions.warn_once(Err(anyhow!("too many changes are waiting")));
         }
     }
+}
+
+/// With packet sockets every frame reaches reader 0, so the kernel counts none.
+fn totals(kernel: &mut Kernel) -> Result<Totals> {
+    let totals = kernel.xdp().map_or(Ok(Totals::default()), |xdp| xdp.program.totals());
+    totals.context("cannot read the XDP program's counters")
 }

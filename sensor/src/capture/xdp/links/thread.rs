@@ -86,8 +86,8 @@ fn run(links: &mut Links, requests: &Receiver<Request>, flags: &Flags) -> Result
             && !left.is_zero()
         {
             match requests.recv_timeout(left) {
-                Ok(Request::Track(session)) => links.sessions.track(session),
-                Ok(Request::Forget(session)) => links.sessions.forget(session),
+                Ok(Request::Track(session)) => links.track(session),
+                Ok(Request::Forget(session)) => links.forget(session),
                 Ok(Request::Stop) => return Ok(()),
                 Err(_) => continue,
             }

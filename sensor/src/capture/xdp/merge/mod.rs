@@ -1,4 +1,4 @@
-//! Merges a reader's rings, AF_XDP queues and forwarded packets in time order, and marks the
+//! Merges a reader's rings, sockets and forwarded packets in time order, and marks the
 //! periods with drops.
 
 use std::cmp::Reverse;
@@ -12,8 +12,8 @@ use sensor_core::time::Time;
 use sensor_ebpf::Link;
 use sensor_ebpf::maps::Slot;
 
-use super::af_xdp::RxQueue;
 use super::forward::Inbox;
+use super::frame_queue::FrameQueue;
 use super::ring::RingReader;
 
 /// Limits one drain, so that the caller can do its other work under any load.
@@ -26,7 +26,7 @@ const NOTE_INTERVAL: Duration = Duration::from_millis(1);
 pub struct Merge {
     /// The sources are numbered in this order: the rings, the queues and the inbox.
     rings: Vec<RingReader>,
-    pub queues: Vec<RxQueue>,
+    pub queues: Vec<Box<dyn FrameQueue>>,
     pub inbox: Option<Inbox>,
     /// The time at which the kernel's timestamps were 0.
     origin: Time,
@@ -43,7 +43,9 @@ pub struct Drained {
     /// Whether the drain stopped at `MAX_BATCH`, so that packets are still waiting.
     pub backlog: bool,
     pub had_packets: bool,
-    /// The share of the fullest AF_XDP queue that was in use.
+    /// Whether the stream waits for frames that a socket has not handed over yet.
+    pub is_waiting: bool,
+    /// The share of the fullest socket's queue that was in use.
     pub queue_fill: f64,
 }
 
@@ -86,19 +88,23 @@ impl Merge {
         self.rings.iter_mut().for_each(RingReader::refresh);
         self.inbox.iter_mut().for_each(Inbox::refresh);
         let queue_fill = self.queues.iter_mut().map(|it| it.refresh(present)).fold(0.0, f64::max);
+        let complete_until =
+            self.queues.iter().map(|it| it.complete_until()).fold(latest, u64::min);
+        let is_waiting = complete_until < latest;
+        let horizon = if is_waiting { Time(self.origin.0 + complete_until) } else { horizon };
         self.heads.clear();
         for number in 0..=self.rings.len() + self.queues.len() {
             let head = self.next_timestamp(number).map(|timestamp| Reverse((timestamp, number)));
             self.heads.extend(head);
         }
         let had_packets = !self.heads.is_empty();
-        let backlog = self.deliver(latest, sink);
-        self.queues.iter_mut().for_each(RxQueue::release);
+        let backlog = self.deliver(complete_until, sink);
+        self.queues.iter_mut().for_each(|queue| queue.release());
         if !backlog {
             self.reached = self.reached.max(horizon);
         }
         self.drops.note(self.reached, sink);
-        Drained { reached: self.reached, backlog, had_packets, queue_fill }
+        Drained { reached: self.reached, backlog, had_packets, is_waiting, queue_fill }
     }
 
     /// Returns true if it stopped at `MAX_BATCH`.
@@ -149,7 +155,7 @@ impl Merge {
     fn send_run(&mut self, number: usize, run: &mut Run, sink: &mut impl Sink) {
         let queue = number.checked_sub(self.rings.len()).and_then(|it| self.queues.get_mut(it));
         if let Some(queue) = queue {
-            return run.send_frames(queue, sink);
+            return run.send_frames(&mut **queue, sink);
         }
         let (ring, inbox) = (self.rings.get_mut(number), self.inbox.as_mut());
         let slots = ring.as_deref().map(RingReader::unread);
@@ -199,14 +205,14 @@ impl Run<'_> {
         slots.len() - rest.len()
     }
 
-    fn send_frames(&mut self, queue: &mut RxQueue, sink: &mut impl Sink) {
+    fn send_frames(&mut self, queue: &mut dyn FrameQueue, sink: &mut impl Sink) {
         self.flush(sink);
         while let Some(timestamp) = queue.next_timestamp()
             && timestamp <= self.until
             && self.room > 0
         {
-            let bytes = queue.take();
-            sink.frame(Time(self.origin.0 + timestamp), Link::Ethernet, bytes, bytes.len());
+            let (bytes, wire_len) = queue.take();
+            sink.frame(Time(self.origin.0 + timestamp), Link::Ethernet, bytes, wire_len);
             (self.room, self.last) = (self.room - 1, timestamp);
         }
     }

@@ -111,7 +111,7 @@ fn no_thread_keeps_a_capability() {
         let sets: Vec<_> = statuses.lines().filter_map(|line| line.strip_prefix("Cap")).collect();
         assert!(sets.len() >= 5 * 4, "{statuses}");
         for set in sets {
-            // CAP_BPF is allowed, because kernels before 5.19 need it to read maps.
+            // CAP_BPF is allowed, because some older kernels need it to read maps.
             const CAP_BPF: u64 = 1 << 39;
             let held = u64::from_str_radix(set.split_once('\t').unwrap().1, 16).unwrap();
             assert_eq!(held & !CAP_BPF, 0, "{set}");

@@ -1,7 +1,7 @@
 //! The daemon with `--capture af-packet`, on a veth.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
 
@@ -151,6 +151,22 @@ fn tags_that_the_kernel_took_out_are_put_back_and_filters_apply() {
         let report = report_of(&daemon, 20);
         assert_eq!(list(&report["sessions"]).len(), 1);
         assert_eq!(report["sessions"][0]["vlan"], 77);
+    });
+}
+
+#[system_test(Root, IP)]
+fn a_switchs_trailers_are_read_behind_a_tag() {
+    with_mirror(|switch| {
+        let (daemon, now) =
+            (watch("capture.timestamps = 'metamako'"), SystemTime::UNIX_EPOCH.elapsed());
+        let start = now.unwrap();
+        for sqn in 0..10 {
+            let frame = frames::tagged(&frames::original(sqn, &message(0, sqn, 30)), 0x8100, 5);
+            switch.send(&stamps::metamako(&frame, start + Duration::from_micros(sqn.into())));
+        }
+        let report = report_of(&daemon, 10);
+        assert_eq!(report["capture"]["timestamps"]["stamped"], 10);
+        assert_eq!(report["capture"]["timestamps"]["unstamped"], 0);
     });
 }
 

@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, CpuSet, sched_getcpu, sched_setaffinity, unshare};
-use nix::sys::socket::{MsgFlags, send};
+use nix::sys::socket::{MsgFlags, recv, send};
 use nix::unistd::Pid;
 use sensor_core::observation::{Note, Observation, Sink};
 use sensor_core::time::Time;
@@ -20,6 +21,9 @@ use sensor_ebpf::{Kind, SessionKey};
 
 use super::plan::default_shards;
 use super::{LiveCapture, PacketReader};
+use crate::capture::card::receive_queues;
+use crate::capture::ethtool::{Ethtool, StatisticsBuffer};
+use crate::capture::netlink::Netlink;
 use crate::capture::packet_socket;
 use crate::config::Config;
 
@@ -37,6 +41,7 @@ struct Stream {
     dropped: Option<u64>,
     missed: Vec<(SessionKey, u64)>,
     links: Vec<bool>,
+    now: Time,
 }
 
 impl Sink for Stream {
@@ -59,7 +64,9 @@ impl Sink for Stream {
         }
     }
 
-    fn advance(&mut self, _: Time) {}
+    fn advance(&mut self, now: Time) {
+        self.now = now;
+    }
 }
 
 struct Switch(OwnedFd);
@@ -78,8 +85,7 @@ fn ip(arguments: &str) {
     assert!(Command::new("ip").args(arguments.split(' ')).status().unwrap().success());
 }
 
-/// Runs `test` on one CPU, so that all frames go to that CPU's rings.
-fn with_readers(config: &Config, test: impl FnOnce(&Switch, Vec<PacketReader>) + Send) {
+fn with_veth(test: impl FnOnce(&Switch) + Send) {
     if !nix::unistd::geteuid().is_root() {
         return eprintln!("skipped: needs root");
     }
@@ -90,17 +96,24 @@ fn with_readers(config: &Config, test: impl FnOnce(&Switch, Vec<PacketReader>) +
         ip("link add mirror up type veth peer name switch");
         ip("link set switch up");
         let socket = packet_socket::open().unwrap();
-        packet_socket::bind(&socket, nix::net::if_::if_nametoindex("switch").unwrap(), 0).unwrap();
+        packet_socket::bind(&socket, if_nametoindex("switch").unwrap(), 0).unwrap();
+        test(&Switch(socket));
+    };
+    let outcome = std::thread::scope(|scope| scope.spawn(inside).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+/// Runs `test` on one CPU, so that all frames go to that CPU's rings.
+fn with_readers(config: &Config, test: impl FnOnce(&Switch, Vec<PacketReader>) + Send) {
+    with_veth(|switch| {
         let capture = LiveCapture::open(&["mirror".to_owned()], config, Some(SHARDS)).unwrap();
         let (readers, mut cpu) = (capture.start().unwrap(), CpuSet::new());
         cpu.set(sched_getcpu().unwrap()).unwrap();
         sched_setaffinity(Pid::from_raw(0), &cpu).unwrap();
-        test(&Switch(socket), readers);
+        test(switch, readers);
         // The last reader has detached the program, or this would be refused.
         LiveCapture::open(&["mirror".to_owned()], config, None).unwrap();
-    };
-    let outcome = std::thread::scope(|scope| scope.spawn(inside).join());
-    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    });
 }
 
 /// Polls each reader on its own thread while `work` runs, and then drains it.
@@ -265,6 +278,60 @@ fn the_kernel_wakes_the_reader_whose_rings_fill() {
             readers.iter().for_each(|reader| reader.waker().wake());
             assert_eq!(filling, Some((1, true)));
         });
+    });
+}
+
+#[test]
+fn the_stream_does_not_pass_a_frame_whose_block_is_still_open() {
+    with_veth(|switch| {
+        let host = packet_socket::open().unwrap();
+        packet_socket::bind(&host, if_nametoindex("mirror").unwrap(), libc::ETH_P_IP as u16)
+            .unwrap();
+        let capture =
+            LiveCapture::open_af_packet(&["mirror".to_owned()], &Config::default(), Some(1));
+        let (mut reader, mut stream) =
+            (capture.unwrap().start().unwrap().remove(0), Stream::default());
+        for sqn in 0..10 {
+            let before = reader.shared.clock.now();
+            switch.send(&original(0, sqn));
+            // The host's protocols get a frame after the sockets that take every frame.
+            recv(host.as_raw_fd(), &mut [0], MsgFlags::empty()).unwrap();
+            let after = reader.shared.clock.now();
+            while stream.now <= after + Duration::from_micros(100) {
+                assert!(reader.shared.clock.now() < after + TIMEOUT);
+                reader.poll(Time::NEVER, &mut stream).unwrap();
+            }
+            assert_eq!(stream.packets.len(), sqn as usize + 1);
+            assert!(
+                (before..after + Duration::from_micros(100)).contains(&stream.times[sqn as usize])
+            );
+        }
+    });
+}
+
+#[test]
+fn a_drivers_own_counters_and_its_queues_are_read_from_the_kernel() {
+    with_veth(|switch| {
+        let _capture = LiveCapture::open(&["mirror".to_owned()], &Config::default(), None).unwrap();
+        let ethtool = Ethtool::of_index(if_nametoindex("mirror").unwrap()).unwrap();
+        let names = ethtool.statistic_names().unwrap();
+        let mut buffer = StatisticsBuffer::for_counters(names.len()).unwrap();
+        let mut value_of = |name| {
+            let values = ethtool.statistics(&mut buffer).unwrap();
+            assert_eq!(values.len(), names.len());
+            values[names.iter().position(|it| it == name).unwrap()]
+        };
+        assert_eq!(value_of("peer_ifindex"), u64::from(if_nametoindex("switch").unwrap()));
+        (0..7).for_each(|sqn| switch.send(&original(0, sqn)));
+        let start = Instant::now();
+        while value_of("rx_queue_0_xdp_packets") != 7 {
+            assert!(start.elapsed() < TIMEOUT);
+        }
+
+        // `/sys` does not show this namespace.
+        ip("link add wide numrxqueues 3 type veth");
+        let status = Netlink::open().unwrap().link_named("wide").unwrap();
+        assert_eq!(receive_queues(&status), 3);
     });
 }
 

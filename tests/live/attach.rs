@@ -99,7 +99,7 @@ fn the_documented_capabilities_are_enough() {
 fn a_driver_that_lacks_queues_is_named_as_the_cause() {
     with_mirror(|_| {
         // A veth needs a receive queue for each transmit queue of its peer.
-        ip("link add narrow numrxqueues 1 up type veth peer name wide numtxqueues 2");
+        ip("link add narrow numrxqueues 1 numtxqueues 2 up type veth peer name wide numtxqueues 2");
         let log = watch("narrow", "").log();
         assert!(log.contains("lacks queues") && log.contains("ethtool -l narrow"), "{log}");
     });

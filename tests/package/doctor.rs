@@ -181,6 +181,16 @@ fn for_af_packet_one_capability_is_enough() {
     });
 }
 
+#[system_test(Root, IP, Tool("unshare"))]
+fn queues_that_the_driver_does_not_tell_are_counted_in_sysfs() {
+    with_mirror(|_| {
+        ip("link add silent numrxqueues 3 type bridge");
+        let doctor = format!("mount -t sysfs sysfs /sys && {BINARY} doctor -i silent");
+        let output = Command::new("unshare").args(["--mount", "sh", "-c", &doctor]).output();
+        Answer::from(output.unwrap()).says("ok", "queues", " 3, for");
+    });
+}
+
 #[system_test(Root, Tool("unshare"))]
 fn capabilities_that_the_kernel_does_not_honour_are_found_out() {
     let mut command = Command::new("unshare");

@@ -69,8 +69,8 @@ fn open(index: u32) -> nix::Result<OwnedFd> {
         .or_else(|_| setsockopt(&socket, sockopt::RcvBuf, &SOCKET_BYTES))?;
     setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
     setsockopt(&socket, sockopt::ReceiveTimeout, &RECEIVE_TIMEOUT)?;
-    // XDP does not see outgoing frames either.
-    setsockopt(&socket, packet_socket::IgnoreOutgoing, &true)?;
+    // The sensor does not see outgoing frames either. Old kernels lack this option.
+    let _ = setsockopt(&socket, packet_socket::IgnoreOutgoing, &true);
     packet_socket::bind(&socket, index, libc::ETH_P_ALL as u16)?;
     packet_socket::set_promiscuous(&socket, index)?;
     Ok(socket)

@@ -336,6 +336,19 @@ fn a_drivers_own_counters_and_its_queues_are_read_from_the_kernel() {
 }
 
 #[test]
+fn a_list_of_counters_that_outgrows_its_buffer_is_an_error() {
+    with_veth(|_| {
+        // Each queue has at least 7 counters, and the smallest buffer has room for 8,191.
+        ip("link add wide numrxqueues 1200 type veth");
+        let ethtool = Ethtool::of_index(if_nametoindex("wide").unwrap()).unwrap();
+        let read = |count| ethtool.statistics(&mut StatisticsBuffer::for_counters(count).unwrap());
+        assert!(read(1).is_none());
+        let count = ethtool.statistic_names().unwrap().len();
+        assert_eq!(read(count).map(|it| it.len()), Some(count));
+    });
+}
+
+#[test]
 fn the_default_follows_the_queues_and_the_cpus() {
     let hosts = [(0, 2), (16, 1), (16, 6), (2, 64), (64, 64)];
     assert_eq!(hosts.map(|(queues, cpus)| default_shards(queues, cpus)), [1, 1, 3, 2, 8]);

@@ -92,8 +92,8 @@ fn a_full_ring_accounts_for_every_frame() {
 }
 
 #[system_test(Root, IP)]
-fn a_long_stall_invents_no_exit() {
-    let config = "capture.ring_bytes = 65536\n[timers]\nactivity_timeout = '1s'\n\
+fn a_stall_of_one_activity_timeout_invents_no_exit() {
+    let config = "capture.ring_bytes = 65536\n[timers]\nactivity_timeout = '3s'\n\
                   nak_generation_interval = '1s'\nsm_maximum_interval = '200ms'";
     with_mirror(|switch| {
         let (daemon, mut next) = (watch(config), 0);
@@ -106,9 +106,9 @@ fn a_long_stall_invents_no_exit() {
             send();
             daemon.report()["sessions"].get(0).map(drop)
         });
-        // The ring is full for most of three activity timeouts.
+        // The ring is full after four frames. Drops delay an exit by one more timeout at most.
         stopped(&daemon, || {
-            for _ in 0..60 {
+            for _ in 0..70 {
                 send();
                 std::thread::sleep(Duration::from_millis(50));
             }

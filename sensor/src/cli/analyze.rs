@@ -22,7 +22,7 @@ use crate::um::stats;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Capture files, pcap or pcapng. Several are merged by time. `-` is standard input
+    /// Capture files: pcap, pcapng or ERF. Several are merged by time. `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 

@@ -21,8 +21,8 @@ pub struct Args {
     /// How to capture from the interface
     #[arg(long, value_name = "MODE", value_enum, default_value_t, conflicts_with = "read")]
     capture: CaptureMode,
-    /// Read a pcap or pcapng file instead of an interface, and keep serving after its end. `-` is
-    /// standard input
+    /// Read a pcap, pcapng or ERF file instead of an interface, and keep serving after its end. `-`
+    /// is standard input
     #[arg(long, value_name = "FILE")]
     read: Option<PathBuf>,
     /// Read the file at the speed at which it was captured

@@ -10,7 +10,7 @@ use crate::trace::{Collector, Trace, render};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Capture files, pcap or pcapng. Several are merged by time. `-` is standard input
+    /// Capture files: pcap, pcapng or ERF. Several are merged by time. `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 

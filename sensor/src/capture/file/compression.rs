@@ -19,7 +19,8 @@ impl Compression {
 
     pub fn detect(start: &[u8]) -> Option<Compression> {
         match start {
-            [0x1f, 0x8b, ..] => Some(Compression::Gzip),
+            // The method and the flags are checked too, because an ERF file begins with any bytes.
+            [0x1f, 0x8b, 8, ..0x20, ..] => Some(Compression::Gzip),
             // The second pattern is a skippable frame, which `pzstd` writes first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 Some(Compression::Zstd)

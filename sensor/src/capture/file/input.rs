@@ -53,7 +53,8 @@ impl InputBuffer {
         Ok(input)
     }
 
-    fn open_stored(path: &Path) -> Result<InputBuffer> {
+    /// Reads nothing, and unpacks nothing.
+    pub fn open_stored(path: &Path) -> Result<InputBuffer> {
         if is_stdin(path) {
             ensure!(
                 !io::stdin().is_terminal(),
@@ -83,7 +84,7 @@ impl InputBuffer {
         }
     }
 
-    fn fill(&mut self, bytes: usize) -> io::Result<()> {
+    pub fn fill(&mut self, bytes: usize) -> io::Result<()> {
         while self.buffered().len() < bytes && self.read_more()? {}
         Ok(())
     }

@@ -3,11 +3,17 @@
 use pcap_parser::Linktype;
 use sensor_ebpf::Link;
 
+use super::record::read_u32;
+
 const IPV4: [u8; 2] = [0x08, 0x00];
-const VLAN_ETHERTYPES: [[u8; 2]; 3] = [[0x81, 0x00], [0x88, 0xa8], [0x91, 0x00]];
 const ETHERTYPE_AT: usize = 12;
 const COOKED_PROTOCOL_AT: usize = 14;
 const COOKED_2_LEN: usize = 20;
+/// `AF_INET`, in either byte order.
+const LOOPBACK_IPV4: [[u8; 4]; 2] = [[2, 0, 0, 0], [0, 0, 0, 2]];
+/// PKTAP's header begins with its length, what follows it, and the link type of that.
+const PKTAP_FIELDS_AT: [usize; 3] = [0, 4, 8];
+const PKTAP_PACKET_FOLLOWS: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LinkType {
@@ -15,16 +21,26 @@ pub enum LinkType {
     RawIp,
     Cooked,
     Cooked2,
+    Loopback,
+    /// macOS puts this header before a frame of another link type.
+    Pktap,
+    /// The reader replaces this by the link type in the ERF record.
+    Erf,
     Unknown(Linktype),
 }
 
 impl LinkType {
+    pub const ERF: i32 = 197;
+
     pub fn new(link: Linktype) -> LinkType {
         match link.0 {
+            0 | 108 => LinkType::Loopback,
             1 => LinkType::Ethernet,
             // 12 and 14 are what old systems wrote for 101.
             12 | 14 | 101 | 228 => LinkType::RawIp,
             113 => LinkType::Cooked,
+            LinkType::ERF => LinkType::Erf,
+            258 => LinkType::Pktap,
             276 => LinkType::Cooked2,
             _ => LinkType::Unknown(link),
         }
@@ -39,10 +55,33 @@ impl LinkType {
             (LinkType::RawIp, _) => Some((Link::Ip, 0)),
             (LinkType::Cooked, _) => Some((Link::Ethernet, COOKED_PROTOCOL_AT - ETHERTYPE_AT)),
             (LinkType::Cooked2, Some(&IPV4)) => Some((Link::Ip, COOKED_2_LEN)),
-            (LinkType::Cooked2, Some(protocol)) if VLAN_ETHERTYPES.contains(protocol) => {
-                Some((Link::Ethernet, COOKED_2_LEN + 2 - ETHERTYPE_AT))
+            (LinkType::Loopback, _) => {
+                LOOPBACK_IPV4.contains(bytes.first_chunk()?).then_some((Link::Ip, 4))
             }
-            (LinkType::Cooked2 | LinkType::Unknown(_), _) => None,
+            (LinkType::Pktap, _) => after_pktap(bytes),
+            (LinkType::Cooked2 | LinkType::Erf | LinkType::Unknown(_), _) => None,
         }
     }
+
+    /// For a frame that has no [`Self::first_header`]: a copy with an Ethernet header, and that
+    /// header's offset. Cooked v2 keeps the EtherType apart from the bytes that it announces.
+    pub fn copy_as_ethernet(self, bytes: &[u8], copy: &mut Vec<u8>) -> Option<usize> {
+        (self == LinkType::Cooked2 && bytes.len() >= COOKED_2_LEN).then(|| {
+            bytes.clone_into(copy);
+            let ethertype_at = COOKED_2_LEN - IPV4.len();
+            copy.copy_within(..IPV4.len(), ethertype_at);
+            ethertype_at - ETHERTYPE_AT
+        })
+    }
+}
+
+#[inline(never)]
+fn after_pktap(bytes: &[u8]) -> Option<(Link, usize)> {
+    let [len, next, link] = PKTAP_FIELDS_AT.map(|at| read_u32(bytes, at, false));
+    let (len, link) = (len? as usize, LinkType::new(Linktype(link? as i32)));
+    if next? != PKTAP_PACKET_FOLLOWS || link == LinkType::Pktap {
+        return None;
+    }
+    let (first, skip) = link.first_header(bytes.get(len..)?)?;
+    Some((first, len + skip))
 }

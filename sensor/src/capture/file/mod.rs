@@ -3,6 +3,7 @@
 mod bad_timestamps;
 mod buffered;
 mod compression;
+mod erf;
 mod format;
 mod input;
 mod interface_sorter;
@@ -24,6 +25,7 @@ use sensor_core::observation::{Sink, Warning};
 use sensor_core::report::StampKind;
 use sensor_core::time::Time;
 
+pub use self::format::is_capture;
 use self::output::MergedOutput;
 use self::reader::{FileReader, Next};
 use super::Decoder;

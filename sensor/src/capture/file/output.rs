@@ -42,6 +42,8 @@ pub struct MergedOutput {
     stepped_nanos: u64,
     /// Each of these warnings is given only once.
     warned: Vec<WarningCode>,
+    /// Room for a frame whose header must be rearranged.
+    copy: Vec<u8>,
 }
 
 impl MergedOutput {
@@ -96,11 +98,33 @@ impl MergedOutput {
         if frame.dropped > 0 {
             self.note_drops(frame.dropped, sink);
         }
+        match frame.link.first_header(bytes).filter(|&(_, skip)| skip <= bytes.len()) {
+            Some((link, skip)) => self.decode(packet, link, skip, sink),
+            None => self.decode_copy(packet, sink),
+        }
+    }
+
+    /// For a frame that the classifier cannot read in place.
+    #[inline(never)]
+    fn decode_copy(&mut self, packet: FileFrame<'_>, sink: &mut impl Sink) {
+        let mut copy = std::mem::take(&mut self.copy);
+        match packet.frame.link.copy_as_ethernet(packet.bytes, &mut copy) {
+            Some(skip) => {
+                self.decode(FileFrame { bytes: &copy, ..packet }, Link::Ethernet, skip, sink)
+            }
+            None => {
+                let at = self.on_timeline(packet.frame.at);
+                sink.other_frames(self.decoder.unstamped_time(at), 1);
+            }
+        }
+        self.copy = copy;
+    }
+
+    /// Decodes a frame from its `link` header on, which comes after `skip` bytes.
+    #[inline(always)]
+    fn decode(&mut self, packet: FileFrame<'_>, link: Link, skip: usize, sink: &mut impl Sink) {
+        let FileFrame { file, number, frame, bytes, .. } = packet;
         let (at, kept) = (self.on_timeline(frame.at), bytes.len());
-        let Some((link, skip)) = frame.link.first_header(bytes).filter(|&(_, skip)| skip <= kept)
-        else {
-            return sink.other_frames(self.decoder.unstamped_time(at), 1);
-        };
         let (bytes, wire_len) = (&bytes[skip..], frame.wire_len.max(kept) - skip);
         let captured = CapturedFrame { at, number, link, bytes, wire_len };
         if kept >= frame.wire_len {

@@ -3,6 +3,7 @@
 use pcap_parser::{Linktype, parse_pcap_header};
 use sensor_core::time::Time;
 
+use super::erf;
 use super::link_type::LinkType;
 use super::record::{FileRecord, FrameHeader, read_u32};
 
@@ -68,7 +69,7 @@ impl Pcap {
         if captured_len == 0 && wire_len == 0 {
             return FileRecord::Damaged("a packet has no length");
         }
-        FileRecord::Frame(FrameHeader {
+        let frame = FrameHeader {
             at: Time(u64::from(seconds) * NANOS_PER_SECOND + nanos),
             link: self.link,
             interface: 0,
@@ -77,6 +78,10 @@ impl Pcap {
             captured_len: captured_len as usize,
             wire_len: wire_len as usize,
             record_len,
-        })
+        };
+        match self.link {
+            LinkType::Erf => erf::inner_record(frame, bytes),
+            _ => FileRecord::Frame(frame),
+        }
     }
 }

@@ -6,6 +6,7 @@ use pcap_parser::{
 };
 use sensor_core::time::Time;
 
+use super::erf;
 use super::link_type::LinkType;
 use super::record::{FileRecord, FrameHeader, read_u32};
 
@@ -60,7 +61,11 @@ impl Pcapng {
             return FileRecord::Damaged("a block's two lengths differ");
         }
         match kind {
-            EPB_MAGIC => self.frame(block).map_or_else(FileRecord::Damaged, FileRecord::Frame),
+            EPB_MAGIC => match self.frame(block) {
+                Ok(frame) if frame.link == LinkType::Erf => erf::inner_record(frame, block),
+                Ok(frame) => FileRecord::Frame(frame),
+                Err(why) => FileRecord::Damaged(why),
+            },
             SHB_MAGIC | IDB_MAGIC => FileRecord::Description(len),
             ISB_MAGIC => FileRecord::Statistics(len),
             SPB_MAGIC => FileRecord::Unusable("has packets without times"),

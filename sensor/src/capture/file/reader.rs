@@ -10,6 +10,7 @@ use sensor_core::time::Time;
 
 use super::bad_timestamps::{self, FRAMES_COMPARED};
 use super::buffered::{BufferedFrames, REORDER_TOLERANCE, is_near};
+use super::erf;
 use super::format::Format;
 use super::input::InputBuffer;
 use super::interface_sorter::{self, InterfaceSorter};
@@ -52,9 +53,9 @@ pub enum Next {
 impl FileReader {
     pub fn open(path: &Path) -> Result<FileReader> {
         let mut input = InputBuffer::open(path, Format::HEADER_BYTES)?;
-        let (format, header_len) =
-            Format::detect(input.buffered()).map_err(|why| anyhow!("{} {why}", input.name))?;
-        input.consume(header_len);
+        let mut exhausted = None;
+        let format = Format::read(&mut input, &mut exhausted)
+            .map_err(|why| anyhow!("{} {why}", input.name))?;
         let mut reader = FileReader {
             input,
             format,
@@ -63,7 +64,7 @@ impl FileReader {
             frames: 0,
             reached: None,
             dropped: 0,
-            exhausted: None,
+            exhausted,
             ended: false,
             has_bad_timestamps: false,
             warnings: Vec::new(),
@@ -73,7 +74,7 @@ impl FileReader {
             && let LinkType::Unknown(link) = pcap.link
         {
             return Err(reader.unusable(&format!(
-                "has link type {link}, and only Ethernet, Linux cooked and raw IP can be read"
+                "has link type {link}, and only Ethernet, Linux cooked, raw IP, loopback, PKTAP and ERF can be read"
             )));
         }
         reader.peek()?;
@@ -141,6 +142,7 @@ impl FileReader {
             }
             Format::Pcap(pcap) => run.deliver(|bytes| pcap.record(bytes), output, sink),
             Format::Pcapng(pcapng) => run.deliver(|bytes| pcapng.record(bytes), output, sink),
+            Format::Erf => run.deliver(erf::record, output, sink),
         }
         let BufferedFrames { rest: left, reached, frames, .. } = run;
         self.input.consume(rest.len() - left.len());

@@ -1,4 +1,4 @@
-//! What the records of pcap and pcapng files have in common.
+//! What the records of pcap, pcapng and ERF files have in common.
 
 use sensor_core::time::Time;
 

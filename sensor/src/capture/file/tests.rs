@@ -27,6 +27,7 @@ impl Sink for Seen {
             Note::Warning(warning) => self.warnings.push(warning.message),
             Note::Dropped { frames, .. } => self.dropped.push(frames),
             Note::WallClock(offset) => self.wall_offsets.push(offset.0),
+            Note::NotUnderstood(..) => {}
             other => panic!("{other:?}"),
         }
     }
@@ -83,6 +84,61 @@ fn two_interfaces(packets: &[(u32, u32)]) -> Vec<u8> {
     file
 }
 
+/// An Ethernet record with one extension.
+fn erf(second: u32) -> Vec<u8> {
+    let time = (u64::from(second) << 32).to_le_bytes();
+    [&time[..], &words(&[0x8204_0058, 62]), &[0; 72]].concat()
+}
+
+#[test]
+fn text_and_noise_are_not_erf() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let noise = Vec::from_iter((0..random.usize(..300)).map(|_| random.u8(..)));
+        assert_eq!(erf::begins(&noise, true), Some(false));
+    }
+    let mut noise = vec![0; 1 << 20];
+    random.fill(&mut noise);
+    assert!((0..500_000).all(|at| erf::begins(&noise[at..], true) == Some(false)));
+    // Each of these repeats at the length that its "records" give, so all have the same time.
+    for text in ["\n", "\r\n", "\t", "12345678\n   abcd", "\0"] {
+        assert_eq!(erf::begins(text.repeat(100_000).as_bytes(), true), Some(false), "{text:?}");
+    }
+}
+
+#[test]
+fn the_search_for_erf_ends_in_endless_padding() {
+    let padding = words(&[0, 0, 0x3000_0010, 0]);
+    assert_eq!(erf::begins(&padding.repeat(1000), false), None);
+    assert_eq!(erf::begins(&padding.repeat(1 << 18), false), Some(false));
+    let padded = [padding.repeat(1 << 16), [1, 2, 3].map(erf).concat()].concat();
+    assert_eq!(read(&[&padded]).unwrap().times, [SECOND, 2 * SECOND, 3 * SECOND]);
+}
+
+#[test]
+fn erf_that_is_cut_anywhere_after_two_records_keeps_the_whole_ones() {
+    let (whole, record) = ([1, 2, 3, 4, 5].map(erf).concat(), erf(0).len());
+    for kept in 2 * record..=whole.len() {
+        let seen = read(&[&whole[..kept]]).unwrap();
+        assert_eq!(seen.times.len(), kept / record);
+        assert_eq!(seen.warnings.len(), usize::from(kept % record != 0));
+    }
+}
+
+#[test]
+fn no_header_of_any_link_type_panics() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for link in [0, 108, 113, 197, 258, 276].repeat(50) {
+        let mut file = words(&[0xa1b2_c3d4, 0x0002_0004, 0, 0, 65535, link]);
+        for _ in 0..100 {
+            let len = random.u32(16..60);
+            file.extend(words(&[1, 0, len, len]));
+            file.extend((0..len).map(|_| [0, 0, 0, 0, 0, 1, 2, 12, 0x82][random.usize(..9)]));
+        }
+        read(&[&file]).unwrap();
+    }
+}
+
 #[test]
 fn files_merge_by_time() {
     let seen = read(&[&pcap(&[2, 3, 4, 9]), &pcap(&[]), &pcap(&[1, 4, 5, 6, 7])]).unwrap();
@@ -129,7 +185,9 @@ fn no_corruption_panics() {
     let mut random = fastrand::Rng::with_seed(1);
     let plain = pcap(&[1, 2, 9, 3, 4]);
     let compressed = zstd::encode_all(&plain[..], 1).unwrap();
-    let samples = [plain, compressed, two_sections(), two_interfaces(&[(0, 5), (1, 4), (1, 9000)])];
+    let interfaces = two_interfaces(&[(0, 5), (1, 4), (1, 9000)]);
+    let samples =
+        [plain, compressed, two_sections(), interfaces, [1, 2, 9, 3, 4, 5].map(erf).concat()];
     for _ in 0..2000 {
         let mut bytes = random.choice(&samples).unwrap().clone();
         for _ in 0..3 {

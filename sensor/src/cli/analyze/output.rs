@@ -1,24 +1,14 @@
 //! A file that `analyze` writes. It replaces an existing file only when it is complete.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 
+use crate::capture::file::is_capture;
 use crate::cli::console::ignore_closed_pipe;
-
-/// How pcap, pcapng, gzip and zstd files begin.
-const CAPTURE_MAGICS: [&[u8]; 7] = [
-    b"\xd4\xc3\xb2\xa1",
-    b"\xa1\xb2\xc3\xd4",
-    b"\x4d\x3c\xb2\xa1",
-    b"\xa1\xb2\x3c\x4d",
-    b"\x0a\x0d\x0d\x0a",
-    b"\x1f\x8b",
-    b"\x28\xb5\x2f\xfd",
-];
 
 pub struct OutputFile {
     out: Box<dyn Write>,
@@ -59,12 +49,6 @@ impl OutputFile {
         self.flush()?;
         self.renaming.map_or(Ok(()), |(unfinished, target)| Ok(unfinished.persist(target)?))
     }
-}
-
-fn is_capture(path: &Path) -> bool {
-    let mut start = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && CAPTURE_MAGICS.iter().any(|magic| start.starts_with(magic))
 }
 
 impl Write for OutputFile {

@@ -8,7 +8,7 @@ use super::formats::Stamp;
 pub const SECOND: i64 = 1_000_000_000;
 /// A delay that changes by more from one frame to the next is no congestion. This is below a second,
 /// so that it catches a leap second, and a stamp whose seconds were read late.
-const MAX_CHANGE: i64 = SECOND * 9 / 10;
+pub const MAX_CHANGE: i64 = SECOND * 9 / 10;
 /// No switch holds a frame this long, so the stamps have stopped.
 const MAX_QUEUEING: i64 = 5 * SECOND;
 /// This many frames in a row must agree on a step.
@@ -148,7 +148,7 @@ impl Device {
         expected: i64,
     ) -> Option<i64> {
         for (reading, stamp) in readings.iter().enumerate() {
-            let Some(stamp) = stamp else { continue };
+            let Some(stamp) = stamp.as_ref().filter(|it| !it.may_be_off()) else { continue };
             let (delay, (last, frames)) = (self.delay(host, stamp), self.steps[reading]);
             let frames = if (delay - last).abs() <= MAX_CHANGE { frames + 1 } else { 1 };
             self.steps[reading] = (delay, frames);

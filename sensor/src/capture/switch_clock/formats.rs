@@ -21,6 +21,13 @@ pub struct Stamp {
     pub is_damaged: bool,
 }
 
+impl Stamp {
+    /// A counter is 0 when it wraps, but also when the switch does not stamp.
+    pub fn may_be_off(&self) -> bool {
+        self.nanos == 0
+    }
+}
+
 pub fn place(kind: StampKind) -> StampPlace {
     match kind {
         StampKind::Arista => StampPlace::AristaHeader,
@@ -88,5 +95,5 @@ fn erspan(header: &[u8; RawStamp::LEN], sender: u32) -> Option<Stamp> {
         _ => return None,
     };
     let (nanos, period) = (ticks * tick, tick << 32);
-    (ticks > 0).then_some(Stamp { nanos, period, counter_of: Some(sender), is_damaged: false })
+    Some(Stamp { nanos, period, counter_of: Some(sender), is_damaged: false })
 }

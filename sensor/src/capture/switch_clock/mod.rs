@@ -4,6 +4,7 @@ mod device;
 mod formats;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod unused;
 
 use device::{Device, HostTime, SECOND};
@@ -11,7 +12,8 @@ use formats::Stamp;
 pub use formats::place;
 use sensor_core::report::{StampKind, Timestamps};
 use sensor_core::time::{Time, WallOffset};
-use sensor_ebpf::RawStamp;
+use sensor_ebpf::{RawStamp, StampPlace};
+use trial::Trial;
 pub use unused::UnusedStamps;
 
 /// Each sender of ERSPAN has a clock of its own.
@@ -34,12 +36,13 @@ pub struct SwitchClock {
     pub host_wall: WallOffset,
     wall: WallOffset,
     counts: Timestamps,
+    trial: Trial,
 }
 
 impl SwitchClock {
     pub fn new(kind: StampKind) -> Self {
-        let (devices, last, host_wall, wall, counts) = Default::default();
-        Self { kind, devices, last, host_wall, wall, counts }
+        let (devices, last, host_wall, wall, counts, trial) = Default::default();
+        Self { kind, devices, last, host_wall, wall, counts, trial }
     }
 
     /// The time of a frame that the host saw at `at`. None if the switch received it damaged.
@@ -113,17 +116,27 @@ impl SwitchClock {
         let present = readings.iter().enumerate().filter_map(|(nth, it)| Some((nth, it.as_ref()?)));
         let distance = |(_, stamp): &(usize, &Stamp)| device::after(host.wall, stamp).abs();
         let near = present.clone().min_by_key(distance).filter(|it| distance(it) < PLAUSIBLE);
-        let is_sure = near.is_some() || place(self.kind) != sensor_ebpf::StampPlace::Trailer;
-        let reading = near.or(present.clone().next()).filter(|_| is_sure || may_be_um)?;
+        let (reading, expected) = match (place(self.kind), near) {
+            (StampPlace::Trailer, Some(near)) => (near, expected),
+            (StampPlace::Trailer, None) => {
+                let (nth, later) = may_be_um.then(|| self.trial.add(host, readings))??;
+                ((nth, readings[nth].as_ref()?), later)
+            }
+            _ => (present.clone().find(|(_, stamp)| !stamp.may_be_off())?, expected),
+        };
         self.devices.retain(|(_, device)| !device.is_silent(host));
         let (delay, least) = match self.devices.first() {
             _ if self.devices.len() == MAX_DEVICES => return None,
             Some((_, main)) => (expected, main.least_delay()),
             // Stamps in UTC or TAI then are the sensor's times as they stand.
-            None => [device::lateness(host, reading.1).unwrap_or(expected); 2].into(),
+            None => match device::lateness(host, reading.1) {
+                Some(late) => (late, late),
+                // The first frame of a trial had no delay.
+                None => (expected, expected.min(0)),
+            },
         };
         self.devices.push((reading.1.counter_of, Device::new(host, reading, delay, least)));
-        Some((delay, is_sure && reading.1.is_damaged))
+        Some((delay, reading.1.is_damaged))
     }
 
     /// From the sensor's times to times of day, if that has changed since the last call.

@@ -121,6 +121,17 @@ fn a_new_check_sequence_is_settled_for_the_stream_even_far_from_the_hosts_clock(
 }
 
 #[test]
+fn a_counter_of_zero_is_a_wrap_only_if_the_counter_runs() {
+    let (mut running, mut off) = (Watched::new(StampKind::Erspan), Watched::new(StampKind::Erspan));
+    for nth in 0..100 {
+        let host = START + nth * 100 * MS;
+        running.time(host, erspan((100 << 32) + (nth - 50) * 100 * MS, 1));
+        assert_eq!(off.time(host, erspan(0, 1)), host);
+    }
+    assert_eq!([running.counts(), off.counts()], [[100, 0, 0], [0, 100, 0]]);
+}
+
+#[test]
 fn stamps_that_have_stopped_do_not_stop_the_time() {
     let mut watched = Watched::new(StampKind::Arista);
     for nth in 0..1_000 {

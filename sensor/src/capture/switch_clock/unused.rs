@@ -29,9 +29,13 @@ impl UnusedStamps {
         for (kind, stamps) in StampKind::ALL.into_iter().zip(&mut self.stamps) {
             let (mut raw, place) = (RawStamp::default(), formats::place(kind));
             raw.fill(place, frame, found);
-            *stamps += u32::from(formats::readings(kind, &raw).iter().flatten().any(|stamp| {
-                place != StampPlace::Trailer || device::after(at.0 as i64, stamp).abs() < PLAUSIBLE
-            }));
+            *stamps +=
+                u32::from(formats::readings(kind, &raw).iter().flatten().any(
+                    |stamp| match place {
+                        StampPlace::Trailer => device::after(at.0 as i64, stamp).abs() < PLAUSIBLE,
+                        _ => !stamp.may_be_off(),
+                    },
+                ));
         }
     }
 

@@ -23,6 +23,8 @@ use crate::config::CaptureConfig;
 const UNICAST_FRAGMENT_TIMEOUT: Duration = Duration::from_millis(50);
 /// Shorter than a receiver's NAK delay, so that DATA reaches the engine before a NAK for it.
 const MULTICAST_FRAGMENT_TIMEOUT: Duration = Duration::from_millis(10);
+/// A shorter first fragment may end before LBT-RM's headers do. Only the whole datagram tells.
+const MIN_TELLING_FRAGMENT: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct CapturedFrame<'a> {
@@ -239,14 +241,16 @@ impl Decoder {
         false
     }
 
-    /// Whether a multicast fragment is complete and belongs to a datagram that the filter admits.
+    /// Whether a multicast fragment is complete and may belong to a datagram that the filter admits.
     fn should_reassemble(&mut self, found: &Classified, has_record: bool, packet: &[u8]) -> bool {
-        let is_intact =
-            Ipv4::parse(&(packet, packet.len()), 0).is_some_and(|ip| ip.end() <= packet.len());
+        let ip = Ipv4::parse(&(packet, packet.len()), 0).filter(|ip| ip.end() <= packet.len());
         if found.fragment.offset != 0 {
-            return is_intact && found.fragment.datagram != self.ignored;
+            return ip.is_some() && found.fragment.datagram != self.ignored;
         }
-        let is_wanted = is_intact && has_record && self.sessions.filter.admits(&found.record);
+        let is_wanted = ip.is_some_and(|ip| match has_record {
+            true => self.sessions.filter.admits(&found.record),
+            false => ip.payload_len < MIN_TELLING_FRAGMENT,
+        });
         self.ignored = if is_wanted { [0; 3] } else { found.fragment.datagram };
         is_wanted
     }

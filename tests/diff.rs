@@ -3,6 +3,7 @@
 mod files;
 mod reference;
 mod sensors;
+mod stamps;
 mod veths;
 
 use std::collections::BTreeSet;

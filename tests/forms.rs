@@ -1,16 +1,21 @@
 //! One capture in every encapsulation and file form gives one report.
 
 mod clocks;
+mod erf;
 mod files;
+mod headers;
 mod pcapng;
+mod stamps;
 
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
 use crate::support::forms::ENCAPSULATIONS;
+use crate::support::headers::{BARE_LABEL, CONTROL_WORD_LABEL};
 use crate::support::pcapng::{CLOCKS, Writer};
 use crate::support::sample::{FRAME_NUMBERS, assert_same, report, total};
+use crate::support::stamps::{STAMPINGS, Stamping};
 use crate::support::*;
 
 /// Loss, NCFs, and an exit that ICMP errors show.
@@ -66,6 +71,18 @@ const CHECKS: &[Check] = &[
     ("pcapng_drop_counts", &[], pcapng::drop_counts),
     ("a_step_back", &[], clocks::a_step_back),
     ("a_wrong_timestamp", &[], clocks::a_wrong_timestamp),
+    ("misleading_pseudowires", &[], headers::pseudowires_with_misleading_addresses),
+    ("erf", &[], erf::containers),
+    ("erf_on_a_pipe", &[Need::Tool("gzip")], erf::compressed_on_a_pipe),
+    ("stamps_on_four_threads", &[], stamps::on_four_threads),
+    ("stamps_from_any_first_frame", &[], stamps::free_running_from_any_first_frame),
+    ("stamps_far_from_the_host", &[], stamps::trailers_far_from_the_hosts_clock),
+    ("stamps_with_a_bad_fcs", &[], stamps::a_bad_fcs),
+    ("stamps_with_a_step", &[], stamps::a_step),
+    ("stamps_missing_from_naks", &[], stamps::naks_without_stamps),
+    ("stamps_missing_from_a_few", &[], stamps::a_few_frames_without_stamps),
+    ("stamps_of_the_wrong_kind", &[], stamps::the_wrong_kind),
+    ("stamps_in_other_trailers", &[], stamps::other_trailers),
 ];
 
 // Each check runs on the simulated capture and on the reference capture.
@@ -80,9 +97,26 @@ inventory::submit!(Tests(|| {
     CHECKS.iter().flat_map(both).collect()
 }));
 
+inventory::submit!(Tests(|| {
+    let both = |stamping: &'static Stamping| {
+        let (name, check) = (stamping.name, stamps::behind_a_congested_switch);
+        [
+            Test::new("forms::simulated::stamps", name, &[], move || check(&SIMULATED, stamping)),
+            Test::new("forms::reference::stamps", name, &[Need::Reference], move || {
+                check(&REFERENCE, stamping)
+            }),
+        ]
+    };
+    STAMPINGS.iter().flat_map(both).collect()
+}));
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn encapsulations(clean: &Clean) {
-    // The VLAN id is the only field of a report that may depend on the encapsulation.
-    let ignored = ["vlan"];
+    // No other field of a report may depend on the encapsulation.
+    let ignored = ["vlan", "timestamps.unused"];
     for (name, form) in ENCAPSULATIONS {
         assert_same(&report(&forms::rewrite(&clean.frames, form)), &clean.report, &ignored, name);
     }
@@ -126,7 +160,9 @@ fn tshark_reads_every_form() {
     let mut file = Writer::default();
     file.section(false);
     let mut written = 0;
-    let encapsulated = ENCAPSULATIONS.iter().map(|&(_, form)| (pcap::ETHERNET, form));
+    // tshark 4.0 cannot read the header of Arista's newer hardware, though tcpdump can.
+    let known = ENCAPSULATIONS.iter().filter(|(name, _)| *name != "arista_of_other_hardware");
+    let encapsulated = known.map(|&(_, form)| (pcap::ETHERNET, form));
     let linked = files::LINKS.iter().map(|&(_, link, form)| (link, form));
     for (interface, (link, form)) in (0..).zip(encapsulated.chain(linked)) {
         let clock = CLOCKS[interface as usize % CLOCKS.len()];
@@ -136,12 +172,20 @@ fn tshark_reads_every_form() {
     }
     let file = temp_file(file.bytes);
     let mut tshark = std::process::Command::new("tshark");
+    for rule in [
+        "ethertype==0x8905,ttag",
+        "ethertype==0x8988,ttag",
+        "udp.port==8472,vxlan",
+        &format!("mpls.label=={CONTROL_WORD_LABEL},pwethcw"),
+        &format!("mpls.label=={BARE_LABEL},pwethnocw"),
+    ] {
+        tshark.args(["-d", rule]);
+    }
     tshark.args("-T fields -E occurrence=l -e frame.time_epoch -e udp.payload -r".split(' '));
     let decoded = stdout(tshark.arg(file.path()));
     assert_eq!(decoded.lines().count(), written);
     for (line, Frame { time, bytes }) in decoded.lines().zip(frames.iter().cycle()) {
-        let payload = forms::udp_payload(bytes).unwrap();
-        let hex: String = payload.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex(forms::udp_payload(bytes).unwrap());
         assert_eq!(line, format!("{}.{:09}\t{hex}", time.as_secs(), time.subsec_nanos()));
     }
 }

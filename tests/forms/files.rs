@@ -9,6 +9,7 @@ use crate::support::pcap::Style;
 use crate::support::sample::{report, report_of_file, take_warning, total, warning_codes};
 use crate::support::*;
 
+const NULL: u32 = 0;
 pub const RAW_IP: u32 = 101;
 pub const COOKED_2: u32 = 276;
 
@@ -23,7 +24,28 @@ pub const LINKS: &[Link] = &[
     ("cooked v2", COOKED_2, cooked_2),
     ("cooked v2 with a tag", COOKED_2, |frame, n| cooked_2(&frames::tagged(frame, 0x8100, 0), n)),
     ("cooked v2 of ERSPAN", COOKED_2, |frame, n| cooked_2(&forms::erspan_2(frame, n), n)),
+    ("cooked of VN-Tag", 113, |frame, n| cooked(&headers::vn_tag(frame), n)),
+    ("cooked v2 of VN-Tag", COOKED_2, |frame, n| cooked_2(&headers::vn_tag(frame), n)),
+    ("cooked v2 of MPLS", COOKED_2, |frame, n| cooked_2(&headers::mpls(frame, &[1000]), n)),
+    ("loopback", NULL, |frame, _| loopback(frame, u32::to_le_bytes)),
+    ("big-endian loopback", NULL, |frame, _| loopback(frame, u32::to_be_bytes)),
+    ("OpenBSD's loopback", 108, |frame, _| loopback(frame, u32::to_be_bytes)),
+    ("PKTAP of Ethernet", 258, |frame, _| pktap(pcap::ETHERNET, 108, frame)),
+    ("PKTAP of loopback", 258, |frame, _| pktap(NULL, 156, &loopback(frame, u32::to_le_bytes))),
 ];
+
+/// Whatever is not IPv4 gets the address family of IPv6 on macOS.
+fn loopback(frame: &[u8], byte_order: fn(u32) -> [u8; 4]) -> Vec<u8> {
+    let family = if frame[12..ETHERNET_LEN] == [0x08, 0x00] { 2 } else { 30 };
+    [&byte_order(family), &frame[ETHERNET_LEN..]].concat()
+}
+
+/// The header has grown over the years, so it begins with its length.
+fn pktap(link: u32, len: u32, packet: &[u8]) -> Vec<u8> {
+    let mut header = [[len, 1, link].map(u32::to_le_bytes).as_flattened(), b"en0"].concat();
+    header.resize(len as usize, 0);
+    [&header, packet].concat()
+}
 
 pub fn raw_ip(frame: &[u8], _: u32) -> Vec<u8> {
     frame[ETHERNET_LEN..].to_vec()
@@ -53,7 +75,7 @@ pub fn link_types(clean: &Clean) {
 }
 
 /// The standard output of `program`, whatever its status.
-fn filter(program: &str, flag: &str, input: &[u8]) -> Vec<u8> {
+pub fn filter(program: &str, flag: &str, input: &[u8]) -> Vec<u8> {
     let input = temp_file(input);
     let output = Command::new(program).arg(flag).stdin(File::open(&input).unwrap()).output();
     output.unwrap().stdout

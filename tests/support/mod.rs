@@ -3,6 +3,7 @@
 mod command;
 mod daemon;
 mod disk;
+pub mod erf;
 mod folder;
 pub mod forms;
 #[path = "../../sensor-ebpf/tests/frames/mod.rs"]

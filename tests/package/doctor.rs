@@ -206,3 +206,17 @@ fn a_missing_interface_is_refused() {
     let message = refusal(sensor().args(["doctor", "-i", "no-such-port"]));
     assert!(message.contains("no interface \"no-such-port\""), "{message}");
 }
+
+#[system_test(Root, IP)]
+fn stamps_that_are_not_in_use_and_unknown_headers_are_named() {
+    let frames = Simulated::new(ONE_SECOND).frames_in_micros();
+    let unknown = frames
+        .iter()
+        .map(|it| Frame { bytes: headers::inserted(&it.bytes, 0x88b5, &[0; 4]), ..it.clone() });
+    with_mirror(|switch| {
+        let stamped = listen(switch, &stamps::ARISTA.stamp(&frames));
+        stamped.says("warning", "timestamps", "arista");
+        assert!(stamped.lines("timestamps")[1].contains("--timestamps arista"));
+        listen(switch, &Vec::from_iter(unknown)).says("warning", "sessions", "0x88b5");
+    });
+}

@@ -71,8 +71,8 @@ impl Decoder {
     /// Tells the sink of the stamps, and of the headers that could not be read, if there is news.
     pub fn send_totals(&mut self, sink: &mut impl Sink, at: Time) {
         let used = self.clock.as_ref().map(SwitchClock::report).unwrap_or_default();
-        let unused =
-            self.unused_stamps.kind().filter(|&it| used.stamped == 0 && Some(it) != used.kind);
+        let is_missing = used.stamped <= used.unstamped;
+        let unused = self.unused_stamps.kind().filter(|&it| is_missing && Some(it) != used.kind);
         let timestamps = Timestamps { unused, ..used };
         if std::mem::replace(&mut self.sent_timestamps, timestamps) != timestamps {
             self.note(sink, at, Note::Timestamps(Box::new(timestamps)));

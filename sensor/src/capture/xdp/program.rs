@@ -9,6 +9,7 @@ use aya::programs::{ProgramError, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use sensor_ebpf::maps::{CpuState, Settings, SocketRange, name};
 use sensor_ebpf::{Kind, NotUnderstood, NotUnderstoodCounts};
 
@@ -74,6 +75,9 @@ struct Features {
 /// Loads the AF_XDP variant of the program if `sockets` is above 0. A kernel's version does not say
 /// what it has, since distributions add features. So this asks for less each time it is refused.
 pub fn load(config: &Config, sockets: u32, shards: usize) -> Result<Loaded> {
+    // Before Linux 5.11, maps count as locked memory. Without the right to lift the limit, the load
+    // may still succeed, and says so if it does not.
+    setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).ok();
     let all = [(true, true), (true, false), (false, true), (false, false)];
     let all = all.map(|(frags, metadata)| Features { frags, metadata }).into_iter();
     let mut refusal = None;
@@ -181,7 +185,8 @@ fn explain(error: Error) -> Error {
     match cause.and_then(io::Error::raw_os_error) {
         Some(libc::EPERM | libc::EACCES) => anyhow!(
             "not permitted to load the XDP program: run with the host's own privileges, outside \
-             any user namespace, and allow the bpf system call; or use --capture af-packet"
+             any user namespace, and allow the bpf system call; before Linux 5.11 also raise \
+             ulimit -l; or use --capture af-packet"
         ),
         Some(libc::ENOMEM | libc::E2BIG) => anyhow!(
             "no memory for the XDP program's maps: lower capture.ring_bytes or limits.sessions"

@@ -141,7 +141,12 @@ fn classify_innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> 
     }
     match lbtrm::classify(frame, &ip, &udp, out) {
         Ok(kind) => Some(kind),
-        Err(_) if lbmr::advertises(frame, &udp) && udp.fits(&ip) => {
+        // The header of a tunnel that cannot be read may look like topic resolution.
+        Err(_)
+            if out.not_understood == NotUnderstood::NOTHING
+                && lbmr::advertises(frame, &udp)
+                && udp.fits(&ip) =>
+        {
             Some(resolution(&ip, &udp, out))
         }
         Err(Mismatch::OtherProtocol) => None,

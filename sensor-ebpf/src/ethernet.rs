@@ -21,6 +21,7 @@ const MAX_HEADERS: usize = 8;
 const MAX_LABELS: usize = 8;
 const ADDRESSES_LEN: usize = 12;
 const TYPE_LEN: usize = 2;
+const VLAN_TAG_LEN: usize = 4;
 const CONTROL_WORD_LEN: usize = 4;
 const ARISTA_TIMESTAMP: u16 = 1;
 pub const VLAN_ID: u16 = 0x0fff;
@@ -108,10 +109,11 @@ fn after_labels(frame: &impl Frame, mut at: usize, out: &mut Classified) -> Opti
     let (bare_type, with_word) = (be16::<0, _>(type_start), bare + CONTROL_WORD_LEN);
     let may_have_word = start[0] >> 4 == 0;
     // After a control word, `bare_type` is part of the source's MAC address and can be anything.
+    let has_tag = VLAN_TAGS.contains(&be16::<CONTROL_WORD_LEN, _>(type_start));
+    let ip_after_word = frame.opaque(with_word + TYPE_LEN + if has_tag { VLAN_TAG_LEN } else { 0 });
     let surely_has_word = may_have_word
         && !VLAN_TAGS.contains(&bare_type)
-        && be16::<CONTROL_WORD_LEN, _>(type_start) == IPV4
-        && is_sound_ip(frame, with_word + TYPE_LEN);
+        && is_sound_ip(frame, ip_after_word & MAX_OFFSET);
     if !surely_has_word && (bare_type == IPV4 || inserted_len(type_start).is_some()) {
         Some(Next::Type(bare))
     } else if may_have_word {

@@ -209,7 +209,7 @@ fn a_missing_interface_is_refused() {
 
 #[system_test(Root, IP)]
 fn stamps_that_are_not_in_use_and_unknown_headers_are_named() {
-    let frames = Simulated::new(ONE_SECOND).frames_in_micros();
+    let frames = Simulated::from_flags(ONE_SECOND).frames();
     let unknown = frames
         .iter()
         .map(|it| Frame { bytes: headers::inserted(&it.bytes, 0x88b5, &[0; 4]), ..it.clone() });

@@ -12,16 +12,22 @@ use tempfile::NamedTempFile;
 use super::{Process, reading, temp_file};
 
 /// Polls until `probe` returns `Some`. The long timeout only ends a test that has failed.
-#[track_caller]
-pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + Duration::from_secs(240);
-    loop {
-        if let Some(found) = probe() {
+    while Instant::now() < deadline {
+        if let found @ Some(_) = probe() {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(25));
     }
+    None
+}
+
+/// As [`poll`], and fails at the timeout.
+#[track_caller]
+pub fn eventually<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    let Some(found) = poll(probe) else { panic!("gave up waiting for {what}") };
+    found
 }
 
 #[track_caller]

@@ -72,7 +72,13 @@ pub fn report_when(daemon: &Daemon, what: &str, holds: impl Fn(&Value) -> bool) 
 #[track_caller]
 pub fn report_of(daemon: &Daemon, frames: u64) -> Value {
     let counted = |report: &Value| report["capture"]["frames"].as_u64().unwrap();
-    let report = report_when(daemon, "every frame", |report| counted(report) >= frames);
+    let mut last = Value::Null;
+    let report = super::daemon::poll(|| {
+        last = daemon.report();
+        (counted(&last) >= frames).then(|| last.clone())
+    });
+    let report = report
+        .unwrap_or_else(|| panic!("not {frames} frames: {}\n{}", last["capture"], daemon.log()));
     assert_eq!(counted(&report), frames);
     report
 }

@@ -12,6 +12,8 @@ use crate::support::reference::assert_counts_and_losses;
 use crate::support::*;
 
 const THREADS: [&str; 4] = ["1", "2", "5", "8"];
+/// A sender that caught up more could send a NAK's repeat so soon that it counts as the mirror's copy.
+const MAX_CATCH_UP: std::time::Duration = std::time::Duration::from_millis(50);
 const PAIR: (&str, &str) = ("wide-mirror", "wide-switch");
 
 /// The report and the CSV of `analyze`, and the report and the alerts of the daemon.
@@ -124,9 +126,11 @@ pub fn assert_two_shards_and_two_queues_match_the_file(capture: &str) {
         let config = format!("engine.threads = 2\ncapture.umem_bytes = {}", 16 << 20);
         let (daemon, frames) =
             (watch_with(PAIR.0, capture, &config), pcap::read(reference_capture()));
-        let start = std::time::Instant::now();
+        let mut start = std::time::Instant::now();
         for frame in &frames {
-            std::thread::sleep((frame.time - frames[0].time).saturating_sub(start.elapsed()));
+            let due = frame.time - frames[0].time;
+            start += start.elapsed().saturating_sub(due + MAX_CATCH_UP);
+            std::thread::sleep(due.saturating_sub(start.elapsed()));
             on_cpu(usize::from(frame.bytes[0] & 1), || switch.send(&frame.bytes));
         }
         report_of(&daemon, frames.len() as u64);

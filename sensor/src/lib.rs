@@ -25,5 +25,6 @@ mod text_file;
 mod toml_file;
 mod trace;
 mod um;
+mod when;
 
 pub use cli::main;

@@ -19,6 +19,7 @@ pub mod diagnosis;
 pub mod engine;
 pub mod inventory;
 pub mod observation;
+pub mod past;
 pub mod prefetch;
 pub mod profile;
 pub mod report;

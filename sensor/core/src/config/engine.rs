@@ -32,6 +32,9 @@ pub struct EngineConfig {
     /// The sliding window of ratios and alerts.
     #[serde(with = "humantime_serde")]
     pub window: Duration,
+    /// Subscribers that wait for longer than this have a stall.
+    #[serde(with = "humantime_serde")]
+    pub stall_threshold: Duration,
     /// How long the daemon keeps an ended session.
     #[serde(with = "humantime_serde")]
     pub session_retention: Duration,
@@ -54,6 +57,7 @@ impl Default for EngineConfig {
             answer_grace: Duration::from_millis(50),
             duplicate_window: Duration::from_millis(5),
             window: Duration::from_secs(60),
+            stall_threshold: Duration::from_millis(500),
             session_retention: Duration::from_secs(3600),
             receiver_retention: Duration::from_secs(24 * 3600),
             topic_retention: Duration::from_secs(7 * 24 * 3600),
@@ -74,6 +78,10 @@ impl EngineConfig {
             "engine.silence_factor must be from 1 to 100"
         );
         ensure!((1..=3600).contains(&self.window.as_secs()), "engine.window must be from 1s to 1h");
+        ensure!(
+            self.stall_threshold.as_millis() >= 10,
+            "engine.stall_threshold must be at least 10ms"
+        );
         Ok(())
     }
 }

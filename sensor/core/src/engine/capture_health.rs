@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::capture_counts::CaptureCounts;
 use super::intervals::Intervals;
 use super::orders::Sweep;
+use crate::past::{Coverage, View};
 use crate::report::DropStage;
 use crate::time::Time;
 
@@ -72,6 +73,25 @@ impl CaptureHealth {
     /// Whether the mirror lost originals of any session in `span`.
     pub fn mirror_lost_in(&self, span: &RangeInclusive<Time>) -> bool {
         self.mirror_losses.overlap(span)
+    }
+
+    /// The times in which the sensor could not see, as far as they are new since the last call.
+    pub fn take_new_coverage(&mut self) -> impl Iterator<Item = Coverage> {
+        let clock = self.counts.clock;
+        let all = [
+            (View::Dropping, &mut self.outages),
+            (View::LinkDown, &mut self.link_outages),
+            (View::MirrorQuiet, &mut self.quiet_times),
+            (View::MirrorLoss, &mut self.mirror_losses),
+        ];
+        all.into_iter().flat_map(move |(view, intervals)| {
+            let changed = intervals.take_changed();
+            changed.map(move |it| Coverage {
+                view,
+                start: clock.wall(*it.start()),
+                end: clock.wall(*it.end()),
+            })
+        })
     }
 
     pub fn add_mirror_losses(&mut self, times: &[Time]) {

@@ -21,6 +21,8 @@ mod mirror_gaps;
 mod names;
 mod orders;
 mod originals;
+mod past_log;
+mod pauses;
 mod plant;
 mod profiles;
 mod quotas;
@@ -179,7 +181,7 @@ impl<S: Shards> Engine<S> {
     #[cold]
     fn sweep_up_to(&mut self, now: Time) {
         self.plant.frames.begin(now);
-        let at = now.rounded_down(SWEEP_INTERVAL);
+        let at = now.rounded_down(SWEEP_INTERVAL).max(self.plant.minute_start(now));
         // A file has no sweeps between its frames, as a live sensor has. To get the same result,
         // sweep once just before the mirror would count as quiet.
         let before_quiet = self.plant.quiet_from() - Duration::from_nanos(1);

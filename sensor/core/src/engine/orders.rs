@@ -10,6 +10,7 @@ use super::capture_counts::CaptureCounts;
 use super::group_counts::GroupLog;
 use super::quotas::Refusals;
 use crate::config::CoreConfig;
+use crate::past::Records;
 use crate::report::{Event, LossRecord, Retired, Session, SessionId, Warning};
 use crate::time::Time;
 
@@ -23,6 +24,7 @@ pub struct Order {
     /// The capture has ended, so every pending loss is judged.
     pub(super) checks_all: bool,
     pub(super) wants_reports: bool,
+    pub(super) ends_minute: bool,
     /// When any shard found loss at the mirror, since the last order.
     pub(super) mirror_losses: Vec<Time>,
 }
@@ -64,6 +66,7 @@ pub struct Reply {
     pub(super) events: Vec<Event>,
     pub(super) loss_records: Vec<LossRecord>,
     pub(super) ended: Vec<Arc<Session>>,
+    pub(super) past: Records,
     pub(super) mirror_losses: Vec<Time>,
     pub(super) swept: Option<Swept>,
     pub(super) reports: Option<Reports>,

@@ -60,7 +60,14 @@ impl Rates {
         Self { last_sweep: start, last_second: start, timeline, ..Self::default() }
     }
 
-    pub fn sweep(&mut self, now: Time, traffic: &Traffic, recovery: &Recovery, shared: &Shared) {
+    /// Returns the originals since the last sweep, and their bytes.
+    pub fn sweep(
+        &mut self,
+        now: Time,
+        traffic: &Traffic,
+        recovery: &Recovery,
+        shared: &Shared,
+    ) -> (u64, u64) {
         let reading = Reading {
             at: now,
             load: Load {
@@ -72,7 +79,7 @@ impl Rates {
             ncfs: traffic.ncf_entries.iter().sum(),
             original_bytes: traffic.bytes[Kind::Original as usize],
         };
-        let Reading { at, load, ncfs, .. } =
+        let Reading { at, load, ncfs, original_bytes } =
             reading.less(&std::mem::replace(&mut self.last_sweep, reading));
         let narrow = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         let sample = Sample {
@@ -95,6 +102,7 @@ impl Rates {
             let second = reading.less(&std::mem::replace(&mut self.last_second, reading));
             self.second(now, &second, recovery, shared);
         }
+        (load.originals, original_bytes)
     }
 
     /// The sweep at this time or after it ends the current second.

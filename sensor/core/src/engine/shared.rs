@@ -8,11 +8,13 @@ use super::group_counts::GroupCounts;
 use super::names::NameCache;
 use super::orders::Totals;
 use super::originals::OriginalStore;
+use super::past_log::PastLog;
 use super::quotas::Quotas;
 use super::recovery::LossStore;
 use super::topic_refs::TopicRefRing;
 use super::{SWEEP_INTERVAL, Setup};
 use crate::config::CoreConfig;
+use crate::past::Records;
 use crate::report::{Event, EventKind, LossRecord, SourceName};
 use crate::time::{Time, WallOffset};
 
@@ -37,6 +39,7 @@ pub struct Shared {
     pub plant: Totals,
     /// How far back a timeline must reach. None keeps a session's whole life.
     pub timeline_span: Option<Duration>,
+    first_sweep: Option<Time>,
     /// The time of the sweep before the latest.
     pub previous_sweep: Time,
     /// From that sweep to the latest, if packets kept coming.
@@ -48,6 +51,7 @@ pub struct Shared {
     /// Each is None if the caller has not asked for it.
     pub events: Option<Vec<Event>>,
     pub loss_records: Option<Vec<LossRecord>>,
+    pub past: Option<Box<PastLog>>,
 }
 
 impl Shared {
@@ -67,17 +71,29 @@ impl Shared {
             names: NameCache::default(),
             plant: Totals::default(),
             timeline_span: setup.is_daemon.then_some(TIMELINE_SPAN),
+            first_sweep: None,
             previous_sweep: Time::default(),
             sweep_interval: SWEEP_INTERVAL,
             sweep_delay: Duration::ZERO,
             receivers_have_gone: false,
             events: setup.keeps_events.then(Vec::new),
             loss_records: setup.keeps_loss_records.then(Vec::new),
+            past: setup.keeps_past.then(|| Box::new(PastLog::new(&config.limits))),
         }
     }
 
     pub fn clock(&self) -> WallOffset {
         self.health.counts.clock
+    }
+
+    /// `now` is the time of the latest sweep.
+    pub fn take_past(&mut self, now: Time, is_last: bool) -> Records {
+        let clock = self.clock();
+        let Some(log) = self.past.as_mut().filter(|_| now != Time::default()) else {
+            return Records::default();
+        };
+        log.records.coverage.extend(self.health.take_new_coverage());
+        log.take(clock.wall(*self.first_sweep.get_or_insert(now)), clock.wall(now), is_last)
     }
 
     /// Records an event. Returns it for the caller to complete, unless events are off or over their limit.

@@ -14,6 +14,8 @@ use index::Index;
 pub use schedule::Schedule;
 pub use selector::{Addresses, Selector, TopicPattern};
 
+use jiff::tz::TimeZone;
+
 use crate::time::WallTime;
 
 #[derive(Debug, Default)]
@@ -103,6 +105,11 @@ impl Inventory {
         let mut inventory = Inventory { entries, index, schedules, plant, pairs, has_expectations };
         inventory.inherit_labels();
         inventory
+    }
+
+    /// The plant's. UTC if the inventory gives none.
+    pub fn time_zone(&self) -> TimeZone {
+        self.plant.map_or(TimeZone::UTC, |plant| self.schedules[plant].time_zone().clone())
     }
 
     /// A source that never started has no packets to look up, yet its alert must reach the team

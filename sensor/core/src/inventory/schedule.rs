@@ -50,6 +50,10 @@ impl<Zone: Into<TimeZone>> Schedule<Zone> {
 }
 
 impl Schedule {
+    pub fn time_zone(&self) -> &TimeZone {
+        &self.time_zone
+    }
+
     pub fn is_open(&self, now: WallTime) -> bool {
         let mut at = now.timestamp();
         let Ok(horizon) = at.checked_add(self.close_margin) else { return false };

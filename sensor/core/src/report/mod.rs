@@ -121,7 +121,7 @@ impl Report {
 }
 
 /// In JSON a duration is a number of seconds, to the microsecond.
-mod seconds {
+pub mod seconds {
     use std::time::Duration;
 
     use serde::{Deserialize, Deserializer, Serializer, de};

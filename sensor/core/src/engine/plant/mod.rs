@@ -19,8 +19,9 @@ use super::orders::{Order, Reply, Reports, Sweep, Swept, Totals};
 use super::quotas::Quota;
 use super::{SWEEP_INTERVAL, idle, originals};
 use crate::config::CoreConfig;
+use crate::past::{MINUTE, Records};
 use crate::report::{Event, EventKind, LossRecord, Report, Retired, Session};
-use crate::time::Time;
+use crate::time::{Nanos, Time};
 use crate::words::count;
 
 /// The sweep interval doubles at each of these session counts, as each session costs cache misses.
@@ -50,6 +51,7 @@ pub struct Plant {
     event_quota: Quota,
     loss_records: Vec<LossRecord>,
     ended: Vec<Arc<Session>>,
+    past: Records,
 }
 
 impl Plant {
@@ -69,7 +71,12 @@ impl Plant {
     pub fn sweep_after(&mut self, sweep: Time) -> Time {
         let active = self.totals.active.iter().sum();
         self.interval = SWEEP_INTERVAL * (1 << SWEEP_SLOWDOWNS.partition_point(|&it| it <= active));
-        sweep.rounded_down(self.interval) + self.interval
+        (sweep.rounded_down(self.interval) + self.interval).min(self.minute_start(sweep) + MINUTE)
+    }
+
+    /// When the wall clock's minute began. A sweep comes then, so that minutes have exact counts.
+    pub(super) fn minute_start(&self, now: Time) -> Time {
+        now - Nanos(self.capture.counts.clock.wall(now).0 % Nanos::from(MINUTE).0)
     }
 
     fn quiet_since(&self) -> Time {
@@ -112,7 +119,7 @@ impl Plant {
 
     pub(super) fn order_last_checks(&mut self, at: Time) -> Order {
         let mirror_losses = std::mem::take(&mut self.mirror_losses);
-        Order { checks_all: true, mirror_losses, ..self.order_counts(at) }
+        Order { checks_all: true, ends_minute: true, mirror_losses, ..self.order_counts(at) }
     }
 
     /// Takes every shard's reply to one order, in the order of the shards.
@@ -129,6 +136,7 @@ impl Plant {
             self.events.append(&mut reply.events);
             self.loss_records.append(&mut reply.loss_records);
             self.ended.append(&mut reply.ended);
+            self.past.append(reply.past);
             self.mirror_losses.append(&mut reply.mirror_losses);
             self.reports.extend(reply.reports);
             if let Some(part) = reply.swept {
@@ -207,6 +215,11 @@ impl Plant {
         std::mem::take(&mut self.loss_records)
     }
 
+    /// The stalls, the minutes and the coverage since the last call.
+    pub fn take_past(&mut self) -> Records {
+        std::mem::take(&mut self.past)
+    }
+
     /// The final reports of sessions that have ended since the last call. A session that gets a
     /// late packet is returned again. A daemon must call this regularly.
     pub fn take_ended(&mut self) -> Vec<Arc<Session>> {
@@ -215,6 +228,11 @@ impl Plant {
 }
 
 impl Order {
+    /// Also asks for the minute that is under way, because no order will follow.
+    pub fn as_last(self) -> Order {
+        Order { ends_minute: true, ..self }
+    }
+
     /// Also asks for the sessions' reports, after any sweep.
     pub fn with_reports(self) -> Order {
         Order { wants_reports: true, ..self }

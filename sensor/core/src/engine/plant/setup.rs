@@ -18,14 +18,23 @@ pub struct Setup {
     pub keeps_loss_records: bool,
     /// The caller must then call [`Shard::take_membership`] regularly.
     pub keeps_membership: bool,
+    /// The caller must then call [`Plant::take_past`] regularly.
+    pub keeps_past: bool,
 }
 
 impl Setup {
     /// Ended sessions, idle receivers and idle topics age out.
     pub fn for_daemon(config: &CoreConfig) -> Self {
-        let (keeps_loss_records, keeps_membership) = (false, false);
+        let (keeps_loss_records, keeps_membership, keeps_past) = (false, false, false);
         let config = config.clone();
-        Self { config, is_daemon: true, keeps_events: true, keeps_loss_records, keeps_membership }
+        Self {
+            config,
+            is_daemon: true,
+            keeps_events: true,
+            keeps_loss_records,
+            keeps_membership,
+            keeps_past,
+        }
     }
 
     /// For a report on whole files: ended sessions stay until the session limit is reached.
@@ -44,6 +53,10 @@ impl Setup {
 
     pub fn with_membership(self) -> Self {
         Self { keeps_membership: true, ..self }
+    }
+
+    pub fn with_past(self) -> Self {
+        Self { keeps_past: true, ..self }
     }
 
     /// Whether the shards need the whole payload of each original, for its digest.
@@ -76,6 +89,7 @@ impl Setup {
             event_quota: quotas.events.clone(),
             loss_records,
             ended,
+            past: Default::default(),
         };
         let shard = |number| Shard::new(self, (number, shards as u32), quotas.clone());
         (plant, (0..shards as u32).map(shard).collect())

@@ -1,6 +1,7 @@
 //! What the recovery code is told about the rest of its session.
 
 use std::net::SocketAddrV4;
+use std::sync::Arc;
 
 use crate::engine::Shared;
 use crate::engine::liveness::Liveness;
@@ -8,7 +9,7 @@ use crate::engine::mirror_gaps::MirrorGaps;
 use crate::engine::sequence::Sequence;
 use crate::engine::topics::Topics;
 use crate::profile::Profile;
-use crate::report::{Event, EventKind, SourceName};
+use crate::report::{Event, EventKind, Names, SourceName};
 use crate::time::{Time, WallOffset};
 
 /// A sequence number, and the receiver that lost it.
@@ -28,6 +29,7 @@ pub struct SessionContext<'a> {
     /// The session's slot in its table.
     pub slot: u32,
     pub name: &'a SourceName,
+    pub names: &'a Arc<Names>,
     pub sequence: &'a Sequence,
     pub topics: &'a Topics,
     pub liveness: &'a Liveness,

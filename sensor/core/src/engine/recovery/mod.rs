@@ -11,6 +11,7 @@ mod latency;
 mod loss;
 mod outcomes;
 mod packets;
+mod past;
 mod periods;
 mod receiver;
 mod receiver_model;

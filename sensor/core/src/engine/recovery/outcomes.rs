@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::loss::Stage;
+use super::past::{add_outcome, end_of_wait};
 use super::receiver::{ListedLoss, ReceiverState};
 use super::receiver_model::ReceiverModel;
 use super::store::LossId;
@@ -66,6 +67,12 @@ impl Recovery {
             let records = ctx.shared.loss_records.as_mut().filter(|_| is_final);
             records.unwrap_or(&mut self.exit_records).push(record);
         }
+        if ctx.shared.past.is_some() {
+            let start = loss.noticeable.get().unwrap_or(loss.first_nak.at);
+            let (latency, end) = (traced.latency, end_of_wait(verdict, start, ctx.now, model));
+            self.count_in_minute(ctx, id, |sums| add_outcome(sums, outcome, latency));
+            self.record_stalls(ctx, id, end, outcome);
+        }
         ctx.shared.quotas.pending_losses.release(1);
         ctx.shared.quotas.remembered.force_take();
         self.stop_waiting(ctx, id, stage);
@@ -118,6 +125,12 @@ impl Recovery {
         self.write_exit_records(ctx.shared);
         self.events.take_back_exit();
         for &id in &reopened {
+            let is_uncertain =
+                ctx.shared.losses.losses[id].stage == Stage::LeftByExit(Certainty::Uncertain);
+            self.count_in_minute(ctx, id, |sums| {
+                (sums.unrecovered, sums.uncertain) =
+                    (sums.unrecovered - 1, sums.uncertain - i64::from(is_uncertain));
+            });
             ctx.shared.quotas.remembered.release(1);
             ctx.shared.quotas.pending_losses.force_take();
             self.await_answer(&mut ctx.shared.losses, id);

@@ -207,6 +207,7 @@ impl Recovery {
             self.repairs.find(sqn).is_some_and(|id| repairs[id].resent.get().is_some())
         });
         receiver.add_to_run(now, sqn, &repairs[repair_id].topic_refs);
+        self.count_in_minute(ctx, id, |sums| sums.lost += 1);
         id
     }
 

@@ -19,6 +19,7 @@ use super::idle::IdleWatch;
 use super::liveness::{ExitSign, Liveness};
 use super::mirror_gaps::MirrorGaps;
 use super::originals::{Lookup, Original, RepairFlag};
+use super::pauses::Pauses;
 use super::rates::Rates;
 use super::recovery::{Periods, Recovery, RepairId, SessionContext};
 use super::sequence::Sequence;
@@ -60,6 +61,7 @@ pub struct SessionState {
     topics: Topics,
     gaps: MirrorGaps,
     rates: Rates,
+    pauses: Pauses,
     recovery: Recovery,
     last_nak: Time,
     last_duplicate: Time,
@@ -103,6 +105,7 @@ impl SessionState {
             topics,
             gaps: MirrorGaps::default(),
             rates: Rates::new(began),
+            pauses: Pauses::default(),
             recovery: Recovery::default(),
             last_nak: began,
             last_duplicate: Time::default(),
@@ -376,12 +379,13 @@ impl SessionState {
     ) -> T {
         let Self { slot, ref name, ref sequence, ref topics, ref liveness, ref profile, .. } =
             *self;
-        let gaps = &mut self.gaps;
+        let (gaps, names) = (&mut self.gaps, &self.names);
         let mut ctx = SessionContext {
             now,
             frame,
             slot,
             name,
+            names,
             sequence,
             topics,
             liveness,

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use super::SessionState;
 use crate::engine::idle::{IdleWatch, SessionView};
 use crate::engine::liveness::ExitSign;
+use crate::engine::pauses::PausingSession;
 use crate::engine::quotas::Quotas;
 use crate::engine::recovery::{LossId, RepairId};
 use crate::engine::topics::IdleCheck;
@@ -131,10 +132,25 @@ impl SessionState {
         self.sequence.index.trim(&shared.originals);
         self.changed |= self
             .with_recovery(now, 0, shared, |recovery, ctx, periods| recovery.sweep(ctx, periods));
-        self.rates.sweep(now, &self.traffic, &self.recovery, shared);
+        let (originals, bytes) = self.rates.sweep(now, &self.traffic, &self.recovery, shared);
+        self.record_past(now, originals, bytes, shared);
         let (config, usual_rate) = (&shared.config, self.rates.storm_detector.usual_rate);
         self.changed |= self.periods.drop_older(now - config.engine.receiver_retention);
         self.periods.sweep(now, self.gaps.unseen(), usual_rate, &config.alerts);
+    }
+
+    /// The originals and their bytes are those since the last sweep.
+    #[inline]
+    fn record_past(&mut self, now: Time, originals: u64, bytes: u64, shared: &mut Shared) {
+        let Self { name, ref liveness, ref sequence, ref profile, .. } = *self;
+        // A sweep comes at the start of each minute, so these packets are all of one.
+        let at = shared.clock().wall(shared.previous_sweep.max(liveness.began()));
+        let Some(log) = &mut shared.past else { return };
+        if originals > 0 {
+            log.add_traffic(at, (name, &self.names), originals, bytes);
+        }
+        let session = PausingSession { name, liveness, sequence, timers: &profile.timers };
+        self.pauses.sweep(now, &session, &mut self.topics, shared);
     }
 
     /// Call after a sweep. Until that time a sweep has nothing to do, unless a packet comes. None if

@@ -279,6 +279,10 @@ impl Shard {
             *receivers_have_gone = std::mem::take(&mut shared.receivers_have_gone);
         }
         shared.health.counts.unconfirmed_frames = self.candidates.unconfirmed_frames;
+        // Only a sweep brings the sessions' counts into the minutes.
+        if work.order.sweep.is_some() || work.order.ends_minute {
+            reply.past = shared.take_past(work.last_sweep, work.order.ends_minute);
+        }
         Reply {
             counts: shared.health.counts.clone(),
             refusals: shared.quotas.take_refusals(),

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::Shared;
+use super::pauses::Gaps;
 use super::topic_refs::{TopicRef, TopicRefs};
 use crate::observation::Observation;
 use crate::report::{self, EventKind, SourceName, Stranded, TopicName};
@@ -79,6 +80,7 @@ struct TopicDetails {
     /// Its last message or advertisement, as of the last idle check.
     active: Time,
     bytes_when_checked: u64,
+    gaps: Gaps,
 }
 
 impl Topics {
@@ -176,7 +178,12 @@ impl Topics {
             return None;
         }
         self.topics.push(TopicState { index, ..TopicState::default() });
-        self.details.push(TopicDetails { name, active: at, bytes_when_checked: 0 });
+        self.details.push(TopicDetails {
+            name,
+            active: at,
+            bytes_when_checked: 0,
+            gaps: Gaps::default(),
+        });
         self.index_new_topics();
         self.announce(at, index, source, shared);
         Some(self.topics.len() - 1)
@@ -234,6 +241,14 @@ impl Topics {
     pub fn named(&self) -> impl Iterator<Item = (u32, &Arc<str>)> {
         let topics = self.topics.iter().zip(&self.details);
         topics.filter_map(|(topic, details)| Some((topic.index, details.name.as_ref()?)))
+    }
+
+    /// For each topic: a way to name it, its count of messages, and the gaps between those.
+    pub fn gaps(&mut self) -> impl Iterator<Item = (impl Fn() -> TopicName, u64, &mut Gaps)> {
+        self.topics.iter().zip(&mut self.details).map(|(topic, details)| {
+            let (name, index) = (&details.name, topic.index);
+            (move || TopicName { name: name.clone(), index }, topic.messages, &mut details.gaps)
+        })
     }
 
     pub fn bytes(&self, index: u32) -> u64 {

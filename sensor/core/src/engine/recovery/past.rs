@@ -1,0 +1,96 @@
+//! Records losses in their minutes, and the stalls that they cause.
+
+use super::receiver_model::ReceiverModel;
+use super::store::LossId;
+use super::verdicts::Verdict;
+use super::{Recovery, SessionContext};
+use crate::engine::past_log::Parties;
+use crate::past::{LossDetails, LossSums, Stall, StallCause};
+use crate::report::LossOutcome;
+use crate::time::{Nanos, Time};
+
+impl Recovery {
+    /// Changes the sums of the loss's minute, if the past is kept.
+    #[inline(always)]
+    pub(super) fn count_in_minute(
+        &self,
+        ctx: &mut SessionContext<'_>,
+        id: LossId,
+        change: impl FnOnce(&mut LossSums),
+    ) {
+        let clock = ctx.shared.clock();
+        let Some(log) = &mut ctx.shared.past else { return };
+        let loss = &ctx.shared.losses.losses[id];
+        let receiver = &self.receivers[loss.receiver];
+        let host = (*receiver.address.ip(), &receiver.names);
+        change(log.losses(
+            clock.wall(loss.first_nak.at),
+            Parties { source: (*ctx.name, ctx.names), host },
+        ));
+    }
+
+    /// Records a stall for each of the datagram's topics, if the receiver waited long, until `end`.
+    #[inline]
+    pub(super) fn record_stalls(
+        &self,
+        ctx: &mut SessionContext<'_>,
+        id: LossId,
+        end: Time,
+        outcome: LossOutcome,
+    ) -> Option<()> {
+        let (clock, shared) = (ctx.shared.clock(), &mut *ctx.shared);
+        let (log, loss) = (shared.past.as_mut()?, &shared.losses.losses[id]);
+        let start = loss.noticeable.get().unwrap_or(loss.first_nak.at);
+        let seconds =
+            Some(end.since(start)).filter(|&it| it > shared.config.engine.stall_threshold)?;
+        let repair = shared.losses.repair_of(loss).filter(|repair| !repair.has_no_message)?;
+        let (reason, uncertain) = match outcome {
+            LossOutcome::Unrecovered { reason, uncertain } => (Some(reason), uncertain),
+            LossOutcome::Recovered | LossOutcome::Pending => (None, false),
+        };
+        let details = LossDetails {
+            sqn: loss.sqn as u32,
+            recovered: outcome == LossOutcome::Recovered,
+            reason,
+            uncertain,
+            naks: loss.naks,
+            met_ncf: loss.was_refused,
+            passed_mirror: repair.original.get().is_some(),
+            first_nak_frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
+        };
+        let stall = Stall {
+            seconds,
+            receiver: Some(self.receivers[loss.receiver].address),
+            loss: Some(details),
+            ..Stall::new(*ctx.name, StallCause::Loss, clock.wall(start))
+        };
+        for topic in &repair.topic_refs {
+            log.add_stall(stall.clone().of_topic(ctx.topics.id(topic.index)));
+        }
+        if repair.topic_refs.is_empty() {
+            log.add_stall(stall);
+        }
+        Some(())
+    }
+}
+
+/// When a receiver that began to wait at `start` stopped. The verdict comes later than that.
+pub fn end_of_wait(verdict: Verdict, start: Time, now: Time, model: &ReceiverModel) -> Time {
+    match verdict {
+        Verdict::Recovered { at, .. } => at,
+        _ if model.knows_generation => now.min(start + model.longest_generation),
+        _ => now.min(start + model.configured_generation.max(model.shortest_generation)),
+    }
+}
+
+pub fn add_outcome(sums: &mut LossSums, outcome: LossOutcome, latency: Option<Nanos>) {
+    match outcome {
+        LossOutcome::Recovered => sums.recovered += 1,
+        LossOutcome::Unrecovered { uncertain, .. } => {
+            (sums.unrecovered, sums.uncertain) =
+                (sums.unrecovered + 1, sums.uncertain + i64::from(uncertain));
+        }
+        LossOutcome::Pending => {}
+    }
+    latency.into_iter().for_each(|latency| sums.latency.record(latency));
+}

@@ -14,6 +14,8 @@ mod http_client;
 mod inventory;
 mod json_name;
 mod notify;
+mod part;
+mod past;
 mod plain_text;
 mod recorder;
 mod render;

@@ -73,11 +73,6 @@ impl TryFrom<String> for When {
 }
 
 impl When {
-    /// Whether it can be read without knowing the capture's times.
-    pub fn has_date(&self) -> bool {
-        matches!(self.kind, Kind::Exact(_) | Kind::Local(_))
-    }
-
     /// A time of day is the latest one that is known, or else the nearest.
     pub fn read(&self, Clocks { zone, known }: &Clocks) -> WallTime {
         let last_day = Span { first: known.first.max(earlier(known.last, DAY)), last: known.last };
@@ -85,7 +80,7 @@ impl When {
     }
 
     /// For the end of a span. A time of day is the first one after `start`.
-    pub fn read_after(&self, start: WallTime, clocks: &Clocks) -> WallTime {
+    fn read_after(&self, start: WallTime, clocks: &Clocks) -> WallTime {
         match self.kind {
             Kind::TimeOfDay(_) => {
                 let distance =
@@ -119,6 +114,22 @@ impl When {
     }
 }
 
+/// The two ends of a span, as far as they are given. The error is the typist's fault.
+pub fn read_span(
+    since: Option<&When>,
+    until: Option<&When>,
+    clocks: &Clocks,
+) -> anyhow::Result<[Option<WallTime>; 2]> {
+    let since = since.map(|it| it.read(clocks));
+    let until =
+        until.map(|it| since.map_or_else(|| it.read(clocks), |since| it.read_after(since, clocks)));
+    if let Some((since, until)) = since.zip(until) {
+        let [first, last] = [since, until].map(|it| describe(it, &clocks.zone));
+        anyhow::ensure!(since < until, "the span is empty: it would go from {first} to {last}");
+    }
+    Ok([since, until])
+}
+
 pub fn earlier(time: WallTime, span: Duration) -> WallTime {
     WallTime(time.0.saturating_sub(span.as_nanos().try_into().unwrap_or(u64::MAX)))
 }
@@ -129,7 +140,7 @@ fn wall(time: Timestamp) -> WallTime {
 
 /// As in "2026-01-05 09:32:07 EST (14:32:07 UTC)".
 pub fn describe(time: WallTime, zone: &TimeZone) -> String {
-    let (utc, local) = (time.timestamp(), time.timestamp().to_zoned(zone.clone()));
+    let (utc, local) = (time.timestamp(), time.timestamp().to_zoned_datetime(zone.clone()));
     let clock = if utc.subsec_nanosecond() == 0 { "%T" } else { "%T%.3f" };
     let shown = format!("{} {}", local.strftime(&format!("%F {clock}")), local.strftime("%Z"));
     if local.offset().is_zero() { shown } else { format!("{shown} ({} UTC)", utc.strftime(clock)) }

@@ -26,5 +26,5 @@ pub mod report;
 pub mod sqn;
 pub mod time;
 mod um_timers;
-mod wire;
+pub mod wire;
 pub mod words;

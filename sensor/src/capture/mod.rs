@@ -7,6 +7,7 @@ pub mod ethtool;
 pub mod file;
 pub mod netlink;
 pub mod packet_socket;
+pub mod pcapng_writer;
 mod reassembly;
 mod session_filter;
 mod switch_clock;

@@ -8,6 +8,8 @@ mod diff;
 mod doctor;
 mod generate;
 mod inventory;
+mod output_file;
+mod past;
 mod read_captures;
 mod run;
 mod simulate;
@@ -32,6 +34,10 @@ enum Command {
     Run(run::Args),
     /// Read capture files, and report what was lost and why
     Analyze(analyze::Args),
+    /// Say why a topic was stale at one moment
+    Why(past::WhyArgs),
+    /// Sum up traffic, loss and incidents over a span of time
+    Summary(past::SummaryArgs),
     /// List every packet about one sequence number, and say whether it was recovered
     Trace(trace::Args),
     /// Compare two capture points, and find where packets were lost
@@ -58,6 +64,8 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(args).map(succeed),
         Command::Analyze(args) => analyze::run(args),
+        Command::Why(args) => past::why(args).map(succeed),
+        Command::Summary(args) => past::summary(args),
         Command::Diff(args) => diff::run(args),
         Command::Trace(args) => trace::run(args).map(succeed),
         Command::Inventory(args) => inventory::run(args).map(succeed),

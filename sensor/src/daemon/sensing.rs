@@ -188,7 +188,8 @@ impl<'a> SensingLoop<'a> {
         if is_last {
             sessions.extend(recently_exited(&snapshot.report).cloned());
         }
-        self.shared.history.record(&snapshot, NewRecords { events, alert_changes, sessions });
+        let past = self.input.plant().take_past();
+        self.shared.history.record(&snapshot, NewRecords { events, alert_changes, sessions, past });
         snapshot
     }
 

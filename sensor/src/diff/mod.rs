@@ -4,7 +4,6 @@
 
 mod conclusion;
 mod files;
-mod filter;
 mod live;
 mod result;
 mod text;
@@ -17,7 +16,6 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-pub use self::filter::SessionFilter;
 pub use self::live::digests;
 use self::live::{Checkpoint, DigestSource, RemoteSensor};
 pub use self::result::Diff;
@@ -25,6 +23,7 @@ use self::result::SessionDiff;
 pub use self::text::render;
 use crate::config::Config;
 use crate::http_client::Access;
+pub use crate::part::SessionFilter;
 use crate::plain_text::file_name;
 use crate::secret_url::Url;
 

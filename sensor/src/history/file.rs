@@ -14,7 +14,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 pub const NAME: &str = "history.sqlite";
 
 /// The version of the schema. The file holds it in `PRAGMA user_version`.
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 /// Marks a file as a history of lbt-sensor. The file holds it in `PRAGMA application_id`.
 const APPLICATION: i32 = i32::from_be_bytes(*b"LBTS");
 
@@ -114,7 +114,7 @@ fn inspect(path: &Path) -> Result<Contents> {
     let (application, format) = (number("PRAGMA application_id")?, number("PRAGMA user_version")?);
     Ok(match (application, format) {
         (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Contents::Empty,
-        (APPLICATION, FORMAT) => {
+        (APPLICATION, 1..=FORMAT) => {
             let verdict: String =
                 connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
             match verdict.lines().last() {
@@ -150,7 +150,10 @@ fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
          PRAGMA wal_autocheckpoint = 128; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
     )?;
     if is_new {
-        create_tables(connection, include_str!("schema.sql"), APPLICATION, FORMAT)?;
+        create_tables(connection, include_str!("schema.sql"), APPLICATION, 1)?;
+    }
+    if connection.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? == 1 {
+        create_tables(connection, include_str!("format-2.sql"), APPLICATION, 2)?;
     }
     Ok(())
 }
@@ -163,7 +166,7 @@ fn uri(path: &Path, parameter: &str) -> Result<String> {
     Ok(format!("file:{escaped}?{parameter}"))
 }
 
-/// One transaction, so that a kill leaves an empty database or a whole one.
+/// One transaction, so that a kill leaves the database as it was, or with all the new tables.
 pub fn create_tables(
     connection: &Connection,
     schema: &str,

@@ -1,13 +1,15 @@
-//! The history: an SQLite database of events, alerts with their evidence, ended sessions and topic
-//! names.
+//! The history: an SQLite database of events, alerts with their evidence, ended sessions, topic
+//! names, stalls and minutes.
 
 mod decode;
 mod disk_space;
 mod evidence;
 mod file;
+mod minutes;
 mod read;
 mod restore;
 mod retention;
+mod stalls;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -19,11 +21,14 @@ pub use decode::StoredEvidence;
 pub use disk_space::{is_full, release_reserve};
 pub use evidence::AlertEvidence;
 pub use file::{create_tables, inode, is_damage, lock_folder};
+pub use minutes::{MinuteRow, Party};
 pub use read::{HistoryReader, Order, RecordFilter, RecordPage, StoredRecord, Table};
 pub use restore::RestoredState;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::time::WallTime;
+pub use stalls::Carrier;
 use tracing::debug;
 pub use write::RecordWriter;
 
@@ -41,6 +46,8 @@ pub struct History {
     folder: Option<PathBuf>,
     /// Those of `file::paths`, when the history was opened.
     inodes: [Option<u64>; 3],
+    /// When it was opened. That tells the minutes of this run from those of others.
+    run: i64,
 }
 
 impl History {
@@ -51,13 +58,14 @@ impl History {
             writing: Arc::new(Mutex::new(writing)),
             folder: Some(state_dir.to_owned()),
             inodes: file::paths(state_dir).map(|path| inode(&path)),
+            run: now(),
         })
     }
 
     pub fn in_memory() -> Result<History> {
         let database = Arc::new(Mutex::new(file::in_memory()?));
         let (folder, inodes) = Default::default();
-        Ok(History { reading: database.clone(), writing: database, folder, inodes })
+        Ok(History { reading: database.clone(), writing: database, folder, inodes, run: now() })
     }
 
     pub fn reader(&self) -> HistoryReader {
@@ -86,8 +94,8 @@ impl History {
         let transact = || {
             let mut connection = lock(&self.writing);
             let transaction = connection.transaction()?;
-            let now = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-            add(&RecordWriter { connection: &transaction, written: now })?;
+            let now = now();
+            add(&RecordWriter { connection: &transaction, written: now, run: self.run })?;
             let oldest = now.saturating_sub(micros(config.retention));
             let bytes = retention::prune(&transaction, oldest, max_bytes)?;
             if let Some(folder) = &self.folder {
@@ -144,6 +152,14 @@ impl History {
             let _ = lock(database).set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
         }
     }
+}
+
+fn now() -> i64 {
+    micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+fn wall_time(micros: i64) -> WallTime {
+    WallTime(u64::try_from(micros).unwrap_or(0).saturating_mul(1_000))
 }
 
 fn micros(duration: std::time::Duration) -> i64 {

@@ -55,6 +55,14 @@ pub struct RecordFilter {
     pub limit: usize,
 }
 
+impl RecordFilter {
+    /// For the records of a span with these ends.
+    pub fn during(ends: [Option<WallTime>; 2]) -> RecordFilter {
+        let [since, until] = ends.map(|it| it.map(WallTime::timestamp));
+        RecordFilter { since, until, ..RecordFilter::default() }
+    }
+}
+
 /// A record as it was stored, which may have been by a release with other fields.
 pub struct StoredRecord {
     pub id: i64,
@@ -158,7 +166,7 @@ impl HistoryReader {
 }
 
 /// The JSON object in a column. None if the column is null or damaged.
-fn document(row: &Row, column: usize) -> Option<Value> {
+pub(super) fn document(row: &Row, column: usize) -> Option<Value> {
     let text = row.get_ref(column).ok()?.as_bytes().ok()?;
     serde_json::from_slice(text).ok().filter(Value::is_object)
 }

@@ -15,12 +15,17 @@ struct Rule {
     expires: bool,
 }
 
-const RULES: [Rule; 5] = [
+const RULES: [Rule; 10] = [
     Rule { name: "events", payload: "document", deletable: "true", expires: true },
     Rule { name: "sessions", payload: "document", deletable: "true", expires: true },
     Rule { name: "alerts", payload: "document", deletable: "ended IS NOT NULL", expires: true },
     Rule { name: "evidence", payload: "document", deletable: "true", expires: false },
     Rule { name: "topic_names", payload: "name", deletable: "true", expires: true },
+    Rule { name: "stalls", payload: "document", deletable: "true", expires: true },
+    Rule { name: "topic_starts", payload: "source", deletable: "true", expires: true },
+    Rule { name: "coverage", payload: "view", deletable: "true", expires: true },
+    Rule { name: "minutes", payload: "counts", deletable: "true", expires: true },
+    Rule { name: "parties", payload: "names", deletable: "true", expires: true },
 ];
 
 /// About how many bytes a row's other columns and its index entries take.

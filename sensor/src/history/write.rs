@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::past::Records;
 use sensor_core::report::{Event, EventKind, Report, Session, SourceName, TopicName};
 use sensor_core::time::WallTime;
 use serde_json::to_string as json;
@@ -15,6 +16,7 @@ use crate::json_name::json_name;
 pub struct RecordWriter<'a> {
     pub(super) connection: &'a Connection,
     pub(super) written: i64,
+    pub(super) run: i64,
 }
 
 impl RecordWriter<'_> {
@@ -36,6 +38,13 @@ impl RecordWriter<'_> {
             (EventKind::NewTopic, Some(source), Some(topic)) => self.topic_name(source, topic),
             _ => Ok(()),
         }
+    }
+
+    pub fn past(&self, records: &Records) -> Result<()> {
+        records.stalls.iter().try_for_each(|stall| self.stall(stall))?;
+        records.topic_starts.iter().try_for_each(|start| self.topic_start(start))?;
+        records.coverage.iter().try_for_each(|coverage| self.coverage(coverage))?;
+        records.minutes.iter().try_for_each(|minutes| self.minutes(minutes))
     }
 
     /// Stores the summary of an ended session. If the session came back and ended again, the new
@@ -155,7 +164,7 @@ impl RecordWriter<'_> {
         Ok(())
     }
 
-    fn topic_name(&self, source: SourceName, topic: &TopicName) -> Result<()> {
+    pub(super) fn topic_name(&self, source: SourceName, topic: &TopicName) -> Result<()> {
         let Some(name) = &topic.name else { return Ok(()) };
         self.execute(
             "INSERT OR REPLACE INTO topic_names (written, source, topic_index, name) VALUES (?, ?, ?, ?)",
@@ -163,7 +172,7 @@ impl RecordWriter<'_> {
         )
     }
 
-    fn execute(&self, statement: &str, values: &[&dyn rusqlite::ToSql]) -> Result<()> {
+    pub(super) fn execute(&self, statement: &str, values: &[&dyn rusqlite::ToSql]) -> Result<()> {
         self.connection.prepare_cached(statement)?.execute(values)?;
         Ok(())
     }

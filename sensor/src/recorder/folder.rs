@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use tracing::warn;
 
-use super::pcapng;
 use super::recording::Recording;
 use super::ring::FrameBlock;
+use crate::capture::pcapng_writer;
 use crate::text_file::{SizeLimit, read_text};
 
 const FRAMES: &str = ".pcapng";
@@ -84,7 +84,7 @@ impl Folder {
     pub fn save(&self, recording: &Recording, blocks: &[FrameBlock]) -> io::Result<()> {
         let id = &recording.id;
         let mut file = BufWriter::new(self.create(id, UNFINISHED)?);
-        file.write_all(&pcapng::file_header())?;
+        file.write_all(&pcapng_writer::file_header(""))?;
         blocks.iter().try_for_each(|block| file.write_all(&block.bytes))?;
         file.into_inner()?.sync_all()?;
         let mut metadata = self.create(id, METADATA)?;

@@ -3,7 +3,6 @@
 
 mod alert_links;
 mod folder;
-mod pcapng;
 mod recording;
 mod ring;
 #[cfg(test)]

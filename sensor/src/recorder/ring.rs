@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use sensor_core::time::{Time, WallOffset};
 
-use super::pcapng;
 use super::recording::{METADATA_BYTES, Recording, State, TriggerError};
+use crate::capture::pcapng_writer;
 use crate::config::RecorderConfig;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -143,7 +143,7 @@ impl FrameRing {
             from: at,
             until: at,
             frames: 0,
-            bytes: pcapng::file_header().len() as u64,
+            bytes: pcapng_writer::file_header("").len() as u64,
             headers_only: self.config.headers_only,
         };
         let mut unsaved = UnsavedRecording { recording, blocks: Vec::new() };

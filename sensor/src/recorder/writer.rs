@@ -6,12 +6,11 @@ use sensor_core::time::{Time, WallOffset};
 use sensor_ebpf::maps::Slot;
 use sensor_ebpf::{Classified, Ipv4, Kind, Link, classify_into};
 
+use super::Recorder;
 use super::ring::FrameBlock;
-use super::{Recorder, pcapng};
+use crate::capture::pcapng_writer::{ETHERNET_HEADER, EnhancedPacket};
 
 const BLOCK_BYTES: usize = 64 << 10;
-/// Put before a raw IP packet, so that a file has only one link type.
-const ETHERNET_HEADER: [u8; 14] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x08, 0x00];
 /// An ICMP header, and the IP and UDP headers that it quotes.
 const MIN_QUOTE_LEN: usize = 8 + 20 + 8;
 
@@ -36,13 +35,9 @@ impl FrameWriter {
     pub fn record(&mut self, at: Time, link: Link, bytes: &[u8], wire_len: usize) {
         let headers_only = self.recorder.config.headers_only;
         let kept = if headers_only { headers_len(link, bytes, wire_len) } else { bytes.len() };
-        let prefix = if matches!(link, Link::Ip) { &ETHERNET_HEADER[..] } else { &[] };
-        let packet = pcapng::EnhancedPacket {
-            at: self.clock.wall(at),
-            parts: [prefix, &bytes[..kept.min(bytes.len())]],
-            wire_len: prefix.len() + wire_len,
-            dropped: std::mem::take(&mut self.dropped),
-        };
+        let (time, bytes) = (self.clock.wall(at), &bytes[..kept.min(bytes.len())]);
+        let dropped = std::mem::take(&mut self.dropped);
+        let packet = EnhancedPacket { dropped, ..EnhancedPacket::new(time, link, bytes, wire_len) };
         packet.append_to(&mut self.bytes);
         if self.frames == 0 {
             self.first = at;

@@ -86,7 +86,7 @@ impl<W: Write> LossWriter<W> {
 
 /// Puts an apostrophe before whatever could start a formula: at the start of the text, or after a
 /// semicolon. Some spreadsheets start a new cell at each semicolon, even inside quotes.
-fn escape_formulas(text: &str) -> String {
+pub fn escape_formulas(text: &str) -> String {
     let mut safe = String::new();
     let mut cell_may_begin = true;
     for c in visible(text, &[]).chars() {

@@ -3,5 +3,6 @@
 pub mod csv;
 pub mod metrics;
 pub mod pages;
+pub mod summary;
 pub mod text;
 mod times;

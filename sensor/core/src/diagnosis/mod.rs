@@ -5,6 +5,7 @@ pub mod alike;
 mod faults;
 mod findings;
 pub mod headline;
+pub mod lead_finding;
 mod pairs;
 pub(crate) mod slow_receiver;
 mod stale;

@@ -158,6 +158,11 @@ impl<S: Shards> Engine<S> {
         self.collect();
     }
 
+    /// Call at a stop before the end of the capture, so that the last minute's counts are kept.
+    pub fn end_minute(&mut self) {
+        self.give(self.now, |plant, at| plant.order_sweep(at).ending_minute());
+    }
+
     /// Cheap for sessions that have not changed. `diagnosis::diagnose` adds the findings.
     pub fn snapshot(&mut self) -> Report {
         self.give(self.now, Plant::order_reports);

@@ -8,9 +8,9 @@ use foldhash::HashSet;
 
 use super::capture_counts::CaptureCounts;
 use super::group_counts::GroupLog;
+use super::past_log::PastPart;
 use super::quotas::Refusals;
 use crate::config::CoreConfig;
-use crate::past::Records;
 use crate::report::{Event, LossRecord, Retired, Session, SessionId, Warning};
 use crate::time::Time;
 
@@ -66,7 +66,7 @@ pub struct Reply {
     pub(super) events: Vec<Event>,
     pub(super) loss_records: Vec<LossRecord>,
     pub(super) ended: Vec<Arc<Session>>,
-    pub(super) past: Records,
+    pub(super) past: PastPart,
     pub(super) mirror_losses: Vec<Time>,
     pub(super) swept: Option<Swept>,
     pub(super) reports: Option<Reports>,

@@ -1,6 +1,5 @@
 //! A shard's records of the past, until a reply takes them.
 
-use std::hash::Hash;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::config::Limits;
-use crate::past::{Coverage, LossSums, Minutes, Records, Stall, StallCause, View};
+use crate::past::{Counts, Coverage, LossSums, Minutes, Records, Stall, StallCause, View, row_of};
 use crate::report::{Names, SourceName};
 use crate::time::WallTime;
 
@@ -21,8 +20,8 @@ type Neighbours = (SourceName, Option<u32>, Option<SocketAddrV4>, StallCause);
 
 pub struct PastLog {
     pub records: Records,
+    /// What has been counted in this second.
     minutes: Minutes,
-    /// A session may end and another take its place, or a loss may be of the minute before.
     max_rows: usize,
     /// The stalls that have been kept separately in this minute.
     stalls: usize,
@@ -38,10 +37,24 @@ pub struct Parties<'a> {
     pub host: (Ipv4Addr, &'a Arc<Names>),
 }
 
+/// A shard's part of a reply.
+#[derive(Default)]
+pub struct PastPart {
+    pub records: Records,
+    /// About once a second.
+    pub counted: Option<Minutes>,
+    pub ends_minute: bool,
+}
+
+/// A session may end and another take its place, or a loss may be of the minute before.
+pub fn max_rows(limits: &Limits) -> usize {
+    limits.sessions.max(limits.receivers).saturating_mul(2)
+}
+
 impl PastLog {
     pub fn new(limits: &Limits) -> Self {
         let (records, minutes, stalls, merged, not_kept, watching) = Default::default();
-        let max_rows = limits.sessions.max(limits.receivers).saturating_mul(2);
+        let max_rows = max_rows(limits);
         Self { records, minutes, max_rows, stalls, merged, not_kept, watching }
     }
 
@@ -52,28 +65,37 @@ impl PastLog {
         originals: u64,
         bytes: u64,
     ) {
-        let (row, is_own) = row(&mut self.minutes.sources, (at.minute(), source), self.max_rows);
+        self.minutes.seconds.entry(at.second()).or_default().originals += originals;
+        let key = (at.minute(), Some(source));
+        let (row, is_own) = row_of(&mut self.minutes.sources, key, self.max_rows);
         (row.originals, row.bytes) = (row.originals + originals, row.bytes + bytes);
         if is_own {
             row.names.clone_from(names);
         }
     }
 
-    /// The sums of the minute that has `first_nak`.
+    /// Changes the sums of the minute that has `first_nak`.
     #[inline(never)]
-    pub fn losses(
+    pub fn count_loss(
         &mut self,
         first_nak: WallTime,
         Parties { source, host }: Parties<'_>,
-    ) -> &mut LossSums {
-        let key = (first_nak.minute(), (source.0, host.0));
-        let (row, is_own) = row(&mut self.minutes.hosts, key, self.max_rows);
+        change: impl FnOnce(&mut LossSums),
+    ) {
+        let key = (first_nak.minute(), Some((source.0, host.0)));
+        let (row, is_own) = row_of(&mut self.minutes.hosts, key, self.max_rows);
         if is_own
             && !(Arc::ptr_eq(&row.source_names, source.1) && Arc::ptr_eq(&row.host_names, host.1))
         {
             (row.source_names, row.host_names) = (Arc::clone(source.1), Arc::clone(host.1));
         }
-        &mut row.losses
+        let before = (row.losses.lost, row.losses.unrecovered);
+        change(&mut row.losses);
+        let (lost, unrecovered) = (row.losses.lost - before.0, row.losses.unrecovered - before.1);
+        if (lost, unrecovered) != (0, 0) {
+            *self.minutes.seconds.entry(first_nak.second()).or_default() +=
+                Counts { originals: 0, lost, unrecovered };
+        }
     }
 
     /// Takes room for a stall that is kept by itself. False under a flood.
@@ -105,36 +127,27 @@ impl PastLog {
         (span.start, span.end) = (span.start.min(start), span.end.max(end));
     }
 
-    /// Call at the end of each order. The minutes are taken once their time is over, or if `is_last`.
-    pub fn take(&mut self, watching_since: WallTime, now: WallTime, is_last: bool) -> Records {
+    /// Call after each sweep. `is_last` ends the minute that is under way.
+    pub fn take(&mut self, watching_since: WallTime, now: WallTime, is_last: bool) -> PastPart {
         if self.watching.is_none() {
             self.minutes.start = watching_since;
         }
         let ends_minute = is_last || now.minute() != self.minutes.start.minute();
+        let counted = (ends_minute || now.second() != self.minutes.start.second()).then(|| {
+            let mut next = Minutes { start: now, ..Minutes::default() };
+            next.sources.reserve(self.minutes.sources.len());
+            Minutes { end: now, ..std::mem::replace(&mut self.minutes, next) }
+        });
         if ends_minute {
-            let next = Minutes { start: now, ..Minutes::default() };
-            self.records
-                .minutes
-                .push(Minutes { end: now, ..std::mem::replace(&mut self.minutes, next) });
             self.records.stalls.extend(std::mem::take(&mut self.merged).into_values());
             self.records.coverage.extend(self.not_kept.take());
             self.stalls = 0;
         }
         let is_due = self.watching.is_none_or(|it| now.since(it.end) >= WATCHING_INTERVAL);
-        if is_due || ends_minute {
+        if ends_minute || is_due {
             let watching = Coverage { view: View::Watching, start: watching_since, end: now };
             self.records.coverage.push(*self.watching.insert(watching));
         }
-        std::mem::take(&mut self.records)
+        PastPart { records: std::mem::take(&mut self.records), counted, ends_minute }
     }
-}
-
-/// The row of a minute and a party, and whether it is that party's own. The rest share one.
-fn row<K: Eq + Hash + Copy, V: Default>(
-    rows: &mut HashMap<(u32, Option<K>), V>,
-    (minute, party): (u32, K),
-    max_rows: usize,
-) -> (&mut V, bool) {
-    let is_own = rows.len() < max_rows || rows.contains_key(&(minute, Some(party)));
-    (rows.entry((minute, is_own.then_some(party))).or_default(), is_own)
 }

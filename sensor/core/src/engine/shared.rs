@@ -8,13 +8,12 @@ use super::group_counts::GroupCounts;
 use super::names::NameCache;
 use super::orders::Totals;
 use super::originals::OriginalStore;
-use super::past_log::PastLog;
+use super::past_log::{PastLog, PastPart};
 use super::quotas::Quotas;
 use super::recovery::LossStore;
 use super::topic_refs::TopicRefRing;
 use super::{SWEEP_INTERVAL, Setup};
 use crate::config::CoreConfig;
-use crate::past::Records;
 use crate::report::{Event, EventKind, LossRecord, SourceName};
 use crate::time::{Time, WallOffset};
 
@@ -87,10 +86,10 @@ impl Shared {
     }
 
     /// `now` is the time of the latest sweep.
-    pub fn take_past(&mut self, now: Time, is_last: bool) -> Records {
+    pub fn take_past(&mut self, now: Time, is_last: bool) -> PastPart {
         let clock = self.clock();
         let Some(log) = self.past.as_mut().filter(|_| now != Time::default()) else {
-            return Records::default();
+            return PastPart::default();
         };
         log.records.coverage.extend(self.health.take_new_coverage());
         log.take(clock.wall(*self.first_sweep.get_or_insert(now)), clock.wall(now), is_last)

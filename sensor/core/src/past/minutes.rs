@@ -1,5 +1,7 @@
 //! Counts by minute. Any span of time is their sum.
 
+use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::net::Ipv4Addr;
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -16,15 +18,69 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 /// Each doubling of a latency has 2 to this power buckets. So a bucket's middle is within 3.2%.
 const BUCKET_BITS: u32 = 4;
 
-/// What was counted from `start` to `end`, on one shard. A loss counts in the minute of its first NAK, and so does its
-/// outcome. So some counts are of earlier minutes, and a minute's figures can come in several parts.
-#[derive(Clone, Default)]
+/// What was counted from `start` to `end`. A loss counts in the minute of its first NAK, and so does
+/// its outcome. So some counts are of earlier minutes, and a minute's figures can come in parts.
+#[derive(Clone, Debug, Default)]
 pub struct Minutes {
     pub start: WallTime,
     pub end: WallTime,
-    /// By the minute's number since 1970. Counts that a full table has no room for have no source.
-    pub sources: HashMap<(u32, Option<SourceName>), SourceMinute>,
-    pub hosts: HashMap<(u32, Option<(SourceName, Ipv4Addr)>), HostMinute>,
+    pub sources: Rows<SourceName, SourceMinute>,
+    pub hosts: Rows<(SourceName, Ipv4Addr), HostMinute>,
+    /// The whole plant, by the second's number since 1970.
+    pub seconds: BTreeMap<u64, Counts>,
+}
+
+/// By the minute's number since 1970. Counts that a full table has no room for have no party.
+pub type Rows<Party, Row> = HashMap<(u32, Option<Party>), Row>;
+
+/// The row of a minute and a party, and whether it is that party's own. The rest share one.
+pub fn row_of<Party: Eq + Hash + Copy, Row: Default>(
+    rows: &mut Rows<Party, Row>,
+    key: (u32, Option<Party>),
+    max_rows: usize,
+) -> (&mut Row, bool) {
+    let party = key.1.filter(|_| rows.len() < max_rows || rows.contains_key(&key));
+    (rows.entry((key.0, party)).or_default(), party.is_some())
+}
+
+impl Minutes {
+    /// Adds what was counted next, or on another shard.
+    pub fn add(&mut self, part: Minutes, max_rows: usize) {
+        self.start = if self.end == WallTime(0) { part.start } else { self.start };
+        self.end = self.end.max(part.end);
+        for (key, SourceMinute { names, originals, bytes }) in part.sources {
+            let (row, _) = row_of(&mut self.sources, key, max_rows);
+            *row = SourceMinute {
+                names,
+                originals: row.originals + originals,
+                bytes: row.bytes + bytes,
+            };
+        }
+        for (key, HostMinute { source_names, host_names, losses }) in part.hosts {
+            let (row, _) = row_of(&mut self.hosts, key, max_rows);
+            (row.source_names, row.host_names) = (source_names, host_names);
+            row.losses += &losses;
+        }
+        for (second, counts) in part.seconds {
+            *self.seconds.entry(second).or_default() += counts;
+        }
+    }
+}
+
+/// What a chart shows of one step of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub originals: u64,
+    pub lost: i64,
+    pub unrecovered: i64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.originals = self.originals.saturating_add(other.originals);
+        self.lost = self.lost.saturating_add(other.lost);
+        self.unrecovered = self.unrecovered.saturating_add(other.unrecovered);
+    }
 }
 
 impl WallTime {
@@ -33,12 +89,17 @@ impl WallTime {
         (self.0 / MINUTE.as_nanos() as u64) as u32
     }
 
+    /// The seconds since 1970.
+    pub fn second(self) -> u64 {
+        self.0 / 1_000_000_000
+    }
+
     pub fn of_minute(minute: u32) -> WallTime {
         WallTime(u64::from(minute).saturating_mul(MINUTE.as_nanos() as u64))
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SourceMinute {
     pub names: Arc<Names>,
     pub originals: u64,
@@ -47,7 +108,7 @@ pub struct SourceMinute {
 }
 
 /// The losses of one host on one session.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostMinute {
     pub source_names: Arc<Names>,
     pub host_names: Arc<Names>,
@@ -55,7 +116,7 @@ pub struct HostMinute {
 }
 
 /// A part is negative where the verdicts of a false exit were taken back.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LossSums {
     pub lost: i64,
     pub recovered: i64,
@@ -75,7 +136,7 @@ impl AddAssign<&LossSums> for LossSums {
 }
 
 /// A histogram that can be added to another. All times are microseconds.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct LatencyBuckets {
     min: u32,
     max: u32,

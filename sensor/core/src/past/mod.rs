@@ -3,7 +3,10 @@
 mod minutes;
 mod stall;
 
-pub use minutes::{HostMinute, LatencyBuckets, LossSums, MINUTE, Minutes, SourceMinute};
+use std::sync::Arc;
+
+pub(crate) use minutes::row_of;
+pub use minutes::{Counts, HostMinute, LatencyBuckets, LossSums, MINUTE, Minutes, SourceMinute};
 use serde::{Deserialize, Serialize};
 pub use stall::{LossDetails, Stall, StallCause, TopicStart};
 use utoipa::ToSchema;
@@ -17,7 +20,7 @@ pub struct Records {
     pub stalls: Vec<Stall>,
     pub topic_starts: Vec<TopicStart>,
     pub coverage: Vec<Coverage>,
-    pub minutes: Vec<Minutes>,
+    pub minutes: Vec<Arc<Minutes>>,
 }
 
 impl Records {

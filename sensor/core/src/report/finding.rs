@@ -1,5 +1,6 @@
 //! What the diagnosis finds.
 
+use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -31,8 +32,26 @@ pub struct Finding {
     pub active: bool,
     pub summary: String,
     pub evidence: String,
+    /// The sequence numbers that `evidence` names.
+    #[serde(default)]
+    #[schema(required)]
+    pub losses: Vec<NamedLoss>,
     /// Lines for a UM config file. What is not an option is a `#` comment.
     pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct NamedLoss {
+    pub sqn: u32,
+    /// Null if the finding is about no single receiver of it.
+    #[schema(value_type = Option<String>)]
+    pub receiver: Option<SocketAddrV4>,
+}
+
+impl NamedLoss {
+    pub fn is(self, loss: &super::LossTrace) -> bool {
+        self.sqn == loss.sqn && self.receiver.is_none_or(|it| it == loss.receiver)
+    }
 }
 
 impl Finding {

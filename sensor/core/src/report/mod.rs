@@ -29,7 +29,7 @@ pub use capture::{Capture, Dropped};
 pub use event::{Event, EventKind};
 pub use evidence::{BurstLoss, DecayingCount, Evidence, IdlePeriod, Idleness};
 pub use evidence::{Rejections, SlowPeriod, Storm};
-pub use finding::{Finding, FindingCode, Problem, Severity};
+pub use finding::{Finding, FindingCode, NamedLoss, Problem, Severity};
 pub use losses::{Certainty, LossCause, LossCounts, LossReason};
 pub use names::Names;
 pub use packet_counts::{DataCounts, NakCounts, NcfCounts, NcfReason, Recent};
@@ -69,6 +69,9 @@ pub struct Report {
     pub symptoms: Vec<Problem>,
     #[serde(skip)]
     pub retired: Arc<Retired>,
+    /// The latest counts, which a history may not have yet. Empty unless the past is kept.
+    #[serde(skip)]
+    pub recent_minutes: Vec<Arc<crate::past::Minutes>>,
     #[serde(skip)]
     pub now: Time,
     #[serde(skip)]
@@ -87,6 +90,13 @@ impl Report {
         let mut all = *of_past_hosts;
         hosts.values().for_each(|losses| all += **losses);
         self.sessions.iter().for_each(|session| all += session.losses);
+        all
+    }
+
+    /// Over all sessions, those that have aged out included.
+    pub fn traffic(&self) -> Traffic {
+        let mut all = self.retired.all.traffic;
+        self.sessions.iter().for_each(|session| all += &session.tally.traffic);
         all
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{LossReason, NcfReason, SourceName, optional_seconds};
+use super::{LossReason, NamedLoss, NcfReason, SourceName, optional_seconds};
 use crate::time::WallTime;
 
 #[derive(Clone, Debug)]
@@ -53,7 +53,21 @@ pub struct LossTrace {
     pub round_trip_seconds: f64,
     /// All its NAKs, of which `steps` may lack some in the middle.
     pub nak_count: u32,
+    /// The earliest answers, which `steps` lacks.
+    #[serde(default)]
+    #[schema(required)]
+    pub retransmissions_omitted: u16,
+    #[serde(default)]
+    #[schema(required)]
+    pub ncfs_omitted: u16,
+    /// Up to the loss's outcome.
     pub steps: Vec<Step>,
+}
+
+impl LossTrace {
+    pub fn named(&self) -> NamedLoss {
+        NamedLoss { sqn: self.sqn, receiver: Some(self.receiver) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
@@ -66,6 +80,10 @@ pub struct Step {
     #[serde(default)]
     #[schema(required)]
     pub for_another_receiver: bool,
+    /// For `gap_shown`: the receiver NAKed that packet too.
+    #[serde(default)]
+    #[schema(required)]
+    pub lost_too: bool,
     pub frame: Option<u64>,
 }
 
@@ -73,7 +91,7 @@ pub struct Step {
 #[serde(rename_all = "snake_case")]
 pub enum StepKind {
     Original,
-    /// The next original or SM, which shows the receiver its gap.
+    /// The next original or SM, which is the first that can show the receiver its gap.
     GapShown,
     Nak,
     Ncf,

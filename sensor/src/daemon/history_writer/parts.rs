@@ -3,6 +3,8 @@
 
 use std::collections::VecDeque;
 
+use sensor_core::past::Records;
+
 use super::queue::{EvidenceJob, NewRecords, WriteBatch};
 
 const RECORDS_PER_PART: usize = 32;
@@ -10,7 +12,7 @@ const RECORDS_PER_PART: usize = 32;
 /// The alerts come first. Only the last part has the snapshot. Splitting a part gives that part.
 pub fn split(batch: WriteBatch) -> VecDeque<WriteBatch> {
     let WriteBatch {
-        records: NewRecords { events, alert_changes, sessions },
+        records: NewRecords { events, alert_changes, sessions, past },
         evidence_jobs,
         latest,
     } = batch;
@@ -24,7 +26,8 @@ pub fn split(batch: WriteBatch) -> VecDeque<WriteBatch> {
             sessions
                 .chunks(RECORDS_PER_PART)
                 .map(|it| NewRecords { sessions: it.to_vec(), ..none() }),
-        );
+        )
+        .chain(split_past(past).map(|past| NewRecords { past, ..none() }));
     let mut parts =
         VecDeque::from_iter(records.map(|records| WriteBatch { records, ..Default::default() }));
     for EvidenceJob { snapshot, alerts } in evidence_jobs {
@@ -35,4 +38,21 @@ pub fn split(batch: WriteBatch) -> VecDeque<WriteBatch> {
     }
     parts.extend(latest.is_some().then(|| WriteBatch { latest, ..Default::default() }));
     parts
+}
+
+fn split_past(
+    Records { stalls, topic_starts, coverage, minutes }: Records,
+) -> impl Iterator<Item = Records> {
+    let none = Records::default;
+    let parts = (coverage
+        .chunks(RECORDS_PER_PART)
+        .map(|it| Records { coverage: it.to_vec(), ..none() }))
+    .chain(stalls.chunks(RECORDS_PER_PART).map(|it| Records { stalls: it.to_vec(), ..none() }))
+    .chain(
+        topic_starts
+            .chunks(RECORDS_PER_PART)
+            .map(|it| Records { topic_starts: it.to_vec(), ..none() }),
+    )
+    .chain(minutes.into_iter().map(|it| Records { minutes: vec![it], ..none() }));
+    Vec::from_iter(parts).into_iter()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sensor_core::diagnosis::alerts::{Alert, Labels};
+use sensor_core::past::{Coverage, Records, View};
 use sensor_core::report::{Event, Session};
 use sensor_core::time::{Time, WallTime};
 
@@ -13,6 +14,8 @@ use crate::daemon::published::Snapshot;
 const MAX_EVENTS: usize = 65_536;
 const MAX_ALERT_CHANGES: usize = 16_384;
 const MAX_SESSIONS: usize = 16_384;
+/// Stalls, and rows of minutes. One snapshot's records are taken whole, or not at all.
+const MAX_PAST: usize = 262_144;
 /// The limit is low because each job keeps a whole report in memory.
 const MAX_EVIDENCE_JOBS: usize = 8;
 
@@ -28,6 +31,7 @@ pub struct NewRecords {
     pub alert_changes: Vec<Alert>,
     /// The sessions that have ended.
     pub sessions: Vec<Arc<Session>>,
+    pub past: Records,
 }
 
 /// What one transaction writes.
@@ -103,6 +107,7 @@ impl WriteQueue {
         }
         batch.latest = Some(snapshot.clone());
         dropped
+            + append_past(&mut batch.records.past, new.past)
             + append(&mut batch.records.events, new.events, MAX_EVENTS)
             + append(&mut batch.records.alert_changes, new.alert_changes, MAX_ALERT_CHANGES)
             + append(&mut batch.records.sessions, new.sessions, MAX_SESSIONS)
@@ -145,13 +150,19 @@ impl WriteQueue {
     }
 
     pub fn has_records(&self) -> bool {
-        let NewRecords { events, alert_changes, sessions } = &self.batch.records;
-        events.len() + alert_changes.len() + sessions.len() + self.batch.evidence_jobs.len() > 0
+        let NewRecords { events, alert_changes, sessions, past } = &self.batch.records;
+        events.len()
+            + alert_changes.len()
+            + sessions.len()
+            + past.len()
+            + self.batch.evidence_jobs.len()
+            > 0
     }
 
     pub fn is_filling_up(&self) -> bool {
-        let NewRecords { events, alert_changes, sessions } = &self.batch.records;
+        let NewRecords { events, alert_changes, sessions, past } = &self.batch.records;
         events.len() > MAX_EVENTS / 4
+            || rows(past) > MAX_PAST / 4
             || alert_changes.len() > MAX_ALERT_CHANGES / 4
             || sessions.len() > MAX_SESSIONS / 4
             || self.batch.evidence_jobs.len() >= MAX_EVIDENCE_JOBS
@@ -168,6 +179,26 @@ fn append<T>(queued: &mut Vec<T>, more: Vec<T>, max: usize) -> u64 {
     let dropped = more.len().saturating_sub(room);
     queued.extend(more.into_iter().take(room));
     dropped as u64
+}
+
+fn rows(past: &Records) -> usize {
+    past.len() + past.minutes.iter().map(|it| it.sources.len() + it.hosts.len()).sum::<usize>()
+}
+
+/// A minute that is dropped shows as a time that was not counted. Stalls leave a span that says so.
+fn append_past(queued: &mut Records, more: Records) -> u64 {
+    if rows(queued) < MAX_PAST {
+        queued.append(more);
+        return 0;
+    }
+    for stall in &more.stalls {
+        let (start, end) = (stall.start, stall.end());
+        match queued.coverage.last_mut().filter(|it| it.view == View::TooManyStalls) {
+            Some(span) => (span.start, span.end) = (span.start.min(start), span.end.max(end)),
+            None => queued.coverage.push(Coverage { view: View::TooManyStalls, start, end }),
+        }
+    }
+    more.len() as u64
 }
 
 #[cfg(test)]

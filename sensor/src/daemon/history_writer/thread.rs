@@ -214,6 +214,7 @@ impl WriterThread {
             batch.records.events.iter().try_for_each(|event| records.event(event))?;
             batch.records.alert_changes.iter().try_for_each(|alert| records.alert(alert))?;
             batch.records.sessions.iter().try_for_each(|session| records.session(session))?;
+            records.past(&batch.records.past)?;
             for job in &batch.evidence_jobs {
                 records.evidence(job.snapshot.diagnosed(), job.alerts.values())?;
             }

@@ -138,7 +138,7 @@ async fn read_page<T: Serialize + 'static>(
         .await
 }
 
-fn unavailable(cause: impl Display) -> ApiError {
+pub fn unavailable(cause: impl Display) -> ApiError {
     ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the history: {cause:#}"))
 }
 

@@ -5,6 +5,7 @@ mod access;
 mod answer;
 mod api_digests;
 mod api_history;
+mod api_past;
 mod api_recordings;
 mod api_snapshot;
 mod connections;
@@ -49,6 +50,7 @@ type Reply = Result<Response, ApiError>;
 struct App {
     shared: Arc<DaemonState>,
     scrapes: Arc<Scrapes>,
+    ladders: Arc<pages::ShownLadders>,
     scrape_queue: Arc<RenderQueue>,
     /// For the JSON that grows with the number of sessions.
     list_queue: Arc<RenderQueue>,
@@ -63,6 +65,7 @@ impl App {
         Ok(App {
             shared,
             scrapes: Arc::new(Scrapes::new(max_series)),
+            ladders: Arc::default(),
             scrape_queue: RenderQueue::start(MAX_UNREAD_BYTES, MAX_SCRAPE_AGE)?,
             list_queue: RenderQueue::start(MAX_UNREAD_BYTES, MAX_ANSWER_AGE)?,
             history_queue: RenderQueue::start(MAX_UNREAD_BYTES, MAX_ANSWER_AGE)?,

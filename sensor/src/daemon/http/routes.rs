@@ -12,8 +12,8 @@ use utoipa_axum::routes;
 
 use super::parameters::{NoParameters, Parameters};
 use super::{
-    ApiError, App, JSON, Reply, access, api_digests, api_history, api_recordings, api_snapshot,
-    monitoring, pages,
+    ApiError, App, JSON, Reply, access, api_digests, api_history, api_past, api_recordings,
+    api_snapshot, monitoring, pages,
 };
 
 #[derive(utoipa::OpenApi)]
@@ -34,6 +34,8 @@ fn json_routes() -> OpenApiRouter<App> {
         .routes(routes!(api_history::past_alerts))
         .routes(routes!(api_history::past_alert))
         .routes(routes!(api_history::past_sessions))
+        .routes(routes!(api_past::stalls))
+        .routes(routes!(api_past::summary))
         .routes(routes!(api_recordings::recordings))
         .routes(routes!(api_recordings::recording))
         .routes(routes!(api_recordings::freeze))
@@ -56,6 +58,9 @@ pub fn router(app: App) -> Router {
 }
 
 async fn not_found(request: Request) -> Response {
+    if let Some(redirect) = pages::without_trailing_slash(request.uri()) {
+        return redirect.into_response();
+    }
     if pages::accepts_html(&request) && !request.uri().path().starts_with("/api/") {
         return pages::errors::no_such_page(&request);
     }

@@ -15,7 +15,7 @@ impl PacketInput for LiveCapture {
     fn start(self: Box<Self>, mut parts: EngineParts) -> Result<Box<dyn RunningInput>> {
         let (readers, shared) = (LiveCapture::start(*self)?, parts.shared.clone());
         let config = &shared.published.settings().config;
-        let setup = Setup::for_daemon(&config.core()).with_membership();
+        let setup = Setup::for_daemon(&config.core()).with_membership().with_past();
         let (plant, shards) = setup.build(readers.len());
         tracing::info!("packet threads: {}", readers.len());
         let (questions, mut threads) = (shared.questions.open(readers.len()), Vec::new());
@@ -88,7 +88,7 @@ impl RunningInput for RunningCapture {
 
     fn last_report(&mut self) -> Result<Report> {
         self.merge_replies()?;
-        let order = self.plant.order_reports(Time::default());
+        let order = self.plant.order_sweep(Time::default()).with_reports().ending_minute();
         self.send(Command::Stop, &order);
         self.merge_replies()?;
         Ok(self.plant.report())

@@ -134,7 +134,8 @@ impl<F: TimedFrames> PacketInput for Replay<F> {
         let config = &parts.shared.published.settings().config;
         let count = config.threads().unwrap_or_else(shards::default_count);
         tracing::info!("packet threads: {count}");
-        let mut engine = ShardThreads::engine(&Setup::for_daemon(&config.core()), count)?;
+        let mut engine =
+            ShardThreads::engine(&Setup::for_daemon(&config.core()).with_past(), count)?;
         engine.shards.for_each(|_, shard| parts.restore_topics(shard));
         // The shards' threads have started, so they do not inherit this.
         config.capture.cpu.map_or(Ok(()), affinity::pin)?;
@@ -155,21 +156,28 @@ struct RunningReplay<F> {
     health: Arc<Health>,
 }
 
+impl<F> RunningReplay<F> {
+    fn report(&mut self) -> Report {
+        let report = self.sink.next.snapshot();
+        self.sink.flush_frames(report.now);
+        report
+    }
+}
+
 impl<F: TimedFrames> RunningInput for RunningReplay<F> {
     fn next_report(&mut self) -> Result<(Report, Progress)> {
         let progress = self.replay.feed_interval(&mut self.sink, &self.health)?;
         if progress == Progress::Ended {
             self.sink.next.finish();
         }
-        let report = self.last_report()?;
+        let report = self.report();
         self.answer_questions();
         Ok((report, progress))
     }
 
     fn last_report(&mut self) -> Result<Report> {
-        let report = self.sink.next.snapshot();
-        self.sink.flush_frames(report.now);
-        Ok(report)
+        self.sink.next.end_minute();
+        Ok(self.report())
     }
 
     fn plant(&mut self) -> &mut Plant {

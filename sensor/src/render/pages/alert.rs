@@ -5,6 +5,8 @@ use std::net::Ipv4Addr;
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
+use sensor_core::diagnosis::lead_finding;
+use sensor_core::report::Session;
 use sensor_core::words::{count, counted};
 
 use super::panels::{alerts, capture_health, findings};
@@ -26,7 +28,7 @@ pub fn list(links: &PageLinks, firing: &[&Alert], page: usize) -> View {
     let rows = html! {
         @for alert in shown { (alerts::row(links, alert, 0)) }
         @if shown.is_empty() { (note("No alert is firing.")) }
-        (pager(page, PAGE_ROWS, firing.len(), |page| links::query(&[("page", page)])))
+        (pager(page, PAGE_ROWS, firing.len(), |page| links.query(&[("page", page)])))
     };
     let body =
         html! { div.title { h1 { "Alerts" } } (panel("Firing", "The gravest first.", rows)) };
@@ -49,12 +51,13 @@ impl AlertPage {
     pub fn views(&self, links: &mut PageLinks) -> Vec<View> {
         let none = StoredEvidence::default();
         let evidence = self.evidence.as_ref().unwrap_or(&none);
+        let losses_of = |session: &Session| loss::linked(session, &evidence.findings);
         links.include("alert".to_owned());
         for session in &evidence.sessions {
             links.include(links::session(session.source));
-            for loss in &session.worst_losses {
-                links.include(links::loss(session.source, loss.sqn, loss.receiver));
-            }
+            losses_of(session)
+                .into_iter()
+                .for_each(|it| links.include(links::loss(session.source, it)));
         }
         let sections = manual::finding_sections(links, &evidence.findings);
         let mut views = vec![self.view(links)];
@@ -71,7 +74,9 @@ impl AlertPage {
                 ..SessionDetails::default()
             };
             views.push(session::view(links, session, &details));
-            views.extend(session.worst_losses.iter().map(|it| loss::view(links, session, it)));
+            views.extend(
+                losses_of(session).into_iter().map(|it| loss::named_view(links, session, it)),
+            );
         }
         views.extend(sections);
         views
@@ -112,7 +117,7 @@ impl AlertPage {
             }
             (self.incident(links))
             @match &self.evidence {
-                Ok(evidence) => (evidence_panels(links, evidence)),
+                Ok(evidence) => (evidence_panels(links, alert, evidence)),
                 Err(why) => (panel("Evidence", "", note(why))),
             }
         };
@@ -182,11 +187,11 @@ fn worst_receivers(links: &PageLinks, evidence: &StoredEvidence, host: Option<Ip
     }
 }
 
-fn evidence_panels(links: &PageLinks, evidence: &StoredEvidence) -> Markup {
+fn evidence_panels(links: &PageLinks, alert: &Alert, evidence: &StoredEvidence) -> Markup {
     html! {
         div.title { h2 { "Evidence" } p { "As it stood at " (date_time(evidence.time)) } }
         (capture_health::warnings(&capture_health::doubts(&evidence.capture)))
-        (findings::list(links, &evidence.findings, 0))
+        (findings::list(links, &evidence.findings, lead_finding::of_alert(&evidence.findings, alert)))
         @if let Some((worst, others)) = evidence.sessions.split_first() {
             p.facts {
                 span { "Session " (session_link(links, worst.source)) (inventory_name(&worst.inventory)) " " (badge(worst.state.name())) }
@@ -195,7 +200,7 @@ fn evidence_panels(links: &PageLinks, evidence: &StoredEvidence) -> Markup {
             }
             (session::tiles(worst))
             (session::receivers(links, worst))
-            (charts::rates(worst, evidence.time))
+            (charts::rates(worst, evidence.time, None))
             (loss::list(links, worst.worst_losses.iter().map(|it| (worst.source, &**it)), false))
             (left_out(evidence.sessions_omitted, "further sessions that the alert is about"))
         } @else {

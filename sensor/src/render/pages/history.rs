@@ -3,12 +3,15 @@
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
 use sensor_core::report::{Event, Session};
+use sensor_core::time::WallTime;
 use sensor_core::words::{bytes, count, list};
 use serde::Deserialize;
 
 use super::panels::{alerts, events};
-use super::widgets::{badge, date_time, duration, left_out, link, note, panel, table};
-use super::{PageLinks, View, links};
+use super::widgets::{
+    all_time_link, badge, date_time, duration, left_out, link, note, panel, table,
+};
+use super::{PageLinks, View};
 use crate::recorder::{Recording, RecordingList, State};
 
 const MAX_RECORDINGS: usize = 20;
@@ -23,33 +26,58 @@ pub struct HistoryQuery {
     /// For paging: show only the rows older than the one with this id.
     pub alerts_before: Option<i64>,
     pub events_before: Option<i64>,
+    /// The same for newer rows.
+    pub alerts_after: Option<i64>,
+    pub events_after: Option<i64>,
+}
+
+impl HistoryQuery {
+    pub fn filters(&self) -> [(&'static str, &str); 3] {
+        [
+            ("source", self.source.trim()),
+            ("receiver", self.receiver.trim()),
+            ("topic", self.topic.trim()),
+        ]
+    }
+}
+
+/// The ids of a page's first and last row, if there are rows beyond them.
+#[derive(Clone, Copy)]
+pub struct Neighbours {
+    pub newer: Option<i64>,
+    pub older: Option<i64>,
 }
 
 pub struct HistoryPage {
     pub query: HistoryQuery,
     /// The newest first.
     pub alerts: Vec<Alert>,
-    pub older_alerts: Option<i64>,
+    pub more_alerts: Neighbours,
     pub events: Vec<Event>,
-    pub older_events: Option<i64>,
+    pub more_events: Neighbours,
     pub recordings: RecordingList,
     pub caveat: Option<String>,
+    /// The ends of the span, as far as it has any.
+    pub ends: [Option<WallTime>; 2],
 }
 
 impl HistoryPage {
     pub fn view(&self, links: &PageLinks) -> View {
-        let query = &self.query;
-        let filters =
-            [("source", &*query.source), ("receiver", &query.receiver), ("topic", &query.topic)];
+        let filters = self.query.filters();
         let hints = ["Source, name or incident", "Receiver's address", "Whole topic name"];
         let is_filtered = filters.iter().any(|(_, value)| !value.is_empty());
-        let older = |name, now: Option<i64>, next: Option<i64>| {
-            let from = |id: &str| links::query(&[&filters[..], &[(name, id)]].concat());
+        let pager = |list: &str, Neighbours { newer, older }| {
+            let from = |side, id: Option<i64>| {
+                let (name, id) =
+                    (format!("{list}_{side}"), id.map(|it| it.to_string()).unwrap_or_default());
+                format!("{}#{list}", links.query(&[&filters[..], &[(&name, &id)]].concat()))
+            };
             html! {
-                @if now.or(next).is_some() {
+                @if newer.or(older).is_some() {
                     nav.pager aria-label="More rows" {
-                        (link(now.map(|_| from("")), html! { span { "Newest" } }))
-                        (link(next.map(|id| from(&id.to_string())), html! { span { "Older" } }))
+                        (link(newer.map(|_| from("before", None)), html! { span { "Newest" } }))
+                        (link(newer.map(|_| from("after", newer)), html! { span { "Newer" } }))
+                        (link(older.map(|_| from("before", older)), html! { span { "Older" } }))
                     }
                 }
             }
@@ -57,14 +85,22 @@ impl HistoryPage {
         let alerts = html! {
             @for alert in &self.alerts { (alerts::past_row(links, alert)) }
             @if self.alerts.is_empty() {
-                (note(if is_filtered { "No alert on record matches the filter." } else { "No alert has fired in the time that the history covers." }))
+                (note(html! {
+                    (if is_filtered { "No alert on record matches the filter" } else { "No alert has fired" })
+                    @if self.ends == [None; 2] { " in the time that the history covers." } @else { " in this span." (all_time_link(links, &filters)) }
+                }))
             }
-            (older("alerts_before", query.alerts_before, self.older_alerts))
+            (pager("alerts", self.more_alerts))
         };
         let body = html! {
             div.title {
                 h1 { "History" }
-                form.search role="search" {
+                p {
+                    @if let Some(since) = self.ends[0] { "From " (date_time(since)) " " }
+                    @if let Some(until) = self.ends[1] { "up to " (date_time(until)) }
+                }
+                form.search autocomplete="off" {
+                    (links.span_inputs())
                     @for ((name, value), hint) in filters.into_iter().zip(hints) {
                         input type="search" name=(name) value=(value) placeholder=(hint) aria-label=(hint);
                     }
@@ -72,21 +108,26 @@ impl HistoryPage {
                 }
             }
             @if let Some(caveat) = &self.caveat { p.callout { (caveat) } }
-            (panel("Alerts", "Each opens the evidence that was stored with it.", alerts))
+            div #alerts { (panel("Alerts", "Each opens the evidence that was stored with it.", alerts)) }
             (panel("Recordings", "", self.recordings(links)))
-            (events::list(links, &self.events, true, older("events_before", query.events_before, self.older_events)))
+            div #events { (events::list(links, &self.events, true, pager("events", self.more_events))) }
         };
         View::new("history", "History", body)
     }
 
     fn recordings(&self, links: &PageLinks) -> Markup {
         let RecordingList { recordings, unavailable } = &self.recordings;
+        let [since, until] = self.ends;
+        let is_in_span = |it: &&Recording| {
+            since.is_none_or(|since| it.until >= since) && until.is_none_or(|until| it.from < until)
+        };
+        let recordings = Vec::from_iter(recordings.iter().filter(is_in_span));
         let rows =
             html! { @for it in recordings.iter().take(MAX_RECORDINGS) { (recording(links, it)) } };
         html! {
             @if !recordings.is_empty() { (table(&["Triggered", "File", "For", ">Covers", ">Frames", ">Size"], rows)) }
             @if let Some(why) = unavailable { p.note.sentence { (why) "." } }
-            @else if recordings.is_empty() { (note("No alert or request has triggered one yet.")) }
+            @else if recordings.is_empty() { (note("No alert or request has triggered one in this span.")) }
             (left_out(recordings.len().saturating_sub(MAX_RECORDINGS) as u64, "older ones; /api/v1/recordings lists them"))
         }
     }
@@ -124,8 +165,6 @@ fn recording(links: &PageLinks, it: &Recording) -> Markup {
 
 #[cfg(test)]
 mod tests {
-    use sensor_core::time::WallTime;
-
     use super::*;
 
     #[test]

@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use ring::digest::{SHA256, digest};
 
-use super::View;
 use super::links::{self, PageLinks};
+use super::{SpanControl, View};
 use crate::plain_text::visible;
 
 const STYLE: &str = include_str!("style.css");
@@ -20,13 +20,15 @@ const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg'
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tab {
     Overview,
+    Topics,
     Receivers,
     History,
     Manual,
 }
 
-const TABS: [(Tab, &str, &str); 4] = [
+const TABS: [(Tab, &str, &str); 5] = [
     (Tab::Overview, "", "Overview"),
+    (Tab::Topics, "topics", "Topics"),
     (Tab::Receivers, "receivers", "Receivers"),
     (Tab::History, "history", "History"),
     (Tab::Manual, "docs", "Manual"),
@@ -42,6 +44,10 @@ pub struct Layout {
     pub freshness: String,
     pub refreshes: bool,
     pub can_sign_out: bool,
+    /// The text in the search box. None for a document without one.
+    pub search: Option<String>,
+    /// None for a page that no span of time changes.
+    pub span: Option<SpanControl>,
 }
 
 impl Layout {
@@ -92,6 +98,15 @@ impl Layout {
                         }
                     }
                 }
+                @if let Some(text) = &self.search {
+                    // Without `autocomplete`, Back would put the later text beside the earlier results.
+                    form #search role="search" action=[self.links.live("")] autocomplete="off" {
+                        input #q type="search" name="q" value=(text) aria-label="Search"
+                            placeholder="Topic, address, name or session";
+                        (self.links.span_inputs())
+                    }
+                }
+                @if let Some(control) = &self.span { (control.draw()) }
                 span #stamp { (self.freshness) }
                 @if self.refreshes {
                     button #pause type="button" hidden { "Pause" }

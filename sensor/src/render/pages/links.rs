@@ -1,15 +1,21 @@
 //! Where a link leads: to a view in the same document, to a page of the daemon, or nowhere.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::net::SocketAddrV4;
 
+use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use sensor_core::report::SourceName;
+use sensor_core::report::{NamedLoss, SourceName};
+
+use super::ALL_TIME;
 
 /// The chapter of the manual that explains each finding.
 pub const FINDINGS_CHAPTER: &str = "findings.md";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b':').remove(b'-').remove(b'_');
+
+/// The routes that take no span of time.
+const NOT_PAGES: [&str; 3] = ["api/", "metrics", "sign-"];
 
 /// The daemon's links are relative, so that it works behind a proxy under any path.
 #[derive(Clone, Default)]
@@ -18,6 +24,10 @@ pub struct PageLinks {
     root: Option<String>,
     /// The paths of the views in this document.
     inside: HashSet<String>,
+    /// `since` and `until`, as they were typed. Every link to a page keeps them.
+    pub span: [String; 2],
+    /// The losses that the page links to.
+    pub linked_losses: RefCell<Vec<(SourceName, NamedLoss)>>,
 }
 
 impl PageLinks {
@@ -39,9 +49,39 @@ impl PageLinks {
         if self.inside.contains(path) { Some(format!("#{}", id(path))) } else { self.live(path) }
     }
 
+    /// A `path` with its own `since` keeps that.
     pub(super) fn live(&self, path: &str) -> Option<String> {
-        let href = format!("{}{path}", self.root.as_ref()?);
-        Some(if href.is_empty() { "./".to_owned() } else { href })
+        let (page, fragment) = path.split_at(path.find('#').unwrap_or(path.len()));
+        let keeps_span =
+            !page.contains("since=") && !NOT_PAGES.iter().any(|it| page.starts_with(it));
+        let span = match &self.query(&[])[1..] {
+            span if span.is_empty() || !keeps_span => String::new(),
+            span => format!("{}{span}", if page.contains('?') { '&' } else { '?' }),
+        };
+        let root = self
+            .root
+            .as_ref()
+            .map(|root| if root.is_empty() && page.is_empty() { "./" } else { root })?;
+        Some(format!("{root}{page}{span}{fragment}"))
+    }
+
+    /// A link to this page, with these parameters and its span.
+    pub(super) fn query(&self, parameters: &[(&str, &str)]) -> String {
+        query(&[parameters, &[("since", &self.span[0]), ("until", &self.span[1])]].concat())
+    }
+
+    /// Makes a form keep the span.
+    pub(super) fn span_inputs(&self) -> Markup {
+        html! {
+            @for (name, value) in ["since", "until"].into_iter().zip(&self.span).filter(|it| !it.1.is_empty()) {
+                input type="hidden" name=(name) value=(value);
+            }
+        }
+    }
+
+    pub(super) fn to_loss(&self, source: SourceName, named: NamedLoss) -> Option<String> {
+        self.linked_losses.borrow_mut().push((source, named));
+        self.to(&loss(source, named))
     }
 
     /// For a link of an alert to the daemon's `route`. `url` is a path, or begins with
@@ -61,8 +101,14 @@ pub fn session(source: SourceName) -> String {
     format!("sessions/{source}")
 }
 
-pub fn loss(source: SourceName, sqn: u32, receiver: SocketAddrV4) -> String {
-    format!("{}/losses/{sqn}/{receiver}", session(source))
+pub fn loss(source: SourceName, NamedLoss { sqn, receiver }: NamedLoss) -> String {
+    let receiver = receiver.map(|it| format!("/{it}")).unwrap_or_default();
+    format!("{}/losses/{sqn}{receiver}", session(source))
+}
+
+/// The name is no part of the path, because a browser would drop a name such as `..`.
+pub fn topic(name: &str) -> String {
+    format!("topics{}", query(&[("name", name)]))
 }
 
 /// The page of the host. `address` may also have a port.
@@ -72,7 +118,7 @@ pub fn receiver(address: impl Display) -> String {
 
 /// The history, filtered to the alerts of one incident.
 pub fn incident(key: &str) -> String {
-    format!("history{}", query(&[("source", key)]))
+    format!("history{}", query(&[("source", key), ("since", ALL_TIME)]))
 }
 
 pub fn manual(chapter: &str, heading: &str) -> String {

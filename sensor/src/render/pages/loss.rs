@@ -1,24 +1,25 @@
 //! One loss, packet by packet, and the list that leads to it.
 
+mod rungs;
+
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
-use sensor_core::report::{
-    Exit, LossReason, LossTrace, NcfReason, Session, SourceName, Step, StepKind,
-};
+use rungs::rungs;
+use sensor_core::report::{Finding, LossTrace, NamedLoss, Session, SourceName, StepKind};
 use sensor_core::time::WallTime;
 use sensor_core::words::counted;
 
-use super::charts::{self, Arrow, Rung};
+use super::charts::{self, Arrow};
 use super::widgets::{
-    NONE, badge, clipped, count_cell, date_time, describe_exit, duration, inventory_name, left_out,
-    link, note, panel, receiver_link, session_link, spaced, table, text_cell, time,
+    NONE, badge, count_cell, date_time, duration, inventory_name, link, note, panel, receiver_link,
+    session_link, table, text_cell, time, topic_links,
 };
 use super::{PageLinks, View, links};
 
-/// The round trip to assume if it was too short to measure, or was not stored.
-const MIN_ROUND_TRIP_SECONDS: f64 = 0.001;
-const TOPIC_CHARACTERS: usize = 60;
+const MAX_RECEIVERS: usize = 10;
 
-fn first_nak(loss: &LossTrace) -> Option<WallTime> {
+pub(super) fn first_nak(loss: &LossTrace) -> Option<WallTime> {
     loss.steps.iter().find(|step| step.kind == StepKind::Nak).map(|step| step.time)
 }
 
@@ -30,7 +31,7 @@ fn outcome(loss: &LossTrace) -> (&'static str, String) {
     }
 }
 
-/// With `with_sessions`, each row names the loss's session. Otherwise it names the receiver.
+/// With `with_sessions`, each row also names the loss's session.
 pub(super) fn list<'a>(
     links: &PageLinks,
     losses: impl Iterator<Item = (SourceName, &'a LossTrace)>,
@@ -43,22 +44,22 @@ pub(super) fn list<'a>(
     let rows = html! {
         @for (source, loss) in losses {
             @let (word, detail) = outcome(loss);
-            @let path = links::loss(source, loss.sqn, loss.receiver);
-            tr data-key=(path) {
-                td { (link(links.to(&path), loss.sqn)) }
+            tr data-key=(links::loss(source, loss.named())) {
+                td { (link(links.to_loss(source, loss.named()), loss.sqn)) }
                 td { (badge(word)) " " (detail) }
-                td { @if with_sessions { (session_link(links, source)) } @else { (receiver_link(links, loss.receiver)) } }
-                td { (clipped(&loss.topics.join(", "), TOPIC_CHARACTERS)) }
+                @if with_sessions { td { (session_link(links, source)) } }
+                td { (receiver_link(links, loss.receiver)) }
+                td { (topic_links(links, &loss.topics)) }
                 (count_cell(loss.nak_count.into()))
                 td { (date_time(first_nak(loss))) }
             }
         }
     };
-    let whose = if with_sessions { "Session" } else { "Receiver" };
-    let headings = ["Sequence number", "Outcome", whose, "Topics", ">NAKs", "First NAK"];
+    let mut headings =
+        vec!["Sequence number", "Outcome", "Session", "Receiver", "Topics", ">NAKs", "First NAK"];
+    headings.retain(|&it| with_sessions || it != "Session");
     let body = match rows.0.is_empty() {
-        true if with_sessions => note("None of its losses is among the worst of its session."),
-        true => note("No loss has settled."),
+        true => note("No loss of that time is among those that the sensor keeps a ladder of."),
         false => table(&headings, rows),
     };
     panel("Worst losses", "The latest unrecovered and the slowest. Each opens its ladder.", body)
@@ -66,11 +67,10 @@ pub(super) fn list<'a>(
 
 pub fn view(links: &PageLinks, session: &Session, loss: &LossTrace) -> View {
     let rungs = rungs(session.exit, loss);
-    let shown_naks = loss.steps.iter().filter(|step| step.kind == StepKind::Nak).count() as u64;
     let rows = html! {
         @for rung in &rungs {
             tr {
-                td { (time(rung.time, "%T%.6f")) }
+                td { @if !matches!(rung.arrow, Arrow::LeftOut) { (time(rung.time, "%T%.6f")) } }
                 td.prose.wide { (rung.label) @if !rung.remark.is_empty() { br; small { (rung.remark) } } }
                 @if let Some(frame) = rung.frame { td.n data-name="frame" { (frame) } } @else { (text_cell(NONE.to_owned())) }
             }
@@ -81,15 +81,15 @@ pub fn view(links: &PageLinks, session: &Session, loss: &LossTrace) -> View {
         @if !loss.steps.iter().any(|step| step.kind == StepKind::Original) {
             (note("The sensor has no record of the original: it may have been lost before the mirror."))
         }
-        (left_out(u64::from(loss.nak_count).saturating_sub(shown_naks), "NAKs in the middle"))
-        (note(html! { "Every packet, from a capture: " code { "lbt-sensor trace FILE --source " (session.source) " --sqn " (loss.sqn) } }))
+        (note("Other receivers' NAKs are left out, and so is all that came after the loss had its outcome."))
+        (trace_command(session.source, loss.sqn))
     };
     let body = html! {
         div.title { h1 { "Sequence number " (loss.sqn) } (badge(outcome(loss).0)) }
         p.facts {
             span { "Session " (session_link(links, session.source)) (inventory_name(&session.inventory)) }
             span { "Receiver " (receiver_link(links, loss.receiver)) }
-            @if !loss.topics.is_empty() { span { "Topics " b { (loss.topics.join(", ")) } } }
+            @if !loss.topics.is_empty() { span { "Topics " (topic_links(links, &loss.topics)) } }
             span { "First NAK " b { (date_time(first_nak(loss))) } }
         }
         p.callout { (summary(session, loss)) }
@@ -98,8 +98,52 @@ pub fn view(links: &PageLinks, session: &Session, loss: &LossTrace) -> View {
             (panel("Packets", "", steps))
         }
     };
-    let path = links::loss(session.source, loss.sqn, loss.receiver);
-    View::new(path, format!("Sequence number {}", loss.sqn), body)
+    View::new(
+        links::loss(session.source, loss.named()),
+        format!("Sequence number {}", loss.sqn),
+        body,
+    )
+}
+
+/// Those that the session's page and its findings link to.
+pub fn linked(session: &Session, findings: &[Finding]) -> BTreeSet<NamedLoss> {
+    let named =
+        findings.iter().filter(|it| it.source == Some(session.source)).flat_map(|it| &it.losses);
+    session.worst_losses.iter().map(|it| it.named()).chain(named.copied()).collect()
+}
+
+/// The ladder of that loss if the session keeps one, or else what it knows.
+pub fn named_view(links: &PageLinks, session: &Session, named: NamedLoss) -> View {
+    let path = links::loss(session.source, named);
+    if let Some(loss) = session.worst_losses.iter().find(|it| named.is(it)) {
+        return View { path, ..view(links, session, loss) };
+    }
+    let receivers =
+        session.receivers.iter().filter(|it| named.receiver.is_none_or(|own| own == it.address));
+    let listed = receivers
+        .filter_map(|it| Some((it, it.unrecovered_losses.iter().find(|it| it.sqn == named.sqn)?)));
+    let body = html! {
+        div.title { h1 { "Sequence number " (named.sqn) } }
+        p.facts { span { "Session " (session_link(links, session.source)) (inventory_name(&session.inventory)) } }
+        @for (receiver, loss) in listed.take(MAX_RECEIVERS) {
+            p.callout {
+                (receiver_link(links, receiver.address)) " first NAKed it at " (date_time(loss.first_nak))
+                (sensor_core::words::frame(loss.frame.unwrap_or(0))) ". Not recovered: " (loss.reason.describe()) "."
+                @if !loss.topics.is_empty() { " Topics: " (topic_links(links, &loss.topics)) }
+            }
+        }
+        (panel("No ladder is kept for this loss", "", html! {
+            (note("A session keeps ladders only for its latest unrecovered losses and its slowest recoveries. Its page lists them."))
+            (trace_command(session.source, named.sqn))
+        }))
+    };
+    View::new(path, format!("Sequence number {}", named.sqn), body)
+}
+
+fn trace_command(source: SourceName, sqn: u32) -> Markup {
+    note(
+        html! { "Every packet, from a capture: " code { "lbt-sensor trace FILE --source " (source) " --sqn " (sqn) } },
+    )
 }
 
 fn summary(session: &Session, loss: &LossTrace) -> String {
@@ -123,108 +167,4 @@ fn summary(session: &Session, loss: &LossTrace) -> String {
         summary += &format!(" From here on, an ordered subscriber to {topic} misses {messages}.");
     }
     summary
-}
-
-fn rungs(exit: Option<Exit>, loss: &LossTrace) -> Vec<Rung> {
-    let mut rungs: Vec<_> = loss.steps.iter().map(|step| rung(loss, step)).collect();
-    if let Some(exit) = exit.filter(|_| loss.reason == Some(LossReason::SourceExit)) {
-        let time = exit.before;
-        let (label, remark) = ("Source gone".to_owned(), describe_exit(&exit));
-        let place = rungs.partition_point(|rung| rung.time <= time);
-        rungs.insert(
-            place,
-            Rung { time, arrow: Arrow::SourceExit, label, remark, frame: exit.frame },
-        );
-    }
-    rungs
-}
-
-fn rung(loss: &LossTrace, step: &Step) -> Rung {
-    let round_trip = loss.round_trip_seconds.max(MIN_ROUND_TRIP_SECONDS);
-    let of_kind = |kind| loss.steps.iter().filter(move |it| it.kind == kind);
-    let latest = |kind, by: &Step| of_kind(kind).rfind(|it| it.time <= by.time);
-    let within_round_trip =
-        |from: &Step, to: &Step| to.time.since(from.time).as_secs_f64() <= round_trip;
-    let crossed = |nak: &Step| {
-        latest(StepKind::Retransmission, nak)
-            .is_some_and(|it| it.time < nak.time && within_round_trip(it, nak))
-    };
-    let asked_again = of_kind(StepKind::Nak).any(|nak| !within_round_trip(step, nak));
-    let label = match step.kind {
-        StepKind::Original => "Original".into(),
-        StepKind::GapShown => "Next packet".into(),
-        StepKind::Nak => "NAK".into(),
-        StepKind::Ncf => format!("NCF ({})", spaced(step.reason.map_or("", NcfReason::name))),
-        StepKind::Retransmission => "Retransmission".into(),
-    };
-    let arrow = match step.kind {
-        _ if step.for_another_receiver => Arrow::ForAnother,
-        StepKind::Original => Arrow::Lost,
-        StepKind::Retransmission if asked_again => Arrow::Lost,
-        StepKind::Nak => Arrow::ToSource,
-        _ => Arrow::ToReceiver,
-    };
-    let remark = match (step.kind, step.reason) {
-        _ if step.for_another_receiver => "Answered another receiver's NAK.",
-        (StepKind::Original, _) => "Passed the mirror, and was lost further on.",
-        (StepKind::GapShown, _) => "Shows the receiver its gap.",
-        (StepKind::Nak, _) if crossed(step) => {
-            "Left the receiver before the retransmission could arrive."
-        }
-        (StepKind::Retransmission, _) if asked_again => "Lost too: the receiver asked again.",
-        (StepKind::Nak | StepKind::Retransmission, _) => "",
-        (_, Some(NcfReason::Ignored)) if latest(StepKind::Nak, step).is_some_and(crossed) => {
-            "Refused a NAK that crossed the retransmission. That is no sign of a miss."
-        }
-        (_, Some(NcfReason::Ignored)) => {
-            "Refused as too soon after the retransmission. The receiver holds back its NAKs."
-        }
-        (_, Some(NcfReason::RxDelay)) => {
-            "The retransmission is waiting for the source's rate limit."
-        }
-        (_, Some(NcfReason::Shed)) => "Refused: the source is at its retransmit rate limit.",
-        (_, Some(NcfReason::NoRetry) | None) => "Refused.",
-    };
-    Rung { time: step.time, arrow, label, remark: remark.to_owned(), frame: step.frame }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    /// Each step has its millisecond, its kind, and whether it was for another receiver.
-    fn remarks(round_trip: Option<f64>, steps: &[(i64, &str, bool)]) -> Vec<String> {
-        let steps = steps.iter().map(|&(millis, kind, another)| {
-            let time = jiff::Timestamp::from_millisecond(millis).unwrap();
-            json!({ "time": time, "kind": kind, "reason": "ignored", "for_another_receiver": another })
-        });
-        let loss = json!({
-            "sqn": 1, "receiver": "10.0.0.1:1", "topics": [], "uncertain": false, "nak_count": 2,
-            "round_trip_seconds": round_trip.unwrap_or_default(), "steps": Vec::from_iter(steps),
-        });
-        rungs(None, &serde_json::from_value(loss).unwrap())
-            .into_iter()
-            .map(|rung| rung.remark)
-            .collect()
-    }
-
-    #[test]
-    fn only_a_nak_after_the_round_trip_shows_a_miss() {
-        let steps = [(0, "nak"), (1, "retransmission"), (200, "nak"), (201, "ncf")]
-            .map(|(millis, kind)| (millis, kind, false));
-        let far = remarks(Some(0.3), &steps);
-        assert_eq!(far[..2], ["", ""]);
-        assert!(far[2].starts_with("Left the receiver") && far[3].contains("no sign of a miss"));
-        for near in [Some(0.1), None].map(|round_trip| remarks(round_trip, &steps)) {
-            assert!(near[1].starts_with("Lost too") && near[3].starts_with("Refused as too soon"));
-        }
-    }
-
-    #[test]
-    fn an_answer_to_another_receiver_says_nothing_of_this_one() {
-        let steps = [(0, "retransmission", true), (5, "ncf", true), (30, "nak", false)];
-        assert_eq!(remarks(None, &steps)[..2], ["Answered another receiver's NAK."; 2]);
-    }
 }

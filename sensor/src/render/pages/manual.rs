@@ -27,12 +27,12 @@ pub fn chapter(links: &PageLinks, name: Option<&str>) -> Option<View> {
     let text = text_of(name)?;
     let body = html! {
         div.manual {
-            article.text.panel { (render(events(links, name, text))) }
             nav aria-label="Chapters" {
                 @for (other, text) in CHAPTERS {
                     a href=[links.live(&format!("docs/{other}"))] aria-current=[(*other == name).then_some("page")] { (title_of(text)) }
                 }
             }
+            article.text.panel { (render(events(links, name, text))) }
         }
     };
     Some(View::new(format!("docs/{name}"), title_of(text), body))
@@ -91,7 +91,7 @@ fn destination(links: &PageLinks, chapter: &str, url: &str) -> Option<String> {
 fn events(links: &PageLinks, chapter: &str, text: &'static str) -> Vec<Event<'static>> {
     let mut events = Vec::new();
     let (mut heading_start, mut is_linked) = (0, false);
-    let mut anchors = HashMap::new();
+    let (mut anchors, mut columns) = (HashMap::new(), Columns::default());
     for mut event in Parser::new_ext(text, Options::ENABLE_TABLES) {
         match &mut event {
             Event::Start(Tag::Heading { .. }) => heading_start = events.len(),
@@ -113,9 +113,36 @@ fn events(links: &PageLinks, chapter: &str, text: &'static str) -> Vec<Event<'st
             Event::Html(raw) | Event::InlineHtml(raw) => event = Event::Text(raw.clone()),
             _ => {}
         }
-        events.push(event);
+        events.push(columns.name_cell(event));
     }
     events
+}
+
+/// The headings of the table that is being read. A narrow screen shows each before its cell.
+#[derive(Default)]
+struct Columns {
+    headings: Vec<String>,
+    /// None within the table's head.
+    next: Option<usize>,
+}
+
+impl Columns {
+    fn name_cell<'a>(&mut self, event: Event<'a>) -> Event<'a> {
+        match (&event, &mut self.next) {
+            (Event::Start(Tag::TableHead), _) => *self = Columns::default(),
+            (Event::Start(Tag::TableRow), next) => *next = Some(0),
+            (Event::Start(Tag::TableCell), None) => self.headings.push(String::new()),
+            (Event::Text(text) | Event::Code(text), None) => {
+                self.headings.last_mut().into_iter().for_each(|it| it.push_str(text))
+            }
+            (Event::Start(Tag::TableCell), Some(next)) => {
+                let name = self.headings.get(std::mem::replace(next, *next + 1));
+                return Event::Html(html! { td data-name=[name]; }.0.into());
+            }
+            _ => {}
+        }
+        event
+    }
 }
 
 /// Gives the heading its anchor. `uses` counts each anchor, because a repeated one gets a number.

@@ -15,14 +15,20 @@ pub mod overview;
 mod panels;
 pub mod receiver;
 pub mod report_file;
+pub mod search;
 pub mod session;
 pub mod session_table;
+mod span_control;
+pub mod summary;
 #[cfg(test)]
 mod tests;
+pub mod topic;
+pub mod topic_list;
 mod widgets;
 
 pub use layout::{Layout, Tab, content_security_policy};
 pub use links::PageLinks;
+pub use span_control::{ALL_TIME, DEFAULT_SPAN, SpanControl};
 
 /// The content of one page. A file holds many views, and shows one at a time.
 pub struct View {

@@ -2,16 +2,20 @@
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::{Alert, AlertName};
-use sensor_core::diagnosis::headline;
-use sensor_core::report::{Capture, LossCounts, Report, SourceState};
+use sensor_core::diagnosis::{headline, lead_finding};
+use sensor_core::report::{Finding, Report, SourceState};
 use sensor_core::words::{count, counted, percent};
 
 use super::panels::{alerts, capture_health, findings};
 use super::session_table::{self, SessionTable};
 use super::widgets::{
-    badge, date_time, duration, inventory_name, left_out, link, panel, rate, tile,
+    all_time_link, badge, count_cell, covered, inventory_name, left_out, link, loss_cell, note,
+    panel, rate, session_link, table, tile,
 };
-use super::{PageLinks, View, links, receiver};
+use super::{PageLinks, View, charts, links, receiver};
+use crate::past::Only;
+
+const MAX_AGED_OUT: usize = 10;
 
 pub struct Overview<'a> {
     pub report: &'a Report,
@@ -23,73 +27,112 @@ pub struct Overview<'a> {
 
 impl Overview<'_> {
     pub fn view(&self, links: &PageLinks) -> View {
-        let report = self.report;
-        let Report { capture, findings, .. } = report;
-        let doubts = capture_health::doubts(capture);
-        let hosts = receiver::hosts(report);
-        let losses = report.losses();
-        let (level, headline) = self.verdict(&doubts);
+        let (report, figures) = (self.report, self.listing.figures);
+        let doubts = capture_health::doubts(&report.capture);
+        let (level, headline, lead) = self.verdict(&doubts);
+        let is_shown = |it: &&Finding| {
+            it.active && figures.is_up_to_now
+                || it.seen().is_none_or(|seen| figures.overlap(seen))
+                || lead.is_some_and(|lead| std::ptr::eq(lead, *it))
+        };
+        let shown = Vec::from_iter(report.findings.iter().filter(is_shown));
+        let outside = (report.findings.len() - shown.len()) as u64;
+        let [first_findings, other_findings] = findings::active_and_earlier(links, shown, lead);
         let body = html! {
             div.verdict data-is=(level) {
                 (badge(level))
                 h1 { (headline) }
-                p { (time_covered(capture)) }
+                p { (covered(figures.covered)) }
             }
-            (self.tiles(links, &hosts, &losses, &doubts))
+            @if let Some(caveat) = &figures.caveat { p.callout { (caveat) } }
+            (self.tiles(links, &doubts))
             @if let Some(alerts) = self.alerts.filter(|alerts| !alerts.is_empty()) {
                 (self.firing(links, alerts))
             }
             (capture_health::warnings(&doubts))
-            (findings::active_then_earlier(links, findings, report.findings_omitted, self.listing.has_ended))
+            (first_findings)
+            (charts::span_chart(links, figures, Only::Plant))
+            (other_findings)
+            @if outside > 0 { (note(html! { "Outside this span: " (counted(outside, "finding")) "." (all_time_link(links, &[])) })) }
+            (left_out(report.findings_omitted, "further findings, beyond limits.findings"))
             (self.listing.panel(links, report))
-            (capture_health::figures(capture))
+            (self.aged_out(links))
+            (capture_health::figures(&report.capture))
         };
         let firing = self.alerts.map_or(0, <[_]>::len);
         let title = if firing > 0 { format!("({firing}) Overview") } else { "Overview".to_owned() };
         View::new("", title, body)
     }
 
-    fn verdict(&self, doubts: &[String]) -> (&str, String) {
+    /// The level, the headline, and the finding that explains it.
+    fn verdict(&self, doubts: &[String]) -> (&str, String, Option<&Finding>) {
+        let findings = &self.report.findings;
         if let Some([gravest, ..]) = self.alerts {
-            return (gravest.labels.severity.name(), gravest.summary().to_owned());
+            let lead = lead_finding::of_alert(findings, gravest);
+            return (gravest.labels.severity.name(), gravest.summary().to_owned(), lead);
         }
         if self.alerts.is_some() && !self.listing.has_ended && !self.report.sessions.is_empty() {
             // Findings and losses may be days old, while alerts are about now.
-            (if doubts.is_empty() { "ok" } else { "info" }, "No alert is firing".to_owned())
+            let lead = findings.iter().find(|it| it.needs_a_look_now());
+            (if doubts.is_empty() { "ok" } else { "info" }, "No alert is firing".to_owned(), lead)
         } else {
             let headline = headline::of(self.report);
+            let sentence = headline.sentence.trim_end_matches('.').to_owned();
             (
                 headline.level.map_or("ok", |level| level.name()),
-                headline.sentence.trim_end_matches('.').to_owned(),
+                sentence,
+                lead_finding::of_report(self.report),
             )
         }
     }
 
-    fn tiles(
-        &self,
-        links: &PageLinks,
-        hosts: &[receiver::Host],
-        losses: &LossCounts,
-        doubts: &[String],
-    ) -> Markup {
+    /// The sessions with loss in the span that the table no longer has.
+    fn aged_out(&self, links: &PageLinks) -> Markup {
+        let all = self.listing.figures.sessions.iter();
+        let mut gone = Vec::from_iter(
+            all.filter(|(id, it)| it.2.lost > 0 && self.report.session(**id).is_none())
+                .map(|it| it.1),
+        );
+        gone.sort_by_key(|it| std::cmp::Reverse((it.2.unrecovered, it.2.lost)));
+        let rows = html! {
+            @for (source, names, totals) in gone.iter().take(MAX_AGED_OUT) {
+                tr {
+                    td { (session_link(links, *source)) (inventory_name(names)) }
+                    (count_cell(totals.originals)) (count_cell(totals.lost)) (loss_cell(totals.unrecovered))
+                }
+            }
+        };
+        let body = html! {
+            (table(&["Session", ">Packets", ">Lost", ">Unrecovered"], rows))
+            (left_out(gone.len().saturating_sub(MAX_AGED_OUT) as u64, "with less harm"))
+        };
+        html! { @if !gone.is_empty() { (panel("Earlier sessions with loss", "They sent in this span, and the table no longer has them.", body)) } }
+    }
+
+    fn tiles(&self, links: &PageLinks, doubts: &[String]) -> Markup {
+        let figures = self.listing.figures;
+        let (hosts, totals) = (receiver::hosts(self.report, figures, false), &figures.totals);
         let (sessions, has_ended) = (&self.report.sessions, self.listing.has_ended);
         let states = SourceState::ALL.into_iter().filter_map(|state| {
             let number = sessions.iter().filter(|session| session.state == state).count();
             (number > 0).then(|| format!("{} {}", count(number as u64), state.name()))
         });
-        let packets = if has_ended {
-            let originals = sessions.iter().map(|session| session.data.originals).sum();
-            tile("Original packets", count(originals), "in the whole capture", false)
+        let aged_out = self.report.sessions_omitted;
+        let states = states.chain((aged_out > 0).then(|| format!("{} aged out", count(aged_out))));
+        let now = sessions.iter().map(|session| session_table::packet_rate(session, false));
+        let now = if has_ended {
+            "in this span".to_owned()
         } else {
-            let now = sessions.iter().map(|session| session_table::packet_rate(session, false));
-            tile("Packets/s", rate(now.sum()), "originals, now", false)
+            format!("{} a second now", rate(now.sum()))
         };
         let hosts_with_loss =
-            hosts.iter().filter(|host| host.losses.unrecovered() > 0).count() as u64;
-        let worst = hosts.first().filter(|host| host.losses.lost > 0).map(|host| {
-            let share = host.losses.lost as f64 / losses.lost as f64;
-            let harm = match host.losses.unrecovered() {
-                0 => format!("{} of all losses", percent(share)),
+            hosts.iter().filter(|host| host.totals.unrecovered > 0).count() as u64;
+        let worst = hosts.first().filter(|host| host.totals.lost > 0).map(|host| {
+            let harm = match host.totals.unrecovered {
+                0 => format!(
+                    "{} of all losses",
+                    percent(host.totals.lost as f64 / totals.lost.max(1) as f64)
+                ),
                 some => format!("{} unrecovered", count(some)),
             };
             let address = link(links.to(&links::receiver(host.address)), host.address.to_string());
@@ -106,10 +149,10 @@ impl Overview<'_> {
         };
         html! {
             dl.tiles.panel {
-                (tile("Sessions", count(sessions.len() as u64), states.collect::<Vec<_>>().join(" · "), false))
-                (packets)
-                (tile("Lost", count(losses.lost), format!("{} recovered · {} pending", count(losses.recovered), count(losses.pending())), false))
-                (tile("Unrecovered", count(losses.unrecovered()), format!("at {}", counted(hosts_with_loss, "receiver host")), hosts_with_loss > 0))
+                (tile("Sessions", count(sessions.len() as u64 + aged_out), states.collect::<Vec<_>>().join(" · "), false))
+                (tile("Original packets", count(totals.originals), now, false))
+                (tile("Lost", count(totals.lost), format!("{} recovered · {} pending", count(totals.recovered), count(totals.pending)), false))
+                (tile("Unrecovered", count(totals.unrecovered), format!("at {}", counted(hosts_with_loss, "receiver host")), totals.unrecovered > 0))
                 (tile("Worst receiver", worst, harm, false))
                 (tile("Sensor's view", health, why, health != "Clear"))
             }
@@ -127,11 +170,4 @@ impl Overview<'_> {
         let all = link(links.live("alerts"), format!("List all {}", count(alerts.len() as u64)));
         panel("Firing alerts", html! { @if alerts.len() > 1 { (all) } }, rows)
     }
-}
-
-fn time_covered(capture: &Capture) -> String {
-    let (Some(first), Some(last)) = (capture.first_frame, capture.last_frame) else {
-        return String::new();
-    };
-    format!("Figures cover {} from {}", duration(last.since(first)), date_time(first))
 }

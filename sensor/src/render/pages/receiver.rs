@@ -3,74 +3,100 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::{
-    Event, LossCounts, LossTrace, Names, Receiver, Report, Session, SourceName,
-};
-use sensor_core::time::WallTime;
-use sensor_core::words::{count, counted, percent};
+use sensor_core::diagnosis::lead_finding;
+use sensor_core::report::{Event, LossTrace, Names, Report, Session, SourceName};
+use sensor_core::time::{Span, WallTime};
+use sensor_core::words::{count, counted, list as in_words, percent};
 
 use super::panels::{alerts, events, findings};
+use super::search::{self, Field};
 use super::widgets::{
-    NONE, TOPIC_CHARACTERS, badge, clipped, count_cell, date_time, duration, inventory_name,
-    inventory_names, left_out, loss_cell, note, paged, pager, panel, receiver_link, session_link,
-    stranded_cell, table, text_cell, tile,
+    NONE, TOPIC_CHARACTERS, all_time_link, badge, count_cell, covered, date_time, duration,
+    inventory_name, inventory_names, left_out, loss_cell, note, paged, pager, panel, receiver_link,
+    session_link, stranded_cell, table, text_cell, tile, topic_link,
 };
-use super::{PageLinks, View, links, loss};
+use super::{PageLinks, View, charts, links, loss};
+use crate::past::figures::Figures;
+use crate::past::{Only, Totals};
 
 const PAGE_ROWS: usize = 100;
 const MAX_LOSSES: usize = 30;
+const MAX_PORTS: usize = 3;
 
 pub struct Host {
     pub address: Ipv4Addr,
-    /// All losses since the sensor started, including those on sessions that have aged out.
-    pub losses: LossCounts,
-    pub inventory: Arc<Names>,
+    /// Within the span.
+    pub totals: Totals,
+    pub inventory: Names,
     sessions: u64,
     lag: u64,
     last_nak: Option<WallTime>,
 }
 
-/// The worst first.
-pub fn hosts(report: &Report) -> Vec<Host> {
-    let by_host = report.losses_by_host();
-    let names = report.host_names();
-    let names_of = |host| names.get(&host).map(|&it| Arc::clone(it)).unwrap_or_default();
-    let new = |address, losses| Host {
+impl Host {
+    pub(super) fn fields(&self) -> Vec<Field> {
+        [("host", self.address.to_string())]
+            .into_iter()
+            .chain(self.inventory.words().map(|it| ("name", it)))
+            .collect()
+    }
+}
+
+/// Those with a loss in the span, the worst first. `with_others` adds all that have ever NAKed.
+pub fn hosts(report: &Report, figures: &Figures, with_others: bool) -> Vec<Host> {
+    let new = |address| Host {
         address,
-        losses,
-        inventory: names_of(address),
+        totals: Totals::default(),
+        inventory: Names::default(),
         sessions: 0,
         lag: 0,
         last_nak: None,
     };
-    let mut hosts = BTreeMap::from_iter(by_host.iter().map(|&(ip, losses)| (ip, new(ip, losses))));
-    for address in report.sessions.iter().flat_map(|session| session.tally.hosts.keys()) {
-        hosts.entry(*address).and_modify(|host| host.sessions += 1);
+    let others = report.losses_by_host().into_iter().filter(|_| with_others);
+    let mut hosts = BTreeMap::from_iter(others.map(|(address, _)| (address, new(address))));
+    for (&address, it) in &figures.hosts {
+        let (totals, inventory, sessions) =
+            (it.totals.clone(), it.names.clone(), it.sessions.len() as u64);
+        hosts.insert(address, Host { totals, inventory, sessions, ..new(address) });
     }
     for receiver in report.sessions.iter().flat_map(|session| &session.receivers) {
         if let Some(host) = hosts.get_mut(receiver.address.ip()) {
             host.lag = host.lag.max(receiver.lag_packets);
             host.last_nak = host.last_nak.max(Some(receiver.last_nak));
+            host.inventory.clone_from(&receiver.inventory);
         }
     }
-    by_host.iter().filter_map(|(address, _)| hosts.remove(address)).collect()
+    let mut hosts = Vec::from_iter(hosts.into_values());
+    hosts.sort_by_key(|it| Reverse((it.totals.unrecovered, it.totals.lost)));
+    hosts
 }
 
-pub fn list(links: &PageLinks, hosts: &[Host], page: usize) -> View {
+pub fn list(links: &PageLinks, hosts: &[Host], figures: &Figures, page: usize) -> View {
     let (page, shown) = paged(hosts, page, PAGE_ROWS);
-    let all_lost: u64 = hosts.iter().map(|host| host.losses.lost).sum();
+    let none = "No NAK has been seen in this span: either nothing was lost, or the mirror does not carry unicast to the sources.";
+    let body = html! {
+        div.title { h1 { "Receivers" } p { "A receiver's losses show on the wire only when it NAKs." } }
+        @if let Some(caveat) = &figures.caveat { p.callout { (caveat) } }
+        (panel("Hosts", html! { "The worst first. " (covered(figures.covered)) }, html! {
+            @if hosts.is_empty() { (note(html! { (none) (all_time_link(links, &[])) })) } @else { (draw_table(links, shown, figures)) }
+            (more_rows(links, page, hosts.len(), "hosts with less harm"))
+        }))
+    };
+    View::new("receivers", "Receivers", body)
+}
+
+pub(super) fn draw_table(links: &PageLinks, hosts: &[Host], figures: &Figures) -> Markup {
     let rows = html! {
-        @for host in shown {
-            tr data-key=(host.address) {
+        @for host in hosts {
+            tr data-key=(host.address) data-text=[(!links.is_live()).then(|| search::text_of(&host.fields()))] {
                 td { (receiver_link(links, host.address)) (inventory_name(&host.inventory)) }
-                (count_cell(host.losses.lost)) (loss_cell(host.losses.unrecovered()))
-                (text_cell(percent(host.losses.lost as f64 / all_lost.max(1) as f64)))
+                (count_cell(host.totals.lost)) (loss_cell(host.totals.unrecovered))
+                (text_cell(percent(host.totals.lost as f64 / figures.totals.lost.max(1) as f64)))
                 (count_cell(host.sessions))
-                (count_cell(host.losses.pending())) (count_cell(host.lag))
+                (count_cell(host.totals.pending)) (count_cell(host.lag))
                 td { (date_time(host.last_nak)) }
             }
         }
@@ -85,21 +111,12 @@ pub fn list(links: &PageLinks, hosts: &[Host], page: usize) -> View {
         ">Lag, packets",
         "Last NAK",
     ];
-    let body = html! {
-        div.title { h1 { "Receivers" } p { "A receiver shows on the wire only when it NAKs." } }
-        (panel("Hosts", "The worst first.", html! {
-            @if hosts.is_empty() {
-                (note("No NAK has been seen: either nothing was lost, or the mirror does not carry unicast to the sources."))
-            } @else { (table(&headings, rows)) }
-            (more_rows(links, page, hosts.len(), "hosts with less harm"))
-        }))
-    };
-    View::new("receivers", "Receivers", body)
+    table(&headings, rows)
 }
 
 fn more_rows(links: &PageLinks, page: usize, total: usize, what: &str) -> Markup {
     match links.is_live() {
-        true => pager(page, PAGE_ROWS, total, |page| links::query(&[("page", page)])),
+        true => pager(page, PAGE_ROWS, total, |page| links.query(&[("page", page)])),
         false => left_out(total.saturating_sub(PAGE_ROWS) as u64, what),
     }
 }
@@ -108,31 +125,35 @@ fn more_rows(links: &PageLinks, page: usize, total: usize, what: &str) -> Markup
 pub fn view(
     links: &PageLinks,
     report: &Report,
-    host: &Host,
+    (host, figures): (&Host, &Figures),
     firing: &[&Alert],
     page: usize,
 ) -> View {
-    let (address, losses) = (host.address.to_string(), &host.losses);
+    let (address, totals) = (host.address.to_string(), &host.totals);
     let names_it = |receiver: &String| receiver.split(':').next() == Some(&address);
     let own = report.findings.iter().filter(|it| it.receiver.as_ref().is_some_and(names_it));
-
+    let lead = firing.first().and_then(|alert| lead_finding::of_alert(own.clone(), alert));
+    let latency = totals.recovery_seconds.unwrap_or_default();
     let body = html! {
-        div.title { h1 { "Receiver " (address) } }
+        div.title { h1 { "Receiver " (address) } p { (covered(figures.covered)) } }
         p.facts {
             @if !host.inventory.is_empty() { span { (inventory_names(&host.inventory)) } }
             span { "Last NAK " b { (date_time(host.last_nak)) } }
             @if let Some(href) = links.live(&format!("history?receiver={address}")) { a href=(href) { "History of this host" } }
         }
+        @if let Some(caveat) = &figures.caveat { p.callout { (caveat) } }
         dl.tiles.panel {
-            (tile("Lost", count(losses.lost), format!("on {}", counted(host.sessions, "session")), false))
-            (tile("Recovered", count(losses.recovered), format!("{} pending", count(losses.pending())), false))
-            (tile("Unrecovered", count(losses.unrecovered()), format!("{} uncertain", count(losses.uncertain())), losses.unrecovered() > 0))
-            (tile("Lag", count(host.lag), "packets, on its worst session", false))
+            (tile("Lost", count(totals.lost), format!("on {}", counted(host.sessions, "session")), false))
+            (tile("Recovered", count(totals.recovered), format!("{} pending", count(totals.pending)), false))
+            (tile("Unrecovered", count(totals.unrecovered), format!("{} uncertain", count(totals.uncertain)), totals.unrecovered > 0))
+            (tile("Recovery p99", duration(latency.p99), format!("longest {}", duration(latency.max)), false))
+            (tile("Lag", count(host.lag), "packets, on its worst session, now", false))
         }
         (alerts::firing(links, firing))
-        (findings::list(links, own, 0))
-        (sessions(links, report.sessions.iter().map(AsRef::as_ref), host.address, page))
-        (loss::list(links, worst_losses(report, host.address), true))
+        (findings::list(links, own, lead))
+        @if links.is_live() && figures.covered.first.minute() < figures.covered.last.minute() { (charts::span_chart(links, figures, Only::Host(host.address))) }
+        (sessions(links, report, figures, host, page))
+        (loss::list(links, worst_losses(report, figures, host.address), true))
     };
     View::new(links::receiver(&address), format!("Receiver {address}"), body)
 }
@@ -150,80 +171,106 @@ impl StoredHost {
     pub fn view(&self, links: &PageLinks) -> View {
         let address = self.address;
         let rows = html! { @for alert in &self.alerts { (alerts::past_row(links, alert)) } };
-        let mut receivers = self.sessions.iter().flat_map(|it| &it.receivers);
-        let has_figures = receivers.any(|it| *it.address.ip() == address);
+        let sessions = html! {
+            @for session in &self.sessions {
+                @for it in session.receivers.iter().filter(|it| *it.address.ip() == address) {
+                    tr {
+                        td { (session_link(links, session.source)) (inventory_name(&session.inventory)) }
+                        td.n { (it.address.port()) }
+                        (count_cell(it.losses.lost)) (loss_cell(it.losses.unrecovered()))
+                        td { (date_time(it.last_nak)) }
+                    }
+                }
+            }
+        };
         let body = html! {
             div.title { h1 { "Receiver " (address) } }
             p.callout {
-                "No NAK has come from this host since the sensor started. These are its latest records from the history. "
+                "No NAK has come from this host since the sensor started, or in this span. These are its latest records from the history. "
                 @if let Some(href) = links.live(&format!("history?receiver={address}")) { a href=(href) { "History of this host" } }
             }
             @if !self.alerts.is_empty() { (panel("Alerts", "Each opens the evidence that was stored with it.", rows)) }
-            @if has_figures { (sessions(links, self.sessions.iter(), address, 1)) }
+            @if !sessions.0.is_empty() { (panel("Sessions", "", table(&["Session", ">Port", ">Lost", ">Unrecovered", "Last NAK"], sessions))) }
             (events::list(links, &self.events, true, html! {}))
         };
         View::new(links::receiver(address), format!("Receiver {address}"), body)
     }
 }
 
-fn worst_losses(report: &Report, host: Ipv4Addr) -> impl Iterator<Item = (SourceName, &LossTrace)> {
+fn worst_losses<'a>(
+    report: &'a Report,
+    figures: &Figures,
+    host: Ipv4Addr,
+) -> impl Iterator<Item = (SourceName, &'a LossTrace)> + use<'a> {
     let all = report
         .sessions
         .iter()
         .flat_map(|it| it.worst_losses.iter().map(|loss| (it.source, &**loss)));
     let mut own: Vec<_> = all.filter(|(_, loss)| *loss.receiver.ip() == host).collect();
+    own.retain(|(_, loss)| loss::first_nak(loss).is_none_or(|at| figures.overlap(Span::at(at))));
     own.sort_by_key(|(_, loss)| Reverse((loss.reason.is_some(), loss.recovery_seconds)));
     own.into_iter().take(MAX_LOSSES)
 }
 
-fn sessions<'a>(
+/// One row for each session, over all of the host's receivers on it.
+fn sessions(
     links: &PageLinks,
-    sessions: impl Iterator<Item = &'a Session>,
-    host: Ipv4Addr,
+    report: &Report,
+    figures: &Figures,
+    host: &Host,
     page: usize,
 ) -> Markup {
-    let all = sessions.flat_map(|it| it.receivers.iter().map(move |r| (it, &**r)));
-    let mut own: Vec<(&Session, &Receiver)> =
-        all.filter(|(_, it)| *it.address.ip() == host).collect();
+    let own = figures.hosts.get(&host.address).into_iter().flat_map(|it| &it.sessions);
+    let mut own =
+        Vec::from_iter(own.filter_map(|(id, totals)| Some((figures.sessions.get(id)?, totals))));
     if own.is_empty() {
-        let why = "Its last NAK is so long ago that only the totals are left.";
-        return panel("Sessions", "", note(why));
+        return panel(
+            "Sessions",
+            "",
+            note(html! { "It lost nothing in this span." (all_time_link(links, &[])) }),
+        );
     }
-    own.sort_by_key(|(_, it)| Reverse((it.losses.unrecovered(), it.losses.lost)));
+    own.sort_by_key(|(_, it)| Reverse((it.unrecovered, it.lost)));
     let (page, shown) = paged(&own, page, PAGE_ROWS);
+    let figures_of = |totals: &Totals, sent: u64, receivers: usize| {
+        let latency = totals.recovery_seconds.unwrap_or_default();
+        html! {
+            (count_cell(totals.lost)) (loss_cell(totals.unrecovered))
+            (text_cell(if sent == 0 || receivers == 0 { NONE.to_owned() } else { percent(totals.lost as f64 / sent as f64 / receivers as f64) }))
+            (text_cell(duration(latency.p50))) (text_cell(duration(latency.p99)))
+        }
+    };
     let rows = html! {
-        @for (session, receiver) in shown {
-            @let sent = session.data.originals + session.data.unseen;
-            tr data-key={ (session.source) (receiver.address) } {
-                td { (session_link(links, session.source)) (inventory_name(&session.inventory)) }
-                (count_cell(receiver.losses.lost)) (loss_cell(receiver.losses.unrecovered()))
-                (text_cell(if sent == 0 { NONE.to_owned() } else { percent(receiver.losses.lost as f64 / sent as f64) }))
-                (count_cell(receiver.lag_packets))
-                @for quantile in [receiver.recovery_seconds.p50, receiver.recovery_seconds.p99] {
-                    (text_cell(duration(quantile)))
-                }
-                td.n { (receiver.address.port()) }
-                td { (badge(session.state.name())) }
-                td { (clipped(&session.topic_list(1), TOPIC_CHARACTERS)) }
-                (stranded_cell(&receiver.stranded))
-                td { (date_time(receiver.last_nak)) }
+        @for ((source, names, traffic), totals) in shown {
+            @let session = report.session(source.session_id());
+            @let receivers = Vec::from_iter(session.iter().flat_map(|it| &it.receivers).filter(|it| *it.address.ip() == host.address));
+            tr data-key=(source) {
+                td { (session_link(links, *source)) (inventory_name(session.map_or(names, |it| &it.inventory))) }
+                (figures_of(totals, traffic.originals, receivers.len()))
+                (count_cell(receivers.iter().map(|it| it.lag_packets).max().unwrap_or(0)))
+                td { (in_words(receivers.iter().map(|it| it.address.port()), receivers.len(), MAX_PORTS)) }
+                td { (badge(session.map_or("ended", |it| it.state.name()))) }
+                td { @if let Some(topic) = session.and_then(|it| it.topics.first()) { (topic_link(links, &topic.id, TOPIC_CHARACTERS)) } }
+                (stranded_cell(links, receivers.iter().map(|it| &it.stranded[..]).max_by_key(|it| it.len()).unwrap_or_default()))
+                td { (date_time(receivers.iter().map(|it| it.last_nak).max())) }
             }
         }
+        @if own.len() > 1 { tr.total { td { "All " (counted(own.len() as u64, "session")) } (figures_of(&host.totals, 0, 0)) td colspan="6" {} } }
     };
     let headings = [
         "Session",
         ">Lost",
         ">Unrecovered",
         ">Share lost",
-        ">Lag",
         ">Recovery p50",
         ">p99",
-        ">Port",
+        ">Lag",
+        "Ports",
         "State",
-        "Topics",
+        "Busiest topic",
         "Stranded messages",
         "Last NAK",
     ];
     let body = html! { (table(&headings, rows)) (more_rows(links, page, own.len(), "sessions with less harm")) };
-    panel("Sessions", "The worst first. Lag is in packets.", body)
+    panel("Sessions", "The worst first. A row adds up the host's ports. Lag is in packets.", body)
 }

@@ -3,18 +3,22 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 
+use anyhow::Result;
 use maud::html;
 use sensor_core::report::{Event, Report, SourceName};
 use sensor_core::words::count;
 
 use super::overview::Overview;
 use super::panels::events;
-use super::session_table::{self, SessionQuery, SessionTable};
-use super::widgets::left_out;
-use super::{Layout, PageLinks, View, links, loss, manual, receiver, session};
+use super::session_table::{SessionQuery, SessionTable};
+use super::topic::TopicPage;
+use super::widgets::{left_out, panel};
+use super::{Layout, PageLinks, View, links, loss, manual, receiver, session, topic_list};
+use crate::past::{Only, Past};
 
 const MAX_SESSIONS: usize = 30;
 const MAX_HOSTS: usize = 20;
+const MAX_TOPICS: usize = 30;
 const MAX_LADDERS: usize = 300;
 const MAX_EVENTS: usize = 300;
 const MAX_SESSION_EVENTS: usize = 30;
@@ -57,30 +61,51 @@ impl LatestEvents {
 }
 
 /// `subject` names the captures.
-pub fn render(report: &Report, events: &LatestEvents, subject: String) -> String {
-    let sessions: Vec<_> =
-        session_table::worst_first(report).into_iter().take(MAX_SESSIONS).collect();
-    let losses = sessions.iter().flat_map(|it| it.worst_losses.iter().map(move |loss| (it, loss)));
-    let ladders: Vec<_> = losses.clone().take(MAX_LADDERS).collect();
-    let hosts = receiver::hosts(report);
+pub fn render(
+    report: &Report,
+    past: &Past,
+    events: &LatestEvents,
+    subject: String,
+) -> Result<String> {
+    let figures = &past.figures([None; 2], Only::Plant)?;
+    let listing = SessionTable { query: &SessionQuery::default(), has_ended: true, figures };
+    let sessions =
+        Vec::from_iter(listing.worst_first(report).iter().take(MAX_SESSIONS).map(|it| it.session));
+    let losses = sessions
+        .iter()
+        .flat_map(|it| loss::linked(it, &report.findings).into_iter().map(move |loss| (it, loss)));
+    let losses = Vec::from_iter(losses);
+    let ladders = &losses[..losses.len().min(MAX_LADDERS)];
+    let hosts = receiver::hosts(report, figures, false);
     let worst_hosts = &hosts[..hosts.len().min(MAX_HOSTS)];
+    let topics = topic_list::topics(report, past.stall_counts(figures.span)?);
+    let worst_topics = &topics[..topics.len().min(MAX_TOPICS)];
 
     let mut links = PageLinks::default();
-    (["", "receivers", "history"].map(str::to_owned).into_iter())
+    (["", "topics", "receivers", "history"].map(str::to_owned).into_iter())
         .chain(sessions.iter().map(|it| links::session(it.source)))
-        .chain(ladders.iter().map(|(it, loss)| links::loss(it.source, loss.sqn, loss.receiver)))
+        .chain(ladders.iter().map(|&(it, loss)| links::loss(it.source, loss)))
         .chain(worst_hosts.iter().map(|host| links::receiver(host.address)))
+        .chain(worst_topics.iter().map(|topic| links::topic(&topic.name)))
         .for_each(|path| links.include(path));
     let sections = manual::finding_sections(&mut links, &report.findings);
 
-    let listing = SessionTable { query: &SessionQuery::default(), has_ended: true };
     let mut overview = Overview { report, alerts: None, alerts_omitted: 0, listing }.view(&links);
     let cuts = [
         (sessions.len(), report.sessions.len(), "sessions"),
         (worst_hosts.len(), hosts.len(), "receiver hosts"),
-        (ladders.len(), losses.count(), "losses that those sessions list"),
+        (worst_topics.len(), topics.len(), "topics"),
+        (ladders.len(), losses.len(), "losses that those sessions list"),
     ];
-    overview.body = html! { (size_note(&cuts)) (overview.body) };
+    overview.body = html! {
+        // The search shows these, with the rows that match.
+        div.found {
+            (panel("Topics", "", topic_list::draw_table(&links, topics.iter().take(topic_list::PAGE_ROWS))))
+            (panel("Receiver hosts", "", receiver::draw_table(&links, worst_hosts, figures)))
+        }
+        (overview.body)
+        (size_note(&cuts))
+    };
 
     let mut views = vec![overview];
     for shown in &sessions {
@@ -94,13 +119,24 @@ pub fn render(report: &Report, events: &LatestEvents, subject: String) -> String
         };
         views.push(session::view(&links, shown, &details));
     }
-    views.extend(ladders.iter().map(|(session, it)| loss::view(&links, session, it)));
-    views.push(receiver::list(&links, &hosts, 1));
-    views.extend(worst_hosts.iter().map(|host| receiver::view(&links, report, host, &[], 1)));
+    views.extend(ladders.iter().map(|&(session, it)| loss::named_view(&links, session, it)));
+    views.push(topic_list::view(&links, &topics, 1, None));
+    for topic in worst_topics {
+        let (name, threshold, past) =
+            (&*topic.name, past.threshold, past.topic(&topic.name, figures.span)?);
+        views.push(
+            TopicPage { name, report, past, threshold, asked: None, events: Vec::new(), page: 1 }
+                .view(&links),
+        );
+    }
+    views.push(receiver::list(&links, &hosts, figures, 1));
+    views.extend(
+        worst_hosts.iter().map(|host| receiver::view(&links, report, (host, figures), &[], 1)),
+    );
     views.push(history(&links, events));
     views.extend(sections);
-    Layout { links, subject, freshness: "Report of a capture".to_owned(), ..Layout::default() }
-        .document(&views)
+    let (freshness, search) = ("Report of a capture".to_owned(), Some(String::new()));
+    Ok(Layout { links, subject, freshness, search, ..Layout::default() }.document(&views))
 }
 
 /// Says what the file leaves out. Each entry is the number with a page, the total, and their name.

@@ -2,17 +2,21 @@
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
-use sensor_core::report::{Event, Finding, Session, TimerRanges};
-use sensor_core::time::WallTime;
+use sensor_core::diagnosis::lead_finding;
+use sensor_core::past::MINUTE;
+use sensor_core::report::{Event, Finding, LossTrace, Session, TimerRanges};
+use sensor_core::time::{Span, WallTime};
 use sensor_core::words::{bytes, count, percent};
 
 use super::panels::{alerts, events, findings};
 use super::widgets::{
-    NONE, badge, count_cell, date_time, describe_exit, duration, group_of, inventory_name,
+    NONE, badge, count_cell, covered, date_time, describe_exit, duration, group_of, inventory_name,
     inventory_names, left_out, loss_cell, note, panel, receiver_link, spaced, stranded_cell, table,
-    text_cell, tile,
+    text_cell, tile, topic_link,
 };
 use super::{PageLinks, View, charts, links, loss};
+use crate::past::figures::Figures;
+use crate::past::{Only, Totals};
 
 /// The most receivers, and the most topics, that the page lists.
 const MAX_ROWS: usize = 100;
@@ -29,11 +33,22 @@ pub struct SessionDetails<'a> {
     pub now: Option<WallTime>,
     /// A note above the figures, for example that they come from the history.
     pub caveat: Option<Markup>,
+    /// Those of the page's span. None shows the session's whole life.
+    pub figures: Option<&'a Figures>,
 }
 
 pub fn view(links: &PageLinks, session: &Session, details: &SessionDetails) -> View {
     let (endpoint, group) = (session.source.endpoint, group_of(session.source));
     let own = details.findings.iter().filter(|it| it.source == Some(session.source));
+    let lead = details.alerts.first().and_then(|alert| lead_finding::of_alert(own.clone(), alert));
+    let life =
+        Span::between(session.first_packet, session.last_packet.unwrap_or(session.first_packet));
+    let part =
+        details.figures.filter(|it| it.covered.first > life.first || it.covered.last < life.last);
+    let is_in_span = |loss: &&LossTrace| {
+        part.zip(loss::first_nak(loss)).is_none_or(|(it, nak)| it.overlap(Span::at(nak)))
+    };
+    let losses = session.worst_losses.iter().map(AsRef::as_ref).filter(is_in_span);
     let body = html! {
         div.title {
             h1 { "Session " (endpoint) } (badge(session.state.name()))
@@ -49,16 +64,22 @@ pub fn view(links: &PageLinks, session: &Session, details: &SessionDetails) -> V
         }
         @if let Some(caveat) = &details.caveat { p.callout { (caveat) } }
         @if let Some(exit) = &session.exit { p.callout { (describe_exit(exit)) } }
-        (tiles(session))
+        @if let Some(figures) = part {
+            (panel("In this span", covered(figures.covered), span_tiles(&figures.of_session(session))))
+        } @else { (tiles(session)) }
         (alerts::firing(links, details.alerts))
-        (findings::list(links, own, 0))
+        (findings::list(links, own, lead))
+        @if let Some(figures) = details.figures.filter(|it| session.timeline.start.since(it.span.first.max(life.first)) > MINUTE || session.timeline.samples.is_empty()) {
+            (charts::span_chart(links, figures, Only::Session(session.source)))
+        }
         div.split {
-            (charts::rates(session, details.now))
+            (charts::rates(session, details.now, details.figures.map(|it| it.span)))
             (charts::latency(session))
         }
+        (loss::list(links, losses.map(|it| (session.source, it)), false))
+        @if part.is_some() { div.title { h2 { "Since its first packet" } } (tiles(session)) }
         (receivers(links, session))
-        (loss::list(links, session.worst_losses.iter().map(|it| (session.source, &**it)), false))
-        (topics(session))
+        (topics(links, session))
         (timers(session))
         (um_counters(session))
         @if let Some(events) = details.events {
@@ -93,6 +114,19 @@ pub(super) fn tiles(session: &Session) -> Markup {
     }
 }
 
+fn span_tiles(totals: &Totals) -> Markup {
+    let latency = totals.recovery_seconds.unwrap_or_default();
+    html! {
+        dl.tiles {
+            (tile("Original packets", count(totals.originals), bytes(totals.bytes), false))
+            (tile("Lost", count(totals.lost), format!("{} pending", count(totals.pending)), false))
+            (tile("Unrecovered", count(totals.unrecovered), format!("{} uncertain", count(totals.uncertain)), totals.unrecovered > 0))
+            (tile("Recovery p50", duration(latency.p50), format!("p90 {}", duration(latency.p90)), false))
+            (tile("Recovery p99", duration(latency.p99), format!("longest {}", duration(latency.max)), false))
+        }
+    }
+}
+
 pub(super) fn receivers(links: &PageLinks, session: &Session) -> Markup {
     if session.receivers.is_empty() {
         let why = "No receiver has NAKed. One that loses nothing never shows on the wire.";
@@ -121,7 +155,7 @@ pub(super) fn receivers(links: &PageLinks, session: &Session) -> Markup {
                 (text_cell(duration(receiver.recovery_seconds.p50)))
                 (text_cell(duration(receiver.recovery_seconds.p99)))
                 td { (date_time(receiver.last_nak)) }
-                (stranded_cell(&receiver.stranded))
+                (stranded_cell(links, &receiver.stranded))
             }
         }
     };
@@ -133,14 +167,14 @@ fn unlisted<T>(rows: &[T]) -> u64 {
     rows.len().saturating_sub(MAX_ROWS) as u64
 }
 
-fn topics(session: &Session) -> Markup {
+fn topics(links: &PageLinks, session: &Session) -> Markup {
     if session.topics.is_empty() {
         return panel("Topics", "", note("No message of this session has been seen."));
     }
     let rows = html! {
         @for topic in session.topics.iter().take(MAX_ROWS) {
             tr {
-                td.prose { @if let Some(name) = &topic.id.name { (name) } @else { small { "not advertised" } } }
+                td.prose { (topic_link(links, &topic.id, usize::MAX)) @if topic.id.name.is_none() { " " small { "not advertised" } } }
                 td.n { (topic.id.index) }
                 td.n { @if topic.lower_bound { "≥ " } (count(topic.messages)) }
                 td.n { (bytes(topic.bytes)) }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use maud::{Markup, Render, html};
 use sensor_core::report::{Exit, Names, SourceName, Stranded};
-use sensor_core::time::WallTime;
+use sensor_core::time::{Span, WallTime};
 use sensor_core::words::{self, count, counted};
 
 use super::links::{self, PageLinks};
@@ -70,6 +70,39 @@ pub fn receiver_link(links: &PageLinks, address: impl Display) -> Markup {
     html! { span.address { (link(links.to(&links::receiver(&address)), address.to_string())) } }
 }
 
+pub fn topic_link(links: &PageLinks, topic: impl Display, max_characters: usize) -> Markup {
+    let name = topic.to_string();
+    link(links.to(&links::topic(&name)), clipped(&name, max_characters))
+}
+
+/// The topics of one datagram.
+pub fn topic_links(links: &PageLinks, topics: &[String]) -> Markup {
+    html! {
+        @for (nth, topic) in topics.iter().take(MAX_STRANDED).enumerate() {
+            @if nth > 0 { ", " } (topic_link(links, topic, TOPIC_CHARACTERS))
+        }
+        @if topics.len() > MAX_STRANDED { " " small { "+" (topics.len() - MAX_STRANDED) } }
+    }
+}
+
+/// Which time a page's figures cover.
+pub fn covered(span: Span<WallTime>) -> String {
+    match span.last {
+        WallTime(0) => String::new(),
+        _ => format!(
+            "Figures cover {} from {}",
+            duration(span.last.since(span.first)),
+            date_time(span.first)
+        ),
+    }
+}
+
+/// Leads to this page without a limit in time. Nothing in a file, or if it has none already.
+pub fn all_time_link(links: &PageLinks, parameters: &[(&str, &str)]) -> Markup {
+    let href = links::query(&[parameters, &[("since", super::ALL_TIME)]].concat());
+    html! { @if links.is_live() && links.span != [super::ALL_TIME, ""] { " " a href=(href) { "Show all time" } } }
+}
+
 /// All that the inventory says of a source or a host. Each part starts with a space.
 pub fn inventory_names(found: &Names) -> Markup {
     html! {
@@ -107,12 +140,12 @@ pub fn text_cell(text: String) -> Markup {
     html! { td.n.zero[text == NONE] { (text) } }
 }
 
-pub fn stranded_cell(topics: &[Stranded]) -> Markup {
+pub fn stranded_cell(links: &PageLinks, topics: &[Stranded]) -> Markup {
     html! {
         td.zero[topics.is_empty()] {
             @if topics.is_empty() { (NONE) }
             @for it in topics.iter().take(MAX_STRANDED) {
-                div { b.bad { @if it.lower_bound { "≥ " } (count(it.messages)) } " of " (clipped(&it.topic, TOPIC_CHARACTERS)) }
+                div { b.bad { @if it.lower_bound { "≥ " } (count(it.messages)) } " of " (topic_link(links, &it.topic, TOPIC_CHARACTERS)) }
             }
             @if topics.len() > MAX_STRANDED { small { "and " (counted((topics.len() - MAX_STRANDED) as u64, "more topic")) } }
         }

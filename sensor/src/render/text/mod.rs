@@ -1,6 +1,7 @@
 //! The report as one screen of text: a verdict, what went wrong, then the figures.
 
 mod layout;
+pub mod past;
 mod problems;
 mod tables;
 

@@ -65,10 +65,12 @@ pub fn before_recovery(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     };
     let proof = frame(exit.frame.unwrap_or(0));
     evidence += &format!("By {} {}{proof}.", time_of_day(exit.before), exit.evidence.describe());
-    if let Some(worst) = affected().max_by_key(|receiver| left(receiver)) {
+    let (worst, mut sqns) = (affected().max_by_key(|receiver| left(receiver)), Vec::new());
+    if let Some(worst) = worst {
         let losses = worst.unrecovered_losses.iter();
         let losses = losses.filter(|it| it.reason == LossReason::SourceExit && it.is_certain());
-        let sqns = list(losses.map(|it| it.sqn), left(worst) as usize, 6);
+        sqns.extend(losses.map(|it| it.sqn).take(6));
+        let sqns = list(&sqns, left(worst) as usize, sqns.len());
         evidence += &format!(" {} never got {sqns}.", worst.named());
     }
     let (losses, receivers) =
@@ -89,7 +91,10 @@ pub fn before_recovery(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     };
     let code = FindingCode::SourceExitBeforeRecovery;
     let seen = Span::between(exit.after, exit.before);
-    Some(ctx.finding(code, Severity::Critical, exit.losses_left, seen, text))
+    Some(
+        ctx.finding(code, Severity::Critical, exit.losses_left, seen, text)
+            .naming(sqns, worst.map(|it| &**it)),
+    )
 }
 
 pub fn stranded_messages<'a>(
@@ -130,5 +135,6 @@ pub fn stranded_messages<'a>(
         let seen = ctx.session.exit.map(|exit| Span::between(exit.after, exit.before));
         ctx.finding(FindingCode::StrandedMessages, Severity::Critical, weight, seen, text)
             .about(receiver)
+            .naming(stranded.iter().take(3).map(|it| it.sqn), Some(receiver))
     })
 }

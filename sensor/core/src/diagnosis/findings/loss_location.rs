@@ -67,7 +67,7 @@ pub fn upstream(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedF
                 &[at_most("context", "transport_lbtrm_rate_interval", 5)],
             ),
     };
-    Some(ctx.finding(FindingCode::UpstreamLoss, severity, lost, seen, text))
+    Some(ctx.finding(FindingCode::UpstreamLoss, severity, lost, seen, text).naming([sqn], None))
 }
 
 pub fn receiver_side(ctx: &FindingContext<'_>, period: &LossPeriod) -> Option<RankedFinding> {

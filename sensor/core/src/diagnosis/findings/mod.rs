@@ -24,7 +24,8 @@ use crate::config::CoreConfig;
 use crate::inventory::Subject;
 use crate::profile::Profile;
 use crate::report::{
-    Finding, FindingCode, Names, Receiver, Report, Session, Severity, Sighting, TimerRanges,
+    Finding, FindingCode, NamedLoss, Names, Receiver, Report, Session, Severity, Sighting,
+    TimerRanges,
 };
 use crate::time::{Span, WallTime};
 
@@ -75,6 +76,7 @@ impl FindingContext<'_> {
             active: seen.is_some_and(|seen| super::is_active(seen, self.report, self.config)),
             summary: text.summary,
             evidence: text.evidence,
+            losses: Vec::new(),
             remedy: text.remedy.into_text(),
         };
         RankedFinding(finding, weight)
@@ -134,6 +136,14 @@ fn millis(time: Duration) -> u64 {
 }
 
 impl RankedFinding {
+    /// Lists the sequence numbers that the evidence names.
+    fn naming(mut self, sqns: impl IntoIterator<Item = u32>, receiver: Option<&Receiver>) -> Self {
+        let receiver = receiver.map(|it| it.address);
+        self.0.losses.extend(sqns.into_iter().map(|sqn| NamedLoss { sqn, receiver }));
+        self.0.losses.dedup();
+        self
+    }
+
     fn about(self, receiver: &Receiver) -> Self {
         self.about_address(receiver.address, Arc::clone(&receiver.inventory))
     }

@@ -46,8 +46,10 @@ impl FindingContext<'_> {
         let (held, needed) = self.window_bytes();
         // A tenth more allows for a peak that was measured a little low.
         let needed = (needed + needed / 10).max(2 * held);
-        let why =
-            format!("the window then holds {} at the peak rate.", duration(self.generation()));
+        let why = format!(
+            "the window then holds {} at the rate of the busiest second.",
+            duration(self.generation())
+        );
         if self.profile().is_smart_source() {
             let option = "transport_lbtrm_smart_src_transmission_window_buffer_count";
             let buffers = needed.div_ceil(self.datagram_bytes().max(1)).next_power_of_two();
@@ -109,13 +111,9 @@ pub fn backoff_below_ignore_interval(
             .remedy()
             .cure("a repeated NAK then comes after the ignore interval.", &ctx.fitting_timers()),
     };
-    Some(ctx.finding(
-        FindingCode::NakBackoffBelowIgnoreInterval,
-        severity,
-        repeats.refused,
-        seen,
-        text,
-    ))
+    let code = FindingCode::NakBackoffBelowIgnoreInterval;
+    let finding = ctx.finding(code, severity, repeats.refused, seen, text);
+    Some(finding.naming(repeats.example.map(|it| it.sqn), None))
 }
 
 pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
@@ -127,7 +125,7 @@ pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     let (held, peak) = (ctx.window_bytes().0, session.evidence.peak_bytes_per_second.max(1));
     let (why, settings) = ctx.larger_window();
     let mut evidence = format!(
-        "The window holds {} ({}), which is {} at the peak of {} a second.",
+        "The window holds {} ({}), which is {} at the peak of {} a second, in its busiest second.",
         counted(session.timers.window.datagrams, "datagram"),
         bytes(held),
         duration(Duration::from_millis(held.saturating_mul(1_000) / peak)),
@@ -136,10 +134,12 @@ pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     let example = session.receivers.iter().find_map(|receiver| {
         let mut losses = receiver.unrecovered_losses.iter();
         let loss = losses.find(|it| it.reason == LossReason::WindowAdvance && it.is_certain())?;
-        let nak = frame(loss.frame.unwrap_or(0));
-        Some(format!(" {} NAKed {}{nak} and never got it.", receiver.named(), loss.sqn))
+        Some((&**receiver, loss))
     });
-    evidence.extend(example);
+    evidence.extend(example.map(|(receiver, loss)| {
+        let nak = frame(loss.frame.unwrap_or(0));
+        format!(" {} NAKed {}{nak} and never got it.", receiver.named(), loss.sqn)
+    }));
     let text = FindingText {
         summary: format!(
             "The window of {} moved on before recovery: {} lost permanently.{}",
@@ -152,7 +152,8 @@ pub fn window_too_small(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
     };
     let times = session.receivers.iter().filter_map(|receiver| receiver.loss_times.as_ref());
     let seen = ctx.during(times.filter_map(|it| it.certain[LossReason::WindowAdvance as usize]));
-    Some(ctx.finding(FindingCode::WindowTooSmall, Severity::Critical, lost, seen, text))
+    let finding = ctx.finding(FindingCode::WindowTooSmall, Severity::Critical, lost, seen, text);
+    Some(finding.naming(example.map(|it| it.1.sqn), example.map(|it| it.0)))
 }
 
 pub fn um_config_mismatch(ctx: &FindingContext<'_>) -> Option<RankedFinding> {

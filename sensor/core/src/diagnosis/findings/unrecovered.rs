@@ -101,6 +101,7 @@ fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFi
         0 => loss.uncertain,
         _ => loss.is_certain() && ctx.is_unexplained(loss.reason),
     });
+    let sqns = listed.clone().map(|loss| loss.sqn).take(MAX_LISTED);
     let (mut evidence, mut remedy) = (String::new(), ctx.remedy());
     if let Some(latest) = listed.clone().max_by_key(|loss| loss.first_nak) {
         let first = listed.clone().min_by_key(|loss| loss.first_nak).unwrap_or(latest);
@@ -111,7 +112,7 @@ fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFi
             "From {}{} it NAKed {}. {cause} ",
             time_of_day(first.first_nak),
             frame(first.frame.unwrap_or(0)),
-            list(listed.map(|loss| loss.sqn), total as usize, MAX_LISTED)
+            list(sqns.clone(), total as usize, MAX_LISTED)
         );
         if matches!(latest.cause, LossCause::MissedAnswers | LossCause::ProbablyMissedLast) {
             remedy = remedy.with_socket_buffer();
@@ -131,7 +132,8 @@ fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFi
     }
     let text = FindingText { summary, evidence: evidence.trim_end().to_owned(), remedy };
     let seen = ctx.loss_times(receiver, certain > 0);
-    Some(ctx.finding(FindingCode::UnrecoveredLoss, severity, amount, seen, text).about(receiver))
+    let finding = ctx.finding(FindingCode::UnrecoveredLoss, severity, amount, seen, text);
+    Some(finding.about(receiver).naming(sqns, Some(receiver)))
 }
 
 pub fn naks_rejected(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
@@ -195,5 +197,6 @@ pub fn burst_loss(ctx: &FindingContext<'_>) -> Vec<RankedFinding> {
         let seen = Span::between(burst.first_nak, ctx.report.clock.wall(burst.last_seen));
         ctx.finding(FindingCode::BurstLoss, Severity::Warning, burst.messages, seen, text)
             .about(receiver)
+            .naming([burst.sqns.0, burst.sqns.1], Some(receiver))
     }))
 }

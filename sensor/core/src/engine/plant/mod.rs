@@ -4,6 +4,7 @@ mod capture_report;
 mod group_peaks;
 mod host_ageing;
 mod one_way_mirror;
+mod past;
 mod setup;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ pub use setup::Setup;
 use super::capture_counts::FrameCounts;
 use super::orders::{Order, Reply, Reports, Sweep, Swept, Totals};
 use super::quotas::Quota;
-use super::{SWEEP_INTERVAL, idle, originals};
+use super::{SWEEP_INTERVAL, idle, originals, past_log};
 use crate::config::CoreConfig;
 use crate::past::{MINUTE, Records};
 use crate::report::{Event, EventKind, LossRecord, Report, Retired, Session};
@@ -51,7 +52,7 @@ pub struct Plant {
     event_quota: Quota,
     loss_records: Vec<LossRecord>,
     ended: Vec<Arc<Session>>,
-    past: Records,
+    past: past::PlantPast,
 }
 
 impl Plant {
@@ -136,7 +137,7 @@ impl Plant {
             self.events.append(&mut reply.events);
             self.loss_records.append(&mut reply.loss_records);
             self.ended.append(&mut reply.ended);
-            self.past.append(reply.past);
+            self.past.add(reply.past, past_log::max_rows(&self.config.limits));
             self.mirror_losses.append(&mut reply.mirror_losses);
             self.reports.extend(reply.reports);
             if let Some(part) = reply.swept {
@@ -145,6 +146,7 @@ impl Plant {
             }
         }
         self.now = self.now.max(at);
+        self.past.end_merge();
         self.groups.find_peaks();
         self.add_peaks_to_bursts(events_before);
         if let Some(swept) = swept {
@@ -167,7 +169,9 @@ impl Plant {
         for event in bursts {
             let Some(group) = event.source.map(|source| source.group) else { continue };
             let peak = count(self.groups.latest_peak(group));
-            event.message += &format!("; {group} had just peaked at {peak} packets a second");
+            event.message += &format!(
+                "; {group} had just peaked at {peak} packets a second, over a millisecond"
+            );
         }
     }
 
@@ -196,6 +200,7 @@ impl Plant {
             groups: self.groups.report(clock),
             sessions_omitted,
             retired: retired.unwrap_or_default(),
+            recent_minutes: self.past.recent_minutes(),
             now: self.now,
             clock,
             ..Report::default()
@@ -217,7 +222,7 @@ impl Plant {
 
     /// The stalls, the minutes and the coverage since the last call.
     pub fn take_past(&mut self) -> Records {
-        std::mem::take(&mut self.past)
+        std::mem::take(&mut self.past.records)
     }
 
     /// The final reports of sessions that have ended since the last call. A session that gets a
@@ -229,7 +234,7 @@ impl Plant {
 
 impl Order {
     /// Also asks for the minute that is under way, because no order will follow.
-    pub fn as_last(self) -> Order {
+    pub fn ending_minute(self) -> Order {
         Order { ends_minute: true, ..self }
     }
 

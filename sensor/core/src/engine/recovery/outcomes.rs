@@ -31,8 +31,10 @@ impl Recovery {
         let (receiver_id, repair) = (loss.receiver, ctx.shared.losses.repair_of(loss)?);
         let receiver = &mut self.receivers[receiver_id];
         let key = (loss.sqn, receiver.address);
-        let mut traced =
-            TracedLoss { answer, ..TracedLoss::new(key, loss, repair, model.shortest_round_trip) };
+        let mut traced = TracedLoss {
+            answer,
+            ..TracedLoss::new(key, loss, (repair, &self.repairs), model.shortest_round_trip)
+        };
         let (stage, outcome) = match verdict {
             Verdict::Recovered { at, unproven } => {
                 receiver.recovered(ctx.now, at, unproven);
@@ -58,18 +60,18 @@ impl Recovery {
                 (Stage::Settled { proven: false }, LossOutcome::Pending)
             }
         };
-        if let Some(latency) = traced.latency {
-            self.receivers.record_latency(receiver_id, latency);
-            self.count_latency(ctx, latency, loss.was_refused);
-        }
         let is_final = !matches!(stage, Stage::LeftByExit(_));
         if let Some(record) = loss_record(ctx, &traced, outcome) {
             let records = ctx.shared.loss_records.as_mut().filter(|_| is_final);
             records.unwrap_or(&mut self.exit_records).push(record);
         }
+        let (latency, start) = (traced.latency, loss.noticeable.get().unwrap_or(loss.first_nak.at));
+        if let Some(latency) = latency {
+            self.receivers.record_latency(receiver_id, latency);
+            self.count_latency(ctx, latency, ctx.shared.losses.losses[id].was_refused);
+        }
         if ctx.shared.past.is_some() {
-            let start = loss.noticeable.get().unwrap_or(loss.first_nak.at);
-            let (latency, end) = (traced.latency, end_of_wait(verdict, start, ctx.now, model));
+            let end = end_of_wait(verdict, start, ctx.now, model);
             self.count_in_minute(ctx, id, |sums| add_outcome(sums, outcome, latency));
             self.record_stalls(ctx, id, end, outcome);
         }

@@ -23,10 +23,8 @@ impl Recovery {
         let loss = &ctx.shared.losses.losses[id];
         let receiver = &self.receivers[loss.receiver];
         let host = (*receiver.address.ip(), &receiver.names);
-        change(log.losses(
-            clock.wall(loss.first_nak.at),
-            Parties { source: (*ctx.name, ctx.names), host },
-        ));
+        let parties = Parties { source: (*ctx.name, ctx.names), host };
+        log.count_loss(clock.wall(loss.first_nak.at), parties, change);
     }
 
     /// Records a stall for each of the datagram's topics, if the receiver waited long, until `end`.

@@ -47,6 +47,8 @@ pub struct Repair {
     pub resent: MaybeTime,
     pub refused: MaybeTime,
     pub first_unanswered: Option<LossId>,
+    /// How many earlier retransmissions, and NCFs, `answers` had no room for.
+    pub answers_omitted: [u16; 2],
     waiting_naks: WaitingNaks,
     first_host: Option<Ipv4Addr>,
     shared: bool,
@@ -94,7 +96,9 @@ impl Repair {
         *if answer.refusal.is_some() { &mut self.refused } else { &mut self.resent } =
             Some(answer.stamp.at).into();
         if self.answers.len() == MAX_ANSWERS {
-            self.answers.remove(0);
+            let is_ncf = self.answers.remove(0).refusal.is_some();
+            let omitted = &mut self.answers_omitted[usize::from(is_ncf)];
+            *omitted = omitted.saturating_add(1);
         }
         self.answers.push(answer);
     }

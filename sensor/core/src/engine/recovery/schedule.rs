@@ -178,7 +178,8 @@ impl Recovery {
         let loss = &ctx.shared.losses.losses[id];
         if let Some(repair) = ctx.shared.losses.repair_of(loss) {
             let key = (loss.sqn, self.receivers[loss.receiver].address);
-            let traced = TracedLoss::new(key, loss, repair, model.shortest_round_trip);
+            let traced =
+                TracedLoss::new(key, loss, (repair, &self.repairs), model.shortest_round_trip);
             self.exit_records.extend(loss_record(ctx, &traced, LossOutcome::Pending));
         }
     }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::context::Stamp;
 use super::loss::Loss;
-use super::repairs::Repair;
+use super::repairs::{Repair, Repairs};
 use super::{LossKey, SessionContext};
 use crate::report::{LossReason, LossTrace, Step, StepKind};
 use crate::time::{Nanos, Time};
@@ -19,6 +19,8 @@ const MAX_UNRECOVERED: usize = 20;
 const MAX_SLOWEST: usize = 5;
 /// With more sessions than this, each keeps only its slowest recovery.
 const MANY_SESSIONS: usize = 1_000;
+/// How far a trace looks for the packet that showed the gap.
+const MAX_UNSEEN_RUN: u64 = 1_024;
 
 /// A loss at the moment of its outcome.
 #[derive(Clone, Copy)]
@@ -26,14 +28,31 @@ pub struct TracedLoss<'a> {
     pub key: LossKey,
     pub loss: &'a Loss,
     pub repair: &'a Repair,
+    /// All of its session.
+    pub repairs: &'a Repairs,
     pub answer: Option<Time>,
     pub latency: Option<Nanos>,
     pub round_trip: Nanos,
 }
 
 impl<'a> TracedLoss<'a> {
-    pub fn new(key: LossKey, loss: &'a Loss, repair: &'a Repair, round_trip: Nanos) -> Self {
-        Self { key, loss, repair, answer: None, latency: None, round_trip }
+    pub fn new(
+        key: LossKey,
+        loss: &'a Loss,
+        (repair, repairs): (&'a Repair, &'a Repairs),
+        round_trip: Nanos,
+    ) -> Self {
+        Self { key, loss, repair, repairs, answer: None, latency: None, round_trip }
+    }
+
+    /// Whether the receiver also NAKed the original that could have shown it the gap.
+    fn lost_next_packet(&self, ctx: &SessionContext<'_>) -> bool {
+        let next = (1..=MAX_UNSEEN_RUN).map(|step| self.repairs.find(self.loss.sqn + step));
+        let mut repairs = next.map_while(|id| Some(&ctx.shared.losses.repairs[id?]));
+        repairs.find(|it| it.original.get().is_some()).is_some_and(|it| {
+            it.original.get() == self.loss.noticeable.get()
+                && it.loss_of(self.loss.receiver).is_some()
+        })
     }
 }
 
@@ -95,13 +114,15 @@ impl Traces {
 }
 
 fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
-    let TracedLoss { key: (sqn, receiver), loss, repair, answer, latency, round_trip } = *traced;
+    let TracedLoss { key: (sqn, receiver), loss, repair, answer, latency, round_trip, .. } =
+        *traced;
     let step = |kind, stamp: Stamp, reason| Step {
         time: ctx.shared.clock().wall(stamp.at),
         kind,
         reason,
         frame: Some(stamp.frame).filter(|&frame| frame != 0),
         for_another_receiver: false,
+        lost_too: kind == StepKind::GapShown && traced.lost_next_packet(ctx),
     };
     let before = [(StepKind::Original, repair.original), (StepKind::GapShown, loss.noticeable)];
     let before = before
@@ -113,8 +134,9 @@ fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
         .chain((loss.naks > 1).then_some(&loss.last_nak));
     // Answers after the one that repaired this loss were for other receivers.
     let end = answer.map_or(Time::NEVER, |at| at.max(loss.last_nak.at));
-    let answers =
-        repair.answers.iter().filter(|it| it.stamp.at <= end || it.asker == Some(receiver));
+    let own = repair.answers.iter().rfind(|it| it.asker == Some(receiver));
+    let end = own.map_or(end, |it| it.stamp.at.max(end));
+    let answers = repair.answers.iter().filter(|it| it.stamp.at <= end);
     let answers = answers.map(|answer| {
         let kind = if answer.refusal.is_some() { StepKind::Ncf } else { StepKind::Retransmission };
         let for_another_receiver = answer.asker.is_some_and(|asker| asker != receiver);
@@ -132,6 +154,8 @@ fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
         recovery_seconds: latency.map(Into::into),
         round_trip_seconds: Duration::from(round_trip).as_secs_f64(),
         nak_count: loss.naks,
+        retransmissions_omitted: repair.answers_omitted[0],
+        ncfs_omitted: repair.answers_omitted[1],
         steps,
     }
 }

@@ -85,6 +85,7 @@ pub fn saved(page: &mut PageRequest) -> Views {
 }
 
 fn views(page: &mut PageRequest, shown: &AlertPage) -> Views {
+    page.layout.span = None;
     page.layout.refreshes &=
         shown.others.iter().chain([&shown.alert]).any(|it| it.ends_at.is_none());
     Ok(shown.views(&mut page.layout.links))

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::net::Ipv4Addr;
 
 use maud::html;
-use sensor_core::report::{Event, Session};
+use sensor_core::report::{Event, NamedLoss, Session};
 
 use super::alerts::Listed;
 use super::from_snapshot::Paging;
 use super::{ErrorPage, MAX_ALERTS, PageRequest, Views};
-use crate::history::{self, RecordFilter, Table};
-use crate::render::pages::history::{HistoryPage, HistoryQuery};
+use crate::history::{self, Order, RecordFilter, Table};
+use crate::past::Only;
+use crate::render::pages::history::{HistoryPage, HistoryQuery, Neighbours};
 use crate::render::pages::session::SessionDetails;
 use crate::render::pages::{self, receiver};
 
@@ -19,7 +20,7 @@ const EVENT_ROWS: usize = 50;
 const SESSION_EVENT_ROWS: usize = 30;
 const STORED_SESSION_ROWS: usize = 50;
 
-fn events(found: history::RecordPage) -> Vec<Event> {
+pub fn events(found: history::RecordPage) -> Vec<Event> {
     found.decoded().map(|(_, event)| event).collect()
 }
 
@@ -37,13 +38,20 @@ fn find_session<'a>(page: &PageRequest<'a>, source: &str) -> Result<Cow<'a, Sess
 pub fn session(page: &mut PageRequest) -> Views {
     let (session, report) = (find_session(page, &page.path[0])?, page.snapshot.diagnosed());
     let source = Some(session.source.to_string());
+    let has_aged_out = matches!(session, Cow::Owned(_));
+    if has_aged_out {
+        page.show_all_time_by_default();
+    }
+    let figures = page.figures(Only::Session(session.source))?;
+    let ends =
+        [Some(figures.covered.first), Some(figures.covered.last).filter(|_| !figures.is_up_to_now)];
+    let ends = if page.span.is_all_time() { [None; 2] } else { ends };
     let filter = RecordFilter {
         source: source.clone(),
         limit: SESSION_EVENT_ROWS,
-        ..RecordFilter::default()
+        ..RecordFilter::during(ends)
     };
     let events = page.read_history(|history| history.page(Table::Events, &filter)).map(events);
-    let has_aged_out = matches!(session, Cow::Owned(_));
     let caveat = match &events {
         Err(error) => Some(html! { "Its events cannot be shown: " (error.why) }),
         Ok(_) => has_aged_out.then(|| pages::history::summary_caveat(&session)),
@@ -55,38 +63,44 @@ pub fn session(page: &mut PageRequest) -> Views {
         events_omitted: 0,
         now: Some(report.clock.wall(report.now)),
         caveat,
+        figures: Some(&figures)
+            .filter(|it| it.series.is_some() && !(has_aged_out && page.span.is_all_time())),
     };
     page.layout.refreshes &= !has_aged_out;
     Ok(vec![pages::session::view(&page.layout.links, &session, &details)])
 }
 
 pub fn loss(page: &mut PageRequest) -> Views {
-    // The loss no longer changes. A refresh could only fail, if a worse loss has replaced it.
-    page.layout.refreshes = false;
-    let (session, sqn, receiver) =
-        (find_session(page, &page.path[0])?, &page.path[1], &page.path[2]);
-    let mut losses = session.worst_losses.iter();
-    let loss = losses.find(|it| sqn.parse() == Ok(it.sqn) && receiver.parse() == Ok(it.receiver));
-    let why = "A session keeps only its latest unrecovered losses and its slowest recoveries. \
-               Its page lists them, and an alert's evidence keeps those of its time.";
-    let loss = loss.ok_or_else(|| ErrorPage::not_found("No ladder for this loss", why))?;
-    Ok(vec![pages::loss::view(&page.layout.links, &session, loss)])
+    // The loss no longer changes.
+    (page.layout.refreshes, page.layout.span) = (false, None);
+    let session = find_session(page, &page.path[0])?;
+    let receiver = page.path.get(2).map(|it| it.parse()).transpose().ok();
+    let named =
+        page.path[1].parse().ok().zip(receiver).map(|(sqn, receiver)| NamedLoss { sqn, receiver });
+    let why = "The address should end with a sequence number, and a receiver's address and port.";
+    let named = named.ok_or_else(|| ErrorPage::not_found("No such loss", why))?;
+    let is_current = session.worst_losses.iter().any(|it| named.is(it));
+    Ok(vec![match page.ladders.find(session.source, named).filter(|_| !is_current) {
+        Some(loss) => pages::loss::view(&page.layout.links, &session, &loss),
+        None => pages::loss::named_view(&page.layout.links, &session, named),
+    }])
 }
 
 pub fn receiver(page: &mut PageRequest) -> Views {
     let report = page.snapshot.diagnosed();
-    let hosts = receiver::hosts(report);
     let why = "No NAK has come from this host since the sensor started, and the history has none. \
                A receiver that loses nothing never shows on the wire.";
     let unknown = || ErrorPage::not_found("No such receiver", why);
     let address = page.path[0].parse().map_err(|_| unknown())?;
+    let figures = page.figures(Only::Host(address))?;
+    let hosts = receiver::hosts(report, &figures, true);
     let Some(host) = hosts.iter().find(|host| host.address == address) else {
         let stored = stored_host(page, address)?.ok_or_else(unknown)?;
         return Ok(vec![stored.view(&page.layout.links)]);
     };
     let alerts = page.firing(|it| it.labels.receiver == Some(address), MAX_ALERTS);
     let Paging { page: number } = page.query()?;
-    Ok(vec![receiver::view(&page.layout.links, report, host, &alerts, number)])
+    Ok(vec![receiver::view(&page.layout.links, report, (host, &figures), &alerts, number)])
 }
 
 /// A past alert links to its receivers, which the running sensor may never have seen.
@@ -111,24 +125,43 @@ fn stored_host(
 
 pub fn history(page: &mut PageRequest) -> Views {
     let query: HistoryQuery = page.query()?;
-    let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-    let records = |table, cursor, limit| {
+    let ends = page.span.ends(&page.past()?.clocks)?;
+    let records = |table, [before, after]: [Option<i64>; 2], limit| {
         let [source, receiver, topic] =
-            [&query.source, &query.receiver, &query.topic].map(|it| given(it));
-        let filter =
-            RecordFilter { source, receiver, topic, cursor, limit, ..RecordFilter::default() };
-        page.read_history(|history| history.page(table, &filter))
+            query.filters().map(|(_, it)| (!it.is_empty()).then(|| it.to_owned()));
+        let (order, cursor) =
+            if after.is_some() { (Order::Oldest, after) } else { (Order::Newest, before) };
+        let filter = RecordFilter {
+            source,
+            receiver,
+            topic,
+            order,
+            cursor,
+            limit,
+            ..RecordFilter::during(ends)
+        };
+        let mut found = page.read_history(|history| history.page(table, &filter))?;
+        let came_from = cursor.map(|cursor| found.records.first().map_or(cursor, |it| it.id));
+        let mut more = Neighbours { newer: came_from, older: found.next_cursor };
+        if after.is_some() {
+            found.records.reverse();
+            more = Neighbours { newer: more.older, older: more.newer };
+        }
+        Ok::<_, ErrorPage>((found, more))
     };
-    let alerts = records(Table::Alerts, query.alerts_before, ALERT_ROWS)?;
-    let stored_events = records(Table::Events, query.events_before, EVENT_ROWS)?;
+    let (alerts, more_alerts) =
+        records(Table::Alerts, [query.alerts_before, query.alerts_after], ALERT_ROWS)?;
+    let (stored_events, more_events) =
+        records(Table::Events, [query.events_before, query.events_after], EVENT_ROWS)?;
     let failure =
         page.shared.history.failure().map(|why| format!("Nothing new is being stored: {why}"));
     let in_memory = "This history is in memory, and ends with the process. --state-dir keeps it.";
     let history = HistoryPage {
         query,
-        older_alerts: alerts.next_cursor,
+        more_alerts,
         alerts: Listed::in_snapshot(page.snapshot).update(alerts),
-        older_events: stored_events.next_cursor,
+        more_events,
+        ends,
         events: events(stored_events),
         recordings: page.shared.recorder.list(),
         caveat: failure.or_else(|| (!page.shared.history.durable).then(|| in_memory.to_owned())),

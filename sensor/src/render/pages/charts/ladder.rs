@@ -16,16 +16,18 @@ pub enum Arrow {
     ToReceiver,
     /// A packet from the source that never reached the receiver.
     Lost,
-    /// A packet from the source that answers another receiver's NAK.
-    ForAnother,
     ToSource,
     /// Not a packet. It marks the time at which the source exited.
     SourceExit,
+    /// Not a packet. It stands for packets that were not kept.
+    LeftOut,
 }
 
 pub struct Rung {
     pub time: WallTime,
     pub arrow: Arrow,
+    /// It answers another receiver's NAK.
+    pub for_another: bool,
     pub label: String,
     pub remark: String,
     pub frame: Option<u64>,
@@ -49,19 +51,24 @@ pub fn ladder(source: SocketAddrV4, receiver: SocketAddrV4, rungs: &[Rung]) -> M
                 line.life x1=(RECEIVER_X) x2=(RECEIVER_X) y1=(HEADER_HEIGHT - 4) y2=(height) {}
                 @for (nth, rung) in rungs.iter().enumerate() {
                     @let y = level(nth);
-                    @if nth > 0 { text y=(y + 2) { "+" (duration(rung.time.since(rungs[nth - 1].time))) } }
-                    @match rung.arrow {
-                        Arrow::ToReceiver => line.packet x1=(SOURCE_X) x2=(RECEIVER_X) y1=(y - 3) y2=(y + 5) {},
-                        Arrow::ForAnother => line.packet opacity="0.35" x1=(SOURCE_X) x2=(RECEIVER_X) y1=(y - 3) y2=(y + 5) {},
-                        Arrow::ToSource => line.packet x1=(RECEIVER_X) x2=(SOURCE_X) y1=(y - 3) y2=(y + 5) {},
-                        Arrow::Lost => line.lost x1=(SOURCE_X) x2="80%" y1=(y - 3) y2=(y + 4) {},
-                        Arrow::SourceExit => line.end x1="21%" x2="27%" y1=(y) y2=(y) {},
+                    @if nth > 0 && !matches!(rung.arrow, Arrow::LeftOut) {
+                        text y=(y + 2) { "+" (duration(rung.time.since(rungs[nth - 1].time))) }
                     }
+                    @let opacity = rung.for_another.then_some("0.4");
+                    @match rung.arrow {
+                        Arrow::ToReceiver => line.packet opacity=[opacity] x1=(SOURCE_X) x2=(RECEIVER_X) y1=(y - 3) y2=(y + 5) {},
+                        Arrow::ToSource => line.packet x1=(RECEIVER_X) x2=(SOURCE_X) y1=(y - 3) y2=(y + 5) {},
+                        Arrow::Lost => line.lost opacity=[opacity] x1=(SOURCE_X) x2="80%" y1=(y - 3) y2=(y + 4) {},
+                        Arrow::SourceExit => line.end x1="21%" x2="27%" y1=(y) y2=(y) {},
+                        Arrow::LeftOut => line.gap x1=(SOURCE_X) x2=(RECEIVER_X) y1=(y) y2=(y) {},
+                    }
+                    @let is_lost = matches!(rung.arrow, Arrow::Lost);
                     @match rung.arrow {
                         Arrow::SourceExit => text.name.bad x="29%" y=(y + 4) { (rung.label) },
-                        Arrow::Lost => text.name.bad x="57%" y=(y - 8) text-anchor="middle" { (rung.label) ", lost" },
-                        Arrow::ForAnother => text x="57%" y=(y - 8) text-anchor="middle" { (rung.label) ", for another" },
-                        _ => text.name x="57%" y=(y - 8) text-anchor="middle" { (rung.label) },
+                        Arrow::LeftOut => text x="57%" y=(y - 8) text-anchor="middle" { (rung.label) },
+                        _ => text.name[!rung.for_another].bad[is_lost] x="57%" y=(y - 8) text-anchor="middle" {
+                            (rung.label) @if rung.for_another { " for another" } @if is_lost { ", lost" }
+                        },
                     }
                 }
             }

@@ -4,11 +4,15 @@
 mod ladder;
 mod latency;
 mod rates;
+mod span;
+mod time_chart;
 
 pub use ladder::{Arrow, Rung, ladder};
 pub use latency::latency;
 use maud::{Markup, html};
 pub use rates::{nak_sparkline, rates};
+pub use span::{blind_lane, span_chart};
+pub use time_chart::{Mark, TimeChart};
 
 /// The patterns and markers that charts use. They go once in a document, outside its views, because
 /// a browser ignores definitions inside a hidden view.

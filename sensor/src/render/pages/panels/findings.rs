@@ -2,67 +2,61 @@
 
 use maud::{Markup, html};
 use sensor_core::diagnosis::alike;
-use sensor_core::report::{Finding, Severity};
+use sensor_core::report::Finding;
 use sensor_core::time::{Span, WallTime};
 use sensor_core::words::count;
 
 use crate::json_name::json_name;
 use crate::render::pages::links::{self, FINDINGS_CHAPTER, PageLinks};
 use crate::render::pages::widgets::{
-    badge, inventory_names, left_out, link, panel, receiver_link, session_link,
+    badge, inventory_names, link, panel, receiver_link, session_link,
 };
 use crate::render::times::times;
 
 const MAX_ALIKE: usize = 5;
-/// At most this many findings start unfolded. More would push the rest of the page off the screen.
-const MAX_UNFOLDED: usize = 2;
 
-/// One panel, which begins with the active problems. Draws nothing without findings.
+/// One panel. It begins with `lead`, unfolded, and then has the active problems. Without `lead`, the
+/// first is unfolded. Draws nothing without findings.
 pub fn list<'a>(
     links: &PageLinks,
     findings: impl IntoIterator<Item = &'a Finding>,
-    omitted: u64,
+    lead: Option<&Finding>,
 ) -> Markup {
     let mut findings = Vec::from_iter(findings);
     findings.sort_by_key(|it| !it.needs_a_look_now());
-    titled(links, ("Findings", "Causes and remedies. Times are UTC."), &findings, omitted, true)
+    let lead = lead.or(findings.first().copied());
+    titled(links, ("Findings", "Causes and remedies. Times are UTC."), findings, lead)
 }
 
-/// A panel of the active findings, and one of the others. The others stay folded, unless the capture
-/// `has_ended` with no active problem.
-pub fn active_then_earlier(
+/// A panel of the active findings, and one of the others. The one with `lead` comes first.
+pub fn active_and_earlier(
     links: &PageLinks,
-    findings: &[Finding],
-    omitted: u64,
-    has_ended: bool,
-) -> Markup {
-    let (active, earlier): (Vec<_>, Vec<_>) = findings.iter().partition(|it| it.active);
-    let earlier_matter_more = has_ended
-        && !active.iter().any(|it| it.needs_a_look_now())
-        && earlier.first().map(|it| it.severity) > active.first().map(|it| it.severity);
-    let (of_active, of_earlier) = if earlier.is_empty() { (omitted, 0) } else { (0, omitted) };
-    html! {
-        (titled(links, ("Active findings", "Causes and remedies. Times are UTC."), &active, of_active, !earlier_matter_more))
-        (titled(links, ("Earlier findings", "No longer seen on the wire. Times are UTC."), &earlier, of_earlier, earlier_matter_more))
-    }
+    findings: Vec<&Finding>,
+    lead: Option<&Finding>,
+) -> [Markup; 2] {
+    let (active, earlier) = findings.into_iter().partition(|it| it.active);
+    let active =
+        titled(links, ("Active findings", "Causes and remedies. Times are UTC."), active, lead);
+    let earlier = titled(
+        links,
+        ("Earlier findings", "No longer seen on the wire. Times are UTC."),
+        earlier,
+        lead,
+    );
+    if lead.is_some_and(|it| !it.active) { [earlier, active] } else { [active, earlier] }
 }
 
 /// Each entry shows its first finding, and lists the others when it is unfolded.
 fn titled(
     links: &PageLinks,
     (title, aside): (&str, &str),
-    findings: &[&Finding],
-    omitted: u64,
-    may_unfold: bool,
+    mut findings: Vec<&Finding>,
+    lead: Option<&Finding>,
 ) -> Markup {
-    let kinds = alike::entries(findings.iter().copied());
-    let entries = html! {
-        @for (rank, alike) in kinds.iter().enumerate() {
-            @let comes_first = rank == 0 || rank < MAX_UNFOLDED && alike[0].severity == Severity::Critical;
-            (entry(links, alike, may_unfold && comes_first))
-        }
-        (left_out(omitted, "further findings, beyond limits.findings"))
-    };
+    let is_lead = |it: &Finding| lead.is_some_and(|lead| std::ptr::eq(lead, it));
+    findings.sort_by_key(|it| !is_lead(it));
+    let kinds = alike::entries(findings);
+    let entries = html! { @for alike in &kinds { (entry(links, alike, is_lead(alike[0]))) } };
     html! { @if !kinds.is_empty() { (panel(title, aside, entries)) } }
 }
 
@@ -94,13 +88,22 @@ fn entry(links: &PageLinks, alike: &[&Finding], unfolded: bool) -> Markup {
                     p.related {
                         @if let Some(source) = finding.source { span { "Session " (session_link(links, source)) (inventory_names(&finding.source_inventory)) } }
                         @if let Some(address) = &finding.receiver { span { "Receiver " (receiver_link(links, address)) (inventory_names(&finding.receiver_inventory)) } }
+                        @if let Some(source) = finding.source.filter(|_| !finding.losses.is_empty()) {
+                            span.losses {
+                                "Sequence numbers"
+                                @for &loss in &finding.losses { " " (link(links.to_loss(source, loss), loss.sqn)) }
+                            }
+                        }
                         span { "Manual " (link(links.to(&links::manual(FINDINGS_CHAPTER, &code)), &code)) }
                     }
                 }
                 @if !finding.remedy.is_empty() {
-                    pre aria-label="Remedy" {
-                        @for line in finding.remedy.lines() {
-                            span.comment[line.starts_with('#')] { (line) } "\n"
+                    div.remedy {
+                        button.copy type="button" { "Copy" }
+                        pre aria-label="Remedy" {
+                            @for line in finding.remedy.lines() {
+                                span.comment[line.starts_with('#')] { (line) } "\n"
+                            }
                         }
                     }
                 }

@@ -1,7 +1,7 @@
-//! A file that `analyze` writes. It replaces an existing file only when it is complete.
+//! A file that a command writes. It replaces an existing file only when it is complete.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -26,10 +26,20 @@ pub fn cannot_write(path: &Path) -> String {
 
 impl OutputFile {
     pub fn create(path: &Path) -> Result<OutputFile> {
-        Self::open(path).with_context(|| cannot_write(path))
+        Self::open(path, false).with_context(|| cannot_write(path))
     }
 
-    fn open(path: &Path) -> Result<OutputFile> {
+    /// For a capture. It may replace one that begins with `header`, unless that is an input.
+    pub fn create_capture(path: &Path, header: &[u8], inputs: &[PathBuf]) -> Result<OutputFile> {
+        let (target, mut start) = (fs::canonicalize(path).ok(), vec![0; header.len()]);
+        let is_own = path.is_file()
+            && File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_ok()
+            && start == header
+            && inputs.iter().all(|it| fs::canonicalize(it).ok() != target);
+        Self::open(path, is_own).with_context(|| cannot_write(path))
+    }
+
+    fn open(path: &Path, is_own: bool) -> Result<OutputFile> {
         if is_stdio(path) {
             return Ok(OutputFile { out: Box::new(io::stdout()), renaming: None });
         }
@@ -37,7 +47,7 @@ impl OutputFile {
             return Ok(OutputFile { out: Box::new(File::create(path)?), renaming: None });
         }
         // `analyze --html a.pcap b.pcap` lacks the output's name, and must not overwrite a.pcap.
-        ensure!(!is_capture(path), "it is a capture; give the output another name");
+        ensure!(is_own || !is_capture(path), "it is a capture; give the output another name");
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let unfinished = target.with_added_extension(format!("{}.part", std::process::id()));
         let file = File::create_new(&unfinished)?;

@@ -1,4 +1,4 @@
-//! Which sessions are compared.
+//! The flags that choose sessions.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 

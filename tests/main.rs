@@ -21,6 +21,8 @@ mod notify;
 mod oncall;
 mod package;
 mod pages;
+mod part;
+mod past;
 mod recorder;
 mod score;
 mod shards;

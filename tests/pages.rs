@@ -3,7 +3,10 @@
 mod alerts;
 mod browser;
 pub mod exports;
+mod ladders;
 mod live;
+mod order;
+mod time;
 mod wire_text;
 
 use std::path::Path;

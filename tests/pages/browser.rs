@@ -9,6 +9,9 @@ use crate::support::*;
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub const ENTER: &str = "\u{e007}";
+/// Control and A, so that the next keys replace the text.
+pub const SELECT_ALL: &str = "\u{e009}a\u{e000}";
+pub const PASTE: &str = "\u{e009}v\u{e000}";
 
 pub struct Browser {
     _driver: Process,
@@ -127,6 +130,32 @@ impl Browser {
     #[track_caller]
     pub fn press(&self, selector: &str, text: &str, keys: &str) {
         self.post(&format!("{}/value", self.element(selector, text)), json!({ "text": keys }));
+    }
+
+    /// Moves the mouse along the element, to each of these shares of its width. With two or more,
+    /// the button is down on the way.
+    #[track_caller]
+    pub fn point(&self, selector: &str, shares: &[f64]) {
+        let place = self.eval(&format!(
+            "(it => (it.scrollIntoView({{ block: 'center' }}), it.getBoundingClientRect().toJSON()))(document.querySelector({selector:?}))"
+        ));
+        let [x, y, width, height] =
+            ["x", "y", "width", "height"].map(|it| place[it].as_f64().unwrap());
+        let to = |share: &f64| json!({ "type": "pointerMove", "x": (x + share * width) as i64, "y": (y + height / 2.0) as i64, "duration": 50 });
+        let mut actions = Vec::from_iter(shares.iter().map(to));
+        if shares.len() > 1 {
+            actions.insert(1, json!({ "type": "pointerDown", "button": 0 }));
+            actions.push(json!({ "type": "pointerUp", "button": 0 }));
+        }
+        actions.insert(0, json!({ "type": "pause", "duration": 100 }));
+        self.post(
+            "/actions",
+            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }),
+        );
+    }
+
+    pub fn back(&self) {
+        self.post("/back", json!({}));
     }
 
     /// The console's messages since the last call, with any Content Security Policy violations.

@@ -60,6 +60,7 @@ fn on_every_page() {
     let browser = Browser::start();
     browser.emulate_phone();
     let kind_of = |path: &str| {
+        let path = path.replace("?name=", "/1").replace("&at=", "/1");
         let parts =
             path.split('/').map(|part| if part.contains(char::is_numeric) { "*" } else { part });
         parts.collect::<Vec<_>>().join("/")
@@ -75,14 +76,23 @@ fn on_every_page() {
             browser.open(&format!("{}{path}", daemon.url));
             naming.extend(check(&browser).then(|| kind_of(&path)));
             let links = browser.eval(
-                "[...document.links].filter(it => it.origin == origin).map(it => it.pathname)",
+                "[...document.links].filter(it => it.origin == origin).map(it => it.pathname + (/^\\?name=[^&]*(&at=[^&]*)?$/.test(it.search) ? it.search : ''))",
             );
             waiting.extend(serde_json::from_value::<Vec<String>>(links).unwrap());
         }
     }
     naming.sort();
-    let expected =
-        ["/", "/alerts/*", "/history", "/receivers/*", "/sessions/*", "/sessions/*/losses/*/*"];
+    let expected = [
+        "/",
+        "/alerts/*",
+        "/history",
+        "/receivers/*",
+        "/sessions/*",
+        "/sessions/*/losses/*/*",
+        "/topics",
+        "/topics/*",
+        "/topics/*/*",
+    ];
     assert_eq!(naming, expected);
     browser.open(&format!("{}/?q=%22%3E%3Cu%20id=x%3E", daemon.url));
     check(&browser);
@@ -104,6 +114,18 @@ fn in_the_csv_and_the_terminal() {
     let out = simulated.path("losses.csv");
     let summary = stdout(sensor().arg("analyze").arg(&simulated.capture).arg("--csv").arg(&out));
     assert!(summary.contains("id=x>") && !has_controls(&summary), "{summary:?}");
+    let index = &simulated.truth()["sessions"][0]["topics"][0]["index"];
+    for flags in [
+        format!("why --at 14:30:02.5 --topic {index}"),
+        "why --at now --topic id=x".to_owned(),
+        "summary".to_owned(),
+    ] {
+        let said = stdout(&mut simulated.sensor(&format!("{flags} capture.pcap")));
+        assert!(
+            !has_controls(&said) && (flags.contains("14:30") || said.contains("id=x>")),
+            "{said:?}"
+        );
+    }
     let csv = std::fs::read_to_string(out).unwrap();
     let rows = exports::rows(&csv);
     assert!(!rows.is_empty() && !has_controls(&csv));

@@ -26,7 +26,11 @@ fn waits(totals: &Totals) -> [Option<Duration>; 3] {
 
 /// In the order of [`FIGURES`].
 pub fn cells(totals: &Totals) -> Vec<String> {
-    let counts = [totals.originals, totals.lost, totals.unrecovered, totals.pending].map(count);
+    let mut counts = [totals.originals, totals.lost, totals.unrecovered, totals.pending].map(count);
+    // The wire does not show what a receiver's host got.
+    if totals.originals == 0 && totals.lost > 0 {
+        counts[0] = "-".to_owned();
+    }
     counts.into_iter().chain(waits(totals).map(|it| it.map_or("-".to_owned(), duration))).collect()
 }
 

@@ -2,6 +2,8 @@
 
 mod collector;
 mod conclusion;
+#[cfg(test)]
+mod ladder_tests;
 mod nak_pairing;
 mod select_session;
 mod text;

@@ -10,6 +10,7 @@ mod kernel;
 mod live;
 mod memory;
 mod mirror;
+mod past;
 mod pause;
 mod pcap;
 mod process;
@@ -74,6 +75,8 @@ enum Rows {
     Idle,
     /// Memory over a simulated day
     Day,
+    /// summary and why on a day of 1,000 sessions, and the size of its history
+    Past,
     /// Memory while clients that stall or never read take every connection
     Clients,
     /// analyze on a capture, against one a tenth as long
@@ -100,6 +103,7 @@ impl Rows {
             Rows::AfXdp => af_xdp::against_xdp(bench),
             Rows::Idle => mirror::inside(|| kernel::idle(bench)),
             Rows::Day => memory::day(bench),
+            Rows::Past => past::day(bench),
             Rows::Clients => clients::unread(bench),
             Rows::Scaling => files::scaling(bench),
             Rows::Hostile => files::hostile(bench),

@@ -17,8 +17,11 @@ use crate::time::{Nanos, Time, WallOffset};
 const UNUSUAL: u64 = 10;
 /// The usual gap is not known before this many gaps.
 const MIN_GAPS: u8 = 3;
-/// Each sweep with messages moves the usual gap by one part in this many.
-const SMOOTHING: u64 = 8;
+/// The usual gap is a mean over about this long, in which each gap counts by its length. So a burst
+/// of a few seconds does not make the feed's normal pace look like a pause.
+const MEMORY: Nanos = Nanos::from_secs(60);
+/// For a slow feed, the mean is over this many gaps instead.
+const MEMORY_GAPS: u8 = 8;
 
 /// The gaps between the messages of one topic, or of a whole source.
 #[derive(Clone, Copy, Default)]
@@ -29,6 +32,8 @@ pub struct Gaps {
     /// These two counts wrap. They are as of the last message.
     messages: u32,
     unseen: u32,
+    /// How long it has been learning, in microseconds, up to [`MEMORY`].
+    learned: u32,
     gaps: u8,
     has_started: bool,
     /// A stall from the last message has been recorded as ongoing.
@@ -222,12 +227,14 @@ impl Gaps {
             last => (last, new),
         };
         if gaps > 0 {
+            let (elapsed, first_gap) = (sweep.last.after(from), sweep.first.after(from));
             // For a feed that sends in bursts, the gap that counts is the one between them.
-            let gap = (sweep.last.after(from) / gaps.into()).max(sweep.first.after(from));
-            let gap = gap.min(sweep.threshold.max(self.usual * UNUSUAL));
-            let known = u64::from(self.gaps).min(SMOOTHING - 1);
-            let gap = if known == 0 { sweep.last.after(from) / gaps.into() } else { gap };
-            self.usual = (self.usual * known + gap) / (known + 1);
+            let gap = (elapsed / gaps.into()).max(first_gap);
+            let gap = if self.gaps == 0 { gap } else { gap.min(sweep.threshold.max(self.usual * UNUSUAL)) };
+            self.learned = self.learned.saturating_add(elapsed.micros()).min(MEMORY.micros());
+            let weight = f64::from(elapsed.micros()) / f64::from(self.learned.max(1));
+            let weight = weight.min(1.0 / f64::from(self.gaps.min(MEMORY_GAPS - 1) + 1));
+            self.usual = Nanos((self.usual.0 as f64 * (1.0 - weight) + gap.0 as f64 * weight) as u64);
             self.gaps = self.gaps.saturating_add(gaps.try_into().unwrap_or(u8::MAX));
         }
         (self.last_message, self.unseen) = (sweep.last, sweep.unseen);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::loss::Stage;
-use super::past::{add_outcome, end_of_wait};
+use super::past::add_outcome;
 use super::receiver::{ListedLoss, ReceiverState};
 use super::receiver_model::ReceiverModel;
 use super::store::LossId;
@@ -65,13 +65,13 @@ impl Recovery {
             let records = ctx.shared.loss_records.as_mut().filter(|_| is_final);
             records.unwrap_or(&mut self.exit_records).push(record);
         }
-        let (latency, start) = (traced.latency, loss.noticeable.get().unwrap_or(loss.first_nak.at));
+        let latency = traced.latency;
         if let Some(latency) = latency {
             self.receivers.record_latency(receiver_id, latency);
             self.count_latency(ctx, latency, ctx.shared.losses.losses[id].was_refused);
         }
         if ctx.shared.past.is_some() {
-            let end = end_of_wait(verdict, start, ctx.now, model);
+            let end = self.end_of_wait(ctx, id, verdict, model);
             self.count_in_minute(ctx, id, |sums| add_outcome(sums, outcome, latency));
             self.record_stalls(ctx, id, end, outcome);
         }

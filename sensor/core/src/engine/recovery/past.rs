@@ -9,6 +9,9 @@ use crate::past::{LossDetails, LossSums, Stall, StallCause};
 use crate::report::LossOutcome;
 use crate::time::{Nanos, Time};
 
+/// In a longer run of losses, the first NAK stands for the time at which the receiver noticed it.
+const MAX_RUN: u64 = 64;
+
 impl Recovery {
     /// Changes the sums of the loss's minute, if the past is kept.
     #[inline(always)]
@@ -70,14 +73,22 @@ impl Recovery {
         }
         Some(())
     }
-}
 
-/// When a receiver that began to wait at `start` stopped. The verdict comes later than that.
-pub fn end_of_wait(verdict: Verdict, start: Time, now: Time, model: &ReceiverModel) -> Time {
-    match verdict {
-        Verdict::Recovered { at, .. } => at,
-        _ if model.knows_generation => now.min(start + model.longest_generation),
-        _ => now.min(start + model.configured_generation.max(model.shortest_generation)),
+    /// When the receiver stopped waiting. The verdict comes later than that.
+    pub(super) fn end_of_wait(&self, ctx: &SessionContext<'_>, id: LossId, verdict: Verdict, model: &ReceiverModel) -> Time {
+        let generation = match verdict {
+            Verdict::Recovered { at, .. } => return at,
+            _ if model.knows_generation => model.longest_generation,
+            _ => model.configured_generation.max(model.shortest_generation),
+        };
+        // Its timer starts with the first packet that it gets after the run of losses.
+        let (store, loss) = (&ctx.shared.losses, &ctx.shared.losses.losses[id]);
+        let later = |step| Some(&store.losses[store.repairs[self.repairs.find(loss.sqn + step)?].loss_of(loss.receiver)?]);
+        let noticed = match (1..=MAX_RUN).map_while(later).last() {
+            Some(last) if last.sqn == loss.sqn + MAX_RUN => None,
+            last => last.unwrap_or(loss).noticeable.get(),
+        };
+        ctx.now.min(noticed.unwrap_or(Time::NEVER).min(loss.first_nak.at) + generation)
     }
 }
 

@@ -42,18 +42,19 @@ fn ties_have_the_worst_first_and_numbers_in_names_sort_by_value() {
 fn a_phone_shows_the_headlines_remedy_at_once_and_can_copy_it() {
     let browser = Browser::start();
     browser.emulate_phone();
-    for (name, code) in [
-        ("exit", "source_exit_before_recovery"),
-        ("small-window", "window_too_small"),
-        ("slow-receiver", "slow_receiver"),
-        ("nak-storm", "nak_storm"),
+    for (name, headline, code) in [
+        ("exit", "exited", "source_exit_before_recovery"),
+        ("small-window", "lost data", "window_too_small"),
+        ("slow-receiver", "lost data", "unrecovered_loss"),
+        ("nak-storm", "NAK storm", "nak_storm"),
     ] {
         let simulated = Simulated::from_flags(&format!("--no-loss-list --scenario {name}"));
         let daemon = simulated.daemon();
         browser.open(&daemon.url);
         let unfolded = browser
             .eval("[...document.querySelectorAll('.finding[open]')].map(it => it.dataset.key)");
-        assert_eq!(unfolded, json!([code]), "{:?}", browser.texts("h1"));
+        let shown = browser.texts("h1").concat();
+        assert!(shown.contains(headline) && unfolded == json!([code]), "{shown}: {unfolded}");
         assert_eq!(
             browser.eval(
                 "document.querySelector('[open] .remedy').getBoundingClientRect().top < innerHeight"

@@ -59,7 +59,7 @@ fn one_span_holds_on_every_page() {
     );
 
     choose_span(&browser, "teatime", "x");
-    browser.wait_for("\"teatime\" is no time");
+    browser.wait_for("Cannot read the time \"teatime\"");
 }
 
 #[system_test(CHROMIUM)]
@@ -161,9 +161,9 @@ fn the_history_pages_both_ways() {
 
 #[system_test]
 fn totals_count_the_sessions_that_aged_out() {
-    let simulated = Simulated::from_flags("--scenario churn --duration 3m");
+    let simulated = Simulated::from_flags("--scenario churn --duration 170s");
     let all = format!(">{}<", count(originals(&simulated.frames()).count() as u64));
-    let config = "engine.session_retention = '10s'\nlimits.sessions = 64";
+    let config = "engine.session_retention = '10s'\nlimits.sessions = 128";
     let daemon = Daemon::reading_with(&simulated.capture, config);
     assert!(daemon.report()["sessions_omitted"].as_u64() > Some(20));
     simulated.file("config.toml", config);

@@ -88,6 +88,7 @@ fn on_every_page() {
         "/history",
         "/receivers/*",
         "/sessions/*",
+        "/sessions/*/losses/*",
         "/sessions/*/losses/*/*",
         "/topics",
         "/topics/*",

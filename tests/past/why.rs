@@ -23,7 +23,6 @@ const DAY: &str = r#"
     name = "idler"
     first_host = "10.1.2.10"
     rate = 1
-    sm_minimum_interval = "2s"
     idle = [{ from = "1h", lasts = "20s", every = "5h" }, { from = "90m", lasts = "5s", every = "5h" }]
     [[sources]]
     name = "mortal"
@@ -180,7 +179,7 @@ fn a_time_is_read_in_the_plants_zone_and_the_answer_says_how() {
         command.arg(at);
         command
     };
-    for at in ["9:31:06", "2026-01-05 09:31:06", "2026-01-05T14:31:06Z", "-53s"] {
+    for at in ["9:31:06", "2026-01-05 09:31:06", "2026-01-05T14:31:06Z", "-54s"] {
         let said = stdout(&mut why(at)).replace('\n', " ");
         assert!(
             said.contains("was read as 2026-01-05 09:31:06") && said.contains("waited for 3.0 s"),

@@ -13,7 +13,8 @@ use super::{Process, reading, temp_file};
 
 /// Polls until `probe` returns `Some`. The long timeout only ends a test that has failed.
 pub fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + Duration::from_secs(240);
+    let seconds = std::env::var("LBT_TEST_TIMEOUT").map_or(240, |it| it.parse().unwrap());
+    let deadline = Instant::now() + Duration::from_secs(seconds);
     while Instant::now() < deadline {
         if let found @ Some(_) = probe() {
             return found;

@@ -104,10 +104,9 @@ impl Past<'_> {
         let [deleted, _] = self.history.deleted_through()?;
         let is_later = |it: &Carrier| it.starts.first().is_none_or(|&first| first > at);
         let answer = match () {
-            () if at > self.clocks.known.last => Answer::CouldNotSee,
             () if !stalls.is_empty() => Answer::Stalled,
             () if at <= deleted => Answer::NoLongerKept,
-            () if !blind.is_empty() => Answer::CouldNotSee,
+            () if !blind.is_empty() || at > self.clocks.known.last => Answer::CouldNotSee,
             () if carriers.is_empty() => Answer::UnknownTopic,
             () if deleted == WallTime(0) && carriers.iter().all(is_later) => Answer::NotStarted,
             () => Answer::NothingWrong,

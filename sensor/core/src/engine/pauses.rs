@@ -230,11 +230,16 @@ impl Gaps {
             let (elapsed, first_gap) = (sweep.last.after(from), sweep.first.after(from));
             // For a feed that sends in bursts, the gap that counts is the one between them.
             let gap = (elapsed / gaps.into()).max(first_gap);
-            let gap = if self.gaps == 0 { gap } else { gap.min(sweep.threshold.max(self.usual * UNUSUAL)) };
+            let gap = if self.gaps == 0 {
+                gap
+            } else {
+                gap.min(sweep.threshold.max(self.usual * UNUSUAL))
+            };
             self.learned = self.learned.saturating_add(elapsed.micros()).min(MEMORY.micros());
             let weight = f64::from(elapsed.micros()) / f64::from(self.learned.max(1));
             let weight = weight.min(1.0 / f64::from(self.gaps.min(MEMORY_GAPS - 1) + 1));
-            self.usual = Nanos((self.usual.0 as f64 * (1.0 - weight) + gap.0 as f64 * weight) as u64);
+            self.usual =
+                Nanos((self.usual.0 as f64 * (1.0 - weight) + gap.0 as f64 * weight) as u64);
             self.gaps = self.gaps.saturating_add(gaps.try_into().unwrap_or(u8::MAX));
         }
         (self.last_message, self.unseen) = (sweep.last, sweep.unseen);

@@ -8,8 +8,6 @@ use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sensor_core::report::{NamedLoss, SourceName};
 
-use super::ALL_TIME;
-
 /// The chapter of the manual that explains each finding.
 pub const FINDINGS_CHAPTER: &str = "findings.md";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b':').remove(b'-').remove(b'_');
@@ -49,20 +47,20 @@ impl PageLinks {
         if self.inside.contains(path) { Some(format!("#{}", id(path))) } else { self.live(path) }
     }
 
-    /// A `path` with its own `since` keeps that.
     pub(super) fn live(&self, path: &str) -> Option<String> {
         let (page, fragment) = path.split_at(path.find('#').unwrap_or(path.len()));
-        let keeps_span =
-            !page.contains("since=") && !NOT_PAGES.iter().any(|it| page.starts_with(it));
         let span = match &self.query(&[])[1..] {
-            span if span.is_empty() || !keeps_span => String::new(),
+            span if span.is_empty() || NOT_PAGES.iter().any(|it| page.starts_with(it)) => {
+                String::new()
+            }
             span => format!("{}{span}", if page.contains('?') { '&' } else { '?' }),
         };
-        let root = self
-            .root
-            .as_ref()
-            .map(|root| if root.is_empty() && page.is_empty() { "./" } else { root })?;
-        Some(format!("{root}{page}{span}{fragment}"))
+        Some(format!("{}{span}{fragment}", self.without_span(page)?))
+    }
+
+    pub(super) fn without_span(&self, path: &str) -> Option<String> {
+        let href = format!("{}{path}", self.root.as_ref()?);
+        Some(if href.is_empty() { "./".to_owned() } else { href })
     }
 
     /// A link to this page, with these parameters and its span.
@@ -118,7 +116,7 @@ pub fn receiver(address: impl Display) -> String {
 
 /// The history, filtered to the alerts of one incident.
 pub fn incident(key: &str) -> String {
-    format!("history{}", query(&[("source", key), ("since", ALL_TIME)]))
+    format!("history{}", query(&[("source", key)]))
 }
 
 pub fn manual(chapter: &str, heading: &str) -> String {

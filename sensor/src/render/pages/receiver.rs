@@ -121,12 +121,12 @@ fn more_rows(links: &PageLinks, page: usize, total: usize, what: &str) -> Markup
     }
 }
 
-/// `firing` are the alerts that fire for this host.
+/// `firing` are the alerts that fire for this host, and `ended` its latest others.
 pub fn view(
     links: &PageLinks,
     report: &Report,
     (host, figures): (&Host, &Figures),
-    firing: &[&Alert],
+    (firing, ended): (&[&Alert], &[Alert]),
     page: usize,
 ) -> View {
     let (address, totals) = (host.address.to_string(), &host.totals);
@@ -154,6 +154,9 @@ pub fn view(
         @if links.is_live() && figures.covered.first.minute() < figures.covered.last.minute() { (charts::span_chart(links, figures, Only::Host(host.address))) }
         (sessions(links, report, figures, host, page))
         (loss::list(links, worst_losses(report, figures, host.address), true))
+        @if !ended.is_empty() {
+            (panel("Earlier alerts", "The latest first.", html! { @for alert in ended { (alerts::past_row(links, alert)) } }))
+        }
     };
     View::new(links::receiver(&address), format!("Receiver {address}"), body)
 }

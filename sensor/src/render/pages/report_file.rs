@@ -131,7 +131,9 @@ pub fn render(
     }
     views.push(receiver::list(&links, &hosts, figures, 1));
     views.extend(
-        worst_hosts.iter().map(|host| receiver::view(&links, report, (host, figures), &[], 1)),
+        worst_hosts
+            .iter()
+            .map(|host| receiver::view(&links, report, (host, figures), (&[], &[]), 1)),
     );
     views.push(history(&links, events));
     views.extend(sections);

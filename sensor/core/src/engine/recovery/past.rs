@@ -75,7 +75,13 @@ impl Recovery {
     }
 
     /// When the receiver stopped waiting. The verdict comes later than that.
-    pub(super) fn end_of_wait(&self, ctx: &SessionContext<'_>, id: LossId, verdict: Verdict, model: &ReceiverModel) -> Time {
+    pub(super) fn end_of_wait(
+        &self,
+        ctx: &SessionContext<'_>,
+        id: LossId,
+        verdict: Verdict,
+        model: &ReceiverModel,
+    ) -> Time {
         let generation = match verdict {
             Verdict::Recovered { at, .. } => return at,
             _ if model.knows_generation => model.longest_generation,
@@ -83,7 +89,12 @@ impl Recovery {
         };
         // Its timer starts with the first packet that it gets after the run of losses.
         let (store, loss) = (&ctx.shared.losses, &ctx.shared.losses.losses[id]);
-        let later = |step| Some(&store.losses[store.repairs[self.repairs.find(loss.sqn + step)?].loss_of(loss.receiver)?]);
+        let later = |step| {
+            Some(
+                &store.losses
+                    [store.repairs[self.repairs.find(loss.sqn + step)?].loss_of(loss.receiver)?],
+            )
+        };
         let noticed = match (1..=MAX_RUN).map_while(later).last() {
             Some(last) if last.sqn == loss.sqn + MAX_RUN => None,
             last => last.unwrap_or(loss).noticeable.get(),

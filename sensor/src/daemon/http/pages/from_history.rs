@@ -99,8 +99,25 @@ pub fn receiver(page: &mut PageRequest) -> Views {
         return Ok(vec![stored.view(&page.layout.links)]);
     };
     let alerts = page.firing(|it| it.labels.receiver == Some(address), MAX_ALERTS);
+    let span = [figures.span.first, figures.span.last]
+        .map(|it| Some(it).filter(|_| page.span.typed != ["", ""]));
+    let filter = RecordFilter {
+        receiver: Some(address.to_string()),
+        limit: ALERT_ROWS,
+        ..RecordFilter::during(span)
+    };
+    let stored = page.read_history(|history| history.page(Table::Alerts, &filter));
+    let mut earlier =
+        stored.map(|it| Listed::in_snapshot(page.snapshot).update(it)).unwrap_or_default();
+    earlier.retain(|it| it.ends_at.is_some());
     let Paging { page: number } = page.query()?;
-    Ok(vec![receiver::view(&page.layout.links, report, (host, &figures), &alerts, number)])
+    Ok(vec![receiver::view(
+        &page.layout.links,
+        report,
+        (host, &figures),
+        (&alerts, &earlier),
+        number,
+    )])
 }
 
 /// A past alert links to its receivers, which the running sensor may never have seen.

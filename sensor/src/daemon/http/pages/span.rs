@@ -98,7 +98,7 @@ impl PageSpan {
 }
 
 pub fn moment(text: &str) -> Result<When, ErrorPage> {
-    text.parse().map_err(|how| bad_time(format!("\"{text}\" is no time: {how}")))
+    text.parse().map_err(|how| bad_time(format!("Cannot read the time \"{text}\": {how}")))
 }
 
 fn bad_time(why: impl std::fmt::Display) -> ErrorPage {

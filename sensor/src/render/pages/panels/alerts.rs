@@ -39,7 +39,7 @@ pub fn continuation(links: &PageLinks, alert: &Alert) -> Option<Markup> {
 }
 
 pub fn incident_link(links: &PageLinks, key: &str) -> Markup {
-    link(links.live(&links::incident(key)), key)
+    link(links.without_span(&links::incident(key)), key)
 }
 
 /// `similar` is how many more alerts the row stands for.

@@ -167,14 +167,14 @@ fn totals_count_the_sessions_that_aged_out() {
     let daemon = Daemon::reading_with(&simulated.capture, config);
     assert!(daemon.report()["sessions_omitted"].as_u64() > Some(20));
     simulated.file("config.toml", config);
+    let truth = simulated.truth();
+    let sessions =
+        list(&truth["sessions"]).iter().filter(|it| it["data"]["originals"] != 0).count();
     for page in [
         daemon.text("/"),
         stdout(&mut simulated.sensor("analyze capture.pcap --config config.toml --html -")),
     ] {
         assert!(page.contains(&all), "{all}");
-        assert!(page.contains(&format!(
-            "Sessions</dt><dd class=\"value\">{}<",
-            list(&simulated.truth()["sessions"]).len()
-        )));
+        assert!(page.contains(&format!("Sessions</dt><dd class=\"value\">{}<", sessions)));
     }
 }

@@ -121,8 +121,10 @@ impl Collected {
         if full || seen.len() >= MAX_PER_SESSION {
             return *omitted += 1;
         }
+        // The engine also knows a copy that has a new IP id, but only once it has confirmed the session.
         new.duplicate = seen.iter().rev().take(COPY_DISTANCE).any(|old| {
-            (old.kind, old.peer, old.ip_id) == (new.kind, new.peer, new.ip_id)
+            (old.kind, old.peer) == (new.kind, new.peer)
+                && (old.ip_id == new.ip_id || new.duplicate)
                 && new.at.since(old.at) <= duplicate_window
         });
         seen.push(new);
@@ -142,14 +144,16 @@ impl Collected {
 
 impl Sink for Collector {
     fn observe(&mut self, observation: &Observation<'_>) {
+        let duplicates = self.engine.shard().duplicates();
         self.engine.observe(observation);
+        let duplicate = self.engine.shard().duplicates() > duplicates;
         let Observation { at, frame, record, .. } = *observation;
         let peer = peer(record);
         if let Some((session, kind)) = self.classify(observation)
             && self.only.is_none_or(|only| only == session)
         {
             let (reason, ip_id) = (record.reason, record.ip_id);
-            let packet = SeenPacket { at, frame, kind, peer, reason, ip_id, duplicate: false };
+            let packet = SeenPacket { at, frame, kind, peer, reason, ip_id, duplicate };
             self.collected.add(session, packet, self.duplicate_window);
         }
     }

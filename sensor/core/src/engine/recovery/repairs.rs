@@ -30,6 +30,36 @@ pub struct Answer {
     pub asker: Option<SocketAddrV4>,
 }
 
+impl Answer {
+    /// A retransmission that waited for the rate limit is for the NAK that put it in the queue.
+    /// `promised_to` carries that from one answer to the next.
+    pub fn is_for(&self, promised_to: &mut Option<SocketAddrV4>) -> Option<SocketAddrV4> {
+        match self.refusal {
+            None => return promised_to.take().or(self.asker),
+            Some(NcfReason::RxDelay) => *promised_to = promised_to.or(self.asker),
+            Some(_) => {}
+        }
+        self.asker
+    }
+}
+
+/// What is left of the answers that a repair had no room for.
+#[derive(Default)]
+pub struct OmittedAnswers {
+    pub retransmissions: u16,
+    pub ncfs: u16,
+    pub promised_to: Option<SocketAddrV4>,
+}
+
+impl OmittedAnswers {
+    fn add(&mut self, answer: Answer) {
+        answer.is_for(&mut self.promised_to);
+        let count =
+            if answer.refusal.is_some() { &mut self.ncfs } else { &mut self.retransmissions };
+        *count = count.saturating_add(1);
+    }
+}
+
 /// The fields that each NAK reads come first.
 #[derive(Default)]
 #[repr(C)]
@@ -47,8 +77,7 @@ pub struct Repair {
     pub resent: MaybeTime,
     pub refused: MaybeTime,
     pub first_unanswered: Option<LossId>,
-    /// How many earlier retransmissions, and NCFs, `answers` had no room for.
-    pub answers_omitted: [u16; 2],
+    pub omitted: OmittedAnswers,
     waiting_naks: WaitingNaks,
     first_host: Option<Ipv4Addr>,
     shared: bool,
@@ -96,9 +125,7 @@ impl Repair {
         *if answer.refusal.is_some() { &mut self.refused } else { &mut self.resent } =
             Some(answer.stamp.at).into();
         if self.answers.len() == MAX_ANSWERS {
-            let is_ncf = self.answers.remove(0).refusal.is_some();
-            let omitted = &mut self.answers_omitted[usize::from(is_ncf)];
-            *omitted = omitted.saturating_add(1);
+            self.omitted.add(self.answers.remove(0));
         }
         self.answers.push(answer);
     }

@@ -137,9 +137,11 @@ fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
     let own = repair.answers.iter().rfind(|it| it.asker == Some(receiver));
     let end = own.map_or(end, |it| it.stamp.at.max(end));
     let answers = repair.answers.iter().filter(|it| it.stamp.at <= end);
+    let mut promised_to = repair.omitted.promised_to;
     let answers = answers.map(|answer| {
         let kind = if answer.refusal.is_some() { StepKind::Ncf } else { StepKind::Retransmission };
-        let for_another_receiver = answer.asker.is_some_and(|asker| asker != receiver);
+        let for_another_receiver =
+            answer.is_for(&mut promised_to).is_some_and(|asker| asker != receiver);
         Step { for_another_receiver, ..step(kind, answer.stamp, answer.refusal) }
     });
     let mut steps: Vec<_> =
@@ -154,8 +156,8 @@ fn trace(ctx: &SessionContext<'_>, traced: &TracedLoss<'_>) -> LossTrace {
         recovery_seconds: latency.map(Into::into),
         round_trip_seconds: Duration::from(round_trip).as_secs_f64(),
         nak_count: loss.naks,
-        retransmissions_omitted: repair.answers_omitted[0],
-        ncfs_omitted: repair.answers_omitted[1],
+        retransmissions_omitted: repair.omitted.retransmissions,
+        ncfs_omitted: repair.omitted.ncfs,
         steps,
     }
 }

@@ -44,6 +44,11 @@ pub struct Shard {
 }
 
 impl Shard {
+    /// How many of its packets were the mirror's copies.
+    pub fn duplicates(&self) -> u64 {
+        self.shared.health.counts.duplicates
+    }
+
     pub(super) fn new(setup: &Setup, (number, shards): (u32, u32), quotas: Quotas) -> Self {
         // These two tables drop their oldest entry when full, so an even share of the limit will do.
         let (limits, share) =

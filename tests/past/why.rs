@@ -249,3 +249,20 @@ fn healthy_feeds_have_no_stall() {
         );
     }
 }
+
+#[system_test]
+fn a_receiver_waits_on_after_its_source_has_exited() {
+    let simulated = Simulated::new(&EARLY_EXIT.replace("\"3s\"", "\"20s\""));
+    let (daemon, truth) = (simulated.daemon(), simulated.truth());
+    let answer = daemon.json(&route("prices.0.0", 8.0));
+    let left = Vec::from_iter(
+        true_losses(&truth).map(|it| it[2]).filter(|it| it["reason"] == "source_exit"),
+    );
+    assert!(!left.is_empty() && list(&answer["stalls"]).len() == left.len() + 1, "{answer:#}");
+    for loss in left {
+        let stall =
+            list(&answer["stalls"]).iter().find(|it| it["loss"]["sqn"] == loss["sqn"]).unwrap();
+        let end = seconds_of(&stall["start"]) + number(&stall["seconds"]);
+        assert!((end - number(&loss["ended"])).abs() < 0.01, "{stall} {loss}");
+    }
+}

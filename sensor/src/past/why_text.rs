@@ -42,11 +42,12 @@ impl Context<'_> {
             .extend(waits.iter().take(MAX_DESCRIBED).map(|stall| self.stall(&why.topic, stall)));
         let described = waits.len().min(MAX_DESCRIBED);
         let more = (why.stalls.len() - described) as u64 + why.stalls_omitted;
-        paragraphs.extend(
-            (more > 0).then(|| {
-                format!("--json lists {} of that moment.", counted(more, "further stall"))
-            }),
-        );
+        paragraphs.extend((more > 0).then(|| {
+            format!(
+                "Also under way then: {}, which the JSON lists.",
+                counted(more, "further stall")
+            )
+        }));
         paragraphs.extend(self.caveats(why));
         paragraphs.extend(why.nearby.first().map(|stall| {
             let side = if stall.start > why.at { "later" } else { "earlier" };

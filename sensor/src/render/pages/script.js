@@ -164,10 +164,10 @@ function followPointer() {
       const { name, values, unit } = /** @type {SVGElement} */ (strip).dataset;
       return `${name}: ${values?.split(" ")[step] ?? 0} ${unit}`;
     });
-    const mark = /** @type {Element} */ (event.target).closest(".lane a")?.textContent ?? [];
+    const mark = /** @type {Element} */ (event.target).closest(".lane a")?.textContent;
     const digits = Number(chart.dataset.length) < 120000 ? 21 : 19;
     const when = `${new Date(time).toISOString().slice(0, digits).replace("T", " ")} UTC`;
-    readout.textContent = [when].concat(mark, values).join("\n");
+    readout.textContent = [when, mark, ...values].filter(Boolean).join("\n");
     const { top, height } = chart.getBoundingClientRect();
     const [from, to] = [x, drag ? place(chart, drag.x).x : x].sort((a, b) => a - b);
     Object.assign(cursor.style, { left: `${from}px`, width: `${to - from}px`, top: `${top}px`, height: `${height}px` });

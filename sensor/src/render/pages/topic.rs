@@ -19,6 +19,7 @@ use crate::past::TopicPast;
 use crate::past::why::Why;
 
 const PAGE_ROWS: usize = 25;
+const CHART_RESOLUTION: u32 = 250;
 const MAX_SESSIONS: usize = 20;
 
 pub struct TopicPage<'a> {
@@ -36,17 +37,7 @@ impl TopicPage<'_> {
     pub fn view(&self, links: &PageLinks) -> View {
         let (level, headline) = self.verdict();
         let past = &self.past;
-        let mark = |it: &Stall| Mark {
-            span: Span::between(it.start, it.end()),
-            level: if it.receiver.is_none() { "critical" } else { "warning" },
-            text: format!("{} from {}: {}", duration(it.seconds), date_time(it.start), cause(it)),
-            href: self.why_link(links, it),
-        };
-        let of = |is_everyone: bool| {
-            Vec::from_iter(
-                past.stalls.iter().filter(|it| it.receiver.is_none() == is_everyone).map(mark),
-            )
-        };
+        let of = |is_everyone| self.marks(links, is_everyone);
         let lanes = vec![
             ("Every subscriber waited", of(true)),
             ("One receiver waited", of(false)),
@@ -76,6 +67,35 @@ impl TopicPage<'_> {
             @if !self.events.is_empty() { (events::list(links, &self.events, true, html! {})) }
         };
         View::new(links::topic(self.name), format!("Topic {}", clipped(self.name, 60)), body)
+    }
+
+    /// Stalls that are too near to tell apart on the chart are one mark, which leads to the longest.
+    fn marks(&self, links: &PageLinks, is_everyone: bool) -> Vec<Mark> {
+        let near = self.past.span.last.since(self.past.span.first) / CHART_RESOLUTION;
+        let mut runs = Vec::<(Span<WallTime>, u64, &Stall)>::new();
+        for stall in self.past.stalls.iter().rev().filter(|it| it.receiver.is_none() == is_everyone)
+        {
+            let span = Span::between(stall.start, stall.end());
+            match runs.last_mut().filter(|run| run.0.gap_to(span) <= near) {
+                Some((run, count, longest)) => {
+                    (run.last, *count) = (run.last.max(span.last), *count + stall.stalls);
+                    *longest = std::cmp::max_by_key(*longest, stall, |it| it.seconds);
+                }
+                None => runs.push((span, stall.stalls, stall)),
+            }
+        }
+        let mark = |(span, count, it): (_, u64, &Stall)| Mark {
+            span,
+            level: if is_everyone { "critical" } else { "warning" },
+            text: format!(
+                "{}, for up to {}: {}",
+                counted(count, "stall"),
+                duration(it.seconds),
+                cause(it)
+            ),
+            href: self.why_link(links, it),
+        };
+        runs.into_iter().map(mark).collect()
     }
 
     fn verdict(&self) -> (&'static str, String) {

@@ -73,7 +73,7 @@ impl Recovery {
         if ctx.shared.past.is_some() {
             let end = self.end_of_wait(ctx, id, verdict, model);
             self.count_in_minute(ctx, id, |sums| add_outcome(sums, outcome, latency));
-            self.record_stalls(ctx, id, end, outcome);
+            self.record_stalls(ctx, id, Some(end), outcome);
         }
         ctx.shared.quotas.pending_losses.release(1);
         ctx.shared.quotas.remembered.force_take();
@@ -133,6 +133,7 @@ impl Recovery {
                 (sums.unrecovered, sums.uncertain) =
                     (sums.unrecovered - 1, sums.uncertain - i64::from(is_uncertain));
             });
+            self.record_stalls(ctx, id, None, LossOutcome::Pending);
             ctx.shared.quotas.remembered.release(1);
             ctx.shared.quotas.pending_losses.force_take();
             self.await_answer(&mut ctx.shared.losses, id);

@@ -6,7 +6,7 @@ use super::verdicts::Verdict;
 use super::{Recovery, SessionContext};
 use crate::engine::past_log::Parties;
 use crate::past::{LossDetails, LossSums, Stall, StallCause};
-use crate::report::LossOutcome;
+use crate::report::{LossOutcome, LossReason};
 use crate::time::{Nanos, Time};
 
 /// In a longer run of losses, the first NAK stands for the time at which the receiver noticed it.
@@ -31,19 +31,20 @@ impl Recovery {
     }
 
     /// Records a stall for each of the datagram's topics, if the receiver waited long, until `end`.
+    /// Without `end`, it takes back the stalls of an earlier verdict.
     #[inline]
     pub(super) fn record_stalls(
         &self,
         ctx: &mut SessionContext<'_>,
         id: LossId,
-        end: Time,
+        end: Option<Time>,
         outcome: LossOutcome,
     ) -> Option<()> {
         let (clock, shared) = (ctx.shared.clock(), &mut *ctx.shared);
         let (log, loss) = (shared.past.as_mut()?, &shared.losses.losses[id]);
         let start = loss.noticeable.get().unwrap_or(loss.first_nak.at);
-        let seconds =
-            Some(end.since(start)).filter(|&it| it > shared.config.engine.stall_threshold)?;
+        let seconds = end.map(|end| end.since(start));
+        seconds.is_none_or(|it| it > shared.config.engine.stall_threshold).then_some(())?;
         let repair = shared.losses.repair_of(loss).filter(|repair| !repair.has_no_message)?;
         let (reason, uncertain) = match outcome {
             LossOutcome::Unrecovered { reason, uncertain } => (Some(reason), uncertain),
@@ -60,7 +61,7 @@ impl Recovery {
             first_nak_frame: Some(loss.first_nak.frame).filter(|&frame| frame != 0),
         };
         let stall = Stall {
-            seconds,
+            seconds: seconds.unwrap_or_default(),
             receiver: Some(self.receivers[loss.receiver].address),
             loss: Some(details),
             ..Stall::new(*ctx.name, StallCause::Loss, clock.wall(start))
@@ -99,7 +100,11 @@ impl Recovery {
             Some(last) if last.sqn == loss.sqn + MAX_RUN => None,
             last => last.unwrap_or(loss).noticeable.get(),
         };
-        ctx.now.min(noticed.unwrap_or(Time::NEVER).min(loss.first_nak.at) + generation)
+        let gives_up = noticed.unwrap_or(Time::NEVER).min(loss.first_nak.at) + generation;
+        // The sensor knows of an exit at once, but the receiver goes on asking.
+        let is_exit =
+            matches!(verdict, Verdict::Unrecovered { reason: LossReason::SourceExit, .. });
+        if is_exit { gives_up } else { gives_up.min(ctx.now) }
     }
 }
 

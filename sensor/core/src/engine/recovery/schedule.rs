@@ -174,7 +174,7 @@ impl Recovery {
     pub fn check_at_end(&mut self, ctx: &mut SessionContext<'_>, id: LossId) {
         self.at_end = true;
         let (Some(_), model) = self.judge(ctx, id) else { return };
-        self.record_stalls(ctx, id, ctx.now, LossOutcome::Pending);
+        self.record_stalls(ctx, id, Some(ctx.now), LossOutcome::Pending);
         let loss = &ctx.shared.losses.losses[id];
         if let Some(repair) = ctx.shared.losses.repair_of(loss) {
             let key = (loss.sqn, self.receivers[loss.receiver].address);

@@ -12,7 +12,8 @@ use super::percent;
 use crate::render::pages::widgets::{duration, rate, time};
 
 const STRIP_HEIGHT: u32 = 52;
-const LANE_HEIGHT: u32 = 14;
+const LANE_HEIGHT: u32 = 12;
+const MAX_ROWS: u32 = 5;
 const MAX_MARKS: usize = 300;
 const MIN_SECONDS: f64 = 0.01;
 const MAX_TICKS: f64 = 5.0;
@@ -108,18 +109,26 @@ impl TimeChart<'_> {
         ticks.collect()
     }
 
+    /// Marks that overlap go in separate rows, as far as there are rows.
     fn lane(&self, name: &str, marks: &[Mark]) -> Markup {
+        let mut placed = Vec::<(u32, f64, f64, &Mark)>::new();
+        for mark in marks.iter().take(MAX_MARKS) {
+            let (from, to) = (self.share(mark.span.first), self.share(mark.span.last));
+            let is_free =
+                |&row: &u32| placed.iter().all(|it| it.0 != row || it.2 < from || to < it.1);
+            placed.push(((0..MAX_ROWS).find(is_free).unwrap_or(MAX_ROWS - 1), from, to, mark));
+        }
+        let height = LANE_HEIGHT * placed.iter().map(|it| it.0 + 1).max().unwrap_or(1);
         html! {
-            p.caption { span { b { (name) } @if marks.len() > MAX_MARKS { " the first " (MAX_MARKS) " of the list" } } }
-            svg.lane width="100%" height=(LANE_HEIGHT) role="group" aria-label=(name) {
-                line.grid x2="100%" y1=(LANE_HEIGHT) y2=(LANE_HEIGHT) {}
+            p.caption { span { b { (name) } @if marks.len() > MAX_MARKS { " only " (MAX_MARKS) " of " (marks.len()) } } }
+            svg.lane width="100%" height=(height) role="group" aria-label=(name) {
+                line.grid x2="100%" y1="100%" y2="100%" {}
                 // The first are the gravest, so they are drawn last.
-                @for mark in marks.iter().take(MAX_MARKS).rev() {
-                    @let (from, to) = (self.share(mark.span.first), self.share(mark.span.last));
-                    @let y = if mark.level == "critical" { 0 } else { LANE_HEIGHT / 2 };
+                @for &(row, from, to, mark) in placed.iter().rev() {
+                    @let thickness = if mark.level == "critical" { LANE_HEIGHT - 5 } else { LANE_HEIGHT - 9 };
                     a href=[&mark.href] data-is=(mark.level) {
                         title { (mark.text) }
-                        rect x=(percent(from)) width=(percent((to - from).max(0.001))) y=(y) height=(LANE_HEIGHT - y) {}
+                        rect x=(percent(from)) width=(percent((to - from).max(0.001))) y=(row * LANE_HEIGHT + 2) height=(thickness) {}
                     }
                 }
             }

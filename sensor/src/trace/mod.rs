@@ -105,6 +105,9 @@ impl Trace {
         } else {
             (Vec::new(), "There are too many packets to keep; the filter finds all.".to_owned())
         };
+        let conclusion =
+            Vec::from_iter([conclusion].into_iter().chain(report.capture.timestamps.hint()))
+                .join(" ");
         Ok(Trace {
             source: session.source,
             sqn,

@@ -63,3 +63,14 @@ impl Dropped {
         *[&mut self.nic, &mut self.ring, &mut self.limits][stage as usize] += count;
     }
 }
+
+impl Capture {
+    /// Names the commonest header that the sensor could not read.
+    pub fn unread_header(&self) -> Option<String> {
+        let (header, frames) = self.not_understood.as_ref()?;
+        Some(format!(
+            "the sensor cannot read {header}, seen in {}",
+            crate::words::counted(*frames, "frame")
+        ))
+    }
+}

@@ -25,6 +25,9 @@ pub struct Timestamps {
     pub stamped: u64,
     /// Frames with no stamp, or with one that does not fit those around it.
     pub unstamped: u64,
+    /// Of those, the ones that came before a trailer had proved to be a time.
+    #[serde(skip)]
+    pub before_proof: u64,
     /// Frames that the switch received damaged. They count as other traffic.
     pub bad_fcs: u64,
     /// How often the stamps stepped against the host's clock.
@@ -33,7 +36,32 @@ pub struct Timestamps {
     pub unused: Option<StampKind>,
 }
 
+/// A warning is due when more than one frame in this many has no stamp.
+const UNSTAMPED_ONE_IN: u64 = 100;
+
 impl Timestamps {
+    /// The warning for too many frames without a stamp.
+    pub fn missing(&self) -> Option<String> {
+        let (kind, Self { stamped, unstamped, before_proof, .. }) = (self.kind?.name(), self);
+        (unstamped - before_proof > stamped / UNSTAMPED_ONE_IN).then_some(())?;
+        let advice = match self.unused {
+            Some(unused) => format!("use --timestamps {}", unused.name()),
+            None if *stamped == 0 => {
+                "check the kind and the switch's stamp format, and capture whole frames".to_owned()
+            }
+            None => "have the switch stamp both directions, and capture whole frames".to_owned(),
+        };
+        Some(format!(
+            "{unstamped} of {} frames have no {kind} timestamp that can be used, so their times are from the host's clock: {advice}",
+            stamped + unstamped,
+        ))
+    }
+
+    /// The advice to use stamps that the frames have, if none were asked for.
+    pub fn hint(&self) -> Option<String> {
+        self.sentence().filter(|_| self.kind.is_none())
+    }
+
     /// Which clock was used. None if it was the host's, and there was no other.
     pub fn sentence(&self) -> Option<String> {
         let unused = self.unused.map(StampKind::name);

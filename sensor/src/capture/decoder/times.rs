@@ -52,8 +52,8 @@ impl Decoder {
     }
 
     /// How far the host's clock must go for the sink's to reach `time`.
-    pub fn host_time(&self, time: Time, now: Time) -> Time {
-        self.clock.as_ref().map_or(time, |clock| clock.on_host(time, now))
+    pub fn host_time(&self, time: Time) -> Time {
+        self.clock.as_ref().map_or(time, |clock| clock.on_host(time))
     }
 
     /// Passes a note on.

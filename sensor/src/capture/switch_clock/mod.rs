@@ -63,9 +63,14 @@ impl SwitchClock {
         Time(at.0.saturating_add_signed(-self.expected_delay(at)))
     }
 
-    /// The reverse of [`Self::unstamped`], by the delay that is expected `now`.
-    pub fn on_host(&self, time: Time, now: Time) -> Time {
-        Time(time.0.saturating_add_signed(self.expected_delay(now)))
+    /// The first time on the host at which [`Self::unstamped`] reaches `time`.
+    pub fn on_host(&self, time: Time) -> Time {
+        let expiry = Time((self.last.0 as u64).saturating_add(DELAY_LIFETIME as u64 + 1));
+        let after = |delay| Time(time.0.saturating_add_signed(delay));
+        match after(self.last.1) {
+            soon if soon < expiry => soon,
+            _ => after(self.expected_delay(expiry)).max(expiry),
+        }
     }
 
     fn expected_delay(&self, at: Time) -> i64 {
@@ -120,6 +125,7 @@ impl SwitchClock {
             (StampPlace::Trailer, Some(near)) => (near, expected),
             (StampPlace::Trailer, None) => {
                 let (nth, later) = may_be_um.then(|| self.trial.add(host, readings))??;
+                self.counts.before_proof = self.counts.unstamped;
                 ((nth, readings[nth].as_ref()?), later)
             }
             _ => (present.clone().find(|(_, stamp)| !stamp.may_be_off())?, expected),

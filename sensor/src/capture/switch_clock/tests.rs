@@ -157,3 +157,18 @@ fn no_stamp_and_no_time_panics_it_or_makes_it_grow() {
         assert!(stamped + unstamped + bad_fcs == 20_000 && clock.devices.len() <= MAX_DEVICES);
     }
 }
+
+/// A packet thread stops at the host's time for a sweep, and waits for its clock to get there.
+#[test]
+fn every_time_is_reached_after_the_last_frame() {
+    let mut watched = Watched::new(StampKind::Arista);
+    watched.time(START, arista(START));
+    watched.time(START + 300 * MS, arista(START + 100 * MS));
+    for millis in (100..3000).step_by(10) {
+        let time = Time((START + millis * MS) as u64);
+        let on_host = watched.clock.on_host(time);
+        assert!(watched.clock.unstamped(on_host) >= time, "{millis}");
+        assert!(watched.clock.unstamped(Time(on_host.0 - 1)) < time, "{millis}");
+    }
+    assert_eq!(watched.clock.on_host(Time::NEVER), Time::NEVER);
+}

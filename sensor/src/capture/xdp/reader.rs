@@ -173,7 +173,7 @@ impl PacketReader {
         let present = self.shared.clock.now() - self.merge_delay;
         let (limit, is_urgent) = self.hold.limit(present, self.is_filling(), self.upstream());
         let limit = if may_hold { limit } else { present };
-        let horizon = limit.min(self.notes.limit()).min(self.decoder.host_time(until, present));
+        let horizon = limit.min(self.notes.limit()).min(self.decoder.host_time(until));
         let drops = self.read_drops()?;
         let now = self.shared.clock.now();
         unrecorded += self.note_drops(drops, now);

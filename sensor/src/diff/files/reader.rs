@@ -157,6 +157,12 @@ impl EventCollector {
                 counted(self.dropped, "frame")
             ));
         }
+        let timestamps = report.capture.timestamps;
+        self.warnings.extend(timestamps.missing().or_else(|| timestamps.hint()));
+        if let Some(header) = report.capture.unread_header().filter(|_| self.known.is_empty()) {
+            self.warnings
+                .push(format!("It has no session, but {header}. So the network may be sound."));
+        }
         let last_seen = self.known.iter().filter_map(|(&key, known)| {
             let endpoint = endpoint(key);
             Some((key, SourceName { endpoint, id: key.id, group: known.group? }))
@@ -248,10 +254,11 @@ impl Sink for EventCollector {
         self.now = at;
     }
 
-    fn note(&mut self, _: Time, note: Note) {
+    fn note(&mut self, at: Time, note: Note) {
         match note {
             Note::Warning(warning) => self.warnings.push(warning.message),
             Note::Dropped { frames, .. } => self.dropped = self.dropped.saturating_add(frames),
+            Note::Timestamps(_) | Note::NotUnderstood(..) => self.engine.note(at, note),
             _ => {}
         }
     }

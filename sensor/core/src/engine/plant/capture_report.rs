@@ -7,13 +7,11 @@ use sensor_ebpf::Layer;
 use crate::config::Limits;
 use crate::engine::capture_counts::{CaptureCounts, FrameCounts};
 use crate::engine::quotas::{self, Refusals};
-use crate::report::{Capture, Dropped, Timestamps, Warning, WarningCode};
+use crate::report::{Capture, Dropped, Warning, WarningCode};
 use crate::time::Time;
 use crate::words::counted;
 
 const MAX_WARNINGS: usize = 64;
-/// A warning is due when more than one frame in this many has no stamp.
-const UNSTAMPED_ONE_IN: u64 = 100;
 
 /// A table with a limit, and what it has turned away.
 struct LimitedTable {
@@ -152,7 +150,7 @@ impl CaptureReport {
                     format!("{check}. The sensor cannot read {header}, which {count} of them have")
                 }
                 Some((header, count)) => format!(
-                    "{count} of them have {header}, which the sensor cannot read: have the mirror leave it out"
+                    "{count} of them have {header}, which the sensor cannot read: have the mirror send plain frames, or use ERSPAN, GRE, VXLAN (port 4789) or Geneve"
                 ),
             };
             let message = format!("no LBT-RM session was found in {frames} frames: {advice}");
@@ -182,20 +180,7 @@ impl CaptureReport {
             };
             warn(WarningCode::MirrorLoss, message);
         }
-        if let Timestamps { kind: Some(kind), stamped, unstamped, unused, .. } = counts.timestamps
-            && unstamped > stamped / UNSTAMPED_ONE_IN
-        {
-            let advice = match unused {
-                Some(unused) => format!("use --timestamps {}", unused.name()),
-                None => {
-                    "have the switch stamp both directions, and capture whole frames".to_owned()
-                }
-            };
-            let message = format!(
-                "{unstamped} of {} frames have no {} timestamp that can be used, so their times are from the host's clock: {advice}",
-                stamped + unstamped,
-                kind.name(),
-            );
+        if let Some(message) = counts.timestamps.missing() {
             warn(WarningCode::TimestampsMissing, message);
         }
         let Dropped { nic, ring, .. } = counts.dropped;

@@ -192,7 +192,11 @@ impl Plant {
         let sessions = Vec::from_iter(sessions.into_iter().map(|(_, session)| session));
         let (since, clock) = (self.now - self.capture.warning_hold, self.capture.counts.clock);
         let mut capture = self.capture.report(since);
-        capture.warnings.extend(one_way_mirror::warnings(&sessions, since));
+        capture.warnings.extend(one_way_mirror::warnings(
+            &sessions,
+            since,
+            capture.unread_header(),
+        ));
         capture.warnings.extend(idle::warning(&sessions));
         Report {
             capture,

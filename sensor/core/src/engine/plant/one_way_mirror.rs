@@ -10,7 +10,11 @@ use crate::words::{count, counted};
 const MANY_ANSWERS: u64 = 10;
 
 /// A session with no NAK and no answer since `since` is left out.
-pub fn warnings(sessions: &[Arc<Session>], since: Time) -> impl Iterator<Item = Warning> {
+pub fn warnings(
+    sessions: &[Arc<Session>],
+    since: Time,
+    unread_header: Option<String>,
+) -> impl Iterator<Item = Warning> {
     // Each is a count of sessions and a count of their packets.
     let [mut unasked, mut often_unasked, mut unheard] = [(0, 0); 3];
     let mut any_naks = false;
@@ -37,8 +41,11 @@ pub fn warnings(sessions: &[Arc<Session>], since: Time) -> impl Iterator<Item = 
         any_naks |= latest.counts.naks > 0;
     }
     let warning = |code, (sessions, packets): (u64, u64), what: &str, advice: &str| {
-        let message =
-            || format!("{} {what} on {}: {advice}", count(packets), counted(sessions, "session"));
+        let also = unread_header.as_ref().map(|it| format!(". Another possible cause: {it}"));
+        let message = || {
+            let (packets, sessions) = (count(packets), counted(sessions, "session"));
+            format!("{packets} {what} on {sessions}: {advice}{}", also.unwrap_or_default())
+        };
         (sessions > 0).then(|| Warning { code, message: message() })
     };
     let no_naks = warning(

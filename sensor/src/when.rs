@@ -16,6 +16,8 @@ pub struct When {
     /// As it was typed.
     pub text: String,
     kind: Kind,
+    /// It ended in `UTC` or `Z`, so the plant's zone does not apply.
+    is_utc: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +25,7 @@ enum Kind {
     Exact(Timestamp),
     Local(civil::DateTime),
     TimeOfDay(civil::Time),
+    Yesterday(civil::Time),
     Ago(Duration),
 }
 
@@ -38,30 +41,32 @@ impl FromStr for When {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<When, Self::Err> {
-        let text = text.trim();
+        let typed = text.trim();
+        let in_utc = typed.strip_suffix("UTC").or(typed.strip_suffix('Z'));
+        let text = in_utc.unwrap_or(typed).trim_end();
         let ago = if text == "now" {
             Some("0s")
         } else {
             text.strip_prefix('-').or(text.strip_suffix(" ago"))
         };
-        // The standard's parser wants two digits for the hour.
-        let padded = if text.find(':') == Some(1) { format!("0{text}") } else { text.to_owned() };
-        let kind = match ago {
-            Some(ago) => humantime::parse_duration(ago).ok().map(Kind::Ago),
-            None => (text.parse().ok().map(Kind::Exact))
+        let kind = match (ago, text.strip_prefix("yesterday ")) {
+            (Some(ago), _) => humantime::parse_duration(ago).ok().map(Kind::Ago),
+            (_, Some(time)) => time_of_day(time).map(Kind::Yesterday),
+            _ => (text.parse().ok().map(Kind::Exact))
                 .or_else(|| text.parse().ok().filter(|_| text.contains('-')).map(Kind::Local))
-                .or_else(|| {
-                    padded.parse().ok().filter(|_| is_time_of_day(text)).map(Kind::TimeOfDay)
-                }),
+                .or_else(|| time_of_day(text).map(Kind::TimeOfDay)),
         };
-        let how = "write a time like 14:32:07, \"2026-01-05 14:32\", 2026-01-05T14:32:07Z or -2h";
-        Ok(When { text: text.to_owned(), kind: kind.ok_or(how)? })
+        let how = "write a time like 14:32:07, \"2026-01-05 14:32\", \"14:32 UTC\" or -2h";
+        Ok(When { text: typed.to_owned(), kind: kind.ok_or(how)?, is_utc: in_utc.is_some() })
     }
 }
 
-/// The parser would also take an offset, and ignore it.
-fn is_time_of_day(text: &str) -> bool {
-    text.contains(':') && text.chars().all(|it| it.is_ascii_digit() || ":.".contains(it))
+fn time_of_day(text: &str) -> Option<civil::Time> {
+    // The parser would also take an offset, and ignore it.
+    let is_plain = text.chars().all(|it| it.is_ascii_digit() || ":.".contains(it));
+    // It wants two digits for the hour.
+    let padding = if text.find(':')? == 1 { "0" } else { "" };
+    format!("{padding}{text}").parse().ok().filter(|_| is_plain)
 }
 
 impl TryFrom<String> for When {
@@ -97,13 +102,15 @@ impl When {
         near: WallTime,
         distance: impl Fn(WallTime) -> Duration,
     ) -> WallTime {
+        let zone = if self.is_utc { TimeZone::UTC } else { zone.clone() };
+        let today = zone.to_datetime(near.timestamp()).date();
         let local = |time| zone.to_timestamp(time).ok().map(wall);
         let time = match self.kind {
             Kind::Exact(time) => Some(wall(time)),
             Kind::Local(time) => local(time),
             Kind::Ago(span) => Some(earlier(near, span)),
+            Kind::Yesterday(time) => local(today.saturating_sub(1.day()).to_datetime(time)),
             Kind::TimeOfDay(time) => {
-                let today = zone.to_datetime(near.timestamp()).date();
                 let days = [1, 0, -1].map(|days: i8| today.saturating_add(days.days()));
                 days.into_iter()
                     .filter_map(|day| local(day.to_datetime(time)))
@@ -171,6 +178,11 @@ mod tests {
             ("2026-07-05 14:32", "2026-07-05T18:32:00Z"),
             ("2026-01-05", "2026-01-05T05:00:00Z"),
             ("2026-01-05T14:32:07+01:00", "2026-01-05T13:32:07Z"),
+            ("2026-01-05T14:32:07Z", "2026-01-05T14:32:07Z"),
+            ("2026-01-05 14:32:07.250 UTC", "2026-01-05T14:32:07.25Z"),
+            ("14:32:07Z", "2026-01-05T14:32:07Z"),
+            ("9:05 UTC", "2026-01-06T09:05:00Z"),
+            ("yesterday 7:30", "2026-01-05T12:30:00Z"),
             ("-2h", "2026-01-06T11:00:00Z"),
             ("90m ago", "2026-01-06T11:30:00Z"),
             ("now", "2026-01-06T13:00:00Z"),

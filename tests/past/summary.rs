@@ -163,6 +163,8 @@ fn it_checks_an_objective_compares_and_writes_each_format() {
         status == Some(1) && said.starts_with("The objective was missed. Unrecovered"),
         "{said}"
     );
+    let (status, said) = judged("--since 14:31 --until 14:32 --max-p99 1h");
+    assert!(status == Some(1) && said.contains("never recovered"), "{said}");
     let (status, said) = judged("--since 14:30 --until 14:31 --max-unrecovered 0 --max-p99 20s");
     assert!(status == Some(0) && said.starts_with("The objective was met"), "{said}");
     let (status, said) = judged("--since 12:00 --until 13:00 --max-unrecovered 0");

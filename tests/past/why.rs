@@ -171,7 +171,7 @@ const IDLE: &str = r#"
 #[system_test]
 fn a_time_is_read_in_the_plants_zone_and_the_answer_says_how() {
     let simulated = Simulated::new(IDLE);
-    simulated.file("plant.toml", "[plant]\ntime_zone = 'America/New_York'\nhours = '09:30-16:00'");
+    simulated.file("plant.toml", "[plant]\ntime_zone = 'America/New_York'");
     simulated.file("config.toml", "inventory.file = 'plant.toml'");
     let why = |at| {
         let mut command =
@@ -265,4 +265,66 @@ fn a_receiver_waits_on_after_its_source_has_exited() {
         let end = seconds_of(&stall["start"]) + number(&stall["seconds"]);
         assert!((end - number(&loss["ended"])).abs() < 0.01, "{stall} {loss}");
     }
+}
+
+#[system_test]
+fn originals_that_never_reach_the_mirror_are_a_stall_only_if_receivers_nak_them() {
+    let simulated = Simulated::new(
+        r#"
+        duration = "90s"
+        receivers = [{}]
+        [[sources]]
+        name = "cut"
+        rate = 100
+        cut_off = { from = "20s", lasts = "20s" }
+        [[sources]]
+        name = "brief"
+        first_host = "10.1.2.10"
+        rate = 100
+        upstream_loss = [{ rate = 1.0, during = { from = "45s", lasts = "800ms" } }]
+        [[sources]]
+        name = "unseen"
+        first_host = "10.1.3.10"
+        rate = 100
+        "#,
+    );
+    let frames = simulated.frames();
+    let is_dropped = |it: &&Frame| {
+        it.bytes.get(26..29) == Some(&[10, 1, 3]) && (60..63).contains(&(it.time.as_secs() - START))
+    };
+    pcap::write(simulated.path("capture.pcap"), frames.iter().filter(|it| !is_dropped(it)));
+    let daemon = simulated.daemon();
+    for (topic, start, seconds) in [("cut.0.0", 20.0, 20.0), ("brief.0.0", 45.0, 0.8)] {
+        let answer = daemon.json(&route(topic, start + seconds / 2.0));
+        let [stall] = list(&answer["stalls"]) else { panic!("{answer:#}") };
+        assert_eq!((&stall["cause"], &stall["receiver"]), (&json!("loss"), &Value::Null));
+        assert!((seconds_of(&stall["start"]) - start).abs() < 0.02, "{stall}");
+        assert!((number(&stall["seconds"]) - seconds).abs() < 0.02, "{stall}");
+    }
+    assert_eq!(daemon.json(&route("unseen.0.0", 61.5))["answer"], "could_not_see");
+}
+
+#[system_test]
+fn a_source_that_restarts_and_then_exits_has_one_stall_each_time() {
+    let simulated = Simulated::new(
+        r#"
+        duration = "90s"
+        [[sources]]
+        rate = 100
+        send_for = "10s"
+        linger = "2s"
+        restart = { after = "8s", times = 1 }
+        [[sources]]
+        name = "other"
+        first_host = "10.1.2.10"
+        rate = 100
+        "#,
+    );
+    let daemon = simulated.daemon();
+    for at in [11.0, 15.0, 31.0, 80.0] {
+        let answer = daemon.json(&route("prices.0.0", at));
+        let causes = Vec::from_iter(list(&answer["stalls"]).iter().map(|it| &it["cause"]));
+        assert_eq!(causes, ["source_gone"], "{at}: {answer:#}");
+    }
+    assert_eq!(daemon.json(&route("prices.0.0", 25.0))["answer"], "nothing_wrong");
 }

@@ -120,12 +120,14 @@ impl HistoryReader {
     }
 
     /// How many stalls overlap `span`, for each topic's name or index. Those of a whole source count
-    /// for each of its topics. One that is ongoing counts only if it began in the span.
+    /// for each of its topics. One that is ongoing counts only if it began in the span. A receiver's
+    /// stalls that began together count once.
     pub fn stall_counts(&self, span: Span<WallTime>) -> Result<BTreeMap<String, u64>> {
         let connection = lock(&self.0);
         let mut statement = connection.prepare_cached(
             "SELECT ifnull(name, cast(counted.topic_index AS TEXT)) AS topic, sum(stalls) FROM
-                (SELECT source, topic_index, count(*) AS stalls FROM stalls INDEXED BY stalls_by_end
+                (SELECT source, topic_index, count(DISTINCT began || substr(cause, 1, instr(cause, ' ')))
+                    AS stalls FROM stalls INDEXED BY stalls_by_end
                     WHERE iif(ended = ?1, began, ended) >= ?2 AND began <= ?3 AND ended > began
                     GROUP BY source, topic_index) AS counted
                 LEFT JOIN topic_names AS names ON names.source = counted.source

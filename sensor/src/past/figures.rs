@@ -107,8 +107,10 @@ impl Past<'_> {
             totals: added.totals(),
             sessions: sessions.collect(),
             hosts: hosts.collect(),
-            incidents: self
-                .incidents(Span::between(span.first, WallTime(last.0.saturating_add(1_000))))?,
+            incidents: self.incidents(
+                Span::between(span.first, WallTime(last.0.saturating_add(1_000))),
+                added.totals().lost > 0,
+            )?,
             blind: self.blind_in(&added, span)?,
             series: Some(added.series),
             caveat,

@@ -28,9 +28,11 @@ pub struct Incident {
 
 impl Past<'_> {
     /// Those above `info`, the gravest first.
-    pub(super) fn incidents(&self, span: Span<WallTime>) -> Result<Vec<Incident>> {
+    pub(super) fn incidents(&self, span: Span<WallTime>, has_loss: bool) -> Result<Vec<Incident>> {
         let mut incidents = match self.findings {
-            Some(findings) => findings.iter().filter_map(|it| of_finding(it, span)).collect(),
+            Some(findings) => {
+                findings.iter().filter_map(|it| of_finding(it, span, has_loss)).collect()
+            }
             None => self.of_alerts(span)?,
         };
         incidents.retain(|it| it.severity > Severity::Info);
@@ -66,8 +68,10 @@ impl Past<'_> {
     }
 }
 
-fn of_finding(finding: &Finding, span: Span<WallTime>) -> Option<Incident> {
+fn of_finding(finding: &Finding, span: Span<WallTime>, has_loss: bool) -> Option<Incident> {
     let seen = finding.seen().filter(|it| it.first < span.last && it.last >= span.first)?;
+    // A finding has only its first and last time, so a span between them may have been calm.
+    (has_loss || seen.first >= span.first || seen.last < span.last).then_some(())?;
     let (severity, summary) = (finding.severity, finding.summary.clone());
     Some(Incident { severity, start: seen.first, end: Some(seen.last), summary, page: None })
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use sensor_core::past::{Coverage, Stall, View};
+use sensor_core::past::{Coverage, Stall, StallCause, View};
 use sensor_core::report::SourceName;
 use sensor_core::time::{Span, WallTime};
 
@@ -28,8 +28,20 @@ impl Past<'_> {
         let carriers = self.history.carriers(topic)?;
         let mut stalls = self.stalls_of(topic, &carriers, span)?;
         stalls.sort_by_key(|it| {
-            (Reverse(it.start), it.source, it.receiver, it.loss.map(|it| it.sqn))
+            (
+                Reverse(it.start),
+                it.source,
+                it.receiver,
+                it.cause,
+                Reverse(it.seconds),
+                it.loss.map(|it| it.sqn),
+            )
         });
+        // A receiver that lost a run of datagrams waited once.
+        stalls.dedup_by_key(|it| (it.start, it.source, it.receiver, it.cause));
+        if !self.sending(&carriers, self.clocks.known.last)?.is_empty() {
+            stalls.retain(|it| !it.is_gone_for_good());
+        }
         let coverage = Vec::from_iter(self.history.coverage(span)?.into_iter().chain(self.running));
         let [deleted, _] = self.history.deleted_through()?;
         Ok(TopicPast {
@@ -44,6 +56,31 @@ impl Past<'_> {
     /// By the topic's name, or its index.
     pub fn stall_counts(&self, span: Span<WallTime>) -> Result<BTreeMap<String, u64>> {
         self.history.stall_counts(span)
+    }
+
+    /// The sessions that had begun to send the topic by then, and had not gone.
+    pub(super) fn sending(&self, carriers: &[Carrier], at: WallTime) -> Result<Vec<SourceName>> {
+        let Some(watch) = self.watch_at(at)? else { return Ok(Vec::new()) };
+        let mut sending = Vec::new();
+        for carrier in carriers {
+            let Some(&began) = carrier.starts.iter().rfind(|it| (watch.first..=at).contains(it))
+            else {
+                continue;
+            };
+            let stalls = self.history.stalls(carrier, Span::at(at))?;
+            if !stalls.iter().any(|it| it.cause == StallCause::SourceGone && it.start >= began) {
+                sending.push(carrier.source);
+            }
+        }
+        Ok(sending)
+    }
+
+    /// The run of the sensor that was under way.
+    pub(super) fn watch_at(&self, at: WallTime) -> Result<Option<Span<WallTime>>> {
+        let coverage =
+            Vec::from_iter(self.history.coverage(Span::at(at))?.into_iter().chain(self.running));
+        let mut watches = blind::of_view(&coverage, View::Watching).into_iter();
+        Ok(watches.find(|it| (it.first..=it.last).contains(&at)))
     }
 
     pub(super) fn stalls_of(

@@ -43,7 +43,7 @@ pub struct Question {
     #[serde(with = "humantime_serde")]
     #[param(value_type = Option<String>)]
     pub compare: Option<Duration>,
-    /// An objective: 99% of recoveries take no longer than this, such as 250ms
+    /// An objective: 99% of losses are recovered within this time, such as 250ms
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     #[serde(with = "humantime_serde")]
     #[param(value_type = Option<String>)]
@@ -132,7 +132,8 @@ impl Past<'_> {
             rows
         };
         let mut rows = question.by.as_deref().map(|by| rows(&added, by)).unwrap_or_default();
-        let mut incidents = self.incidents(Span::between(span.since, span.until))?;
+        let mut incidents =
+            self.incidents(Span::between(span.since, span.until), span.totals.lost > 0)?;
         blind.sort_by_key(|it| Reverse(it.end.since(it.start)));
         blind.truncate(MAX_LISTED);
         blind.sort_by_key(|it| it.start);
@@ -224,6 +225,14 @@ fn objective(question: &Question, SpanTotals { totals, .. }: &SpanTotals) -> Opt
     let p99 = totals.recovery_seconds.as_ref().and_then(|it| it.p99);
     if let Some((p99, max)) = p99.zip(question.max_p99).filter(|(p99, max)| p99 > max) {
         missed.push(format!("The p99 is {}, which is over {}.", duration(p99), duration(max)));
+    }
+    let settled = totals.recovered + totals.unrecovered;
+    if question.max_p99.is_some() && totals.unrecovered * 100 > settled {
+        missed.push(format!(
+            "Over 1% of the losses were never recovered: {} of {}.",
+            count(totals.unrecovered),
+            count(settled)
+        ));
     }
     if let Some(max) = question.max_unrecovered.filter(|&max| totals.unrecovered > max) {
         missed.push(format!(

@@ -1,7 +1,6 @@
 //! Why a topic was stale at one moment.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -60,10 +59,8 @@ impl Past<'_> {
         let recently = Span::between(when::earlier(at, self.threshold), at);
         let mut coverage = self.history.coverage(recently)?;
         coverage.extend(self.running);
-        let watches = blind::of_view(&coverage, View::Watching);
-        let watch = watches.iter().copied().find(|it| (it.first..=it.last).contains(&at));
         // A watch that has only just begun is no blindness.
-        let watched = watch.map_or(Vec::new(), |_| vec![recently]);
+        let watched = self.watch_at(at)?.map_or(Vec::new(), |_| vec![recently]);
         let mut blind = blind::within(recently, watched, &coverage);
         blind.retain(|it| it.view != View::MirrorQuiet || it.end >= at);
 
@@ -75,18 +72,11 @@ impl Past<'_> {
             .stalls_of(topic, &carriers, around)?
             .into_iter()
             .partition(|it| distance(it, at).is_zero());
-        let absent = stalls.iter().filter(|it| it.cause == StallCause::SourceGone);
-        let absent = BTreeSet::from_iter(absent.map(|it| it.source));
-        let is_sending = |carrier: &&Carrier| {
-            let mut starts = carrier.starts.iter();
-            watch.is_some_and(|watch| starts.any(|it| (watch.first..=at).contains(it)))
-                && !absent.contains(&carrier.source)
-        };
-        let sources = Vec::from_iter(carriers.iter().filter(is_sending).map(|it| it.source));
+        let sources = self.sending(&carriers, at)?;
         // The subscribers did not wait for a source that has gone if another has the topic.
-        let gone = Vec::from_iter(stalls.extract_if(.., |it| {
-            it.ongoing && it.cause == StallCause::SourceGone && !sources.is_empty()
-        }));
+        let gone = Vec::from_iter(
+            stalls.extract_if(.., |it| it.is_gone_for_good() && !sources.is_empty()),
+        );
         // A stall by a source that has gone begins at its last message, but it may have run on.
         let idle = Vec::from_iter(
             stalls.iter().filter(|it| it.cause == StallCause::SourceIdle).map(|it| it.source),

@@ -101,8 +101,8 @@ impl Context<'_> {
             caveats.push(format!("Read this with care: {} then.", limits(why)));
         }
         caveats.extend(self.gone.iter().max_by_key(|it| it.start).map(|stall| {
-            let (source, since) = (stall.source.endpoint, self.date_time(stall.start));
-            format!("Its other source {source} has been gone since {since}.")
+            let (source, since) = (stall.source, self.date_time(stall.start));
+            format!("Its other session {source} has been gone since {since}.")
         }));
         match self.similar.as_deref() {
             None => {}
@@ -146,7 +146,11 @@ impl Context<'_> {
                 )
             }
             (StallCause::SourceGone, _) => format!(
-                "Every subscriber waited {span}, because the source {source} was gone. Its session was {}.",
+                "Every subscriber waited {span}, because the source {source} sent no further message, and exited or fell silent. Look at the publisher's process and host. Its session was {}.",
+                stall.source
+            ),
+            (StallCause::Loss, _) => format!(
+                "Every subscriber waited {span}, because all that the source {source} sent then was lost before the mirror. Receivers NAKed it afterwards. Look at the source's host, and at the network from there to the mirror. Its session was {}.",
                 stall.source
             ),
             _ if stall.topic_index.is_none() => format!(

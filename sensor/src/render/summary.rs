@@ -47,6 +47,9 @@ pub fn headline(summary: &Summary) -> String {
     };
     match &summary.objective {
         None => outcome,
+        Some(objective) if objective.met && !summary.blind.is_empty() => {
+            format!("The objective was met only as far as the sensor could see. {outcome}")
+        }
         Some(objective) if objective.met => format!("The objective was met. {outcome}"),
         Some(objective) => format!("The objective was missed. {}", objective.missed.join(" ")),
     }

@@ -106,6 +106,12 @@ impl MirrorGaps {
         }
     }
 
+    /// Whether receivers have NAKed the gap of that sweep. None once it has been judged.
+    pub fn was_naked(&self, found: Time) -> Option<bool> {
+        let gap = self.waiting.iter().find(|gap| gap.found == found)?;
+        Some(gap.explained > if gap.outgrew_window { 0 } else { gap.missing / 2 })
+    }
+
     pub fn is_idle(&self) -> bool {
         self.waiting.is_empty()
     }

@@ -121,6 +121,13 @@ impl PastLog {
         }
     }
 
+    pub fn add_mirror_loss(&mut self, start: WallTime, end: WallTime) {
+        match self.take_room() {
+            true => self.records.coverage.push(Coverage { view: View::MirrorLoss, start, end }),
+            false => self.not_kept(start, end),
+        }
+    }
+
     /// Notes that a stall of this time has no record.
     pub fn not_kept(&mut self, start: WallTime, end: WallTime) {
         let span = self.not_kept.get_or_insert(Coverage { view: View::TooManyStalls, start, end });

@@ -1,10 +1,11 @@
-//! Finds the stalls that a source causes: a topic pauses for far longer than usual, or the source
-//! is gone. The sweep compares counts, so a packet costs nothing more.
+//! Finds the stalls of every subscriber: a topic pauses for far longer than usual, or the source is
+//! cut off or gone. The sweep compares counts, so a packet costs nothing more.
 
 use std::time::Duration;
 
 use super::Shared;
 use super::liveness::Liveness;
+use super::mirror_gaps::MirrorGaps;
 use super::past_log::PastLog;
 use super::sequence::Sequence;
 use super::topics::Topics;
@@ -22,6 +23,8 @@ const MIN_GAPS: u8 = 3;
 const MEMORY: Nanos = Nanos::from_secs(60);
 /// For a slow feed, the mean is over this many gaps instead.
 const MEMORY_GAPS: u8 = 8;
+/// A source that goes within this time of its last message has not been idle first.
+const LINGER: Nanos = Nanos::from_secs(60);
 
 /// The gaps between the messages of one topic, or of a whole source.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +50,16 @@ pub struct Pauses {
     gone_since: Option<Time>,
     /// The source's lead at the last sweep.
     lead: Option<u64>,
+    /// Those that receivers may still NAK.
+    holes: Vec<Hole>,
+}
+
+/// A time in which the source sent originals and the sensor saw none.
+struct Hole {
+    start: Time,
+    end: Time,
+    /// The sweep that found it.
+    found: Time,
 }
 
 pub struct PausingSession<'a> {
@@ -54,6 +67,7 @@ pub struct PausingSession<'a> {
     pub liveness: &'a Liveness,
     pub sequence: &'a Sequence,
     pub timers: &'a Timers,
+    pub missing: &'a MirrorGaps,
 }
 
 /// What one sweep knows, for all of a session's topics.
@@ -68,6 +82,7 @@ struct Sweep<'a> {
     last: Time,
     unseen: u32,
     is_alive: bool,
+    is_gone: bool,
     /// Whether the sensor may have missed packets between then and now.
     was_blind_since: &'a dyn Fn(Time) -> bool,
 }
@@ -80,7 +95,7 @@ impl Pauses {
         topics: &mut Topics,
         shared: &mut Shared,
     ) {
-        let (clock, PausingSession { name, liveness, sequence, timers }) =
+        let (clock, PausingSession { name, liveness, sequence, timers, missing }) =
             (shared.clock(), session);
         let Shared { past: Some(log), health, originals, config, .. } = shared else { return };
         let Some(heard) = liveness.last_heard() else { return };
@@ -94,6 +109,8 @@ impl Pauses {
             Some(lead) if has_resumed => sequence.index.next_after(originals, lead).unwrap_or(last),
             Some(_) => shared.previous_sweep,
         };
+        let (is_gone, by_source) =
+            (liveness.is_absent() && last != Time::default(), topics.is_partial());
         let mut sweep = Sweep {
             log,
             source: *name,
@@ -104,11 +121,11 @@ impl Pauses {
             last,
             unseen: sequence.unseen as u32,
             is_alive: !liveness.is_overdue(now, timers),
+            is_gone,
             was_blind_since: &|from| health.could_not_see(heard, &(from..=now)),
         };
-        let (is_gone, by_source) =
-            (liveness.is_absent() && last != Time::default(), topics.is_partial());
-        self.follow_absence(&mut sweep, is_gone);
+        self.follow_holes(&mut sweep, missing);
+        self.follow_absence(&mut sweep);
         let mut all_messages = 0;
         for (topic, messages, gaps) in topics.gaps() {
             all_messages += messages;
@@ -132,9 +149,31 @@ impl Pauses {
         }
     }
 
-    fn follow_absence(&mut self, sweep: &mut Sweep<'_>, is_gone: bool) {
+    /// If receivers NAK a hole, they missed it too. If not, it is only the mirror that lost it.
+    #[inline]
+    fn follow_holes(&mut self, sweep: &mut Sweep<'_>, missing: &MirrorGaps) {
+        let start = self.gone_since.unwrap_or(self.source.last_message);
+        if self.source.is_unusual(sweep, start, sweep.first)
+            && self.source.went_unseen(sweep, start)
+        {
+            self.holes.push(Hole { start, end: sweep.first, found: sweep.now });
+        }
+        self.holes.retain(|&Hole { start, end, found }| {
+            let was_naked = missing.was_naked(found);
+            match was_naked {
+                Some(true) => sweep.log.add_stall(sweep.stall(StallCause::Loss, start, end)),
+                None if !(sweep.was_blind_since)(start) => {
+                    sweep.log.add_mirror_loss(sweep.clock.wall(start), sweep.clock.wall(end));
+                }
+                _ => {}
+            }
+            was_naked == Some(false)
+        });
+    }
+
+    fn follow_absence(&mut self, sweep: &mut Sweep<'_>) {
         match self.gone_since {
-            None if is_gone => {
+            None if sweep.is_gone => {
                 self.gone_since = Some(sweep.last);
                 let stall = sweep.stall(StallCause::SourceGone, sweep.last, sweep.now);
                 sweep.log.records.stalls.push(Stall { ongoing: true, ..stall });
@@ -169,7 +208,8 @@ impl Gaps {
         let new =
             (messages as u32).wrapping_sub(std::mem::replace(&mut self.messages, messages as u32));
         let until = if new > 0 { sweep.first } else { sweep.now };
-        if let Some(naming) = naming.filter(|_| self.is_stalled || self.is_unusual(sweep, until)) {
+        let is_stall = self.is_stalled || self.is_unusual(sweep, self.last_message, until);
+        if let Some(naming) = naming.filter(|_| is_stall) {
             self.record(sweep, until, new > 0, naming);
         }
         if new > 0 {
@@ -177,10 +217,10 @@ impl Gaps {
         }
     }
 
-    fn is_unusual(&self, sweep: &Sweep<'_>, until: Time) -> bool {
+    fn is_unusual(&self, sweep: &Sweep<'_>, from: Time, until: Time) -> bool {
         self.gaps >= MIN_GAPS
-            && self.last_message != Time::default()
-            && until.after(self.last_message) > sweep.threshold.max(self.usual * UNUSUAL)
+            && from != Time::default()
+            && until.after(from) > sweep.threshold.max(self.usual * UNUSUAL)
     }
 
     /// Whether originals that the sensor missed can account for the time since `from`.
@@ -249,7 +289,11 @@ impl Gaps {
     fn end(&mut self, sweep: &mut Sweep<'_>, at: Time, naming: Naming<'_>) {
         let start = std::mem::take(&mut self.last_message);
         if std::mem::take(&mut self.is_stalled) {
-            let stall = naming(sweep.stall(StallCause::SourceIdle, start, at));
+            let is_part_of_exit = sweep.is_gone
+                && sweep.last.after(start) <= sweep.threshold.max(self.usual * UNUSUAL)
+                && at.after(start) < LINGER;
+            let end = if is_part_of_exit { start } else { at };
+            let stall = naming(sweep.stall(StallCause::SourceIdle, start, end));
             sweep.log.records.stalls.push(stall);
         }
     }

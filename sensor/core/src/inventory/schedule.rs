@@ -19,6 +19,7 @@ const MAX_JOINED: usize = 32;
 pub struct Schedule<Zone = TimeZone> {
     /// Finding a zone by its name reads a file, so the caller does that.
     time_zone: Zone,
+    #[serde(default = "all_day")]
     hours: Hours,
     /// The days on which hours begin.
     #[serde(default)]
@@ -34,6 +35,10 @@ pub struct Schedule<Zone = TimeZone> {
     /// The hours count as over this long before their end.
     #[serde(default = "two_minutes", with = "humantime_serde")]
     close_margin: Duration,
+}
+
+fn all_day() -> Hours {
+    Hours(Vec::from_iter(std::iter::once(0..24 * 60)))
 }
 
 fn two_minutes() -> Duration {

@@ -38,7 +38,7 @@ pub struct Stall {
     pub receiver: Option<SocketAddrV4>,
     /// How many stalls this one stands for. Above 1, subscribers may not have waited all the time.
     pub stalls: u64,
-    /// For a stall by loss; of the first loss if stalls were merged.
+    /// For one receiver's stall by loss; of the first loss if stalls were merged.
     pub loss: Option<LossDetails>,
 }
 
@@ -78,6 +78,10 @@ impl Stall {
 
     pub fn of_topic(self, TopicName { name, index }: TopicName) -> Self {
         Self { topic: name.as_deref().map(str::to_owned), topic_index: Some(index), ..self }
+    }
+
+    pub fn is_gone_for_good(&self) -> bool {
+        self.ongoing && self.cause == StallCause::SourceGone
     }
 
     pub fn end(&self) -> WallTime {

@@ -124,7 +124,7 @@ impl Layout {
         html! {
             footer {
                 span { "lbt-sensor " (env!("CARGO_PKG_VERSION")) }
-                span { "All times are UTC" }
+                span { "Times are shown in UTC" }
                 @for (path, name) in elsewhere {
                     @if let Some(href) = self.links.live(path) { a href=(href) { (name) } }
                 }

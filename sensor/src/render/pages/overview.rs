@@ -141,8 +141,12 @@ impl Overview<'_> {
         let (worst, harm) = worst.unwrap_or((html! { "none" }, html! { "no host has NAKed" }));
         let alerts = self.alerts.unwrap_or_default();
         let is_quiet = alerts.iter().any(|alert| alert.labels.name == AlertName::MirrorQuiet);
+        let blind = &self.listing.figures.blind;
         let (health, why) = match doubts.len() as u64 {
             _ if is_quiet => ("Blind", "the mirror is quiet".to_owned()),
+            0 if !blind.is_empty() => {
+                ("Limited", format!("{} for part of this span", blind[0].view.describe()))
+            }
             0 => ("Clear", "no drops, no warnings".to_owned()),
             _ if self.report.capture.frames == 0 => ("Blind", "no frame has arrived".to_owned()),
             number => ("Limited", format!("{} below", counted(number, "warning"))),

@@ -41,7 +41,7 @@ impl SpanControl {
                     @for (name, value) in &kept { input type="hidden" name=(name) value=(value); }
                     label { "From" input #since name="since" value=(self.since) placeholder="14:32 or -2h"; }
                     label { "To" input #until name="until" value=(self.until) placeholder="now"; }
-                    small { "Such as 14:32:07, 2026-01-05 14:32 or -2h, read in " (self.zone) "." }
+                    small { "Such as 14:32:07, 2026-01-05 14:32 or -2h, read in " (self.zone) "." @if self.zone != "UTC" { " For a time as the page shows it, add UTC." } }
                     button { "Show" }
                 }
             }
@@ -51,12 +51,17 @@ impl SpanControl {
     fn label(&self) -> String {
         let Self { since, until, .. } = self;
         let preset = PRESETS.iter().find(|it| it.0 == since && until.is_empty());
+        let is_local = |it: &String| it.contains(':') && !it.ends_with(['Z', 'C']);
+        let zone = match self.zone != "UTC" && [since, until].into_iter().any(is_local) {
+            true => format!(" ({})", self.zone),
+            false => String::new(),
+        };
         match (preset, since.parse::<WallTime>(), until.parse()) {
             (Some((_, name)), ..) => (*name).to_owned(),
             (_, Ok(first), Ok(last)) => format!("{} UTC", times(Span { first, last }, first)),
-            _ if until.is_empty() => format!("from {since}"),
-            _ if since.is_empty() || since == ALL_TIME => format!("up to {until}"),
-            _ => format!("from {since} to {until}"),
+            _ if until.is_empty() => format!("from {since}{zone}"),
+            _ if since.is_empty() || since == ALL_TIME => format!("up to {until}{zone}"),
+            _ => format!("from {since} to {until}{zone}"),
         }
     }
 }

@@ -127,7 +127,7 @@ impl TopicPage<'_> {
         let form = html! {
             form.search autocomplete="off" {
                 input type="hidden" name="name" value=(self.name);
-                input #at name="at" value=[self.asked.as_ref().map(|it| it.0)] aria-label="The moment" placeholder="14:32:07 or -2h" required;
+                input #at name="at" value=[self.asked.as_ref().map(|it| it.0)] aria-label="The moment" placeholder="14:32:07 UTC or -2h" required;
                 (links.span_inputs())
                 button { "Ask" }
             }
@@ -212,6 +212,7 @@ fn cause(stall: &Stall) -> &'static str {
         (StallCause::Loss, Some(loss)) if loss.reason.is_some() && !loss.uncertain => {
             "a loss that was never repaired"
         }
+        (StallCause::Loss, None) => "all that the source sent was lost before the mirror",
         (StallCause::Loss, _) => "a loss whose repair was not seen",
     }
 }

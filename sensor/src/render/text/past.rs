@@ -1,6 +1,6 @@
 //! The answers of `why` and `summary` as text.
 
-use sensor_core::words::counted;
+use sensor_core::words::{counted, duration};
 
 use super::layout::{Column, table, wrap};
 use crate::past::summary::Summary;
@@ -44,7 +44,10 @@ pub fn summary(summary: &Summary) -> String {
     }
     let incidents = summary.incidents.iter().take(MAX_INCIDENTS).flat_map(|it| {
         let label = format!("{:<10}", it.severity.name().to_uppercase());
-        wrap(&label, &format!("{} UTC: {}", it.start.timestamp().strftime("%F %T"), it.summary))
+        let start = it.start.timestamp().strftime("%F %T");
+        let end = it.end.filter(|end| end.second() > it.start.second());
+        let end = end.map(|end| format!(", for {}", duration(end.since(it.start))));
+        wrap(&label, &format!("{start} UTC{}: {}", end.unwrap_or_default(), it.summary))
     });
     let omitted =
         summary.incidents.len().saturating_sub(MAX_INCIDENTS) as u64 + summary.incidents_omitted;

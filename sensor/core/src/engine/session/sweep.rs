@@ -142,14 +142,14 @@ impl SessionState {
     /// The originals and their bytes are those since the last sweep.
     #[inline]
     fn record_past(&mut self, now: Time, originals: u64, bytes: u64, shared: &mut Shared) {
-        let Self { name, ref liveness, ref sequence, ref profile, .. } = *self;
+        let Self { name, ref liveness, ref sequence, ref profile, gaps: ref missing, .. } = *self;
         // A sweep comes at the start of each minute, so these packets are all of one.
         let at = shared.clock().wall(shared.previous_sweep.max(liveness.began()));
         let Some(log) = &mut shared.past else { return };
         if originals > 0 {
             log.add_traffic(at, (name, &self.names), originals, bytes);
         }
-        let session = PausingSession { name, liveness, sequence, timers: &profile.timers };
+        let session = PausingSession { name, liveness, sequence, timers: &profile.timers, missing };
         self.pauses.sweep(now, &session, &mut self.topics, shared);
     }
 

@@ -29,6 +29,8 @@ struct Nak {
     repeat_wait: Option<Nanos>,
     /// Its new losses of datagrams that passed the mirror.
     lost_after_mirror: u64,
+    /// Its losses of a source that has exited. How long each waits depends on the rest of its run.
+    unanswerable: Vec<LossId>,
 }
 
 impl Recovery {
@@ -57,9 +59,16 @@ impl Recovery {
             receiver.estimates = ReceiverEstimates::default();
         }
         let model = self.model(id);
-        let (first_wait, repeat_wait) = (None, None);
-        let mut nak =
-            Nak { from, receiver: id, model, first_wait, repeat_wait, lost_after_mirror: 0 };
+        let (first_wait, repeat_wait, lost_after_mirror, unanswerable) = Default::default();
+        let mut nak = Nak {
+            from,
+            receiver: id,
+            model,
+            first_wait,
+            repeat_wait,
+            lost_after_mirror,
+            unanswerable,
+        };
         let sequence = ctx.sequence;
         let mut listed = listed.map(|sqn| sequence.widen(sqn)).peekable();
         while let Some(first) = listed.next() {
@@ -74,6 +83,12 @@ impl Recovery {
             for (sqn, &repair) in (first..).zip(repairs) {
                 let ends_run = sqn + 1 == end && listed.peek() != Some(&end);
                 self.nak_entry(ctx, period, &mut nak, (sqn, repair), ends_run);
+            }
+        }
+        for &loss in &nak.unanswerable {
+            // A list may name a loss twice.
+            if ctx.shared.losses.losses[loss].is_pending() {
+                self.decide(ctx, loss, &self.model(id));
             }
         }
         self.end_nak(ctx.stamp(), period, &nak);
@@ -135,7 +150,9 @@ impl Recovery {
             return self.answer(ctx, id, crossed);
         }
         self.await_answer(&mut ctx.shared.losses, id);
-        if ctx.liveness.has_exited() || sqn < ctx.sequence.trail() {
+        if ctx.liveness.has_exited() {
+            nak.unanswerable.push(id);
+        } else if sqn < ctx.sequence.trail() {
             self.decide(ctx, id, &self.model(nak.receiver));
         }
     }

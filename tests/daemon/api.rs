@@ -136,7 +136,8 @@ fn openapi_has_every_route_and_every_schema() {
     let blocks = format!("/blocks?source={}&first=0&count=1&block=1", reference::SILENT_SOURCE);
     // A download needs a recording, and is tested with the recorder.
     for path in described.into_iter().filter(|path| !path.ends_with("{file}")) {
-        let body = daemon.text(&path.replace("{id}", "1").replace("/blocks", &blocks));
+        let asked = path.replace("{id}", "1").replace("/stalls", "/stalls?topic=a&at=now");
+        let body = daemon.text(&asked.replace("/blocks", &blocks));
         let schema = "/get/responses/200/content/application~1json/schema/$ref";
         let Some(name) = document["paths"][path].pointer(schema) else { continue };
         let schema = document.pointer(&name.as_str().unwrap()[1..]).unwrap();

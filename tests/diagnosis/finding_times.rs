@@ -74,12 +74,12 @@ fn hours_after_a_host_recovered_its_findings_are_dated_and_not_active() {
             }
         }
     }
-    let page = daemon.text("/");
-    let (now, earlier) = page.split_once("Earlier findings").unwrap();
     let warning = r#"class="badge" data-is="warning""#;
-    assert_eq!([now, earlier].map(|part| part.contains(warning)), [false, true]);
-    assert!(earlier.contains("Seen from 2026-01-05 15:00:0"));
-    assert!(!earlier.contains(" open>"), "an old finding is unfolded");
+    let latest = daemon.text("/");
+    assert!(!latest.contains(warning) && latest.contains("Outside this span"));
+    let all_time = daemon.text("/?since=all");
+    let earlier = all_time.split_once("Earlier findings").unwrap().1;
+    assert!(earlier.contains(warning) && earlier.contains("Seen from 2026-01-05 15:00:0"));
     assert!(
         daemon
             .list("/api/v1/findings?active=true", "findings")

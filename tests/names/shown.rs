@@ -147,7 +147,8 @@ fn the_api_and_the_session_search_select_by_them() {
         ("desk%3Dfx", &[]),
     ] {
         let page = daemon.text(&format!("/?q={words}"));
-        assert_eq!(hosts(page.split("<tr data-key=\"").skip(1)), expected, "{words}");
+        let sessions = page.split("<tr data-key=\"").filter(|it| it.starts_with("LBTRM"));
+        assert_eq!(hosts(sessions), expected, "{words}");
     }
     let source = text(&daemon.report()["sessions"][0]["source"]).to_owned();
     for path in ["/".to_owned(), format!("/sessions/{source}"), "/receivers/10.2.1.10".to_owned()] {

@@ -85,13 +85,18 @@ impl Recovery {
                 self.nak_entry(ctx, period, &mut nak, (sqn, repair), ends_run);
             }
         }
-        for &loss in &nak.unanswerable {
+        self.decide_unanswerable(ctx, &mut nak);
+        self.end_nak(ctx.stamp(), period, &nak);
+    }
+
+    #[inline]
+    fn decide_unanswerable(&mut self, ctx: &mut SessionContext<'_>, nak: &mut Nak) {
+        for loss in nak.unanswerable.drain(..) {
             // A list may name a loss twice.
             if ctx.shared.losses.losses[loss].is_pending() {
-                self.decide(ctx, loss, &self.model(id));
+                self.decide(ctx, loss, &self.model(nak.receiver));
             }
         }
-        self.end_nak(ctx.stamp(), period, &nak);
     }
 
     #[inline]
@@ -152,6 +157,10 @@ impl Recovery {
         self.await_answer(&mut ctx.shared.losses, id);
         if ctx.liveness.has_exited() {
             nak.unanswerable.push(id);
+            // They must not use up the room for pending losses.
+            if nak.unanswerable.len() > ctx.shared.quotas.pending_losses.limit / 64 {
+                self.decide_unanswerable(ctx, nak);
+            }
         } else if sqn < ctx.sequence.trail() {
             self.decide(ctx, id, &self.model(nak.receiver));
         }

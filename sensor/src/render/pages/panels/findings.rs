@@ -28,12 +28,14 @@ pub fn list<'a>(
     titled(links, ("Findings", "Causes and remedies. Times are UTC."), findings, lead)
 }
 
-/// A panel of the active findings, and one of the others. The one with `lead` comes first.
+/// A panel of the active findings, and one of the others. The one with `lead` comes first,
+/// unless an active finding needs a look.
 pub fn active_and_earlier(
     links: &PageLinks,
     findings: Vec<&Finding>,
     lead: Option<&Finding>,
 ) -> [Markup; 2] {
+    let is_calm = !findings.iter().any(|it| it.needs_a_look_now());
     let (active, earlier) = findings.into_iter().partition(|it| it.active);
     let active =
         titled(links, ("Active findings", "Causes and remedies. Times are UTC."), active, lead);
@@ -43,7 +45,7 @@ pub fn active_and_earlier(
         earlier,
         lead,
     );
-    if lead.is_some_and(|it| !it.active) { [earlier, active] } else { [active, earlier] }
+    if is_calm && lead.is_some_and(|it| !it.active) { [earlier, active] } else { [active, earlier] }
 }
 
 /// Each entry shows its first finding, and lists the others when it is unfolded.

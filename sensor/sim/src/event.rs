@@ -15,6 +15,9 @@ pub type SessionNumber = u64;
 
 pub enum Event {
     SpanningTree,
+    /// Of the querier, and of the group of subscribers, with this index.
+    GeneralQuery(usize),
+    Subscriber(usize, super::subscriber::Step),
     Start(Box<Process>),
     Advertise,
     Original,

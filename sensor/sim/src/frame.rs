@@ -10,6 +10,7 @@ const IP_HEADER: usize = 20;
 const UDP_HEADER: usize = 8;
 const MIN_FRAME_BYTES: usize = 60;
 const ICMP: u8 = 1;
+const IGMP: u8 = 2;
 const UDP: u8 = 17;
 const DONT_FRAGMENT: u16 = 0x4000;
 const MORE_FRAGMENTS: u16 = 0x2000;
@@ -65,6 +66,24 @@ impl IpStack {
         datagram.chunks(step).enumerate().map(fragment).collect()
     }
 
+    /// With the router alert option and a TTL of 1.
+    pub fn igmp(
+        &mut self,
+        vlan: Vlan,
+        from: Ipv4Addr,
+        to: Ipv4Addr,
+        mut message: Vec<u8>,
+    ) -> Vec<u8> {
+        const ROUTER_ALERT: [u8; 4] = [0x94, 4, 0, 0];
+        let sum = checksum(&message);
+        message[2..4].copy_from_slice(&sum);
+        let mut frame = self.header(vlan, from, to, IGMP).frame(0, &ROUTER_ALERT, &message);
+        let ip = ip_offset(&frame);
+        (frame[ip], frame[ip + 8]) = (0x46, 1);
+        set_ip_checksum(&mut frame);
+        frame
+    }
+
     /// "Destination unreachable" for a frame that `to` sent. Like Linux's, it quotes as much of
     /// the packet as fits in 576 bytes.
     pub fn unreachable(
@@ -116,7 +135,8 @@ fn ip_offset(frame: &[u8]) -> usize {
 
 fn set_ip_checksum(frame: &mut [u8]) {
     let start = ip_offset(frame);
-    let header = &mut frame[start..][..IP_HEADER];
+    let len = usize::from(frame[start] & 15) * 4;
+    let header = &mut frame[start..][..len];
     header[10..12].fill(0);
     let sum = checksum(header);
     header[10..12].copy_from_slice(&sum);

@@ -25,6 +25,7 @@ mod retransmit;
 pub mod scenario;
 mod simulation;
 mod source;
+mod subscriber;
 mod truth;
 mod truth_builder;
 mod validate;

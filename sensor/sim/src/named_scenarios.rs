@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::clock::{Interval, millis, secs};
 use super::scenario::{
-    Bursts, Capacity, Copies, Firewall, Loss, Period, ReceiverRestart, Receivers, Reorder, Restart,
-    Scenario, Sources, Tsni,
+    Bursts, Capacity, Copies, Firewall, Loss, Period, Querier, ReceiverRestart, Receivers, Reorder,
+    Restart, Scenario, Sources, Subscribers, Tsni,
 };
 
 /// A name, a summary, and the function that builds the scenario.
@@ -48,6 +48,7 @@ pub const SCENARIOS: &[NamedScenario] = &[
     ("mirror-copies", "The mirror sees each packet twice, with a new IP id", mirror_copies),
     ("reordered", "One original in ten reaches the mirror up to 24 ms late", reordered),
     ("quiet-hours", "A source is idle for three hours, and then receivers lose 5%", quiet_hours),
+    ("deaf-subscribers", "A misspelt topic, a wrong resolver, a pruned group and a lapsed member", deaf_subscribers),
     ("churn", "Twenty sources whose sessions come and go for ten minutes", churn),
     ("scale", "Five million 99-byte frames over 10,000 sessions", scale),
     ("demo", "A small plant for ten minutes, with a lossy receiver and a source that exits", demo),
@@ -437,6 +438,52 @@ pub fn demo() -> Scenario {
             ),
             receivers(3, 1, &["risk"], [vec![Loss::random(0.1)], just_before_exit].concat()),
         ],
+        ..Scenario::default()
+    }
+}
+
+fn deaf_subscribers() -> Scenario {
+    let prices = Sources { count: 2, topics: 2, rate: 20.0, ..Sources::default() };
+    let news = Sources {
+        name: "news".into(),
+        first_host: Ipv4Addr::new(10, 1, 2, 10),
+        first_group: Ipv4Addr::new(224, 10, 20, 10),
+        rate: 20.0,
+        pruned: Some(Period { from: secs(10), ..Period::default() }),
+        ..Sources::default()
+    };
+    let host = |last, topic: &str, group| Subscribers {
+        first_host: Ipv4Addr::new(10, 2, 1, last),
+        topics: vec![topic.into()],
+        groups: Vec::from_iter::<Option<_>>(group),
+        query_for: secs(100),
+        ..Subscribers::default()
+    };
+    let (group, other_resolver) = (Some(prices.first_group), Ipv4Addr::new(224, 9, 10, 12));
+    let subscribers = vec![
+        Subscribers {
+            prefixes: vec!["prices.0.".into()],
+            count: 2,
+            ..host(10, "prices.0.0", group)
+        },
+        host(20, "pirces.0.0", None),
+        Subscribers {
+            resolver: std::net::SocketAddrV4::new(other_resolver, 12965),
+            ..host(21, "prices.1.0", None)
+        },
+        host(22, "news.0.0", Some(news.first_group)),
+        Subscribers {
+            ignore_queries: Some(Period { from: secs(35), ..Period::default() }),
+            ..host(23, "prices.0.1", group)
+        },
+    ];
+    let queriers = vec![Querier { interval: secs(20), ..Querier::default() }];
+    Scenario {
+        duration: secs(100),
+        sources: vec![prices, news],
+        receivers: Vec::new(),
+        subscribers,
+        queriers,
         ..Scenario::default()
     }
 }

@@ -129,19 +129,22 @@ impl Identity {
     }
 
     /// One topic information record, with the packet options that name the sender's version.
-    pub fn advertisement(&self, topic: usize, name: &str) -> Vec<u8> {
+    pub fn advertisement(&self, topic: usize, name: &str, is_final: bool) -> Vec<u8> {
         const VERSION_1_WITH_OPTIONS: u8 = 0x18;
         const LBT_RM: u8 = 0x10;
         const TRANSPORT_BYTES: u8 = 16;
+        const HAS_OPTIONS: u8 = 0x80;
+        const HIGHEST_COST: [u8; 12] = [0, 4, 0, 12, 7, 8, 0, 0, 0xff, 0xff, 0xff, 0xff];
         const TTL: u16 = 60;
         const UM_6_17: [u8; 8] = [0x83, 8, 0x80, 1, 6, 17, 0, 0];
         const OPTIONS_LENGTH: [u8; 4] = [0x80, 4, 0, 12];
 
         let mut out = vec![VERSION_1_WITH_OPTIONS, 0, 0, 1];
         out.extend(name.as_bytes());
-        out.extend([0, LBT_RM, TRANSPORT_BYTES]);
+        out.extend([0, LBT_RM | if is_final { HAS_OPTIONS } else { 0 }, TRANSPORT_BYTES]);
         out.extend(TTL.to_be_bytes());
         out.extend(self.topic_index(topic).to_be_bytes());
+        out.extend(HIGHEST_COST.iter().filter(|_| is_final));
         out.extend(self.address.ip().octets());
         out.extend(self.group.ip().octets());
         out.extend(self.session_id.to_be_bytes());

@@ -1,6 +1,6 @@
 //! What to simulate, as plain data. Timers default to UM's own defaults.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{Interval, Micros, NEVER, micros, millis, secs};
 use super::icmp_limit::PORT_UNREACHABLE;
+use super::packet::RESOLVER;
+pub use super::subscriber::{Querier, Subscribers};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,6 +19,10 @@ pub struct Scenario {
     pub mirror: Mirror,
     pub sources: Vec<Sources>,
     pub receivers: Vec<Receivers>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subscribers: Vec<Subscribers>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queriers: Vec<Querier>,
 }
 
 impl Default for Scenario {
@@ -26,6 +32,8 @@ impl Default for Scenario {
             mirror: Mirror::default(),
             sources: vec![Sources::default()],
             receivers: vec![Receivers::default()],
+            subscribers: Vec::new(),
+            queriers: Vec::new(),
         }
     }
 }
@@ -105,6 +113,9 @@ pub struct Sources {
     pub mtu: u16,
     pub first_sqn: u32,
     pub advertise: bool,
+    pub resolver: SocketAddrV4,
+    /// Whether a source that exits says so in a last advertisement of each topic.
+    pub final_advertisements: bool,
 
     pub window_bytes: u64,
     /// The time from a NAK passing the mirror until its answer passes the mirror.
@@ -132,6 +143,8 @@ pub struct Sources {
     pub bursts: Option<Bursts>,
     /// While cut off, a source runs on, but nothing gets from it or to it.
     pub cut_off: Option<Period>,
+    /// The switch drops its group. Only its advertisements get through.
+    pub pruned: Option<Period>,
     /// Packets that reach neither the mirror nor any receiver.
     pub upstream_loss: Vec<Loss>,
     /// The application has no messages to send. Everything else goes on.
@@ -169,6 +182,8 @@ impl Default for Sources {
             mtu: 1500,
             first_sqn: 0,
             advertise: true,
+            resolver: RESOLVER,
+            final_advertisements: false,
             window_bytes: 24 << 20,
             response_time: Interval(Duration::from_micros(120)),
             ignore_interval: millis(500),
@@ -185,6 +200,7 @@ impl Default for Sources {
             restart: None,
             bursts: None,
             cut_off: None,
+            pruned: None,
             upstream_loss: Vec::new(),
             idle: Vec::new(),
             pause: Vec::new(),

@@ -14,7 +14,7 @@ use super::icmp_limit::{IcmpLimiter, PORT_UNREACHABLE};
 use super::loss::{LossyLink, SocketBuffer};
 use super::mirror::{Frame, MirrorPort};
 use super::receiver::Subscription;
-use super::scenario::{Period, Receivers, Scenario, Sources};
+use super::scenario::{Period, Querier, Receivers, Scenario, Sources, Subscribers};
 use super::source::Source;
 use super::truth::SessionTruth;
 use super::truth_builder::{CaptureLog, GapLog};
@@ -50,6 +50,8 @@ pub struct Simulation {
     source_groups: Vec<Arc<Sources>>,
     receiver_groups: Vec<ReceiverGroup>,
     receivers: Vec<Receiver>,
+    subscribers: Vec<Subscribers>,
+    queriers: Vec<Querier>,
     sessions: HashMap<SessionNumber, Box<Session>>,
     sessions_started: SessionNumber,
     /// The session that listens on each open port.
@@ -80,6 +82,10 @@ impl Simulation {
                 cx.schedule(at, Event::Start(Box::new(Process { group, nth, restarts: 0 })));
             }
         }
+        scenario.subscribers.iter().enumerate().for_each(|(nth, it)| it.begin(nth, &mut cx));
+        for (nth, querier) in scenario.queriers.iter().enumerate() {
+            cx.schedule(micros(querier.during.from), Event::GeneralQuery(nth));
+        }
         let (mut receivers, mut receiver_groups) = (Vec::new(), Vec::new());
         for config in scenario.receivers.into_iter().map(Arc::new) {
             for (restarts, run_time) in config.run_times().into_iter().enumerate() {
@@ -106,6 +112,8 @@ impl Simulation {
             source_groups: scenario.sources.into_iter().map(Arc::new).collect(),
             receiver_groups,
             receivers,
+            subscribers: scenario.subscribers,
+            queriers: scenario.queriers,
             sessions: HashMap::default(),
             sessions_started: 0,
             ports: HashMap::default(),
@@ -152,6 +160,12 @@ impl Simulation {
                 let next = cx.now + micros(cx.mirror.config.stp_interval);
                 cx.schedule(next, Event::SpanningTree);
             }
+            (Event::GeneralQuery(nth), _) => self.queriers[nth].query(nth, &self.subscribers, cx),
+            (Event::Subscriber(nth, step), _) => {
+                if self.subscribers[nth].step(nth, step, cx) {
+                    self.answer_queries(nth);
+                }
+            }
             (Event::Start(process), _) => self.start(*process),
             (_, None) => {}
             (Event::Arrival(group, packet), Some(session)) => {
@@ -174,6 +188,9 @@ impl Simulation {
             (Event::SessionMessage, Some(session)) => session.source.send_sm_if_due(cx),
             (Event::Release, Some(session)) => session.source.release_retransmissions(cx),
             (Event::Exit, Some(Session { source, .. })) => {
+                if source.config.final_advertisements {
+                    source.send_advertisements(|_| true, (0, true), cx);
+                }
                 source.exited = Some(cx.now);
                 self.ports.remove(&(source.config.vlan, source.identity.address));
                 let groups = self.receiver_groups.iter().map(|group| &group.config);
@@ -186,6 +203,25 @@ impl Simulation {
                         Process { restarts: source.process.restarts + 1, ..source.process };
                     cx.schedule(at, Event::Start(Box::new(process)));
                 }
+            }
+        }
+    }
+
+    fn answer_queries(&mut self, nth: usize) {
+        let (asking, now) = (&self.subscribers[nth], self.cx.now);
+        let mut sessions = Vec::from_iter(self.sessions.iter_mut());
+        sessions.sort_by_key(|it| *it.0);
+        for source in sessions.into_iter().map(|it| &mut it.1.source) {
+            let config = &source.config;
+            let hears = config.advertise
+                && config.resolver == asking.resolver
+                && config.vlan == asking.vlan;
+            if hears
+                && source.exited.is_none()
+                && Period::end_of_current(&config.pause, now).is_none()
+            {
+                let delay = micros(config.response_time);
+                source.send_advertisements(|it| asking.wants(it), (delay, false), &mut self.cx);
             }
         }
     }

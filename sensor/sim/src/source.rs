@@ -9,7 +9,7 @@ use super::clock::{MILLISECOND, Micros, NEVER, SECOND, Timer, micros};
 use super::datagram_contents::{DatagramContents, TOPICS_PER_TSNI};
 use super::event::{Content, Context, Event, Multicast, Process};
 use super::loss::LossyLink;
-use super::packet::{Identity, MAX_LIST_LEN, RESOLVER};
+use super::packet::{Identity, MAX_LIST_LEN};
 use super::packing::Packing;
 use super::retransmit::{NakResponse, Request, Retransmitter};
 use super::scenario::{Period, Sources};
@@ -199,17 +199,32 @@ impl Source {
 
     /// The interval doubles up to 0.5 s. When the session is 5 s old it becomes 1 s, for a minute.
     pub fn advertise(&mut self, cx: &mut Context) {
-        for topic in 0..usize::from(self.config.topics) {
-            let payload = self.identity.advertisement(topic, &self.topic_name(topic));
-            let frames = self.send(RESOLVER, &payload, cx);
-            cx.mirror.copy_datagram(cx.now, frames);
-        }
+        self.send_advertisements(|_| true, (0, false), cx);
         let age = cx.now - self.started;
         if age < 5 * SECOND {
             cx.schedule(cx.now + self.advertising_interval, Event::Advertise);
             self.advertising_interval = (2 * self.advertising_interval).min(SECOND / 2);
         } else if age < 65 * SECOND {
             cx.schedule(cx.now + SECOND, Event::Advertise);
+        }
+    }
+
+    pub fn send_advertisements(
+        &mut self,
+        is_wanted: impl Fn(&str) -> bool,
+        (delay, is_final): (Micros, bool),
+        cx: &mut Context,
+    ) {
+        for topic in 0..usize::from(self.config.topics) {
+            let name = self.topic_name(topic);
+            if is_wanted(&name) {
+                let frames = self.send(
+                    self.config.resolver,
+                    &self.identity.advertisement(topic, &name, is_final),
+                    cx,
+                );
+                cx.mirror.copy_datagram(cx.now + delay, frames);
+            }
         }
     }
 
@@ -279,7 +294,9 @@ impl Source {
         let frames = cx.ip.udp(self.config.vlan, self.sends_from, to, payload, self.config.mtu);
         let lost =
             self.is_cut_off(cx.now) || self.upstream.loses(frames.len(), cx.now, &mut cx.rng);
-        if lost { Vec::new() } else { frames }
+        let is_pruned = to == self.identity.group
+            && self.config.pruned.as_ref().is_some_and(|it| it.contains(cx.now));
+        if lost || is_pruned { Vec::new() } else { frames }
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::clock::{Interval, micros, millis, secs};
 use super::packing::Packing;
-use super::scenario::{Loss, Period, Receivers, Scenario, Sources};
+use super::scenario::{Loss, Period, Receivers, Scenario, Sources, Subscribers};
 
 const MAX_IN_GROUP: u32 = 1_000_000;
 const MAX_SUBSCRIPTIONS: u64 = 5_000_000;
@@ -21,6 +21,17 @@ impl Scenario {
         reorder.try_for_each(|it| within("mirror.reorder.rate", it.rate, 0.0..=1.0))?;
         for (nth, sources) in self.sources.iter().enumerate() {
             sources.validate().with_context(|| format!("sources[{nth}]"))?;
+        }
+        for (nth, subscribers) in self.subscribers.iter().enumerate() {
+            subscribers.validate().with_context(|| format!("subscribers[{nth}]"))?;
+        }
+        for querier in &self.queriers {
+            within(
+                "a querier's interval in seconds",
+                querier.interval.0.as_secs_f64(),
+                1.0..=127.0,
+            )?;
+            period(&querier.during).context("queriers")?;
         }
         let mut subscriptions = 0;
         for (nth, receivers) in self.receivers.iter().enumerate() {
@@ -96,6 +107,7 @@ impl Sources {
             period(&bursts.during).context("bursts")?;
         }
         self.cut_off.iter().try_for_each(period).context("cut_off")?;
+        self.pruned.iter().try_for_each(period).context("pruned")?;
         self.idle.iter().try_for_each(period).context("idle")?;
         self.pause.iter().try_for_each(period).context("pause")?;
         self.vlan.map_or(Ok(()), |vlan| within("vlan", vlan, 1..=4094))?;
@@ -130,6 +142,23 @@ impl Receivers {
         losses(&self.loss).context("loss")?;
         losses(&self.retransmission_loss).context("retransmission_loss")?;
         losses(&self.shared_loss).context("shared_loss")
+    }
+}
+
+impl Subscribers {
+    fn validate(&self) -> Result<()> {
+        within("count", self.count, 0..=MAX_IN_GROUP)?;
+        within("igmp_version", self.igmp_version, 2..=3)?;
+        ensure!(self.first_host.octets()[0] < 224, "first_host must not be multicast");
+        ensure!(self.groups.iter().all(|it| it.is_multicast()), "groups must be multicast");
+        let is_name = |it: &String| (1..=120).contains(&it.len()) && !it.contains('\0');
+        ensure!(
+            self.topics.iter().chain(&self.prefixes).all(is_name),
+            "a topic or a prefix must have 1 to 120 bytes, with no NUL"
+        );
+        self.vlan.map_or(Ok(()), |vlan| within("vlan", vlan, 1..=4094))?;
+        positive("query_interval", self.query_interval)?;
+        self.ignore_queries.iter().try_for_each(period).context("ignore_queries")
     }
 }
 

@@ -205,7 +205,7 @@ fn an_unfit_database_is_left_untouched() {
         database
     };
     let cases = [
-        (altered(USER_VERSION, &[0, 0, 0, 3]), "has format 3"),
+        (altered(USER_VERSION, &[0, 0, 0, 4]), "has format 4"),
         (altered(APPLICATION_ID, b"else"), "is not a history"),
         (altered(8192, &[0xff; 4096]), "is damaged"),
         (FORMAT_1[..FORMAT_1.len() / 2].to_vec(), "is damaged"),

@@ -3,7 +3,9 @@
 use crate::fast_path;
 use crate::frame::{Bounded, Frame, MAX_OFFSET};
 use crate::lbtrm::{self, Mismatch};
-use crate::network::{Ipv4, PROTOCOL_GRE, PROTOCOL_ICMP, PROTOCOL_UDP, UDP_HEADER_LEN, Udp};
+use crate::network::{
+    Ipv4, PROTOCOL_GRE, PROTOCOL_ICMP, PROTOCOL_IGMP, PROTOCOL_UDP, UDP_HEADER_LEN, Udp,
+};
 use crate::not_understood::{Layer, NotUnderstood};
 use crate::record::{Classified, Kind, PORT_UNREACHABLE, Record, SessionKey, flag};
 use crate::{encapsulation, ethernet, lbmr};
@@ -15,6 +17,7 @@ const MAX_TRAILER_LEN: usize = 16;
 /// The Ethernet, IPv4 and UDP headers together.
 const MIN_HEADERS_LEN: usize = 42;
 
+const MIN_IGMP_LEN: usize = 8;
 const ICMP_HEADER_LEN: usize = 8;
 const DESTINATION_UNREACHABLE: u8 = 3;
 /// A bit for each code: port unreachable, and the three that mean "administratively prohibited".
@@ -130,6 +133,9 @@ fn classify_innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> 
     if ip.protocol == PROTOCOL_ICMP {
         return unreachable(frame, &ip, &mut out.record);
     }
+    if ip.protocol == PROTOCOL_IGMP {
+        return igmp(&ip, out);
+    }
     let Some(udp) = Udp::parse(frame, &ip) else {
         let could_be_lbtrm =
             Udp::starts_in(&ip) && ip.is_multicast() && ip.payload_len > UDP_HEADER_LEN;
@@ -144,7 +150,7 @@ fn classify_innermost(frame: &impl Frame, out: &mut Classified) -> Option<Kind> 
         // The header of a tunnel that cannot be read may look like topic resolution.
         Err(_)
             if out.not_understood == NotUnderstood::NOTHING
-                && lbmr::advertises(frame, &udp)
+                && lbmr::has_records(frame, &udp)
                 && udp.fits(&ip) =>
         {
             Some(resolution(&ip, &udp, out))
@@ -169,8 +175,17 @@ fn resolution(ip: &Ipv4, udp: &Udp, out: &mut Classified) -> Kind {
     let record = &mut out.record;
     record.session = SessionKey::default();
     (record.peer_address, record.peer_port) = (ip.destination, udp.destination_port);
+    (record.sqn, record.trail) = (ip.source, udp.source_port.into());
     (out.body_at, out.body_len) = (udp.payload_at, udp.payload_len);
     Kind::Resolution
+}
+
+#[inline(always)]
+fn igmp(ip: &Ipv4, out: &mut Classified) -> Option<Kind> {
+    (out.record.sqn, out.record.peer_address) = (ip.source, ip.destination);
+    (out.body_at, out.body_len) = (ip.payload_at, ip.payload_len);
+    out.record.payload_len = ip.payload_len as u16;
+    (ip.payload_len >= MIN_IGMP_LEN && !ip.is_fragment()).then_some(Kind::Igmp)
 }
 
 /// Reads an ICMP error that quotes a NAK. The session id is 0 if only IP and UDP are quoted.

@@ -123,15 +123,17 @@ fn after_labels(frame: &impl Frame, mut at: usize, out: &mut Classified) -> Opti
     }
 }
 
-/// Whether there is an IPv4 header with no options and a right checksum.
+/// Whether there is an IPv4 header with a right checksum, and no option but IGMP's router alert.
 #[inline(always)]
 fn is_sound_ip(frame: &impl Frame, at: usize) -> bool {
+    const ROUTER_ALERT: u64 = 0x9404_0000;
     frame.read::<20>(at).is_some_and(|header| {
         let sum = u64::from(be32::<0, _>(header))
             + u64::from(be32::<4, _>(header))
             + u64::from(be32::<8, _>(header))
             + u64::from(be32::<12, _>(header))
             + u64::from(be32::<16, _>(header));
-        header[0] == 0x45 && sum.is_multiple_of(0xffff)
+        let option = if header[0] == 0x46 { ROUTER_ALERT } else { 0 };
+        matches!(header[0], 0x45 | 0x46) && (sum + option).is_multiple_of(0xffff)
     })
 }

@@ -31,7 +31,7 @@ impl Filter {
                 self.admits_multicast(record)
             }
             Kind::Nak | Kind::Unreachable => !self.sources.contains(record.session.address),
-            Kind::Resolution | Kind::Suspect | Kind::Other => true,
+            Kind::Resolution | Kind::Igmp | Kind::Suspect | Kind::Other => true,
         }
     }
 

@@ -6,6 +6,7 @@ pub const MORE_FRAGMENTS: u16 = 0x2000;
 pub const FRAGMENT_OFFSET: u16 = 0x1fff;
 
 pub const PROTOCOL_ICMP: u8 = 1;
+pub const PROTOCOL_IGMP: u8 = 2;
 pub const PROTOCOL_UDP: u8 = 17;
 pub const PROTOCOL_GRE: u8 = 47;
 pub const UDP_HEADER_LEN: usize = 8;

@@ -52,15 +52,17 @@ pub enum Kind {
     Ncf,
     /// An ICMP error, port unreachable or administratively prohibited, that may quote a NAK.
     Unreachable,
-    /// Topic resolution (LBMR) with advertisements. Its body is the whole UDP payload.
+    /// Topic resolution (LBMR) with queries or advertisements. Its body is the whole UDP payload.
     Resolution,
+    /// Its body is the whole IGMP message.
+    Igmp,
     /// Breaks a rule of LBT-RM. It counts as malformed if its session is known, else as other.
     Suspect,
     Other,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 9] = [
+    pub const ALL: [Kind; 10] = [
         Kind::Original,
         Kind::Retransmission,
         Kind::SessionMessage,
@@ -68,6 +70,7 @@ impl Kind {
         Kind::Ncf,
         Kind::Unreachable,
         Kind::Resolution,
+        Kind::Igmp,
         Kind::Suspect,
         Kind::Other,
     ];
@@ -78,7 +81,7 @@ impl Kind {
     /// Whether the XDP program copies the whole body to the ring, and not just its start.
     #[inline(always)]
     pub fn needs_whole_body(self) -> bool {
-        matches!(self, Kind::Nak | Kind::Ncf | Kind::Resolution)
+        matches!(self, Kind::Nak | Kind::Ncf | Kind::Resolution | Kind::Igmp)
     }
 }
 
@@ -104,12 +107,12 @@ pub struct Record {
     pub session: SessionKey,
     /// The multicast group; for a NAK or the error that quotes one, the receiver.
     pub peer_address: u32,
-    /// DATA: its sequence number. SM: the lead. ICMP: the address that sent the error.
+    /// DATA: its sequence number. SM: the lead. ICMP, IGMP and resolution: the sender's address.
     pub sqn: u32,
-    /// The oldest datagram that the source can resend. Not in a NAK.
+    /// The oldest datagram that the source can resend. Not in a NAK. Resolution: the sender's port.
     pub trail: u32,
     pub peer_port: u16,
-    /// The UDP payload's length by its header, whatever was captured.
+    /// The length of the UDP payload or the IGMP message by its header, whatever was captured.
     pub payload_len: u16,
     /// A mirror's duplicate has the same IP id. A packet that was sent again has a new one.
     pub ip_id: u16,
@@ -136,7 +139,8 @@ impl Record {
             4 => Kind::Ncf,
             5 => Kind::Unreachable,
             6 => Kind::Resolution,
-            7 => Kind::Suspect,
+            7 => Kind::Igmp,
+            8 => Kind::Suspect,
             _ => Kind::Other,
         }
     }

@@ -95,6 +95,16 @@ fn resolution_is_whole_if_it_has_room_for_its_advertisements() {
 }
 
 #[test]
+fn queries_and_igmp_are_whole_and_name_their_sender() {
+    let query = udp((RECEIVER, 35101), ([224, 9, 10, 11], 12965), b"\x10\x01\0\0prices\0");
+    let report = [0x16, 0, 0, 0, 239, 1, 1, 1];
+    let igmp = with_ip_options(&ipv4(RECEIVER, [239, 1, 1, 1], 2, &report));
+    assert_eq!((kind(&query), found(&query).record.trail), (Kind::Resolution, 35101));
+    assert_eq!((kind(&igmp), body(&igmp)), (Kind::Igmp, &report[..]));
+    assert_eq!([query, igmp].map(|it| found(&it).record.sqn.to_be_bytes()), [RECEIVER; 2]);
+}
+
+#[test]
 fn a_window_may_be_empty_and_may_wrap() {
     for (lead, trail) in [(u32::MAX, 0), (4, 5), (3, u32::MAX - 3)] {
         let record = found(&session_message(lead, trail)).record;

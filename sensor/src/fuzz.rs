@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use sensor_core::config::Limits;
 use sensor_core::diagnosis::alerts::Alerts;
 use sensor_core::diagnosis::diagnose;
 use sensor_core::engine::{Engine, Setup};
@@ -28,6 +29,7 @@ fn tight_config() -> Config {
     let mut config = Config::default();
     let (limits, alerts) = (&mut config.limits, &mut config.alerts);
     (limits.sessions, limits.candidates, limits.topics) = (3, 4, 12);
+    (limits.contexts, limits.patterns, limits.subscriptions) = (4, 3, 8);
     (limits.receivers, limits.receivers_per_session, limits.pending_losses) = (5, 3, 24);
     (limits.history_datagrams, limits.listed_losses, limits.alerts, limits.findings) =
         (256, 2, 4, 4);
@@ -44,6 +46,13 @@ fn tight_config() -> Config {
 fn checked_snapshot(engine: &mut Engine, config: &Config) -> Report {
     engine.shard().assert_quotas();
     let report = engine.snapshot();
+    let Limits { contexts, topics, patterns, subscriptions, .. } = config.limits;
+    assert!(
+        report.contexts.len() <= contexts
+            && report.topics.len() <= topics
+            && report.patterns.len() <= patterns
+    );
+    assert!(report.topics.iter().map(|it| it.queried_by.len()).sum::<usize>() <= subscriptions);
     for session in &report.sessions {
         assert!(session.receivers.len() <= config.limits.receivers_per_session);
         let (mut of_receivers, mut of_hosts) = (LossCounts::default(), session.tally.of_past_hosts);
@@ -122,6 +131,30 @@ pub fn frames(mut input: &[u8]) {
     decoder.finish(&mut engine);
     let capture = finish_and_render(engine, &config).capture;
     assert_eq!(capture.frames + capture.duplicates, count, "each frame counts once");
+}
+
+/// Topic resolution and IGMP. Each packet has a byte for its length, and one for its kind, its
+/// sender and the pause before it.
+pub fn control(mut input: &[u8]) {
+    let config = tight_config();
+    let mut engine = Engine::with_one_shard(&Setup::for_daemon(&config.core()).with_past());
+    let (mut alerts, mut at) = (Alerts::new(&config.core()), START);
+    while let Some(&[len, choice]) = input.split_off(..2)
+        && let Some(body) = input.split_off(..usize::from(len))
+    {
+        at = at + Duration::from_millis([0, 900, 20_000, 700_000][usize::from(choice >> 6)]);
+        let mut record = Record::default();
+        record.set_kind(if choice & 1 == 0 { Kind::Resolution } else { Kind::Igmp });
+        (record.sqn, record.peer_address) =
+            (u32::from(choice >> 1 & 7), 0xe009_0a0b + u32::from(choice & 16));
+        engine.observe(&Observation { at, frame: 0, record: &record, body, body_len: body.len() });
+        alerts.evaluate(&checked_snapshot(&mut engine, &config));
+        let stored = engine.plant.take_past().map;
+        if choice & 32 != 0 {
+            engine.plant.restore_map(stored);
+        }
+    }
+    finish_and_render(engine, &config);
 }
 
 /// A capture file in any format.
@@ -263,6 +296,19 @@ mod tests {
         let seed: Vec<u8> =
             some_frames().flat_map(|frame| [vec![frame.len() as u8], frame].concat()).collect();
         on_mutations(&seed, 1_000, frames);
+    }
+
+    #[test]
+    fn damaged_resolution_and_igmp_keep_the_map_in_bounds() {
+        let packets: [(u8, &[u8]); 5] = [
+            (0x42, b"\x11\x01\0\0\x01^p.*\0"),
+            (0x84, b"\x18\x02\0\0price\0other\0\x81\x0c\0\0\0\0\0\0\0\0\0\x01\x80\x04\0\x10"),
+            (0x66, b"\x10\0\0\x01price\0\x10\x10\0\0\0\0\0\x07\x0a\0\0\x01\xef\x01\x01\x01\0\0\xab\xcd\x38\x40\x38\x36"),
+            (0x83, b"\x11\x64\0\0\0\0\0\0\x02\x02\0\0"),
+            (0xc5, b"\x22\0\0\0\0\0\0\x01\x04\0\0\0\xef\x01\x01\x01"),
+        ];
+        let seed = packets.map(|(choice, body)| [&[body.len() as u8, choice], body].concat());
+        on_mutations(&seed.concat().repeat(4), 500, control);
     }
 
     #[test]

@@ -83,11 +83,16 @@ pub fn free_running_from_any_first_frame(clean: &Clean) {
     let as_late = report(&Vec::from_iter(clean.frames.iter().map(later)));
     let times =
         ["first_packet", "last_packet", "first_nak", "last_nak", "exit", "time", "peak_time"];
-    for part in ["sessions", "groups"] {
+    for part in ["sessions", "groups", "subscribers"] {
         assert_same(&found[part], &as_late[part], &times, part);
     }
 
-    assert_same(&found, &clean.report, &["timestamps", "sessions", "groups", "evidence"], "times");
+    assert_same(
+        &found,
+        &clean.report,
+        &["timestamps", "sessions", "groups", "subscribers", "evidence"],
+        "times",
+    );
     for (found, expected) in list(&found["sessions"]).iter().zip(list(&clean.report["sessions"])) {
         for key in ["first_packet", "last_packet", "exit", "recovery_seconds"] {
             assert_eq!(found[key], expected[key], "{key}");

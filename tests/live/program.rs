@@ -183,7 +183,7 @@ fn assert_classifies_as_the_host(variant: Variant) {
             kinds[kind as usize] += 1;
             unknown_suspects += u64::from(is_unknown_suspect);
             truncated += u64::from(record.flags & flag::TRUNCATED != 0);
-            let is_whole = matches!(kind, Kind::Nak | Kind::Ncf | Kind::Resolution);
+            let is_whole = matches!(kind, Kind::Nak | Kind::Ncf | Kind::Resolution | Kind::Igmp);
             let body = found.body(&frame).iter().take(if is_whole { usize::MAX } else { 12 });
             (kind != Kind::Other && !is_unknown_suspect)
                 .then(|| (record, body_len, body.copied().collect()))

@@ -30,6 +30,7 @@ pub fn assert_reference_answers(switch: &Port, daemon: &Daemon) {
         list(&report["sessions"]).iter().all(|session| session["pending"] == 0)
     });
     assert_counts_and_losses(&report);
+    reference::assert_map(&report);
     assert_diagnosis(&report, &daemon.json("/api/v1/findings")["findings"]);
     for (source, median) in MEDIANS {
         let found = &session(&report, source)["receivers"][0]["recovery_seconds"]["p50"];

@@ -85,6 +85,7 @@ fn on_every_page() {
     let expected = [
         "/",
         "/alerts/*",
+        "/groups/*",
         "/history",
         "/receivers/*",
         "/sessions/*",

@@ -116,6 +116,29 @@ fn assert_includes(found: &Value, expected: &Value, path: &str) {
 
 /// Checks the topics, the stranded messages and the findings, from a file or a live replay.
 #[track_caller]
+pub fn assert_map(report: &Value) {
+    let rows = |items: &str, fields: &[&str]| -> Value {
+        let row = |item: &Value| fields.iter().map(|&field| item[field].clone()).collect::<Value>();
+        list(&report[items]).iter().map(row).collect()
+    };
+    let contexts = json!([
+        ["0d5f10a7eba3f94a", "10.29.4.101:35101", "6.14.0.0", 41, 2583],
+        ["27a4abdfc5eeaba5", "10.29.4.101:54247", "6.14.0.0", 19, 1382],
+        ["12c4ba70db622fd2", "10.29.4.121:37168", "6.14.0.0", 57, 10417],
+        ["c64aaecb2b0204c8", "10.29.4.121:42180", "6.14.0.0", 62, 8866],
+    ]);
+    assert_eq!(rows("contexts", &["id", "address", "version", "packets", "bytes"]), contexts);
+    let (host, [first, second]) =
+        (["10.29.4.101"], [0, 1].map(|nth| &report["sessions"][nth]["source"]));
+    let topics = json!([
+        ["29west.example.multi.0", [first, second], host],
+        ["29west.example.multi.1", [second], host]
+    ]);
+    assert_eq!(rows("topics", &["name", "sources", "queried_by"]), topics);
+    let groups = json!([["239.101.3.10:14400", host, []], ["239.101.3.1:12965", host, host]]);
+    assert_eq!(rows("groups", &["group", "members", "current_members"]), groups);
+}
+
 pub fn assert_diagnosis(report: &Value, findings: &Value) {
     let rows = |items: &Value, fields: &[&str]| -> Value {
         let row = |item: &Value| fields.iter().map(|&field| item[field].clone()).collect::<Value>();

@@ -185,6 +185,7 @@ pub fn unwrapped() -> Vec<Vec<u8>> {
         first_fragment(&original(7, &body), 24),
         retransmission(7, &body[..12]),
         session_message(7, 2),
+        with_ip_options(&ipv4(RECEIVER, GROUP, 2, &[&[0x16, 0, 0, 0][..], &GROUP].concat())),
         nak(&list[..1]),
         nak(&list),
         first_fragment(&nak(&list), 200),

@@ -57,3 +57,11 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, total: usize, max: u
 pub fn frame(number: u64) -> String {
     if number == 0 { String::new() } else { format!(" (frame {number})") }
 }
+
+pub fn bit_rate(bits_per_second: u64) -> String {
+    match bits_per_second as f64 {
+        rate @ 999.95e6.. => format!("{:.1} Gbit/s", rate / 1e9),
+        rate @ 999.95e3.. => format!("{:.1} Mbit/s", rate / 1e6),
+        rate => format!("{:.1} kbit/s", rate / 1e3),
+    }
+}

@@ -95,6 +95,10 @@ impl CaptureConfig {
         Filter { sources, groups, ports }
     }
 
+    pub fn has_filter(&self) -> bool {
+        self.excluded().iter().any(|(_, ranges)| !ranges.is_empty())
+    }
+
     fn excluded(&self) -> [(&'static str, Vec<[u32; 2]>); 3] {
         [
             ("sources", excluded(&self.include_sources, &self.exclude_sources)),

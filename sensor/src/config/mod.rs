@@ -73,7 +73,15 @@ impl Config {
     pub fn core(&self) -> CoreConfig {
         let Config { timers, engine, alerts, limits, inventory, .. } = self.clone();
         let inventory = inventory.loaded.map(|it| it.0).unwrap_or_default();
-        CoreConfig { profiles: self.profile_lookup(), timers, engine, alerts, limits, inventory }
+        CoreConfig {
+            profiles: self.profile_lookup(),
+            timers,
+            engine,
+            alerts,
+            limits,
+            inventory,
+            is_filtered: self.capture.has_filter(),
+        }
     }
 
     /// How many packet threads the daemon has. None if the machine decides. A config that names a

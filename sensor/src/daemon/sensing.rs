@@ -48,8 +48,9 @@ impl SensingThread {
                 let (topics, firing, is_recording) =
                     (restored.topics, restored.firing, frame_writer.is_some());
                 let settings = shared.published.settings();
-                let input =
+                let mut input =
                     input.start(EngineParts { shared: shared.clone(), frame_writer, topics })?;
+                input.plant().restore_map(restored.map);
                 SensingLoop::new(input, firing, is_recording, (&shared, settings)).run(&stopping)
             };
             let outcome = catch_unwind(AssertUnwindSafe(sense))

@@ -13,7 +13,7 @@ pub fn checks(nic: &Nic, sample: &TrafficSample) -> Vec<Check> {
         checks.push(sessions(report));
     }
     if !report.sessions.is_empty() {
-        checks.extend([directions(report), duplicates(report)]);
+        checks.extend([directions(report), duplicates(report), resolution(report), igmp(report)]);
     }
     checks.extend(report.capture.timestamps.unused.map(|kind| {
         let kind = kind.name();
@@ -88,6 +88,31 @@ fn directions(report: &Report) -> Check {
             Check::ok(SUBJECT, format!("both: {sent} packets from sources, {naks} from receivers"))
         }
     }
+}
+
+/// A settled plant is silent, so an absence is no warning.
+fn resolution(report: &Report) -> Check {
+    let (queries, advertisements) = (report.map.queries, report.map.advertisements);
+    let lacks = match (queries, advertisements) {
+        (0, 0) => {
+            ": topics get no names, and deaf subscribers do not show. A settled plant is silent too"
+        }
+        (0, _) => ": subscribers show only by their queries, which stop a minute after they start",
+        (_, 0) => ": without advertisements, no topic is judged unresolved",
+        _ => "",
+    };
+    Check::ok("resolution", format!("{queries} queries and {advertisements} advertisements{lacks}"))
+}
+
+fn igmp(report: &Report) -> Check {
+    let (queries, reports) = (report.map.igmp_queries, report.map.igmp_reports);
+    let lacks = match (queries, reports) {
+        (0, 0) => ": groups get no members. A querier asks every 125 s, so --duration 3m is surer",
+        (0, _) => ": without queries, no membership is judged lapsed",
+        (_, 0) => ": groups get no members. Mirror the querier's port to see the reports",
+        _ => "",
+    };
+    Check::ok("igmp", format!("{queries} queries and {reports} reports{lacks}"))
 }
 
 fn duplicates(report: &Report) -> Check {

@@ -56,7 +56,8 @@ impl<'a> AlertEvidence<'a> {
             Some(source) => sessions.iter().any(|session| session.source == source),
             None => true,
         };
-        let in_use = |group: &&Group| sessions.iter().any(|it| it.source.group == group.group);
+        let in_use =
+            |group: &&Group| sessions.iter().any(|it| group.group == it.source.group.into());
         let with_timeline = |session: &&'a Session| SessionEvidence {
             session: abridged(session, host),
             timeline: &session.timeline,

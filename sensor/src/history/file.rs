@@ -14,7 +14,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 pub const NAME: &str = "history.sqlite";
 
 /// The version of the schema. The file holds it in `PRAGMA user_version`.
-const FORMAT: i32 = 2;
+const FORMAT: i32 = 3;
 /// Marks a file as a history of lbt-sensor. The file holds it in `PRAGMA application_id`.
 const APPLICATION: i32 = i32::from_be_bytes(*b"LBTS");
 
@@ -152,10 +152,17 @@ fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
     if is_new {
         create_tables(connection, include_str!("schema.sql"), APPLICATION, 1)?;
     }
-    if connection.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? == 1 {
-        create_tables(connection, include_str!("format-2.sql"), APPLICATION, 2)?;
+    for (format, tables) in (2..).zip([include_str!("format-2.sql"), include_str!("format-3.sql")])
+    {
+        if format_of(connection)? == format - 1 {
+            create_tables(connection, tables, APPLICATION, format)?;
+        }
     }
     Ok(())
+}
+
+pub fn format_of(connection: &Connection) -> rusqlite::Result<i32> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
 /// The path is escaped, so that a `?` in a folder's name cannot start a parameter.

@@ -6,9 +6,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rusqlite::Connection;
 use sensor_core::diagnosis::alerts::{Alert, Labels};
+use sensor_core::past::MapRecord;
 use sensor_core::report::SourceName;
 
-use super::read;
+use super::{file, read};
+
+const MAX_MAP_RECORDS: u32 = 2_000_000;
 
 #[derive(Default)]
 pub struct RestoredState {
@@ -20,6 +23,8 @@ pub struct RestoredState {
     pub unstored: Vec<Alert>,
     /// The session, index and name of each topic, the oldest first.
     pub topics: Vec<(SourceName, u32, String)>,
+    /// The latest first, so that those are kept if the limits have been lowered.
+    pub map: Vec<MapRecord>,
 }
 
 impl RestoredState {
@@ -28,7 +33,11 @@ impl RestoredState {
         let stored = queued.iter().map(|alert| read::same_firing(connection, alert));
         let stored: Vec<_> = stored.collect::<Result<_>>()?;
         let merged = Self::merge(read::firing(connection)?, queued.iter().zip(stored));
-        Ok(RestoredState { topics: read::topic_names(connection)?, ..merged })
+        Ok(RestoredState {
+            topics: read::topic_names(connection)?,
+            map: read_map(connection)?,
+            ..merged
+        })
     }
 
     pub fn without_history(queued: &[Alert]) -> RestoredState {
@@ -73,4 +82,18 @@ impl RestoredState {
             self.unstored.push(Alert { ends_at: Some(start.max(earlier.starts_at)), ..earlier });
         }
     }
+}
+
+/// A history that is opened only for reading may still have an earlier format.
+fn read_map(connection: &Connection) -> Result<Vec<MapRecord>> {
+    if file::format_of(connection)? < 3 {
+        return Ok(Vec::new());
+    }
+    let mut statement =
+        connection.prepare("SELECT document FROM map ORDER BY written DESC LIMIT ?")?;
+    let decode = |row: &rusqlite::Row| {
+        Ok(row.get::<_, String>(0).ok().and_then(|it| serde_json::from_str(&it).ok()))
+    };
+    let records = statement.query_map([MAX_MAP_RECORDS], decode)?;
+    Ok(records.filter_map(Result::transpose).collect::<Result<_, _>>()?)
 }

@@ -15,7 +15,7 @@ struct Rule {
     expires: bool,
 }
 
-const RULES: [Rule; 10] = [
+const RULES: [Rule; 11] = [
     Rule { name: "events", payload: "document", deletable: "true", expires: true },
     Rule { name: "sessions", payload: "document", deletable: "true", expires: true },
     Rule { name: "alerts", payload: "document", deletable: "ended IS NOT NULL", expires: true },
@@ -26,6 +26,7 @@ const RULES: [Rule; 10] = [
     Rule { name: "coverage", payload: "view", deletable: "true", expires: true },
     Rule { name: "minutes", payload: "counts", deletable: "true", expires: true },
     Rule { name: "parties", payload: "names", deletable: "true", expires: true },
+    Rule { name: "map", payload: "document", deletable: "true", expires: true },
 ];
 
 /// About how many bytes a row's other columns and its index entries take.

@@ -44,6 +44,13 @@ impl RecordWriter<'_> {
         records.stalls.iter().try_for_each(|stall| self.stall(stall))?;
         records.topic_starts.iter().try_for_each(|start| self.topic_start(start))?;
         records.coverage.iter().try_for_each(|coverage| self.coverage(coverage))?;
+        for record in &records.map {
+            let values = params![self.written, record.key(), json(record)?];
+            self.execute(
+                "INSERT OR REPLACE INTO map (written, name, document) VALUES (?, ?, ?)",
+                values,
+            )?;
+        }
         records.minutes.iter().try_for_each(|minutes| self.minutes(minutes))
     }
 

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
-use sensor_core::inventory::{Addresses, Entry, Expectations, Inventory, Leg, Schedule};
+use sensor_core::inventory::{
+    Addresses, BitRate, Capacity, Entry, Expectations, Inventory, Leg, Schedule,
+};
 use sensor_core::inventory::{Selector, TopicPattern, Up};
 use serde::Deserialize;
 use toml::Spanned;
@@ -50,6 +52,8 @@ struct RawEntry {
     pair: Option<String>,
     leg: Option<String>,
     other_leg_covers: bool,
+    link_speed: Option<BitRate>,
+    rate_limit: Option<BitRate>,
 }
 
 #[derive(Deserialize)]
@@ -117,6 +121,8 @@ pub fn parse(text: &str) -> Result<Inventory> {
 impl RawEntry {
     fn check(self, schedule_names: &[String]) -> Result<Entry> {
         let expectations = Expectations { restart_grace: self.restart_grace, leg: self.leg()? };
+        let [link_speed, rate_limit] =
+            [&self.link_speed, &self.rate_limit].map(|it| it.as_ref().map(|it| it.0));
         let RawEntry { name, address, group, topic, labels, up, um_application, max_idle, .. } =
             self;
         ensure!(
@@ -149,6 +155,7 @@ impl RawEntry {
             um_application,
             max_idle,
             expectations,
+            capacity: Capacity { link_speed, rate_limit },
         })
     }
 

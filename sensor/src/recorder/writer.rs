@@ -80,7 +80,9 @@ fn headers_len(link: Link, bytes: &[u8], wire_len: usize) -> usize {
     match kind {
         // The first message's header names its topic.
         Some(Kind::Original | Kind::Retransmission) => found.body_at + Slot::BODY,
-        Some(Kind::SessionMessage | Kind::Nak | Kind::Ncf | Kind::Resolution) => found.end,
+        Some(Kind::SessionMessage | Kind::Nak | Kind::Ncf | Kind::Resolution | Kind::Igmp) => {
+            found.end
+        }
         // The ICMP error quotes a NAK, which has no application data.
         Some(Kind::Unreachable) if found.record.session.id != 0 => found.end,
         _ => {

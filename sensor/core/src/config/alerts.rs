@@ -48,6 +48,8 @@ pub struct AlertConfig {
     pub loss_burst: u64,
     /// A finding about loss is a warning from this share of the originals on.
     pub notable_loss_ratio: f64,
+    /// In a resolution storm, one resolver address has more packets than this in each second.
+    pub resolution_storm_packets: u64,
     /// The page with a section for each alert.
     pub runbook_url: String,
 }
@@ -74,6 +76,7 @@ impl Default for AlertConfig {
             unreachable_hosts: 3,
             loss_burst: 50,
             notable_loss_ratio: 0.005,
+            resolution_storm_packets: 1_000,
             runbook_url: "docs/alerts.md".to_owned(),
         }
     }

@@ -15,6 +15,11 @@ pub struct Limits {
     /// Topics on all sessions together. The same limit applies to topics of unseen sessions.
     pub topics: usize,
     pub pending_losses: usize,
+    /// In the map of the plant, as are the next two. Also the limit for its hosts and its groups.
+    pub contexts: usize,
+    pub patterns: usize,
+    /// Pairs of a host and a topic or a pattern. The same limit applies to members of groups.
+    pub subscriptions: usize,
     /// How many recent originals are remembered, on all sessions together.
     pub history_datagrams: usize,
     /// Unrecovered losses listed for one receiver.
@@ -35,6 +40,9 @@ impl Default for Limits {
             receivers_per_session: 2_048,
             receivers: 131_072,
             topics: 262_144,
+            contexts: 32_768,
+            patterns: 16_384,
+            subscriptions: 1_048_576,
             listed_topics: 1_000,
             findings: 1_000,
             pending_losses: 1_048_576,
@@ -54,6 +62,9 @@ impl Limits {
             ("receivers_per_session", self.receivers_per_session),
             ("receivers", self.receivers),
             ("topics", self.topics),
+            ("contexts", self.contexts),
+            ("patterns", self.patterns),
+            ("subscriptions", self.subscriptions),
             ("pending_losses", self.pending_losses),
             ("history_datagrams", self.history_datagrams),
             ("alerts", self.alerts),

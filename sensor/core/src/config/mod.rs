@@ -26,11 +26,22 @@ pub struct CoreConfig {
     pub profiles: Arc<dyn ProfileLookup>,
     #[serde(skip)]
     pub inventory: Arc<Inventory>,
+    /// The capture leaves out some sources, groups or ports.
+    #[serde(skip)]
+    pub is_filtered: bool,
 }
 
 impl Default for CoreConfig {
     fn default() -> Self {
-        let (timers, engine, alerts, limits, inventory) = Default::default();
-        Self { timers, engine, alerts, limits, inventory, profiles: Arc::new(Profile::default()) }
+        let (timers, engine, alerts, limits, inventory, is_filtered) = Default::default();
+        Self {
+            timers,
+            engine,
+            alerts,
+            limits,
+            inventory,
+            is_filtered,
+            profiles: Arc::new(Profile::default()),
+        }
     }
 }

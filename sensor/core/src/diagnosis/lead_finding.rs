@@ -17,6 +17,8 @@ fn codes_of(alert: AlertName) -> &'static [FindingCode] {
         AlertName::FeedStale | AlertName::FeedNotRedundant => &[FeedStale],
         AlertName::UnrecoveredLoss => PERMANENT_LOSS,
         AlertName::ReceiverHostLoss => &[SlowReceiver, UnrecoveredLoss, ReceiverSideLoss],
+        AlertName::TopicUnresolved => &[SplitResolver, UnresolvedTopic],
+        AlertName::MulticastMembership => &[MembershipLapsed, NoIgmpQuerier, AdvertisedNoData],
         AlertName::NakStorm => &[NakStorm],
         AlertName::SlowReceiver => &[SlowReceiver],
         AlertName::HighNcfRatio | AlertName::SlowRecovery => {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::{AlertConfig, CoreConfig};
-use crate::report::{Certainty, FindingCode, LossReason, NcfReason, Problem, Recent};
+use crate::report::{Certainty, FindingCode, LossReason, MapFaultKind, NcfReason, Problem, Recent};
 use crate::report::{Report, Session, Severity, SourceState};
 use crate::time::{Span, WallTime};
 use crate::words::{count, counted, duration, frame, list, percent, time_of_day};
@@ -196,10 +196,18 @@ fn exited(report: &Report) -> Option<Problem> {
 }
 
 fn silent(report: &Report) -> Option<Problem> {
-    let affected = Affected::by(report, |session| u64::from(session.state == SourceState::Silent))?;
+    // A source that still advertises has a finding instead.
+    let is_pruned = |session: &Session| {
+        let mut kinds = report.map.faults.iter().map(|it| &it.kind);
+        kinds.any(
+            |it| matches!(it, MapFaultKind::NoData { source, .. } if *source == session.source),
+        )
+    };
+    let is_silent = |session: &Session| session.state == SourceState::Silent && !is_pruned(session);
+    let affected = Affected::by(report, |session| u64::from(is_silent(session)))?;
     let summary = format!("Silent: {} stopped sending, and may have exited.", affected.sources());
     let last_heard = |at| format!("{} was last heard at {}.", affected.example(), time_of_day(at));
-    let silent = report.sessions.iter().filter(|session| session.state == SourceState::Silent);
+    let silent = report.sessions.iter().filter(|session| is_silent(session));
     let now = report.clock.wall(report.now);
     let seen = Span::covering(silent.filter_map(|it| Some(Span::between(it.last_packet?, now))));
     let detail = affected.worst.last_packet.map(last_heard);

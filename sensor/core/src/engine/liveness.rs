@@ -43,6 +43,8 @@ pub struct Liveness {
     /// it.
     last_control: (Time, Time),
     began: Time,
+    /// The last advertisement that came while the source's next packet was overdue.
+    advertised: Time,
     sm_spacings: SmSpacings,
     /// The interval before the last SM, and how many SMs have come since an original.
     sm_run: Option<(Duration, u32)>,
@@ -154,6 +156,12 @@ impl Liveness {
         self.next_packet_due(timers).is_none_or(|due| due + timers.sm_minimum_interval < now)
     }
 
+    pub fn advertised(&mut self, at: Time, timers: &Timers) {
+        if self.is_overdue(at, timers) {
+            self.advertised = at;
+        }
+    }
+
     /// How long the source stayed after its last message: at least, and at most.
     pub fn linger(&self, timers: &Timers) -> Option<(Duration, Duration)> {
         let Some(Absence::Exited { after, proof }) = self.absence() else { return None };
@@ -229,7 +237,8 @@ impl Liveness {
                 .saturating_add(config.engine.silence_margin)
         };
         // After a quiet mirror delivers frames again, give the source time to send one SM.
-        let at = (start + timeout).max(health.last_quiet + with_margin(timers.sm_maximum_interval));
+        let at = (start.max(self.advertised) + timeout)
+            .max(health.last_quiet + with_margin(timers.sm_maximum_interval));
         if at <= now {
             return self.exit_by(ExitSign { evidence: ExitEvidence::Silence, at, frame: 0 });
         }
@@ -248,7 +257,7 @@ impl Liveness {
             (_, Some(Absence::Exited { .. })) => Time::NEVER,
             _ if self.valid_sign(config.answer_grace).is_some() => Time::default(),
             (None, _) => Time::NEVER,
-            (Some(heard), Some(Absence::Silent(_))) => heard + timeout,
+            (Some(heard), Some(Absence::Silent(_))) => heard.max(self.advertised) + timeout,
             (Some(heard), None) => {
                 heard + silent_after.saturating_add(config.silence_margin).min(timeout)
             }

@@ -17,6 +17,8 @@ mod icmp;
 mod idle;
 mod intervals;
 mod liveness;
+mod map;
+mod microbursts;
 mod mirror_gaps;
 mod names;
 mod orders;

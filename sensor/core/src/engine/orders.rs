@@ -8,6 +8,7 @@ use foldhash::HashSet;
 
 use super::capture_counts::CaptureCounts;
 use super::group_counts::GroupLog;
+use super::map::ControlLog;
 use super::past_log::PastPart;
 use super::quotas::Refusals;
 use crate::config::CoreConfig;
@@ -63,6 +64,7 @@ pub struct Reply {
     pub(super) refusals: Refusals,
     pub(super) warnings: Vec<Warning>,
     pub(super) groups: GroupLog,
+    pub(super) control: ControlLog,
     pub(super) events: Vec<Event>,
     pub(super) loss_records: Vec<LossRecord>,
     pub(super) ended: Vec<Arc<Session>>,

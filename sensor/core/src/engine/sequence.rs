@@ -63,6 +63,10 @@ impl Sequence {
         }
     }
 
+    pub fn began_at_zero(&self) -> bool {
+        self.first == ORIGIN
+    }
+
     pub fn lead(&self) -> Option<u64> {
         self.started.then_some(self.lead)
     }

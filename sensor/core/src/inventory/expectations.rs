@@ -53,7 +53,7 @@ pub(super) fn pairs(entries: &[Entry]) -> Pairs {
 }
 
 impl Inventory {
-    /// Whether any entry has `max_idle`, `restart_grace` or `pair`.
+    /// Whether any entry has `max_idle`, `restart_grace`, `pair`, `link_speed` or `rate_limit`.
     pub fn has_expectations(&self) -> bool {
         self.has_expectations
     }

@@ -1,5 +1,6 @@
 //! The inventory: the owner of each address, and the hours when each source should be up.
 
+mod capacity;
 mod expectations;
 mod index;
 mod schedule;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
+pub use capacity::{BitRate, Capacity};
 pub use expectations::{Expectations, IdleLimit, Leg, OpenHours};
 use index::Index;
 pub use schedule::Schedule;
@@ -43,6 +45,7 @@ pub struct Entry {
     pub um_application: Option<String>,
     pub max_idle: Option<Duration>,
     pub expectations: Expectations,
+    pub capacity: Capacity,
 }
 
 impl Entry {
@@ -80,6 +83,10 @@ impl<'a> Subject<'a> {
         Subject { host: Some(host), ..Subject::default() }
     }
 
+    pub fn group(group: SocketAddrV4) -> Self {
+        Subject { group: Some(group), ..Subject::default() }
+    }
+
     fn address(&self) -> Option<Ipv4Addr> {
         self.host.or(self.endpoint.map(|endpoint| *endpoint.ip()))
     }
@@ -100,7 +107,10 @@ impl Inventory {
         entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.selector.specificity()));
         let index = Index::new(entries.iter().map(|entry| &entry.selector));
         let pairs = expectations::pairs(&entries);
-        let has_limit = |it: &Entry| it.max_idle.or(it.expectations.restart_grace).is_some();
+        let has_limit = |it: &Entry| {
+            it.max_idle.or(it.expectations.restart_grace).is_some()
+                || it.capacity.link_speed.or(it.capacity.rate_limit).is_some()
+        };
         let has_expectations = !pairs.is_empty() || entries.iter().any(has_limit);
         let mut inventory = Inventory { entries, index, schedules, plant, pairs, has_expectations };
         inventory.inherit_labels();

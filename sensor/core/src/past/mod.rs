@@ -1,10 +1,12 @@
 //! What is kept so that a question about a moment, or about a span of time, can be answered later.
 
+mod map;
 mod minutes;
 mod stall;
 
 use std::sync::Arc;
 
+pub use map::MapRecord;
 pub(crate) use minutes::row_of;
 pub use minutes::{Counts, HostMinute, LatencyBuckets, LossSums, MINUTE, Minutes, SourceMinute};
 use serde::{Deserialize, Serialize};
@@ -21,11 +23,16 @@ pub struct Records {
     pub topic_starts: Vec<TopicStart>,
     pub coverage: Vec<Coverage>,
     pub minutes: Vec<Arc<Minutes>>,
+    pub map: Vec<MapRecord>,
 }
 
 impl Records {
     pub fn len(&self) -> usize {
-        self.stalls.len() + self.topic_starts.len() + self.coverage.len() + self.minutes.len()
+        self.stalls.len()
+            + self.topic_starts.len()
+            + self.coverage.len()
+            + self.minutes.len()
+            + self.map.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -37,6 +44,7 @@ impl Records {
         self.topic_starts.append(&mut more.topic_starts);
         self.coverage.append(&mut more.coverage);
         self.minutes.append(&mut more.minutes);
+        self.map.append(&mut more.map);
     }
 }
 

@@ -26,6 +26,10 @@ pub struct Evidence {
     /// The most sequence numbers NAKed between two sweeps.
     pub peak_naks: u64,
     pub storm: Option<Arc<Storm>>,
+    /// The originals that came in microbursts.
+    pub in_microbursts: u64,
+    /// The sensor saw the session's first datagram.
+    pub began_at_zero: bool,
     /// The last original that held a message. Zero without one.
     pub last_message: Time,
     /// When the sliding window last counted an NCF, and a slow recovery.

@@ -73,6 +73,11 @@ pub enum FindingCode {
     StrandedMessages,
     UnrecoveredLoss,
     FeedStale,
+    SplitResolver,
+    UnresolvedTopic,
+    MembershipLapsed,
+    NoIgmpQuerier,
+    AdvertisedNoData,
     NaksRejected,
     BurstLoss,
     NakStorm,
@@ -82,9 +87,15 @@ pub enum FindingCode {
     NakBackoffBelowIgnoreInterval,
     UpstreamLoss,
     ReceiverSideLoss,
+    OverCapacity,
+    ResolutionStorm,
+    MacAliasing,
     UmConfigMismatch,
     IpFragmentation,
     TopicsShareSession,
+    MicroburstLoss,
+    RateLimiterSaturated,
+    HeadLoss,
 }
 
 #[derive(

@@ -4,7 +4,9 @@ mod capture;
 mod event;
 mod evidence;
 mod finding;
+mod group;
 mod losses;
+mod map;
 mod names;
 mod packet_counts;
 mod period;
@@ -30,7 +32,9 @@ pub use event::{Event, EventKind};
 pub use evidence::{BurstLoss, DecayingCount, Evidence, IdlePeriod, Idleness};
 pub use evidence::{Rejections, SlowPeriod, Storm};
 pub use finding::{Finding, FindingCode, NamedLoss, Problem, Severity};
+pub use group::{Group, GroupName, Load, wire_bits};
 pub use losses::{Certainty, LossCause, LossCounts, LossReason};
+pub use map::*;
 pub use names::Names;
 pub use packet_counts::{DataCounts, NakCounts, NcfCounts, NcfReason, Recent};
 pub use period::{Fault, LossPeriod, ReceiverPeriod, RefusedRepeat, Sighting};
@@ -39,7 +43,7 @@ use serde::Serialize;
 pub use session::Session;
 pub use source::{Exit, ExitEvidence, SessionId, SourceName, SourceState};
 pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, keep_hosts};
-pub use timeline::{Group, Sample, Timeline};
+pub use timeline::{Sample, Timeline};
 pub(crate) use timers::Ranges;
 pub use timers::{
     NakSpacings, Range, SmSpacings, Spacings, TimerRanges, WaitSamples, WindowExtent,
@@ -59,7 +63,19 @@ pub struct Report {
     pub sessions: Vec<Arc<Session>>,
     /// Ended sessions that have aged out of `sessions`.
     pub sessions_omitted: u64,
+    /// Those that sessions send to, and then the others. Each part is in the order of the addresses.
     pub groups: Vec<Group>,
+    #[schema(value_type = Vec<UmContext>)]
+    pub contexts: Arc<[UmContext]>,
+    /// In the order of their names.
+    #[schema(value_type = Vec<MappedTopic>)]
+    pub topics: Arc<[Arc<MappedTopic>]>,
+    #[schema(value_type = Vec<Pattern>)]
+    pub patterns: Arc<[Pattern]>,
+    #[schema(value_type = Vec<Subscriber>)]
+    pub subscribers: Arc<[Subscriber]>,
+    pub departures: Vec<Departure>,
+    pub map: MapStatus,
     /// The gravest first.
     pub findings: Vec<Finding>,
     /// Milder findings that `limits.findings` leaves out.

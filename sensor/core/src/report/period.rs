@@ -65,6 +65,8 @@ pub struct Origins {
     /// Those whose original passed the mirror.
     pub seen: u64,
     pub unseen: u64,
+    /// Those of the seen that came in a microburst.
+    pub in_microbursts: u64,
     /// Those that receivers on more than one host NAKed.
     pub shared: u64,
     /// A sequence number and a frame that asks for it.

@@ -58,6 +58,10 @@ pub struct Session {
     #[schema(value_type = super::TimerRanges)]
     pub timers: Spacings,
     pub recent: Recent,
+    /// Of its originals.
+    #[serde(default)]
+    #[schema(required)]
+    pub load: super::Load,
     /// With `--um-stats`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]

@@ -1,10 +1,8 @@
-//! A session's traffic over time, and a group's busiest moments.
+//! A session's traffic over time.
 
-use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::seconds;
 use crate::time::WallTime;
@@ -40,15 +38,4 @@ impl Sample {
         self.ncfs = self.ncfs.saturating_add(other.ncfs);
         self.peak_rate = self.peak_rate.max(other.peak_rate);
     }
-}
-
-/// A multicast group and port. Its rates are those of its busiest millisecond.
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
-pub struct Group {
-    #[schema(value_type = String)]
-    pub group: SocketAddrV4,
-    pub peak_packets_per_second: u64,
-    pub peak_time: WallTime,
-    /// Within the sliding window.
-    pub recent_peak_packets_per_second: u64,
 }

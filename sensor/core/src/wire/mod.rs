@@ -1,5 +1,6 @@
 //! The wire formats inside LBT-RM and beside it. The LBT-RM headers are in `sensor-ebpf`.
 
+pub mod igmp;
 pub mod lbmc;
 pub mod lbmr;
 

@@ -193,7 +193,12 @@ fn each_reader_gets_its_shards_packets_in_order() {
                 send(&frames::changed(&advertisement, at, &address.to_be_bytes()));
                 for to in [0].into_iter().chain((shard > 0).then_some(shard)) {
                     let len = advertisement.len() - frames::PAYLOAD_AT;
-                    expected[to].push((Kind::Resolution, 0, 0, len));
+                    expected[to].push((
+                        Kind::Resolution,
+                        0,
+                        u32::from_be_bytes(frames::SOURCE),
+                        len,
+                    ));
                 }
                 send(&frames::changed(&advertisement, 12, &[0x88, 0xcc]));
                 std::thread::sleep(Duration::from_millis(3));

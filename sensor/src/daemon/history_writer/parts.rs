@@ -41,7 +41,7 @@ pub fn split(batch: WriteBatch) -> VecDeque<WriteBatch> {
 }
 
 fn split_past(
-    Records { stalls, topic_starts, coverage, minutes }: Records,
+    Records { stalls, topic_starts, coverage, minutes, map }: Records,
 ) -> impl Iterator<Item = Records> {
     let none = Records::default;
     let parts = (coverage
@@ -53,6 +53,7 @@ fn split_past(
             .chunks(RECORDS_PER_PART)
             .map(|it| Records { topic_starts: it.to_vec(), ..none() }),
     )
+    .chain(map.chunks(RECORDS_PER_PART).map(|it| Records { map: it.to_vec(), ..none() }))
     .chain(minutes.into_iter().map(|it| Records { minutes: vec![it], ..none() }));
     Vec::from_iter(parts).into_iter()
 }

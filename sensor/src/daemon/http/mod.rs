@@ -5,6 +5,7 @@ mod access;
 mod answer;
 mod api_digests;
 mod api_history;
+mod api_map;
 mod api_past;
 mod api_recordings;
 mod api_snapshot;

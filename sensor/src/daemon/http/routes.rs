@@ -12,8 +12,8 @@ use utoipa_axum::routes;
 
 use super::parameters::{NoParameters, Parameters};
 use super::{
-    ApiError, App, JSON, Reply, access, api_digests, api_history, api_past, api_recordings,
-    api_snapshot, monitoring, pages,
+    ApiError, App, JSON, Reply, access, api_digests, api_history, api_map, api_past,
+    api_recordings, api_snapshot, monitoring, pages,
 };
 
 #[derive(utoipa::OpenApi)]
@@ -30,6 +30,9 @@ fn json_routes() -> OpenApiRouter<App> {
         .routes(routes!(api_snapshot::receivers))
         .routes(routes!(api_snapshot::findings))
         .routes(routes!(api_snapshot::alerts))
+        .routes(routes!(api_map::contexts))
+        .routes(routes!(api_map::topics))
+        .routes(routes!(api_map::groups))
         .routes(routes!(api_history::events))
         .routes(routes!(api_history::past_alerts))
         .routes(routes!(api_history::past_alert))

@@ -2,6 +2,7 @@
 
 mod exposition;
 mod inventory_labels;
+mod map;
 mod sensor;
 mod series_limit;
 mod service;
@@ -52,7 +53,7 @@ impl Exporter {
         sensor::write(&mut out, report, series);
         sensor::write_alerts(&mut out, alerts, alerts_omitted);
         service::write(&mut out, service);
-        traffic::write_groups(&mut out, report);
+        map::write(&mut out, report);
         Scrape { out, sums, info }
     }
 }

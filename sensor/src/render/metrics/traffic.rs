@@ -1,9 +1,7 @@
 //! The metrics of the traffic. Each is written for several scopes, under a prefix for each, so that
 //! `sum()` over one name never counts anything twice.
 
-use sensor_core::report::{
-    Certainty, LossReason, NcfReason, RECOVERY_BUCKETS, Report, SourceState,
-};
+use sensor_core::report::{Certainty, LossReason, NcfReason, RECOVERY_BUCKETS, SourceState};
 use sensor_ebpf::Kind;
 
 use super::exposition::{Exposition, Labels, Samples, unlabelled};
@@ -69,16 +67,6 @@ pub fn write(out: &mut Exposition, sums: &Sums) {
     traffic(out, &SOURCE, &sources);
     let receivers: Vec<_> = sources.iter().flat_map(|(labels, sum)| by_host(labels, sum)).collect();
     losses(out, &RECEIVER, &receivers)
-}
-
-pub fn write_groups(out: &mut Exposition, report: &Report) {
-    out.gauge(
-        "lbt_peak_packets_per_second",
-        "The rate in the busiest millisecond of the sliding window, by multicast group.",
-        report.groups.iter().map(|group| {
-            (Labels::of("group", group.group), group.recent_peak_packets_per_second as f64)
-        }),
-    )
 }
 
 fn by_host<'a>(labels: &Labels, sum: &'a Sum) -> impl Iterator<Item = (Labels, &'a HostSum)> {

@@ -110,6 +110,7 @@ impl AlertPage {
                     p { (annotation("description")) }
                     p { small { (self.time_of_text()) } }
                     @if let Some(topics) = alert.annotations.get("topics") { p { "Topics: " b { (topics) } } }
+                    @if let Some(hosts) = alert.annotations.get("subscribers") { p { "Subscribers, at least: " b { (hosts) } } }
                     @if let Ok(evidence) = &self.evidence { (worst_receivers(links, evidence, alert.labels.receiver)) }
                 } }))
                 (panel("What to do", html! { @if let Some(href) = runbook_link { a href=(href) { "Runbook" } } },

@@ -22,14 +22,16 @@ pub enum Tab {
     Overview,
     Topics,
     Receivers,
+    Plant,
     History,
     Manual,
 }
 
-const TABS: [(Tab, &str, &str); 5] = [
+const TABS: [(Tab, &str, &str); 6] = [
     (Tab::Overview, "", "Overview"),
     (Tab::Topics, "topics", "Topics"),
     (Tab::Receivers, "receivers", "Receivers"),
+    (Tab::Plant, "plant", "Plant"),
     (Tab::History, "history", "History"),
     (Tab::Manual, "docs", "Manual"),
 ];

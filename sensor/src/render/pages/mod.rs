@@ -13,6 +13,7 @@ pub mod manual;
 pub mod notice;
 pub mod overview;
 mod panels;
+pub mod plant;
 pub mod receiver;
 pub mod report_file;
 pub mod search;

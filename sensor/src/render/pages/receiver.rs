@@ -11,7 +11,7 @@ use sensor_core::report::{Event, LossTrace, Names, Report, Session, SourceName};
 use sensor_core::time::{Span, WallTime};
 use sensor_core::words::{count, counted, list as in_words, percent};
 
-use super::panels::{alerts, events, findings};
+use super::panels::{alerts, events, findings, map};
 use super::search::{self, Field};
 use super::widgets::{
     NONE, TOPIC_CHARACTERS, all_time_link, badge, count_cell, covered, date_time, duration,
@@ -45,7 +45,7 @@ impl Host {
     }
 }
 
-/// Those with a loss in the span, the worst first. `with_others` adds all that have ever NAKed.
+/// Those with a loss in the span, the worst first. `with_others` adds all that the sensor knows.
 pub fn hosts(report: &Report, figures: &Figures, with_others: bool) -> Vec<Host> {
     let new = |address| Host {
         address,
@@ -55,8 +55,14 @@ pub fn hosts(report: &Report, figures: &Figures, with_others: bool) -> Vec<Host>
         lag: 0,
         last_nak: None,
     };
-    let others = report.losses_by_host().into_iter().filter(|_| with_others);
-    let mut hosts = BTreeMap::from_iter(others.map(|(address, _)| (address, new(address))));
+    let in_map = report
+        .subscribers
+        .iter()
+        .map(|it| it.host)
+        .chain(report.contexts.iter().map(|it| *it.address.ip()));
+    let others =
+        report.losses_by_host().into_iter().map(|it| it.0).chain(in_map).filter(|_| with_others);
+    let mut hosts = BTreeMap::from_iter(others.map(|address| (address, new(address))));
     for (&address, it) in &figures.hosts {
         let (totals, inventory, sessions) =
             (it.totals.clone(), it.names.clone(), it.sessions.len() as u64);
@@ -78,7 +84,7 @@ pub fn list(links: &PageLinks, hosts: &[Host], figures: &Figures, page: usize) -
     let (page, shown) = paged(hosts, page, PAGE_ROWS);
     let none = "No NAK has been seen in this span: either nothing was lost, or the mirror does not carry unicast to the sources.";
     let body = html! {
-        div.title { h1 { "Receivers" } p { "A receiver's losses show on the wire only when it NAKs." } }
+        div.title { h1 { "Receivers" } p { "A receiver's losses show on the wire only when it NAKs. " (super::widgets::link(links.to("plant"), "The plant's page")) " lists the other subscribers." } }
         @if let Some(caveat) = &figures.caveat { p.callout { (caveat) } }
         (panel("Hosts", html! { "The worst first. " (covered(figures.covered)) }, html! {
             @if hosts.is_empty() { (note(html! { (none) (all_time_link(links, &[])) })) } @else { (draw_table(links, shown, figures)) }
@@ -153,6 +159,7 @@ pub fn view(
         (findings::list(links, own, lead))
         @if links.is_live() && figures.covered.first.minute() < figures.covered.last.minute() { (charts::span_chart(links, figures, Only::Host(host.address))) }
         (sessions(links, report, figures, host, page))
+        (map::of_host(links, report, host.address))
         (loss::list(links, worst_losses(report, figures, host.address), true))
         @if !ended.is_empty() {
             (panel("Earlier alerts", "The latest first.", html! { @for alert in ended { (alerts::past_row(links, alert)) } }))

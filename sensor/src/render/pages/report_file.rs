@@ -13,7 +13,7 @@ use super::panels::events;
 use super::session_table::{SessionQuery, SessionTable};
 use super::topic::TopicPage;
 use super::widgets::{left_out, panel};
-use super::{Layout, PageLinks, View, links, loss, manual, receiver, session, topic_list};
+use super::{Layout, PageLinks, View, links, loss, manual, plant, receiver, session, topic_list};
 use crate::past::{Only, Past};
 
 const MAX_SESSIONS: usize = 30;
@@ -82,7 +82,7 @@ pub fn render(
     let worst_topics = &topics[..topics.len().min(MAX_TOPICS)];
 
     let mut links = PageLinks::default();
-    (["", "topics", "receivers", "history"].map(str::to_owned).into_iter())
+    (["", "topics", "receivers", "plant", "history"].map(str::to_owned).into_iter())
         .chain(sessions.iter().map(|it| links::session(it.source)))
         .chain(ladders.iter().map(|&(it, loss)| links::loss(it.source, loss)))
         .chain(worst_hosts.iter().map(|host| links::receiver(host.address)))
@@ -115,6 +115,7 @@ pub fn render(
             events: Some(&events),
             events_omitted,
             now: report.capture.last_frame,
+            report: Some(report),
             ..session::SessionDetails::default()
         };
         views.push(session::view(&links, shown, &details));
@@ -135,6 +136,7 @@ pub fn render(
             .iter()
             .map(|host| receiver::view(&links, report, (host, figures), (&[], &[]), 1)),
     );
+    views.push(plant::view(&links, report, 1));
     views.push(history(&links, events));
     views.extend(sections);
     let (freshness, search) = ("Report of a capture".to_owned(), Some(String::new()));

@@ -4,11 +4,11 @@ use maud::{Markup, html};
 use sensor_core::diagnosis::alerts::Alert;
 use sensor_core::diagnosis::lead_finding;
 use sensor_core::past::MINUTE;
-use sensor_core::report::{Event, Finding, LossTrace, Session, TimerRanges};
+use sensor_core::report::{Event, Finding, LossTrace, Report, Session, TimerRanges};
 use sensor_core::time::{Span, WallTime};
 use sensor_core::words::{bytes, count, percent};
 
-use super::panels::{alerts, events, findings};
+use super::panels::{alerts, events, findings, map};
 use super::widgets::{
     NONE, badge, count_cell, covered, date_time, describe_exit, duration, group_of, inventory_name,
     inventory_names, left_out, loss_cell, note, panel, receiver_link, spaced, stranded_cell, table,
@@ -35,6 +35,8 @@ pub struct SessionDetails<'a> {
     pub caveat: Option<Markup>,
     /// Those of the page's span. None shows the session's whole life.
     pub figures: Option<&'a Figures>,
+    /// For the map of the plant. None for a session from the history.
+    pub report: Option<&'a Report>,
 }
 
 pub fn view(links: &PageLinks, session: &Session, details: &SessionDetails) -> View {
@@ -79,6 +81,7 @@ pub fn view(links: &PageLinks, session: &Session, details: &SessionDetails) -> V
         (loss::list(links, losses.map(|it| (session.source, it)), false))
         @if part.is_some() { div.title { h2 { "Since its first packet" } } (tiles(session)) }
         (receivers(links, session))
+        @if let Some(report) = details.report { (map::of_session(links, report, session)) }
         (topics(links, session))
         (timers(session))
         (um_counters(session))
@@ -129,7 +132,7 @@ fn span_tiles(totals: &Totals) -> Markup {
 
 pub(super) fn receivers(links: &PageLinks, session: &Session) -> Markup {
     if session.receivers.is_empty() {
-        let why = "No receiver has NAKed. One that loses nothing never shows on the wire.";
+        let why = "No receiver has NAKed.";
         return panel("Receivers", "", note(why));
     }
     let headings = [

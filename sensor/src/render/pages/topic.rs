@@ -9,7 +9,7 @@ use sensor_core::time::{Span, WallTime};
 use sensor_core::words::{count, counted, percent};
 
 use super::charts::{self, Mark, TimeChart};
-use super::panels::events;
+use super::panels::{events, map};
 use super::widgets::{
     NONE, all_time_link, badge, clipped, covered, date_time, duration, group_of, inventory_name,
     left_out, link, paged, pager, panel, receiver_link, session_link, table, time,
@@ -63,6 +63,7 @@ impl TopicPage<'_> {
             @if links.is_live() { (self.why(links)) }
             @if has_marks { (panel("Over time", if links.is_live() { "Drag to zoom." } else { "" }, chart.draw())) }
             @if !past.stalls.is_empty() { (self.stalls(links)) }
+            (map::of_topic(links, self.report, self.name))
             (self.sessions(links))
             @if !self.events.is_empty() { (events::list(links, &self.events, true, html! {})) }
         };
@@ -104,6 +105,9 @@ impl TopicPage<'_> {
         let none =
             format!("No subscriber was seen to wait for more than {}", duration(self.threshold));
         match (stalls.iter().find(|it| it.ongoing), stalls.iter().map(|it| it.seconds).max()) {
+            (None, None) if self.report.topic(self.name).is_some_and(|it| !it.advertised) => {
+                ("warning", "It is asked for, but no advertisement has been seen".to_owned())
+            }
             (Some(it), _) => {
                 ("critical", format!("Stalled since {}: {}", date_time(it.start), cause(it)))
             }

@@ -13,6 +13,7 @@ use super::widgets::{
 use super::{PageLinks, View};
 
 pub const PAGE_ROWS: usize = 100;
+const MAX_FROM_MAP: usize = 100_000;
 const NAME_CHARACTERS: usize = 80;
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct ListedTopic<'a> {
     sessions: Vec<&'a Session>,
     messages: u64,
     stalls: u64,
+    subscribers: u64,
+    is_unresolved: bool,
 }
 
 /// The report's topics, and those with a count of stalls. The most stalls first, and then by name.
@@ -38,6 +41,11 @@ pub fn topics(report: &Report, stalls: BTreeMap<String, u64>) -> Vec<ListedTopic
             listed.sessions.push(session);
             listed.messages += topic.messages;
         }
+    }
+    for topic in report.topics.iter().filter(|it| !it.queried_by.is_empty()).take(MAX_FROM_MAP) {
+        let listed = by_name.entry(topic.name.to_string()).or_default();
+        (listed.subscribers, listed.is_unresolved) =
+            (topic.queried_by.len() as u64, !topic.advertised);
     }
     let mut topics =
         Vec::from_iter(by_name.into_iter().map(|(name, it)| ListedTopic { name, ..it }));
@@ -74,12 +82,14 @@ pub(super) fn draw_table<'a>(
                 td.prose { (topic_link(links, &topic.name, NAME_CHARACTERS)) }
                 (loss_cell(topic.stalls))
                 (count_cell(topic.messages))
+                (count_cell(topic.subscribers))
                 td {
+                    @if topic.is_unresolved { "not advertised" }
                     @if let Some(it) = topic.sessions.iter().max_by_key(|it| it.last_packet) { (session_link(links, it.source)) (inventory_name(&it.inventory)) }
                     @if topic.sessions.len() > 1 { " " small { "+" (topic.sessions.len() - 1) } }
                 }
             }
         }
     };
-    table(&["Topic", ">Stalls", ">Messages", "Session"], rows)
+    table(&["Topic", ">Stalls", ">Messages", ">Hosts seen to ask", "Session"], rows)
 }

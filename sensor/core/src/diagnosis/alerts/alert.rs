@@ -38,6 +38,8 @@ alert_names!(
     HistoryFailing,
     SourcesUnreachable,
     SourceMissing,
+    TopicUnresolved,
+    MulticastMembership,
     SourceExited,
     SourceSilent,
     FeedStale,

@@ -33,6 +33,7 @@ pub enum Link {
     Pair(String),
     Stale,
     Missing,
+    Membership,
 }
 
 impl Link {
@@ -44,7 +45,9 @@ impl Link {
             | Self::Entry(_)
             | Self::AnyEntry
             | Self::Receiver(_) => None,
-            Self::LossOn(_) | Self::SourceHost(_) | Self::Missing => Some(MAX_PAUSE),
+            Self::LossOn(_) | Self::SourceHost(_) | Self::Missing | Self::Membership => {
+                Some(MAX_PAUSE)
+            }
             Self::Subnet(_) | Self::Pair(_) | Self::Stale => Some(Duration::ZERO),
         }
     }
@@ -79,10 +82,15 @@ impl Links {
                 links.key = key("outage", subnet(first), span.first);
                 cause.sessions.iter().for_each(|session| links.stopped(session, span, inventory));
             }
-            (SourceMissing | FeedNotRedundant, None, Some(entry)) => {
+            (SourceMissing | FeedNotRedundant | TopicUnresolved, None, Some(entry)) => {
                 links.key = format!("missing-{entry}-{}", at.timestamp().strftime("%Y%m%d"));
                 links.add([Link::Entry(entry.clone()), Link::Missing], span);
                 links.joins.insert(1, (Link::AnyEntry, span));
+            }
+            (TopicUnresolved | MulticastMembership, ..) => {
+                links.key = key("deaf", name.name(), span.first);
+                cause.sessions.iter().for_each(|session| links.stopped(session, span, inventory));
+                links.add((name == MulticastMembership).then_some(Link::Membership), span);
             }
             (ReceiverHostLoss, ..) => links.lossy(cause, span),
             (FeedStale | FeedNotRedundant, Some(first), _) if !first.has_stopped() => {
@@ -140,7 +148,9 @@ impl Links {
         use AlertName::*;
         let link = match alert.labels.name {
             MirrorQuiet | SourcesUnreachable | SourceExited | SourceSilent => Some(Link::AnyEntry),
-            SourceMissing | FeedNotRedundant => alert.labels.entry.clone().map(Link::Entry),
+            SourceMissing | FeedNotRedundant | TopicUnresolved => {
+                alert.labels.entry.clone().map(Link::Entry)
+            }
             _ => alert.labels.receiver.map(Link::Receiver),
         };
         Self {

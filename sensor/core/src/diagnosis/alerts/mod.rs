@@ -31,6 +31,8 @@ use crate::time::Time;
 /// A publisher that keeps crashing has at most this many alerts of one name and severity at a time.
 const MAX_OCCURRENCES: usize = 5;
 
+const SUBSCRIBERS_NAMED: usize = 20;
+
 /// While a cause lasts, its alert renews its links this often.
 const LINK_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -185,6 +187,16 @@ impl Alerts {
                 .into_iter()
                 .collect(),
         };
+        let subscribers =
+            BTreeSet::from_iter(cause.sessions.iter().flat_map(|it| report.subscribers_of(it)));
+        if !subscribers.is_empty() {
+            let named = super::deafness::hosts(
+                &Vec::from_iter(subscribers),
+                &self.config.inventory,
+                SUBSCRIBERS_NAMED,
+            );
+            alert.annotate("subscribers", named);
+        }
         // Alertmanager and webhooks tell firing alerts apart by their labels alone.
         if self.labels_in_use.contains(&alert.labels) {
             alert

@@ -30,7 +30,7 @@ impl FindingContext<'_> {
 
     fn describe_peak(&self) -> String {
         let (groups, group) = (&self.report.groups, self.session.source.group);
-        let Ok(index) = groups.binary_search_by_key(&group, |it| it.group) else {
+        let Ok(index) = groups.binary_search_by_key(&(false, group.into()), |it| it.place()) else {
             return String::new();
         };
         let peak = count(groups[index].peak_packets_per_second);

@@ -1,11 +1,13 @@
 //! What is wrong with each session, the evidence, and what to change.
 
+mod capacity;
 mod exit;
 mod feeds;
 mod limit;
 mod loss_location;
 mod overload;
 mod periods;
+mod plant;
 mod remedy;
 mod session_layout;
 mod timers;
@@ -53,23 +55,29 @@ struct FindingText<'a> {
     remedy: Remedy<'a>,
 }
 
-impl FindingContext<'_> {
+/// What a finding about no single session may look at.
+struct PlantContext<'a> {
+    config: &'a CoreConfig,
+    report: &'a Report,
+    profile: &'a Profile,
+}
+
+impl PlantContext<'_> {
     /// `seen` is when the cause was on the wire.
     fn finding(
         &self,
         code: FindingCode,
         severity: Severity,
         weight: u64,
-        seen: impl Into<Option<Span<WallTime>>>,
+        seen: Option<Span<WallTime>>,
         text: FindingText<'_>,
     ) -> RankedFinding {
-        let seen = seen.into();
         let finding = Finding {
             code,
             severity,
-            source: Some(self.session.source),
+            source: None,
             receiver: None,
-            source_inventory: Arc::clone(&self.session.inventory),
+            source_inventory: Arc::default(),
             receiver_inventory: Arc::default(),
             first_seen: seen.map(|seen| seen.first),
             last_seen: seen.map(|seen| seen.last),
@@ -80,6 +88,34 @@ impl FindingContext<'_> {
             remedy: text.remedy.into_text(),
         };
         RankedFinding(finding, weight)
+    }
+
+    fn host_names(&self, host: Ipv4Addr) -> Arc<Names> {
+        Arc::new(Names::of(&Subject::host(host), &self.config.inventory))
+    }
+
+    fn remedy(&self) -> Remedy<'_> {
+        Remedy::new(self.profile)
+    }
+}
+
+impl FindingContext<'_> {
+    fn plant(&self) -> PlantContext<'_> {
+        PlantContext { config: self.config, report: self.report, profile: self.profile() }
+    }
+
+    fn finding(
+        &self,
+        code: FindingCode,
+        severity: Severity,
+        weight: u64,
+        seen: impl Into<Option<Span<WallTime>>>,
+        text: FindingText<'_>,
+    ) -> RankedFinding {
+        let mut found = self.plant().finding(code, severity, weight, seen.into(), text);
+        (found.0.source, found.0.source_inventory) =
+            (Some(self.session.source), Arc::clone(&self.session.inventory));
+        found
     }
 
     /// The wall times that hold all of `spans`.
@@ -94,7 +130,7 @@ impl FindingContext<'_> {
     }
 
     fn host_names(&self, host: Ipv4Addr) -> Arc<Names> {
-        Arc::new(Names::of(&Subject::host(host), &self.config.inventory))
+        self.plant().host_names(host)
     }
 
     fn profile(&self) -> &Profile {
@@ -195,6 +231,9 @@ pub fn fill_in(report: &mut Report, config: &CoreConfig) {
         found.extend(ctx.in_worst_periods(loss_location::receiver_side));
         found.extend(session_layout::topics_share_session(&ctx));
         found.extend(session_layout::ip_fragmentation(&ctx));
+        found.extend(capacity::of_source(&ctx));
+        found.extend(capacity::microburst_loss(&ctx));
+        found.extend(capacity::rate_limiter_saturated(&ctx));
         found[first..].iter_mut().for_each(|it| feeds::add_other_legs(&mut it.0, session, &pairs));
         // The texts of all findings would take a kilobyte for each session.
         if found.len() > room {
@@ -202,6 +241,11 @@ pub fn fill_in(report: &mut Report, config: &CoreConfig) {
             room = room.max(2 * found.len());
         }
     }
+    // The sensor does not know which UM config a context without a session loads.
+    let ctx = PlantContext { config, report, profile: &Profile::default() };
+    found.extend(report.map.faults.iter().map(|fault| plant::of_fault(&ctx, fault)));
+    found.extend(plant::mac_aliasing(&ctx));
+    found.extend(capacity::of_groups_and_hosts(&ctx));
     let all = dropped + found.len();
     sort(&mut found);
     let (found, limit) = (Vec::from_iter(found.into_iter().map(|it| it.0)), config.limits.findings);

@@ -1,6 +1,7 @@
 //! The blocks of the store that belong to one session.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use super::{BLOCK_LEN, Entry, Original, OriginalStore, RepairFlag};
 use crate::engine::topic_refs::TopicRefs;
@@ -206,6 +207,29 @@ impl OriginalIndex {
             }
         }
         None
+    }
+
+    /// Gives the time and the length of each original that is remembered.
+    #[inline]
+    pub fn for_each(
+        &self,
+        store: &OriginalStore,
+        sqns: RangeInclusive<u64>,
+        mut take: impl FnMut(Time, u16),
+    ) {
+        let (first, last) = sqns.into_inner();
+        let blocks = self.blocks.range(self.position(first / BLOCK_LEN)..);
+        for &held in blocks.take_while(|held| held.number <= last / BLOCK_LEN) {
+            let start = held.number * BLOCK_LEN;
+            let (skipped, end) = (first.saturating_sub(start), (last + 1 - start).min(BLOCK_LEN));
+            let mut seen = self.seen(store, held).unwrap_or(0) >> skipped << skipped
+                & !u64::MAX.unbounded_shl(end as u32);
+            while seen != 0 {
+                let (at, len) = store.time_and_len(held.entry(seen.trailing_zeros().into()));
+                take(at, len);
+                seen &= seen - 1;
+            }
+        }
     }
 
     /// When the originals before and after `sqn` passed, as far as that is known.

@@ -92,6 +92,19 @@ impl CaptureReport {
         self.counts.frames.last >= quiet_at && self.counts.lbtrm_frames == lbtrm_frames
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// The last time at which the sensor or the mirror lost frames, or the mirror was quiet.
+    pub fn blind_until(&self) -> Time {
+        self.counts
+            .last_drop
+            .unwrap_or_default()
+            .max(self.counts.last_mirror_loss)
+            .max(self.last_quiet.0)
+    }
+
     /// A warning whose cause ended before `since` is left out.
     pub fn report(&self, since: Time) -> Capture {
         let (counts, frames) = (&self.counts, self.counts.frames);

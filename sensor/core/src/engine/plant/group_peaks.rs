@@ -1,39 +1,17 @@
-//! The busiest millisecond of each multicast group: the bursts that a second's average hides.
+//! Adds up the shards' counts of each multicast group, to find the bursts that a second's average
+//! hides.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::net::SocketAddrV4;
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::engine::group_counts::{GroupLog, GroupSlot, MILLISECOND};
-use crate::report::Group;
-use crate::time::{Nanos, Time, WallOffset};
+use super::host_loads::HostLoads;
+use super::load_meter::{LoadMeter, Reading, Second};
+use crate::engine::group_counts::{Amount, GroupLog, GroupSlot, MILLISECOND};
+use crate::time::{Nanos, Time};
 
 const SECOND: Duration = Duration::from_secs(1);
-
-/// Packets in one millisecond, and its start.
-type Peak = (u32, Time);
-
-#[derive(Default)]
-struct PeakMeter {
-    /// The highest peak since the last sweep.
-    unswept: Peak,
-    ever: Peak,
-    /// The peaks in the sliding window, in falling order. The first is the highest.
-    recent: VecDeque<Peak>,
-    /// How many shards have a session in the group.
-    shards: usize,
-}
-
-impl PeakMeter {
-    fn recent_best(&self) -> u32 {
-        self.unswept.0.max(self.recent.front().map_or(0, |peak| peak.0))
-    }
-
-    fn best_ever(&self) -> Peak {
-        if self.unswept.0 > self.ever.0 { self.unswept } else { self.ever }
-    }
-}
 
 /// Some of the counts of one millisecond.
 struct Part {
@@ -41,29 +19,45 @@ struct Part {
     /// Which of the logs has them, and where.
     log: usize,
     counts: Range<usize>,
+    /// They are in their second's sums.
+    is_counted: bool,
 }
 
 #[derive(Default)]
 pub struct GroupPeaks {
-    /// The first is for sessions whose group is not known.
-    meters: Vec<PeakMeter>,
-    /// For each meter, the sum for the millisecond that is being added up.
-    sums: Vec<u32>,
+    /// The first is for sessions whose group is not known. Each has its number of shards.
+    meters: Vec<(LoadMeter, usize)>,
+    /// For each meter: the second, and the millisecond, that is being added up.
+    seconds: Vec<Second>,
+    sums: Vec<Amount>,
+    /// Seconds count from the first packet, so that a step of the clock changes no figure.
+    second_began: Time,
     by_group: BTreeMap<SocketAddrV4, u32>,
     free: Vec<u32>,
     has_left_groups: bool,
     /// For each shard, the meter of each of its slots.
     meter_of_slot: Vec<Vec<u32>>,
     /// The counts since the last sweep, each with the index of its meter.
-    logs: Vec<Vec<(GroupSlot, u32)>>,
+    logs: Vec<Vec<(GroupSlot, Amount)>>,
     parts: Vec<Part>,
-    next_sweep: Time,
+    hosts: HostLoads,
+    /// Each host's groups, and whether the hosts' meters do not follow them yet.
+    memberships: Vec<(Ipv4Addr, Vec<Ipv4Addr>)>,
+    must_regroup: bool,
 }
 
 impl GroupPeaks {
     pub fn new(shards: usize) -> Self {
-        let (meters, meter_of_slot) = (vec![PeakMeter::default()], vec![vec![0]; shards]);
-        Self { meters, sums: vec![0], meter_of_slot, ..Self::default() }
+        let mut peaks = Self { meter_of_slot: vec![vec![0]; shards], ..Self::default() };
+        peaks.new_meter();
+        peaks
+    }
+
+    fn new_meter(&mut self) -> u32 {
+        self.meters.push(Default::default());
+        self.seconds.push(Second::default());
+        self.sums.push(Amount::default());
+        self.meters.len() as u32 - 1
     }
 
     pub fn add(&mut self, shard: usize, GroupLog { changes, milliseconds, mut counts }: GroupLog) {
@@ -72,8 +66,8 @@ impl GroupPeaks {
             let meters = &mut self.meter_of_slot[shard];
             meters.resize(meters.len().max(slot as usize + 1), 0);
             let before = std::mem::replace(&mut meters[slot as usize], meter);
-            self.meters[meter as usize].shards += 1;
-            self.meters[before as usize].shards -= usize::from(before != 0);
+            self.meters[meter as usize].1 += 1;
+            self.meters[before as usize].1 -= usize::from(before != 0);
             self.has_left_groups |= before != 0;
         }
         if counts.is_empty() {
@@ -83,77 +77,99 @@ impl GroupPeaks {
         counts.iter_mut().for_each(|(slot, _)| slot.0 = meters[slot.0 as usize]);
         let (log, mut start) = (self.logs.len(), 0);
         self.logs.push(counts);
-        let part =
-            |(began, end)| Part { began, log, counts: std::mem::replace(&mut start, end)..end };
+        let part = |(began, end)| Part {
+            began,
+            log,
+            counts: std::mem::replace(&mut start, end)..end,
+            is_counted: false,
+        };
         self.parts.extend(milliseconds.into_iter().map(part));
     }
 
     fn meter(&mut self, group: SocketAddrV4) -> u32 {
-        *self.by_group.entry(group).or_insert_with(|| {
-            self.free.pop().unwrap_or_else(|| {
-                self.meters.push(PeakMeter::default());
-                self.sums.push(0);
-                self.meters.len() as u32 - 1
-            })
-        })
+        if let Some(&meter) = self.by_group.get(&group) {
+            return meter;
+        }
+        let meter = self.free.pop().unwrap_or_else(|| self.new_meter());
+        self.by_group.insert(group, meter);
+        self.must_regroup = true;
+        meter
+    }
+
+    /// The first hosts are measured, if there are too many. It holds from the next second.
+    pub fn set_memberships(&mut self, memberships: Vec<(Ipv4Addr, Vec<Ipv4Addr>)>) {
+        (self.memberships, self.must_regroup) = (memberships, true);
     }
 
     /// Call after adding every shard's log. A millisecond that is not yet whole is looked at again.
-    pub fn find_peaks(&mut self) {
-        self.parts.sort_by_key(|part| part.began);
-        for parts in self.parts.chunk_by(|a, b| a.began == b.began) {
-            let (began, counts) =
-                (parts[0].began, |part: &Part| &self.logs[part.log][part.counts.clone()]);
-            let mut compare = |GroupSlot(meter), packets| {
-                let unswept = &mut self.meters[meter as usize].unswept;
-                if packets > unswept.0 {
-                    *unswept = (packets, began);
-                }
-            };
+    pub fn find_peaks(&mut self, window: Duration) {
+        let (mut all, logs) = (std::mem::take(&mut self.parts), std::mem::take(&mut self.logs));
+        all.sort_by_key(|part| part.began);
+        let counts =
+            |part: &Part| logs[part.log][part.counts.clone()].iter().map(|it| (it.0.0, it.1));
+        for parts in all.chunk_by(|a, b| a.began == b.began) {
+            let began = parts[0].began;
+            if self.second_began == Time(0) {
+                self.second_began = began - SECOND;
+            }
+            self.reach(began, window);
+            for (meter, amount) in parts.iter().filter(|it| !it.is_counted).flat_map(counts) {
+                self.seconds[meter as usize].count(amount);
+            }
+            if !self.hosts.is_empty() {
+                self.hosts.add_millisecond(began, parts.iter().flat_map(counts));
+            }
             if let [only] = parts {
-                counts(only).iter().for_each(|&(meter, packets)| compare(meter, packets));
+                counts(only).for_each(|(meter, it)| self.seconds[meter as usize].offer(began, it));
                 continue;
             }
-            for &(meter, packets) in parts.iter().flat_map(counts) {
-                let sum = &mut self.sums[meter.0 as usize];
-                *sum = sum.saturating_add(packets);
-            }
-            for &(meter, _) in parts.iter().flat_map(counts) {
-                compare(meter, std::mem::take(&mut self.sums[meter.0 as usize]));
+            parts.iter().flat_map(counts).for_each(|(meter, it)| self.sums[meter as usize].add(it));
+            for (meter, _) in parts.iter().flat_map(counts) {
+                self.seconds[meter as usize]
+                    .offer(began, std::mem::take(&mut self.sums[meter as usize]));
             }
         }
+        all.iter_mut().for_each(|part| part.is_counted = true);
+        (self.parts, self.logs) = (all, logs);
         if std::mem::take(&mut self.has_left_groups) {
             self.drop_left_groups();
         }
     }
 
-    fn drop_left_groups(&mut self) {
-        let left =
-            self.by_group.extract_if(.., |_, meter| self.meters[*meter as usize].shards == 0);
-        for meter in Vec::from_iter(left.map(|(_, meter)| meter)) {
-            self.meters[meter as usize] = PeakMeter::default();
-            self.free.push(meter);
+    /// Ends the second that is under way, if `now` is past it.
+    fn reach(&mut self, now: Time, window: Duration) {
+        let began = self.second_began;
+        if now < began + SECOND || began == Time(0) {
+            return;
+        }
+        self.second_began = began + Duration::from_secs(now.since(began).as_secs());
+        self.hosts.end_second(&self.seconds, began, window);
+        for ((meter, _), second) in self.meters.iter_mut().zip(&mut self.seconds) {
+            meter.add(&std::mem::take(second), began, window);
+        }
+        if std::mem::take(&mut self.must_regroup) {
+            let ports = |ip| {
+                self.by_group.range(SocketAddrV4::new(ip, 0)..=SocketAddrV4::new(ip, u16::MAX))
+            };
+            let meters =
+                |groups: &[_]| groups.iter().copied().flat_map(ports).map(|it| *it.1).collect();
+            self.hosts
+                .regroup(self.memberships.iter().map(|(host, it)| (*host, meters(it))).collect());
         }
     }
 
-    pub fn sweep(&mut self, now: Time, window: Duration) {
-        self.forget_counts_before(now);
-        if now < self.next_sweep {
-            return;
-        }
-        self.next_sweep = now + SECOND;
-        for meter in &mut self.meters {
-            let best = meter.unswept;
-            meter.ever = meter.best_ever();
-            while meter.recent.pop_back_if(|peak| peak.0 <= best.0).is_some() {}
-            meter.recent.push_back(best);
-            while meter.recent.pop_front_if(|peak| peak.1 + window < now).is_some() {}
-            meter.unswept = Peak::default();
+    fn drop_left_groups(&mut self) {
+        let left = self.by_group.extract_if(.., |_, meter| self.meters[*meter as usize].1 == 0);
+        for meter in Vec::from_iter(left.map(|(_, meter)| meter)) {
+            (self.meters[meter as usize], self.seconds[meter as usize]) = Default::default();
+            self.free.push(meter);
+            self.must_regroup = true;
         }
     }
 
     /// Keeps the milliseconds that some shard may not have counted to their end.
-    fn forget_counts_before(&mut self, now: Time) {
+    pub fn sweep(&mut self, now: Time, window: Duration) {
+        self.reach(now, window);
         self.parts.retain(|part| part.began + Nanos(MILLISECOND) > now);
         let mut kept = Vec::new();
         for part in &mut self.parts {
@@ -167,21 +183,17 @@ impl GroupPeaks {
 
     /// Packets a second in the busiest millisecond of the last second or two.
     pub fn latest_peak(&self, group: SocketAddrV4) -> u64 {
-        let meter = &self.meters[self.by_group.get(&group).map_or(0, |&meter| meter as usize)];
-        u64::from(meter.unswept.0.max(meter.recent.back().map_or(0, |peak| peak.0))) * 1_000
+        let meter = self.by_group.get(&group).map_or(0, |&meter| meter as usize);
+        self.meters[meter].0.latest_peak(&self.seconds[meter])
     }
 
-    pub fn report(&self, clock: WallOffset) -> Vec<Group> {
-        let report = |(&group, &meter): (&SocketAddrV4, &u32)| {
-            let meter = &self.meters[meter as usize];
-            let (packets, start) = meter.best_ever();
-            Group {
-                group,
-                peak_packets_per_second: u64::from(packets) * 1_000,
-                peak_time: clock.wall(start),
-                recent_peak_packets_per_second: u64::from(meter.recent_best()) * 1_000,
-            }
-        };
-        self.by_group.iter().map(report).collect()
+    pub fn of_groups(&self) -> impl Iterator<Item = (SocketAddrV4, Reading)> {
+        let read =
+            |meter: usize| self.meters[meter].0.read(&self.seconds[meter], self.second_began);
+        self.by_group.iter().map(move |(&group, &meter)| (group, read(meter as usize)))
+    }
+
+    pub fn of_hosts(&self) -> BTreeMap<Ipv4Addr, Reading> {
+        self.hosts.readings(&self.seconds, self.second_began)
     }
 }

@@ -3,6 +3,8 @@
 mod capture_report;
 mod group_peaks;
 mod host_ageing;
+mod host_loads;
+mod load_meter;
 mod one_way_mirror;
 mod past;
 mod setup;
@@ -16,12 +18,14 @@ use host_ageing::HostAgeing;
 pub use setup::Setup;
 
 use super::capture_counts::FrameCounts;
+use super::map::PlantMap;
 use super::orders::{Order, Reply, Reports, Sweep, Swept, Totals};
 use super::quotas::Quota;
 use super::{SWEEP_INTERVAL, idle, originals, past_log};
 use crate::config::CoreConfig;
-use crate::past::{MINUTE, Records};
-use crate::report::{Event, EventKind, LossRecord, Report, Retired, Session};
+use crate::inventory::{Capacity, Subject};
+use crate::past::{MINUTE, MapRecord, Records};
+use crate::report::{Event, EventKind, Group, LossRecord, Report, Retired, Session};
 use crate::time::{Nanos, Time};
 use crate::words::count;
 
@@ -41,6 +45,7 @@ pub struct Plant {
     frames_at_order: FrameCounts,
     capture: CaptureReport,
     groups: GroupPeaks,
+    map: PlantMap,
     hosts: HostAgeing,
     interval: Duration,
     totals: Totals,
@@ -128,12 +133,14 @@ impl Plant {
         let (events_before, records_before, ended_before) =
             (self.events.len(), self.loss_records.len(), self.ended.len());
         let (mut at, mut swept) = (Time::NEVER, None::<Swept>);
+        let mut control = None;
         self.reports.clear();
         self.capture.begin_merge(self.frames_at_order);
         for (shard, mut reply) in replies.into_iter().enumerate() {
             at = at.min(reply.at);
             self.capture.add(&reply.counts, reply.refusals, reply.warnings);
             self.groups.add(shard, reply.groups);
+            control.get_or_insert(reply.control);
             self.events.append(&mut reply.events);
             self.loss_records.append(&mut reply.loss_records);
             self.ended.append(&mut reply.ended);
@@ -147,7 +154,17 @@ impl Plant {
         }
         self.now = self.now.max(at);
         self.past.end_merge();
-        self.groups.find_peaks();
+        let view = (self.capture.counts.clock, self.capture.blind_until());
+        self.map.add(&control.unwrap_or_default(), view, &self.config);
+        if swept.is_some()
+            && let Some(mut hosts) = self.map.sweep(at, self.capture.is_finished())
+        {
+            hosts.sort_by_cached_key(|it| {
+                self.config.inventory.capacity(&Subject::host(it.0)).link_speed.is_none()
+            });
+            self.groups.set_memberships(hosts);
+        }
+        self.groups.find_peaks(self.config.engine.window);
         self.add_peaks_to_bursts(events_before);
         if let Some(swept) = swept {
             self.groups.sweep(at, self.config.engine.window);
@@ -198,17 +215,44 @@ impl Plant {
             capture.unread_header(),
         ));
         capture.warnings.extend(idle::warning(&sessions));
-        Report {
+        let mut report = Report {
             capture,
             sessions,
-            groups: self.groups.report(clock),
+            groups: self.group_list(),
             sessions_omitted,
             retired: retired.unwrap_or_default(),
             recent_minutes: self.past.recent_minutes(),
             now: self.now,
             clock,
             ..Report::default()
-        }
+        };
+        self.map.fill_in(&mut report, &self.config, || {
+            let capacity = |host| self.config.inventory.capacity(&Subject::host(host));
+            self.groups
+                .of_hosts()
+                .into_iter()
+                .map(|(host, it)| (host, it.load(capacity(host), clock)))
+                .collect()
+        });
+        report
+    }
+
+    fn group_list(&self) -> Vec<Group> {
+        let clock = self.capture.counts.clock;
+        let groups = self.groups.of_groups().map(|(group, reading)| Group {
+            group: group.into(),
+            peak_packets_per_second: reading.ever[0].0,
+            peak_time: Some(clock.wall(reading.ever[0].1)),
+            recent_peak_packets_per_second: reading.recent[0],
+            load: reading.load(Capacity::default(), clock),
+            ..Group::default()
+        });
+        groups.collect()
+    }
+
+    /// Takes up the map from before a restart.
+    pub fn restore_map(&mut self, records: Vec<MapRecord>) {
+        self.map.restore(records);
     }
 
     /// The events since the last call, nearly in time order. A daemon must call this regularly.
@@ -224,9 +268,9 @@ impl Plant {
         std::mem::take(&mut self.loss_records)
     }
 
-    /// The stalls, the minutes and the coverage since the last call.
+    /// The stalls, the minutes, the coverage and the changes of the map since the last call.
     pub fn take_past(&mut self) -> Records {
-        std::mem::take(&mut self.past.records)
+        Records { map: self.map.take_records(self.now), ..std::mem::take(&mut self.past.records) }
     }
 
     /// The final reports of sessions that have ended since the last call. A session that gets a

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{CaptureReport, GroupPeaks, HostAgeing, Plant};
 use crate::config::CoreConfig;
+use crate::engine::map::PlantMap;
 use crate::engine::quotas::Quotas;
 use crate::engine::{SWEEP_INTERVAL, Shard};
 
@@ -79,6 +80,7 @@ impl Setup {
             frames_at_order: frames,
             capture: CaptureReport::new(&config.limits, warning_hold),
             groups: GroupPeaks::new(shards),
+            map: PlantMap::new(&config.limits, self.is_daemon && self.keeps_past),
             hosts: HostAgeing::new(config.engine.receiver_retention != Duration::MAX),
             interval: SWEEP_INTERVAL,
             totals,

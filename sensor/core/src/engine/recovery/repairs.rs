@@ -206,6 +206,12 @@ impl Repairs {
         match look_up {
             Lookup::Seen(original) => {
                 period.origins.seen += 1;
+                period.origins.in_microbursts += u64::from(crate::engine::microbursts::is_in_one(
+                    ctx.sequence,
+                    &shared.originals,
+                    sqn,
+                    original.at,
+                ));
                 let repair = &mut shared.losses.repairs[id];
                 repair.original = Some(original.at).into();
                 repair.has_no_message = original.topic_refs == TopicRefs::NO_MESSAGE;

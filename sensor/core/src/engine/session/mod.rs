@@ -17,6 +17,7 @@ use super::group_counts::GroupSlot;
 use super::icmp::IcmpErrors;
 use super::idle::IdleWatch;
 use super::liveness::{ExitSign, Liveness};
+use super::microbursts::Microbursts;
 use super::mirror_gaps::MirrorGaps;
 use super::originals::{Lookup, Original, RepairFlag};
 use super::pauses::Pauses;
@@ -26,7 +27,7 @@ use super::sequence::Sequence;
 use super::topic_refs::TopicRefs;
 use super::topics::{Topics, has_no_message};
 use super::{Shared, names, profiles};
-use crate::inventory::Expectations;
+use crate::inventory::{Capacity, Expectations};
 use crate::observation::{Observation, endpoint, peer};
 use crate::profile::Profile;
 use crate::report::{self, EventKind, ExitEvidence, NcfReason, SourceName, Traffic};
@@ -62,6 +63,7 @@ pub struct SessionState {
     gaps: MirrorGaps,
     rates: Rates,
     pauses: Pauses,
+    microbursts: Microbursts,
     recovery: Recovery,
     last_nak: Time,
     last_duplicate: Time,
@@ -76,6 +78,7 @@ pub struct SessionState {
     exit_taken_back: Option<Time>,
     names: Arc<report::Names>,
     expectations: Expectations,
+    capacity: Capacity,
     /// The latest report, and the clock that its times are by.
     report: Option<(Arc<report::Session>, WallOffset)>,
 }
@@ -106,6 +109,8 @@ impl SessionState {
             gaps: MirrorGaps::default(),
             rates: Rates::new(began),
             pauses: Pauses::default(),
+            microbursts: Microbursts::default(),
+            capacity: Capacity::default(),
             recovery: Recovery::default(),
             last_nak: began,
             last_duplicate: Time::default(),
@@ -327,7 +332,7 @@ impl SessionState {
             self.join(peer(record), shared);
         }
         self.count(kind, record, shared);
-        shared.groups.count(self.group, at);
+        shared.groups.count(self.group, at, record.payload_len);
         self.hear(at, shared);
     }
 

@@ -96,7 +96,7 @@ impl PlainRun {
         self.bytes += u32::from(len);
         self.last_at = self.last_at.max(at);
         shared.originals.set_time_and_len(entry, at, len);
-        shared.groups.count(self.group, at);
+        shared.groups.count(self.group, at, len);
         true
     }
 

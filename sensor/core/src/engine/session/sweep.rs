@@ -26,6 +26,11 @@ impl SessionState {
         self.liveness.suspect_exit(sign, shared.config.engine.answer_grace);
     }
 
+    /// The source has advertised a topic. That shows it alive, though its group may not reach the mirror.
+    pub fn advertised(&mut self, at: Time) {
+        self.liveness.advertised(at, &self.profile.timers);
+    }
+
     fn found_absent(&mut self, now: Time, shared: &mut Shared) {
         self.changed = true;
         self.found_absent = now;
@@ -53,11 +58,12 @@ impl SessionState {
 
     fn look_up_expectations(&mut self, now: Time, shared: &Shared) {
         let (inventory, old) = (&shared.config.inventory, self.idle.take());
-        self.expectations = Default::default();
+        (self.expectations, self.capacity) = Default::default();
         if inventory.has_expectations() {
             let names = self.topics.names().collect();
             let source = Subject::session(self.name.endpoint, self.name.group, names);
             self.expectations = inventory.expectations(&source);
+            self.capacity = inventory.source_capacity(&source);
             self.idle = IdleWatch::look_up(old, now, (&source, &self.topics), inventory);
         }
     }
@@ -129,6 +135,7 @@ impl SessionState {
                 SessionView { liveness, topics, timers: &profile.timers, unseen: sequence.unseen };
             self.changed |= idle.sweep(now, &session, shared);
         }
+        self.changed |= self.microbursts.sweep(&self.sequence, &shared.originals);
         self.sequence.index.trim(&shared.originals);
         self.changed |= self
             .with_recovery(now, 0, shared, |recovery, ctx, periods| recovery.sweep(ctx, periods));

@@ -36,7 +36,11 @@ impl Shard {
             {
                 self.shared.health.counts.duplicates += u64::from(self.counts(observation.record))
             }
+            Kind::Igmp => self.control.add(observation),
             Kind::Resolution => {
+                if self.number == 0 {
+                    self.control.add(observation);
+                }
                 for it in lbmr::parse(observation.body) {
                     let name = String::from_utf8_lossy(it.name);
                     self.advertise(observation.at, it.session, it.group, it.index, &name);
@@ -78,6 +82,7 @@ impl Shard {
         }
         if let Some(session) = self.table.get_mut(key) {
             session.join(group, &mut self.shared);
+            session.advertised(at);
             session.name_topic(at, index, name, &mut self.shared);
         } else {
             self.advertised.add(key, group, index, name);

@@ -8,6 +8,7 @@ use sensor_ebpf::{Kind, SessionKey};
 use work::Work;
 
 use super::candidates::Candidates;
+use super::map::ControlLog;
 use super::quotas::Quotas;
 use super::session_table::SessionTable;
 use super::topics::{AdvertisedTopics, TopicAgeing};
@@ -35,6 +36,8 @@ pub struct Shard {
     pub(super) advertised: AdvertisedTopics,
     pub(super) shared: Shared,
     topic_ageing: TopicAgeing,
+    /// Since the last reply. Only the first shard fills it.
+    control: ControlLog,
     work: Work,
     /// Since the last reply.
     warnings: Vec<Warning>,
@@ -62,6 +65,7 @@ impl Shard {
             advertised: AdvertisedTopics::new(share(limits.topics)),
             shared: Shared::new(setup, shards, quotas),
             topic_ageing: TopicAgeing::default(),
+            control: ControlLog::default(),
             work: Work::default(),
             warnings: Vec::new(),
             membership: setup.keeps_membership.then(Vec::new),

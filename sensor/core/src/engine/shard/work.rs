@@ -288,6 +288,7 @@ impl Shard {
             refusals: shared.quotas.take_refusals(),
             warnings: std::mem::take(&mut self.warnings),
             groups: shared.groups.take_log(),
+            control: std::mem::take(&mut self.control),
             events: shared.events.as_mut().map(std::mem::take).unwrap_or_default(),
             loss_records: shared.loss_records.as_mut().map(std::mem::take).unwrap_or_default(),
             mirror_losses: std::mem::take(&mut shared.health.new_mirror_losses),

@@ -63,6 +63,7 @@ pub fn session(page: &mut PageRequest) -> Views {
         events_omitted: 0,
         now: Some(report.clock.wall(report.now)),
         caveat,
+        report: Some(report).filter(|_| !has_aged_out),
         figures: Some(&figures)
             .filter(|it| it.series.is_some() && !(has_aged_out && page.span.is_all_time())),
     };
@@ -88,8 +89,7 @@ pub fn loss(page: &mut PageRequest) -> Views {
 
 pub fn receiver(page: &mut PageRequest) -> Views {
     let report = page.snapshot.diagnosed();
-    let why = "No NAK has come from this host since the sensor started, and the history has none. \
-               A receiver that loses nothing never shows on the wire.";
+    let why = "No NAK has come from this host, and no topic resolution or IGMP.";
     let unknown = || ErrorPage::not_found("No such receiver", why);
     let address = page.path[0].parse().map_err(|_| unknown())?;
     let figures = page.figures(Only::Host(address))?;

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::{PageRequest, Views};
 use crate::past::Only;
 use crate::render::pages::overview::Overview;
+use crate::render::pages::plant;
 use crate::render::pages::session_table::{SessionQuery, SessionTable};
 use crate::render::pages::{alert, receiver};
 
@@ -43,4 +44,22 @@ pub fn receivers(page: &mut PageRequest) -> Views {
     let figures = page.figures(Only::Plant)?;
     let hosts = receiver::hosts(&page.snapshot.report, &figures, false);
     Ok(vec![receiver::list(&page.layout.links, &hosts, &figures, page.query::<Paging>()?.page)])
+}
+
+pub fn plant(page: &mut PageRequest) -> Views {
+    page.layout.span = None;
+    Ok(vec![plant::view(
+        &page.layout.links,
+        page.snapshot.diagnosed(),
+        page.query::<Paging>()?.page,
+    )])
+}
+
+pub fn group(page: &mut PageRequest) -> Views {
+    page.layout.span = None;
+    let address = page.path[0].split(':').next().and_then(|it| it.parse().ok());
+    let view =
+        address.and_then(|it| plant::group(&page.layout.links, page.snapshot.diagnosed(), it));
+    let why = "The sensor has seen no session send to it, and no host join it.";
+    Ok(vec![view.ok_or_else(|| super::ErrorPage::not_found("No such group", why))?])
 }

@@ -48,6 +48,8 @@ pub fn router() -> Router<App> {
         ("/topics/{*name}", Tab::Topics, History, topics::topic),
         ("/receivers", Tab::Receivers, Figures, from_snapshot::receivers),
         ("/receivers/{host}", Tab::Receivers, History, from_history::receiver),
+        ("/plant", Tab::Plant, Snapshot, from_snapshot::plant),
+        ("/groups/{address}", Tab::Plant, Snapshot, from_snapshot::group),
         ("/alerts", Tab::Overview, Snapshot, from_snapshot::alerts),
         ("/alerts/{fingerprint}", Tab::History, History, alerts::by_fingerprint),
         ("/history", Tab::History, History, from_history::history),

@@ -34,7 +34,10 @@ pub fn topic(page: &mut PageRequest) -> Views {
     let ends = page.span.ends(&past.clocks)?;
     let stalls = past.topic(&name, past.watched_part(ends)).map_err(super::unreadable)?;
     let mut current = report.sessions.iter().flat_map(|it| &it.topics);
-    if stalls.sources.is_empty() && !current.any(|it| it.id.to_string() == name) {
+    if stalls.sources.is_empty()
+        && report.topic(&name).is_none()
+        && !current.any(|it| it.id.to_string() == name)
+    {
         let why = "The sensor has seen no topic of that name. The search finds names by any part.";
         return Err(ErrorPage::not_found("No such topic", why));
     }

@@ -4,3 +4,4 @@ pub mod alerts;
 pub mod capture_health;
 pub mod events;
 pub mod findings;
+pub mod map;

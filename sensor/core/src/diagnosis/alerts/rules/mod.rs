@@ -1,6 +1,7 @@
 //! Finds the causes for alerts in one snapshot. A cause that explains others covers them.
 
 mod awaited;
+mod deafness;
 mod feeds;
 mod losses;
 mod missing;
@@ -56,6 +57,7 @@ pub struct AlertRules {
     pub sensor: sensor::SensorRules,
     pub sources: sources::SourceRules,
     losses: losses::LossRules,
+    deafness: deafness::DeafnessRules,
 }
 
 impl AlertRules {
@@ -70,6 +72,7 @@ impl AlertRules {
         causes.extend(self.sources.causes(ctx));
         causes.extend(self.losses.causes(ctx));
         causes.extend(ctx.sessions().filter_map(|session| feeds::stale(ctx, session)));
+        causes.extend(self.deafness.causes(ctx));
         causes
     }
 }

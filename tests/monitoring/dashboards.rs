@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{deployed, deployed_text};
 
-const UNITS: [&str; 7] = ["s", "pps", "bytes", "ops", "percentunit", "short", "none"];
+const UNITS: [&str; 8] = ["s", "pps", "bytes", "ops", "percentunit", "bps", "short", "none"];
 
 pub fn all() -> Vec<Value> {
     let files = std::fs::read_dir(deployed("grafana/dashboards")).unwrap();
@@ -35,7 +35,7 @@ pub fn metrics(expr: &str) -> Vec<(&str, &str, &str)> {
 fn dashboards_keep_the_linters_rules() {
     let dashboards = all();
     let uids: BTreeSet<_> = dashboards.iter().map(|dashboard| text(&dashboard["uid"])).collect();
-    assert_eq!(uids.len(), 4);
+    assert_eq!(uids.len(), 5);
     let datasource = json!({ "type": "prometheus", "uid": "${datasource}" });
     for dashboard in &dashboards {
         assert!((8..=40).contains(&text(&dashboard["uid"]).len()) && dashboard["id"].is_null());

@@ -10,6 +10,7 @@ use crate::support::*;
 /// One source exits and leaves losses. The other stays, and its receiver loses a single burst.
 const SCENARIO: &str = r#"
     duration = "9s"
+    subscribers = [{ topics = ["staying.0.0"], groups = ["224.10.10.10"] }]
     sources = [
         { name = "leaving", rate = 200, send_for = "3s", linger = "0s" },
         { name = "staying", rate = 200, first_host = "10.1.1.20" },

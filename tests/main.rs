@@ -23,6 +23,7 @@ mod package;
 mod pages;
 mod part;
 mod past;
+mod plant;
 mod recorder;
 mod score;
 mod shards;

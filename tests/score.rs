@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[path = "../xtask/src/score/scoring/mod.rs"]
-mod scoring;
+pub mod scoring;
 
 #[system_test]
 fn the_first_25_plants_meet_every_must() {

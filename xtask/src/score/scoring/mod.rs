@@ -2,6 +2,7 @@
 //!
 //! The tests include this module by its path, so it uses nothing else of xtask.
 
+pub mod deafness;
 mod draw;
 mod history;
 mod outputs;
@@ -47,7 +48,7 @@ pub fn score(programs: &Programs, seeds: Range<u64>, keep: Option<&Path>) -> Res
 }
 
 /// A count for each row of the table.
-fn score_plant(programs: &Programs, seed: u64, folder: &Path) -> Result<[Count; 5]> {
+fn score_plant(programs: &Programs, seed: u64, folder: &Path) -> Result<[Count; 6]> {
     let plant = draw::plant(seed);
     let run = Run::simulate(programs, &plant, folder)?;
     let (truth, analysis, alerts) = (run.truth()?, run.analyze()?, run.alerts()?);
@@ -57,5 +58,6 @@ fn score_plant(programs: &Programs, seed: u64, folder: &Path) -> Result<[Count; 
         verdicts::wrong_outcomes(&plant, &truth, &analysis),
         remedies::failed_remedies(programs, &plant, &truth, &analysis, folder)?,
         history::changed_verdicts(programs, seed, folder)?,
+        deafness::wrong_causes(programs, seed, folder)?,
     ])
 }

@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
 }
 
 /// The standard output of a command that must succeed.
-fn succeed(command: &mut Command) -> Result<Vec<u8>> {
+pub fn succeed(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim_end());
     Ok(output.stdout)

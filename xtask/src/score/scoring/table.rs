@@ -51,12 +51,13 @@ impl Display for Limit {
 
 /// Each row's title, the limit that it must meet, and the limit that it aims for.
 #[rustfmt::skip]
-const ROWS: [(&str, Limit, Limit); 5] = [
+const ROWS: [(&str, Limit, Limit); 6] = [
     ("Receivers that never got something that they NAKed, with no warning or page", Limit::Percent(1.0), Limit::Cases(0)),
     ("Plants with no permanent loss and no outage, with a critical alert or finding", Limit::Cases(1), Limit::Cases(0)),
     ("NAKed losses with the wrong outcome, where the mirror is sound", Limit::Percent(0.5), Limit::Percent(0.05)),
     ("Plants where config lines that are given as a cure, applied in the simulator, leave their finding or break a rule of UM's", Limit::Cases(0), Limit::Cases(0)),
     ("Verdicts that change when the same incident comes after a day of other trouble", Limit::Cases(0), Limit::Cases(0)),
+    ("Plants with a cause of deafness, or a healthy look-alike, whose findings are wrong", Limit::Cases(0), Limit::Cases(0)),
 ];
 
 /// The counts of each seed.

@@ -8,6 +8,7 @@ mod files;
 mod floor;
 mod kernel;
 mod live;
+mod map;
 mod memory;
 mod mirror;
 mod past;
@@ -77,6 +78,8 @@ enum Rows {
     Day,
     /// summary and why on a day of 1,000 sessions, and the size of its history
     Past,
+    /// analyze on a million topics and 10,000 patterns, against a tenth of each
+    Map,
     /// Memory while clients that stall or never read take every connection
     Clients,
     /// analyze on a capture, against one a tenth as long
@@ -104,6 +107,7 @@ impl Rows {
             Rows::Idle => mirror::inside(|| kernel::idle(bench)),
             Rows::Day => memory::day(bench),
             Rows::Past => past::day(bench),
+            Rows::Map => map::million(bench),
             Rows::Clients => clients::unread(bench),
             Rows::Scaling => files::scaling(bench),
             Rows::Hostile => files::hostile(bench),

@@ -20,14 +20,20 @@ const DAY: &str = r#"duration = "24h"
     rate = 0.11
     sm_minimum_interval = "10s"
     [[receivers]]
-    loss = [{ rate = 0.3, during = { from = "5m", lasts = "1m", every = "20m" } }]
-    nak_backoff_interval = "1s""#;
+    loss = [{ rate = 0.1, during = { from = "5m", lasts = "1m", every = "20m" } }]"#;
+/// Otherwise each source would seem silent between its packets.
+const CONFIG: &str = "timers.sm_minimum_interval = '10s'";
 const DEFAULT_MAX_MIB: f64 = 512.0;
 
 pub fn day(bench: &Bench) -> Result<Vec<Row>> {
     let (workload, state) = (Workload::new(bench, DAY)?, bench.scratch.path().join("day"));
-    let mut run = bench.sensor();
-    run.args(["run", "--read", "-", "--state-dir"]).arg(&state).stdin(Stdio::piped());
+    let (config, mut run) = (bench.scratch.path().join("day.toml"), bench.sensor());
+    fs::write(&config, CONFIG)?;
+    run.args(["run", "--read", "-", "--state-dir"])
+        .arg(&state)
+        .arg("--config")
+        .arg(&config)
+        .stdin(Stdio::piped());
     let mut daemon = Daemon::start(bench, &mut run)?;
     // The pipe makes this wait until the daemon has read nearly all.
     std::io::copy(

@@ -125,3 +125,18 @@ fn every_pruned_source_is_named_and_none_may_have_exited() {
     );
     assert!(!analyze_text(&simulated.capture).contains("may have exited"));
 }
+
+#[system_test]
+fn an_advertisement_that_is_cut_short_may_have_been_the_answer() {
+    let scenario =
+        "sources = [{ rate = 2, topics = 2 }]\nsubscribers = [{ topics = ['prices.0.1'] }]";
+    let mut frames = Simulated::new(scenario).frames();
+    let answers =
+        frames.iter_mut().filter(|it| it.bytes[42..].starts_with(b"\x18\0\0\x01prices.0.1"));
+    answers.for_each(|it| it.bytes.truncate(80));
+    let report = sample::report(&frames);
+    assert!(
+        report["map"]["omitted"].as_u64() > Some(20)
+            && finding(&report, "unresolved_topic").is_none()
+    );
+}

@@ -95,24 +95,24 @@ fn resolution(report: &Report) -> Check {
     let (queries, advertisements) = (report.map.queries, report.map.advertisements);
     let lacks = match (queries, advertisements) {
         (0, 0) => {
-            ": topics get no names, and deaf subscribers do not show. A settled plant is silent too"
+            ". Topics get no names, and deaf subscribers do not show. A settled plant is silent too"
         }
-        (0, _) => ": subscribers show only by their queries, which stop a minute after they start",
-        (_, 0) => ": without advertisements, no topic is judged unresolved",
+        (0, _) => ". Subscribers show only by their queries, which stop a minute after they start",
+        (_, 0) => ". Without advertisements, no topic is judged unresolved",
         _ => "",
     };
-    Check::ok("resolution", format!("{queries} queries and {advertisements} advertisements{lacks}"))
+    Check::ok("resolution", format!("queries: {queries}, advertisements: {advertisements}{lacks}"))
 }
 
 fn igmp(report: &Report) -> Check {
     let (queries, reports) = (report.map.igmp_queries, report.map.igmp_reports);
     let lacks = match (queries, reports) {
-        (0, 0) => ": groups get no members. A querier asks every 125 s, so --duration 3m is surer",
-        (0, _) => ": without queries, no membership is judged lapsed",
-        (_, 0) => ": groups get no members. Mirror the querier's port to see the reports",
+        (0, 0) => ". Groups get no members. A querier asks every 125 s, so --duration 3m is surer",
+        (0, _) => ". Without queries, no membership is judged lapsed",
+        (_, 0) => ". Groups get no members. Mirror the querier's port to see the reports",
         _ => "",
     };
-    Check::ok("igmp", format!("{queries} queries and {reports} reports{lacks}"))
+    Check::ok("igmp", format!("queries: {queries}, reports: {reports}{lacks}"))
 }
 
 fn duplicates(report: &Report) -> Check {

@@ -27,12 +27,13 @@ pub struct ControlLog {
     bodies: Vec<u8>,
     /// Packets that found no room, or were cut short by the capture.
     pub omitted: u64,
+    pub last_omitted: Time,
 }
 
 impl ControlLog {
     pub fn add(&mut self, &Observation { at, record, body, body_len, .. }: &Observation<'_>) {
         if body.len() < body_len || self.bodies.len() + size_of_val(&self.headers[..]) > MAX_BYTES {
-            self.omitted += 1;
+            (self.omitted, self.last_omitted) = (self.omitted + 1, at);
             return;
         }
         let from = SocketAddrV4::new(record.sqn.into(), record.trail as u16);

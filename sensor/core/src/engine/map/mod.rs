@@ -116,6 +116,7 @@ impl PlantMap {
         (clock, blind_until): (WallOffset, Time),
         config: &CoreConfig,
     ) {
+        let blind_until = blind_until.max(log.last_omitted);
         (self.room.clock, self.room.blind_until) = (clock, self.room.blind_until.max(blind_until));
         let mut packet = lbmr::Packet::default();
         for (header, body) in log.packets() {

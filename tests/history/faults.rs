@@ -107,13 +107,16 @@ fn a_history_that_fills_its_own_disk_goes_on() {
 fn a_disk_too_small_for_the_whole_reserve_keeps_every_alert() {
     let simulated = Simulated::new(CHURN);
     let alerts = all(&Daemon::reading(&simulated.capture), "history/alerts").len();
-    with_disk(1500, |disk| {
-        let daemon = Daemon::start(&mut with_state_dir(&simulated.capture, &disk.state)).ready();
-        wait_until("the alerts", || {
-            is_up(&daemon) && all(&daemon, "history/alerts").len() == alerts
+    for kibibytes in [900, 1200, 1500] {
+        with_disk(kibibytes, |disk| {
+            let daemon =
+                Daemon::start(&mut with_state_dir(&simulated.capture, &disk.state)).ready();
+            wait_until("the alerts", || {
+                is_up(&daemon) && all(&daemon, "history/alerts").len() == alerts
+            });
+            assert!(alerts > 0 && daemon.log().contains("KiB of the history were deleted"));
         });
-        assert!(alerts > 0 && daemon.log().contains("KiB of the history were deleted"));
-    });
+    }
 }
 
 #[system_test]

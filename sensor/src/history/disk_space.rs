@@ -14,7 +14,8 @@ use super::{file, retention};
 const RESERVE: &str = "history.reserve";
 /// Twice the size at which the write-ahead log is merged into the database.
 const RESERVE_BYTES: u64 = 1 << 20;
-/// A history of this size has nothing worth deleting, and gets no reserve.
+/// A history of this size has nothing worth deleting. It merges its log at once, and so needs no
+/// reserve.
 const MIN_BYTES: u64 = 256 << 10;
 const MIN_STEP_BYTES: u64 = 16 << 10;
 /// Room for the pages that SQLite adds to the log only when it commits.
@@ -46,13 +47,18 @@ fn unmerged_bytes(folder: &Path, history_bytes: u64) -> Result<u64> {
 ///
 /// It always holds the room to merge the log. A transaction that fails keeps the space that it
 /// added to the log, and only a merge gives that back.
-pub fn keep_reserve(folder: &Path, history_bytes: u64) -> Result<()> {
+pub fn keep_reserve(connection: &Connection, folder: &Path) -> Result<()> {
+    let history_bytes = retention::bytes_in_use(connection)?;
+    let is_small = history_bytes <= MIN_BYTES;
+    if is_small && unmerged_bytes(folder, history_bytes)? > 0 {
+        file::merge_log(connection)?;
+    }
     let path = folder.join(RESERVE);
     let held = path.metadata().map_or(0, |file| file.len());
-    let is_full_size = free_bytes(folder)? + held >= RESERVE_BYTES + MIN_BYTES;
+    let is_full_size = !is_small && free_bytes(folder)? + held >= RESERVE_BYTES + MIN_BYTES;
     let unmerged = unmerged_bytes(folder, history_bytes)?;
     let wanted = if is_full_size { unmerged.max(RESERVE_BYTES) } else { unmerged };
-    if held < wanted && history_bytes > MIN_BYTES {
+    if held < wanted {
         let file = File::options().create(true).append(true).open(path)?;
         nix::fcntl::posix_fallocate(file, 0, wanted as i64)?;
     }

@@ -53,13 +53,16 @@ pub struct History {
 impl History {
     pub fn open(state_dir: &Path) -> Result<History> {
         let (writing, reading) = file::open(&state_dir.join(file::NAME))?;
-        Ok(History {
+        let history = History {
             reading: Arc::new(Mutex::new(reading)),
             writing: Arc::new(Mutex::new(writing)),
             folder: Some(state_dir.to_owned()),
             inodes: file::paths(state_dir).map(|path| inode(&path)),
             run: now(),
-        })
+        };
+        // New tables are in the log, and the first write may fail.
+        history.keep_reserve();
+        Ok(history)
     }
 
     pub fn in_memory() -> Result<History> {
@@ -105,11 +108,15 @@ impl History {
             anyhow::Ok(bytes)
         };
         let bytes = transact().with_context(|| format!("cannot write {}", self.name()))?;
-        if let Some(Err(error)) = self.folder.as_ref().map(|it| disk_space::keep_reserve(it, bytes))
-        {
+        self.keep_reserve();
+        Ok(bytes)
+    }
+
+    fn keep_reserve(&self) {
+        let Some(folder) = &self.folder else { return };
+        if let Err(error) = disk_space::keep_reserve(&lock(&self.writing), folder) {
             debug!("cannot reserve space beside {}: {error}", self.name());
         }
-        Ok(bytes)
     }
 
     pub fn bytes(&self) -> Result<u64> {

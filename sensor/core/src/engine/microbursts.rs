@@ -10,31 +10,29 @@ use crate::time::{Nanos, Time, WallOffset};
 
 /// This many originals in a millisecond are a microburst.
 const MICROBURST: u64 = 10;
-const SECOND: u64 = 1_000 * MILLISECOND;
+/// In microseconds, as the store's times are.
+const PERIODS: [u64; 2] = [1_000, 1_000_000];
 
-/// The originals of one millisecond, or of one second.
+/// Running totals.
 #[derive(Clone, Copy, Default)]
-struct Period {
-    began: Time,
+struct Totals {
     packets: u64,
     bytes: u64,
 }
 
+/// A millisecond or a second that is under way.
+#[derive(Clone, Copy, Default)]
+struct Period {
+    /// In microseconds.
+    began: u64,
+    before: Totals,
+}
+
 impl Period {
-    fn from(began: Time) -> Self {
-        Self { began, packets: 0, bytes: 0 }
-    }
-
-    #[inline(always)]
-    fn add(&mut self, len: u16) {
-        (self.packets, self.bytes) = (self.packets + 1, self.bytes + u64::from(len));
-    }
-
     /// Raises `peak`, which is a number of bits and their time.
-    #[inline(never)]
-    fn offer(self, peak: &mut (u64, Time)) {
-        let bits = wire_bits(self.packets, self.bytes);
-        *peak = if bits > peak.0 { (bits, self.began) } else { *peak };
+    fn offer(self, now: Totals, peak: &mut (u64, Time)) {
+        let bits = wire_bits(now.packets - self.before.packets, now.bytes - self.before.bytes);
+        *peak = if bits > peak.0 { (bits, Time(self.began.saturating_mul(1_000))) } else { *peak };
     }
 }
 
@@ -42,8 +40,10 @@ impl Period {
 pub struct Microbursts {
     /// The first sequence number that has not been read.
     next: u64,
-    /// The millisecond and the second that are under way, and the peaks of those that are over.
-    periods: [Period; 2],
+    totals: Totals,
+    millisecond: Period,
+    second: Period,
+    /// Of the milliseconds and the seconds that are over.
     peaks: [(u64, Time); 2],
     pub originals: u64,
 }
@@ -55,44 +55,42 @@ impl Microbursts {
             return false;
         };
         let unread = std::mem::replace(&mut self.next, lead + 1)..=lead;
-        let [mut millisecond, mut second] = self.periods;
+        // Copies stay in registers.
+        let (mut totals, mut millisecond) = (self.totals, self.millisecond);
         sequence.index.for_each(store, unread, |at, len| {
-            if at.0.wrapping_sub(millisecond.began.0) >= MILLISECOND {
+            if at.wrapping_sub(millisecond.began) >= PERIODS[0] {
                 // A lone packet is no peak.
-                if millisecond.packets > 1 {
-                    millisecond.offer(&mut self.peaks[0]);
-                    self.originals +=
-                        if millisecond.packets >= MICROBURST { millisecond.packets } else { 0 };
+                let packets = totals.packets - millisecond.before.packets;
+                if packets > 1 {
+                    millisecond.offer(totals, &mut self.peaks[0]);
+                    self.originals += if packets >= MICROBURST { packets } else { 0 };
                 }
-                millisecond = Period::from(Time(at.0 - at.0 % MILLISECOND));
-                if at.after(second.began).0 >= SECOND {
-                    second.offer(&mut self.peaks[1]);
-                    // Seconds count from the first packet, so that a step of the clock changes no figure.
-                    let first = if second.packets == 0 { millisecond.began } else { second.began };
-                    second = Period::from(Time(at.0 - at.after(first).0 % SECOND));
+                millisecond = Period { began: at - at % PERIODS[0], before: totals };
+                if at.saturating_sub(self.second.began) >= PERIODS[1] {
+                    self.end_second(at, totals);
                 }
             }
-            millisecond.add(len);
-            second.add(len);
+            totals = Totals { packets: totals.packets + 1, bytes: totals.bytes + u64::from(len) };
         });
-        self.periods = [millisecond, second];
+        (self.totals, self.millisecond) = (totals, millisecond);
         true
     }
 
-    pub fn load(&self, Capacity { link_speed, rate_limit }: Capacity, clock: WallOffset) -> Load {
-        let ([millisecond, second], [mut short, mut long]) = (self.periods, self.peaks);
-        (millisecond.packets > 1).then(|| millisecond.offer(&mut short));
-        second.offer(&mut long);
-        let short = long.max((short.0 * 1_000, short.1));
-        let times = [short.1, long.1].map(|it| clock.wall(it));
-        Load {
-            busiest_millisecond: short.0,
-            busiest_second: long.0,
-            link_speed,
-            rate_limit,
-            times,
-            recent: [0; 2],
+    /// Seconds count from the first packet, so that a step of the clock changes no figure.
+    #[cold]
+    fn end_second(&mut self, at: u64, totals: Totals) {
+        self.second.offer(totals, &mut self.peaks[1]);
+        let first = if totals.packets == 0 { at - at % PERIODS[0] } else { self.second.began };
+        self.second = Period { began: at - (at - first) % PERIODS[1], before: totals };
+    }
+
+    pub fn load(&self, capacity: Capacity, clock: WallOffset) -> Load {
+        let [mut short, mut long] = self.peaks;
+        if self.totals.packets - self.millisecond.before.packets > 1 {
+            self.millisecond.offer(self.totals, &mut short);
         }
+        self.second.offer(self.totals, &mut long);
+        Load::new([long.max((short.0 * 1_000, short.1)), long], capacity, clock)
     }
 }
 

@@ -6,7 +6,8 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::time::WallTime;
+use crate::inventory::Capacity;
+use crate::time::{Time, WallOffset, WallTime};
 
 /// What a datagram takes on the wire beside its UDP payload: the UDP, IP and Ethernet headers, the
 /// frame check sequence, the preamble and the gap.
@@ -86,6 +87,16 @@ pub struct Load {
     /// The same two within the sliding window.
     #[serde(skip)]
     pub recent: [u64; 2],
+}
+
+impl Load {
+    /// From the rate and the time of the busiest millisecond, and of the busiest second.
+    pub(crate) fn new(peaks: [(u64, Time); 2], capacity: Capacity, clock: WallOffset) -> Load {
+        let Capacity { link_speed, rate_limit } = capacity;
+        let [busiest_millisecond, busiest_second] = peaks.map(|it| it.0);
+        let times = peaks.map(|it| clock.wall(it.1));
+        Load { busiest_millisecond, busiest_second, link_speed, rate_limit, times, recent: [0; 2] }
+    }
 }
 
 pub fn wire_bits(packets: u64, payload_bytes: u64) -> u64 {

@@ -27,6 +27,8 @@ const STEP_COST: i64 = 16;
 struct Compiled {
     /// None if it cannot be compiled.
     regex: Option<Regex>,
+    /// What every match begins with.
+    prefix: String,
     cost_per_byte: i64,
     /// With the time of each one's first query.
     hosts: BTreeMap<Ipv4Addr, Time>,
@@ -80,7 +82,14 @@ impl Patterns {
             let (hosts, cost_per_byte) = (BTreeMap::new(), 1 + size as i64 / 16);
             self.all.insert(
                 text.clone(),
-                Compiled { regex, cost_per_byte, hosts, topics: BTreeSet::new(), is_queued: false },
+                Compiled {
+                    regex,
+                    prefix: literal_prefix(&text),
+                    cost_per_byte,
+                    hosts,
+                    topics: BTreeSet::new(),
+                    is_queued: false,
+                },
             );
             self.index(&text);
         }
@@ -94,7 +103,7 @@ impl Patterns {
     }
 
     fn index(&mut self, text: &Arc<str>) {
-        let prefix = literal_prefix(text);
+        let prefix = self.all[text].prefix.clone();
         self.prefix_lengths.insert(prefix.len());
         self.by_prefix.entry(prefix).or_default().push(text.clone());
     }
@@ -126,9 +135,9 @@ impl Patterns {
     fn step(&mut self, job: Job, topics: &mut Topics, room: &mut Room) -> Option<Job> {
         match job {
             Job::Pattern(text, cursor) => {
-                self.all.get_mut(&text)?.is_queued &= cursor.is_some();
-                let topic =
-                    topics.next_with(&literal_prefix(&text), cursor.as_deref())?.view.clone();
+                let pattern = self.all.get_mut(&text)?;
+                pattern.is_queued &= cursor.is_some();
+                let topic = topics.next_with(&pattern.prefix, cursor.as_deref())?.view.clone();
                 let (name, is_advertised) = (topic.name.clone(), topic.advertised);
                 drop(topic);
                 if is_advertised {

@@ -209,24 +209,25 @@ impl OriginalIndex {
         None
     }
 
-    /// Gives the time and the length of each original that is remembered.
+    /// Gives the time in microseconds and the length of each original that is remembered.
     #[inline]
     pub fn for_each(
         &self,
         store: &OriginalStore,
         sqns: RangeInclusive<u64>,
-        mut take: impl FnMut(Time, u16),
+        mut take: impl FnMut(u64, u16),
     ) {
         let (first, last) = sqns.into_inner();
         let blocks = self.blocks.range(self.position(first / BLOCK_LEN)..);
         for &held in blocks.take_while(|held| held.number <= last / BLOCK_LEN) {
             let start = held.number * BLOCK_LEN;
             let (skipped, end) = (first.saturating_sub(start), (last + 1 - start).min(BLOCK_LEN));
-            let mut seen = self.seen(store, held).unwrap_or(0) >> skipped << skipped
-                & !u64::MAX.unbounded_shl(end as u32);
+            let Some(seen) = self.seen(store, held) else { continue };
+            let mut seen = seen >> skipped << skipped & !u64::MAX.unbounded_shl(end as u32);
+            let entries = &store.block(held.entry(0)).entries;
             while seen != 0 {
-                let (at, len) = store.time_and_len(held.entry(seen.trailing_zeros().into()));
-                take(at, len);
+                let packed = entries[seen.trailing_zeros() as usize];
+                take(store.recent.wrapping_add_signed(store.after_recent(packed)), packed as u16);
                 seen &= seen - 1;
             }
         }

@@ -223,8 +223,14 @@ impl OriginalStore {
     #[inline(always)]
     fn time_and_len(&self, entry: Entry) -> (Time, u16) {
         let packed = self.block(entry).entries[entry.place()];
-        let ahead = (packed & !0xffff).wrapping_sub(self.recent << 16) as i64 >> 16;
-        (Time(self.recent.saturating_add_signed(ahead).saturating_mul(1_000)), packed as u16)
+        let micros = self.recent.saturating_add_signed(self.after_recent(packed));
+        (Time(micros.saturating_mul(1_000)), packed as u16)
+    }
+
+    /// In microseconds.
+    #[inline(always)]
+    fn after_recent(&self, packed: u64) -> i64 {
+        packed.wrapping_sub(self.recent << 16) as i64 >> 16
     }
 
     #[inline(always)]

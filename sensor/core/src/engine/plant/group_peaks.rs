@@ -113,15 +113,19 @@ impl GroupPeaks {
                 self.second_began = began - SECOND;
             }
             self.reach(began, window);
-            for (meter, amount) in parts.iter().filter(|it| !it.is_counted).flat_map(counts) {
-                self.seconds[meter as usize].count(amount);
-            }
             if !self.hosts.is_empty() {
                 self.hosts.add_millisecond(began, parts.iter().flat_map(counts));
             }
-            if let [only] = parts {
-                counts(only).for_each(|(meter, it)| self.seconds[meter as usize].offer(began, it));
+            if let [only @ Part { is_counted: false, .. }] = parts {
+                for (meter, amount) in counts(only) {
+                    let second = &mut self.seconds[meter as usize];
+                    second.count(amount);
+                    second.offer(began, amount);
+                }
                 continue;
+            }
+            for (meter, amount) in parts.iter().filter(|it| !it.is_counted).flat_map(counts) {
+                self.seconds[meter as usize].count(amount);
             }
             parts.iter().flat_map(counts).for_each(|(meter, it)| self.sums[meter as usize].add(it));
             for (meter, _) in parts.iter().flat_map(counts) {

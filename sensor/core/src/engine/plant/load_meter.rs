@@ -109,16 +109,8 @@ impl LoadMeter {
 }
 
 impl Reading {
-    pub fn load(&self, Capacity { link_speed, rate_limit }: Capacity, clock: WallOffset) -> Load {
-        let ([_, short, long], [_, recent @ ..]) = (self.ever, self.recent);
-        let times = [short.1, long.1].map(|it| clock.wall(it));
-        Load {
-            busiest_millisecond: short.0,
-            busiest_second: long.0,
-            link_speed,
-            rate_limit,
-            times,
-            recent,
-        }
+    pub fn load(&self, capacity: Capacity, clock: WallOffset) -> Load {
+        let ([_, ever @ ..], [_, recent @ ..]) = (self.ever, self.recent);
+        Load { recent, ..Load::new(ever, capacity, clock) }
     }
 }

@@ -17,6 +17,11 @@ fn finding<'a>(report: &'a Value, code: &str) -> Option<&'a Value> {
     list(&report["findings"]).iter().find(|it| it["code"] == code)
 }
 
+fn map_warning(report: &Value) -> &str {
+    let mut warnings = list(&report["capture"]["warnings"]).iter();
+    text(&warnings.find(|it| it["code"] == "map_incomplete").unwrap()["message"])
+}
+
 #[system_test(Reference)]
 fn the_reference_capture_gives_its_map_and_when_its_sources_went() {
     let report = analyze(reference_capture());

@@ -51,6 +51,7 @@ fn patterns_that_cannot_be_compiled_or_held_are_listed_or_counted() {
     let compiled = list(&report["patterns"]).iter().filter(|it| it["compiled"] == true);
     assert_eq!(Vec::from_iter(compiled.map(|it| &it["pattern"])), ["(T*)*1$"]);
     assert_eq!(report["map"]["omitted"], 1);
+    assert!(map_warning(&report).contains("was full, and refused 1 addition"));
     assert_eq!(
         list(&report["topics"]).iter().filter(|it| !list(&it["queried_by"]).is_empty()).count(),
         5

@@ -159,6 +159,7 @@ pub enum WarningCode {
     TimeWentBack,
     TopicIdleNotJudged,
     TimestampsMissing,
+    MapIncomplete,
 }
 
 /// Where the sensor itself lost something.

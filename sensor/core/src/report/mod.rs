@@ -94,10 +94,14 @@ pub struct Report {
     pub clock: WallOffset,
 }
 
+/// `sessions` are in the order of their ids, as a report has them.
+pub(crate) fn find_session(sessions: &[Arc<Session>], id: SessionId) -> Option<&Session> {
+    Some(&sessions[sessions.binary_search_by_key(&id, |it| it.source.session_id()).ok()?])
+}
+
 impl Report {
     pub fn session(&self, id: SessionId) -> Option<&Session> {
-        let found = self.sessions.binary_search_by_key(&id, |it| it.source.session_id());
-        Some(&self.sessions[found.ok()?])
+        find_session(&self.sessions, id)
     }
 
     /// Over all sessions, those that have aged out included.

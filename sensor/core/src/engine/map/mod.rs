@@ -4,6 +4,7 @@
 mod contexts;
 mod log;
 mod members;
+mod omissions;
 mod patterns;
 mod snapshot;
 mod sources;
@@ -23,7 +24,7 @@ use topics::Topic;
 
 use crate::config::{CoreConfig, Limits};
 use crate::observation::endpoint;
-use crate::report::{MapFault, MapFaultKind, MapStatus, Session, SourceName};
+use crate::report::{MapFault, MapFaultKind, MapStatus, Session, SourceName, find_session};
 use crate::time::{Span, Time, WallOffset};
 use crate::wire::{igmp, lbmr};
 
@@ -67,9 +68,7 @@ struct Judging<'a> {
 
 impl Judging<'_> {
     fn session(&self, source: SourceName) -> Option<&Session> {
-        let place =
-            self.sessions.binary_search_by_key(&source.session_id(), |it| it.source.session_id());
-        Some(&self.sessions[place.ok()?])
+        find_session(self.sessions, source.session_id())
     }
 
     fn fault(
@@ -95,6 +94,9 @@ pub struct PlantMap {
     unanswered: unanswered::Unanswered,
     sources: sources::Sources,
     storms: storms::Storms,
+    /// Packets that were cut short, or found no room on their way from the shard.
+    unread: u64,
+    pub omissions: omissions::Omissions,
     members: members::Members,
     /// IGMP has come since the hosts' groups were last taken.
     has_new_members: bool,
@@ -131,7 +133,7 @@ impl PlantMap {
                 self.advertisements(header, &packet);
             }
         }
-        self.room.omitted += log.omitted;
+        self.unread += log.omitted;
     }
 
     /// False if there is no room for the host.

@@ -103,7 +103,9 @@ impl PlantMap {
         (report.contexts, report.topics) = (contexts.clone(), topics.clone());
         (report.patterns, report.subscribers) = (patterns.clone(), subscribers.clone());
         report.departures.clone_from(departures);
-        let (omitted, unmatched) = (self.room.omitted, self.patterns.waiting() as u64);
+        self.omissions.note(self.unread, self.room.omitted, now);
+        let (omitted, unmatched) =
+            (self.unread + self.room.omitted, self.patterns.waiting() as u64);
         report.map = MapStatus {
             lower_bounds: LOWER_BOUNDS,
             omitted,

@@ -234,6 +234,7 @@ impl Plant {
                 .map(|(host, it)| (host, it.load(capacity(host), clock)))
                 .collect()
         });
+        report.capture.warnings.extend(self.map.omissions.warnings(since));
         report
     }
 

@@ -142,7 +142,9 @@ impl PastLog {
         let ends_minute = is_last || now.minute() != self.minutes.start.minute();
         let counted = (ends_minute || now.second() != self.minutes.start.second()).then(|| {
             let mut next = Minutes { start: now, ..Minutes::default() };
+            // A table that grows moves all its rows at once, which would hold up the packets.
             next.sources.reserve(self.minutes.sources.len());
+            next.hosts.reserve(self.minutes.hosts.len());
             Minutes { end: now, ..std::mem::replace(&mut self.minutes, next) }
         });
         if ends_minute {

@@ -141,8 +141,38 @@ pub struct LatencyBuckets {
     min: u32,
     max: u32,
     sum: u64,
-    /// The number and the count of each bucket that has samples, in rising order.
-    buckets: SmallVec<[(u16, u64); 1]>,
+    /// Those that have samples, in rising order.
+    buckets: SmallVec<[Bucket; 2]>,
+}
+
+/// A bucket's number above its count. A minute has many, so each takes one word.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "(u16, u64)", into = "(u16, u64)")]
+struct Bucket(u64);
+
+impl Bucket {
+    const COUNT_BITS: u32 = 48;
+    const MAX_COUNT: u64 = (1 << Self::COUNT_BITS) - 1;
+
+    fn number(self) -> u16 {
+        (self.0 >> Self::COUNT_BITS) as u16
+    }
+
+    fn count(self) -> u64 {
+        self.0 & Self::MAX_COUNT
+    }
+}
+
+impl From<(u16, u64)> for Bucket {
+    fn from((number, count): (u16, u64)) -> Self {
+        Self(u64::from(number) << Self::COUNT_BITS | count.min(Self::MAX_COUNT))
+    }
+}
+
+impl From<Bucket> for (u16, u64) {
+    fn from(bucket: Bucket) -> Self {
+        (bucket.number(), bucket.count())
+    }
 }
 
 fn bucket_of(micros: u32) -> u16 {
@@ -168,22 +198,22 @@ impl LatencyBuckets {
     }
 
     fn add_to(&mut self, bucket: u16, count: u64) {
-        match self.buckets.binary_search_by_key(&bucket, |it| it.0) {
-            Ok(place) => self.buckets[place].1 = self.buckets[place].1.saturating_add(count),
-            Err(place) => self.buckets.insert(place, (bucket, count)),
+        match self.buckets.binary_search_by_key(&bucket, |it| it.number()) {
+            Ok(place) => self.buckets[place] = (bucket, self.buckets[place].count() + count).into(),
+            Err(place) => self.buckets.insert(place, (bucket, count).into()),
         }
     }
 
     /// None without samples. Percentiles are by the nearest rank.
     pub fn summary(&self) -> Option<LatencySummary> {
-        let count = self.buckets.iter().fold(0, |count: u64, it| count.saturating_add(it.1));
+        let count = self.buckets.iter().fold(0, |count: u64, it| count.saturating_add(it.count()));
         let percentile = |percent: u64| {
             let (rank, mut counted) = (count.saturating_mul(percent).div_ceil(100), 0_u64);
-            let reaches = |it: &&(u16, u64)| {
-                counted = counted.saturating_add(it.1);
+            let reaches = |it: &&Bucket| {
+                counted = counted.saturating_add(it.count());
                 counted >= rank
             };
-            let bucket = self.buckets.iter().find(reaches).map_or(0, |it| it.0);
+            let bucket = self.buckets.iter().find(reaches).map_or(0, |it| it.number());
             middle_of(bucket).max(self.min.into()).min(self.max.into())
         };
         let mean = self.sum.checked_div(count)?;
@@ -204,7 +234,7 @@ impl AddAssign<&LatencyBuckets> for LatencyBuckets {
     fn add_assign(&mut self, other: &LatencyBuckets) {
         if !other.buckets.is_empty() {
             self.widen(other.min, other.max, other.sum);
-            other.buckets.iter().for_each(|&(bucket, count)| self.add_to(bucket, count));
+            other.buckets.iter().for_each(|it| self.add_to(it.number(), it.count()));
         }
     }
 }

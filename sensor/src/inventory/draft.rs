@@ -118,7 +118,7 @@ impl Draft {
         }));
         format!(
             "# A draft of an inventory, with {} and {}.\n\
-             # A receiver is seen only when it sends a NAK, so some may be missing.\n{INSTRUCTIONS}{}{}",
+             # It has only the receivers that sent a NAK. The map of the plant lists further subscribers.\n{INSTRUCTIONS}{}{}",
             counted(sources.len() as u64, "source"),
             counted(hosts.len() as u64, "receiver host"),
             sources.concat(),

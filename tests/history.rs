@@ -205,7 +205,7 @@ fn an_unfit_database_is_left_untouched() {
         database
     };
     let cases = [
-        (altered(USER_VERSION, &[0, 0, 0, 4]), "has format 4"),
+        (altered(USER_VERSION, &[0, 0, 0, 99]), "has format 99"),
         (altered(APPLICATION_ID, b"else"), "is not a history"),
         (altered(8192, &[0xff; 4096]), "is damaged"),
         (FORMAT_1[..FORMAT_1.len() / 2].to_vec(), "is damaged"),
@@ -304,4 +304,19 @@ fn every_record_of_a_released_history_is_served_unchanged() {
             assert_eq!(daemon.json(&format!("/api/v1/history/alerts/{id}"))["evidence"], document);
         }
     }
+}
+
+/// Do not make the fixture again: it shows that the files of older releases still open.
+#[system_test]
+fn a_history_of_format_4_opens() {
+    let simulated = Simulated::new(include_str!("fixtures/history-format-4.toml"));
+    let path = simulated.file(DATABASE, include_bytes!("fixtures/history-format-4.sqlite"));
+    let piped = reopen(&simulated, path.parent().unwrap(), "history.retention = '200y'");
+    let exit = piped.daemon.list("/api/v1/history/alerts?kind=LbtSourceExited", "alerts").remove(0);
+    let stored = piped.daemon.json(&format!("/api/v1/history/alerts/{}", exit["id"]));
+    let (session, truth) = (&stored["evidence"]["sessions"][0], &simulated.truth()["sessions"][0]);
+    assert_eq!(session["source"], truth["source"]);
+    assert_eq!(session["data"]["originals"], 400);
+    let why = piped.daemon.json("/api/v1/stalls?topic=pirces.0.0&at=2026-01-05T14:30:05Z");
+    assert_eq!(why["deafness"][0]["code"], "unresolved_topic");
 }

@@ -139,4 +139,29 @@ fn an_advertisement_that_is_cut_short_may_have_been_the_answer() {
         report["map"]["omitted"].as_u64() > Some(20)
             && finding(&report, "unresolved_topic").is_none()
     );
+    assert!(map_warning(&report).contains("could not read whole"));
+}
+
+#[system_test]
+fn why_names_the_fault_that_touches_its_topic() {
+    let simulated = Simulated::from_flags("--scenario deaf-subscribers");
+    let daemon = Daemon::reading(&simulated.capture);
+    for (topic, codes) in [
+        ("pirces.0.0", &["unresolved_topic"][..]),
+        ("prices.1.0", &["split_resolver"]),
+        ("prices.0.0", &["membership_lapsed"]),
+        ("news.0.0", &["advertised_no_data"]),
+        ("other", &[]),
+    ] {
+        for input in ["capture.pcap", &daemon.url] {
+            let ask = format!("why {input} --topic {topic} --at 14:31:30 --json");
+            let why = json(&mut simulated.sensor(&ask));
+            assert_eq!(Vec::from_iter(list(&why["deafness"]).iter().map(|it| &it["code"])), codes);
+            let words = why["conclusion"].to_string();
+            assert!(
+                codes.iter().all(|it| words.contains(it)) && !words.contains("Look at the"),
+                "{words}"
+            );
+        }
+    }
 }

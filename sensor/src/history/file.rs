@@ -14,7 +14,10 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 pub const NAME: &str = "history.sqlite";
 
 /// The version of the schema. The file holds it in `PRAGMA user_version`.
-const FORMAT: i32 = 3;
+const FORMAT: i32 = 4;
+/// What each format from 2 on adds to the one before.
+const UPGRADES: [&str; FORMAT as usize - 1] =
+    [include_str!("format-2.sql"), include_str!("format-3.sql"), include_str!("format-4.sql")];
 /// Marks a file as a history of lbt-sensor. The file holds it in `PRAGMA application_id`.
 const APPLICATION: i32 = i32::from_be_bytes(*b"LBTS");
 
@@ -152,8 +155,7 @@ fn set_up(connection: &Connection, is_new: bool) -> Result<()> {
     if is_new {
         create_tables(connection, include_str!("schema.sql"), APPLICATION, 1)?;
     }
-    for (format, tables) in (2..).zip([include_str!("format-2.sql"), include_str!("format-3.sql")])
-    {
+    for (format, tables) in (2..).zip(UPGRADES) {
         if format_of(connection)? == format - 1 {
             create_tables(connection, tables, APPLICATION, format)?;
         }

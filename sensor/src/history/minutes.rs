@@ -12,12 +12,12 @@ use sensor_core::report::Names;
 use sensor_core::time::{Span, WallTime};
 use serde::{Deserialize, Serialize};
 
+use super::compressed::{compress, decompress};
 use super::{HistoryReader, RecordWriter, micros, wall_time};
 use crate::sync::lock;
 
 /// A party's row is written this far ahead, so that it outlasts its minutes and is seldom written.
 const PARTY_LEAD: Duration = Duration::from_hours(1);
-const COMPRESSION_LEVEL: i32 = 3;
 /// For the counts that had no room for a row of their own. No party has this id.
 const NO_PARTY: i64 = 0;
 
@@ -80,7 +80,7 @@ impl RecordWriter<'_> {
         }
         let earliest =
             stored.keys().next().map_or(*start, |&first| WallTime::of_minute(first).min(*start));
-        let counts = zstd::bulk::compress(&serde_json::to_vec(&stored)?, COMPRESSION_LEVEL)?;
+        let counts = compress(&stored)?;
         // Otherwise a file that is read twice would count twice.
         self.execute(
             "UPDATE minutes SET counts = x'' WHERE ended > ? AND began < ? AND run != ?",
@@ -134,9 +134,7 @@ impl HistoryReader {
             statement.query([since, until, except.first, except.last].map(WallTime::micros))?;
         let mut counted = Vec::new();
         while let Some(row) = rows.next()? {
-            let json = row.get_ref(2)?.as_blob().ok().and_then(|it| zstd::decode_all(it).ok());
-            let stored = json.and_then(|json| serde_json::from_slice::<StoredMinutes>(&json).ok());
-            let Some(stored) = stored else { continue };
+            let Some(stored) = decompress::<StoredMinutes>(row, 2) else { continue };
             counted.push(Span::between(wall_time(row.get(0)?), wall_time(row.get(1)?)));
             for (&minute, rows) in stored.iter().filter(|(number, _)| minutes.contains(number)) {
                 let mut source = 0_i64;

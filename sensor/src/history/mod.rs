@@ -1,6 +1,8 @@
 //! The history: an SQLite database of events, alerts with their evidence, ended sessions, topic
 //! names, stalls and minutes.
 
+mod compressed;
+mod deafness;
 mod decode;
 mod disk_space;
 mod evidence;
@@ -17,6 +19,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+pub use deafness::Deafness;
 pub use decode::StoredEvidence;
 pub use disk_space::{is_full, release_reserve};
 pub use evidence::AlertEvidence;

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::SharedConnection;
+use super::compressed::decompress;
 use super::decode::{StoredEvidence, decode, decode_evidence};
 use crate::sync::lock;
 
@@ -155,9 +156,10 @@ impl HistoryReader {
 
     /// The alert and its [`super::AlertEvidence`], exactly as they were stored.
     pub fn alert_json(&self, id: i64) -> Result<Option<(StoredRecord, Option<Value>)>> {
-        let select = "SELECT alerts.document, evidence.document
+        let select = "SELECT alerts.document, evidence.document, compressed
             FROM alerts LEFT JOIN evidence ON alert = id WHERE id = ?";
-        let documents = |row: &Row| Ok((document(row, 0), document(row, 1)));
+        let documents =
+            |row: &Row| Ok((document(row, 0), decompress(row, 2).or_else(|| document(row, 1))));
         let found = lock(&self.0).query_row(select, [id], documents).optional()?;
         let Some((alert, evidence)) = found else { return Ok(None) };
         let document = alert.with_context(|| format!("the record of alert {id} is damaged"))?;

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension};
 /// How rows are deleted from one table.
 struct Rule {
     name: &'static str,
-    /// The column that holds most of a row.
+    /// An SQL expression for the column that holds most of a row.
     payload: &'static str,
     /// An SQL condition for the rows that may be deleted.
     deletable: &'static str,
@@ -15,17 +15,23 @@ struct Rule {
     expires: bool,
 }
 
-const RULES: [Rule; 11] = [
+const RULES: [Rule; 12] = [
     Rule { name: "events", payload: "document", deletable: "true", expires: true },
     Rule { name: "sessions", payload: "document", deletable: "true", expires: true },
     Rule { name: "alerts", payload: "document", deletable: "ended IS NOT NULL", expires: true },
-    Rule { name: "evidence", payload: "document", deletable: "true", expires: false },
+    Rule {
+        name: "evidence",
+        payload: "ifnull(compressed, document)",
+        deletable: "true",
+        expires: false,
+    },
     Rule { name: "topic_names", payload: "name", deletable: "true", expires: true },
     Rule { name: "stalls", payload: "document", deletable: "true", expires: true },
     Rule { name: "topic_starts", payload: "source", deletable: "true", expires: true },
     Rule { name: "coverage", payload: "view", deletable: "true", expires: true },
     Rule { name: "minutes", payload: "counts", deletable: "true", expires: true },
     Rule { name: "parties", payload: "names", deletable: "true", expires: true },
+    Rule { name: "deafness", payload: "document", deletable: "true", expires: true },
     Rule { name: "map", payload: "document", deletable: "true", expires: true },
 ];
 

@@ -10,6 +10,7 @@ use sensor_core::report::{Event, EventKind, Report, Session, SourceName, TopicNa
 use sensor_core::time::WallTime;
 use serde_json::to_string as json;
 
+use super::compressed::compress;
 use super::evidence::{self, AlertEvidence};
 use crate::json_name::json_name;
 
@@ -131,10 +132,10 @@ impl RecordWriter<'_> {
                     source_keys(alert, names),
                 ],
             )?;
-            let evidence = json(&AlertEvidence::new(report, alert, &sessions))?;
+            let evidence = compress(&AlertEvidence::new(report, alert, &sessions))?;
             self.execute(
-                "INSERT OR REPLACE INTO evidence (alert, written, document)
-                    SELECT id, ?3, ?4 FROM alerts WHERE labels = ?1 AND began = ?2",
+                "INSERT OR REPLACE INTO evidence (alert, written, document, compressed)
+                    SELECT id, ?3, '', ?4 FROM alerts WHERE labels = ?1 AND began = ?2",
                 params![labels, began, self.written, evidence],
             )?;
         }

@@ -39,6 +39,7 @@ impl FileHistory {
 
     /// `report` is the last, with its findings.
     pub fn past<'a>(&self, report: &'a Report, config: &CoreConfig) -> Result<Past<'a>> {
+        self.history.write(&self.limits, |records| records.deafness(report, &config.inventory))?;
         Ok(Past {
             findings: Some(&report.findings),
             ..Past::new(self.history.reader(), config, None)?

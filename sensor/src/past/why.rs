@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Past, blind, why_text};
-use crate::history::Carrier;
+use crate::history::{Carrier, Deafness};
 use crate::when::{self, When};
 
 /// A stall this near may be the one that the user means.
@@ -37,6 +37,10 @@ pub struct Why {
     pub sources: Vec<SourceName>,
     /// What limited the sensor's view then.
     pub blind: Vec<Coverage>,
+    /// The faults of topic resolution and IGMP within a minute that touch the topic.
+    #[serde(default)]
+    #[schema(required)]
+    pub deafness: Vec<Deafness>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -105,9 +109,20 @@ impl Past<'_> {
             true => Some(self.history.topics_like(topic, MAX_SIMILAR)?),
             false => None,
         };
+        let deafness = self.history.deafness(topic, &carriers, around)?;
         let (topic, conclusion) = (topic.to_owned(), Vec::new());
-        let why =
-            Why { topic, at, answer, conclusion, stalls, stalls_omitted, nearby, sources, blind };
+        let why = Why {
+            topic,
+            at,
+            answer,
+            conclusion,
+            stalls,
+            stalls_omitted,
+            nearby,
+            sources,
+            blind,
+            deafness,
+        };
         let context = why_text::Context { past: self, when, deleted, gone, similar };
         Ok(Why { conclusion: context.conclusion(&why), ..why })
     }

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use sensor_core::past::{LossDetails, Stall, StallCause, View};
+use sensor_core::report::FindingCode;
 use sensor_core::time::WallTime;
 use sensor_core::words::{counted, duration, list};
 
 use super::Past;
 use super::why::{Answer, Why, distance};
+use crate::json_name::json_name;
 use crate::when::{self, When};
 
 const MAX_DESCRIBED: usize = 4;
@@ -38,8 +40,7 @@ impl Context<'_> {
             };
             waits.extend((!waits.iter().any(is_same)).then_some(stall));
         }
-        paragraphs
-            .extend(waits.iter().take(MAX_DESCRIBED).map(|stall| self.stall(&why.topic, stall)));
+        paragraphs.extend(waits.iter().take(MAX_DESCRIBED).map(|stall| self.stall(why, stall)));
         let described = waits.len().min(MAX_DESCRIBED);
         let more = (why.stalls.len() - described) as u64 + why.stalls_omitted;
         paragraphs.extend((more > 0).then(|| {
@@ -48,13 +49,21 @@ impl Context<'_> {
                 counted(more, "further stall")
             )
         }));
+        paragraphs.extend(why.deafness.iter().take(MAX_DESCRIBED).map(|fault| {
+            let [first, last] = [fault.first_seen, fault.last_seen].map(|it| self.date_time(it));
+            format!(
+                "{}. That was seen from {first} to {last}. The finding {} has the remedy.",
+                fault.summary,
+                json_name(fault.code)
+            )
+        }));
         paragraphs.extend(self.caveats(why));
         paragraphs.extend(why.nearby.first().map(|stall| {
             let side = if stall.start > why.at { "later" } else { "earlier" };
             format!(
                 "The nearest stall is {} {side}. {}",
                 duration(distance(stall, why.at)),
-                self.stall(&why.topic, stall)
+                self.stall(why, stall)
             )
         }));
         paragraphs
@@ -64,6 +73,12 @@ impl Context<'_> {
         let (topic, known) = (&why.topic, self.past.clocks.known);
         match why.answer {
             Answer::Stalled => format!("{topic} was stalled then."),
+            Answer::NothingWrong if !why.deafness.is_empty() => format!(
+                "{topic} had no stall at the mirror, but a subscriber may have got nothing at all."
+            ),
+            Answer::UnknownTopic if !why.deafness.is_empty() => {
+                format!("The sensor has seen no message of {topic}.")
+            }
             Answer::NothingWrong => {
                 let from = match why.sources.len() {
                     0 => String::new(),
@@ -106,6 +121,7 @@ impl Context<'_> {
         }));
         match self.similar.as_deref() {
             None => {}
+            Some([]) if !why.deafness.is_empty() => {}
             Some([]) => caveats.push("A topic's name comes from its advertisements. If those were not captured, give its index.".to_owned()),
             Some(names) => caveats.push(format!("Topics with such a name: {}.", names.join(", "))),
         }
@@ -118,7 +134,12 @@ impl Context<'_> {
         caveats
     }
 
-    fn stall(&self, topic: &str, stall: &Stall) -> String {
+    fn stall(&self, why: &Why, stall: &Stall) -> String {
+        let topic = &why.topic;
+        let may_be_pruned = why.deafness.iter().any(|it| {
+            use FindingCode::{AdvertisedNoData, MembershipLapsed, NoIgmpQuerier};
+            matches!(it.code, AdvertisedNoData | MembershipLapsed | NoIgmpQuerier)
+        });
         let (source, start, length) =
             (stall.source.endpoint, self.date_time(stall.start), duration(stall.seconds));
         let span = match (stall.ongoing, stall.stalls) {
@@ -145,6 +166,10 @@ impl Context<'_> {
                     stall.source,
                 )
             }
+            (StallCause::SourceGone, _) if may_be_pruned => format!(
+                "No message of the source {source} reached the mirror {span}. The source may have run on, while the network dropped its group. Its session was {}.",
+                stall.source
+            ),
             (StallCause::SourceGone, _) => format!(
                 "Every subscriber waited {span}, because the source {source} sent no further message, and exited or fell silent. Look at the publisher's process and host. Its session was {}.",
                 stall.source

@@ -2,7 +2,7 @@
 
 pub mod alerts;
 pub mod alike;
-mod deafness;
+pub mod deafness;
 mod faults;
 mod findings;
 pub mod headline;

@@ -188,6 +188,8 @@ fn it_checks_an_objective_compares_and_writes_each_format() {
     }
     let page = std::fs::read_to_string(simulated.path("out.html")).unwrap();
     assert!(page.contains("By desk") && page.contains("3m earlier"));
+    let gravest = text(&compared["incidents"][0]["severity"]);
+    assert!(page.contains(&format!(r#"class="verdict" data-is="{gravest}""#)));
     assert!(
         refusal(&mut summary("--since 14:33 --until 2026-01-05T14:31:00Z"))
             .contains("the span is empty")

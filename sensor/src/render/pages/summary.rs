@@ -10,9 +10,10 @@ use crate::render::summary::{self, FIGURES};
 const MAX_ROWS: usize = 500;
 
 pub fn render(summary: &Summary, subject: String) -> String {
-    let level = match &summary.objective {
-        Some(objective) if !objective.met => "critical",
-        None if summary.span.totals.unrecovered > 0 => "warning",
+    let level = match (&summary.objective, summary.incidents.first()) {
+        (Some(objective), _) if !objective.met => "critical",
+        (None, Some(gravest)) => gravest.severity.name(),
+        (None, _) if summary.span.totals.unrecovered > 0 => "warning",
         _ if summary.span.totals.originals == 0 => "info",
         _ => "ok",
     };

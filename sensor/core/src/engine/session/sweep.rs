@@ -95,7 +95,8 @@ impl SessionState {
 
     /// Prefetches what a sweep reads through a pointer.
     #[inline]
-    pub fn prefetch_sweep(&self) {
+    pub fn prefetch_sweep(&self, shared: &Shared) {
+        self.sequence.index.prefetch(&shared.originals);
         self.periods.prefetch();
         self.recovery.window.prefetch();
         self.rates.timeline.prefetch();

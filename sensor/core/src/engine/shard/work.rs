@@ -177,7 +177,7 @@ impl Shard {
             if let Some(next) = slots.get(nth + 1).and_then(|&slot| table.at(slot)) {
                 match reads_receivers {
                     true => next.prefetch_recovery(),
-                    false => next.prefetch_sweep(),
+                    false => next.prefetch_sweep(&self.shared),
                 }
             }
         }

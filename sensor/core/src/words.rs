@@ -27,7 +27,7 @@ pub fn duration(duration: Duration) -> String {
         1000..10_000 => format!("{:.1} ms", seconds * 1e3),
         10_000..999_500 => format!("{:.0} ms", seconds * 1e3),
         999_500..120_000_000 => format!("{seconds:.1} s"),
-        120_000_000..7_200_000_000 => format!("{:.0} min", seconds / 60.0),
+        120_000_000..7_170_000_000 => format!("{:.0} min", seconds / 60.0),
         _ => format!("{:.1} h", seconds / 3600.0),
     }
 }

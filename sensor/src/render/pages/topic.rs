@@ -210,7 +210,7 @@ impl TopicPage<'_> {
 
 fn cause(stall: &Stall) -> &'static str {
     match (stall.cause, stall.loss) {
-        (StallCause::SourceGone, _) => "the source was gone",
+        (StallCause::SourceGone, _) => "the source exited or fell silent",
         (StallCause::SourceIdle, _) => "the source sent no message",
         (StallCause::Loss, Some(loss)) if loss.recovered => "a loss that was repaired late",
         (StallCause::Loss, Some(loss)) if loss.reason.is_some() && !loss.uncertain => {

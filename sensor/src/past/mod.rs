@@ -54,7 +54,7 @@ impl Past<'_> {
             history,
             clocks: Clocks { zone: config.inventory.time_zone(), known },
             running,
-            recent_minutes: live.map(|it| it.recent_minutes.clone()).unwrap_or_default(),
+            recent_minutes: live.map(|it| it.recent_minutes.get()).unwrap_or_default(),
             threshold: config.engine.stall_threshold,
             findings: None,
         })

@@ -2,6 +2,7 @@
 
 mod map;
 mod minutes;
+mod recent;
 mod stall;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 pub use map::MapRecord;
 pub(crate) use minutes::row_of;
 pub use minutes::{Counts, HostMinute, LatencyBuckets, LossSums, MINUTE, Minutes, SourceMinute};
+pub use recent::RecentMinutes;
 use serde::{Deserialize, Serialize};
 pub use stall::{LossDetails, Stall, StallCause, TopicStart};
 use utoipa::ToSchema;

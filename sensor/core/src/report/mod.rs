@@ -87,7 +87,7 @@ pub struct Report {
     pub retired: Arc<Retired>,
     /// The latest counts, which a history may not have yet. Empty unless the past is kept.
     #[serde(skip)]
-    pub recent_minutes: Vec<Arc<crate::past::Minutes>>,
+    pub recent_minutes: crate::past::RecentMinutes,
     #[serde(skip)]
     pub now: Time,
     #[serde(skip)]

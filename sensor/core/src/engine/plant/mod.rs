@@ -221,7 +221,7 @@ impl Plant {
             groups: self.group_list(),
             sessions_omitted,
             retired: retired.unwrap_or_default(),
-            recent_minutes: self.past.recent_minutes(),
+            recent_minutes: self.past.recent.clone(),
             now: self.now,
             clock,
             ..Report::default()

@@ -55,7 +55,8 @@ fn checked_snapshot(engine: &mut Engine, config: &Config) -> Report {
     assert!(report.topics.iter().map(|it| it.queried_by.len()).sum::<usize>() <= subscriptions);
     for session in &report.sessions {
         assert!(session.receivers.len() <= config.limits.receivers_per_session);
-        let (mut of_receivers, mut of_hosts) = (LossCounts::default(), session.tally.of_past_hosts);
+        let (mut of_receivers, mut of_hosts) =
+            (LossCounts::default(), session.tally.of_past_hosts.losses());
         for receiver in &session.receivers {
             assert!(receiver.unrecovered_losses.len() <= config.limits.listed_losses);
             of_receivers += receiver.losses;
@@ -79,7 +80,8 @@ impl Counters {
     fn assert_none_fell(&mut self, report: &Report) {
         // The series of a source or a host end when it ages out, and restart if it comes back.
         let tallies = report.sessions.iter().map(|it| &it.tally).chain([&report.retired.all]);
-        let aged_out = (report.sessions_omitted, tallies.map(|it| it.of_past_hosts.lost).sum());
+        let aged_out =
+            (report.sessions_omitted, tallies.map(|it| it.of_past_hosts.losses().lost).sum());
         if std::mem::replace(&mut self.aged_out, aged_out) != aged_out {
             self.values.retain(|name, _| !name.contains("source=") && !name.contains("receiver="));
         }

@@ -14,7 +14,7 @@ pub struct Evidence {
     /// The latest minutes with loss, and the worst for each measure. Oldest first.
     pub periods: Vec<Arc<LossPeriod>>,
     pub profile: Arc<Profile>,
-    pub rejections: Option<Rejections>,
+    pub rejections: Option<Box<Rejections>>,
     /// When an exit last proved false.
     pub exit_taken_back: Option<Time>,
     /// The latencies of the recovered losses that met an NCF.

@@ -42,7 +42,7 @@ pub use receiver::{LatencySummary, LossTimes, Receiver, UnrecoveredLoss};
 use serde::Serialize;
 pub use session::Session;
 pub use source::{Exit, ExitEvidence, SessionId, SourceName, SourceState};
-pub use tally::{ByHost, Histogram, RECOVERY_BUCKETS, Retired, Tally, keep_hosts};
+pub use tally::{ByHost, Histogram, PastHosts, RECOVERY_BUCKETS, Retired, Tally, keep_hosts};
 pub use timeline::{Sample, Timeline};
 pub(crate) use timers::Ranges;
 pub use timers::{
@@ -107,7 +107,7 @@ impl Report {
     /// Over all sessions, those that have aged out included.
     pub fn losses(&self) -> LossCounts {
         let Tally { hosts, of_past_hosts, .. } = &self.retired.all;
-        let mut all = *of_past_hosts;
+        let mut all = of_past_hosts.losses();
         hosts.values().for_each(|losses| all += **losses);
         self.sessions.iter().for_each(|session| all += session.losses);
         all

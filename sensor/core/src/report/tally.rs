@@ -53,20 +53,40 @@ impl AddAssign<&Traffic> for Traffic {
 /// Boxed, because a B-tree node allocates eleven values and most sessions have one host.
 pub type ByHost<T> = BTreeMap<Ipv4Addr, Box<T>>;
 
+/// The losses of hosts that have no receiver left on any session. Most sessions have none, so the
+/// counts are boxed.
+#[derive(Clone, Debug, Default)]
+pub struct PastHosts(Option<Box<LossCounts>>);
+
+impl PastHosts {
+    pub fn losses(&self) -> LossCounts {
+        self.0.as_deref().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn losses_mut(&mut self) -> Option<&mut LossCounts> {
+        self.0.as_deref_mut()
+    }
+}
+
+impl AddAssign<LossCounts> for PastHosts {
+    fn add_assign(&mut self, losses: LossCounts) {
+        **self.0.get_or_insert_default() += losses;
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub traffic: Traffic,
     pub recovery: Histogram,
     /// By the receiver's host, receivers that have aged out included. Snapshots share it.
     pub hosts: Arc<ByHost<LossCounts>>,
-    /// Of hosts that have no receiver left on any session.
-    pub of_past_hosts: LossCounts,
+    pub of_past_hosts: PastHosts,
 }
 
 /// Moves the losses of hosts that are not `present` to `past`. Returns whether there were any.
 pub fn keep_hosts(
     hosts: &mut ByHost<LossCounts>,
-    past: &mut LossCounts,
+    past: &mut PastHosts,
     present: &HashSet<Ipv4Addr>,
 ) -> bool {
     let gone = hosts.extract_if(.., |host, _| !present.contains(host));
@@ -77,7 +97,7 @@ impl AddAssign<&Tally> for Tally {
     fn add_assign(&mut self, other: &Tally) {
         self.traffic += &other.traffic;
         self.recovery += &other.recovery;
-        self.of_past_hosts += other.of_past_hosts;
+        self.of_past_hosts += other.of_past_hosts.losses();
         let hosts = Arc::make_mut(&mut self.hosts);
         for (&host, losses) in &*other.hosts {
             **hosts.entry(host).or_default() += **losses;

@@ -107,7 +107,7 @@ impl Sum {
     fn add_tally(&mut self, tally: &Tally) {
         self.traffic += &tally.traffic;
         self.recovery += &tally.recovery;
-        self.of_past_hosts += tally.of_past_hosts;
+        self.of_past_hosts += tally.of_past_hosts.losses();
         for (&host, losses) in &*tally.hosts {
             self.hosts.entry(host).or_default().losses += **losses;
         }

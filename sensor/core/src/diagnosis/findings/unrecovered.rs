@@ -39,7 +39,7 @@ impl FindingContext<'_> {
     /// What the wire shows of the cause, and what to do about it.
     fn cause(&self, receiver: &Receiver, loss: &UnrecoveredLoss) -> (String, Remedy<'_>) {
         let (host, source) = (receiver.address.ip(), self.session.source.endpoint);
-        let rejections = self.session.evidence.rejections;
+        let rejections = self.session.evidence.rejections.as_deref();
         let firewall = rejections.filter(|it| self.report.clock.wall(it.last) >= loss.first_nak);
         let remedy = self.remedy();
         match (loss.cause, firewall) {
@@ -137,7 +137,7 @@ fn of_receiver(ctx: &FindingContext<'_>, receiver: &Receiver) -> Option<RankedFi
 }
 
 pub fn naks_rejected(ctx: &FindingContext<'_>) -> Option<RankedFinding> {
-    let it = ctx.session.evidence.rejections?;
+    let it = ctx.session.evidence.rejections.as_deref()?;
     let (by, source) = (it.by, ctx.session.source.endpoint);
     let (error, why) = match it.code {
         sensor_ebpf::PORT_UNREACHABLE if by == *source.ip() => {

@@ -34,8 +34,7 @@ pub struct Receivers {
     len: usize,
     /// The losses of receivers that have aged out, by host.
     departed: ByHost<LossCounts>,
-    /// The losses of hosts that have no receiver left on any session.
-    pub of_past_hosts: LossCounts,
+    pub of_past_hosts: report::PastHosts,
     /// The latencies of all receivers. None while one receiver has all the samples, to save memory.
     latency: Option<Box<Latency>>,
     pub omitted: u64,
@@ -113,7 +112,8 @@ impl Receivers {
 
     /// Undoes the verdicts of a false exit. `reopened` are the losses that are pending again.
     pub fn take_back_exit(&mut self, reopened: &[&Loss]) {
-        let past = self.departed.values_mut().map(AsMut::as_mut).chain([&mut self.of_past_hosts]);
+        let past =
+            self.departed.values_mut().map(AsMut::as_mut).chain(self.of_past_hosts.losses_mut());
         past.for_each(|counts| _ = counts.take_back_exit([0; _]));
         let mut by_receiver = vec![Vec::new(); self.places.len()];
         reopened.iter().for_each(|&loss| by_receiver[loss.receiver.0 as usize].push(loss));
@@ -254,7 +254,7 @@ impl Receivers {
     /// Of all receivers, those that have aged out included.
     pub fn losses(&self) -> LossCounts {
         let present = self.all().map(|receiver| &receiver.counts);
-        let mut sum = self.of_past_hosts;
+        let mut sum = self.of_past_hosts.losses();
         self.departed.values().map(AsRef::as_ref).chain(present).for_each(|&counts| sum += counts);
         sum
     }

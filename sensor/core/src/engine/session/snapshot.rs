@@ -42,7 +42,7 @@ impl SessionState {
             traffic: self.traffic,
             recovery: recovery.histogram,
             hosts,
-            of_past_hosts: receivers.of_past_hosts,
+            of_past_hosts: receivers.of_past_hosts.clone(),
         }
     }
 
@@ -141,7 +141,7 @@ impl SessionState {
         Evidence {
             periods: self.periods.all.to_vec(),
             profile: Arc::clone(profile),
-            rejections: icmp.rejections(),
+            rejections: icmp.rejections().map(Box::new),
             exit_taken_back: *exit_taken_back,
             recovery_after_ncf: Arc::clone(&recovery.histogram_after_ncf),
             first_fragment_frame: *first_fragment_frame,

@@ -236,7 +236,7 @@ impl HostUnrecovered<'_> {
         let reasons =
             Vec::from_iter(reasons.map(|(it, lost)| format!("{lost} because {}", it.describe())));
         let since = ctx.since - ctx.config.timers.nak_generation_interval;
-        let firewall = session.evidence.rejections.filter(|it| it.last >= since);
+        let firewall = session.evidence.rejections.as_deref().filter(|it| it.last >= since);
         let sentences = [
             self.certain.map(|_| format!("Datagrams not recovered on this session: {}", reasons.join(", "))),
             (in_doubt > 0).then(|| format!("The sensor cannot tell whether {} arrived in the end", counted(in_doubt, "datagram"))),

@@ -56,7 +56,7 @@ impl SensorClient {
             StatusCode::NOT_FOUND => bail!("{url} has no {route}: check that it is a sensor's URL"),
             status => {
                 let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-                let cause = crate::plain_text::printable(answer["error"].as_str().unwrap_or(""));
+                let cause = crate::plain_text::visible(answer["error"].as_str().unwrap_or(""), &[]);
                 bail!("{url} answers {status}: {cause}")
             }
         }

@@ -18,7 +18,7 @@ use crate::diff::SideInput;
 use crate::http_client::Access;
 use crate::past::summary::{Question, Summary};
 use crate::past::{FileHistory, Past};
-use crate::plain_text::printable;
+use crate::plain_text::visible;
 use crate::render::{self, pages, text};
 use crate::sensor_client::SensorClient;
 use crate::shards::{self, ShardThreads};
@@ -166,7 +166,7 @@ impl Inputs {
         store(&mut engine.plant)?;
         let mut report = engine.snapshot();
         for warning in &report.capture.warnings {
-            eprintln!("warning: {}", printable(&warning.message));
+            eprintln!("warning: {}", visible(&warning.message, &[]));
         }
         diagnose(&mut report, &core);
         ask(&history.past(&report, &core)?)

@@ -165,3 +165,37 @@ fn why_names_the_fault_that_touches_its_topic() {
         }
     }
 }
+
+#[system_test]
+fn why_blames_the_network_only_for_a_source_that_may_have_run_on() {
+    let simulated = Simulated::new(
+        r#"
+        duration = "8m"
+        sources = [
+            { rate = 5, send_for = "330s", linger = "1s", final_advertisements = true },
+            { name = "news", first_host = "10.1.2.10", first_group = "224.10.20.10", rate = 5, pruned = { from = "330s" } },
+            { name = "other", first_host = "10.1.3.10", first_group = "224.10.30.10", rate = 1 },
+        ]
+        subscribers = [{ topics = ["prices.0.0", "news.0.0"], groups = ["224.10.10.10", "224.10.20.10"] }]
+        "#,
+    );
+    for (topic, blame) in [("prices.0.0", "Look at the publisher"), ("news.0.0", "may have run on")]
+    {
+        let why = json(
+            &mut simulated.sensor(&format!("why capture.pcap --topic {topic} --at 14:36 --json")),
+        );
+        assert!(why["conclusion"].to_string().contains(blame), "{why}");
+        assert_eq!(why["deafness"][0]["code"], "no_igmp_querier");
+    }
+}
+
+#[system_test]
+fn why_says_when_the_map_may_lack_the_fault() {
+    let simulated = Simulated::from_flags("--scenario deaf-subscribers");
+    simulated.file("small.toml", "limits.contexts = 1");
+    let ask = "why capture.pcap --topic prices.1.0 --at 14:31:30";
+    assert!(!stdout(&mut simulated.sensor(ask)).contains("incomplete"));
+    let output = simulated.sensor(&format!("{ask} --config small.toml")).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("the map was incomplete"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("limits.subscriptions"));
+}

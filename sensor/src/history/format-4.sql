@@ -8,7 +8,7 @@ CREATE TABLE deafness (
     written INTEGER NOT NULL,
     began INTEGER NOT NULL,
     ended INTEGER NOT NULL,
-    subject TEXT NOT NULL, -- "topic NAME", "source SESSION", "group ADDRESS" or "all"
+    subject TEXT NOT NULL, -- "topic NAME", "source SESSION", "group ADDRESS", "all" or "incomplete"
     document TEXT NOT NULL,
     UNIQUE (subject, began)
 ) STRICT;

@@ -37,10 +37,10 @@ pub struct Why {
     pub sources: Vec<SourceName>,
     /// What limited the sensor's view then.
     pub blind: Vec<Coverage>,
-    /// The faults of topic resolution and IGMP within a minute that touch the topic.
-    #[serde(default)]
-    #[schema(required)]
+    /// The faults of topic resolution and IGMP that touched the topic then, or in the minute before.
     pub deafness: Vec<Deafness>,
+    /// Whether `deafness` may lack a fault, because the map lacked packets or entries.
+    pub map_incomplete: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -109,7 +109,9 @@ impl Past<'_> {
             true => Some(self.history.topics_like(topic, MAX_SIMILAR)?),
             false => None,
         };
-        let deafness = self.history.deafness(topic, &carriers, around)?;
+        let before = Span::between(around.first, at);
+        let deafness = self.history.deafness(topic, &carriers, before)?;
+        let map_incomplete = self.history.map_was_incomplete(before)?;
         let (topic, conclusion) = (topic.to_owned(), Vec::new());
         let why = Why {
             topic,
@@ -122,6 +124,7 @@ impl Past<'_> {
             sources,
             blind,
             deafness,
+            map_incomplete,
         };
         let context = why_text::Context { past: self, when, deleted, gone, similar };
         Ok(Why { conclusion: context.conclusion(&why), ..why })

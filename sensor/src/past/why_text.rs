@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use sensor_core::past::{LossDetails, Stall, StallCause, View};
-use sensor_core::report::FindingCode;
 use sensor_core::time::WallTime;
 use sensor_core::words::{counted, duration, list};
 
@@ -115,6 +114,9 @@ impl Context<'_> {
         if why.answer == Answer::Stalled && !why.blind.is_empty() {
             caveats.push(format!("Read this with care: {} then.", limits(why)));
         }
+        if why.map_incomplete {
+            caveats.push("Read this with care: the map was incomplete, so the sensor may have missed a fault in topic resolution or IGMP.".to_owned());
+        }
         caveats.extend(self.gone.iter().max_by_key(|it| it.start).map(|stall| {
             let (source, since) = (stall.source, self.date_time(stall.start));
             format!("Its other session {source} has been gone since {since}.")
@@ -136,10 +138,7 @@ impl Context<'_> {
 
     fn stall(&self, why: &Why, stall: &Stall) -> String {
         let topic = &why.topic;
-        let may_be_pruned = why.deafness.iter().any(|it| {
-            use FindingCode::{AdvertisedNoData, MembershipLapsed, NoIgmpQuerier};
-            matches!(it.code, AdvertisedNoData | MembershipLapsed | NoIgmpQuerier)
-        });
+        let may_be_pruned = why.deafness.iter().any(|it| it.source == Some(stall.source));
         let (source, start, length) =
             (stall.source.endpoint, self.date_time(stall.start), duration(stall.seconds));
         let span = match (stall.ongoing, stall.stalls) {

@@ -3,7 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use crate::inventory::{Inventory, Subject};
-use crate::report::{FindingCode, MapFault, MapFaultKind, Names, Report, Session};
+use crate::report::{
+    Departure, DepartureEvidence, FindingCode, MapFault, MapFaultKind, Names, Report, Session,
+};
 use crate::words::{count, counted, duration, list, time_of_day};
 
 const NAMED: usize = 3;
@@ -53,7 +55,11 @@ pub fn pruned<'a>(fault: &'a MapFault, report: &'a Report) -> impl Iterator<Item
         let is_near = |last| {
             crate::time::Span::at(last).gap_to(crate::time::Span::at(fault.seen.first)) <= MARGIN
         };
-        it.has_stopped() && has_no_proof && it.last_packet.is_some_and(is_near)
+        let has_closed = || {
+            let closed = |gone: &Departure| gone.evidence == DepartureEvidence::FinalAdvertisement;
+            report.departures.iter().any(|gone| gone.source == it.source && closed(gone))
+        };
+        it.has_stopped() && has_no_proof && it.last_packet.is_some_and(is_near) && !has_closed()
     })
 }
 

@@ -18,7 +18,7 @@ use super::queue::WriteBatch;
 use super::{HistoryWriter, parts};
 use crate::config::HistoryConfig;
 use crate::daemon::{DaemonState, affinity};
-use crate::history::{self, History, RestoredState};
+use crate::history::{self, Deafness, History, RestoredState};
 
 /// The thread deletes old records this often, even if it has nothing to write.
 const TICK: Duration = Duration::from_secs(1);
@@ -114,7 +114,7 @@ impl WriterThread {
     fn without_unused_snapshot(&mut self, mut batch: WriteBatch) -> WriteBatch {
         self.snapshot = batch.latest.as_ref().map_or(0, |it| it.number);
         batch.latest.take_if(|it| {
-            !self.must_reconcile(&it.settings.config.history) && it.report.map.faults.is_empty()
+            !self.must_reconcile(&it.settings.config.history) && !Deafness::is_in(&it.report)
         });
         batch
     }
@@ -231,7 +231,9 @@ impl WriterThread {
             for job in &batch.evidence_jobs {
                 records.evidence(job.snapshot.diagnosed(), job.alerts.values())?;
             }
-            if let Some(now) = batch.latest.as_ref().filter(|it| !it.report.map.faults.is_empty()) {
+            // A file is read so fast that a fault may be cured before the latest snapshot.
+            let snapshots = batch.evidence_jobs.iter().map(|it| &it.snapshot).chain(&batch.latest);
+            for now in snapshots.filter(|it| Deafness::is_in(&it.report)) {
                 records.deafness(&now.report, &now.settings.config.core().inventory)?;
             }
             if let Some(now) = reconcile_with {

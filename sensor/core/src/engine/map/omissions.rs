@@ -23,7 +23,7 @@ impl Omissions {
             self.counts.map(|(count, at)| (count > 0 && at >= since).then_some(count));
         let unread = unread.map(|count| {
             format!(
-                "the map lacks {} of topic resolution or IGMP that the sensor could not read whole, so it may miss a subscriber that gets nothing: capture whole frames, as with --capture af-packet",
+                "the map lacks {} of topic resolution or IGMP that the sensor could not read whole, so it may miss a subscriber that gets nothing: capture whole frames (live, with --capture af-packet)",
                 counted(count, "packet")
             )
         });

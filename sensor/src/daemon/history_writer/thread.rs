@@ -42,8 +42,6 @@ pub struct WriterThread {
     lacks_evidence: bool,
     /// The largest size of the history in this run.
     largest_bytes: u64,
-    /// The number of the snapshot that came with the last batch.
-    snapshot: u64,
 }
 
 impl WriterThread {
@@ -90,12 +88,11 @@ impl WriterThread {
                 writer.wait_while(TICK, |state| !state.closing && !state.queue.has_records());
                 retry = TICK;
             }
-            let (batch, closing) = writer.change(|state| {
+            let closing = writer.change(|state| {
                 state.writing = true;
-                ((!is_retry).then(|| state.queue.take()), state.closing)
+                unwritten.extend((!is_retry).then(|| state.queue.take()));
+                state.closing
             });
-            self.close_if_deleted();
-            unwritten.extend(batch.map(|batch| self.without_unused_snapshot(batch)));
             self.try_to_write(&mut unwritten, shared);
             writer.change(|state| state.writing = false);
             // After a retry, the queue still has the records that came during the failure.
@@ -110,26 +107,13 @@ impl WriterThread {
         writer.change(|state| state.closed = true);
     }
 
-    /// A snapshot that is held through a long write keeps an old report of every session in memory.
-    fn without_unused_snapshot(&mut self, mut batch: WriteBatch) -> WriteBatch {
-        self.snapshot = batch.latest.as_ref().map_or(0, |it| it.number);
-        batch.latest.take_if(|it| {
-            !self.must_reconcile(&it.settings.config.history) && !Deafness::is_in(&it.report)
-        });
-        batch
-    }
-
-    fn must_reconcile(&self, config: &HistoryConfig) -> bool {
-        let interval = RECONCILE_INTERVAL.min(config.retention / 2);
-        self.reconciled.is_none_or(|at| at.elapsed() >= interval)
-    }
-
     /// Leaves in `batches` what has to be written again.
     fn try_to_write(&mut self, batches: &mut VecDeque<WriteBatch>, shared: &DaemonState) {
         // An alert that only the history had would never be sent, if it resolved before a kill.
         if batches.iter().any(|batch| !batch.records.alert_changes.is_empty()) {
             shared.notifier.wait_until_saved(QUEUES_TIMEOUT);
         }
+        let snapshot = batches.back().and_then(|it| it.latest.as_ref()).map_or(0, |it| it.number);
         let settings = shared.published.settings();
         let write = || self.write_all(batches, &settings.config.history);
         let outcome = catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| {
@@ -139,7 +123,7 @@ impl WriterThread {
         });
         match outcome {
             Ok(()) => {
-                shared.notifier.history_stored(self.snapshot);
+                shared.notifier.history_stored(snapshot);
                 if self.handle.change(|state| state.failure.take()).is_some() {
                     info!("the history is being written again");
                 }
@@ -156,6 +140,7 @@ impl WriterThread {
         batches: &mut VecDeque<WriteBatch>,
         config: &HistoryConfig,
     ) -> Result<()> {
+        self.close_if_deleted();
         let mut is_split = false;
         while let Some(batch) = batches.front() {
             match self.with_room(|thread| thread.write(batch, config)) {
@@ -216,7 +201,9 @@ impl WriterThread {
     }
 
     fn write(&mut self, batch: &WriteBatch, config: &HistoryConfig) -> Result<()> {
-        let reconcile_with = batch.latest.as_ref().filter(|_| self.must_reconcile(config));
+        let interval = RECONCILE_INTERVAL.min(config.retention / 2);
+        let due = self.reconciled.is_none_or(|at| at.elapsed() >= interval);
+        let reconcile_with = batch.latest.as_ref().filter(|_| due);
         let (unstored, lacks_evidence) = (self.unstored.clone(), self.lacks_evidence);
         let database = self.database()?;
         let bytes = database.write(config, |records| {

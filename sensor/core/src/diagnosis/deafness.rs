@@ -1,10 +1,12 @@
 //! The faults of topic resolution and IGMP in words. Findings and alerts share them.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use crate::inventory::{Inventory, Subject};
 use crate::report::{
-    Departure, DepartureEvidence, FindingCode, MapFault, MapFaultKind, Names, Report, Session,
+    DepartureEvidence, FindingCode, MapFault, MapFaultKind, Names, Report, Session,
 };
 use crate::words::{count, counted, duration, list, time_of_day};
 
@@ -49,17 +51,21 @@ pub fn sessions_at_stake<'a>(
 /// Those that fell silent when a switch would have dropped their group.
 pub fn pruned<'a>(fault: &'a MapFault, report: &'a Report) -> impl Iterator<Item = &'a Session> {
     const MARGIN: std::time::Duration = std::time::Duration::from_secs(130);
-    sessions_at_stake(fault, report).filter(|it| {
+    let closed = LazyCell::new(|| {
+        let departures = report.departures.iter();
+        let closed = departures.filter(|it| it.evidence == DepartureEvidence::FinalAdvertisement);
+        BTreeSet::from_iter(closed.map(|it| it.source))
+    });
+    sessions_at_stake(fault, report).filter(move |it| {
         let has_no_proof =
             it.exit.is_none_or(|exit| exit.evidence == crate::report::ExitEvidence::Silence);
         let is_near = |last| {
             crate::time::Span::at(last).gap_to(crate::time::Span::at(fault.seen.first)) <= MARGIN
         };
-        let has_closed = || {
-            let closed = |gone: &Departure| gone.evidence == DepartureEvidence::FinalAdvertisement;
-            report.departures.iter().any(|gone| gone.source == it.source && closed(gone))
-        };
-        it.has_stopped() && has_no_proof && it.last_packet.is_some_and(is_near) && !has_closed()
+        it.has_stopped()
+            && has_no_proof
+            && it.last_packet.is_some_and(is_near)
+            && !closed.contains(&it.source)
     })
 }
 
